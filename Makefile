@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint unit cluster bench clean
+
+demo: $(VENV)/.sandbox
+	@$(BIN)/rabbet demo
+
+test: lint unit cluster
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+unit: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 -m "not cluster"
+
+# Cluster tests mostly wait, so more of them than there are cores can run at once.
+cluster: $(VENV)/.dev
+	$(BIN)/pytest -q -n 3 --dist loadfile -m cluster --durations=10
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.sandbox: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Rabbet into $(VENV) ..."
+	@$(BIN)/pip install -q -c constraints.txt -e ".[sandbox]"
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e ".[sandbox,dev]"
+	@touch $@ $(VENV)/.sandbox
+
+clean:
+	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache .hypothesis .import_linter_cache dist

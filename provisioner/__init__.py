@@ -1,0 +1,1 @@
+"""The controllers that launch, register, disrupt and terminate nodes."""

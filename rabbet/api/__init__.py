@@ -1,0 +1,1 @@
+"""Plain, frozen values: what the rest of Rabbet talks about. No I/O."""

@@ -1,0 +1,27 @@
+"""The `rabbet` command. Command modules import what is slow to load only when they run."""
+
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"rabbet {metadata.version('rabbet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A Kubernetes node autoscaler for EC2 that takes Karpenter's manifests unchanged."""
+
+
+def main() -> None:
+    app(prog_name="rabbet")

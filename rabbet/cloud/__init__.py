@@ -1,0 +1,1 @@
+"""The provider Protocol, and one package for each cloud that implements it."""

@@ -1,0 +1,1 @@
+"""Builds the planner's snapshot, from watch caches or from files."""

@@ -1,0 +1,1 @@
+"""What the three programs share as processes: settings, logs, probes and metrics."""

@@ -1,0 +1,1 @@
+"""The verdict on a manifest: errors, warnings and what it would replace."""

@@ -1,0 +1,1 @@
+"""A local cluster: a real control plane, with simulated EC2 and kubelets."""
