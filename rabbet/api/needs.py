@@ -1,0 +1,75 @@
+"""What a pod asks of a node. Replicas share one `Needs` value, which keeps big clusters small and quick to plan."""
+
+from msgspec import Struct
+
+from rabbet.api.requirements import Requirements
+from rabbet.api.resources import Resources
+from rabbet.api.selectors import ANY_NODE, NodeTerm
+from rabbet.api.taints import Toleration
+
+DEFAULT_SCHEDULER = "default-scheduler"
+_ANY_ADDRESS = "0.0.0.0"
+
+
+class HostPort(Struct, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    address: str = _ANY_ADDRESS
+
+    def clashes_with(self, other: "HostPort") -> bool:
+        return (self.port, self.protocol) == (other.port, other.protocol) and (
+            self.address == other.address or _ANY_ADDRESS in (self.address, other.address)
+        )
+
+
+class PreferredNodes(Struct, frozen=True):
+    weight: int
+    term: NodeTerm
+
+
+class PodTerm(Struct, frozen=True, cache_hash=True):
+    """A pod affinity or anti-affinity term, with its label keys merged in and its default namespace filled in.
+
+    A `selector` or `namespace_selector` of None selects nothing. A `weight` of 0 means required.
+    """
+
+    topology_key: str
+    selector: Requirements | None
+    namespaces: frozenset[str]
+    namespace_selector: Requirements | None = None
+    weight: int = 0
+
+
+class Spread(Struct, frozen=True, cache_hash=True):
+    """A topology spread constraint, with `matchLabelKeys` merged into its selector. None selects nothing."""
+
+    topology_key: str
+    selector: Requirements | None
+    max_skew: int = 1
+    is_required: bool = True
+    min_domains: int = 1
+    honors_node_affinity: bool = True
+    honors_taints: bool = False
+
+
+class Needs(Struct, frozen=True, cache_hash=True, weakref=True):
+    requests: Resources
+    """As the scheduler counts them, with one of `pods`."""
+    node_terms: tuple[NodeTerm, ...] = ANY_NODE
+    """The node must match one. Each has the pod's `nodeSelector` merged in; with none, no node will do."""
+    preferred_nodes: tuple[PreferredNodes, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferred_affinity: tuple[PodTerm, ...] = ()
+    preferred_anti_affinity: tuple[PodTerm, ...] = ()
+    os: str = ""
+    """`spec.os.name`. The scheduler ignores it, but a kubelet fails a pod that names another system."""
+    priority: int = 0
+    priority_class: str = ""
+    scheduler_name: str = DEFAULT_SCHEDULER
+    has_resource_claims: bool = False
+    unmodelled: tuple[str, ...] = ()
+    """Constraints that only the scheduler can judge. Such a pod is planned for, but never bound by us."""

@@ -1,0 +1,105 @@
+"""Nodes, and the hold that keeps a new one for the pods it was bought for."""
+
+from datetime import datetime
+from functools import lru_cache
+
+import msgspec
+from msgspec import Struct, field
+
+from rabbet.api import names
+from rabbet.api.meta import READY, Condition, Meta, is_true, timestamp
+from rabbet.api.quantity import Quantity
+from rabbet.api.resources import NOTHING, Resources
+from rabbet.api.taints import Taint
+
+
+class Hold(Struct, frozen=True):
+    """The value of `rabbet.sh/hold`: the node's cordon is ours, and anyone of ours may lift it after `until`."""
+
+    until: datetime
+    v: int = 1
+
+    def encode(self) -> str:
+        return msgspec.json.encode({"v": self.v, "until": timestamp(self.until)}).decode()
+
+
+_LAPSED = Hold(datetime.fromisoformat("1970-01-01T00:00:00Z"))
+
+
+class Node(Struct, frozen=True):
+    meta: Meta
+    provider_id: str = ""
+    is_cordoned: bool = False
+    taints: tuple[Taint, ...] = ()
+    capacity: Resources = NOTHING
+    allocatable: Resources = NOTHING
+    conditions: tuple[Condition, ...] = ()
+    hold: Hold | None = None
+    """Set while the annotation is there, even if someone has lifted the cordon."""
+
+    @property
+    def is_ready(self) -> bool:
+        return is_true(self.conditions, READY)
+
+    @property
+    def is_held(self) -> bool:
+        return self.is_cordoned and self.hold is not None
+
+    def has_taint(self, taint: Taint) -> bool:
+        return any(taint.is_same_kind(present) for present in self.taints)
+
+    def release_patch(self) -> dict[str, object]:
+        """The merge patch that ends the hold. It fails if the node has changed since it was read."""
+        metadata = {"resourceVersion": self.meta.resource_version, "annotations": {names.HOLD: None}}
+        return {"metadata": metadata, "spec": {"unschedulable": None}}
+
+
+class _Spec(Struct):
+    provider_id: str = field(default="", name="providerID")
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class _Status(Struct):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Node(Struct):
+    metadata: Meta
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+_decode = msgspec.json.Decoder(_Node).decode
+
+
+def decode_node(raw: bytes | msgspec.Raw) -> Node:
+    wire = _decode(raw)
+    return Node(
+        wire.metadata,
+        wire.spec.provider_id,
+        wire.spec.unschedulable,
+        wire.spec.taints,
+        _resources(tuple(wire.status.capacity.items())),
+        _resources(tuple((wire.status.allocatable or wire.status.capacity).items())),
+        wire.status.conditions,
+        _hold(wire.metadata.annotations.get(names.HOLD)),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _resources(quantities: tuple[tuple[str, Quantity], ...]) -> Resources:
+    return Resources.parse(dict(quantities))
+
+
+def _hold(text: str | None) -> Hold | None:
+    if text is None:
+        return None
+    try:
+        hold = msgspec.json.decode(text, type=Hold)
+    except (ValueError, RecursionError):
+        # A hold that cannot be read must still end, or the node would stay cordoned for ever.
+        return _LAPSED
+    return hold if hold.until.tzinfo else _LAPSED

@@ -1,0 +1,41 @@
+"""What a cloud sells: instance types, each offered in zones and capacity types at a price."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.resources import Resources
+
+
+class Offering(Struct, frozen=True, gc=False):
+    zone: str
+    capacity_type: str
+    price: float
+    """Dollars an hour."""
+    zone_id: str = ""
+    unavailable: str = ""
+    """Why it cannot be bought just now; empty when it can."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        labels = {names.ZONE: self.zone, names.CAPACITY_TYPE: self.capacity_type}
+        return {**labels, names.ZONE_ID: self.zone_id} if self.zone_id else labels
+
+
+class InstanceType(Struct, frozen=True):
+    """A type as one class and one set of kubelet settings would run it."""
+
+    name: str
+    labels: Mapping[str, str]
+    """Every well-known label that the offering does not decide. One that does not apply is absent."""
+    capacity: Resources
+    allocatable: Resources
+    offerings: tuple[Offering, ...]
+    attach_limits: Mapping[str, int] = {}
+    """How many volumes each CSI driver can attach."""
+    is_special: bool = False
+    """Metal, or with a GPU or accelerator: bought only for pods that need it, or when nothing else fits."""
+
+    def offering(self, zone: str, capacity_type: str) -> Offering | None:
+        return next((o for o in self.offerings if (o.zone, o.capacity_type) == (zone, capacity_type)), None)

@@ -1,0 +1,57 @@
+"""Label selectors and node selector terms, turned from their wire form into requirements."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from rabbet.api.requirements import ANYTHING, Expression, RequirementError, Requirements
+
+
+class WireLabelSelector(Struct, rename="camel", omit_defaults=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Expression, ...] | None = None
+
+
+class WireNodeTerm(Struct, rename="camel", omit_defaults=True):
+    match_expressions: tuple[Expression, ...] | None = None
+    match_fields: tuple[Expression, ...] | None = None
+
+
+class WireNodeSelector(Struct, rename="camel", omit_defaults=True):
+    node_selector_terms: tuple[WireNodeTerm, ...] | None = None
+
+
+class NodeTerm(Struct, frozen=True, cache_hash=True):
+    """One way for a node to qualify. `fields` holds requirements on `metadata.name`."""
+
+    labels: Requirements = ANYTHING
+    fields: Requirements = ANYTHING
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return self.labels.matches(labels) and (not self.fields or self.fields.matches({"metadata.name": name}))
+
+
+ANY_NODE = (NodeTerm(),)
+
+
+def label_selector(wire: WireLabelSelector | None) -> Requirements | None:
+    """None, an absent selector, selects nothing; an empty one selects everything."""
+    if wire is None:
+        return None
+    return Requirements.of_labels(wire.match_labels or {}) & Requirements.parse(wire.match_expressions or ())
+
+
+def node_terms(wire: Iterable[WireNodeTerm]) -> tuple[NodeTerm, ...]:
+    """The terms that can match. For the scheduler an empty or malformed term matches no node."""
+    terms = []
+    for term in wire:
+        try:
+            labels, fields = (
+                Requirements.parse(term.match_expressions or ()),
+                Requirements.parse(term.match_fields or ()),
+            )
+        except RequirementError:
+            continue
+        if labels or fields:
+            terms.append(NodeTerm(labels, fields))
+    return tuple(terms)

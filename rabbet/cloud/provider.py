@@ -1,0 +1,158 @@
+"""What Rabbet needs of a cloud. Every method may be called from several threads at once."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from enum import Enum, auto
+from typing import Protocol
+
+from msgspec import Struct
+
+from rabbet.api.classes import NodeClass
+from rabbet.api.kubelet import Kubelet
+from rabbet.api.meta import Condition
+from rabbet.api.offerings import InstanceType
+from rabbet.api.requirements import Requirements
+from rabbet.api.resources import Resources
+from rabbet.api.taints import Taint
+
+
+class CloudError(Exception):
+    """A call failed. The message is fit for a status condition."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+
+
+class ClassStatus(Struct, frozen=True):
+    conditions: tuple[Condition, ...]
+    """The parts of readiness, without Ready itself."""
+    fields: Mapping[str, object]
+    """The rest of the class's status, as it is to be stored."""
+
+
+class Instance(Struct, frozen=True):
+    provider_id: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    launched_at: datetime
+    image_id: str = ""
+    token: str = ""
+    """Of the launch that made it; empty if Karpenter launched it."""
+    pool_name: str = ""
+    subnet_id: str = ""
+    security_groups: frozenset[str] = frozenset()
+    """Empty when not known."""
+    is_ending: bool = False
+    """Shutting down or terminated."""
+    state_reason: str = ""
+
+
+class LaunchRequest(Struct, frozen=True):
+    """`count` instances that are all alike. Asking again with the same token never launches more."""
+
+    token: str
+    count: int
+    node_class: NodeClass
+    kubelet: Kubelet
+    requirements: Requirements
+    requests: Resources
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+
+
+class Shortfall(Enum):
+    """What to do about the instances that a launch did not give."""
+
+    UNKNOWN = auto()
+    """No answer came, so they may exist: ask again with the same token."""
+    TOKEN_SPENT = auto()
+    """The token was used before, for a request that differed: look for its instances with `find`."""
+    RETRY = auto()
+    """They do not exist, and a new token may do better after `retry_after`."""
+    NO_CAPACITY = auto()
+    """They do not exist, and nothing that the request allows is available: plan again."""
+
+
+class LaunchResult(Struct, frozen=True):
+    instances: tuple[Instance, ...] = ()
+    shortfall: Shortfall | None = None
+    """None exactly when every instance was launched."""
+    code: str = ""
+    message: str = ""
+    retry_after: timedelta = timedelta()
+
+
+class NoticeKind(Enum):
+    SPOT_INTERRUPTED = "spot_interrupted"
+    REBALANCE_RECOMMENDED = "rebalance_recommendation"
+    SCHEDULED_CHANGE = "scheduled_change"
+    INSTANCE_STOPPED = "instance_stopped"
+    INSTANCE_TERMINATED = "instance_terminated"
+    RESERVATION_INTERRUPTED = "capacity_reservation_interrupted"
+    OTHER = "no_op"
+
+
+class Notice(Struct, frozen=True):
+    kind: NoticeKind
+    instance_ids: tuple[str, ...]
+    """Each is the last part of a provider id."""
+    receipt: str
+
+
+class Provider(Protocol):
+    def resolve(self, node_class: NodeClass) -> ClassStatus:
+        """Looks up what the class selects, makes what it needs, and remembers both for the methods below.
+
+        Cheap to call often: it asks the cloud again only when the spec has changed or its answers are old.
+        """
+
+    def release(self, node_class_name: str, node_class_uid: str) -> None:
+        """Deletes what was made for a class that no claim uses any more."""
+
+    def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
+        """From memory, and the very same tuple until something changes. Empty until the class is resolved."""
+
+    def price_source(self) -> str:
+        """`live`, `file` or `estimate`."""
+
+    def launch(self, request: LaunchRequest) -> LaunchResult:
+        """One attempt, in one capacity type. Failures are results, not exceptions."""
+
+    def find(self, token: str) -> Sequence[Instance]:
+        """The instances of one launch, ended ones too. A new instance can be missing for minutes."""
+
+    def instances(self) -> Sequence[Instance]:
+        """Every instance that has this cluster's ownership tags and has not ended. Whole, or CloudError."""
+
+    def describe(self, provider_ids: Sequence[str]) -> Mapping[str, Instance]:
+        """Those that the cloud still shows, ended ones too, by provider id."""
+
+    def terminate(self, provider_ids: Sequence[str]) -> Mapping[str, CloudError | None]:
+        """None for each that is now ending. One that the cloud does not show has the error code `NotFound`."""
+
+    def tag(self, provider_id: str, node_class: NodeClass | None, claim_name: str, node_name: str) -> None:
+        """Names a registered instance."""
+
+    def drift(self, instance: Instance, node_class: NodeClass) -> str | None:
+        """From memory: `AMIDrift`, `SubnetDrift` or `SecurityGroupDrift`, or None when in doubt."""
+
+    def observe(self, node_class_name: str, instance_type: str, capacity: Resources, allocatable: Resources) -> None:
+        """Corrects the estimate for a type from what a real node of the class reports."""
+
+    def avoid(self, instance_type: str, zone: str, capacity_type: str, reason: str) -> None:
+        """Makes an offering unavailable for a few minutes."""
+
+    def notices(self) -> Sequence[Notice] | None:
+        """Waits a while for interruption notices. None when no queue is set."""
+
+    def acknowledge(self, notices: Sequence[Notice]) -> None: ...
+
+    def maintain(self) -> None:
+        """Called every few seconds. Does what is due: refreshing prices and types, deleting unused templates."""
+
+    def learned(self) -> bytes:
+        """Versioned JSON of what a new leader, or the command line, cannot cheaply find out for itself."""
+
+    def restore(self, learned: bytes) -> None: ...
