@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+from rabbet.cli import sandbox
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(sandbox.app, name="sandbox")
 
 
 def _print_version(wanted: bool) -> None:

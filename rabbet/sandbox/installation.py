@@ -1,0 +1,145 @@
+"""Rabbet as deploy/rabbet.yaml installs it, with each pod run as a local process.
+
+Roles, arguments and environment come from that file, so the sandbox fails when it and the code disagree. Only what
+names a place is overridden: addresses, ports, certificate hosts and paths.
+"""
+
+import base64
+import copy
+import os
+import shutil
+import sys
+import sysconfig
+from functools import cache
+
+from rabbet.sandbox.bundled import DEPLOY, Manifest, parse_manifests
+from rabbet.sandbox.credentials import LIFETIME, write_kubeconfig
+from rabbet.sandbox.errors import SandboxError
+from rabbet.sandbox.layout import CLUSTER_NAME, CONTROLLER_KEY_ID, HOST, INTERRUPTION_QUEUE, Layout, replica_name
+from rabbet.sandbox.objects import Objects
+from rabbet.sandbox.options import Options
+from rabbet.sandbox.processes import Command
+
+_ACCESS_KINDS = ("Secret", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+_WEBHOOK_KIND = "MutatingWebhookConfiguration"
+
+
+def crds() -> list[Manifest]:
+    return [crd for path in sorted((DEPLOY / "crds").glob("*.yaml")) for crd in parse_manifests(path.read_text())]
+
+
+def grant_access(objects: Objects, layout: Layout, program: str) -> None:
+    """Creates the program's service account, roles and empty Secret, and a kubeconfig that acts as it."""
+    if layout.kubeconfig_of(program).exists():
+        return
+    for manifest in _manifests():
+        if manifest["kind"] in _ACCESS_KINDS and _component(manifest) == program:
+            objects.apply(manifest)
+    deployment = _find("Deployment", program)
+    account = deployment["spec"]["template"]["spec"]["serviceAccountName"]
+    path = objects.path("ServiceAccount", f"{account}/token", deployment["metadata"]["namespace"])
+    granted = objects.request("POST", path, {"spec": {"expirationSeconds": int(LIFETIME.total_seconds())}})
+    write_kubeconfig(layout.kubeconfig_of(program), layout, granted["status"]["token"])
+
+
+def register_webhook(objects: Objects, layout: Layout) -> None:
+    configuration = copy.deepcopy(_find(_WEBHOOK_KIND, "webhook"))
+    for webhook in configuration["webhooks"]:
+        path = webhook["clientConfig"]["service"]["path"]
+        webhook["clientConfig"] = {"url": f"https://{HOST}:{layout.port('webhook')}{path}"}
+    objects.apply(configuration)
+
+
+def unregister_webhook(objects: Objects) -> None:
+    objects.delete(_WEBHOOK_KIND, _find(_WEBHOOK_KIND, "webhook")["metadata"]["name"])
+
+
+def is_webhook_trusted(objects: Objects) -> bool:
+    stored = objects.get(_WEBHOOK_KIND, _find(_WEBHOOK_KIND, "webhook")["metadata"]["name"])
+    return stored is not None and all(webhook["clientConfig"].get("caBundle") for webhook in stored["webhooks"])
+
+
+def extender_ca(objects: Objects) -> bytes | None:
+    """None until the extender has issued its certificate."""
+    deployment = _find("Deployment", "extender")
+    name = _environment(deployment, "extender")["CERT_SECRET"]
+    secret = objects.get("Secret", name, deployment["metadata"]["namespace"]) or {}
+    return base64.b64decode(secret.get("data", {}).get("ca.crt", "")) or None
+
+
+def commands(layout: Layout, options: Options, program: str) -> dict[str, Command]:
+    """The program's replicas by name and, where several serve HTTPS, what stands for their Service."""
+    replicas = range(1, options.replicas + 1)
+    named = {replica_name(program, replica): _replica(layout, options, program, replica) for replica in replicas}
+    if program != "provisioner" and options.replicas > 1:
+        ports = [layout.port(program), *(layout.replica_port(program, replica, "https") for replica in replicas)]
+        argv = [sys.executable, "-m", "rabbet.sandbox.service", *map(str, ports)]
+        named[f"{program}-service"] = Command(argv, ready_url=f"tcp://{HOST}:{ports[0]}")
+    return named
+
+
+def executable(program: str) -> str:
+    name = _container(_find("Deployment", program))["command"][0]
+    beside_us = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
+    path = shutil.which(name, path=os.pathsep.join([*beside_us, *os.get_exec_path()]))
+    if path is None:
+        raise SandboxError(f'{name} is not installed; run: pip install "rabbet[sandbox]"')
+    return path
+
+
+def _replica(layout: Layout, options: Options, program: str, replica: int) -> Command:
+    deployment = _find("Deployment", program)
+    container = _container(deployment)
+    health_port = layout.replica_port(program, replica, "health")
+    env = _environment(deployment, replica_name(program, replica)) | {
+        "KUBECONFIG": str(layout.kubeconfig_of(program)),
+        "BIND_ADDRESS": HOST,
+        "METRICS_PORT": str(layout.replica_port(program, replica, "metrics")),
+        "HEALTH_PROBE_PORT": str(health_port),
+    }
+    if program == "provisioner":
+        env |= layout.aws_env(CONTROLLER_KEY_ID) | {
+            "CLUSTER_NAME": CLUSTER_NAME,
+            "INTERRUPTION_QUEUE": INTERRUPTION_QUEUE,
+            "STEERING": str(options.register_extender and "extender" in options.programs).lower(),
+        }
+        if options.prices:
+            env["PRICES_FILE"] = options.prices
+    else:
+        port = layout.port(program) if options.replicas == 1 else layout.replica_port(program, replica, "https")
+        env |= {"HTTPS_PORT": str(port), "CERT_HOSTS": HOST}
+    if program == "webhook":
+        env["AUDIT_LOG_PATH"] = str(layout.audit_log)
+    if program == "extender" and options.extender_binds:
+        env["CLIENT_CA_FILE"] = str(layout.ca_file)
+    return Command(
+        [executable(program), *container["command"][1:], *container.get("args", [])],
+        env | options.settings_of(program),
+        ready_url=f"http://{HOST}:{health_port}{container['readinessProbe']['httpGet']['path']}",
+    )
+
+
+def _environment(deployment: Manifest, pod_name: str) -> dict[str, str]:
+    fields = {"metadata.name": pod_name, "metadata.namespace": deployment["metadata"]["namespace"]}
+    return {
+        entry["name"]: entry["value"] if "value" in entry else fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
+        for entry in _container(deployment)["env"]
+    }
+
+
+@cache
+def _manifests() -> list[Manifest]:
+    return parse_manifests((DEPLOY / "rabbet.yaml").read_text())
+
+
+def _find(kind: str, program: str) -> Manifest:
+    return next(manifest for manifest in _manifests() if manifest["kind"] == kind and _component(manifest) == program)
+
+
+def _component(manifest: Manifest) -> str:
+    return str(manifest["metadata"].get("labels", {}).get("app.kubernetes.io/component"))
+
+
+def _container(deployment: Manifest) -> Manifest:
+    container: Manifest = deployment["spec"]["template"]["spec"]["containers"][0]
+    return container
