@@ -216,7 +216,7 @@ class Cluster(Objects):
         return self.ec2.running()
 
     def wait_matched(self, count=None, timeout=120):
-        """Waits until running instances, NodeClaims and Nodes match one to one, with none leaving. Returns the Nodes."""
+        """Waits until running instances, NodeClaims and Nodes match one to one, none leaving. Returns the Nodes."""
 
         def instance_id(provider_id):
             return provider_id.rpartition("/")[2]

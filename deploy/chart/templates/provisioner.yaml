@@ -1,0 +1,76 @@
+{{- $self := dict "root" $ "component" "provisioner" }}
+{{- $settings := .Values.settings }}
+{{- $gates := list }}
+{{- range $gate, $on := $settings.featureGates }}
+{{- $gates = append $gates (printf "%s=%t" (title $gate) $on) }}
+{{- end }}
+{{- $env := dict
+  "CLUSTER_NAME" (required "set settings.clusterName to the name of your cluster" $settings.clusterName)
+  "CLUSTER_ENDPOINT" $settings.clusterEndpoint
+  "CLUSTER_CA_BUNDLE" $settings.clusterCABundle
+  "AWS_REGION" $settings.region
+  "INTERRUPTION_QUEUE" $settings.interruptionQueue
+  "BATCH_IDLE_DURATION" $settings.batchIdleDuration
+  "BATCH_MAX_DURATION" $settings.batchMaxDuration
+  "FEATURE_GATES" (join "," $gates)
+  "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self)
+  "STEERING" (or .Values.extender.registered .Values.scheduler.enabled | toString)
+}}
+{{- include "rabbet.program" (merge (dict "env" $env) $self) }}
+{{- if .Values.serviceAccount.create }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "rabbet.metadata" (merge (pick .Values.serviceAccount "name" "annotations") $self) }}
+{{- end }}
+---
+{{ include "rabbet.role" (merge (dict "kind" "ClusterRole") $self) }}
+  {{- include "rabbet.placementRules" . | nindent 2 }}
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/status, nodeclaims/status]
+    verbs: [patch]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses/status]
+    verbs: [patch]
+  # Some clusters ask for this before an owner reference may block its owner's deletion.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/finalizers, nodeclaims/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # Only once a node's terminationGracePeriod has run out.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+{{ include "rabbet.role" (merge (dict "kind" "Role") $self) }}
+  {{- include "rabbet.leaseRules" "karpenter-leader-election" | nindent 2 }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [rabbet-state]
+    verbs: [get, update, patch]

@@ -1,0 +1,77 @@
+{{- define "rabbet.schedulerConfig" -}}
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  leaderElect: true
+  resourceName: rabbet-scheduler
+  resourceNamespace: {{ .Release.Namespace | quote }}
+profiles:
+  - schedulerName: {{ .Values.scheduler.name | quote }}
+percentageOfNodesToScore: 100
+extenders:
+  - urlPrefix: https://rabbet-extender.{{ .Release.Namespace }}.svc
+    enableHTTPS: true
+    tlsConfig:
+      caFile: /etc/rabbet/ca/ca.crt
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    preemptVerb: preempt
+    weight: 1
+    nodeCacheCapable: true
+    ignorable: true
+    httpTimeout: 1s
+{{- end }}
+{{- if .Values.scheduler.enabled }}
+{{- $self := dict "root" $ "component" "scheduler" }}
+{{- $config := include "rabbet.schedulerConfig" . }}
+{{- $image := .Values.scheduler.image }}
+{{- include "rabbet.workload" (merge (dict "podAnnotations" (dict "rabbet.sh/config-checksum" (sha256sum $config))) $self) }}
+      containers:
+        - name: scheduler
+          image: {{ $image.repository }}:{{ $image.tag | default (regexFind `^v\d+\.\d+\.\d+` .Capabilities.KubeVersion.Version) }}
+          command: [kube-scheduler, --config=/etc/rabbet/config/config.yaml]
+          ports:
+            - {name: health, containerPort: 10259}
+          livenessProbe:
+            httpGet: {path: /healthz, port: health, scheme: HTTPS}
+            initialDelaySeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /healthz, port: health, scheme: HTTPS}
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.scheduler.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/rabbet/config, readOnly: true}
+            - {name: ca, mountPath: /etc/rabbet/ca, readOnly: true}
+      volumes:
+        - {name: config, configMap: {name: rabbet-scheduler}}
+        # Naming the key leaves the private keys out, and holds the pod back until the CA has been issued.
+        - name: ca
+          secret:
+            secretName: rabbet-extender-cert{{ if .Values.certManager.enabled }}-managed{{ end }}
+            items: [{key: ca.crt, path: ca.crt}]
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "rabbet.metadata" $self }}
+data:
+  config.yaml: |
+    {{- $config | nindent 4 }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "rabbet.metadata" $self }}
+---
+{{ include "rabbet.binding" (merge (dict "kind" "ClusterRole" "role" "system:kube-scheduler") $self) }}
+---
+{{ include "rabbet.binding" (merge (dict "kind" "ClusterRole" "role" "system:volume-scheduler" "name" "rabbet-scheduler-volumes") $self) }}
+---
+{{ include "rabbet.binding" (merge (dict "kind" "Role" "role" "extension-apiserver-authentication-reader" "name" "rabbet-scheduler-authentication" "namespace" "kube-system") $self) }}
+---
+{{ include "rabbet.role" (merge (dict "kind" "Role") $self) }}
+  {{- include "rabbet.leaseRules" "rabbet-scheduler" | nindent 2 }}
+{{- end }}

@@ -1,0 +1,728 @@
+# The chart with its default values and no CRDs. Do not edit: `python -m rabbet.sandbox.chart` writes it.
+#
+#   kubectl apply --server-side -f deploy/crds
+#   CLUSTER_NAME=... IMAGE_REPOSITORY=... envsubst < deploy/rabbet.yaml | kubectl apply -f -
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "rabbet-extender"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: extender
+      app.kubernetes.io/name: rabbet
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "rabbet-provisioner"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: provisioner
+      app.kubernetes.io/name: rabbet
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "rabbet-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: webhook
+      app.kubernetes.io/name: rabbet
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "rabbet-extender"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "rabbet-provisioner"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "rabbet-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+---
+# Filled in by the program, which then needs no right to create Secrets: with that it could mint any account's token.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: "rabbet-webhook-cert"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+type: Opaque
+---
+# Filled in by the program, which then needs no right to create Secrets: with that it could mint any account's token.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: "rabbet-extender-cert"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+type: Opaque
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "rabbet-extender"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  # To release a held node, and to make the scheduler retry a pod that the filter refused.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "rabbet-provisioner"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/status, nodeclaims/status]
+    verbs: [patch]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses/status]
+    verbs: [patch]
+  # Some clusters ask for this before an owner reference may block its owner's deletion.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/finalizers, nodeclaims/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # Only once a node's terminationGracePeriod has run out.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "rabbet-webhook"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+rules:
+  # To publish its CA.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [rabbet]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "rabbet-extender"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "rabbet-extender"}
+subjects:
+  - {kind: ServiceAccount, name: "rabbet-extender", namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "rabbet-provisioner"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "rabbet-provisioner"}
+subjects:
+  - {kind: ServiceAccount, name: "rabbet-provisioner", namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "rabbet-webhook"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "rabbet-webhook"}
+subjects:
+  - {kind: ServiceAccount, name: "rabbet-webhook", namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "rabbet-extender"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rabbet-binder]
+    verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [rabbet-extender-cert]
+    verbs: [get, update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "rabbet-provisioner"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [karpenter-leader-election]
+    verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [rabbet-state]
+    verbs: [get, update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "rabbet-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [rabbet-webhook-cert]
+    verbs: [get, update, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "rabbet-extender"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "rabbet-extender"}
+subjects:
+  - {kind: ServiceAccount, name: "rabbet-extender", namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "rabbet-provisioner"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "rabbet-provisioner"}
+subjects:
+  - {kind: ServiceAccount, name: "rabbet-provisioner", namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "rabbet-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "rabbet-webhook"}
+subjects:
+  - {kind: ServiceAccount, name: "rabbet-webhook", namespace: "kube-system"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "rabbet-extender"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+spec:
+  selector:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+  ports:
+    - {name: https, port: 443, targetPort: https}
+    - {name: metrics, port: 8080, targetPort: metrics}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "rabbet-provisioner"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+spec:
+  selector:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "rabbet-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+spec:
+  selector:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+  ports:
+    - {name: https, port: 443, targetPort: https}
+    - {name: metrics, port: 8080, targetPort: metrics}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "rabbet-extender"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: extender
+      app.kubernetes.io/name: rabbet
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: extender
+        app.kubernetes.io/name: rabbet
+    spec:
+      serviceAccountName: "rabbet-extender"
+      enableServiceLinks: false
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - key: CriticalAddonsOnly
+        operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: karpenter.sh/nodepool
+                operator: DoesNotExist
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: extender
+              app.kubernetes.io/name: rabbet
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: extender
+              app.kubernetes.io/name: rabbet
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+      securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: extender
+          image: "${IMAGE_REPOSITORY}:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [rabbet-extender]
+          env:
+            - {name: CERT_HOSTS, value: "rabbet-extender.kube-system.svc"}
+            - {name: CERT_SECRET, value: "rabbet-extender-cert"}
+            - {name: HEALTH_PROBE_PORT, value: "8081"}
+            - {name: HTTPS_PORT, value: "8443"}
+            - {name: LOG_LEVEL, value: "info"}
+            - {name: METRICS_PORT, value: "8080"}
+            - {name: SCHEDULER_NAMES, value: "default-scheduler"}
+            - {name: SYSTEM_NAMESPACE, value: "kube-system"}
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 250m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "rabbet-provisioner"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: provisioner
+      app.kubernetes.io/name: rabbet
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: provisioner
+        app.kubernetes.io/name: rabbet
+    spec:
+      serviceAccountName: "rabbet-provisioner"
+      enableServiceLinks: false
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - key: CriticalAddonsOnly
+        operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: karpenter.sh/nodepool
+                operator: DoesNotExist
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provisioner
+              app.kubernetes.io/name: rabbet
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provisioner
+              app.kubernetes.io/name: rabbet
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+      securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      dnsPolicy: Default
+      containers:
+        - name: provisioner
+          image: "${IMAGE_REPOSITORY}:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [rabbet-provisioner]
+          env:
+            - {name: CLUSTER_NAME, value: "${CLUSTER_NAME}"}
+            - {name: HEALTH_PROBE_PORT, value: "8081"}
+            - {name: LOG_LEVEL, value: "info"}
+            - {name: METRICS_PORT, value: "8080"}
+            - {name: SCHEDULER_NAMES, value: "default-scheduler"}
+            - {name: STEERING, value: "false"}
+            - {name: SYSTEM_NAMESPACE, value: "kube-system"}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 500m
+              memory: 512Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "rabbet-webhook"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: webhook
+      app.kubernetes.io/name: rabbet
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: webhook
+        app.kubernetes.io/name: rabbet
+    spec:
+      serviceAccountName: "rabbet-webhook"
+      enableServiceLinks: false
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - key: CriticalAddonsOnly
+        operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: karpenter.sh/nodepool
+                operator: DoesNotExist
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: webhook
+              app.kubernetes.io/name: rabbet
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: webhook
+              app.kubernetes.io/name: rabbet
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+      securityContext:
+        fsGroup: 65532
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: webhook
+          image: "${IMAGE_REPOSITORY}:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [rabbet-webhook]
+          env:
+            - {name: CERT_HOSTS, value: "rabbet-webhook.kube-system.svc"}
+            - {name: CERT_SECRET, value: "rabbet-webhook-cert"}
+            - {name: HEALTH_PROBE_PORT, value: "8081"}
+            - {name: HTTPS_PORT, value: "8443"}
+            - {name: LOG_LEVEL, value: "info"}
+            - {name: METRICS_PORT, value: "8080"}
+            - {name: SYSTEM_NAMESPACE, value: "kube-system"}
+            - {name: WEBHOOK_CONFIGURATION, value: "rabbet"}
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 100m
+              memory: 192Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 64Mi}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: "rabbet"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+webhooks:
+  - name: admit.rabbet.sh
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: rabbet-webhook, namespace: "kube-system", path: /admit, port: 443}
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: NoneOnDryRun
+    rules:
+      - apiGroups: [karpenter.sh]
+        apiVersions: [v1, v1beta1]
+        resources: [nodepools]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [karpenter.k8s.aws]
+        apiVersions: [v1, v1beta1]
+        resources: [ec2nodeclasses]
+        operations: [CREATE, UPDATE, DELETE]
