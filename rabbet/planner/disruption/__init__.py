@@ -1,0 +1,1 @@
+"""Which nodes should go, and why the others stay. Pure: every answer follows from a snapshot and a time."""
