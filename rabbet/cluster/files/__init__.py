@@ -1,0 +1,1 @@
+"""Reads manifests from files, and turns them into the objects that a cluster would hold."""
