@@ -5,7 +5,15 @@ from datetime import timedelta
 from fractions import Fraction
 
 NEVER = "Never"
-_MICROSECONDS = {"ns": Fraction(1, 1000), "us": 1, "µs": 1, "ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6}
+_MICROSECONDS: dict[str, Fraction | int] = {
+    "ns": Fraction(1, 1000),
+    "us": 1,
+    "µs": 1,
+    "ms": 10**3,
+    "s": 10**6,
+    "m": 60 * 10**6,
+    "h": 3600 * 10**6,
+}
 _PART = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
 _LONGEST_TEXT = 64
 _LONGEST_MICROSECONDS = (2**63 - 1) // 1000  # Go counts nanoseconds in 64 bits.

@@ -1,0 +1,83 @@
+"""Finds the API server and how to sign in to it, as kubectl and in-cluster clients do."""
+
+import os
+import ssl
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class CredentialsError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Credentials:
+    server: str
+    authorization: Callable[[], str | None] = lambda: None
+    """Called for each request, since service account and exec plugin tokens expire."""
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    verifies: bool = True
+    server_name: str | None = None
+    proxy: str | None = None
+    namespace: str = ""
+    """The kubeconfig context's."""
+
+    def tls_context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                context.load_cert_chain(self.cert_file, self.key_file)
+        except OSError as error:
+            raise CredentialsError(f"cannot use the certificates for {self.server}: {error}") from error
+        # Python 3.13 turned on checks that many clusters' own CAs fail and that kubectl does not make.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.check_hostname = False  # urllib3 checks the name itself, and honours `server_name`.
+        if not self.verifies:
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+
+def load_credentials(kubeconfig: str | Path | None = None, context: str | None = None) -> Credentials:
+    """From `kubeconfig`, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+    # The official client takes most of a second to import, so it is loaded late and used for signing in alone.
+    from kubernetes import client, config
+
+    path = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
+    in_cluster = not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ
+    found, namespace = client.Configuration(), ""
+    path = path or "~/.kube/config"
+    try:
+        if in_cluster:
+            config.load_incluster_config(found)
+        else:
+            merged = config.kube_config.KubeConfigMerger(path).config
+            if merged is None:
+                raise FileNotFoundError("there is no such kubeconfig")
+            loader = config.kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
+            loader.load_and_set(found)
+            namespace = loader.current_context["context"].get("namespace", "")
+    except Exception as error:  # The loader raises many types for a malformed file.
+        source = "the pod's service account" if in_cluster else path
+        raise CredentialsError(f"cannot load credentials from {source}: {' '.join(str(error).split())}") from error
+    lock = threading.Lock()
+
+    def authorization() -> str | None:
+        with lock:
+            value: str | None = found.auth_settings().get("BearerToken", {}).get("value")
+        return value.strip() if value else None
+
+    return Credentials(
+        found.host.rstrip("/"),
+        authorization,
+        found.ssl_ca_cert,
+        found.cert_file,
+        found.key_file,
+        found.verify_ssl,
+        found.tls_server_name,
+        found.proxy,
+        namespace,
+    )

@@ -1,0 +1,84 @@
+"""The kinds that Rabbet reads and writes: where each lives in the API, and how it is decoded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from rabbet.api.claims import decode_claim
+from rabbet.api.classes import NodeClass
+from rabbet.api.meta import Bare, Object
+from rabbet.api.nodes import decode_node
+from rabbet.api.pods import decode_pod
+from rabbet.api.pools import NodePool
+from rabbet.api.stored import Stored
+from rabbet.api.volumes import (
+    decode_csi_node,
+    decode_storage_class,
+    decode_volume,
+    decode_volume_attachment,
+    decode_volume_claim,
+)
+from rabbet.api.workloads import decode_daemon_set, decode_disruption_budget
+
+T = TypeVar("T", bound=Object, covariant=True)
+U = TypeVar("U", bound=Object)
+Raw = bytes | msgspec.Raw
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    api_version: str
+    name: str
+    plural: str
+    decode: Callable[[Raw], T]
+
+    def path(self, key: str = "", subresource: str = "") -> str:
+        """`key` is `name`, `namespace/name`, `namespace/` for a namespace's collection, or empty for all of them."""
+        namespace, _, name = key.rpartition("/")
+        root = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+        scope = ("namespaces", namespace) if namespace else ()
+        return "/".join([root, *(quote(part, safe="") for part in (*scope, self.plural, name, subresource) if part)])
+
+    def read_as(self, type: type[U]) -> "Kind[U]":
+        """The same kind, decoded into a struct of the caller's."""
+        return Kind(self.api_version, self.name, self.plural, msgspec.json.Decoder(type).decode)
+
+
+def bare_kind(api_version: str, name: str, plural: str) -> Kind[Bare]:
+    return Kind(api_version, name, plural, msgspec.json.Decoder(Bare).decode)
+
+
+# The validator is slow to import, and the extender never needs it.
+def _decode_pool(raw: Raw) -> Stored[NodePool]:
+    from rabbet.api.manifests.reading import decode_pool
+
+    return decode_pool(raw)
+
+
+def _decode_class(raw: Raw) -> Stored[NodeClass]:
+    from rabbet.api.manifests.reading import decode_class
+
+    return decode_class(raw)
+
+
+POD = Kind("v1", "Pod", "pods", decode_pod)
+NODE = Kind("v1", "Node", "nodes", decode_node)
+NAMESPACE = bare_kind("v1", "Namespace", "namespaces")
+CONFIG_MAP = bare_kind("v1", "ConfigMap", "configmaps")
+SECRET = bare_kind("v1", "Secret", "secrets")
+SERVICE = bare_kind("v1", "Service", "services")
+EVENT = bare_kind("v1", "Event", "events")
+LEASE = bare_kind("coordination.k8s.io/v1", "Lease", "leases")
+VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", decode_volume_claim)
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", decode_volume)
+STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", decode_storage_class)
+CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", decode_csi_node)
+VOLUME_ATTACHMENT = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", decode_volume_attachment)
+DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", decode_daemon_set)
+DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", decode_disruption_budget)
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool)
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim)
+NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", _decode_class)

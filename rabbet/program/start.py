@@ -1,0 +1,34 @@
+"""The first steps of every program."""
+
+from collections.abc import Callable
+
+import structlog
+
+from rabbet.kube.client import Client
+from rabbet.kube.credentials import CredentialsError
+from rabbet.kube.election import Election
+from rabbet.program.settings import LeaderSettings, Settings
+
+log = structlog.get_logger()
+
+
+def connect(settings: Settings, program: str) -> Client:
+    """Exits with status 2 when there are no usable credentials."""
+    try:
+        return Client.connect(
+            settings.kubeconfig, agent=program, qps=settings.kube_client_qps, burst=settings.kube_client_burst
+        )
+    except CredentialsError as error:
+        log.error(str(error))
+        raise SystemExit(2) from error
+
+
+def election_for(settings: LeaderSettings, client: Client, on_elected: Callable[[], None] = lambda: None) -> Election:
+    return Election(
+        client,
+        settings.lease_namespace,
+        settings.leader_election_name,
+        settings.lease_duration,
+        is_disabled=settings.disable_leader_election,
+        on_elected=on_elected,
+    )
