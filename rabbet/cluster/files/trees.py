@@ -22,6 +22,7 @@ _CORE_TAG = "tag:yaml.org,2002:"
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u3000]")
 _CURLY_QUOTED = re.compile("[\u2018\u201c\u201e].*[\u2019\u201d\u201c]")
 _VALUE_WEIGHT = 8
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep, which is the limit"
 _HELM_HINT = "this looks like a Helm template; render it first, as in: helm template . | rabbet ... -f -"
 
 
@@ -122,7 +123,7 @@ class _Builder:
     def _begin(self, event: Any, value: object, lines: object) -> None:
         line = event.start_mark.line + 1
         if len(self._stack) > MAX_DEPTH:
-            raise self._refuse(line, f"nested more than {MAX_DEPTH} levels deep, which is the limit")
+            raise self._refuse(line, _TOO_DEEP)
         self._lines[id(value)] = lines
         self._stack.append(_Open(value, lines, line, event.anchor, self._weight))
         self._weight += _VALUE_WEIGHT
@@ -144,7 +145,7 @@ class _Builder:
         if self._aliased > MAX_ALIASED:
             raise self._refuse(line, f"aliases expand to more than {MAX_ALIASED:,} characters, which is the limit")
         if len(self._stack) - 1 + depth > MAX_DEPTH:
-            raise self._refuse(line, f"nested more than {MAX_DEPTH} levels deep, which is the limit")
+            raise self._refuse(line, _TOO_DEEP)
         self._stack[-1].depth = max(self._stack[-1].depth, depth + 1)
         self._add(value, line)
 
@@ -182,6 +183,8 @@ def _syntax_message(name: str, text: str, error: yaml.MarkedYAMLError) -> str:
     lines = text.split("\n")
     at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     began = min(error.context_mark.line if error.context_mark else at, at)
+    if "nesting depth" in str(error.problem):
+        return f"{name}:{at + 1}: {_TOO_DEEP}"
     message = f"{name}:{at + 1}: not valid YAML: {error.problem}"
     if began != at:
         message += f" ({error.context}, begun on line {began + 1})"
