@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from rabbet.cli import sandbox
+from rabbet.cli import demo, sandbox
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from rabbet.sandbox.binaries import KUBERNETES_VERSION
 from rabbet.sandbox.bundled import DEPLOY, Manifest, parse_manifests
+from rabbet.sandbox.ec2.account import SERVICE_CIDR
 from rabbet.sandbox.layout import HOST, Layout
 from rabbet.sandbox.options import Options
 from rabbet.sandbox.processes import Command
@@ -46,7 +47,7 @@ def api_server(layout: Layout) -> Command:
         # Some distributions enable it, and it asks more of the programs' roles.
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         "--allow-privileged",
-        "--service-cluster-ip-range=127.200.0.0/24",
+        f"--service-cluster-ip-range={SERVICE_CIDR}",
         f"--service-account-issuer={layout.api_url}",
         f"--service-account-key-file={signing_key}",
         f"--service-account-signing-key-file={signing_key}",

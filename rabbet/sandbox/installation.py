@@ -14,8 +14,9 @@ from functools import cache
 
 from rabbet.sandbox.bundled import DEPLOY, Manifest, parse_manifests
 from rabbet.sandbox.credentials import LIFETIME, write_kubeconfig
+from rabbet.sandbox.ec2.account import CLUSTER_NAME, CONTROLLER_KEY_ID, QUEUE_NAME
 from rabbet.sandbox.errors import SandboxError
-from rabbet.sandbox.layout import CLUSTER_NAME, CONTROLLER_KEY_ID, HOST, INTERRUPTION_QUEUE, Layout, replica_name
+from rabbet.sandbox.layout import HOST, Layout, replica_name
 from rabbet.sandbox.objects import Objects
 from rabbet.sandbox.options import Options
 from rabbet.sandbox.processes import Command
@@ -100,7 +101,7 @@ def _replica(layout: Layout, options: Options, program: str, replica: int) -> Co
     if program == "provisioner":
         env |= layout.aws_env(CONTROLLER_KEY_ID) | {
             "CLUSTER_NAME": CLUSTER_NAME,
-            "INTERRUPTION_QUEUE": INTERRUPTION_QUEUE,
+            "INTERRUPTION_QUEUE": QUEUE_NAME,
             "STEERING": str(options.register_extender and "extender" in options.programs).lower(),
         }
         if options.prices:

@@ -5,15 +5,10 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
+from rabbet.sandbox.ec2 import account
 from rabbet.sandbox.errors import SandboxError
 
 HOST = "127.0.0.1"
-REGION = "ap-northeast-2"
-CLUSTER_NAME = "demo"
-NODE_ROLE = "demo-node"
-INTERRUPTION_QUEUE = "demo"
-ADMIN_KEY_ID = "AKIASANDBOXADMIN"
-CONTROLLER_KEY_ID = "AKIASANDBOXCONTROLLER"
 
 PROGRAMS = ("webhook", "extender", "provisioner")
 MAX_REPLICAS = 5
@@ -66,15 +61,9 @@ class Layout:
         slot = PROGRAMS.index(program) * MAX_REPLICAS + replica - 1
         return self.first_port + len(_FIXED_PORTS) + slot * len(_PROGRAM_PORTS) + _PROGRAM_PORTS.index(purpose)
 
-    def aws_env(self, key_id: str = ADMIN_KEY_ID) -> dict[str, str]:
+    def aws_env(self, key_id: str = account.ADMIN_KEY_ID) -> dict[str, str]:
         """Sends every AWS client to the simulation, and keeps real credentials out of it."""
-        return {
-            "AWS_ENDPOINT_URL": self.ec2_url,
-            "AWS_REGION": REGION,
-            "AWS_DEFAULT_REGION": REGION,
-            "AWS_ACCESS_KEY_ID": key_id,
-            "AWS_SECRET_ACCESS_KEY": "sandbox",
-            "AWS_EC2_METADATA_DISABLED": "true",
+        return account.environment(self.ec2_url, key_id) | {
             "AWS_CONFIG_FILE": "/dev/null",
             "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
         }

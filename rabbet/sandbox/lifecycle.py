@@ -19,8 +19,9 @@ import urllib3
 
 from rabbet.sandbox import binaries, control_plane, installation
 from rabbet.sandbox.credentials import write_credentials
+from rabbet.sandbox.ec2.account import CLUSTER_NAME, NODE_ROLE
 from rabbet.sandbox.errors import SandboxError
-from rabbet.sandbox.layout import CLUSTER_NAME, NODE_ROLE, PROGRAMS, Layout, free_port_block
+from rabbet.sandbox.layout import PROGRAMS, Layout, free_port_block
 from rabbet.sandbox.objects import Objects
 from rabbet.sandbox.options import Options
 from rabbet.sandbox.processes import Command, ProcessTable
@@ -48,6 +49,7 @@ class Sandbox:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.processes = ProcessTable(layout.root / "run", layout.root / "logs")
+        self._starting: list[str] = []
 
     @classmethod
     def up(cls, root: Path, options: Options, bin_dir: Path | None = None, announce: Announce = _silently) -> Self:
@@ -96,7 +98,7 @@ class Sandbox:
 
     def configure(self, options: Options, announce: Announce = _silently) -> None:
         """Starts what is missing, stops what is unwanted, and restarts only what these options run differently."""
-        wanted: list[str] = []
+        wanted = self._starting = []
 
         def run(commands: Mapping[str, Command]) -> None:
             wanted.extend(commands)
@@ -141,9 +143,15 @@ class Sandbox:
     def start(self, name: str) -> None:
         """Starts a killed process as it ran before, and returns when it is ready."""
         command = self._command(name)
+        self._starting = []
         if not self.processes.pid(name):
             self.processes.start(name, command)
         self._wait_ready(name)
+
+    def check_running(self, *names: str) -> None:
+        for name in names or self.processes.names():
+            if not self.processes.pid(name):
+                raise self._failure(name, "has exited")
 
     def down(self) -> None:
         # Nothing is kept but the logs, so nothing is gained by a graceful stop.
@@ -224,14 +232,15 @@ class Sandbox:
                 self._wait(name, "become ready", partial(_is_ready, http, self._command(name)))
 
     def _wait(self, name: str, goal: str, is_reached: Callable[[], object]) -> None:
+        """Fails as soon as any process that is being started exits, since `name` may be waiting for that one."""
         deadline = time.monotonic() + _START_TIMEOUT_SECONDS
-        while self.processes.pid(name):
+        while True:
+            self.check_running(name, *self._starting)
             if is_reached():
                 return
             if time.monotonic() > deadline:
                 raise self._failure(name, f"did not {goal} in {_START_TIMEOUT_SECONDS} seconds")
             time.sleep(0.1)
-        raise self._failure(name, f"exited before it could {goal}")
 
     def _failure(self, name: str, what: str) -> SandboxError:
         return SandboxError(

@@ -16,7 +16,8 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from rabbet.sandbox.bundled import EXAMPLES, parse_manifests
-from rabbet.sandbox.layout import CLUSTER_NAME, HOST, NODE_ROLE
+from rabbet.sandbox.ec2.account import CLUSTER_NAME, NODE_ROLE
+from rabbet.sandbox.layout import HOST
 from rabbet.sandbox.lifecycle import Sandbox
 from rabbet.sandbox.objects import Objects, RefusedError
 
@@ -50,6 +51,16 @@ def holds(condition, what="", seconds=3):
         if time.monotonic() > deadline:
             return
         time.sleep(0.2)
+
+
+def processes_in(folder):
+    """The ids of processes that work in this folder, as all of a sandbox's do. It asks the kernel, not the sandbox."""
+    found = []
+    for link in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (link / "cwd").readlink().is_relative_to(folder):
+                found.append(int(link.name))
+    return found
 
 
 def pod_spec(cpu="100m", memory="128Mi", requests=None, **spec):

@@ -1,0 +1,76 @@
+"""The real helm and kubectl against the real API server. Nothing runs the pods here; the sandbox runs the programs."""
+
+import base64
+from string import Template
+
+from rabbet.sandbox import binaries, installation
+from rabbet.sandbox.bundled import DEPLOY, parse_manifests
+from tests.live.driver import example, until
+
+OURS = "app.kubernetes.io/name=rabbet"
+KINDS = (
+    *("Deployment", "Service", "PodDisruptionBudget", "Secret", "ConfigMap", "MutatingWebhookConfiguration"),
+    *("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"),
+)
+
+
+def installed(cluster):
+    return {(kind, item["metadata"]["name"]) for kind in KINDS for item in cluster.list(kind, labels=OURS)}
+
+
+def helm(cluster, *arguments):
+    homes = [f"HELM_{kind}_HOME={cluster.layout.root / 'helm'}" for kind in ("CACHE", "CONFIG", "DATA")]
+    return cluster.run("env", *homes, binaries.install(binaries.HELM) / "helm", "--namespace=rabbet", *arguments)
+
+
+def test_helm_installs_upgrades_and_uninstalls_keeping_its_certificates_and_at_last_the_crds(control_plane):
+    cluster = control_plane
+    cluster.delete("CustomResourceDefinition")
+    until(lambda: not cluster.list("CustomResourceDefinition"))
+    labels = {"pod-security.kubernetes.io/warn": "restricted"}
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "rabbet", "labels": labels}})
+    required = "--set=settings.clusterName=demo,image.repository=example.test/rabbet"
+
+    done = helm(cluster, "install", "rabbet", DEPLOY / "chart", required)
+
+    assert "PodSecurity" not in done.stderr
+    assert "unknown field" not in done.stderr
+    assert len(cluster.list("CustomResourceDefinition")) == len(installation.crds()) == 3
+    assert [item["spec"]["replicas"] for item in cluster.list("Deployment", "rabbet")] == [2, 2, 2]
+    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s")
+    # As the webhook would, if it ran.
+    stored = cluster.get("MutatingWebhookConfiguration", "rabbet")
+    issued = base64.b64encode(cluster.layout.ca_file.read_bytes()).decode()
+    stored["webhooks"][0]["clientConfig"]["caBundle"] = issued
+    cluster.patch("MutatingWebhookConfiguration", "rabbet", {"webhooks": stored["webhooks"]})
+    cluster.patch("Secret", "rabbet-webhook-cert", {"data": {"ca.crt": issued}}, "rabbet")
+
+    changes = "--set=image.tag=next,scheduler.enabled=true,webhook.failurePolicy=Fail"
+    done = helm(cluster, "upgrade", "rabbet", DEPLOY / "chart", required, changes)
+
+    assert "PodSecurity" not in done.stderr
+    assert "unknown field" not in done.stderr
+    pod = cluster.get("Deployment", "rabbet-provisioner", "rabbet")["spec"]["template"]["spec"]
+    assert pod["containers"][0]["image"] == "example.test/rabbet:next"
+    (webhook,) = cluster.get("MutatingWebhookConfiguration", "rabbet")["webhooks"]
+    assert (webhook["failurePolicy"], webhook["clientConfig"]["caBundle"]) == ("Fail", issued)
+    assert cluster.get("Secret", "rabbet-webhook-cert", "rabbet")["data"] == {"ca.crt": issued}
+    assert ("Deployment", "rabbet-scheduler") in installed(cluster)
+
+    helm(cluster, "uninstall", "rabbet")
+
+    assert installed(cluster) == set()
+    cluster.apply(example())
+    assert [crd["metadata"].get("deletionTimestamp") for crd in cluster.list("CustomResourceDefinition")] == [None] * 3
+
+
+def test_the_plain_yaml_applies_without_a_warning_and_can_be_taken_away(control_plane):
+    text = Template((DEPLOY / "rabbet.yaml").read_text()).substitute(
+        CLUSTER_NAME="demo", IMAGE_REPOSITORY="example.test/rabbet"
+    )
+
+    assert control_plane.kubectl("apply", "-f", "-", stdin=text).stderr == ""
+    assert installed(control_plane) == {(item["kind"], item["metadata"]["name"]) for item in parse_manifests(text)}
+
+    control_plane.kubectl("delete", "-f", "-", stdin=text)
+    assert installed(control_plane) == set()
