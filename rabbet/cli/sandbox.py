@@ -58,9 +58,11 @@ def up(
         boot_seconds=boot_seconds,
         prices=str(prices.resolve()) if prices else None,
     )
+    from rabbet.sandbox.installation import check_settings
     from rabbet.sandbox.lifecycle import Sandbox
 
     with sandbox_errors(), signals_as_exit():
+        check_settings(options)
         layout = Sandbox.up(directory, options, fetch_binaries(bin_dir), lambda step: note(f"{step} ...")).layout
     env = layout.root / "env"
     if output is Format.JSON:
@@ -98,9 +100,12 @@ def start(directory: DirOption, name: NameArgument) -> None:
 
 @contextmanager
 def sandbox_errors() -> Iterator[None]:
+    from rabbet.kube.client import ApiError
+    from rabbet.sandbox.ec2.control import ControlError
+
     try:
         yield
-    except SandboxError as error:
+    except (SandboxError, ApiError, ControlError) as error:
         give_up(str(error))
 
 

@@ -6,8 +6,11 @@ names a place is overridden: addresses, ports, certificate hosts and paths.
 
 import base64
 import copy
+import difflib
 import os
+import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 from functools import cache
@@ -22,6 +25,10 @@ from rabbet.sandbox.options import Options
 from rabbet.sandbox.processes import Command
 
 _ACCESS_KINDS = ("Secret", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+_PLACES = (
+    *("KUBECONFIG", "SYSTEM_NAMESPACE", "BIND_ADDRESS", "METRICS_PORT", "HEALTH_PROBE_PORT", "HTTPS_PORT"),
+    *("CERT_HOSTS", "CERT_SECRET", "CERT_DIR", "WEBHOOK_CONFIGURATION"),
+)
 _WEBHOOK_KIND = "MutatingWebhookConfiguration"
 
 
@@ -77,6 +84,25 @@ def commands(layout: Layout, options: Options, program: str) -> dict[str, Comman
         argv = [sys.executable, "-m", "rabbet.sandbox.service", *map(str, ports)]
         named[f"{program}-service"] = Command(argv, ready_url=f"tcp://{HOST}:{ports[0]}")
     return named
+
+
+def check_settings(options: Options) -> None:
+    """A program would silently ignore a misspelt variable, so ask each which ones it has."""
+
+    @cache
+    def known(program: str) -> set[str]:
+        usage = subprocess.run([executable(program), "--help"], capture_output=True, text=True, check=False).stdout
+        return set(re.findall(r"\[\$(\w+);", usage))
+
+    for setting in options.settings:
+        program, _, name = setting.rpartition(".")
+        programs = [program] if program else options.programs
+        if name in _PLACES:
+            raise SandboxError(f"--set {setting}: the sandbox chooses this itself")
+        if not any(name in known(each) for each in programs):
+            close = difflib.get_close_matches(name, [other for each in programs for other in known(each)], 1)
+            hint = f"did you mean {close[0]}?" if close else "rabbet-provisioner --help lists the provisioner's"
+            raise SandboxError(f"--set {setting}: there is no such setting; {hint}")
 
 
 def executable(program: str) -> str:

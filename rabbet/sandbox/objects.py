@@ -1,40 +1,25 @@
 """kubectl's verbs on objects of any kind, without a process for each call."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-import urllib3
-
+from rabbet.kube.client import APPLY_PATCH, JSON, MERGE_PATCH, Client, NotFoundError
 from rabbet.sandbox.bundled import Manifest
 from rabbet.sandbox.errors import SandboxError
-
-
-class RefusedError(SandboxError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Objects:
     """A kind is named as in a manifest (`NodeClaim`). A namespace is ignored for a kind that has none."""
 
     def __init__(self, kubeconfig: Path) -> None:
-        config = json.loads(kubeconfig.read_text())
-        cluster = config["clusters"][0]["cluster"]
-        self._server = cluster["server"]
-        self._token = config["users"][0]["user"]["token"]
-        self._http = urllib3.PoolManager(ca_certs=cluster["certificate-authority"], maxsize=16, timeout=60)
+        self.client = Client.connect(kubeconfig, agent="rabbet-sandbox", qps=5000, burst=5000)
         self._kinds: dict[str, tuple[str, str, bool]] = {}
 
-    def request(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Any:
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
-        data = None if body is None else json.dumps(body)
-        response = self._http.request(method, self._server + path, body=data, headers=headers)
-        if response.status >= 400:
-            raise RefusedError(response.status, response.data.decode())
-        return json.loads(response.data)
+    def request(self, method: str, path: str, body: object = None, content_type: str = JSON) -> Any:
+        return json.loads(self.client.request(method, path, body, content_type=content_type, timeout=120))
 
     def path(self, kind: str, name: str = "", namespace: str | None = "default", api_version: str = "") -> str:
         if kind not in self._kinds:
@@ -48,10 +33,8 @@ class Objects:
     def get(self, kind: str, name: str, namespace: str = "default") -> Manifest | None:
         try:
             found: Manifest = self.request("GET", self.path(kind, name, namespace))
-        except RefusedError as error:
-            if error.status == 404:
-                return None
-            raise
+        except NotFoundError:
+            return None
         return found
 
     def apply(self, manifest: Manifest) -> Manifest:
@@ -60,24 +43,19 @@ class Objects:
         namespace = metadata.get("namespace", "default")
         path = self.path(manifest["kind"], metadata["name"], namespace, manifest["apiVersion"])
         query = "?fieldManager=rabbet-sandbox&force=true&fieldValidation=Strict"
-        stored: Manifest = self.request("PATCH", path + query, manifest, "application/apply-patch+yaml")
+        stored: Manifest = self.request("PATCH", path + query, manifest, APPLY_PATCH)
         return stored
 
     def patch(self, kind: str, name: str, patch: Manifest, namespace: str = "default") -> Manifest:
         """A JSON merge patch. The name may end in a subresource, as in `web/status`."""
-        stored: Manifest = self.request(
-            "PATCH", self.path(kind, name, namespace), patch, "application/merge-patch+json"
-        )
+        stored: Manifest = self.request("PATCH", self.path(kind, name, namespace), patch, MERGE_PATCH)
         return stored
 
     def delete(self, kind: str, name: str = "", namespace: str = "default", grace_seconds: int | None = None) -> None:
         """With no name, all of the kind. It neither waits for finalizers nor minds that the object is gone."""
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds}
-        try:
+        with suppress(NotFoundError):
             self.request("DELETE", self.path(kind, name, namespace), options)
-        except RefusedError as error:
-            if error.status != 404:
-                raise
 
     def list(self, kind: str, namespace: str | None = None, labels: str = "", fields: str = "") -> list[Manifest]:
         """In all namespaces unless one is given."""

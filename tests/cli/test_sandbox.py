@@ -27,6 +27,8 @@ def broken_binaries(tmp_path):
     [
         (["--set", "LOG_LEVEL"], "write NAME=VALUE"),
         (["--set", "planner.LOG_LEVEL=debug"], "write NAME=VALUE"),
+        (["--set", "webhook.LOG_LEVL=debug"], "did you mean LOG_LEVEL?"),
+        (["--set", "BIND_ADDRESS=127.0.0.2"], "the sandbox chooses this itself"),
         (["--programs", "binder"], "there is no program 'binder'"),
         (["--boot-seconds", "inf"], "--boot-seconds must be"),
         (["--bin-dir", "/nonexistent"], "has no executable etcd, kube-apiserver"),

@@ -15,11 +15,14 @@ import msgspec
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from rabbet.kube.client import NotFoundError
 from rabbet.sandbox.bundled import EXAMPLES, parse_manifests
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, NODE_ROLE
+from rabbet.sandbox.ec2.control import Ec2Control
+from rabbet.sandbox.ec2.faults import Fault
 from rabbet.sandbox.layout import HOST
 from rabbet.sandbox.lifecycle import Sandbox
-from rabbet.sandbox.objects import Objects, RefusedError
+from rabbet.sandbox.objects import Objects
 
 WORKLOAD_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet", "PodDisruptionBudget")
 CLUSTER_KINDS = ("PersistentVolume", "StorageClass", "CSIDriver", "CSINode", "VolumeAttachment", "RuntimeClass")
@@ -205,8 +208,6 @@ class Cluster(Objects):
     @cached_property
     def ec2(self):
         """Faults, instances and the record of calls: see Ec2Control."""
-        from rabbet.sandbox.ec2.control import Ec2Control
-
         return Ec2Control(self.layout.ec2_url)
 
     def aws(self, service):
@@ -218,8 +219,6 @@ class Cluster(Objects):
         return boto3.Session(*keys, region_name=env["AWS_REGION"]).client(service, endpoint_url=self.layout.ec2_url)
 
     def fault(self, kind, **scope):
-        from rabbet.sandbox.ec2.faults import Fault
-
         self.ec2.inject(Fault(kind, **scope))
 
     def instances(self):
@@ -300,6 +299,9 @@ class Cluster(Objects):
         self.start("kube-apiserver")
         if self.options.ec2:
             self.start("ec2")
+            self.ec2.clear()
+            for instance in self.instances():
+                self.ec2.terminate(instance.id, notify=False)
             self.ec2.reset()
         self._remove("ConfigMap", {"name": "rabbet-state", "namespace": "kube-system"})
         self._remove("Lease", {"name": "karpenter-leader-election", "namespace": "kube-system"})
@@ -322,5 +324,5 @@ class Cluster(Objects):
         name, namespace = metadata["name"], metadata.get("namespace")
         self.delete(kind, name, namespace, grace_seconds=0)
         if metadata.get("finalizers"):
-            with suppress(RefusedError):
+            with suppress(NotFoundError):
                 self.patch(kind, name, {"metadata": {"finalizers": None}}, namespace)

@@ -39,5 +39,5 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ . }}]
-  verbs: [get, list, watch, update]
+  verbs: [get, update, patch]
 {{- end }}
