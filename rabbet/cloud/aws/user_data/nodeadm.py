@@ -1,0 +1,66 @@
+"""AL2023: the user's parts, then a NodeConfig. nodeadm merges them in order, so ours wins."""
+
+import msgspec
+import yaml
+
+from rabbet.cloud.aws.user_data import mime
+from rabbet.cloud.aws.user_data.bootstrap import Bootstrap, UserDataError
+
+_NODE_CONFIG = "application/node.eks.aws"
+
+
+def render(bootstrap: Bootstrap, own: str) -> str:
+    cluster = bootstrap.cluster
+    settings = msgspec.to_builtins(bootstrap.kubelet)
+    config = {
+        name: dict(value) if isinstance(value, list | tuple) and name != "clusterDNS" else value
+        for name, value in settings.items()
+    }
+    config["maxPods"] = bootstrap.max_pods
+    config["registerWithTaints"] = [
+        {"key": taint.key, "effect": taint.effect} | ({"value": taint.value} if taint.value else {})
+        for taint in bootstrap.taints
+    ]
+    if bootstrap.dns_ips:
+        config["clusterDNS"] = list(bootstrap.dns_ips)
+    spec: dict[str, object] = {
+        "cluster": {
+            "name": cluster.name,
+            "apiServerEndpoint": cluster.endpoint,
+            "certificateAuthority": cluster.ca_bundle,
+            "cidr": cluster.service_cidr,
+        },
+        "kubelet": {"config": config, "flags": bootstrap.label_flags()},
+    }
+    if bootstrap.raid0:
+        spec["instance"] = {"localStorage": {"strategy": "RAID0"}}
+    document = yaml.dump(
+        {"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}, Dumper=_Dumper, width=2**20
+    )
+    parts = mime.user_parts(own, _NODE_CONFIG if _is_node_config(own) else mime.SHELL)
+    return mime.multipart([*parts, mime.part(_NODE_CONFIG, document)])
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes words that PyYAML takes for text and nodeadm's YAML library does not, such as `y` and `1e3`."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        is_unsure = text.lower() in ("y", "n") or not text[:1].isalpha()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if is_unsure else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def _is_node_config(text: str) -> bool:
+    if not text or text.lstrip("\ufeff \t\r\n").lower().startswith(("#!", "#cloud-", "mime-version:", "content-type:")):
+        return False
+    try:
+        # Composing does not expand aliases, so the work is bounded by the length of the text.
+        documents = list(yaml.compose_all(text, Loader=yaml.SafeLoader))
+    except (yaml.YAMLError, RecursionError) as error:
+        if "node.eks.aws/" not in text:
+            return False
+        where = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise UserDataError(f"it looks like a NodeConfig, but is not valid YAML{where}; correct it") from None
+    return bool(documents) and isinstance(documents[0], yaml.MappingNode)

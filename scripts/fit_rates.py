@@ -1,0 +1,70 @@
+"""Fits the bundled rates of each instance family to a price file, and reports their error.
+
+python scripts/fit_rates.py PRICES.csv
+"""
+
+import itertools
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from rabbet.cloud.aws.catalogue import bundled_shapes
+from rabbet.cloud.aws.estimate import RATES_PATH, Rates
+from rabbet.cloud.aws.price_file import read_prices
+from rabbet.cloud.aws.shapes import Shape
+
+# Of a shape's vCPUs, GiB and devices. Simpler models come first, and win ties.
+MODELS = ((1,), (0,), (0, 1), (1, 2), (0, 2), (0, 1, 2))
+
+
+def error(rates: Rates, shape: Shape, prices: Mapping[str, float]) -> float:
+    return abs(rates.price(shape) / prices[shape.name] - 1)
+
+
+def exact_fits(shapes: Sequence[Shape], prices: Mapping[str, float]) -> Iterator[Rates]:
+    """A fit with the least absolute error passes through as many points as it has terms, so these include it."""
+    amounts = np.array([(shape.vcpus, shape.memory_mib / 1024, shape.devices) for shape in shapes])
+    paid = np.array([prices[shape.name] for shape in shapes])
+    for terms in MODELS:
+        for points in itertools.combinations(range(len(shapes)), len(terms)):
+            system = amounts[np.ix_(points, terms)]
+            if abs(np.linalg.det(system)) > 1e-3:
+                rates = np.zeros(3)
+                rates[list(terms)] = np.linalg.solve(system, paid[list(points)])
+                if (rates >= 0).all():
+                    yield Rates(*(float(f"{rate:.6g}") for rate in rates))
+
+
+def fit(shapes: Sequence[Shape], prices: Mapping[str, float]) -> Rates:
+    return min(exact_fits(shapes, prices), key=lambda rates: round(sum(error(rates, s, prices) for s in shapes), 3))
+
+
+def main() -> None:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    prices = read_prices(sys.argv[1], "us-east-1").on_demand
+    families: dict[str, list[Shape]] = defaultdict(list)
+    for shape in bundled_shapes().values():
+        if shape.name in prices:
+            families[shape.family].append(shape)
+    rates = {family: fit(shapes, prices) for family, shapes in sorted(families.items())}
+    lines = [msgspec.json.encode({family: each})[1:-1] for family, each in rates.items()]
+    RATES_PATH.write_bytes(b"{\n" + b",\n".join(lines) + b"\n}\n")
+
+    fitted = [error(rates[family], shape, prices) for family, shapes in families.items() for shape in shapes]
+    left_out = [
+        error(fit([other for other in shapes if other is not shape], prices), shape, prices)
+        for shapes in families.values()
+        if len(shapes) > 1
+        for shape in shapes
+    ]
+    for title, errors in (("fitted", fitted), ("each type left out of its own fit", left_out)):
+        print(f"{title}: {len(errors)} types, mean error {statistics.mean(errors):.2%}, worst {max(errors):.0%}")
+
+
+if __name__ == "__main__":
+    main()
