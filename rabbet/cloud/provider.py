@@ -46,6 +46,8 @@ class Instance(Struct, frozen=True):
     """Empty when not known."""
     is_ending: bool = False
     """Shutting down or terminated."""
+    has_ended: bool = False
+    """Terminated."""
     state_reason: str = ""
 
 
@@ -138,7 +140,9 @@ class Provider(Protocol):
     def drift(self, instance: Instance, node_class: NodeClass) -> str | None:
         """From memory: `AMIDrift`, `SubnetDrift` or `SecurityGroupDrift`, or None when in doubt."""
 
-    def observe(self, node_class_name: str, instance_type: str, capacity: Resources, allocatable: Resources) -> None:
+    def observe(
+        self, node_class: NodeClass, kubelet: Kubelet, instance_type: str, capacity: Resources, allocatable: Resources
+    ) -> None:
         """Corrects the estimate for a type from what a real node of the class reports."""
 
     def avoid(self, instance_type: str, zone: str, capacity_type: str, reason: str) -> None:

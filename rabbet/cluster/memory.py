@@ -1,0 +1,57 @@
+"""The one ConfigMap that holds what the provisioner has learned, for the next leader and for the command line."""
+
+import base64
+import gzip
+import zlib
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct, field
+
+from rabbet.api.meta import Meta
+from rabbet.kube import kinds
+from rabbet.kube.client import Client
+
+NAME = "rabbet-state"
+CLOUD = "cloud"
+"""The section that the provider fills."""
+
+_KEY = "state.json.gz"
+_VERSION = 1
+_LARGEST_UNPACKED = 32 * 2**20
+
+
+class Remembered(Struct, frozen=True):
+    saved_at: datetime | None = field(default=None, name="savedAt")
+    sections: Mapping[str, msgspec.Raw] = {}
+    """JSON, each with a version of its own."""
+    v: int = _VERSION
+
+    def section(self, name: str) -> bytes | None:
+        return bytes(self.sections[name]) if name in self.sections else None
+
+    def to_binary_data(self) -> dict[str, str]:
+        return {_KEY: base64.b64encode(gzip.compress(msgspec.json.encode(self), 6, mtime=0)).decode()}
+
+
+class StateMap(Struct, frozen=True):
+    meta: Meta = field(name="metadata")
+    binary_data: Mapping[str, bytes] = field(default={}, name="binaryData")
+
+    def remembered(self) -> Remembered:
+        """Empty when it cannot be read: all of it can be learned again."""
+        try:
+            unpacked = zlib.decompressobj(wbits=31).decompress(self.binary_data.get(_KEY, b""), _LARGEST_UNPACKED)
+            remembered = msgspec.json.decode(unpacked, type=Remembered)
+        except (zlib.error, ValueError, RecursionError):
+            return Remembered()
+        return remembered if remembered.v == _VERSION else Remembered()
+
+
+STATE_MAP = kinds.CONFIG_MAP.read_as(StateMap)
+
+
+def read_memory(client: Client, namespace: str) -> Remembered:
+    stored = client.get(STATE_MAP, f"{namespace}/{NAME}")
+    return stored.remembered() if stored else Remembered()

@@ -1,0 +1,36 @@
+"""The objects of a cluster that planning depends on, wherever they came from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from rabbet.api.claims import NodeClaim
+from rabbet.api.classes import NodeClass
+from rabbet.api.meta import Object
+from rabbet.api.nodes import Node
+from rabbet.api.pods import Pod
+from rabbet.api.pools import NodePool
+from rabbet.api.stored import Stored
+from rabbet.api.volumes import CsiNode, Storage
+from rabbet.api.workloads import DaemonSet, DisruptionBudget
+
+T = TypeVar("T", bound=Object)
+
+
+class Objects(Struct, frozen=True):
+    pods: Sequence[Pod] = ()
+    nodes: Sequence[Node] = ()
+    claims: Sequence[NodeClaim] = ()
+    pools: Sequence[Stored[NodePool]] = ()
+    classes: Sequence[Stored[NodeClass]] = ()
+    daemon_sets: Sequence[DaemonSet] = ()
+    budgets: Sequence[DisruptionBudget] = ()
+    storage: Storage = Storage()
+    csi_nodes: Mapping[str, CsiNode] = {}
+    namespaces: Mapping[str, Mapping[str, str]] = {}
+    """Labels by namespace."""
+
+
+def by_key(items: Iterable[T]) -> dict[str, T]:
+    return {item.meta.key: item for item in items}

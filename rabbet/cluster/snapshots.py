@@ -1,0 +1,145 @@
+"""Turns a cluster's objects into the planner's snapshot."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.claims import NodeClaim
+from rabbet.api.nodes import Node
+from rabbet.api.offerings import InstanceType
+from rabbet.api.pods import Pod
+from rabbet.api.resources import NODES, NOTHING, Resources
+from rabbet.api.workloads import DisruptionBudget
+from rabbet.cluster.hosts import host_as_it_is, host_as_it_will_be
+from rabbet.cluster.ledger import match_reservations
+from rabbet.cluster.objects import Objects, by_key
+from rabbet.cluster.supplies import TypesFor, Usable, judge_pool
+from rabbet.planner.checker import Checker
+from rabbet.planner.disruption.blockers import is_protected
+from rabbet.planner.snapshot import Host, Snapshot, Supply
+
+_ONE_NODE = Resources({NODES: 1})
+
+
+def build_snapshot(
+    objects: Objects,
+    types_for: TypesFor,
+    now: datetime,
+    *,
+    paused: Mapping[str, str] | None = None,
+    every_unbound_pod: bool = False,
+) -> Snapshot:
+    """`paused` gives reasons by pool name. Pods from files need `every_unbound_pod`: no scheduler has tried them."""
+    supplies, broken = _supplies(objects, types_for, paused or {})
+    types = {supply.pool.name: {each.name: each for each in supply.types} for supply in supplies}
+    hosts, moving = [], []
+    for host in _hosts(objects, types):
+        if host.is_leaving:
+            moves = {pod.meta.key: pod for pod in host.pods if _will_move(pod, host, objects.budgets, now)}
+            moving += moves.values()
+            host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in moves))
+        hosts.append(host)
+    unbound = [pod for pod in objects.pods if not pod.node_name and pod.is_unbound]
+    waiting = [pod for pod in unbound if every_unbound_pod or pod.needs_new_room] + moving
+    in_use = usage_by_pool((host.node, host.claim) for host in hosts if not host.is_leaving)
+    for host in hosts:
+        _add_unlaunched(in_use, host, types)
+    snapshot = Snapshot(
+        tuple(replace(supply, in_use=in_use.get(supply.pool.name, NOTHING)) for supply in supplies),
+        tuple(sorted(hosts, key=lambda host: host.name)),
+        tuple(waiting),
+        tuple(each for each in objects.daemon_sets if not each.meta.is_deleting),
+        objects.storage,
+        objects.namespaces,
+        broken,
+    )
+    return _with_reservations(snapshot, now) if waiting else snapshot
+
+
+def usage_by_pool(pairs: Iterable[tuple[Node | None, NodeClaim | None]]) -> dict[str, Resources]:
+    """Capacity and node count. Limits are compared with these, not with requests."""
+    parts: dict[str, list[Resources]] = {}
+    for node, claim in pairs:
+        pool = claim.pool_name if claim else node.meta.labels.get(names.NODE_POOL, "") if node else ""
+        reported = {name: amount for name, amount in node.capacity.items() if amount > 0} if node else {}
+        parts.setdefault(pool, []).append(Resources({**(claim.capacity if claim else {}), **reported, **_ONE_NODE}))
+    return {pool: Resources.total(each) for pool, each in parts.items()}
+
+
+def _add_unlaunched(in_use: dict[str, Resources], host: Host, types: Mapping[str, Mapping[str, InstanceType]]) -> None:
+    """A claim that is not launched yet is charged the largest type that the fleet could pick."""
+    claim = host.claim
+    if claim is None or claim.is_launched or host.is_leaving:
+        return
+    allowed, largest = claim.requirements.get(names.INSTANCE_TYPE), NOTHING
+    offered = types.get(claim.pool_name, {})
+    for name in offered if allowed.is_open else allowed.values & offered.keys():
+        largest = largest.at_least(offered[name].capacity)
+    in_use[claim.pool_name] += largest
+
+
+def _supplies(objects: Objects, types_for: TypesFor, paused: Mapping[str, str]) -> tuple[list[Supply], dict[str, str]]:
+    classes = by_key(objects.classes)
+    supplies, broken = [], {}
+    for stored in sorted(objects.pools, key=lambda pool: pool.meta.name):
+        verdict = judge_pool(stored, classes)
+        if stored.meta.is_deleting:
+            broken[stored.meta.name] = "it is being deleted"
+        elif isinstance(verdict, Usable):
+            types = types_for(verdict.node_class, verdict.kubelet)
+            supplies.append(Supply(verdict.pool, types, paused=paused.get(stored.meta.name, "")))
+        else:
+            broken[stored.meta.name] = verdict.message
+    return supplies, broken
+
+
+def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]]) -> Iterable[Host]:
+    pods: dict[str, list[Pod]] = {}
+    for pod in objects.pods:
+        # A pod that is preempting its way onto a node will take room there.
+        if where := pod.node_name or (pod.nominated_node if pod.is_active else ""):
+            pods.setdefault(where, []).append(pod)
+
+    def starting(claim: NodeClaim, node: Node | None) -> Host:
+        name = claim.meta.labels.get(names.INSTANCE_TYPE) or (claim.planned.instance_type if claim.planned else "")
+        on_node = pods.get(node.meta.name, ()) if node else ()
+        return host_as_it_will_be(claim, node, on_node, types.get(claim.pool_name, {}).get(name))
+
+    unmatched = {claim.provider_id or claim.name: claim for claim in objects.claims}
+    for node in objects.nodes:
+        claim, name = unmatched.pop(node.provider_id, None), node.meta.name
+        if claim is not None and not claim.is_initialized:
+            yield starting(claim, node)
+        else:
+            yield host_as_it_is(node, claim, pods.get(name, ()), objects.csi_nodes.get(name))
+    for claim in unmatched.values():
+        host = starting(claim, None)
+        # It had a node and has lost it, so it is about to be deleted.
+        yield replace(host, is_open=False, is_leaving=True) if claim.is_registered else host
+
+
+def _will_move(pod: Pod, host: Host, budgets: Iterable[DisruptionBudget], now: datetime) -> bool:
+    """Whether a pod on a draining node will need room elsewhere that no pending pod is asking for yet."""
+    if pod.belongs_to_node or not pod.owner_kind or not pod.node_name:
+        return False
+    if pod.meta.is_deleting:
+        # Other controllers have replaced the pod already. A StatefulSet waits until it has gone.
+        return pod.owner_kind == "StatefulSet"
+    if host.claim is not None and host.claim.termination_grace_period is not None:
+        return True
+    return not is_protected(pod, now) and not any(budget.never_allows and budget.covers(pod) for budget in budgets)
+
+
+def _with_reservations(snapshot: Snapshot, now: datetime) -> Snapshot:
+    matched = match_reservations(Checker(snapshot), snapshot.hosts, snapshot.pending, now)
+    placed = {pod.meta.key for pods in matched.values() for pod in pods}
+    return replace(
+        snapshot,
+        hosts=tuple(
+            replace(host, pods=(*host.pods, *matched[host.name])) if host.name in matched else host
+            for host in snapshot.hosts
+        ),
+        pending=tuple(pod for pod in snapshot.pending if pod.meta.key not in placed),
+    )
