@@ -1,0 +1,192 @@
+"""Why a node may not go. Each reason is a value, so that the record, the Event and `rabbet why node` agree."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.claims import NodeClaim
+from rabbet.api.durations import format_duration
+from rabbet.api.meta import Meta
+from rabbet.api.pods import Pod
+from rabbet.api.pools import ConsolidationPolicy, NodePool
+from rabbet.api.taints import DISRUPTED, is_tolerated
+from rabbet.api.workloads import DisruptionBudget
+from rabbet.planner.disruption.budgets import Allowance, active_until
+from rabbet.planner.disruption.eviction import protection
+from rabbet.planner.disruption.moves import Method
+from rabbet.planner.disruption.situation import Candidate, Situation
+from rabbet.planner.disruption.surge import surging
+from rabbet.planner.snapshot import Host
+
+VERSION = 1
+_MOST_RECORDED = 8
+
+
+class Blocker(Struct, frozen=True, rename="camel", omit_defaults=True):
+    code: str
+    """Stable, for scripts."""
+    message: str
+    clears_at: datetime | None = None
+    """None when time alone does not clear it."""
+
+
+class Stays(Struct, frozen=True):
+    """The value of `rabbet.sh/stays` on a claim."""
+
+    blockers: tuple[Blocker, ...]
+    more: int = 0
+    """How many were left out."""
+    v: int = VERSION
+
+
+def encode_stays(blockers: list[Blocker]) -> str:
+    kept = tuple(blockers[:_MOST_RECORDED])
+    return msgspec.json.encode(Stays(kept, len(blockers) - len(kept))).decode()
+
+
+def recorded_stays(claim: NodeClaim) -> Stays | None:
+    """What the provisioner last found, the search for cheaper nodes included."""
+    try:
+        stays = msgspec.json.decode(claim.meta.annotations.get(names.STAYS, ""), type=Stays)
+    except (ValueError, RecursionError):
+        return None
+    return stays if stays.v == VERSION else None
+
+
+def blockers_of(host: Host, situation: Situation) -> list[Blocker]:
+    """All that keeps any host from being picked, but for its pool's budgets. None for one that is leaving."""
+    if host.is_leaving:
+        return []
+    claim = host.claim
+    if claim is None or not claim.pool_name:
+        return [Blocker("unmanaged", "it belongs to no NodePool")]
+    if claim.pool_name not in situation.pools:
+        why = situation.snapshot.broken_pools.get(claim.pool_name, "it does not exist")
+        return [Blocker("pool-unusable", f"pool {claim.pool_name} cannot be used: {why}")]
+    candidate = situation.candidates.get(host.name)
+    if candidate is None:
+        return [Blocker("starting", "it is still starting")]
+    found = [
+        *guards(candidate.method, candidate.pool, candidate.claim, candidate.node.meta, host.pods, situation),
+        *_waits(candidate, situation),
+    ]
+    if not candidate.method.is_renewal:
+        found += _consolidation_rules(candidate, situation)
+    if candidate.method is Method.UNDERUTILIZED:
+        found += _calm(candidate, situation)
+    return list(dict.fromkeys(found))
+
+
+def guards(
+    method: Method, pool: NodePool, claim: NodeClaim, node: Meta, pods: Iterable[Pod], situation: Situation
+) -> Iterator[Blocker]:
+    """What people have asked for. These are checked again, on pods read afresh, before anything is evicted."""
+    if paused := pause_of(pool, situation.now):
+        yield paused
+    for meta in (node, claim.meta):
+        if meta.annotations.get(names.DO_NOT_DISRUPT) == "true":
+            yield Blocker("node-protected", f"the node has {names.DO_NOT_DISRUPT}")
+        if meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" and not method.is_renewal:
+            yield Blocker("node-protected", f"the node has {names.DO_NOT_CONSOLIDATE}")
+    if has_deadline(method, claim):
+        return
+    for pod in pods:
+        if protected := protection(pod, situation.now):
+            yield Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", protected[1])
+        if situation.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, situation)):
+            yield blocker
+
+
+def has_deadline(method: Method, claim: NodeClaim) -> bool:
+    """With a terminationGracePeriod, pods can delay a node's renewal but not prevent it."""
+    return method.is_renewal and claim.termination_grace_period is not None
+
+
+def pause_of(pool: NodePool, now: datetime) -> Blocker | None:
+    text = pool.meta.annotations.get(names.PAUSED_UNTIL)
+    if text is None:
+        return None
+    try:
+        until = datetime.fromisoformat(text.strip().upper())
+        until = until.astimezone(UTC) if until.tzinfo else until.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        # Whoever wrote it wanted a pause, so a typo must not end it.
+        what = f"{names.PAUSED_UNTIL} is {text[:40]!r}, not a time such as 2030-01-31T08:00:00Z"
+        return Blocker("paused", f"pool {pool.name} is paused: {what}")
+    return Blocker("paused", f"pool {pool.name} is paused by {names.PAUSED_UNTIL}", until) if until > now else None
+
+
+def budget_blocker(pool: NodePool, allowance: Allowance, method: Method, now: datetime) -> Blocker:
+    """For a node that nothing else holds back, when its pool may lose no more."""
+    index, reason = allowance.budget_index, method.budget_reason
+    if index is None:
+        return Blocker("budget", f"all the nodes of pool {pool.name} are leaving or not Ready")
+    which = f"spec.disruption.budgets[{index}] of pool {pool.name}"
+    if allowance.cap == 0:
+        return Blocker("budget", f"{which} allows no node to go as {reason}", active_until(pool.budgets[index], now))
+    return Blocker("budget", f"{which} is used up for {reason} by nodes that are leaving or not Ready")
+
+
+def _pod_budget_blocker(pod: Pod, pool: NodePool, situation: Situation) -> Blocker | None:
+    # The eviction API does not consult budgets for a pod that has not started.
+    if not pod.is_active or pod.phase == "Pending" or pod.owner_kind == "Node":
+        return None
+    budgets = situation.pod_budgets_of(pod)
+    if not budgets or is_tolerated(DISRUPTED, pod.needs.tolerations):
+        return None
+    if len(budgets) > 1:
+        both = " and ".join(sorted(budget.meta.name for budget in budgets))
+        return Blocker("pdb", f"pod {pod.meta.key} cannot be evicted: PodDisruptionBudgets {both} all cover it")
+    budget = budgets[0]
+    if _allows(budget, pod, situation.surges(pod, pool) or surging(pod) is not None):
+        return None
+    how = "never allows" if budget.never_allows else "does not allow"
+    return Blocker("pdb", f"PodDisruptionBudget {budget.meta.key} {how} evicting pod {pod.meta.key}")
+
+
+def _allows(budget: DisruptionBudget, pod: Pod, surges: bool) -> bool:
+    if budget.disruptions_allowed > 0:
+        return True
+    is_met = budget.current_healthy >= budget.desired_healthy > 0
+    if not pod.is_ready:
+        return budget.always_allows_unhealthy or is_met
+    # A surge adds a healthy pod and leaves the number wanted as it is.
+    return surges and is_met
+
+
+def _waits(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
+    is_awaited = any(pod.node_name != candidate.name for pod in candidate.pods)
+    if is_awaited or candidate.node.is_held or candidate.claim.name in situation.receiving:
+        yield Blocker("reserved", "pods are on their way to it")
+    setback = situation.history.claims.get(candidate.claim.name)
+    if setback and setback.until > situation.now and candidate.method is not Method.EMPTY:
+        yield Blocker("backed-out", f"the last try was backed out: {setback.why}", setback.until)
+
+
+def _consolidation_rules(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
+    pool = candidate.pool
+    if pool.consolidate_after is None:
+        yield Blocker("policy", f"pool {pool.name} has consolidateAfter: Never")
+    elif candidate.method is not Method.EMPTY and pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY:
+        yield Blocker("policy", f"it is not empty, and pool {pool.name} has consolidationPolicy: WhenEmpty")
+    elif candidate.quiet_at and candidate.quiet_at > situation.now:
+        wait = format_duration(pool.consolidate_after)
+        yield Blocker("consolidate-after", f"its pods changed within consolidateAfter ({wait})", candidate.quiet_at)
+
+
+def _calm(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
+    if candidate.pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY or candidate.quiet_at is None:
+        return
+    if candidate.price is None:
+        yield Blocker("price-unknown", "its price is not known, so no saving can be worked out")
+    policy, rollouts, moved = situation.policy, situation.rollouts, situation.history.moved
+    if not rollouts and not moved:
+        return
+    for workload in sorted({pod.workload for pod in candidate.pods}):
+        if workload in rollouts and (end := rollouts[workload] + policy.rollout_patience) > situation.now:
+            yield Blocker("rollout", f"{workload} is in the middle of a rollout", end)
+        if workload in moved and (end := moved[workload] + policy.workload_cooldown) > situation.now:
+            yield Blocker("moved-recently", f"{workload} was moved recently", end)

@@ -1,0 +1,63 @@
+"""What disruption remembers of its own past, so that it does not repeat itself."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+VERSION = 1
+_MOST_DOUBLINGS = 16
+
+
+class Setback(Struct, frozen=True):
+    why: str
+    until: datetime
+    count: int = 1
+
+
+class History(Struct, frozen=True):
+    moved: Mapping[str, datetime] = {}
+    """When each workload last had a pod evicted."""
+    claims: Mapping[str, Setback] = {}
+    """Claims whose last move was backed out."""
+    pools: Mapping[str, Setback] = {}
+    """Pools whose last replacement did not become usable."""
+    v: int = VERSION
+
+    def with_moved(self, workloads: Iterable[str], now: datetime) -> "History":
+        return replace(self, moved={**self.moved, **dict.fromkeys(workloads, now)})
+
+    def without_old(self, cooldown: timedelta, longest_wait: timedelta, now: datetime) -> "History":
+        """A setback outlives its wait, so that the next one can wait longer."""
+        return History(
+            {workload: at for workload, at in self.moved.items() if at + cooldown > now},
+            {name: each for name, each in self.claims.items() if each.until + longest_wait > now},
+            {name: each for name, each in self.pools.items() if each.until + longest_wait > now},
+        )
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self)
+
+
+def with_setbacks(
+    known: Mapping[str, Setback], names: Iterable[str], why: str, first: timedelta, longest: timedelta, now: datetime
+) -> dict[str, Setback]:
+    """Each wait is twice the one before."""
+    setbacks = dict(known)
+    for name in names:
+        before = known[name].count if name in known else 0
+        wait = min(first * 2 ** min(before, _MOST_DOUBLINGS), longest)
+        setbacks[name] = Setback(why, now + wait, before + 1)
+    return setbacks
+
+
+def decode_history(raw: bytes | None) -> History:
+    """An unreadable or newer one is forgotten: that can cost a repeated try, and nothing worse."""
+    try:
+        history = msgspec.json.decode(raw or b"", type=History)
+    except (ValueError, RecursionError):
+        return History()
+    times = [*history.moved.values(), *(each.until for each in (*history.claims.values(), *history.pools.values()))]
+    return history if history.v == VERSION and all(time.tzinfo for time in times) else History()

@@ -1,0 +1,21 @@
+"""How eager disruption may be."""
+
+from datetime import timedelta
+
+from msgspec import Struct
+
+from rabbet.planner.snapshot import Options
+
+
+class Policy(Struct, frozen=True):
+    threshold: float = 0.2
+    """What each eviction must save, as a share of the hourly cost of an average pod of its pool."""
+    min_node_age: timedelta = timedelta(minutes=5)
+    """A younger node is not traded for another."""
+    workload_cooldown: timedelta = timedelta(minutes=5)
+    rollout_patience: timedelta = timedelta(minutes=15)
+    """A rollout that has made no new pod for this long is taken to be paused or stuck, and protects nothing."""
+    steering: bool = False
+    """Whether the extender keeps evicted pods' replacements to their reservations."""
+    spot_to_spot: bool = False
+    options: Options = Options()

@@ -1,0 +1,169 @@
+"""Everything that a decision about disruption depends on, and the views of it that the decisions share."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.claims import DRIFTED, INITIALIZED, NodeClaim
+from rabbet.api.nodes import Node
+from rabbet.api.offerings import InstanceType
+from rabbet.api.pods import Pod
+from rabbet.api.pools import NodePool
+from rabbet.api.workloads import DisruptionBudget
+from rabbet.planner.census import anchors, index_keys
+from rabbet.planner.disruption.eviction import eviction_cost, is_movable
+from rabbet.planner.disruption.expiry import expires_at
+from rabbet.planner.disruption.history import History
+from rabbet.planner.disruption.moves import Method, MoveRecord, move_of
+from rabbet.planner.disruption.policy import Policy
+from rabbet.planner.disruption.surge import Deployment, can_surge
+from rabbet.planner.snapshot import Host, Snapshot
+
+_REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
+
+
+class Candidate(Struct, frozen=True):
+    """A running node of a pool that we can use. Whether it may go is for its blockers to say."""
+
+    host: Host
+    claim: NodeClaim
+    node: Node
+    pool: NodePool
+    pods: tuple[Pod, ...]
+    """Those that would need room elsewhere."""
+    price: float | None
+    method: Method
+    """The reason for which it would go."""
+    quiet_at: datetime | None
+    """When `consolidateAfter` is over; None for never."""
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    @property
+    def is_spot(self) -> bool:
+        return self.host.labels.get(names.CAPACITY_TYPE) == names.SPOT
+
+
+@dataclass(frozen=True)
+class Situation:
+    snapshot: Snapshot
+    now: datetime
+    pod_budgets: Sequence[DisruptionBudget] = ()
+    deployments: Mapping[str, Deployment] = field(default_factory=dict)
+    """By `namespace/name`. Only surge needs them."""
+    history: History = field(default_factory=History)
+    pod_events: Mapping[str, datetime] = field(default_factory=dict)
+    """By node, where it is later than the claim's `lastPodEventTime`."""
+    policy: Policy = field(default_factory=Policy)
+
+    @cached_property
+    def pools(self) -> dict[str, NodePool]:
+        """Those whose nodes may be disrupted. A pool or class that we refuse gives no rules to go by."""
+        pools = (supply.pool for supply in self.snapshot.supplies)
+        return {pool.name: pool for pool in pools if pool.name not in self.snapshot.broken_pools}
+
+    @cached_property
+    def hosts_by_pool(self) -> dict[str, list[Host]]:
+        hosts = defaultdict(list)
+        for host in self.snapshot.hosts:
+            if host.claim and host.claim.pool_name:
+                hosts[host.claim.pool_name].append(host)
+        return dict(hosts)
+
+    @cached_property
+    def candidates(self) -> dict[str, Candidate]:
+        """By the host's name."""
+        return {
+            host.name: self._candidate(host, host.claim, host.node, pool)
+            for name, pool in self.pools.items()
+            for host in self.hosts_by_pool.get(name, ())
+            if host.claim and host.node and host.claim.is_initialized and not host.is_leaving
+        }
+
+    @cached_property
+    def moves(self) -> dict[str, MoveRecord]:
+        """Those under way, by id. One lasts until the last of its nodes has gone."""
+        records = (move_of(host.claim) for host in self.snapshot.hosts if host.claim)
+        return {record.id: record for record in records if record}
+
+    @cached_property
+    def receiving(self) -> set[str]:
+        """The names of the claims that moves under way send pods to."""
+        return {name for move in self.moves.values() for name in (*move.replacements, *move.destinations)}
+
+    @cached_property
+    def rollouts(self) -> dict[str, datetime]:
+        """Workloads that have pods of two revisions, each with the time of its newest pod."""
+        revisions: dict[tuple[str, str], tuple[Pod, datetime]] = {}
+        for pods in (self.snapshot.pending, *(host.pods for host in self.snapshot.hosts)):
+            for pod in pods:
+                meta = pod.meta
+                owner = meta.controller
+                if owner and meta.created_at and not pod.is_finished and owner.kind in _REVISION_LABELS:
+                    key = (owner.uid, meta.labels.get(_REVISION_LABELS[owner.kind], ""))
+                    if key not in revisions or revisions[key][1] < meta.created_at:
+                        revisions[key] = (pod, meta.created_at)
+        newest = defaultdict(list)
+        for pod, created_at in revisions.values():
+            newest[pod.workload, pod.owner_kind].append(created_at)
+        return {workload: max(times) for (workload, _), times in newest.items() if len(times) > 1}
+
+    def price_of(self, host: Host) -> float | None:
+        """Today's price, or else the one that it was planned at."""
+        claim, labels = host.claim, host.labels
+        if claim is None:
+            return None
+        type_name = labels.get(names.INSTANCE_TYPE, "")
+        known = self._types.get(claim.pool_name, {}).get(type_name)
+        offering = known and known.offering(labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, ""))
+        if offering:
+            return offering.price
+        return claim.planned.price_per_hour if claim.planned and claim.planned.instance_type == type_name else None
+
+    def pod_budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        if not self.pod_budgets:
+            return []
+        namespace, index = pod.meta.namespace, self._pod_budgets_by_label
+        near = (budget for label in index_keys(pod.meta.labels) for budget in index.get((namespace, label), ()))
+        return [budget for budget in near if budget.covers(pod)]
+
+    def surges(self, pod: Pod, pool: NodePool | None) -> bool:
+        return bool(self.deployments) and can_surge(
+            pod, pool, self.deployments.get(pod.workload), self.snapshot.storage
+        )
+
+    @cached_property
+    def _types(self) -> dict[str, dict[str, InstanceType]]:
+        return {supply.pool.name: {each.name: each for each in supply.types} for supply in self.snapshot.supplies}
+
+    @cached_property
+    def _pod_budgets_by_label(self) -> dict[tuple[str, tuple[str, str]], list[DisruptionBudget]]:
+        index = defaultdict(list)
+        for budget in self.pod_budgets:
+            for label in anchors(budget.selector):
+                index[budget.meta.namespace, label].append(budget)
+        return index
+
+    def _candidate(self, host: Host, claim: NodeClaim, node: Node, pool: NodePool) -> Candidate:
+        pods = tuple(filter(is_movable, host.pods))
+        events = (self.pod_events.get(host.name), claim.last_pod_event_at, claim.true_since(INITIALIZED))
+        last_event = max(filter(None, events), default=self.now)
+        quiet_at = None if pool.consolidate_after is None else last_event + pool.consolidate_after
+        is_empty = all(eviction_cost(pod) <= 0 for pod in pods)
+        expiry = expires_at(claim, pool)
+        if expiry and expiry <= self.now:
+            method = Method.EXPIRED
+        elif claim.true_since(DRIFTED):
+            method = Method.DRIFTED
+        else:
+            method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
+        if is_empty and quiet_at and quiet_at <= self.now:
+            method = Method.EMPTY
+        return Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at)
