@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from rabbet.cli.output import Format, OutputOption, give_up, note, print_json
+from rabbet.cli.sandbox_fault import fault
 from rabbet.sandbox.errors import SandboxError
 from rabbet.sandbox.layout import MAX_REPLICAS, PROGRAMS
 from rabbet.sandbox.options import Options
@@ -96,6 +97,9 @@ def start(directory: DirOption, name: NameArgument) -> None:
 
     with sandbox_errors():
         Sandbox.open(directory).start(name)
+
+
+app.command()(fault)
 
 
 @contextmanager

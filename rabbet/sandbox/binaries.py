@@ -95,9 +95,8 @@ def _fetch(toolset: Toolset, prefix: Path, progress: DownloadProgress) -> None:
             ["conda-forge"], toolset.packages, virtual_packages=rattler.VirtualPackage.detect()
         )
         total_bytes = sum(record.size or 0 for record in records)
-        await rattler.install(
-            records, prefix, show_progress=False, execute_link_scripts=False, reporter=Reporter(total_bytes)
-        )
+        reporter = Reporter(total_bytes)  # type: ignore[abstract]  # The protocol's other methods do nothing.
+        await rattler.install(records, prefix, show_progress=False, execute_link_scripts=False, reporter=reporter)
         progress(total_bytes, total_bytes)
 
     try:

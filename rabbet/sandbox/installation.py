@@ -106,7 +106,7 @@ def check_settings(options: Options) -> None:
 
 
 def executable(program: str) -> str:
-    name = _container(_find("Deployment", program))["command"][0]
+    name: str = _container(_find("Deployment", program))["command"][0]
     beside_us = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
     path = shutil.which(name, path=os.pathsep.join([*beside_us, *os.get_exec_path()]))
     if path is None:
