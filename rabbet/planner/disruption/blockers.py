@@ -100,6 +100,10 @@ def guards(
             yield blocker
 
 
+def is_protected(pod: Pod, now: datetime) -> bool:
+    return protection(pod, now) is not None
+
+
 def has_deadline(method: Method, claim: NodeClaim) -> bool:
     """With a terminationGracePeriod, pods can delay a node's renewal but not prevent it."""
     return method.is_renewal and claim.termination_grace_period is not None

@@ -1,4 +1,4 @@
-"""Which nodes have been unhealthy for too long. When many are, the fault is not theirs and replacing them won't help."""
+"""Which nodes have been unhealthy for too long. When many are, the fault is not theirs, and new ones will not help."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
