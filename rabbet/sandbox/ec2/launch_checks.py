@@ -1,0 +1,117 @@
+"""What stops one override of a fleet: mistakes that show only at launch, and running out of something."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from rabbet.sandbox.ec2 import instance_types
+from rabbet.sandbox.ec2.faults import ActiveFault, FaultList
+from rabbet.sandbox.ec2.fleet_request import FleetRequest, Override
+from rabbet.sandbox.ec2.images import Image, Images
+from rabbet.sandbox.ec2.instances import Instances
+from rabbet.sandbox.ec2.launch_templates import LaunchSettings
+from rabbet.sandbox.ec2.moto_account import MotoAccount
+from rabbet.sandbox.ec2.network import Network
+from rabbet.sandbox.ec2.reservations import Reservations
+from rabbet.sandbox.ec2.wire import AwsError
+
+
+@dataclass(frozen=True)
+class Supply:
+    """How many more instances something allows, and the error once it is used up."""
+
+    room: int
+    error: AwsError
+    fault: ActiveFault | None = None
+
+
+@dataclass
+class LaunchChecks:
+    clock: Callable[[], float]
+    moto: MotoAccount
+    images: Images
+    network: Network
+    instances: Instances
+    reservations: Reservations
+    faults: FaultList
+    profiles_changed_at: dict[str, float] = field(default_factory=dict)
+
+    def image_and_role(self, request: FleetRequest, override: Override) -> tuple[Image, str]:
+        """Raises the error that the override gets if it can never launch."""
+        name, zone, settings = override.instance_type, override.subnet.zone, override.template.settings
+        if (name, zone) not in instance_types.offerings() or not instance_types.is_sold_as(name, request.capacity_type):
+            message = f"Your requested instance type ({name}) is not supported in your requested Availability Zone"
+            raise AwsError("InvalidFleetConfiguration", f"{message} ({zone}).")
+        image, arch = self.images.get(override.image_id), instance_types.hardware(name).arch
+        if image.arch != arch:
+            message = f"The architecture '{arch}' of {name} does not match the architecture '{image.arch}' of the AMI."
+            raise AwsError("InvalidParameterValue", message)
+        if request.capacity_type != "spot" and "spot-instances-request" in request.tags_for(override.template):
+            message = "'spot-instances-request' is not a valid taggable resource type for this operation."
+            raise AwsError("InvalidParameterValue", message)
+        for device, size in settings.disks_gib.items():
+            if size < image.disks_gib.get(device, 1):
+                message = f"Volume of size {size}GB on {device} is smaller than its snapshot"
+                raise AwsError("InvalidBlockDeviceMapping", message)
+        self._check_network(override)
+        return image, self._role(settings)
+
+    def _check_network(self, override: Override) -> None:
+        settings = override.template.settings
+        if settings.interfaces and settings.data.get("SecurityGroupIds"):
+            message = (
+                "Network interfaces and an instance-level security groups may not be specified on the same request"
+            )
+            raise AwsError("InvalidParameterCombination", message)
+        if settings.efa_interfaces > instance_types.efa_limit(override.instance_type):
+            raise AwsError("AttachmentLimitExceeded", f"Too many EFA interfaces for {override.instance_type}")
+        vpcs = self.network.vpc_of_groups()
+        for group in settings.group_ids:
+            if group not in vpcs:
+                raise AwsError("InvalidGroup.NotFound", f"The security group '{group}' does not exist")
+            if vpcs[group] != override.subnet.vpc_id:
+                message = f"Security group {group} and subnet {override.subnet.id} belong to different networks."
+                raise AwsError("InvalidParameter", message)
+
+    def _role(self, settings: LaunchSettings) -> str:
+        name = settings.profile_name
+        if not name:
+            return ""
+        role, changed_at = self.moto.role_of(name), self.profiles_changed_at.get(name, float("-inf"))
+        message = f"Value ({name}) for parameter iamInstanceProfile.name is invalid."
+        if role is None or self.clock() < changed_at + self.faults.invisible_for("instance-profile"):
+            raise AwsError("InvalidParameterValue", f"{message} Invalid IAM Instance Profile name")
+        if not role:
+            raise AwsError("InvalidParameterValue", f"IAM Instance Profile {name} has no associated IAM Roles")
+        return role
+
+    def supplies(self, capacity_type: str, override: Override) -> Iterator[Supply]:
+        name, subnet = override.instance_type, override.subnet
+        yield from self._quotas(capacity_type, name)
+        message = f"There are not enough free addresses in subnet '{subnet.id}' to satisfy the request."
+        full = AwsError("InsufficientFreeAddressesInSubnet", message)
+        yield Supply(self.network.free_addresses(subnet), full)
+        for entry in self.faults.matching("full-subnet", zone=subnet.zone, subnet=subnet.id):
+            yield Supply(entry.room, full, entry)
+        if reservation := override.template.settings.reservation_id:
+            used_up = AwsError("ReservationCapacityExceeded", f"The reservation {reservation} has no capacity left.")
+            yield Supply(self.reservations.room(reservation, name, subnet.zone), used_up)
+            return
+        for entry in self.faults.matching(
+            "no-capacity", instance_type=name, zone=subnet.zone, capacity_type=capacity_type
+        ):
+            message = f"We currently do not have sufficient {name} capacity in {subnet.zone}."
+            yield Supply(entry.room, AwsError(entry.fault.code or "InsufficientInstanceCapacity", message), entry)
+
+    def _quotas(self, capacity_type: str, name: str) -> Iterator[Supply]:
+        group, code = instance_types.quota_group(name), "VcpuLimitExceeded"
+        code = "MaxSpotInstanceCountExceeded" if capacity_type == "spot" else code
+        for entry in self.faults.matching("quota", instance_type=name, capacity_type=capacity_type):
+            limit = entry.fault.limit or 0
+            in_use = sum(
+                instance_types.hardware(host.record.instance_type).vcpus
+                for host in self.instances.alive()
+                if host.record.capacity_type == capacity_type
+                and instance_types.quota_group(host.record.instance_type) == group
+            )
+            error = AwsError(code, f"You have requested more vCPU capacity than your current limit of {limit} allows.")
+            yield Supply(max(0, limit - in_use) // instance_types.hardware(name).vcpus, error)

@@ -1,0 +1,102 @@
+"""The Pricing API and spot price history, from one table of on-demand prices."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from rabbet.cloud.aws.catalogue import bundled_shapes
+from rabbet.cloud.aws.estimate import estimated_price
+from rabbet.cloud.aws.price_file import read_prices
+from rabbet.sandbox.ec2 import instance_types, listing
+from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
+from rabbet.sandbox.ec2.wire import AwsError, Document
+
+PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
+_LINUX = "Linux/UNIX"
+
+
+def on_demand_prices(price_file: Path | None) -> dict[str, float]:
+    if price_file:
+        return dict(read_prices(price_file, REGION).on_demand)
+    return {name: estimated_price(shape) for name, shape in bundled_shapes().items()}
+
+
+class Prices:
+    def __init__(self, on_demand: Mapping[str, float]) -> None:
+        self._on_demand = {name: on_demand[name] for name in instance_types.sold() if name in on_demand}
+
+    def per_hour(self, instance_type: str, zone: str, capacity_type: str) -> float | None:
+        """Spot is a steady 30% to 50% of on-demand, the same for all sizes of a family in a zone."""
+        price = self._on_demand.get(instance_type)
+        if price is None or capacity_type != "spot":
+            return price
+        family = instance_type.partition(".")[0]
+        return round(price * (0.30 + zlib.crc32(f"{family} {zone}".encode()) % 21 / 100), 6)
+
+    def describe_spot_price_history(self, params: Document, now: float) -> Document:
+        types, zone_wanted = params.get("InstanceTypes"), params.get("AvailabilityZone")
+        views = [
+            {
+                "InstanceType": name,
+                "AvailabilityZone": zone,
+                "AvailabilityZoneId": ZONE_IDS[zone],
+                "ProductDescription": _LINUX,
+                "SpotPrice": f"{price:.6f}",
+                "Timestamp": now - now % 3600,
+            }
+            for name, zone in instance_types.offerings()
+            if (not types or name in types)
+            and zone_wanted in (None, zone)
+            and _LINUX in params.get("ProductDescriptions", [_LINUX])
+            and instance_types.is_sold_as(name, "spot")
+            and (price := self.per_hour(name, zone, "spot"))
+        ]
+        filters = {
+            "instance-type": "InstanceType",
+            "availability-zone": "AvailabilityZone",
+            "product-description": "ProductDescription",
+        }
+        keys = ("InstanceType", "AvailabilityZone")
+        items, token = listing.page(listing.select(views, params, filters), params, keys, most=1000, always=True)
+        # Unlike the other listings, this one ends with an empty token.
+        return {"SpotPriceHistory": items, "NextToken": token or ""}
+
+    def get_products(self, params: Document, region: str) -> Document:
+        if region not in PRICING_REGIONS:
+            raise AwsError("InvalidParameterException", f"The Pricing API has no endpoint in {region}")
+        terms = {term["Field"].lower(): term["Value"].lower() for term in params.get("Filters", ())}
+        products = [
+            attributes
+            for attributes in map(_attributes, self._on_demand if params.get("ServiceCode") == "AmazonEC2" else ())
+            if terms.items() <= {key.lower(): value.lower() for key, value in attributes.items()}.items()
+        ]
+        items, token = listing.page(products, params, ("instanceType",), most=100, always=True)
+        listed = {"FormatVersion": "aws_v1", "PriceList": [self._price_list_item(item) for item in items]}
+        return {**listed, "NextToken": token} if token else listed
+
+    def _price_list_item(self, attributes: Document) -> str:
+        name = attributes["instanceType"]
+        sku = f"{zlib.crc32(name.encode()):016X}"
+        dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{self._on_demand[name]:.10f}"}}
+        term = {"sku": sku, "priceDimensions": {f"{sku}.JRTCKXETXF.6YS6EN2CT7": dimension}}
+        own = {key: value for key, value in attributes.items() if key != "productFamily"}
+        product = {"sku": sku, "productFamily": attributes["productFamily"], "attributes": own}
+        terms = {"OnDemand": {f"{sku}.JRTCKXETXF": term}}
+        return json.dumps({"serviceCode": "AmazonEC2", "product": product, "terms": terms})
+
+
+def _attributes(name: str) -> Document:
+    is_metal = instance_types.sold()[name]["BareMetal"]
+    return {
+        "instanceType": name,
+        "regionCode": REGION,
+        "servicecode": "AmazonEC2",
+        "operatingSystem": "Linux",
+        "preInstalledSw": "NA",
+        "licenseModel": "No License required",
+        "capacitystatus": "Used",
+        "marketoption": "OnDemand",
+        "tenancy": "Dedicated" if is_metal else "Shared",
+        "productFamily": "Compute Instance (bare metal)" if is_metal else "Compute Instance",
+    }
