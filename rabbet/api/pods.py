@@ -46,9 +46,13 @@ class Pod(Struct, frozen=True, gc=False):
         return controller.kind if controller else ""
 
     @property
+    def is_mirror(self) -> bool:
+        return self.owner_kind == "Node" or "kubernetes.io/config.mirror" in self.meta.annotations
+
+    @property
     def belongs_to_node(self) -> bool:
         """A DaemonSet or mirror pod: it goes with its node and never needs another."""
-        return self.owner_kind in ("DaemonSet", "Node") or "kubernetes.io/config.mirror" in self.meta.annotations
+        return self.owner_kind == "DaemonSet" or self.is_mirror
 
     @property
     def is_unbound(self) -> bool:

@@ -54,10 +54,18 @@ class Reservation(Struct, frozen=True):
 
     @classmethod
     def of(
-        cls, plan: str, pods: Iterable[Pod], made: datetime, expires: datetime, on_node: Iterable[Pod] = ()
+        cls,
+        plan: str,
+        pods: Iterable[Pod],
+        made: datetime,
+        expires: datetime,
+        on_node: Iterable[Pod] = (),
+        also: Iterable[Entry] = (),
     ) -> "Reservation":
-        """Room for `pods`, on top of the pods that are `on_node` already."""
+        """Room for `pods` and for what `also` waits for, on top of the pods that are `on_node` already."""
         wanted = Counter(map(_kind, pods))
+        for entry in also:
+            wanted[entry.namespace, entry.owner, Resources(entry.requests)] += entry.count
         owners = {kind[:2] for kind in wanted}
         present = Counter(kind for pod in on_node if pod.is_active and (kind := _kind(pod))[:2] in owners)
         # Smallest first, so that a pod uses up the tightest entry that covers it.

@@ -1,0 +1,189 @@
+"""Gets each claim its instance, exactly once.
+
+Identical claims share a call. Its token is stored on them first, and is replaced only after a definite answer, so a
+crash at any line leads to the same call again and never to a second instance.
+"""
+
+import threading
+import uuid
+from collections.abc import Hashable, Sequence
+from datetime import datetime, timedelta
+from functools import reduce
+
+import msgspec
+import structlog
+
+from provisioner.claims import delete_claim, give_up, patch_metadata, set_status
+from provisioner.context import EVERYTHING, Context, now
+from provisioner.launched import hand_out
+from rabbet.api import names
+from rabbet.api.claims import LAUNCHED, Attempt, NodeClaim
+from rabbet.api.classes import NodeClass
+from rabbet.api.durations import format_duration
+from rabbet.api.meta import FALSE, UNKNOWN, Condition, find_condition
+from rabbet.api.resources import Resources
+from rabbet.cloud.provider import CloudError, LaunchRequest, LaunchResult, Shortfall
+from rabbet.cluster.supplies import kubelet_of
+from rabbet.kube.kinds import NODE_CLAIM
+from rabbet.kube.queue import WorkQueue
+
+log = structlog.get_logger()
+
+_MOST_IN_ONE_CALL = 500
+_SHORTEST_RETRY = timedelta(seconds=0.2)
+_LOOK_AGAIN = timedelta(seconds=5)
+
+
+class Launcher:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._grouping = WorkQueue("nodeclaim.batching", longest_retry=2)
+        self._launching = WorkQueue("nodeclaim.launch", first_retry=0.2, longest_retry=10)
+        self._not_before: dict[str, datetime] = {}
+        self._unsent: set[str] = set()
+        self._spent_at: dict[str, datetime] = {}
+        self._lock = threading.Lock()
+        claims = context.watched.claims
+        self._waiting = claims.index(lambda claim: EVERYTHING if _needs_instance(claim) else "")
+        self._by_token = claims.index(lambda claim: claim.attempt.token if claim.attempt else "")
+        claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._context.run(self._grouping, self._group)
+        self._context.run(self._launching, self._launch, workers=8)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if new and _needs_instance(new) and (old is None or old.attempt != new.attempt):
+            self._grouping.add(EVERYTHING)
+
+    def _group(self, _: str) -> timedelta | None:
+        """Gives a token to each group of identical claims that has none, and queues every token."""
+        context, moment = self._context, now()
+        with context.creating:
+            waiting = self._waiting.get(EVERYTHING)
+        with self._lock:
+            self._not_before = {key: due for key, due in self._not_before.items() if due > moment}
+            resting = dict(self._not_before)
+        groups: dict[Hashable, list[NodeClaim]] = {}
+        for claim in waiting:
+            if claim.attempt is None and claim.name not in resting:
+                groups.setdefault(_likeness(claim), []).append(claim)
+        tokens: list[tuple[NodeClaim, Attempt]] = []
+        for group in groups.values():
+            for start in range(0, len(group), _MOST_IN_ONE_CALL):
+                attempt = Attempt(str(uuid.uuid4()), moment.replace(microsecond=0))
+                self._unsent.add(attempt.token)
+                tokens += [(claim, attempt) for claim in group[start : start + _MOST_IN_ONE_CALL]]
+        stored = context.each(lambda pair: self._store(*pair), tokens)
+        # Only now, so that no call goes out while some claims are still being given its token.
+        for token in {claim.attempt.token for claim in (*waiting, *stored) if claim.attempt} - resting.keys():
+            self._launching.add(token)
+        return min(resting.values()) - moment if resting else None
+
+    def _store(self, claim: NodeClaim, attempt: Attempt) -> NodeClaim:
+        return patch_metadata(
+            self._context,
+            claim,
+            annotations={names.LAUNCH: msgspec.json.encode(attempt).decode()},
+            finalizers=list(dict.fromkeys([*claim.meta.finalizers, names.TERMINATION_FINALIZER])),
+        )
+
+    def _launch(self, token: str) -> timedelta | None:
+        context = self._context
+        group = sorted(self._by_token.get(token), key=lambda claim: claim.name)
+        if not any(map(_needs_instance, group)):
+            self._unsent.discard(token)
+            self._spent_at.pop(token, None)
+            return None
+        stored = context.watched.classes.get(group[0].class_name)
+        if stored and not context.is_resolved(stored.meta):
+            return _SHORTEST_RETRY
+        node_class = stored.value if stored and not stored.meta.is_deleting else None
+        try:
+            result = self._call(token, group, node_class)
+        except CloudError as error:
+            result = LaunchResult((), Shortfall.UNKNOWN, error.code, str(error), _LOOK_AGAIN)
+        left = hand_out(context, result.instances, [claim.name for claim in group])
+        if not left:
+            self._spent_at.pop(token, None)
+            return None
+        # With none missing from the answer, the instances of these have ended or were taken back.
+        shortfall = result.shortfall or Shortfall.RETRY
+        wait = max(result.retry_after, _SHORTEST_RETRY)
+        if shortfall is Shortfall.TOKEN_SPENT:
+            spent_for = now() - self._spent_at.setdefault(token, now())
+            shortfall, wait = (
+                shortfall if spent_for < context.settings.instance_visibility else Shortfall.RETRY,
+                _LOOK_AGAIN,
+            )
+        log.info("launch fell short", claims=len(left), code=result.code, detail=result.message, next=shortfall.name)
+        is_same_token = shortfall in (Shortfall.UNKNOWN, Shortfall.TOKEN_SPENT)
+        with self._lock:
+            self._not_before |= dict.fromkeys([token] if is_same_token else [c.name for c in left], now() + wait)
+        context.each(lambda claim: self._react(claim, shortfall, result), left)
+        return wait if is_same_token else None
+
+    def _call(self, token: str, group: Sequence[NodeClaim], node_class: NodeClass | None) -> LaunchResult:
+        context, provider = self._context, self._context.provider
+        # Someone may have sent this token before, and the cloud does not remember tokens for ever.
+        found = () if token in self._unsent else tuple(provider.find(token))
+        if len(found) >= len(group):
+            return LaunchResult(found)
+        if token in self._spent_at:
+            return LaunchResult(found, Shortfall.TOKEN_SPENT, "LaunchUnconfirmed", "looking for an earlier launch")
+        if node_class is None:
+            message = f"EC2NodeClass {group[0].class_name} is missing, invalid or being deleted"
+            return LaunchResult(found, Shortfall.NO_CAPACITY, "NodeClassNotReady", message)
+        first = next(filter(_needs_instance, group))
+        request = LaunchRequest(
+            token,
+            len(group),
+            node_class,
+            kubelet_of(context.pool(first.pool_name), node_class),
+            first.requirements,
+            reduce(Resources.at_least, (claim.requests for claim in group)),
+            _own_labels(first),
+            (*first.taints, *first.startup_taints),
+        )
+        context.turn.require()
+        self._unsent.discard(token)
+        result = provider.launch(request)
+        return result if result.instances else msgspec.structs.replace(result, instances=found)
+
+    def _react(self, claim: NodeClaim, shortfall: Shortfall, result: LaunchResult) -> None:
+        context = self._context
+        code = "".join(filter(str.isalnum, result.code)) or "LaunchFailed"
+        message = result.message if result.code in result.message else f"{result.code}: {result.message}"
+        if shortfall is Shortfall.NO_CAPACITY:
+            context.events.warning(NODE_CLAIM, claim.meta, "InsufficientCapacityError", message)
+            context.brakes.refund(claim.name)
+            delete_claim(context, claim, "insufficient_capacity")
+            return
+        timeout = context.settings.launch_timeout
+        if now() - (claim.meta.created_at or now()) > timeout and find_condition(claim.conditions, LAUNCHED):
+            context.brakes.refund(claim.name)
+            failure = f"no instance was launched within {format_duration(timeout)}: {message}"
+            give_up(context, claim, Condition(LAUNCHED, FALSE, "LaunchTimeout", failure), "launch_timeout")
+            return
+        context.events.warning(NODE_CLAIM, claim.meta, "LaunchFailed", message)
+        claim = set_status(context, claim, Condition(LAUNCHED, UNKNOWN, code, message))
+        if shortfall is Shortfall.RETRY:
+            patch_metadata(context, claim, annotations={names.LAUNCH: None})
+
+
+def _needs_instance(claim: NodeClaim) -> bool:
+    return not claim.is_launched and not claim.meta.is_deleting
+
+
+def _own_labels(claim: NodeClaim) -> dict[str, str]:
+    """Without those that an interrupted launch may have copied from its instance."""
+    from_cloud = names.WELL_KNOWN_LABELS - {names.NODE_POOL}
+    own = {key: value for key, value in claim.meta.labels.items() if key not in from_cloud}
+    return {**own, names.NODE_CLASS: claim.class_name}
+
+
+def _likeness(claim: NodeClaim) -> Hashable:
+    # Sizes may differ: each type that the requirements allow holds every claim that has them.
+    sizes = claim.requests if claim.planned is None else frozenset(claim.requests)
+    labels = frozenset(_own_labels(claim).items())
+    return claim.requirements, labels, claim.taints, claim.startup_taints, sizes

@@ -1,0 +1,133 @@
+"""Takes a launched claim to a usable node: register, hold, initialise, or give up in time."""
+
+from datetime import datetime, timedelta
+
+import structlog
+from msgspec.structs import replace
+
+from provisioner import metrics
+from provisioner.claims import delete_claim, give_up, is_for_scale_up, patch_metadata, set_status
+from provisioner.context import Context, now
+from provisioner.joining import registration_patch, what_node_lacks
+from rabbet.api import names
+from rabbet.api.claims import INITIALIZED, LAUNCHED, REGISTERED, NodeClaim
+from rabbet.api.durations import format_duration
+from rabbet.api.meta import FALSE, Condition
+from rabbet.api.nodes import Hold, Node
+from rabbet.api.taints import UNREGISTERED
+from rabbet.cluster.supplies import kubelet_of
+from rabbet.kube.kinds import NODE, NODE_CLAIM
+from rabbet.kube.queue import WorkQueue
+from rabbet.planner.disruption.drift import stamp
+
+log = structlog.get_logger()
+
+
+class Registration:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("nodeclaim.lifecycle", longest_retry=10)
+        context.watched.claims.listen(self._changed)
+        context.watched.nodes.listen(self._changed)
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._reconcile, workers=8)
+
+    def _changed(self, old: Node | NodeClaim | None, new: Node | NodeClaim | None) -> None:
+        if (changed := new or old) and changed.provider_id:
+            self._queue.add(changed.provider_id)
+
+    def _reconcile(self, provider_id: str) -> timedelta | None:
+        watched = self._context.watched
+        claim, node = watched.claims_by_provider_id.first(provider_id), watched.nodes_by_provider_id.first(provider_id)
+        if node and node.hold and (node.hold.until <= now() or not node.is_cordoned):
+            node = self._patch(node, node.release_patch())
+        deadlines = [node.hold.until] if node and node.hold else []
+        if claim and not claim.meta.is_deleting and not (node and node.meta.is_deleting):
+            deadline = self._advance(claim, node) if node else self._wait_for_node(claim)
+            deadlines += [deadline] if deadline else []
+        return min(deadlines) - now() if deadlines else None
+
+    def _patch(self, node: Node, patch: object) -> Node:
+        return self._context.watched.nodes.record(self._context.client.patch(NODE, node.meta.name, patch))
+
+    def _wait_for_node(self, claim: NodeClaim) -> datetime | None:
+        context = self._context
+        if claim.is_registered:
+            # The node cache may merely be behind the claim cache.
+            node = context.client.get(NODE, claim.node_name) if claim.node_name else None
+            if node is None or node.provider_id != claim.provider_id:
+                delete_claim(context, claim, "node_deleted")
+            return None
+        timeout = context.settings.registration_timeout
+        deadline = (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) + timeout
+        if now() < deadline:
+            return deadline
+        message = (
+            f"{claim.provider_id} did not join within {format_duration(timeout)}; check the image, the user data, "
+            "the security groups, and that the node role may join the cluster"
+        )
+        give_up(context, claim, Condition(REGISTERED, FALSE, "RegistrationTimeout", message), "registration_timeout")
+        return None
+
+    def _advance(self, claim: NodeClaim, node: Node) -> datetime | None:
+        context = self._context
+        if names.REGISTERED not in node.meta.labels:
+            node = self._register(claim, node)
+        if claim.is_initialized:
+            self._shorten_reservation(claim, node)
+            return None
+        named = None if claim.node_name == node.meta.name else {"nodeName": node.meta.name}
+        if lack := what_node_lacks(claim, node):
+            return self._wait_for_start(set_status(context, claim, Condition.met(REGISTERED), lack, fields=named), lack)
+        if names.INITIALIZED not in node.meta.labels:
+            self._patch(node, {"metadata": {"uid": node.meta.uid, "labels": {names.INITIALIZED: "true"}}})
+        set_status(context, claim, Condition.met(REGISTERED), Condition.met(INITIALIZED), fields=named)
+        context.brakes.succeeded(claim, now())
+        log.info("initialized", claim=claim.name, node=node.meta.name)
+        return None
+
+    def _register(self, claim: NodeClaim, node: Node) -> Node:
+        context = self._context
+        self._learn_size(claim, node)
+        if not node.has_taint(UNREGISTERED):
+            message = f"the node joined without {UNREGISTERED}, so pods may have landed on it early; add it in userData"
+            context.events.warning(NODE_CLAIM, claim.meta, "UnregisteredTaintMissing", message)
+        node = self._patch(node, registration_patch(claim, node, Hold(now() + context.settings.hold_duration)))
+        metrics.NODES_CREATED.labels(claim.pool_name, claim.meta.labels.get(names.ZONE, "")).inc()
+        log.info("registered", claim=claim.name, node=node.meta.name, held=node.is_held)
+        return node
+
+    def _learn_size(self, claim: NodeClaim, node: Node) -> None:
+        context = self._context
+        pool, node_class = context.pool(claim.pool_name), context.node_class(claim.class_name)
+        # A node made from an earlier spec says nothing about what the present one would give.
+        if (
+            pool
+            and node_class
+            and claim.meta.annotations.get(names.CLASS_HASH) == stamp(pool, node_class)[names.CLASS_HASH]
+        ):
+            instance_type = claim.meta.labels.get(names.INSTANCE_TYPE, "")
+            context.provider.observe(
+                node_class, kubelet_of(pool, node_class), instance_type, node.capacity, node.allocatable
+            )
+
+    def _wait_for_start(self, claim: NodeClaim, lack: Condition) -> datetime | None:
+        # Karpenter has no such time-out, and taking its nodes over must not replace any.
+        if claim.attempt is None:
+            return None
+        timeout = self._context.settings.initialization_timeout
+        deadline = (claim.true_since(REGISTERED) or now()) + timeout
+        if now() < deadline:
+            return deadline
+        message = f"node {claim.node_name} was not usable within {format_duration(timeout)}: {lack.message}"
+        failure = Condition(INITIALIZED, FALSE, "InitializationTimeout", message)
+        give_up(self._context, claim, failure, "initialization_timeout")
+        return None
+
+    def _shorten_reservation(self, claim: NodeClaim, node: Node) -> None:
+        """It was written to outlast a slow boot. On an open node it only has to cover pods that are on their way."""
+        reservation, latest = claim.reservation, now() + self._context.settings.reservation_linger
+        if reservation and is_for_scale_up(reservation) and not node.hold and reservation.expires > latest:
+            shorter = replace(reservation, expires=latest.replace(microsecond=0))
+            patch_metadata(self._context, claim, annotations={names.RESERVATION: shorter.encode()})

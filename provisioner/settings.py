@@ -1,0 +1,96 @@
+"""The provisioner's settings. Where Karpenter has the same one, it has Karpenter's name."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from rabbet.planner.snapshot import MinValuesPolicy, Options, PreferencePolicy
+from rabbet.program.settings import LeaderSettings, setting
+
+NODE_REPAIR = "NodeRepair"
+SPOT_TO_SPOT = "SpotToSpotConsolidation"
+# Karpenter's chart always passes these, so they are accepted while they ask for nothing that is missing here.
+_MISSING_FEATURES = ("NodeOverlay", "StaticCapacity", "CapacityBuffer")
+_WITHOUT_EFFECT = ("ReservedCapacity",)
+
+
+def _seconds(seconds: float) -> timedelta:
+    return timedelta(seconds=seconds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProvisionerSettings(LeaderSettings):
+    """Launches nodes for pending pods, and removes those that are no longer needed."""
+
+    cluster_name: str = setting("", "The cluster's name, as in its ownership tags. Required.")
+    cluster_endpoint: str = setting("", "The API server's address for new nodes. Empty means ask EKS.")
+    cluster_ca_bundle: str = setting("", "The API server's CA for new nodes, in base64. Empty means ask EKS.")
+    aws_region: str = setting("", "The region. Empty means the one that the AWS SDK finds.")
+    interruption_queue: str = setting("", "The SQS queue of interruption notices. Empty turns handling off.")
+    prices_file: Path | None = setting(None, "A CSV of prices, for when the Pricing API cannot be reached.")
+    isolated_vpc: bool = setting(False, "Never call the Pricing API.")
+    disable_dry_run: bool = setting(False, "Do not check permissions with dry runs.")
+    vm_memory_overhead_percent: float = setting(0.075, "The share of memory that a VM is guessed to lose, 0 to 1.")
+    reserved_enis: int = setting(0, "Network interfaces that hold no pods.")
+    ami_refresh_interval: timedelta = setting(_seconds(60), "How often images are looked up again.")
+    subnet_refresh_interval: timedelta = setting(_seconds(60), "How often subnets are looked up again.")
+    unavailable_offering_ttl: timedelta = setting(_seconds(180), "How long an offering that failed is avoided.")
+
+    batch_idle_duration: timedelta = setting(_seconds(1), "A batch closes after this long without a new pod.")
+    batch_max_duration: timedelta = setting(_seconds(10), "A batch closes after this long in any case.")
+    replan_interval: timedelta = setting(_seconds(5), "How often pods that are still pending are looked at again.")
+    node_fee: float = setting(0.005, "Dollars an hour added to each node while comparing plans.")
+    preference_policy: PreferencePolicy = setting(PreferencePolicy.RESPECT, "Whether pods' preferences count.")
+    min_values_policy: MinValuesPolicy = setting(MinValuesPolicy.STRICT, "Whether minValues may be relaxed.")
+    steering: bool = setting(False, "The extender is registered, so evicted pods land where they are planned.")
+    feature_gates: tuple[str, ...] = setting((), f"{NODE_REPAIR}=true and {SPOT_TO_SPOT}=true, with commas between.")
+
+    launch_timeout: timedelta = setting(_seconds(300), "A claim that has no instance by then is deleted.")
+    registration_timeout: timedelta = setting(_seconds(900), "An instance that has not joined by then is replaced.")
+    initialization_timeout: timedelta = setting(_seconds(900), "A node that is not usable by then is replaced.")
+    hold_duration: timedelta = setting(_seconds(600), "The longest that a new node is kept for its planned pods.")
+    reservation_linger: timedelta = setting(_seconds(120), "How long a reservation outlasts its node's hold.")
+    cancel_after: timedelta = setting(
+        _seconds(10), "A starting node that no pod has needed for this long is cancelled."
+    )
+    failure_back_off: timedelta = setting(_seconds(30), "The first pause after launches that came to nothing.")
+    instance_visibility: timedelta = setting(_seconds(300), "How long EC2 may take to list a new instance.")
+    min_drain_time: timedelta = setting(_seconds(2), "How long a tainted node waits for binds already under way.")
+    termination_poll_interval: timedelta = setting(_seconds(3), "How often ending instances are checked.")
+    garbage_collection_interval: timedelta = setting(_seconds(120), "How often instances and claims are compared.")
+    garbage_collection_grace: timedelta = setting(_seconds(30), "An instance younger than this is never collected.")
+    disable_cluster_state_observability: bool = setting(False, "Leave out the metrics for each node and each pod.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.cluster_name:
+            raise ValueError("set CLUSTER_NAME, or --cluster-name, to the name of the cluster")
+        if self.vm_memory_overhead_percent >= 1:
+            raise ValueError("VM_MEMORY_OVERHEAD_PERCENT is a fraction: write 0.075 for 7.5%")
+        for name in ("replan_interval", "termination_poll_interval", "garbage_collection_interval"):
+            if not getattr(self, name):
+                raise ValueError(f"{name.upper()} must be longer than 0s")
+        for gate in self.feature_gates:
+            _check_gate(gate)
+
+    def is_enabled(self, gate: str) -> bool:
+        return dict(map(_gate, self.feature_gates)).get(gate) == "true"
+
+    @property
+    def planning(self) -> Options:
+        return Options(self.node_fee, self.preference_policy, self.min_values_policy)
+
+
+def _gate(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    return name.strip(), value.strip().lower()
+
+
+def _check_gate(text: str) -> None:
+    name, value = _gate(text)
+    if value not in ("true", "false"):
+        raise ValueError(f"FEATURE_GATES: write {name}=true or {name}=false")
+    if name in _MISSING_FEATURES and value == "true":
+        raise ValueError(f"FEATURE_GATES: {name} is not supported yet; set it to false")
+    if name not in (NODE_REPAIR, SPOT_TO_SPOT, *_MISSING_FEATURES, *_WITHOUT_EFFECT):
+        raise ValueError(f"FEATURE_GATES: {name} is unknown; the gates are {NODE_REPAIR} and {SPOT_TO_SPOT}")

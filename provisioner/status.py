@@ -1,0 +1,58 @@
+"""Writes the status of a pool or a class, when there is something new in it."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from provisioner.context import Context, now
+from rabbet.api.meta import Condition, readiness, with_conditions
+from rabbet.api.stored import Stored
+from rabbet.kube.cache import Cache
+from rabbet.kube.client import guarded
+
+T = TypeVar("T")
+
+
+def report(
+    context: Context,
+    cache: Cache[Stored[T]],
+    stored: Stored[T],
+    parts: Iterable[Condition],
+    fields: Mapping[str, object],
+    *notes: Condition,
+) -> None:
+    """`parts` decide whether it is Ready, and `notes` do not. Conditions that are not given are dropped."""
+    parts = tuple(parts)
+    given = (*parts, *notes, readiness(parts))
+    kept = (condition for condition in stored.conditions if any(condition.type == each.type for each in given))
+    conditions = with_conditions(kept, given, stored.meta.generation, now())
+    wanted = msgspec.json.decode(msgspec.json.encode(fields))
+    changes = {name: _replacing(stored.status.get(name), value) for name, value in wanted.items()}
+    if conditions != stored.conditions or any((stored.status.get(k) or None) != (v or None) for k, v in wanted.items()):
+        patch = {"metadata": guarded(stored.meta), "status": {**changes, "conditions": conditions}}
+        cache.record(context.client.patch(cache.kind, stored.meta.name, patch, "status"))
+    if stored.problems:
+        context.events.warning(cache.kind, stored.meta, "ValidationFailed", "; ".join(stored.problems))
+
+
+def _replacing(old: object, new: object) -> object:
+    """A merge patch keeps the keys of a map unless it names them."""
+    return {**dict.fromkeys(old), **new} if isinstance(old, dict) and isinstance(new, dict) else new
+
+
+class Unreviewed:
+    """Raises one Event for each spec that reached the cluster without passing the webhook."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._told: dict[str, tuple[str, int]] = {}
+
+    def check(self, cache: Cache[Stored[T]], name: str) -> None:
+        stored = cache.get(name)
+        if stored is None or stored.is_reviewed:
+            self._told.pop(name, None)
+        elif self._told.get(name) != (spec := (stored.meta.uid, stored.meta.generation)):
+            self._told[name] = spec
+            message = f"generation {spec[1]} was stored without the webhook seeing it, so it is not in the audit log"
+            self._context.events.warning(cache.kind, stored.meta, "SpecNotReviewed", message)
