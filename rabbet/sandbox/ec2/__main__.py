@@ -1,6 +1,7 @@
 """Runs the simulated AWS account until it is told to stop."""
 
 import argparse
+import gc
 import os
 import signal
 import threading
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from rabbet.cloud.aws.price_file import PriceFileError
 from rabbet.program.logs import configure_logs
+from rabbet.program.settings import LogLevel
 from rabbet.sandbox.ec2.records import Cluster
 
 
@@ -23,6 +25,8 @@ def main() -> None:
 
     # moto reads this when it is imported. Its stock images are slow to load, and ours replace them.
     os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
+    # Start-up builds large tables that are never freed, and collecting among them is a fifth of its time.
+    gc.disable()
     from rabbet.sandbox.ec2.prices import on_demand_prices
     from rabbet.sandbox.ec2.server import SimulatedAws
 
@@ -32,11 +36,13 @@ def main() -> None:
         prices = on_demand_prices(arguments.prices)
     except PriceFileError as error:
         parser.exit(2, f"error: {error}\n")
-    configure_logs("info")
+    configure_logs(LogLevel.INFO)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     with SimulatedAws(port=arguments.port, cluster=cluster, prices=prices) as aws:
+        gc.freeze()
+        gc.enable()
         print(f"serving on {aws.url}", flush=True)
         stop.wait()
 

@@ -102,7 +102,7 @@ def _read_form(service: str, action: str, form: Mapping[str, str]) -> Document:
             node = node.setdefault(parent, {})
         node[leaf] = value
     shape = model.operation_model(action).input_shape
-    return _typed(shape, tree) if shape else {}  # type: ignore[no-any-return]
+    return _typed(shape, tree) if shape else {}
 
 
 @cache

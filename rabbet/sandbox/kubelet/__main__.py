@@ -8,6 +8,7 @@ from pathlib import Path
 from rabbet.kube.cache import Cache
 from rabbet.kube.client import Client
 from rabbet.program.logs import configure_logs
+from rabbet.program.settings import LogLevel
 from rabbet.sandbox.ec2.control import Ec2Control
 from rabbet.sandbox.kubelet.machines import Machines
 from rabbet.sandbox.kubelet.nodes import Nodes
@@ -28,7 +29,7 @@ def main() -> None:
     arguments = parser.parse_args()
     ready_file = arguments.dir / "kubelet.ready"
     ready_file.unlink(missing_ok=True)
-    configure_logs("info")
+    configure_logs(LogLevel.INFO)
 
     client = Client.connect(arguments.kubeconfig, agent="sandbox-kubelet", qps=_QPS, burst=_QPS)
     machines = Machines(Ec2Control(arguments.ec2))

@@ -23,6 +23,7 @@ from rabbet.sandbox.kubelet.volumes import DRIVER, DRIVER_ZONE_LABEL
 log = structlog.get_logger()
 _LEASE_NAMESPACE = "kube-node-lease"
 _RENEW_EVERY = timedelta(seconds=10)
+_MANY_NODES = 100
 # Long enough for a watcher to see a node that is registered but not yet usable.
 _UNINITIALIZED_SECONDS = 0.15
 _DRIVER_TAINT = "ebs.csi.aws.com/agent-not-ready"
@@ -171,4 +172,5 @@ class Nodes:
                 self._client.patch(LEASE, f"{_LEASE_NAMESPACE}/{node.meta.name}", {"spec": spec})
             except NotFoundError:
                 self._client.create(LEASE, {"metadata": _owned_by(node), "spec": spec}, _LEASE_NAMESPACE)
-        return _RENEW_EVERY
+        # Half as often is still well inside the controller manager's 50 s of grace, and halves the idle load.
+        return _RENEW_EVERY * (2 if len(self._nodes) > _MANY_NODES else 1)
