@@ -299,9 +299,6 @@ class Cluster(Objects):
         self.start("kube-apiserver")
         if self.options.ec2:
             self.start("ec2")
-            self.ec2.clear()
-            for instance in self.instances():
-                self.ec2.terminate(instance.id, notify=False)
             self.ec2.reset()
         self._remove("ConfigMap", {"name": "rabbet-state", "namespace": "kube-system"})
         self._remove("Lease", {"name": "karpenter-leader-election", "namespace": "kube-system"})
