@@ -1,0 +1,56 @@
+"""An object's metadata, checked as the API server checks it, and for the annotations that Rabbet reads."""
+
+from datetime import datetime
+from typing import Annotated
+
+from rabbet.api import names
+from rabbet.api.manifests.fields import LABEL_KEY, LABEL_VALUE, OBJECT_NAME, Model
+from rabbet.api.manifests.findings import Findings, Path, choose_from
+
+_LONGEST_NAME = 63
+_LARGEST_ANNOTATIONS = 256 * 1024
+_ANNOTATION_VALUES = {names.PROTECT: ("true", "false"), names.EXPIRY: ("graceful", "forceful")}
+
+
+class Metadata(Model):
+    name: Annotated[str, OBJECT_NAME] = ""
+    generate_name: str = ""
+    labels: dict[str, Annotated[str, LABEL_VALUE]] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    # The API server fills in or drops the rest.
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    self_link: str = ""
+    creation_timestamp: str | datetime = ""
+    deletion_timestamp: str | datetime = ""
+    deletion_grace_period_seconds: int = 0
+    owner_references: list[object] = []
+
+
+def check_metadata(metadata: Metadata, label: str, findings: Findings) -> None:
+    """`label` is the node label that will carry the object's name."""
+    at = ("metadata",)
+    if not metadata.name and not metadata.generate_name:
+        findings.refuse((*at, "name"), "is required", "give the object a name")
+    if len(metadata.name) > _LONGEST_NAME:
+        message = f"is too long to be the value of the label {label}"
+        findings.refuse((*at, "name"), message, f"use at most {_LONGEST_NAME} characters", metadata.name)
+    for key in metadata.labels:
+        if not LABEL_KEY.matches(key):
+            findings.refuse((*at, "labels", key), "is not a label key", LABEL_KEY.fix)
+    check_annotations(metadata.annotations, (*at, "annotations"), findings)
+    for key, known in _ANNOTATION_VALUES.items():
+        value = metadata.annotations.get(key, known[0])
+        if value not in known:
+            findings.warn((*at, "annotations", key), "has no effect", choose_from(value, known), value)
+
+
+def check_annotations(annotations: dict[str, str], at: Path, findings: Findings) -> None:
+    for key in annotations:
+        if not LABEL_KEY.matches(key.lower()):
+            findings.refuse((*at, key), "is not an annotation key", LABEL_KEY.fix)
+    if sum(len((key + value).encode(errors="replace")) for key, value in annotations.items()) > _LARGEST_ANNOTATIONS:
+        findings.refuse(at, "is larger than Kubernetes allows", "keep annotations under 256 KiB in all")

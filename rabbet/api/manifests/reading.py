@@ -1,0 +1,180 @@
+"""The one validator: from a NodePool or EC2NodeClass as JSON to its meaning, or to everything that is wrong with it.
+
+A manifest is held to the rules of the version that it names. An object that came out of a cluster is not, since the
+API server shows one stored object under either version: its content alone says what it means.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.classes import NodeClass
+from rabbet.api.manifests.class_rules import check_class, check_class_version, to_class
+from rabbet.api.manifests.fields import Model, Version
+from rabbet.api.manifests.findings import USER_DATA, Finding, Findings, Path, closest
+from rabbet.api.manifests.metadata import Metadata, check_metadata
+from rabbet.api.manifests.node_class import ClassSpecManifest
+from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, PoolSpec
+from rabbet.api.manifests.pool_rules import check_pool, check_pool_version, converted_kubelet, to_pool
+from rabbet.api.manifests.stamps import REVIEWED_SPEC, spec_digest
+from rabbet.api.manifests.structure import parse, walk
+from rabbet.api.meta import Condition, Meta
+from rabbet.api.pools import NodePool
+from rabbet.api.stored import Stored
+
+POOL_KIND = "NodePool"
+GROUPS = {POOL_KIND: "karpenter.sh", CLASS_KIND: CLASS_GROUP}
+
+T = TypeVar("T", covariant=True)
+M = TypeVar("M", bound=Model)
+Manifest = Mapping[str, Any]
+
+_TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
+_VARIABLE = re.compile(r"\$\{[^}]{1,100}\}")
+
+
+class Reading(Struct, Generic[T], frozen=True):
+    meta: Meta
+    value: T | None
+    """None exactly when there are problems."""
+    problems: tuple[Finding, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+    draft: T | None = None
+    """The meaning of the well-formed part, where it has one, so that further checks need not wait for a retry."""
+
+    def to_stored(self) -> Stored[T]:
+        return Stored(self.meta, self.value, tuple(map(str, self.problems)))
+
+
+def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodePool]:
+    """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
+    findings = Findings()
+    meta, spec, version = _read(manifest, POOL_KIND, PoolSpec, names.NODE_POOL, findings)
+    check_pool(spec, findings)
+    if _is_stored(meta, is_stored):
+        # A v1beta1 pool is edited through v1 by every `kubectl patch`, so it may hold v1's spellings too.
+        version = Version.V1 if spec.template.spec.node_class_ref.group else None
+    if version:
+        _check_spellings(spec, version, findings)
+        check_pool_version(spec, version, findings)
+    kubelet = converted_kubelet(meta, findings)
+    pool = None if findings.problems else to_pool(meta, spec, kubelet)
+    return Reading(meta, pool, _distinct(findings.problems), _distinct(findings.warnings), pool)
+
+
+def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:
+    """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
+    findings = Findings()
+    meta, spec, version = _read(manifest, CLASS_KIND, ClassSpecManifest, names.NODE_CLASS, findings)
+    check_class(spec, findings)
+    if version and not _is_stored(meta, is_stored):
+        _check_spellings(spec, version, findings)
+        check_class_version(spec, version, findings)
+    draft = to_class(meta, spec, version or Version.V1)
+    value = None if findings.problems else draft
+    return Reading(meta, value, _distinct(findings.problems), _distinct(findings.warnings), draft)
+
+
+def decode_pool(raw: bytes | msgspec.Raw) -> Stored[NodePool]:
+    """Never raises."""
+    manifest = _decode(raw)
+    return _stored(manifest, read_pool(manifest, is_stored=True))
+
+
+def decode_class(raw: bytes | msgspec.Raw) -> Stored[NodeClass]:
+    """Never raises."""
+    manifest = _decode(raw)
+    return _stored(manifest, read_class(manifest, is_stored=True))
+
+
+def _decode(raw: bytes | msgspec.Raw) -> Manifest:
+    try:
+        return msgspec.json.decode(raw, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _stored(manifest: Manifest, reading: Reading[T]) -> Stored[T]:
+    status = manifest.get("status")
+    status = status if isinstance(status, dict) else {}
+    try:
+        conditions = msgspec.convert(status.get("conditions", ()), tuple[Condition, ...])
+    except msgspec.ValidationError:
+        conditions = ()
+    is_reviewed = reading.meta.annotations.get(REVIEWED_SPEC) == spec_digest(manifest.get("spec"))
+    return Stored(reading.meta, reading.value, tuple(map(str, reading.problems)), conditions, status, is_reviewed)
+
+
+def _is_stored(meta: Meta, known: bool | None) -> bool:
+    if known is not None:
+        return known
+    return bool(meta.uid or meta.resource_version or REVIEWED_SPEC in meta.annotations)
+
+
+def _read(
+    manifest: Manifest, kind: str, model: type[M], label: str, findings: Findings
+) -> tuple[Meta, M, Version | None]:
+    for key in manifest:
+        if key not in _TOP_LEVEL:
+            guess = closest(key, _TOP_LEVEL)
+            findings.refuse(
+                (str(key),), "is not a known field", f"did you mean `{guess}`?" if guess else "indent or remove it"
+            )
+    version = _version(manifest, kind, findings)
+    written = manifest.get("metadata") or {}
+    if isinstance(written, Mapping):
+        written = {key: value for key, value in written.items() if key != "managedFields" and value is not None}
+    metadata = parse(Metadata, written, ("metadata",), findings)
+    check_metadata(metadata, label, findings)
+    if manifest.get("spec") is None:
+        findings.refuse(("spec",), "is required", f"describe the {kind} under it")
+        findings.set_aside(("spec",))
+    spec = parse(model, {} if manifest.get("spec") is None else manifest["spec"], ("spec",), findings)
+    for path, text in _texts(spec):
+        if (variable := _VARIABLE.search(text)) and path != USER_DATA:
+            findings.warn(path, "looks like a variable that was never expanded", "run envsubst first", variable[0])
+    return _meta(written, metadata), spec, version
+
+
+def _version(manifest: Manifest, kind: str, findings: Findings) -> Version | None:
+    known = {f"{GROUPS[kind]}/{version}": version for version in Version}
+    # The items of a list that the API server sends may lack it.
+    written = manifest.get("apiVersion", f"{GROUPS[kind]}/v1")
+    if not isinstance(written, str) or written not in known:
+        findings.refuse(("apiVersion",), f"is not a version of {kind}", f"use {' or '.join(known)}", str(written))
+        return None
+    return known[written]
+
+
+def _meta(written: object, metadata: Metadata) -> Meta:
+    try:
+        return msgspec.convert(written, Meta)
+    except (msgspec.ValidationError, UnicodeError):
+        return Meta(metadata.name, uid=metadata.uid, labels=metadata.labels, annotations=metadata.annotations)
+
+
+def _check_spellings(spec: Model, version: Version, findings: Findings) -> None:
+    for path, member, owner in walk(spec, ("spec",)):
+        about = member.about
+        if about.only not in (None, version) and about.is_supported and owner.has(member.attribute):
+            fix = about.instead or f"remove it, or move to {about.only}"
+            findings.refuse(path, f"belongs to {about.only}, not {version}", fix)
+
+
+def _texts(spec: Model) -> Iterator[tuple[Path, str]]:
+    for path, member, owner in walk(spec, ("spec",)):
+        value = getattr(owner, member.attribute)
+        if isinstance(value, str):
+            yield path, value
+        elif isinstance(value, dict):
+            yield from (((*path, key), f"{key} {each}") for key, each in value.items())
+        elif isinstance(value, list):
+            yield from (((*path, index), each) for index, each in enumerate(value) if isinstance(each, str))
+
+
+def _distinct(found: list[Finding]) -> tuple[Finding, ...]:
+    return tuple(dict.fromkeys(found))

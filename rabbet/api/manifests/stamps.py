@@ -1,0 +1,13 @@
+"""The annotations that the webhook leaves on what it has reviewed."""
+
+import hashlib
+import json
+
+REVIEWED_SPEC = "rabbet.sh/reviewed-spec"
+CHANGED_BY = "rabbet.sh/changed-by"
+
+
+def spec_digest(spec: object) -> str:
+    """The API server applies the schema's defaults before admission, so a stored spec is the very one reviewed."""
+    text = json.dumps(spec, sort_keys=True, separators=(",", ":"), default=str)
+    return "v1:" + hashlib.sha256(text.encode()).hexdigest()[:32]
