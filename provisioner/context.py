@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import TypeVar
 
+import msgspec
+
 from provisioner.brakes import Brakes
 from provisioner.settings import ProvisionerSettings
 from provisioner.turn import Turn
@@ -15,7 +17,7 @@ from rabbet.api.meta import Meta
 from rabbet.api.nodes import Node
 from rabbet.api.pools import NodePool
 from rabbet.cloud.provider import Instance, Provider
-from rabbet.cluster.memory import CLOUD
+from rabbet.cluster.memory import CLOUD, STANCE, Stance
 from rabbet.cluster.objects import Objects
 from rabbet.cluster.snapshots import build_snapshot
 from rabbet.cluster.watched import WatchedWithPools
@@ -57,6 +59,7 @@ class Context:
         self._threads = ThreadPoolExecutor(12, "writes")
         self.memory.keep(CLOUD, provider.learned, provider.restore)
         self.memory.keep("brakes", self.brakes.dump, self.brakes.restore)
+        self.memory.keep(STANCE, self._stance, lambda _: None)
 
     def run(self, queue: WorkQueue, reconcile: Reconciler, workers: int = 1) -> None:
         queue.run(reconcile, workers, self.turn.wait)
@@ -69,13 +72,19 @@ class Context:
         return [future.result() for future in futures]
 
     def snapshot(self, objects: Objects | None = None) -> Snapshot:
-        objects, moment = objects or self.watched.objects(), now()
-        paused = {
-            pool.meta.name: reason
-            for pool in objects.pools
-            if (reason := self.brakes.pause(pool.meta.name, self.watched.claims_by_pool.get(pool.meta.name), moment))
+        objects = objects or self.watched.objects()
+        return build_snapshot(objects, self.provider.instance_types, now(), paused=self._paused())
+
+    def _paused(self) -> dict[str, str]:
+        return {
+            name: reason
+            for name in self.watched.pools.by_key()
+            if (reason := self.brakes.pause(name, self.watched.claims_by_pool.get(name), now()))
         }
-        return build_snapshot(objects, self.provider.instance_types, moment, paused=paused)
+
+    def _stance(self) -> bytes:
+        stance = Stance(self.settings.planning, self.settings.steering, self._paused())
+        return msgspec.json.encode(stance, order="sorted")
 
     def pool(self, name: str) -> NodePool | None:
         """None when it is missing or invalid."""

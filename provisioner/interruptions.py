@@ -1,4 +1,4 @@
-"""Acts on the cloud's notice that an instance is about to go. Deleting its claim starts the drain and the replacement."""
+"""Acts on notice that an instance is about to go. Deleting its claim starts both the drain and the replacement."""
 
 from datetime import timedelta
 

@@ -12,14 +12,26 @@ from msgspec import Struct, field
 from rabbet.api.meta import Meta
 from rabbet.kube import kinds
 from rabbet.kube.client import Client
+from rabbet.planner.snapshot import Options
 
 NAME = "rabbet-state"
 CLOUD = "cloud"
 """The section that the provider fills."""
+STANCE = "stance"
 
 _KEY = "state.json.gz"
 _VERSION = 1
 _LARGEST_UNPACKED = 32 * 2**20
+
+
+class Stance(Struct, frozen=True):
+    """How the provisioner plans just now, so that the command line's answers agree with it."""
+
+    options: Options = Options()
+    is_steering: bool = False
+    paused: Mapping[str, str] = {}
+    """Pools that may buy nothing, each with the reason."""
+    v: int = 1
 
 
 class Remembered(Struct, frozen=True):
@@ -30,6 +42,13 @@ class Remembered(Struct, frozen=True):
 
     def section(self, name: str) -> bytes | None:
         return bytes(self.sections[name]) if name in self.sections else None
+
+    @property
+    def stance(self) -> Stance:
+        try:
+            return msgspec.json.decode(self.section(STANCE) or b"{}", type=Stance)
+        except ValueError:
+            return Stance()
 
     def to_binary_data(self) -> dict[str, str]:
         return {_KEY: base64.b64encode(gzip.compress(msgspec.json.encode(self), 6, mtime=0)).decode()}

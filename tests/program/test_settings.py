@@ -1,0 +1,50 @@
+from datetime import timedelta
+
+import pytest
+
+from provisioner.settings import NODE_REPAIR, SPOT_TO_SPOT, ProvisionerSettings
+from rabbet.program.settings import load_settings
+
+
+def load(*arguments, **environment):
+    return load_settings(ProvisionerSettings, "rabbet-provisioner", arguments, {"CLUSTER_NAME": "demo", **environment})
+
+
+def test_the_flag_wins_over_the_variable_and_an_empty_variable_is_unset():
+    settings = load("--batch-idle-duration", "250ms", "--steering", BATCH_IDLE_DURATION="9s", NODE_FEE="")
+    assert (settings.batch_idle_duration, settings.steering, settings.node_fee) == (
+        timedelta(seconds=0.25),
+        True,
+        0.005,
+    )
+
+
+def test_the_gates_that_karpenters_chart_passes_are_accepted():
+    settings = load(
+        FEATURE_GATES="ReservedCapacity=true, SpotToSpotConsolidation=True,NodeRepair=false,NodeOverlay=false"
+    )
+    assert (settings.is_enabled(SPOT_TO_SPOT), settings.is_enabled(NODE_REPAIR)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fix"),
+    [
+        ("CLUSTER_NAME", "", "name of the cluster"),
+        ("BATCH_MAX_DURATION", "10", "as in 30s"),
+        ("METRICS_PORT", "http", "whole number"),
+        ("METRICS_PORT", "70000", "65535"),
+        ("NODE_FEE", "nan", "0 or more"),
+        ("STEERING", "maybe", "true, false"),
+        ("PREFERENCE_POLICY", "Strict", "Respect, Ignore"),
+        ("VM_MEMORY_OVERHEAD_PERCENT", "7.5", "0.075"),
+        ("FEATURE_GATES", "NodeOverlay=true", "not supported yet"),
+        ("FEATURE_GATES", "NodeRepiar=true", "NodeRepair"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_fix(name, value, fix, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        load(**{name: value})
+    error = capsys.readouterr().err
+    assert stopped.value.code == 2
+    assert name in error
+    assert fix in error
