@@ -281,6 +281,15 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
+metadata: {"name":"rabbet-provisioner-dns","namespace":"kube-system"}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kube-dns]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
 metadata:
   name: "rabbet-webhook"
   namespace: "kube-system"
@@ -314,6 +323,13 @@ metadata:
     app.kubernetes.io/name: rabbet
     app.kubernetes.io/component: provisioner
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "rabbet-provisioner"}
+subjects:
+  - {kind: ServiceAccount, name: "rabbet-provisioner", namespace: "kube-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {"name":"rabbet-provisioner-dns","namespace":"kube-system"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rabbet-provisioner-dns}
 subjects:
   - {kind: ServiceAccount, name: "rabbet-provisioner", namespace: "kube-system"}
 ---

@@ -20,7 +20,7 @@ from rabbet.api import names
 from rabbet.api.claims import LAUNCHED, Attempt, NodeClaim
 from rabbet.api.classes import NodeClass
 from rabbet.api.durations import format_duration
-from rabbet.api.meta import FALSE, UNKNOWN, Condition, find_condition
+from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition, find_condition, is_true
 from rabbet.api.resources import Resources
 from rabbet.cloud.provider import CloudError, LaunchRequest, LaunchResult, Shortfall
 from rabbet.cluster.supplies import kubelet_of
@@ -99,6 +99,9 @@ class Launcher:
         if stored and not context.is_resolved(stored.meta):
             return _SHORTEST_RETRY
         node_class = stored.value if stored and not stored.meta.is_deleting else None
+        if stored and token in self._unsent and not is_true(stored.conditions, READY):
+            # Planning again may find another pool. A token that may have been sent must be followed up, though.
+            node_class = None
         try:
             result = self._call(token, group, node_class)
         except CloudError as error:
@@ -132,7 +135,7 @@ class Launcher:
         if token in self._spent_at:
             return LaunchResult(found, Shortfall.TOKEN_SPENT, "LaunchUnconfirmed", "looking for an earlier launch")
         if node_class is None:
-            message = f"EC2NodeClass {group[0].class_name} is missing, invalid or being deleted"
+            message = f"EC2NodeClass {group[0].class_name} is missing, not ready or being deleted"
             return LaunchResult(found, Shortfall.NO_CAPACITY, "NodeClassNotReady", message)
         first = next(filter(_needs_instance, group))
         request = LaunchRequest(
@@ -144,6 +147,7 @@ class Launcher:
             reduce(Resources.at_least, (claim.requests for claim in group)),
             _own_labels(first),
             (*first.taints, *first.startup_taints),
+            is_resend=token not in self._unsent,
         )
         context.turn.require()
         self._unsent.discard(token)

@@ -1,0 +1,107 @@
+"""Sets the cloud provider up from the provisioner's settings and from what the cluster says of itself."""
+
+import contextlib
+import itertools
+import os
+import time
+
+import msgspec
+import structlog
+from msgspec import Struct, field
+
+from provisioner.settings import ProvisionerSettings
+from rabbet.api.meta import Meta
+from rabbet.cloud.aws.price_file import PriceFileError
+from rabbet.cloud.aws.provider import AwsProvider, AwsSettings
+from rabbet.cloud.provider import Provider
+from rabbet.kube.client import ApiError, Client
+from rabbet.kube.kinds import SERVICE
+from rabbet.kube.rate import back_off
+
+log = structlog.get_logger()
+
+_VERSION_SECONDS = 300
+
+
+class _Version(Struct, rename="camel"):
+    git_version: str
+
+
+class _ServiceSpec(Struct):
+    cluster_ip: str = field(default="", name="clusterIP")
+
+
+class _Service(Struct):
+    meta: Meta = field(name="metadata")
+    spec: _ServiceSpec
+
+
+class _KubernetesVersion:
+    """Asked for again now and then, since an upgrade of the control plane changes which images are right."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._read_at = time.monotonic()
+        self._version = self._read()
+
+    def __call__(self) -> str:
+        if time.monotonic() - self._read_at > _VERSION_SECONDS:
+            self._read_at = time.monotonic()
+            with contextlib.suppress(ApiError):
+                self._version = self._read()
+        return self._version
+
+    def _read(self) -> str:
+        return msgspec.json.decode(self._client.request("GET", "/version", timeout=5), type=_Version).git_version
+
+
+def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
+    """Waits for the API server. Exits with status 2 when a setting is unusable."""
+    region = settings.aws_region or os.environ.get("AWS_DEFAULT_REGION", "")
+    if not region:
+        log.error("set AWS_REGION, or --aws-region, to the cluster's region")
+        raise SystemExit(2)
+    for failures in itertools.count(1):
+        try:
+            version, dns = _KubernetesVersion(client), settings.cluster_dns or _cluster_dns(client)
+            break
+        except ApiError as error:
+            log.warning("waiting for the API server", error=str(error))
+            time.sleep(back_off(failures, 0.2, 5))
+    aws = AwsSettings(
+        cluster_name=settings.cluster_name,
+        region=region,
+        kubernetes_version=version,
+        cluster_endpoint=settings.cluster_endpoint,
+        cluster_ca_bundle=settings.cluster_ca_bundle,
+        cluster_cidr=settings.cluster_cidr,
+        cluster_dns=dns,
+        interruption_queue=settings.interruption_queue,
+        prices_file=str(settings.prices_file or ""),
+        vm_memory_overhead_percent=settings.vm_memory_overhead_percent,
+        reserved_enis=settings.reserved_enis,
+        isolated_vpc=settings.isolated_vpc,
+        disable_dry_run=settings.disable_dry_run,
+        lookup_interval=settings.subnet_refresh_interval,
+        unavailable_offering_ttl=settings.unavailable_offering_ttl,
+        launch_template_ttl=settings.launch_template_ttl,
+        launch_retry_interval=settings.launch_retry_interval,
+        call_timeout=settings.aws_call_timeout,
+    )
+    try:
+        return AwsProvider(aws)
+    except PriceFileError as error:
+        log.error(f"PRICES_FILE: {error}")
+        raise SystemExit(2) from error
+
+
+def _cluster_dns(client: Client) -> str:
+    """Empty when there is no such Service; a node then works the address out from the Service range."""
+    try:
+        service = client.get(SERVICE.read_as(_Service), "kube-system/kube-dns")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        log.warning("may not read the kube-dns Service; set CLUSTER_DNS if nodes need to be told its address")
+        return ""
+    return service.spec.cluster_ip if service and service.spec.cluster_ip != "None" else ""
