@@ -34,7 +34,8 @@ def build_snapshot(
     """`paused` gives reasons by pool name. Pods from files need `every_unbound_pod`: no scheduler has tried them."""
     supplies, broken = _supplies(objects, types_for, paused or {})
     types = {supply.pool.name: {each.name: each for each in supply.types} for supply in supplies}
-    hosts, moving = [], []
+    hosts: list[Host] = []
+    moving: list[Pod] = []
     for host in _hosts(objects, types):
         if host.is_leaving:
             moves = {pod.meta.key: pod for pod in host.pods if _will_move(pod, host, objects.budgets, now)}
