@@ -1,6 +1,6 @@
 """Amounts of resources as whole numbers: CPU in millicores, memory and storage in bytes, the rest as counts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 
 from rabbet.api.quantity import Quantity, format_bytes, format_millis, scaled
 
@@ -33,6 +33,10 @@ class Resources(Mapping[str, int]):
             for name, amount in part._amounts.items():
                 amounts[name] = amounts.get(name, 0) + amount
         return cls(amounts)
+
+    def items(self) -> ItemsView[str, int]:
+        # Several times quicker than the view that Mapping provides.
+        return self._amounts.items()
 
     def of(self, name: str) -> int:
         return self._amounts.get(name, 0)

@@ -153,15 +153,19 @@ class Census:
                     self._join(kind, tally)
         return tally
 
-    def repelling(self, pod: Pod) -> list[Tally]:
-        """For each anti-affinity term of placed pods that selects this pod, where its owners are."""
+    def repellers(self) -> Mapping[PodTerm, Tally]:
+        """For each anti-affinity term of placed pods, where its owners are."""
         if not self._has_repellers:
             self._has_repellers = True
             for name, pods in self._pods.items():
                 for placed in pods:
                     if placed.needs.anti_affinity:
                         self._repel(placed, self._hosts[name], 1)
-        if not self._repellers:
+        return self._repellers
+
+    def repelling(self, pod: Pod) -> list[Tally]:
+        """Those of the `repellers` that select this pod."""
+        if not self.repellers():
             return []
         meta = pod.meta
         return [

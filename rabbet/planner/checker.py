@@ -106,12 +106,15 @@ class Checker:
     def refusal(self, pod: Pod, host_name: str) -> Refusal | None:
         """Why the pod cannot be added to the host now. Reasons that waiting cannot mend come first."""
         host = self._hosts[host_name]
+        return self.fit_refusal(pod, host_name) or self._spread_refusal(pod, host) or self._affinity_refusal(pod, host)
+
+    def fit_refusal(self, pod: Pod, host_name: str) -> Refusal | None:
+        """Leaves out spread and pod affinity, the two filters that placing more pods can satisfy."""
+        host = self._hosts[host_name]
         return (
             _node_refusal(pod.needs, host)
             or self._volume_refusal(pod, host)
             or self._room_refusal(pod.needs, host)
-            or self._spread_refusal(pod, host)
-            or self._affinity_refusal(pod, host)
             or self._anti_affinity_refusal(pod, host)
         )
 
@@ -167,8 +170,7 @@ class Checker:
             if not any(term.matches(host.name, host.labels) for term in mount.node_terms):
                 return Refusal("volume-topology", f"volume claim {mount.claim} {_unmet(mount.node_terms, host)}")
             if mount.is_exclusive and self.is_claim_in_use(mount.claim):
-                message = f"volume claim {mount.claim} is ReadWriteOncePod and another pod has it"
-                return Refusal("volume-in-use", message, is_temporary=True)
+                return mount.in_use
         for driver in sorted({mount.driver for mount in mounts} & host.attach_limits.keys()):
             attached = self.attached(host.name, driver)
             added = {mount.claim for mount in mounts if mount.driver == driver} - attached

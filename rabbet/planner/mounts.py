@@ -23,6 +23,11 @@ class Mount(Struct, frozen=True):
     problem: Refusal | None = None
     """Why no node will do."""
 
+    @property
+    def in_use(self) -> Refusal:
+        message = f"volume claim {self.claim} is ReadWriteOncePod and another pod has it"
+        return Refusal("volume-in-use", message, is_temporary=True)
+
 
 def mounts_of(pod: Pod, storage: Storage) -> tuple[Mount, ...]:
     return tuple(_mount(f"{pod.meta.namespace}/{name}", storage) for name in dict.fromkeys(pod.volume_claims))

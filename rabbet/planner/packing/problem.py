@@ -1,0 +1,166 @@
+"""The packing problem and the shape of its answers.
+
+Amounts are whole numbers held in floats, which is exact far beyond any node's memory in bytes. Sums of products go
+through `einsum` and never `@`, which would hand them to BLAS: its threads cost CPU and change the last digits.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+UNLIMITED = 10**9
+EPSILON = 1e-9
+
+
+class Group(NamedTuple):
+    """A rule within one node: while an item is there, the weights of all items there add up to at most its limit."""
+
+    items: Ints
+    weights: Ints
+    limits: Ints
+
+
+class Pattern(NamedTuple):
+    """One node."""
+
+    offer: int
+    load: tuple[tuple[int, int], ...]
+    """Items in ascending order, each with its count."""
+
+    @classmethod
+    def of(cls, offer: int, counts: Ints) -> "Pattern":
+        items = counts.nonzero()[0]
+        return cls(int(offer), tuple(zip(items.tolist(), counts[items].tolist(), strict=True)))
+
+
+Packing = list[tuple[Pattern, int]]
+"""Each pattern with the number of nodes that follow it."""
+
+
+class Problem:
+    def __init__(
+        self,
+        sizes: Floats,
+        counts: Ints,
+        caps: Ints,
+        room: Floats,
+        price: Floats,
+        admits: Mask,
+        opens: Mask,
+        groups: Sequence[Group] = (),
+    ) -> None:
+        self.sizes = sizes
+        """Item by resource. Every item takes some of one."""
+        self.counts = counts
+        self.caps = caps
+        """The most of each item on one node."""
+        self.room = room
+        """Offer by resource."""
+        self.price = price
+        self.admits = admits
+        """Offer by item: one of the item fits and may run there."""
+        self.opens = opens
+        """Offer by item: the item is a reason to buy the offer. Every node needs one such item."""
+        self.groups = groups
+        self.sizes_by_resource = np.ascontiguousarray(sizes.T)
+
+    @cached_property
+    def groups_of(self) -> dict[int, list[tuple[int, int, int]]]:
+        """By item: each of its groups, with its weight and its limit there."""
+        found: dict[int, list[tuple[int, int, int]]] = {}
+        for index, group in enumerate(self.groups):
+            for item, weight, limit in zip(*(each.tolist() for each in group), strict=True):
+                found.setdefault(item, []).append((index, weight, limit))
+        return found
+
+    @cached_property
+    def most(self) -> Ints:
+        """Offer by item: the most of that item that one node can hold."""
+        most = np.where(self.admits, np.minimum(self.counts, self.caps), 0).astype(np.float64)
+        for room, sizes in zip(self.room.T, self.sizes_by_resource, strict=True):
+            np.minimum(most, np.floor((room[:, None] + 0.5) / np.maximum(sizes, EPSILON**2)), out=most)
+        return most.astype(np.int64)
+
+    def part(self, counts: Ints) -> tuple["Problem", Ints]:
+        """The problem of packing only `counts`, without the items that it has none of; and the items that it kept."""
+        items = counts.nonzero()[0]
+        position = np.full(len(counts), -1)
+        position[items] = np.arange(len(items))
+        groups = []
+        for group in self.groups:
+            kept = position[group.items] >= 0
+            if kept.sum() > 1:
+                groups.append(Group(position[group.items[kept]], group.weights[kept], group.limits[kept]))
+        admits, opens = self.admits.take(items, axis=1), self.opens.take(items, axis=1)
+        return Problem(
+            self.sizes[items], counts[items], self.caps[items], self.room, self.price, admits, opens, groups
+        ), items
+
+    def priced(self, price: Floats) -> "Problem":
+        return Problem(self.sizes, self.counts, self.caps, self.room, price, self.admits, self.opens, self.groups)
+
+    def total(self, counts: Ints) -> Floats:
+        total: Floats = np.einsum("rc,c->r", self.sizes_by_resource, counts.astype(np.float64))
+        return total
+
+    def holders(self, counts: Ints) -> Mask:
+        """The offers of which one node holds all of `counts`, caps and groups aside."""
+        items = counts.nonzero()[0]
+        holds: Mask = (self.room >= self.total(counts)).all(axis=1)
+        if holds.any():
+            holds &= self.admits[:, items].all(axis=1) & self.opens[:, items].any(axis=1)
+        return holds
+
+    def may_share(self, counts: Ints) -> bool:
+        """Whether caps and groups let all of `counts` be on one node."""
+        if (counts > self.caps).any():
+            return False
+        for items, weights, limits in self.groups:
+            here = counts[items]
+            if (here * weights).sum() > limits[here > 0].min(initial=UNLIMITED):
+                return False
+        return True
+
+    def cheapest(self, offers: Mask) -> int | None:
+        return int(np.where(offers, self.price, np.inf).argmin()) if offers.any() else None
+
+    def cost(self, packing: Packing) -> float:
+        return float(sum(self.price[pattern.offer] * nodes for pattern, nodes in packing))
+
+    def packed(self, packing: Iterable[tuple[Pattern, int]]) -> Ints:
+        counts = [0] * len(self.counts)
+        for pattern, nodes in packing:
+            for item, count in pattern.load:
+                counts[item] += count * nodes
+        return np.array(counts, dtype=np.int64)
+
+
+def renumbered(packing: Packing, items: Ints) -> Packing:
+    """A packing of a `part`, in terms of the whole."""
+    whole = items.tolist()
+    return [(Pattern(offer, tuple((whole[item], n) for item, n in load)), nodes) for (offer, load), nodes in packing]
+
+
+def undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
+    """The offers worth keeping, cheapest first.
+
+    One is dropped for another that is no dearer, has as much of every merit (one a row) and is in every mask that it is.
+    """
+    bits = np.zeros((-(-len(uses) // 64), len(price)), dtype=np.uint64)
+    for index, mask in enumerate(uses):
+        bits[index // 64] |= mask.astype(np.uint64) << np.uint64(index % 64)
+    order = np.lexsort((*(-merits[::-1]), -np.bitwise_count(bits).sum(axis=0, dtype=np.int64), price))
+    merits, bits = merits.take(order, axis=1), bits.take(order, axis=1)
+    kept = []
+    while len(order):
+        kept.append(order[0])
+        better = ((merits > merits[:, :1]).any(axis=0) | (bits & ~bits[:, :1]).any(axis=0)).nonzero()[0]
+        order, merits, bits = order[better], merits.take(better, axis=1), bits.take(better, axis=1)
+    return np.array(kept, dtype=np.int64)

@@ -1,0 +1,91 @@
+"""Room on the nodes that exist, are on their way or are already in the plan."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rabbet.api.pods import Pod
+from rabbet.planner.checker import Checker
+from rabbet.planner.market import ATTACHMENTS, Market, Size
+from rabbet.planner.snapshot import Host
+from rabbet.planner.stances import Stance
+from rabbet.planner.topology import Kind, admits
+
+
+class Vacancies:
+    def __init__(self, hosts: Sequence[Host], checker: Checker, market: Market, planned: Mapping[str, int]) -> None:
+        """`planned` has the offer of each host that is only a draft."""
+        self._checker, self._market, self._planned = checker, market, planned
+        self.hosts = sorted(
+            (host for host in hosts if host.is_open and not host.is_leaving), key=lambda host: host.name
+        )
+        self._position = {host.name: index for index, host in enumerate(self.hosts)}
+        # Attachments are left to the checker, which knows which volumes a pod would share.
+        self._rows = [index for index, name in enumerate(market.resources) if not name.startswith(ATTACHMENTS)]
+        resources = [market.resources[row] for row in self._rows]
+        frees = (checker.free(host.name) for host in self.hosts)
+        shape = (len(self.hosts), len(resources))
+        self._free = np.array([[max(free.of(name), 0) for name in resources] for free in frees], dtype=float).reshape(
+            shape
+        )
+        self._scale = np.maximum(self._free.max(axis=0, initial=1), 1)
+        self._is_starting = np.array([host.is_starting for host in self.hosts], dtype=np.bool_)
+        self._queues: dict[Stance, list[list[Host]]] = {}
+
+    def candidates(self, stance: Stance) -> Iterator[Host]:
+        """For each topology cell that the pod may enter, the host there that it would fill best."""
+        if not self.hosts:
+            return
+        if stance not in self._queues:
+            self._queues[stance] = self._line_up(stance)
+        wide = [hold for hold in stance.holds if not hold.rule.is_per_node]
+        for queue in self._queues[stance]:
+            if queue and admits(wide, stance.wide_rules, queue[-1].labels):
+                while queue and not self._takes(queue[-1], stance):
+                    queue.pop()
+                if queue:
+                    yield queue[-1]
+
+    def pass_over(self, stance: Stance, host: Host) -> None:
+        for queue in self._queues[stance]:
+            if queue and queue[-1] is host:
+                queue.pop()
+
+    def reconsider(self, stance: Stance) -> None:
+        """Hosts that turned the pod down for lack of other pods may have them by now."""
+        if any(h.rule.is_per_node and h.rule.kind is not Kind.APART and not h.rule.is_open_ended for h in stance.holds):
+            self._queues.pop(stance, None)
+
+    def has_room(self, host: Host, size: Size) -> bool:
+        return bool((self._free[self._position[host.name]] >= self._needed(size)).all())
+
+    def take(self, host: Host, pod: Pod, size: Size) -> None:
+        self._checker.place(pod, host.name)
+        self._free[self._position[host.name]] -= self._needed(size)
+
+    def _needed(self, size: Size) -> list[int]:
+        return [size[row] for row in self._rows]
+
+    def _line_up(self, stance: Stance) -> list[list[Host]]:
+        spare = self._free - np.array(self._needed(stance.applicant.size), dtype=float)
+        fitting = (spare >= 0).all(axis=1).nonzero()[0]
+        order = np.lexsort(((spare[fitting] / self._scale)[:, :2].sum(axis=1), self._is_starting[fitting]))
+        hosts = [self.hosts[index] for index in fitting[order[::-1]].tolist()]
+        if not stance.keys:
+            return [hosts]
+        queues: dict[tuple[str | None, ...], list[Host]] = {}
+        for host in hosts:
+            queues.setdefault(tuple(map(host.labels.get, stance.keys)), []).append(host)
+        return list(queues.values())[::-1]
+
+    def _takes(self, host: Host, stance: Stance) -> bool:
+        applicant, offer = stance.applicant, self._planned.get(host.name)
+        if offer is not None:
+            market = self._market
+            if not market.masks[stance.offers][offer]:
+                return False
+        return (
+            admits(stance.holds, applicant.counted_by, host.labels)
+            and stance.likes(host)
+            and self._checker.fit_refusal(applicant.waiting[-1], host.name) is None
+        )
