@@ -1,0 +1,25 @@
+"""The smallest program on the shared server, for the tests to run as a process."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from certs.server import Service, serve
+from certs.settings import ServerSettings
+from certs.web import caller_name, json_response, new_app, read_json
+from rabbet.program.settings import load_settings
+
+
+def start(client):
+    app = new_app("echo", largest_body=1000)
+
+    @app.post("/echo")
+    def echo():
+        return json_response({"body": read_json(msgspec.json.decode), "caller": caller_name(), "pid": os.getpid()})
+
+    return Service(app, stop=Path("stopped").touch)
+
+
+if __name__ == "__main__":
+    serve(load_settings(ServerSettings, "echo"), "echo", start, client_ca_file=Path("clients.crt"))
