@@ -183,6 +183,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  # For surge before drain, which sets the old pod aside and follows its Deployment.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -195,6 +202,13 @@ metadata:
     app.kubernetes.io/name: rabbet
     app.kubernetes.io/component: webhook
 rules:
+  # To warn of a missing class, and of the nodes that an edit replaces.
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list]
   # To publish its CA.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

@@ -5,12 +5,19 @@
 apiVersion: v1
 kind: ServiceAccount
 {{ include "rabbet.metadata" $self }}
+---
+{{ include "rabbet.role" (merge (dict "kind" "ClusterRole") $self) }}
+  # To warn of a missing class, and of the nodes that an edit replaces.
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list]
 {{- $annotations := dict }}
 {{- if .Values.certManager.enabled }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/rabbet-webhook") }}
 {{- else }}
----
-{{ include "rabbet.role" (merge (dict "kind" "ClusterRole") $self) }}
   # To publish its CA.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

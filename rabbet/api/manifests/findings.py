@@ -26,9 +26,13 @@ class Finding(Struct, frozen=True):
     def field(self) -> str:
         return format_path(self.path)
 
-    def __str__(self) -> str:
+    @property
+    def explanation(self) -> str:
         text = self.message if self.value is None else f"{self.value} {self.message}"
-        return (f"{self.field}: " if self.path else "") + text + (f"; {self.fix}" if self.fix else "")
+        return f"{text}; {self.fix}" if self.fix else text
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.explanation}" if self.path else self.explanation
 
 
 class Findings:

@@ -9,7 +9,11 @@ from rabbet.api.manifests.findings import Findings, Path, choose_from
 
 _LONGEST_NAME = 63
 _LARGEST_ANNOTATIONS = 256 * 1024
-_ANNOTATION_VALUES = {names.PROTECT: ("true", "false"), names.EXPIRY: ("graceful", "forceful")}
+_ANNOTATION_VALUES = {
+    names.PROTECT: ("true", "false"),
+    names.SURGE: ("true", "false"),
+    names.EXPIRY: ("graceful", "forceful"),
+}
 
 
 class Metadata(Model):
@@ -30,12 +34,12 @@ class Metadata(Model):
     owner_references: list[object] = []
 
 
-def check_metadata(metadata: Metadata, label: str, findings: Findings) -> None:
-    """`label` is the node label that will carry the object's name."""
+def check_metadata(metadata: Metadata, label: str | None, findings: Findings) -> None:
+    """`label` is the node label that will carry the object's name, if one does."""
     at = ("metadata",)
     if not metadata.name and not metadata.generate_name:
         findings.refuse((*at, "name"), "is required", "give the object a name")
-    if len(metadata.name) > _LONGEST_NAME:
+    if label and len(metadata.name) > _LONGEST_NAME:
         message = f"is too long to be the value of the label {label}"
         findings.refuse((*at, "name"), message, f"use at most {_LONGEST_NAME} characters", metadata.name)
     for key in metadata.labels:
@@ -46,6 +50,13 @@ def check_metadata(metadata: Metadata, label: str, findings: Findings) -> None:
         value = metadata.annotations.get(key, known[0])
         if value not in known:
             findings.warn((*at, "annotations", key), "has no effect", choose_from(value, known), value)
+    until = metadata.annotations.get(names.PAUSED_UNTIL)
+    try:
+        if until is not None:
+            datetime.fromisoformat(until.strip().upper())
+    except ValueError:
+        fix = "write it as in 2030-01-31T08:00:00Z"
+        findings.warn((*at, "annotations", names.PAUSED_UNTIL), "is not a time, so the pause never ends", fix, until)
 
 
 def check_annotations(annotations: dict[str, str], at: Path, findings: Findings) -> None:

@@ -20,14 +20,17 @@ from rabbet.api.manifests.metadata import Metadata, check_metadata
 from rabbet.api.manifests.node_class import ClassSpecManifest
 from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, PoolSpec
 from rabbet.api.manifests.pool_rules import check_pool, check_pool_version, converted_kubelet, to_pool
+from rabbet.api.manifests.requirements import check_values
 from rabbet.api.manifests.stamps import REVIEWED_SPEC, spec_digest
+from rabbet.api.manifests.status import ClaimSpec
 from rabbet.api.manifests.structure import parse, walk
 from rabbet.api.meta import Condition, Meta
 from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
 
 POOL_KIND = "NodePool"
-GROUPS = {POOL_KIND: "karpenter.sh", CLASS_KIND: CLASS_GROUP}
+CLAIM_KIND = "NodeClaim"
+GROUPS = {POOL_KIND: "karpenter.sh", CLAIM_KIND: "karpenter.sh", CLASS_KIND: CLASS_GROUP}
 
 T = TypeVar("T", covariant=True)
 M = TypeVar("M", bound=Model)
@@ -44,7 +47,7 @@ class Reading(Struct, Generic[T], frozen=True):
     problems: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()
     draft: T | None = None
-    """The meaning of the well-formed part, where it has one, so that further checks need not wait for a retry."""
+    """Of a class: the meaning of its well-formed part, so that a check of its user data need not wait for a retry."""
 
     def to_stored(self) -> Stored[T]:
         return Stored(self.meta, self.value, tuple(map(str, self.problems)))
@@ -63,7 +66,7 @@ def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[N
         check_pool_version(spec, version, findings)
     kubelet = converted_kubelet(meta, findings)
     pool = None if findings.problems else to_pool(meta, spec, kubelet)
-    return Reading(meta, pool, _distinct(findings.problems), _distinct(findings.warnings), pool)
+    return Reading(meta, pool, _distinct(findings.problems), _distinct(findings.warnings))
 
 
 def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:
@@ -77,6 +80,20 @@ def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[
     draft = to_class(meta, spec, version or Version.V1)
     value = None if findings.problems else draft
     return Reading(meta, value, _distinct(findings.problems), _distinct(findings.warnings), draft)
+
+
+def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
+    """For a NodeClaim written by hand."""
+    findings = Findings()
+    _, spec, version = _read(manifest, CLAIM_KIND, ClaimSpec, None, findings)
+    if version is Version.V1BETA1:
+        findings.refuse(("apiVersion",), "is not served for NodeClaim", "use karpenter.sh/v1", manifest["apiVersion"])
+    for index, requirement in enumerate(spec.requirements):
+        at = ("spec", "requirements", index, "values")
+        check_values(requirement, at, findings)
+        if requirement.operator == "In" and len(requirement.values) < (requirement.min_values or 0):
+            findings.refuse(at, "has fewer values than minValues", "allow more values, or lower minValues")
+    return _distinct(findings.problems)
 
 
 def decode_pool(raw: bytes | msgspec.Raw) -> Stored[NodePool]:
@@ -116,7 +133,7 @@ def _is_stored(meta: Meta, known: bool | None) -> bool:
 
 
 def _read(
-    manifest: Manifest, kind: str, model: type[M], label: str, findings: Findings
+    manifest: Manifest, kind: str, model: type[M], label: str | None, findings: Findings
 ) -> tuple[Meta, M, Version | None]:
     for key in manifest:
         if key not in _TOP_LEVEL:

@@ -100,7 +100,7 @@ def check_requirements(
     for index, each in enumerate(written):
         before, path = len(findings.problems), (*at, index)
         _check_key(each.key, (*path, "key"), findings)
-        _check_values(each, (*path, "values"), findings)
+        check_values(each, (*path, "values"), findings)
         if len(findings.problems) == before and each.key and each.operator and findings.is_intact(path):
             sound.append((path, Requirement.parse(each.to_expression())))
     _check_together(sound, findings)
@@ -125,7 +125,7 @@ def _same_name(name: str) -> str | None:
     return next((key for key in _WRITABLE_LABELS if key.endswith(f"/{name}")), None)
 
 
-def _check_values(requirement: RequirementManifest, at: Path, findings: Findings) -> None:
+def check_values(requirement: RequirementManifest, at: Path, findings: Findings) -> None:
     operator, values = requirement.operator, requirement.values
     if operator in NUMERIC_OPERATORS:
         if len(values) != 1 or not _WHOLE_NUMBER.fullmatch(values[0]):

@@ -11,6 +11,7 @@ from rabbet.api.manifests.findings import Finding, Findings, Path, closest, eith
 
 M = TypeVar("M", bound=Model)
 
+EXPAND_FIRST = "expand the variable first"
 DEEPEST = 32
 MOST_VALUES = 20_000
 _MOST_PROBLEMS = 100
@@ -120,7 +121,7 @@ def _explain(model: type[Model], at: Path, error: ErrorDetails) -> Finding:
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, RefusalError):
         is_unexpanded = isinstance(value, str) and "${" in value
-        return finding(path, cause.message, "expand the variable first" if is_unexpanded else cause.fix, value)
+        return finding(path, cause.message, EXPAND_FIRST if is_unexpanded else cause.fix, value)
     if error["type"] == "extra_forbidden":
         return Finding(path, "is not a known field", _fix_for_unknown(model, at, error["loc"]))
     expected = _EXPECTED.get(error["type"], "valid text")

@@ -1,0 +1,58 @@
+"""One line of the audit log: an attempt to change a NodePool or an EC2NodeClass, and the webhook's answer.
+
+Within a version, fields are only ever added.
+"""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+from msgspec import UNSET, Struct
+
+VERSION = 1
+LINE_START = '{"v":'
+
+
+class Outcome(StrEnum):
+    ALLOWED = "allowed"
+    DENIED = "denied"
+
+
+class Change(Struct, frozen=True):
+    """A field that was added has no `old`, and one that was removed no `new`."""
+
+    path: str
+    old: object = UNSET
+    new: object = UNSET
+
+
+class PatchStep(Struct, frozen=True):
+    """As in JSON Patch."""
+
+    op: str
+    path: str
+    value: object
+
+
+class AuditRecord(Struct, frozen=True, kw_only=True, rename="camel"):
+    v: int
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
+    uid: str
+    """Of the admission request."""
+    user: str
+    groups: tuple[str, ...] = ()
+    operation: str
+    kind: str
+    version: str
+    name: str
+    dry_run: bool = False
+    verdict: Outcome
+    reasons: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    patch: tuple[PatchStep, ...] = ()
+    diff: tuple[Change, ...] = ()
+    is_diff_cut: bool = msgspec.field(default=False, name="diffCut")
+
+    def to_line(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"

@@ -1,0 +1,60 @@
+"""How many running nodes an edit would replace, by the provisioner's own test for drift."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.claims import NodeClaim
+from rabbet.api.classes import NodeClass
+from rabbet.api.manifests.findings import Finding, either
+from rabbet.api.meta import Meta
+from rabbet.api.pools import NodePool
+from rabbet.planner.disruption.drift import Blueprint, stamp
+
+ListClaims = Callable[[], Sequence[NodeClaim]]
+
+
+def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_claims: ListClaims) -> list[Finding]:
+    """`node_class` is that of the pool after the edit. The claims are listed only if the edit can matter."""
+    old, new = ((stamp(pool, node_class), pool.requirements, pool.class_name) for pool in (before, after))
+    if old == new:
+        return []
+    return _replaced(Blueprint(before, node_class), Blueprint(after, node_class), _staying(list_claims()))
+
+
+def class_impact(before: NodeClass, after: NodeClass, list_claims: ListClaims) -> list[Finding]:
+    # The pools are not at hand, so the claims are compared with one that asks nothing of them.
+    pool = NodePool(Meta(), before.name)
+    old, new = before.spec, after.spec
+    selections = {
+        "images": (old.alias, set(old.image_terms)) != (new.alias, set(new.image_terms)),
+        "subnets": set(old.subnet_terms) != set(new.subnet_terms),
+        "security groups": set(old.security_group_terms) != set(new.security_group_terms),
+    }
+    reselected = [noun for noun, has_changed in selections.items() if has_changed]
+    if stamp(pool, before) == stamp(pool, after) and not reselected:
+        return []
+    claims = [_without_pool_stamp(claim) for claim in _staying(list_claims())]
+    certain = _replaced(Blueprint(pool, before), Blueprint(pool, after), claims)
+    if certain or not reselected or not claims:
+        return certain
+    share = f"up to {len(claims)} of {len(claims)} nodes"
+    return [Finding((), f"this edit will replace {share}, if it selects other {either(reselected)}")]
+
+
+def _staying(claims: Sequence[NodeClaim]) -> list[NodeClaim]:
+    """A claim with no pool is never replaced."""
+    return [claim for claim in claims if claim.pool_name and not claim.meta.is_deleting]
+
+
+def _without_pool_stamp(claim: NodeClaim) -> NodeClaim:
+    annotations = {key: value for key, value in claim.meta.annotations.items() if key != names.POOL_HASH}
+    return replace(claim, meta=replace(claim.meta, annotations=annotations))
+
+
+def _replaced(before: Blueprint, after: Blueprint, claims: Sequence[NodeClaim]) -> list[Finding]:
+    drifts = [drift for claim in claims if (drift := after.drift(claim)) and drift != before.drift(claim)]
+    if not drifts:
+        return []
+    return [Finding((), f"this edit will replace {len(drifts)} of {len(claims)} nodes: {drifts[0].message}")]

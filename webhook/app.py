@@ -1,0 +1,50 @@
+"""The webhook's one route."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from flask import Flask, Response
+from prometheus_client import Counter, Histogram
+
+from certs.web import json_response, new_app, read_json
+from rabbet.api.manifests.reading import read_class, read_pool
+from rabbet.review.supply import load_catalogue
+from rabbet.review.verdicts import Surroundings
+from webhook.audit_log import AuditLog
+from webhook.decisions import decide, is_ours
+from webhook.protocol import Decision, answer, decode_request
+from webhook.records import audit_annotations, record_of
+
+# The API server takes objects of up to 3 MiB, and an update carries two.
+LARGEST_BODY = 7 * 2**20
+
+_DURATION = Histogram(
+    "rabbet_webhook_admission_duration_seconds",
+    "Time taken to review a change, the audit record included.",
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5),
+)
+_VERDICTS = Counter("rabbet_webhook_admissions_total", "Changes reviewed.", ["kind", "operation", "verdict"])
+
+
+def create_app(audit_log: AuditLog, look_around: Callable[[], Surroundings]) -> Flask:
+    app = new_app(__name__, largest_body=LARGEST_BODY)
+    load_catalogue()
+    # The models build their validators on first use.
+    read_pool({})
+    read_class({})
+
+    @app.post("/admit")
+    def admit() -> Response:
+        started = time.perf_counter()
+        request = read_json(decode_request)
+        if not is_ours(request):
+            return json_response(answer(request, Decision(), {}))
+        decision = decide(request, look_around())
+        record = record_of(request, decision, datetime.now(UTC))
+        audit_log.write(record)
+        _VERDICTS.labels(record.kind, record.operation, record.verdict).inc()
+        _DURATION.observe(time.perf_counter() - started)
+        return json_response(answer(request, decision, audit_annotations(record)))
+
+    return app

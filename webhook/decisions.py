@@ -1,0 +1,81 @@
+"""The answer to one admission request: the verdict, and what to add to the object."""
+
+from collections.abc import Mapping
+
+from rabbet.api import names
+from rabbet.api.audit import PatchStep
+from rabbet.api.manifests.findings import Finding
+from rabbet.api.manifests.pool import CLASS_KIND, DEFAULT_BUDGET_NODES
+from rabbet.api.manifests.reading import GROUPS, POOL_KIND, Manifest, read_class, read_pool
+from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC, spec_digest
+from rabbet.review.verdicts import Surroundings, Verdict, review_class, review_pool
+from webhook.protocol import Decision, Request, annotations_of, metadata_of
+
+_DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
+_USERS_OWN = (names.PROTECT, names.EXPIRY, names.SURGE, names.PAUSED_UNTIL)
+
+
+def is_ours(request: Request) -> bool:
+    kind = request.kind
+    is_reviewed_kind = kind.kind in (POOL_KIND, CLASS_KIND) and kind.group == GROUPS[kind.kind]
+    return is_reviewed_kind and not request.sub_resource and request.operation != "CONNECT"
+
+
+def decide(request: Request, surroundings: Surroundings) -> Decision:
+    if request.operation == "DELETE" or request.new is None:
+        return Decision(_deletion(request))
+    new, old = request.new, request.old if request.operation == "UPDATE" else None
+    is_pool = request.kind.kind == POOL_KIND
+    written = new.get("spec")
+    spec, defaults = _with_defaults(written) if is_pool else (written, ())
+    if old and old.get("spec") in (written, spec):
+        # Whatever is wrong with the spec, finalizers and labels must stay free to change.
+        kept = {key: value for key, value in annotations_of(old).items() if key in (REVIEWED_SPEC, CHANGED_BY)}
+        patch = (*(() if old.get("spec") == written else defaults), *_annotate(new, kept))
+        return Decision(Verdict(warnings=_annotation_warnings(new, old, is_pool)), patch)
+    # A backup that is being restored was exported through v1, whichever version it was written in.
+    is_restored = old is None and REVIEWED_SPEC in annotations_of(new)
+    verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=is_restored)
+    if not verdict.is_allowed:
+        return Decision(verdict)
+    stamps = {REVIEWED_SPEC: spec_digest(spec), CHANGED_BY: request.user_info.username}
+    return Decision(verdict, (*defaults, *_annotate(new, stamps)))
+
+
+def _deletion(request: Request) -> Verdict:
+    if annotations_of(request.old).get(names.PROTECT) != "true" or metadata_of(request.old).get("deletionTimestamp"):
+        return Verdict()
+    kind, name = request.kind.kind, request.object_name
+    fix = f"to delete it, first run: kubectl annotate {kind.lower()} {name} {names.PROTECT}-"
+    return Verdict((Finding((), f"{kind} {name} is protected by the annotation {names.PROTECT}", fix),))
+
+
+def _with_defaults(spec: object) -> tuple[object, tuple[PatchStep, ...]]:
+    """The budget is the one default of a pool that has the same place and value in both versions."""
+    if not isinstance(spec, dict):
+        return spec, ()
+    disruption = spec.get("disruption")
+    if disruption is None:
+        added = {"budgets": _DEFAULT_BUDGETS}
+        return {**spec, "disruption": added}, (PatchStep("add", "/spec/disruption", added),)
+    if isinstance(disruption, dict) and disruption.get("budgets") is None:
+        step = PatchStep("add", "/spec/disruption/budgets", _DEFAULT_BUDGETS)
+        return {**spec, "disruption": {**disruption, "budgets": _DEFAULT_BUDGETS}}, (step,)
+    return spec, ()
+
+
+def _annotate(manifest: Manifest, wanted: Mapping[str, object]) -> tuple[PatchStep, ...]:
+    present = annotations_of(manifest)
+    missing = {key: value for key, value in wanted.items() if present.get(key) != value}
+    if missing and not present:
+        return (PatchStep("add", "/metadata/annotations", missing),)
+    return tuple(
+        PatchStep("add", "/metadata/annotations/" + key.replace("/", "~1"), value) for key, value in missing.items()
+    )
+
+
+def _annotation_warnings(new: Manifest, old: Manifest, is_pool: bool) -> tuple[Finding, ...]:
+    if all(annotations_of(new).get(key) == annotations_of(old).get(key) for key in _USERS_OWN):
+        return ()
+    warnings = (read_pool(new) if is_pool else read_class(new)).warnings
+    return tuple(warning for warning in warnings if warning.path[0] == "metadata")

@@ -1,0 +1,75 @@
+"""The two questions that the webhook asks the API server. Both serve only warnings, so neither may delay a write."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+import msgspec
+from prometheus_client import Counter
+
+from rabbet.api.claims import NodeClaim
+from rabbet.api.classes import NodeClass
+from rabbet.api.manifests.reading import Reading, read_class
+from rabbet.kube.client import ApiError, Client, Page, Query
+from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
+from rabbet.review.verdicts import UnknownError
+
+LIMIT_SECONDS = 1.0
+
+_FAILURES = Counter("rabbet_webhook_lookup_failures_total", "Look-ups that failed, so that a warning was left out.")
+_listers = ThreadPoolExecutor(4, "list")
+
+
+class ClusterLookups:
+    """For one admission request, whose look-ups share the time limit."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._deadline = time.monotonic() + LIMIT_SECONDS
+
+    def node_class(self, name: str) -> Reading[NodeClass] | None:
+        body = self._get(NODE_CLASS.path(name), None)
+        return None if body is None else _read_class(body)
+
+    def claims(self, label: str, value: str) -> Sequence[NodeClaim]:
+        # A socket's time-out starts afresh with every piece that arrives, and a long list has many.
+        listing = _listers.submit(self._list_claims, f"{label}={value}")
+        try:
+            return listing.result(self._remaining())
+        except TimeoutError:
+            listing.cancel()
+            raise _unknown() from None
+
+    def _list_claims(self, selector: str) -> list[NodeClaim]:
+        # Version 0 is answered from the API server's cache, in one page.
+        body = self._get(NODE_CLAIM.path(), {"labelSelector": selector, "resourceVersion": 0})
+        try:
+            return [NODE_CLAIM.decode(item) for item in msgspec.json.decode(body or b"", type=Page).items or ()]
+        except ValueError:
+            raise _unknown() from None
+
+    def _get(self, path: str, query: Query | None) -> bytes | None:
+        try:
+            response = self._client.open("GET", path, query, self._remaining(), preload=True)
+        except ApiError:
+            raise _unknown() from None
+        if response.status not in (200, 404):
+            raise _unknown()
+        return response.data if response.status == 200 else None
+
+    def _remaining(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.001)
+
+
+@lru_cache(maxsize=16)
+def _read_class(body: bytes) -> Reading[NodeClass]:
+    try:
+        return read_class(msgspec.json.decode(body, type=dict[str, object]), is_stored=True)
+    except ValueError:
+        raise _unknown() from None
+
+
+def _unknown() -> UnknownError:
+    _FAILURES.inc()
+    return UnknownError()

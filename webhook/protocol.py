@@ -1,0 +1,112 @@
+"""AdmissionReview, as the API server sends it and expects it back."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from rabbet.api.audit import PatchStep
+from rabbet.api.manifests.reading import Manifest
+from rabbet.review.verdicts import Verdict
+
+API_VERSION = "admission.k8s.io/v1"
+
+
+class GroupVersionKind(Struct, frozen=True):
+    group: str = ""
+    version: str = ""
+    kind: str = ""
+
+
+class User(Struct, frozen=True):
+    username: str = ""
+    groups: tuple[str, ...] | None = None
+
+
+class Request(Struct, frozen=True, rename="camel"):
+    uid: str
+    kind: GroupVersionKind
+    operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
+    name: str = ""
+    sub_resource: str = ""
+    user_info: User = field(default_factory=User)
+    new: dict[str, Any] | None = field(default=None, name="object")
+    old: dict[str, Any] | None = field(default=None, name="oldObject")
+    dry_run: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.new is None and self.operation in ("CREATE", "UPDATE"):
+            raise ValueError(f"a {self.operation} request needs `object`")
+
+    @property
+    def object_name(self) -> str:
+        """The request names none when the name is to be generated, or a whole collection deleted."""
+        metadata = metadata_of(self.new or self.old)
+        name = self.name or metadata.get("name") or metadata.get("generateName")
+        return name if isinstance(name, str) else ""
+
+
+class _Review(Struct, rename="camel"):
+    api_version: Literal["admission.k8s.io/v1"]
+    kind: Literal["AdmissionReview"]
+    request: Request
+
+
+class Decision(Struct, frozen=True):
+    verdict: Verdict = field(default_factory=Verdict)
+    patch: tuple[PatchStep, ...] = ()
+
+
+_decode = msgspec.json.Decoder(_Review).decode
+
+
+def decode_request(body: bytes) -> Request:
+    return _decode(body).request
+
+
+def metadata_of(manifest: Manifest | None) -> Manifest:
+    return _map(manifest, "metadata")
+
+
+def annotations_of(manifest: Manifest | None) -> Manifest:
+    return _map(metadata_of(manifest), "annotations")
+
+
+def _map(parent: Manifest | None, key: str) -> Manifest:
+    value = parent.get(key) if parent else None
+    return value if isinstance(value, dict) else {}
+
+
+def answer(request: Request, decision: Decision, audit_annotations: Mapping[str, str]) -> object:
+    verdict = decision.verdict
+    response: dict[str, object] = {
+        "uid": request.uid,
+        "allowed": verdict.is_allowed,
+        "auditAnnotations": audit_annotations,
+    }
+    if verdict.warnings:
+        response["warnings"] = [str(warning) for warning in verdict.warnings]
+    if decision.patch:
+        # msgspec writes bytes as base64, which is what the API server wants.
+        response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(decision.patch)}
+    if not verdict.is_allowed:
+        response["status"] = _refusal(request, verdict)
+    return {"apiVersion": API_VERSION, "kind": "AdmissionReview", "response": response}
+
+
+def _refusal(request: Request, verdict: Verdict) -> object:
+    if request.operation == "DELETE":
+        return {"code": 403, "reason": "Forbidden", "message": str(verdict.problems[0])}
+    kind, name = request.kind.kind, request.object_name
+    # Given causes, kubectl lists them as it does for a built-in kind, and leaves out its dump of the whole patch.
+    causes = [
+        {"reason": "FieldValueInvalid", "field": problem.field, "message": problem.explanation}
+        for problem in verdict.problems
+    ]
+    return {
+        "code": 422,
+        "reason": "Invalid",
+        "message": "\n* ".join([f'{kind} "{name}" is invalid:', *map(str, verdict.problems)]),
+        "details": {"group": request.kind.group, "kind": kind, "name": name, "causes": causes},
+    }
