@@ -12,6 +12,8 @@ from prometheus_client import REGISTRY
 from provisioner.classes import Classes
 from provisioner.cloud import connect_cloud
 from provisioner.context import Context
+from provisioner.disruption.controller import Disruption
+from provisioner.disruption.repair import Repair
 from provisioner.expiry import Expiry
 from provisioner.garbage import GarbageCollection
 from provisioner.interruptions import Interruptions
@@ -43,6 +45,8 @@ CONTROLLERS = (
     Registration,
     Tagging,
     Expiry,
+    Disruption,
+    Repair,
     Interruptions,
     Termination,
     GarbageCollection,

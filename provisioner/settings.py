@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from rabbet.planner.disruption.policy import Policy
 from rabbet.planner.snapshot import MinValuesPolicy, Options, PreferencePolicy
 from rabbet.program.settings import LeaderSettings, setting
 
@@ -12,6 +13,7 @@ SPOT_TO_SPOT = "SpotToSpotConsolidation"
 # Karpenter's chart always passes these, so they are accepted while they ask for nothing that is missing here.
 _MISSING_FEATURES = ("NodeOverlay", "StaticCapacity", "CapacityBuffer")
 _WITHOUT_EFFECT = ("ReservedCapacity",)
+_CALM = Policy()
 
 
 def _seconds(seconds: float) -> timedelta:
@@ -63,6 +65,24 @@ class ProvisionerSettings(LeaderSettings):
     termination_poll_interval: timedelta = setting(_seconds(3), "How often ending instances are checked.")
     garbage_collection_interval: timedelta = setting(_seconds(120), "How often instances and claims are compared.")
     garbage_collection_grace: timedelta = setting(_seconds(30), "An instance younger than this is never collected.")
+
+    disruption_interval: timedelta = setting(_seconds(10), "How often nodes are looked at for removal.")
+    disruption_pass_time: timedelta = setting(_seconds(5), "A pass stops after this long, and the next goes on.")
+    disruption_settle_time: timedelta = setting(_seconds(5), "The wait between tainting a node and reading its pods.")
+    consolidation_threshold: float = setting(
+        _CALM.threshold, "What each eviction must save, as a share of an average pod's cost."
+    )
+    min_node_age: timedelta = setting(_CALM.min_node_age, "A younger node is not replaced to save money.")
+    workload_cooldown: timedelta = setting(_CALM.workload_cooldown, "How long a moved workload is left alone.")
+    rollout_patience: timedelta = setting(_CALM.rollout_patience, "How long a rollout's newest pod protects it.")
+    replacement_timeout: timedelta = setting(_seconds(1200), "A move is undone if its new nodes take longer.")
+    drain_timeout: timedelta = setting(_seconds(600), "A move is undone if it can evict nothing for this long.")
+    landing_timeout: timedelta = setting(_seconds(60), "How long evicted pods' successors may take to get nodes.")
+    surge_timeout: timedelta = setting(_seconds(600), "How long a surge's new pod may take to be Ready.")
+    move_back_off: timedelta = setting(_seconds(60), "The first wait after a move was undone. It doubles.")
+    longest_move_back_off: timedelta = setting(_seconds(3600), "The longest such wait.")
+    repair_after: timedelta = setting(_seconds(1800), f"With {NODE_REPAIR}, how long a node may be unhealthy.")
+
     disable_cluster_state_observability: bool = setting(False, "Leave out the metrics for each node and each pod.")
 
     def __post_init__(self) -> None:
@@ -71,7 +91,12 @@ class ProvisionerSettings(LeaderSettings):
             raise ValueError("set CLUSTER_NAME, or --cluster-name, to the name of the cluster")
         if self.vm_memory_overhead_percent >= 1:
             raise ValueError("VM_MEMORY_OVERHEAD_PERCENT is a fraction: write 0.075 for 7.5%")
-        for name in ("replan_interval", "termination_poll_interval", "garbage_collection_interval"):
+        for name in (
+            "replan_interval",
+            "termination_poll_interval",
+            "garbage_collection_interval",
+            "disruption_interval",
+        ):
             if not getattr(self, name):
                 raise ValueError(f"{name.upper()} must be longer than 0s")
         for gate in self.feature_gates:
@@ -83,6 +108,11 @@ class ProvisionerSettings(LeaderSettings):
     @property
     def planning(self) -> Options:
         return Options(self.node_fee, self.preference_policy, self.min_values_policy)
+
+    @property
+    def disruption(self) -> Policy:
+        calm = (self.consolidation_threshold, self.min_node_age, self.workload_cooldown, self.rollout_patience)
+        return Policy(*calm, self.steering, self.is_enabled(SPOT_TO_SPOT), self.planning)
 
 
 def _gate(text: str) -> tuple[str, str]:

@@ -129,6 +129,11 @@ def _replica(layout: Layout, options: Options, program: str, replica: int) -> Co
             "CLUSTER_NAME": CLUSTER_NAME,
             "INTERRUPTION_QUEUE": QUEUE_NAME,
             "STEERING": str(options.register_extender and "extender" in options.programs).lower(),
+            # Nodes boot in seconds here, and someone is watching.
+            "DISRUPTION_INTERVAL": "2s",
+            "DISRUPTION_SETTLE_TIME": "2s",
+            "MIN_NODE_AGE": "20s",
+            "WORKLOAD_COOLDOWN": "10s",
         }
         if options.prices:
             env["PRICES_FILE"] = options.prices

@@ -61,6 +61,13 @@ kind: ServiceAccount
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
+  # For surge before drain, which sets the old pod aside and follows its Deployment.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

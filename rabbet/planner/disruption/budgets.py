@@ -1,6 +1,6 @@
 """How many of a pool's nodes may be out at once. A budget limits concurrency; it is neither a rate nor a window."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
@@ -52,16 +52,23 @@ def allowance(pool: NodePool, hosts: Iterable[Host], reason: Reason, now: dateti
         if host.claim and host.claim.is_initialized and not host.claim.true_since(INSTANCE_TERMINATING)
     ]
     out = sum(host.is_leaving or host.node is None or not host.node.is_ready for host in counted)
-    caps = []
+    cap, tightest = min(_caps(pool, reason, len(counted), now), default=(len(counted), None))
+    return Allowance(cap, out, tightest)
+
+
+def closed_by(pool: NodePool, reason: Reason, now: datetime) -> int | None:
+    """The index of an active budget that lets no node go, however many there are."""
+    return next((index for cap, index in _caps(pool, reason, 1, now) if cap == 0), None)
+
+
+def _caps(pool: NodePool, reason: Reason, nodes: int, now: datetime) -> Iterator[tuple[int, int]]:
     for index, budget in enumerate(pool.budgets):
         try:
             if is_active(budget, now) and (not budget.reasons or reason in budget.reasons):
-                caps.append((_cap(budget, len(counted)), index))
+                yield -(-budget.nodes * nodes // 100) if budget.is_percent else budget.nodes, index
         except CronSimError:
             # Whoever wrote it meant to forbid something, and there is no telling what.
-            return Allowance(0, out, index)
-    cap, tightest = min(caps) if caps else (len(counted), None)
-    return Allowance(cap, out, tightest)
+            yield 0, index
 
 
 def is_active(budget: Budget, now: datetime) -> bool:
@@ -81,10 +88,6 @@ def active_until(budget: Budget, now: datetime) -> datetime | None:
     except (CronSimError, OverflowError):
         return None
     return None
-
-
-def _cap(budget: Budget, nodes: int) -> int:
-    return -(-budget.nodes * nodes // 100) if budget.is_percent else budget.nodes
 
 
 def _window_end(budget: Budget, now: datetime) -> datetime | None:

@@ -77,7 +77,8 @@ class Blueprint:
 
     def restamp(self, claim: NodeClaim) -> dict[str, str]:
         """The annotations to write on a claim so that later changes can be seen. Usually none."""
-        annotations, changes = claim.meta.annotations, {}
+        annotations = claim.meta.annotations
+        changes: dict[str, str] = {}
         for key, version in ((names.POOL_HASH, names.POOL_HASH_VERSION), (names.CLASS_HASH, names.CLASS_HASH_VERSION)):
             if annotations.get(version) != VERSION or key not in annotations:
                 changes |= {key: self._stamp[key], version: VERSION}

@@ -7,6 +7,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+SECTION = "disruption"
+"""Of the provisioner's ConfigMap."""
 VERSION = 1
 _MOST_DOUBLINGS = 16
 

@@ -62,6 +62,8 @@ class MoveRecord(Struct, frozen=True, rename="camel"):
     """Names of claims, as are the next two."""
     replacements: tuple[str, ...] = ()
     destinations: tuple[str, ...] = ()
+    pools: tuple[str, ...] = ()
+    """Of the replacements."""
     saving_per_hour: float = 0.0
     is_steered: bool = False
     v: int = VERSION

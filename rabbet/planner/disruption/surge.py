@@ -104,15 +104,6 @@ def set_aside(pod: Pod) -> Pod:
     return replace(pod, meta=replace(pod.meta, labels=labels, owners=()))
 
 
-def successor(pod: Pod) -> Pod:
-    """For a pod that has been set aside, the pod as it was; any other pod itself."""
-    saved = surging(pod)
-    if saved is None:
-        return pod
-    labels = {**pod.meta.labels, names.POD_TEMPLATE_HASH: saved.template_hash}
-    return replace(pod, meta=replace(pod.meta, labels=labels, owners=(saved.replica_set,)))
-
-
 def set_aside_patch(pod: Pod, deployment: Deployment, siblings: Iterable[Pod], deadline: datetime) -> object:
     """One write, so no crash can leave the pod without the note of how to put it back.
 

@@ -1,0 +1,1 @@
+"""Carries out what `rabbet.planner.disruption` decides."""

@@ -1,0 +1,201 @@
+"""Empties the nodes of a move, wave by wave. Before each wave the pods are read afresh and must all still fit.
+
+The claim is deleted only when no pod is left to evict. Until then the node is whole, and the move can be backed out.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from provisioner.claims import delete_claim, reserve
+from provisioner.context import Context, now
+from provisioner.disruption.recollection import Recollection
+from provisioner.disruption.starting import describe_saving, reservation_end
+from provisioner.disruption.surges import Surges
+from provisioner.disruption.writes import announce, end_reservations
+from provisioner.eviction import evict
+from rabbet.api.claims import NodeClaim
+from rabbet.api.nodes import Node
+from rabbet.api.pods import Pod
+from rabbet.api.pools import NodePool
+from rabbet.api.taints import DISRUPTED
+from rabbet.kube.kinds import POD
+from rabbet.planner.disruption.blockers import Blocker, guards, has_deadline, is_protected
+from rabbet.planner.disruption.eviction import eviction_cost, is_evictable, is_movable, next_wave
+from rabbet.planner.disruption.moves import Method, MoveRecord
+from rabbet.planner.disruption.recheck import Recheck
+from rabbet.planner.disruption.situation import Situation
+from rabbet.planner.disruption.surge import Outcome, surging
+
+
+class BackOutError(Exception):
+    def __init__(self, why: str, *, failed_pools: Sequence[str] = (), is_lasting: bool = False) -> None:
+        super().__init__(why)
+        self.failed_pools = failed_pools
+        self.is_lasting = is_lasting
+        """The same move would fail again for as long as the load stays as it is."""
+
+
+@dataclass(frozen=True)
+class Source:
+    claim: NodeClaim
+    node: Node
+    pool: NodePool
+
+
+@dataclass
+class Progress:
+    """Kept in memory only. A new leader starts the clocks again."""
+
+    at: datetime = field(default_factory=now)
+    look_again_at: datetime = field(default_factory=now)
+    awaited: dict[str, int] = field(default_factory=dict)
+    """By workload: how many pods it will have on other nodes when the last wave's successors have landed."""
+    awaited_until: datetime = field(default_factory=now)
+    has_evicted: bool = False
+
+
+class Drains:
+    """One look at the moves that are ready to drain. They share a snapshot, taken only if one of them needs it."""
+
+    def __init__(self, context: Context, known: Recollection, surges: Surges, moves: Sequence[MoveRecord]) -> None:
+        self._context, self._known, self._surges, self._moves = context, known, surges, moves
+
+    @cached_property
+    def _situation(self) -> Situation:
+        return self._known.situation_without_hosts()
+
+    def advance(self, record: MoveRecord, sources: Sequence[Source], progress: Progress) -> None:
+        """Raises BackOutError."""
+        if not self._have_landed(progress) or now() < progress.look_again_at:
+            return
+        pods = {source.node.meta.name: self._read_pods(source.node) for source in sources}
+        situation = self._situation
+        waits: dict[str, str] = {}
+        for source in sources:
+            here = pods[source.node.meta.name]
+            self._surged(here)
+            for blocker in guards(record.method, source.pool, source.claim, source.node.meta, here, situation):
+                if blocker.code != "pdb":
+                    raise BackOutError(blocker.message)
+                waits[source.claim.name] = blocker.message
+        self._check_room(record, pods, progress)
+        busy = [source for source in sources if any(map(is_evictable, pods[source.node.meta.name]))]
+        for source in sources:
+            if source not in busy:
+                self._finish(record, source, is_last=not busy and source is sources[-1])
+        objections = [
+            waits.get(source.claim.name) or self._drain(record, source, pods[source.node.meta.name], progress)
+            for source in (busy if record.is_steered else busy[:1])
+        ]
+        if objections and all(objections):
+            self._wait(objections[0], progress)
+
+    @cached_property
+    def _recheck(self) -> Recheck:
+        return Recheck(self._known.situation(self._context.snapshot()), self._moves)
+
+    def _read_pods(self, node: Node) -> list[Pod]:
+        """The cache may lack a pod that was bound just before the taint went on."""
+        pods = self._context.client.list(POD, fields=f"spec.nodeName={node.meta.name}")
+        return [self._context.watched.pods.record(pod) for pod in pods if not pod.is_finished]
+
+    def _check_room(self, record: MoveRecord, pods: dict[str, list[Pod]], progress: Progress) -> None:
+        context, moving = self._context, [pod for each in pods.values() for pod in each if is_movable(pod)]
+        if record.method is Method.EMPTY and (costly := [pod for pod in moving if eviction_cost(pod) > 0]):
+            raise BackOutError(f"pod {costly[0].meta.key} has arrived")
+        if not any(pod.is_active for pod in moving):
+            return
+        found = self._recheck.unreserved(record, pods)
+        if isinstance(found, Blocker):
+            # Money was spent on a plan that did not fit, and trying again soon would spend it again.
+            is_lasting = bool(record.replacements) and not record.method.is_renewal and not progress.has_evicted
+            raise BackOutError(found.message, is_lasting=is_lasting)
+        for name, unreserved in found.items() if record.is_steered else ():
+            with context.buying:
+                if claim := context.watched.claims.get(name):
+                    reserve(context, claim, unreserved, record.id, reservation_end(context))
+
+    def _drain(self, record: MoveRecord, source: Source, pods: list[Pod], progress: Progress) -> str:
+        """Takes one wave a step further. Returns what it waits for, or the empty string if it got on."""
+        situation = self._situation
+        evictable = [pod for pod in pods if is_evictable(pod) and not is_protected(pod, situation.now)]
+        ready, are_starting = self._surged(evictable)
+        wave = [pod for pod in next_wave(evictable, record.is_steered) if not surging(pod)]
+        to_surge = [pod for pod in wave if situation.surges(pod, source.pool)]
+        self._surges.begin(to_surge)
+        plain = [pod for pod in wave if pod not in to_surge]
+        elsewhere = {workload: self._landed(workload) for workload in {pod.workload for pod in plain}}
+        answers = self._context.each(lambda pod: evict(self._context, pod, record.method), [*plain, *ready])
+        evicted = [pod for pod, objection in zip(plain, answers, strict=False) if not objection]
+        if to_surge or not all(answers):
+            self._known.moved(pod.workload for pod in (*evicted, *to_surge))
+            self._await(evicted, elsewhere, progress)
+            return ""
+        if are_starting:
+            progress.at, progress.look_again_at = now(), now() + self._context.settings.disruption_interval / 4
+            return ""
+        if has_deadline(record.method, source.claim):
+            # Termination goes on trying, and deletes what is left when the grace period ends.
+            self._finish(record, source, is_last=True)
+            return ""
+        return next(iter(answers), "its pods are protected")
+
+    def _surged(self, pods: list[Pod]) -> tuple[list[Pod], bool]:
+        """The pods that were set aside and may go now, and whether others still wait. Raises BackOutError."""
+        ready, are_starting = [], False
+        for pod in pods:
+            if pod.is_active and (saved := surging(pod)):
+                outcome, why = self._surges.outcome(pod, saved)
+                if outcome is Outcome.RESTORE:
+                    raise BackOutError(why)
+                ready += [pod] if outcome is Outcome.EVICT else []
+                are_starting |= outcome is Outcome.WAIT
+        return ready, are_starting
+
+    def _await(self, evicted: list[Pod], elsewhere: dict[str, int], progress: Progress) -> None:
+        replaced = [pod for pod in evicted if pod.owner_kind]
+        counts = Counter(pod.workload for pod in replaced)
+        progress.awaited |= {workload: elsewhere[workload] + count for workload, count in counts.items()}
+        # A StatefulSet makes the next pod only when the last has gone.
+        grace = max((pod.grace_seconds for pod in replaced if pod.owner_kind == "StatefulSet"), default=0)
+        settings = self._context.settings
+        wait = min(timedelta(seconds=min(grace, 10**9)), settings.drain_timeout) + settings.landing_timeout
+        progress.awaited_until = max(progress.awaited_until, now() + wait)
+        progress.at, progress.has_evicted = now(), True
+
+    def _landed(self, workload: str) -> int:
+        pods, nodes = self._known.pods_by_workload.get(workload), self._context.watched.nodes
+        homes = (nodes.get(pod.node_name) for pod in pods if pod.is_active)
+        return sum(node is not None and not node.has_taint(DISRUPTED) for node in homes)
+
+    def _have_landed(self, progress: Progress) -> bool:
+        """Until the last wave's successors have nodes, the room that is left cannot be known."""
+        missing = [workload for workload, count in progress.awaited.items() if self._landed(workload) < count]
+        if missing and now() < progress.awaited_until:
+            return False
+        # A successor that never came belongs to a workload that has shrunk. One that came and is stuck matters.
+        for workload in missing:
+            if stuck := [pod for pod in self._known.pods_by_workload.get(workload) if pod.needs_new_room]:
+                raise BackOutError(f"pod {stuck[0].meta.key} has found no node")
+        if progress.awaited:
+            progress.awaited, progress.at = {}, now()
+        return True
+
+    def _wait(self, objection: str, progress: Progress) -> None:
+        settings, stalled = self._context.settings, now() - progress.at
+        if stalled > settings.drain_timeout:
+            raise BackOutError(f"the drain made no progress: {objection}")
+        # Each look lists pods, which is dear in a large cluster.
+        progress.look_again_at = now() + min(stalled / 4, settings.disruption_interval)
+
+    def _finish(self, record: MoveRecord, source: Source, is_last: bool) -> None:
+        context = self._context
+        if is_last and (record.replacements or record.destinations):
+            end_reservations(context, record.id, now() + context.settings.reservation_linger)
+        if delete_claim(context, source.claim, record.method.lower()):
+            message = f"Disrupting: {record.method}, {describe_saving(record.saving_per_hour)}"
+            shared = f" together with {len(record.sources) - 1} more" if len(record.sources) > 1 else ""
+            announce(context, source.claim, "DisruptionTerminating", message + shared)

@@ -1,0 +1,131 @@
+"""Keeps on each claim what disruption knows of it: whether it has drifted, may be consolidated, and why it stays."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from functools import partial
+
+from provisioner.claims import annotate, set_status
+from provisioner.context import Context, now
+from provisioner.disruption.writes import announce, persistently
+from rabbet.api import names
+from rabbet.api.claims import CONSOLIDATABLE, DRIFTED, NodeClaim
+from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
+from rabbet.cloud.provider import Instance
+from rabbet.cluster.supplies import Usable, judge_pool
+from rabbet.kube.client import ConflictError, NotFoundError
+from rabbet.kube.kinds import NODE_POOL
+from rabbet.planner.disruption.blockers import Blocker, encode_stays, recorded_stays
+from rabbet.planner.disruption.drift import Blueprint, Drift
+from rabbet.planner.disruption.situation import Candidate, Situation
+
+_CLOUD_DRIFT = {"AMIDrift": "image", "SubnetDrift": "subnet", "SecurityGroupDrift": "security groups"}
+_POD_EVENT_PRECISION = timedelta(seconds=10)
+_MOST_WRITES = 100
+_ABOUT_SAVINGS = ("no-saving", "small-saving", "no-room", "unsteered", "few-types", "spot-to-spot", "price-unknown")
+_ABOUT_GUARDS = ("pod-protected", "node-protected", "pdb", "paused", "canary", "pool-unusable")
+
+
+def mark_drift(context: Context) -> None:
+    watched, writes = context.watched, list[Callable[[], object]]()
+    classes = watched.classes.by_key()
+    for stored in watched.pools.all():
+        usable = judge_pool(stored, classes)
+        if not isinstance(usable, Usable) or not context.is_resolved(usable.node_class.meta):
+            continue
+        blueprint = Blueprint(usable.pool, usable.node_class)
+        for claim in watched.claims_by_pool.get(usable.pool.name):
+            if claim.is_launched and not claim.meta.is_deleting:
+                drift, stamp = blueprint.drift(claim) or _cloud_drift(context, claim, usable), blueprint.restamp(claim)
+                marked = find_condition(claim.conditions, DRIFTED)
+                if stamp or drift != (marked and Drift(marked.reason, marked.message)):
+                    writes.append(partial(_write_drift, context, claim, drift, stamp))
+    context.each(lambda write: write(), writes)
+
+
+def _cloud_drift(context: Context, claim: NodeClaim, usable: Usable) -> Drift | None:
+    labels = claim.meta.labels
+    instance = context.instances.get(claim.provider_id)
+    if instance is None:
+        # It has not been listed since it was launched, or since this process started.
+        marked = find_condition(claim.conditions, DRIFTED)
+        if marked and marked.reason in ("SubnetDrift", "SecurityGroupDrift"):
+            return Drift(marked.reason, marked.message)
+        where = (labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE))
+        instance = Instance(claim.provider_id, next(where), next(where), next(where), now(), claim.image_id)
+    reason = context.provider.drift(instance, usable.node_class)
+    if reason is None:
+        return None
+    return Drift(reason, f"class {usable.node_class.name} no longer selects its {_CLOUD_DRIFT.get(reason, 'settings')}")
+
+
+def _write_drift(context: Context, claim: NodeClaim, drift: Drift | None, stamp: Mapping[str, str]) -> None:
+    def write(claim: NodeClaim) -> None:
+        if drift is None:
+            set_status(context, claim, remove=[DRIFTED])
+        else:
+            set_status(context, claim, Condition(DRIFTED, TRUE, drift.reason, drift.message))
+
+    with contextlib.suppress(NotFoundError):
+        persistently(context, context.watched.claims, annotate(context, claim, stamp) if stamp else claim, write)
+
+
+def record_reasons(context: Context, situation: Situation, stays: Mapping[str, list[Blocker]]) -> None:
+    """Only what has changed is written, and only so much in one pass: none of it is urgent."""
+    writes = list[Callable[[], object]]()
+    for host in situation.snapshot.hosts:
+        claim = host.claim and context.watched.claims.get(host.claim.name)
+        if claim is None or not claim.is_initialized or claim.meta.is_deleting or names.MOVE in claim.meta.annotations:
+            continue
+        blockers, candidate = stays.get(host.name), situation.candidates.get(host.name)
+        if blockers and claim.meta.annotations.get(names.STAYS) != encode_stays(blockers):
+            writes.append(partial(_write_reasons, context, claim, blockers))
+        if candidate and (write := _quiet_write(context, claim, candidate, situation)):
+            writes.append(write)
+
+    def attempt(write: Callable[[], object]) -> None:
+        with contextlib.suppress(ConflictError, NotFoundError):
+            write()
+
+    # Each claim's writes go in turn, as the second would otherwise conflict with the first.
+    for write in writes[:_MOST_WRITES]:
+        attempt(write)
+
+
+def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:
+    before, first = recorded_stays(claim), blockers[0]
+    annotate(context, claim, {names.STAYS: encode_stays(blockers)})
+    if before and before.blockers[:1] and before.blockers[0].message == first.message:
+        return
+    message = first.message + (f", until {timestamp(first.clears_at)}" if first.clears_at else "")
+    if first.code in _ABOUT_SAVINGS:
+        announce(context, claim, "Unconsolidatable", message)
+    elif first.code in _ABOUT_GUARDS:
+        announce(context, claim, "DisruptionBlocked", message)
+    elif first.code == "budget" and (pool := context.watched.pools.get(claim.pool_name)):
+        context.events.normal(NODE_POOL, pool.meta, "DisruptionBlocked", message)
+
+
+def _quiet_write(
+    context: Context, claim: NodeClaim, candidate: Candidate, situation: Situation
+) -> Callable[[], object] | None:
+    """The write that brings `Consolidatable` and `lastPodEventTime` up to date, if one is needed."""
+    is_quiet = candidate.quiet_at is not None and candidate.quiet_at <= situation.now
+    event: datetime | None = situation.pod_events.get(candidate.name)
+    stored = claim.last_pod_event_at
+    fields = (
+        {"lastPodEventTime": timestamp(event)}
+        if event and not (stored and event < stored + _POD_EVENT_PRECISION)
+        else {}
+    )
+    if not fields and is_quiet == bool(claim.true_since(CONSOLIDATABLE)):
+        return None
+
+    def write() -> None:
+        current = context.watched.claims.get(claim.name) or claim
+        if is_quiet:
+            set_status(context, current, Condition.met(CONSOLIDATABLE), fields=fields)
+        else:
+            set_status(context, current, remove=[CONSOLIDATABLE], fields=fields)
+
+    return write

@@ -1,0 +1,131 @@
+"""Takes every move that is under way one step further, or backs it out. All it goes by is in the API server."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import structlog
+
+from provisioner.context import EVERYTHING, Context, now
+from provisioner.disruption.draining import BackOutError, Drains, Progress, Source
+from provisioner.disruption.recollection import Recollection
+from provisioner.disruption.surges import Surges
+from provisioner.disruption.undoing import back_out
+from rabbet.api import names
+from rabbet.api.claims import DISRUPTION_REASON, DRIFTED, NodeClaim
+from rabbet.api.durations import format_duration
+from rabbet.api.taints import DISRUPTED
+from rabbet.cluster.supplies import Usable, judge_pool
+from rabbet.kube.client import ApiError
+from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
+from rabbet.planner.disruption.blockers import guards
+from rabbet.planner.disruption.budgets import closed_by
+from rabbet.planner.disruption.expiry import expires_at
+from rabbet.planner.disruption.moves import Method, MoveRecord, move_of
+from rabbet.planner.disruption.situation import Situation
+from rabbet.planner.snapshot import Snapshot
+
+log = structlog.get_logger()
+
+
+class Moving:
+    def __init__(self, context: Context, known: Recollection) -> None:
+        self._context, self._known = context, known
+        self._surges = Surges(context, known)
+        self._progress: dict[str, Progress] = {}
+        self._noted = context.watched.claims.index(
+            lambda claim: EVERYTHING if names.MOVE in claim.meta.annotations and not claim.meta.is_deleting else ""
+        )
+
+    def advance(self) -> bool:
+        """Returns whether any move was under way."""
+        moves = self._under_way()
+        self._progress = {record.id: self._progress[record.id] for record in moves if record.id in self._progress}
+        ready: dict[MoveRecord, list[Source]] = {}
+        for record, claims in moves.items():
+            try:
+                sources = [self._source(record, claim) for claim in claims]
+                if self._are_replacements_usable(record) and self._has_settled(claims):
+                    ready[record] = sources
+            except BackOutError as error:
+                self._back_out(record, claims, error)
+        # Where the scheduler chooses, two drains would take each other's room. One that has begun keeps its turn.
+        unsteered = sorted((each for each in ready if not each.is_steered), key=lambda e: e.id not in self._progress)
+        draining = [record for record in ready if record not in unsteered[1:]]
+        drains = Drains(self._context, self._known, self._surges, draining)
+        for record in draining:
+            try:
+                drains.advance(record, ready[record], self._progress.setdefault(record.id, Progress()))
+            except BackOutError as error:
+                self._back_out(record, moves[record], error)
+            except ApiError as error:
+                # One move's trouble must not hold up the others. It is tried again at the next look.
+                log.warning("could not advance a move", move=record.id, error=str(error))
+        self._surges.restore_all_but({claim.node_name for claim in self._noted.get(EVERYTHING)})
+        return bool(moves)
+
+    def _under_way(self) -> dict[MoveRecord, list[NodeClaim]]:
+        """Oldest first. After a crash, only some of a move's claims may name its replacements."""
+        claims, records = defaultdict(list), {}
+        for claim in sorted(self._noted.get(EVERYTHING), key=lambda claim: claim.name):
+            if record := move_of(claim):
+                claims[record.id].append(claim)
+                if record.id not in records or record.replacements:
+                    records[record.id] = record
+        return {each: claims[each.id] for each in sorted(records.values(), key=lambda each: (each.started, each.id))}
+
+    def _source(self, record: MoveRecord, claim: NodeClaim) -> Source:
+        """Checks, from the caches, that the reasons for the move still hold."""
+        context, moment = self._context, now()
+        node, stored = context.node_of(claim), context.watched.pools.get(claim.pool_name)
+        if node is None or not node.has_taint(DISRUPTED) or not claim.true_since(DISRUPTION_REASON):
+            raise BackOutError("it was interrupted")
+        usable = stored and judge_pool(stored, context.watched.classes.by_key())
+        if not isinstance(usable, Usable):
+            raise BackOutError(f"pool {claim.pool_name} cannot be used")
+        pool, expiry = usable.pool, expires_at(claim, usable.pool)
+        if record.method.is_renewal and not claim.true_since(DRIFTED) and not (expiry and expiry <= moment):
+            raise BackOutError(f"it is no longer {record.method.lower()}")
+        if (index := closed_by(pool, record.method.budget_reason, moment)) is not None:
+            raise BackOutError(f"spec.disruption.budgets[{index}] of pool {pool.name} now allows no node to go")
+        for blocker in guards(record.method, pool, claim, node.meta, (), Situation(Snapshot(), moment)):
+            raise BackOutError(blocker.message)
+        return Source(claim, node, pool)
+
+    def _are_replacements_usable(self, record: MoveRecord) -> bool:
+        context, is_usable = self._context, True
+        timeout, is_draining = context.settings.replacement_timeout, record.id in self._progress
+        for name in record.replacements:
+            claim = context.watched.claims.get(name)
+            if claim is None or claim.meta.is_deleting:
+                raise BackOutError(f"replacement {name} was lost", failed_pools=record.pools)
+            if claim.true_since(DRIFTED):
+                raise BackOutError(f"replacement {name} has drifted too", failed_pools=record.pools)
+            node = context.node_of(claim)
+            if claim.is_initialized and node and node.is_ready and not node.is_cordoned:
+                continue
+            if is_draining or now() > record.started + timeout:
+                when = "is no longer usable" if is_draining else f"was not usable within {format_duration(timeout)}"
+                raise BackOutError(f"replacement {name} {when}", failed_pools=record.pools)
+            context.events.normal(NODE_CLAIM, claim.meta, "DisruptionWaitingReadiness", "a move is waiting for it")
+            is_usable = False
+        if is_usable and not is_draining:
+            for pool in record.pools:
+                self._known.forgive(pool)
+        return is_usable
+
+    def _has_settled(self, claims: Sequence[NodeClaim]) -> bool:
+        """A scheduler that had not seen the taint yet may still be binding a pod there."""
+        marked = max(filter(None, (claim.true_since(DISRUPTION_REASON) for claim in claims)))
+        return now() >= marked + self._context.settings.disruption_settle_time
+
+    def _back_out(self, record: MoveRecord, claims: Sequence[NodeClaim], error: BackOutError) -> None:
+        context, why = self._context, str(error)
+        if error.failed_pools:
+            self._known.replacement_failed(error.failed_pools, f"replacements are held back because {why}")
+        elif record.method is not Method.EMPTY:
+            self._known.set_back((claim.name for claim in claims), why, for_long=error.is_lasting)
+        for name in error.failed_pools:
+            if pool := context.watched.pools.get(name):
+                context.events.warning(NODE_POOL, pool.meta, "ReplacementFailed", f"{why}; its nodes stay for now")
+        self._progress.pop(record.id, None)
+        back_out(context, record, claims, why)

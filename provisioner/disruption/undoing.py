@@ -1,0 +1,60 @@
+"""Backs a move out, and clears away what a crash or an earlier autoscaler has left."""
+
+from collections.abc import Sequence
+
+import structlog
+
+from provisioner.claims import annotate, delete_claim, set_status
+from provisioner.context import Context, now
+from provisioner.disruption import metrics
+from provisioner.disruption.writes import announce, end_reservations, persistently, set_taint
+from rabbet.api import names
+from rabbet.api.claims import DISRUPTION_REASON, NodeClaim
+from rabbet.api.meta import find_condition
+from rabbet.api.taints import DISRUPTED
+from rabbet.kube.kinds import POD
+from rabbet.planner.disruption.eviction import is_movable
+from rabbet.planner.disruption.moves import MoveRecord, move_of
+
+log = structlog.get_logger()
+
+
+def back_out(context: Context, record: MoveRecord, sources: Sequence[NodeClaim], why: str) -> None:
+    """The mark goes first and the note last, so a back-out that is cut short is taken up again."""
+    for claim in sources:
+        _reopen(context, claim)
+    for claim in context.watched.claims.all():
+        # A crash may have come between buying a claim and noting its name.
+        is_reserved = claim.reservation is not None and claim.reservation.plan == record.id
+        is_bought = claim.name in record.replacements or (is_reserved and not claim.is_initialized)
+        if is_bought and not claim.meta.is_deleting and _is_unused(context, claim):
+            delete_claim(context, claim, "cancelled")
+    end_reservations(context, record.id, now())
+    for claim in sources:
+        annotate(context, claim, {names.MOVE: None})
+        announce(context, claim, "DisruptionBackedOut", f"{record.method}: backed out, because {why}")
+    metrics.BACKED_OUT.labels(record.method.lower()).inc()
+    log.info("backed out", move=record.id, claims=[claim.name for claim in sources], why=why)
+
+
+def clear_strays(context: Context) -> None:
+    """Taints and marks that belong to no move that we can read."""
+    for claim in context.watched.claims.all():
+        node, is_noted = context.node_of(claim), names.MOVE in claim.meta.annotations
+        is_marked = find_condition(claim.conditions, DISRUPTION_REASON) or (node and node.has_taint(DISRUPTED))
+        if (is_marked or is_noted) and not claim.meta.is_deleting and move_of(claim) is None:
+            _reopen(context, claim)
+            if is_noted:
+                annotate(context, claim, {names.MOVE: None})
+
+
+def _reopen(context: Context, claim: NodeClaim) -> None:
+    claims = context.watched.claims
+    persistently(context, claims, claim, lambda each: set_status(context, each, remove=[DISRUPTION_REASON]))
+    if node := context.node_of(claim):
+        set_taint(context, node, False)
+
+
+def _is_unused(context: Context, claim: NodeClaim) -> bool:
+    node = context.node_of(claim)
+    return node is None or not any(map(is_movable, context.client.list(POD, fields=f"spec.nodeName={node.meta.name}")))

@@ -1,0 +1,63 @@
+"""The small writes that a move is made of. Each can be repeated without harm."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from provisioner.claims import annotate
+from provisioner.context import Context
+from rabbet.api import names
+from rabbet.api.claims import NodeClaim
+from rabbet.api.meta import Object
+from rabbet.api.nodes import Node
+from rabbet.api.taints import DISRUPTED
+from rabbet.kube.cache import Cache
+from rabbet.kube.client import ConflictError, guarded
+from rabbet.kube.kinds import NODE, NODE_CLAIM
+
+T = TypeVar("T", bound=Object)
+_TRIES = 3
+
+
+def persistently(context: Context, cache: Cache[T], item: T, write: Callable[[T], object]) -> None:
+    """Reads the object again after a conflict: nodes and claims have other writers."""
+    for _ in range(_TRIES - 1):
+        try:
+            write(item)
+            return
+        except ConflictError:
+            fresh = context.client.get(cache.kind, item.meta.key)
+            if fresh is None or fresh.meta.uid != item.meta.uid:
+                return
+            item = cache.record(fresh)
+    write(item)
+
+
+def set_taint(context: Context, node: Node, is_wanted: bool) -> None:
+    def write(node: Node) -> None:
+        # Termination marks the nodes that it has taken over, and those keep the taint.
+        is_ending = node.meta.is_deleting or node.meta.labels.get(names.EXCLUDE_FROM_LOAD_BALANCERS) == "karpenter"
+        if node.has_taint(DISRUPTED) != is_wanted and not is_ending:
+            others = [taint for taint in node.taints if not taint.is_same_kind(DISRUPTED)]
+            patch = {"metadata": guarded(node.meta), "spec": {"taints": [*others, DISRUPTED] if is_wanted else others}}
+            context.watched.nodes.record(context.client.patch(NODE, node.meta.name, patch))
+
+    persistently(context, context.watched.nodes, node, write)
+
+
+def end_reservations(context: Context, move_id: str, by: datetime) -> None:
+    with context.buying:
+        for claim in context.watched.claims.all():
+            reservation = claim.reservation
+            if reservation and reservation.plan == move_id and reservation.expires > by and not claim.meta.is_deleting:
+                shorter = replace(reservation, expires=by.replace(microsecond=0))
+                annotate(context, claim, {names.RESERVATION: shorter.encode()})
+
+
+def announce(context: Context, claim: NodeClaim, reason: str, message: str) -> None:
+    """As in Karpenter, on the claim and on its node."""
+    context.events.normal(NODE_CLAIM, claim.meta, reason, message)
+    if node := context.node_of(claim):
+        context.events.normal(NODE, node.meta, reason, message)

@@ -1,0 +1,71 @@
+"""The moves that one pass has chosen so far, and what they leave of the budgets."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from rabbet.planner.disruption.blockers import Blocker, budget_blocker
+from rabbet.planner.disruption.budgets import Allowance, Reason, allowance
+from rabbet.planner.disruption.moves import Move
+from rabbet.planner.disruption.rehousing import Rehousing
+from rabbet.planner.disruption.situation import Candidate, Situation
+
+
+@dataclass
+class Sweep:
+    """One look at every node. It spans several passes when they run out of time."""
+
+    reasons: dict[str, Blocker] = field(default_factory=dict)
+    """For each node that has been looked at, why no move was found."""
+    rejected: dict[frozenset[str], Blocker] = field(default_factory=dict)
+    """Sets of nodes that looked worth removing, each with why it was not."""
+
+
+class Choice:
+    def __init__(self, situation: Situation, sweep: Sweep, is_out_of_time: Callable[[], bool]) -> None:
+        self.situation = situation
+        self.sweep = sweep
+        self.rehousing = Rehousing(situation)
+        self.moves: list[Move] = []
+        self.was_cut_short = False
+        self._is_out_of_time = is_out_of_time
+        self._has_worked = False
+        self._allowances: dict[tuple[str, Reason], Allowance] = {}
+        self._taken: Counter[str] = Counter()
+
+    def must_stop(self) -> bool:
+        """Never the first time, so that every pass gets somewhere."""
+        self.was_cut_short = self.was_cut_short or (self._has_worked and self._is_out_of_time())
+        self._has_worked = True
+        return self.was_cut_short
+
+    def left(self, candidate: Candidate) -> int:
+        """How many more nodes of its pool may go for its reason."""
+        return self._allowance(candidate).left - self._taken[candidate.pool.name]
+
+    def may_take(self, candidates: Sequence[Candidate]) -> bool:
+        pools = [candidate.pool.name for candidate in candidates]
+        return all(
+            each.name not in self.rehousing.involved and pools.count(each.pool.name) <= self.left(each)
+            for each in candidates
+        )
+
+    def take(self, move: Move) -> None:
+        self.moves.append(move)
+        self.rehousing.take(move)
+        self._taken.update(host.claim.pool_name for host in move.sources if host.claim)
+
+    def why_not(self, candidate: Candidate) -> Blocker | None:
+        """For a node without blockers of its own that was not taken."""
+        if candidate.name in self.rehousing.involved:
+            return Blocker("reserved", "pods are on their way to it")
+        if self.left(candidate) <= 0:
+            return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.situation.now)
+        return self.sweep.reasons.get(candidate.name)
+
+    def _allowance(self, candidate: Candidate) -> Allowance:
+        pool, reason, situation = candidate.pool, candidate.method.budget_reason, self.situation
+        if (pool.name, reason) not in self._allowances:
+            hosts = situation.hosts_by_pool[pool.name]
+            self._allowances[pool.name, reason] = allowance(pool, hosts, reason, situation.now)
+        return self._allowances[pool.name, reason]

@@ -1,0 +1,190 @@
+"""Turns N nodes into M cheaper ones, taking first the moves that save most for each pod evicted.
+
+Nodes are ranked by what they waste for each pod, and looked at a window at a time. Many sets of a window's nodes are
+estimated at once; the best are then worked out in full, and only that result counts.
+"""
+
+import random
+from collections.abc import Sequence
+from itertools import combinations
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.durations import format_duration
+from rabbet.api.pools import ConsolidationPolicy
+from rabbet.planner.disruption.alternatives import within_price
+from rabbet.planner.disruption.blockers import Blocker
+from rabbet.planner.disruption.choice import Choice
+from rabbet.planner.disruption.estimates import Estimate, Estimator, Members
+from rabbet.planner.disruption.eviction import eviction_cost
+from rabbet.planner.disruption.moves import Method, Move
+from rabbet.planner.disruption.situation import Candidate
+from rabbet.planner.disruption.values import Values
+
+_WINDOW = 20
+_PAIRED = 8
+_RANDOM_SETS = 20
+_MOST_PODS_IN_A_SET = 160
+_MOST_FAILURES = 8
+_LEAST_SAVING = 1e-4
+_BALANCE = 0.5
+_SPOT_CHOICES = 15
+
+_NO_SAVING = Blocker("no-saving", "no cheaper place was found for its pods")
+_SMALL_SAVING = Blocker("small-saving", "moving its pods would save too little for the evictions that it takes")
+_ONE_AT_A_TIME = Blocker("one-at-a-time", "another move is under way, and the scheduler chooses where pods land")
+
+
+def consolidate(choice: Choice, candidates: Sequence[Candidate]) -> None:
+    sweep = choice.sweep
+    candidates = [each for each in candidates if choice.may_take([each])]
+    if not choice.situation.policy.steering and _is_busy(choice):
+        sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in candidates)
+    elif any(each.name not in sweep.reasons for each in candidates):
+        _Search(choice).run(candidates)
+
+
+def _is_busy(choice: Choice) -> bool:
+    """Whether pods are being moved. Two moves that cannot be steered would take each other's room."""
+    situation = choice.situation
+    draining = {h.claim.name for h in situation.snapshot.hosts if h.claim and not h.claim.meta.is_deleting}
+    return any(move.pods for move in choice.moves) or any(
+        move.method is not Method.EMPTY and not draining.isdisjoint(move.sources) for move in situation.moves.values()
+    )
+
+
+class _Search:
+    def __init__(self, choice: Choice) -> None:
+        self._choice, self._situation, self._sweep = choice, choice.situation, choice.sweep
+        self._policy = choice.situation.policy
+        self._values = Values(choice.situation, choice.rehousing.room)
+        self._estimator = Estimator(choice.rehousing, self._values)
+        self._efforts = {
+            name: sum(max(eviction_cost(pod), 0.0) for pod in each.pods)
+            for name, each in self._situation.candidates.items()
+        }
+        self._pool_efforts = dict.fromkeys(self._situation.pools, 0.0)
+        for name, each in self._situation.candidates.items():
+            self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
+
+    def run(self, candidates: Sequence[Candidate]) -> None:
+        choice = self._choice
+        ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
+        while True:
+            ranked = [each for each in ranked if each.name not in self._sweep.reasons and choice.may_take([each])]
+            if not ranked or choice.must_stop():
+                return
+            move = self._best_move(ranked[:_WINDOW])
+            if move is not None:
+                choice.take(move)
+                if not move.is_steered:
+                    self._sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in ranked)
+
+    def _waste(self, candidate: Candidate) -> float:
+        worth = self._values.loads[candidate.name].requests.sum(axis=0) @ self._values.pools[candidate.pool.name].worth
+        return ((candidate.price or 0.0) + self._policy.options.node_fee - float(worth)) / self._effort([candidate])
+
+    def _effort(self, members: Sequence[Candidate]) -> float:
+        return max(sum(self._efforts[each.name] for each in members), 1.0)
+
+    def _toll(self, members: Sequence[Candidate]) -> float:
+        """The least saving that makes their evictions worth it."""
+        total = 0.0
+        for each in members:
+            pool = self._values.pools[each.pool.name]
+            toll = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(each.pods)
+            if each.pool.consolidation_policy is ConsolidationPolicy.BALANCED:
+                share = (1 + self._efforts[each.name]) / self._pool_efforts[each.pool.name]
+                toll = max(toll, _BALANCE * share * pool.cost)
+            total += toll
+        return max(total, _LEAST_SAVING)
+
+    def _best_move(self, window: Sequence[Candidate]) -> Move | None:
+        """When there is none, each node of the window is given its reason."""
+        reasons, promising = {}, []
+        for estimate in self._estimator.estimate(window, self._sets(window)):
+            members = [window[index] for index in estimate.members]
+            reason: Blocker | None
+            if estimate.saving < self._toll(members):
+                reason = _SMALL_SAVING if estimate.saving > _LEAST_SAVING else _NO_SAVING
+            elif not estimate.buys or (reason := self._why_not_buy(members)) is None:
+                promising.append((estimate.saving / self._effort(members), members, estimate))
+                continue
+            if len(members) == 1:
+                reasons[members[0].name] = reason
+        failures = 0
+        for _, members, estimate in sorted(promising, key=lambda each: -each[0]):
+            key = frozenset(each.name for each in members)
+            if len(members) > 1 and failures >= _MOST_FAILURES:
+                continue
+            if key not in self._sweep.rejected:
+                found = self._work_out(window, members, estimate)
+                if isinstance(found, Move):
+                    return found
+                self._sweep.rejected[key] = found
+                failures += 1
+                if self._choice.must_stop():
+                    return None
+            if len(members) == 1:
+                reasons[members[0].name] = self._sweep.rejected[key]
+        self._sweep.reasons.update((each.name, reasons.get(each.name, _NO_SAVING)) for each in window)
+        return None
+
+    def _sets(self, window: Sequence[Candidate]) -> list[Members]:
+        count = len(window)
+        # Seeded, so that a cluster that has not changed gets the same answer, and makes no moves.
+        chance = random.Random(0)
+        larger = [
+            *combinations(range(min(count, _PAIRED)), 2),
+            *(tuple(range(size)) for size in range(3, count + 1)),
+            *(
+                tuple(sorted(chance.sample(range(count), min(count, chance.randint(2, 4)))))
+                for _ in range(_RANDOM_SETS)
+            ),
+        ]
+        sets: dict[Members, None] = {(index,): None for index in range(count)}
+        for each in larger:
+            members = [window[index] for index in each]
+            if sum(len(member.pods) for member in members) <= _MOST_PODS_IN_A_SET and self._choice.may_take(members):
+                sets[each] = None
+        return list(sets)
+
+    def _why_not_buy(self, members: Sequence[Candidate]) -> Blocker | None:
+        age, now = self._policy.min_node_age, self._situation.now
+        for each in members:
+            if (born := each.claim.meta.created_at) and born + age > now:
+                return Blocker("young", f"a node is not replaced in its first {format_duration(age)}", born + age)
+        if not self._policy.spot_to_spot and all(each.is_spot for each in members):
+            return Blocker("spot-to-spot", "replacing a spot node needs the feature gate SpotToSpotConsolidation")
+        return None
+
+    def _work_out(self, window: Sequence[Candidate], members: list[Candidate], estimate: Estimate) -> Move | Blocker:
+        rehousing, hints = self._choice.rehousing, self._estimator.hints(window, estimate)
+        may_buy = self._why_not_buy(members) is None
+        found = rehousing.rehouse(Method.UNDERUTILIZED, [each.host for each in members], hints, may_buy)
+        if isinstance(found, Blocker):
+            return found
+        toll = self._toll(members)
+        fees = self._policy.options.node_fee * max(0, len(found.nodes) - len(members))
+        if found.saving - fees < toll:
+            return _SMALL_SAVING if found.saving > _LEAST_SAVING else _NO_SAVING
+        found = self._with_cheap_alternatives(found, members, toll)
+        if isinstance(found, Blocker) or found.is_steered:
+            return found
+        return _ONE_AT_A_TIME if _is_busy(self._choice) else rehousing.rehearse(found) or found
+
+    def _with_cheap_alternatives(self, move: Move, members: Sequence[Candidate], toll: float) -> Move | Blocker:
+        planned = sum(node.offering.price for node in move.nodes)
+        types = {supply.pool.name: supply.types for supply in self._situation.snapshot.supplies}
+        nodes = []
+        for node in move.nodes:
+            # With few types to choose from, EC2 gives spot capacity that it soon takes back.
+            is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
+            most = node.offering.price * (1 + (move.saving - toll) / max(planned, _LEAST_SAVING))
+            narrowed = within_price(node, types[node.pool.name], most, _SPOT_CHOICES if is_swap else 1)
+            if narrowed is None:
+                what = f"the {_SPOT_CHOICES} that spot to spot needs" if is_swap else "the pool's minValues"
+                return Blocker("few-types", f"there are fewer cheaper instance types than {what}")
+            nodes.append(narrowed)
+        return replace(move, nodes=tuple(nodes))

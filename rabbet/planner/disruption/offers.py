@@ -1,0 +1,106 @@
+"""The planner's market cut down to the offers worth a look: enough to price thousands of possible moves roughly."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from msgspec import Struct
+
+from rabbet.api.pods import Pod
+from rabbet.api.selectors import NodeTerm
+from rabbet.api.taints import Toleration, first_untolerated
+from rabbet.api.volumes import Storage
+from rabbet.planner.disruption.room import Flags, Floats, Indexes
+from rabbet.planner.market import Market
+from rabbet.planner.mounts import mounts_of
+from rabbet.planner.snapshot import Host, Snapshot
+
+_PEELS = 3
+
+
+class Taste(Struct, frozen=True, cache_hash=True):
+    """Which nodes a pod accepts, whatever else runs on them."""
+
+    terms: tuple[tuple[NodeTerm, ...], ...]
+    """The node must match one term of each."""
+    tolerations: tuple[Toleration, ...]
+
+    @classmethod
+    def of(cls, pod: Pod, storage: Storage) -> "Taste":
+        volumes = (mount.node_terms for mount in mounts_of(pod, storage)) if pod.volume_claims else ()
+        return cls((pod.needs.node_terms, *volumes), pod.needs.tolerations)
+
+    def accepts(self, host: Host) -> bool:
+        return first_untolerated(host.taints, self.tolerations) is None and all(
+            any(term.matches(host.name, host.labels) for term in terms) for terms in self.terms
+        )
+
+
+class Offers:
+    """Each with its size, its price, its pool and the tastes that it suits."""
+
+    def __init__(self, snapshot: Snapshot, resources: Sequence[str], tastes: Sequence[Taste]) -> None:
+        selectors = dict.fromkeys(term.labels for taste in tastes for terms in taste.terms for term in terms)
+        market = Market(snapshot, resources, selectors, ())
+        suits = np.zeros((market.count, len(tastes)), dtype=bool)
+        for column, taste in enumerate(tastes):
+            masks = [market.is_available, market.tolerated(taste.tolerations), *map(market.matching, taste.terms)]
+            suits[:, column] = np.logical_and.reduce(masks)
+        rows = _worthwhile(market.room.T, market.price, suits, market.pool_of)
+        self.sizes, self.prices, self.suits = market.room.T[rows], market.price[rows], suits[rows]
+        self.pools = np.array([each.pool.name for each in market.supplies], dtype=str)[market.pool_of[rows]]
+        # As in the planner, a pod goes to the heaviest pool that takes it.
+        weight = np.where(self.suits, market.weight[rows, None], -1)
+        self._refused = (weight < weight.max(axis=0, initial=0)).astype(np.float32)
+
+    def cost(self, demands: Floats, tastes: Flags, worth: Floats, node_fee: float) -> Floats:
+        """For each row of `demands`, about what new nodes for it would cost, were pods divisible.
+
+        It takes the offer that covers most worth for its price, a few times over, and at each step sees what
+        finishing with a single node would come to.
+        """
+        best = np.where(demands.any(axis=1), np.inf, 0.0)
+        rows = np.flatnonzero(best)
+        if not len(rows) or not len(self.prices):
+            return best
+        left, spent = demands[rows], np.zeros(len(rows))
+        refusals = tastes[rows].astype(np.float32) @ self._refused.T
+        # Pods that agree on no offer will go on separate nodes, and the least disputed offers stand in for those.
+        prices = np.where(refusals <= refusals.min(axis=1, keepdims=True), self.prices + node_fee, np.inf)
+        for _ in range(_PEELS + 1):
+            pairs = list(zip(self.sizes.T, left.T[:, :, None], strict=True))
+            holds = np.logical_and.reduce([size >= wanted for size, wanted in pairs])
+            best[rows] = np.minimum(best[rows], spent + np.where(holds, prices, np.inf).min(axis=1))
+            covered = sum(each * np.minimum(*pair) for each, pair in zip(worth, pairs, strict=True))
+            chosen = np.argmax(np.where(holds, 0, covered / np.maximum(prices, 1e-9)), axis=1)
+            size = self.sizes[chosen]
+            copies = np.maximum(1, np.floor((left @ worth) / np.maximum(size @ worth, 1e-12)))
+            spent = spent + copies * prices[np.arange(len(rows)), chosen]
+            left = np.maximum(left - copies[:, None] * size, 0)
+            best[rows] = np.minimum(best[rows], np.where(left.any(axis=1), np.inf, spent))
+        return best
+
+
+def _worthwhile(sizes: Floats, prices: Floats, suits: Flags, pools: Indexes) -> Indexes:
+    """Leaves out each offer for which the same pods would accept one of the same pool, as large and no dearer."""
+    order = np.argsort(prices, kind="stable")
+    order = order[suits[order].any(axis=1)]
+    keys = np.column_stack([pools[order], np.packbits(suits[order], axis=1)])
+    kept = [np.zeros(0, dtype=np.intp)]
+    while len(order):
+        is_alike = (keys == keys[0]).all(axis=1)
+        group = order[is_alike]
+        kept.append(group[_frontier(sizes[group].tobytes(), sizes.shape[1])])
+        order, keys = order[~is_alike], keys[~is_alike]
+    return np.concatenate(kept)
+
+
+@lru_cache(maxsize=256)
+def _frontier(packed_sizes: bytes, columns: int) -> Indexes:
+    """Of sizes in order of price, those that no earlier one covers. Most passes ask about the very same."""
+    sizes = np.frombuffer(packed_sizes).reshape(-1, columns)
+    kept, left = [], np.arange(len(sizes))
+    while len(left):
+        kept.append(left[0])
+        left = left[(sizes[left] > sizes[left[0]]).any(axis=1)]
+    return np.array(kept, dtype=np.intp)

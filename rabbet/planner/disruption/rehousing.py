@@ -1,0 +1,248 @@
+"""Finds every pod of some nodes a new place, under all its constraints: in spare room first, then on new nodes.
+
+One `Rehousing` serves a whole pass. It takes in each move that is chosen, so that no room is given away twice.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.pods import Pod
+from rabbet.api.resources import NODES, NOTHING, Resources
+from rabbet.api.taints import DISRUPTED
+from rabbet.planner.checker import Checker
+from rabbet.planner.disruption.blockers import Blocker
+from rabbet.planner.disruption.eviction import eviction_order, is_movable
+from rabbet.planner.disruption.moves import Method, Move
+from rabbet.planner.disruption.preferences import has_preferences, insisting
+from rabbet.planner.disruption.rehearsal import stranded_pod
+from rabbet.planner.disruption.room import Flags, Room
+from rabbet.planner.disruption.situation import Situation
+from rabbet.planner.disruption.surge import set_aside
+from rabbet.planner.planning import plan
+from rabbet.planner.plans import NewNode
+from rabbet.planner.snapshot import Host, PreferencePolicy, Snapshot
+
+NEW_NODE = ""
+Hints = Mapping[str, str]
+"""By pod key: the host to try first, or NEW_NODE to leave the pod for the nodes that are bought."""
+
+
+class Rehousing:
+    def __init__(self, situation: Situation, also_moving: Iterable[Pod] = ()) -> None:
+        """`also_moving` are pods to be placed that are on none of the situation's candidates."""
+        self.situation = situation
+        self._also_moving = also_moving
+        self._hosts = {host.name: host for host in situation.snapshot.hosts}
+        self._supplies = {supply.pool.name: supply for supply in situation.snapshot.supplies}
+        self._before = Checker(situation.snapshot)
+        self.involved: set[str] = set()
+        """Hosts that a chosen move takes pods from or brings pods to."""
+
+    @cached_property
+    def room(self) -> Room:
+        """Of the hosts that the scheduler can use now. One that a chosen move empties has none."""
+        situation = self.situation
+        pods = [*self._also_moving, *(pod for candidate in situation.candidates.values() for pod in candidate.pods)]
+        usable = (host for host in situation.snapshot.hosts if host.is_open and not host.is_starting)
+        return Room(usable, pods, self._before)
+
+    def destinations(self, method: Method) -> Flags:
+        """Rows of `room`. Pods are not sent to a node that is due to go, nor to one that is still settling."""
+        return self._destinations[method.is_renewal]
+
+    def admit(self, pod: Pod, host_names: Iterable[str]) -> list[bool]:
+        """Whether each host would take the pod if nothing else moved."""
+        judged = self._insisting(pod)
+        self._before.remove(pod, pod.node_name)
+        answers = [self._before.refusal(judged, name) is None for name in host_names]
+        self._before.place(pod, pod.node_name)
+        return answers
+
+    def rehouse(self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool) -> Move | Blocker:
+        """`sources` have the pods that are on them now."""
+        moving, hosts = self._emptied(sources)
+        checker = Checker(self._snapshot(hosts.values()))
+        existing, rest = self._into_spare_room(method, moving, hints, checker, {host.name for host in sources})
+        nodes: tuple[NewNode, ...] = ()
+        if rest and not may_buy:
+            return Blocker("no-room", f"no other node can take pod {rest[0].meta.key}{self._nearest(rest[0], checker)}")
+        if rest:
+            bought = plan(self._for_buying(sources, hosts, existing, rest), self.situation.policy.options)
+            if bought.unplaced:
+                first = bought.unplaced[0]
+                return Blocker("no-room", f"no node can be bought for pod {first.pods[0].meta.key}: {first.reason}")
+            nodes = bought.nodes
+        saving = sum(self.situation.price_of(host) or 0 for host in sources) - sum(n.offering.price for n in nodes)
+        # Reservations live on claims, so a pod cannot be steered to a node that has none.
+        is_steered = self.situation.policy.steering and all(hosts[name].claim for name in existing)
+        return Move(method, tuple(sources), existing, nodes, saving, is_steered)
+
+    def rehearse(self, move: Move) -> Blocker | None:
+        """For a move that cannot be steered."""
+        moving, hosts = self._emptied(move.sources)
+        new = [replace(self._as_host(node, index), pods=()) for index, node in enumerate(move.nodes)]
+        checker = Checker(self._snapshot([*hosts.values(), *new]))
+        smallest = self.room.requests(moving).min(axis=0, initial=np.inf)
+        roomy = (self.room.hosts[row].name for row in np.flatnonzero((self.room.free >= smallest).all(axis=1)))
+        choices = [hosts[name] for name in roomy if not hosts[name].is_leaving]
+        if pod := stranded_pod(checker, Room([*choices, *new], moving, checker), moving):
+            return Blocker("unsteered", f"without the extender, the scheduler might leave {pod.workload} no room")
+        return None
+
+    def take(self, move: Move) -> None:
+        room = self.room
+        self._hosts = self._emptied(move.sources)[1]
+        for host in move.sources:
+            self.involved.add(host.name)
+            if host.name in room.row:
+                room.free[room.row[host.name]] = 0
+        for name, pods in move.existing.items():
+            self.involved.add(name)
+            self._hosts[name] = replace(self._hosts[name], pods=(*self._hosts[name].pods, *pods))
+            room.free[room.row[name]] -= room.requests(pods).sum(axis=0)
+        for node in move.nodes:
+            host = self._as_host(node, 0)
+            self._hosts[host.name] = host
+            self._charge(node.pool.name, self._largest(node))
+        for pool_name, capacity in _capacities(move.sources).items():
+            self._charge(pool_name, capacity * -1)
+
+    @cached_property
+    def _destinations(self) -> dict[bool, Flags]:
+        situation, lasting, settled = self.situation, [], []
+        for host in self.room.hosts:
+            candidate = situation.candidates.get(host.name)
+            is_due = candidate is not None and candidate.method.is_renewal
+            quiet_at = candidate and candidate.quiet_at
+            is_held = host.node is not None and host.node.is_held
+            lasting.append(not is_due and not is_held)
+            settled.append(lasting[-1] and not (quiet_at and quiet_at > situation.now))
+        return {True: np.array(lasting, dtype=bool), False: np.array(settled, dtype=bool)}
+
+    def _emptied(self, sources: Sequence[Host]) -> tuple[list[Pod], dict[str, Host]]:
+        """The pods that move, and all hosts as the scheduler will see them while it places their successors.
+
+        A source is still there, tainted, and still a domain for spread. So is the old pod of a surge.
+        """
+        hosts, moving = dict(self._hosts), []
+        for host in sources:
+            pool = self.situation.pools.get(host.claim.pool_name) if host.claim else None
+            staying = []
+            for pod in host.pods:
+                if not is_movable(pod) or names.SURGING in pod.meta.annotations:
+                    staying.append(pod)
+                    continue
+                moving.append(pod)
+                if self.situation.surges(pod, pool):
+                    old = set_aside(pod)
+                    staying.append(replace(old, meta=replace(old.meta, name=f"{old.meta.name}/old")))
+            taints = (*host.taints, DISRUPTED)
+            hosts[host.name] = replace(host, pods=tuple(staying), taints=taints, is_open=False, is_leaving=True)
+        return moving, hosts
+
+    def _into_spare_room(
+        self, method: Method, pods: Sequence[Pod], hints: Hints, checker: Checker, sources: Collection[str]
+    ) -> tuple[dict[str, tuple[Pod, ...]], list[Pod]]:
+        room = self.room
+        free = np.where(self.destinations(method)[:, None], room.free, -1.0)
+        free[[room.row[name] for name in sources if name in room.row]] = -1
+        placed: dict[str, tuple[Pod, ...]] = {}
+
+        def put(pod: Pod, judged: Pod, rows: Iterable[int]) -> bool:
+            row = next((row for row in rows if checker.refusal(judged, room.hosts[row].name) is None), None)
+            if row is not None:
+                name = room.hosts[row].name
+                checker.place(pod, name)
+                free[row] -= room.vector(pod.needs.requests)
+                placed[name] = (*placed.get(name, ()), pod)
+            return row is not None
+
+        def tightest_first(pod: Pod) -> list[int]:
+            left = free - room.vector(pod.needs.requests)
+            rows = np.flatnonzero((left >= 0).all(axis=1))
+            share = (left[rows, :2] / np.maximum(room.size[rows, :2], 1)).sum(axis=1)
+            return list(rows[np.argsort(share, kind="stable")].tolist())
+
+        ordered = [(pod, self._insisting(pod)) for pod in eviction_order(pods)]
+        rest = [pod for pod, _ in ordered if hints.get(pod.meta.key) == NEW_NODE]
+        waiting = []
+        for pod, judged in ordered:
+            hint = hints.get(pod.meta.key)
+            if hint != NEW_NODE and not (hint in room.row and put(pod, judged, [room.row[hint]])):
+                waiting.append((pod, judged))
+        # A pod with affinity or spread may fit once others have been placed.
+        while len(unplaced := [each for each in waiting if not put(*each, tightest_first(each[0]))]) < len(waiting):
+            waiting = unplaced
+        return placed, rest + [pod for pod, _ in waiting]
+
+    def _insisting(self, pod: Pod) -> Pod:
+        is_ignored = self.situation.policy.options.preference_policy is PreferencePolicy.IGNORE
+        if is_ignored or not has_preferences(pod.needs) or pod.node_name not in self.situation.candidates:
+            return pod
+        return insisting(pod, pod.node_name, self._before)
+
+    def _nearest(self, pod: Pod, checker: Checker) -> str:
+        """Which constraint is in the way, where it is not a plain lack of room."""
+        room = self.room
+        for row in np.flatnonzero((room.free >= room.vector(pod.needs.requests)).all(axis=1)).tolist():
+            host = checker.host(room.hosts[row].name)
+            if not host.is_leaving and (refusal := checker.refusal(self._insisting(pod), host.name)):
+                return f": on {host.name}, {refusal.message}"
+        return ""
+
+    def _for_buying(
+        self, sources: Sequence[Host], hosts: Mapping[str, Host], placed: Mapping[str, tuple[Pod, ...]], rest: list[Pod]
+    ) -> Snapshot:
+        freed = _capacities(sources)
+        supplies = []
+        for name, supply in self._supplies.items():
+            setback = self.situation.history.pools.get(name)
+            paused = supply.paused or (setback.why if setback and setback.until > self.situation.now else "")
+            supplies.append(replace(supply, in_use=supply.in_use - freed.get(name, NOTHING), paused=paused))
+        # Hosts matter here only to topology, and leaving them out spares the planner a look at every pod.
+        matters = self._has_anti_affinity or any(_looks_at_others(pod) for pod in rest)
+        closed = (replace(h, pods=(*h.pods, *placed.get(h.name, ())), is_open=False) for h in hosts.values())
+        return replace(self._snapshot(closed if matters else ()), supplies=tuple(supplies), pending=tuple(rest))
+
+    @cached_property
+    def _has_anti_affinity(self) -> bool:
+        return any(pod.needs.anti_affinity for host in self.situation.snapshot.hosts for pod in host.pods)
+
+    def _snapshot(self, hosts: Iterable[Host]) -> Snapshot:
+        return replace(self.situation.snapshot, hosts=tuple(hosts), pending=())
+
+    def _as_host(self, node: NewNode, index: int) -> Host:
+        name, kind = f"planned/{len(self._hosts) + index}", node.instance_type
+        labels = {**node.labels, names.HOSTNAME: name}
+        return Host(name, labels, kind.allocatable, node.pool.taints, node.pods, kind.attach_limits, False, True)
+
+    def _largest(self, node: NewNode) -> Resources:
+        """What the pool's limits are charged until the fleet has chosen."""
+        supply, largest = self._supplies[node.pool.name], Resources({NODES: 1})
+        allowed = node.requirements.get(names.INSTANCE_TYPE)
+        for each in supply.types if node.pool.limits else ():
+            if allowed.allows(each.name):
+                largest = largest.at_least(each.capacity)
+        return largest
+
+    def _charge(self, pool_name: str, amount: Resources) -> None:
+        if supply := self._supplies.get(pool_name):
+            self._supplies[pool_name] = replace(supply, in_use=supply.in_use + amount)
+
+
+def _capacities(hosts: Iterable[Host]) -> dict[str, Resources]:
+    totals: dict[str, Resources] = {}
+    for host in hosts:
+        if host.claim and host.node:
+            name = host.claim.pool_name
+            totals[name] = totals.get(name, NOTHING) + host.node.capacity + Resources({NODES: 1})
+    return totals
+
+
+def _looks_at_others(pod: Pod) -> bool:
+    needs = pod.needs
+    return bool(needs.spreads or needs.affinity or needs.anti_affinity or pod.volume_claims or has_preferences(needs))

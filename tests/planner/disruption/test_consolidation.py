@@ -1,0 +1,184 @@
+from datetime import timedelta
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.meta import Meta
+from rabbet.api.pools import Budget, ConsolidationPolicy
+from rabbet.api.requirements import Expression, Requirements
+from rabbet.api.resources import Resources
+from rabbet.planner.disruption.decisions import decide
+from rabbet.planner.disruption.policy import Policy
+from rabbet.planner.disruption.surge import Deployment
+from rabbet.planner.disruption.values import saving_to_be_had
+from tests.builders import M5, daemon_set, instance_type, pod, replicas
+from tests.planner.disruption.fleet import (
+    LARGE,
+    OPEN,
+    STEERED,
+    XLARGE,
+    XXLARGE,
+    bought,
+    codes,
+    host,
+    removed,
+    situation,
+)
+
+SELF = {"matchLabels": {"app": "web"}}
+APART = {"labelSelector": SELF, "topologyKey": names.HOSTNAME}
+
+
+def running(name, kind, *cpus, **fields):
+    return host(name, kind, [pod(owner=f"{name}{index}", cpu=cpu) for index, cpu in enumerate(cpus)], **fields)
+
+
+def test_a_node_whose_pods_fit_elsewhere_is_deleted():
+    decision = decide(situation(running("a", XLARGE, "2", "1"), running("b", LARGE, "800m")))
+    (move,) = decision.moves
+    assert (removed(decision), bought(decision), list(move.existing)) == (["b"], [], ["a"])
+    assert move.saving == 0.096
+
+
+def test_an_oversized_node_is_replaced_and_the_fleet_may_pick_only_cheaper_types():
+    (move,) = decide(situation(running("a", XXLARGE, "1"))).moves
+    (node,) = move.nodes
+    assert node.instance_type is LARGE
+    assert not node.requirements.get(names.INSTANCE_TYPE).allows("m5.2xlarge")
+
+
+def test_nodes_merge_into_one_that_is_cheaper_than_both():
+    big = instance_type("big", "6", "16Gi", 0.25)
+    decision = decide(situation(running("a", XLARGE, "3"), running("b", XLARGE, "3"), types=(*M5, big)))
+    assert (removed(decision), bought(decision)) == (["a", "b"], ["big"])
+
+
+def test_a_node_splits_into_two_that_are_cheaper_together():
+    decision = decide(situation(running("a", XXLARGE, "3500m", "1500m")))
+    assert bought(decision) == ["m5.large", "m5.xlarge"]
+
+
+def test_room_for_daemon_sets_is_kept_on_the_replacement():
+    daemons = {"daemon_sets": (daemon_set(cpu="1"),)}
+    assert bought(decide(situation(running("a", XXLARGE, "1500m"), snapshot=daemons))) == ["m5.xlarge"]
+
+
+def test_each_eviction_must_save_enough():
+    types = (XLARGE, instance_type("near", "3920m", "14Gi", 0.18))
+    subject = running("a", XLARGE, *["900m"] * 4)
+    assert codes(decide(situation(subject, types=types)), "a") == ["small-saving"]
+    assert bought(decide(situation(subject, types=types, policy=replace(STEERED, threshold=0.05)))) == ["near"]
+
+
+def test_balanced_asks_for_a_saving_in_proportion_to_the_disruption():
+    subject = running("a", XXLARGE, "3500m", "1500m")
+    balanced = replace(OPEN, consolidation_policy=ConsolidationPolicy.BALANCED)
+    assert codes(decide(situation(subject, pools=[balanced])), "a") == ["small-saving"]
+    assert removed(decide(situation(running("a", XXLARGE, "1"), pools=[balanced]))) == ["a"]
+
+
+def test_the_move_that_saves_most_for_each_pod_goes_first():
+    one = replace(OPEN, budgets=(Budget(1, is_percent=False),))
+    hosts = [running("few", LARGE, "1"), running("many", XLARGE, *["250m"] * 4), running("room", XXLARGE, "6800m")]
+    assert removed(decide(situation(*hosts, pools=[one]))) == ["few"]
+
+
+def test_a_young_node_is_not_replaced():
+    decision = decide(situation(running("a", XXLARGE, "1", age=timedelta(minutes=1))))
+    assert (removed(decision), codes(decision, "a")) == ([], ["young"])
+
+
+def test_on_demand_goes_back_to_spot_and_the_claim_is_pinned_to_it():
+    kind = instance_type("m5.large", "1930m", "7Gi", 0.096, spot=0.03)
+    (move,) = decide(situation(running("a", kind, "1500m"), types=(kind,))).moves
+    assert move.nodes[0].requirements.get(names.CAPACITY_TYPE).values == {names.SPOT}
+
+
+def test_spot_to_spot_needs_its_gate_and_fifteen_cheaper_types():
+    dear = instance_type("dear", "8", "32Gi", 0.4, spot=0.2)
+    cheap = [instance_type(f"cheap{index}", "2", "8Gi", 0.1, spot=0.03 + index / 10_000) for index in range(15)]
+    subject, gated = running("a", dear, "1500m", spot=True), replace(STEERED, spot_to_spot=True)
+    assert codes(decide(situation(subject, types=(dear, *cheap))), "a") == ["spot-to-spot"]
+    assert codes(decide(situation(subject, types=(dear, *cheap[:14]), policy=gated)), "a") == ["few-types"]
+    assert bought(decide(situation(subject, types=(dear, *cheap), policy=gated))) == ["cheap0"]
+
+
+def test_striking_out_dear_types_never_breaks_min_values():
+    three = replace(OPEN, requirements=Requirements.parse([Expression(names.INSTANCE_TYPE, "Exists", (), 3)]))
+    assert codes(decide(situation(running("a", XXLARGE, "1"), pools=[three])), "a") == ["few-types"]
+
+
+def test_replicas_that_must_or_prefer_to_be_apart_stay_apart():
+    def two(**spec):
+        return situation(*(host(name, LARGE, replicas(1, cpu="100m", **spec)) for name in "ab"))
+
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": APART}]}
+    assert len(removed(decide(two()))) == 1
+    assert removed(decide(two(affinity={"podAntiAffinity": required}))) == []
+    assert removed(decide(two(affinity={"podAntiAffinity": preferred}))) == []
+
+
+def test_the_drained_node_still_counts_as_an_empty_domain():
+    spread = [{**APART, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
+    hosts = [host(name, LARGE, replicas(1, cpu="100m", topologySpreadConstraints=spread)) for name in "ab"]
+    assert removed(decide(situation(*hosts))) == []
+
+
+def test_the_old_pod_of_a_surge_counts_for_anti_affinity():
+    zonal = {"requiredDuringSchedulingIgnoredDuringExecution": [{"labelSelector": SELF, "topologyKey": names.ZONE}]}
+    labels = {"app": "web", names.POD_TEMPLATE_HASH: "x"}
+    web = pod(owner="web-x", labels=labels, annotations={names.SURGE: "true"}, affinity={"podAntiAffinity": zonal})
+    deployments = {"default/web": Deployment(Meta("web"))}
+    (move,) = decide(situation(host("a", XXLARGE, [web], zone="a"), deployments=deployments)).moves
+    assert not move.nodes[0].requirements.get(names.ZONE).allows("a")
+
+
+def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
+    """The plan puts the large pod in the tight gap. The scheduler gives it the only gap that holds both small ones."""
+    keep = {names.DO_NOT_DISRUPT: "true"}
+    hosts = [
+        running("a", XLARGE, "1200m", "900m", "900m"),
+        running("tight", XLARGE, "2720m", annotations=keep),
+        running("wide", XLARGE, "2120m", annotations=keep),
+    ]
+    assert removed(decide(situation(*hosts))) == ["a"]
+    assert codes(decide(situation(*hosts, policy=Policy())), "a") == ["unsteered"]
+
+
+def test_without_steering_moves_go_one_at_a_time():
+    hosts = [running(name, XXLARGE, "1", annotations={}) for name in "abcd"]
+    assert len(decide(situation(*hosts, policy=Policy())).moves) == 1 < len(decide(situation(*hosts)).moves)
+
+
+def test_the_saving_to_be_had_is_cost_less_the_bound():
+    (saving,) = saving_to_be_had(situation(running("a", XXLARGE, "3955m"))).values()
+    assert round(saving, 6) == 0.192
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    st.lists(st.tuples(st.sampled_from(M5), st.lists(st.integers(1, 19), max_size=5)), min_size=1, max_size=7),
+    st.integers(1, 7),
+)
+def test_moves_are_disjoint_overbook_nothing_keep_the_budget_and_save(layout, budget):
+    hosts = []
+    for index, (kind, sizes) in enumerate(layout):
+        while sum(sizes) * 100 > kind.allocatable["cpu"]:
+            sizes = sizes[:-1]
+        hosts.append(running(f"n{index}-", kind, *(f"{size * 100}m" for size in sizes)))
+    decision = decide(situation(*hosts, pools=[replace(OPEN, budgets=(Budget(budget, is_percent=False),))]))
+    gone = removed(decision)
+    assert len(gone) == len(set(gone)) <= budget
+    assert {each.name for each in hosts} == {*gone, *decision.stays}
+    after = {each.name: (each.allocatable, list(each.pods)) for each in hosts if each.name not in gone}
+    for move in decision.moves:
+        assert move.saving > 0
+        for name, pods in move.existing.items():
+            after[name][1].extend(pods)
+        after |= {id(node): (node.instance_type.allocatable, node.pods) for node in move.nodes}
+    assert all(Resources.total(each.needs.requests for each in pods).fits_in(size) for size, pods in after.values())
+    kept = sorted(each.meta.name for _, pods in after.values() for each in pods)
+    assert kept == sorted(each.meta.name for source in hosts for each in source.pods)

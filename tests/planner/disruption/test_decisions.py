@@ -1,0 +1,90 @@
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.meta import Meta
+from rabbet.api.pools import Budget
+from rabbet.planner.disruption.decisions import Sweep, decide
+from rabbet.planner.disruption.expiry import expires_at
+from rabbet.planner.disruption.history import History, Setback
+from rabbet.planner.disruption.moves import Method
+from tests.builders import NOW, pod, pool, replicas
+from tests.planner.disruption.fleet import HOUR, OPEN, bought, codes, host, removed, situation
+
+ONE_AT_A_TIME = (Budget(1, is_percent=False),)
+
+
+def full(name, **fields):
+    return host(name, pods=replicas(1, name, cpu="3500m"), **fields)
+
+
+def test_empty_nodes_go_within_the_budget_and_the_rest_say_why():
+    decision = decide(situation(host("a"), host("b"), host("c"), pools=[pool(budgets=(Budget(50),))]))
+    assert removed(decision) == ["a", "b"]
+    assert codes(decision, "c") == ["budget"]
+
+
+def test_a_budget_window_says_when_it_ends():
+    closed = pool(budgets=(Budget(0, schedule="0 9 * * *", duration=8 * HOUR),))
+    (blocker,) = decide(situation(host("a"), pools=[closed])).stays["a"]
+    assert (blocker.clears_at, "budgets[0]" in blocker.message) == (NOW + 5 * HOUR, True)
+
+
+def test_a_node_that_a_pending_pod_is_counting_on_is_not_empty():
+    decision = decide(situation(replace(host("a"), pods=(pod(),))))
+    assert (removed(decision), codes(decision, "a")) == ([], ["reserved"])
+
+
+def test_expired_nodes_go_one_at_a_time_each_with_a_replacement():
+    graceful = pool(is_v1beta1=True, expire_after=timedelta(minutes=10), budgets=ONE_AT_A_TIME)
+    decision = decide(situation(*(full(f"n{index}") for index in range(10)), pools=[graceful]))
+    assert [(move.method, len(move.sources)) for move in decision.moves] == [(Method.EXPIRED, 1)]
+    assert bought(decision) == ["m5.xlarge"]
+
+
+def test_v1_expiry_is_graceful_only_when_asked_and_then_spread_out():
+    forceful = pool(expire_after=10 * HOUR)
+    graceful = replace(forceful, meta=Meta("default", annotations={names.EXPIRY: "graceful"}))
+    claims = [host(f"n{index}", age=timedelta()).claim for index in range(20)]
+    times = {expires_at(claim, graceful) for claim in claims}
+    assert expires_at(claims[0], forceful) is None
+    assert len(times) == 20
+    assert NOW + 9 * HOUR <= min(times) < max(times) <= NOW + 10 * HOUR
+
+
+def test_drift_tries_one_node_first():
+    drifted = [full(name, drifted=True) for name in "abc"]
+    first = decide(situation(*drifted))
+    assert (removed(first), codes(first, "b")) == (["a"], ["canary"])
+    assert removed(decide(situation(replace(drifted[0], is_leaving=True, pods=()), *drifted[1:]))) == []
+    assert removed(decide(situation(full("new"), *drifted[1:]))) == ["b", "c"]
+
+
+def test_drift_halts_while_pods_do_not_get_ready_on_the_new_kind_of_node():
+    new = host("new", pods=replicas(1, "b", cpu="3500m"))
+    new = replace(new, pods=(replace(new.pods[0], is_ready=False),))
+    decision = decide(situation(new, full("b", drifted=True)))
+    assert (removed(decision), codes(decision, "b")) == ([], ["canary"])
+
+
+def test_drift_halts_while_replacements_fail():
+    history = History(pools={"default": Setback("its last replacement never joined", NOW + HOUR)})
+    decision = decide(situation(full("a", drifted=True), history=history))
+    assert removed(decision) == []
+    assert "never joined" in decision.stays["a"][0].message
+
+
+def test_pods_are_not_moved_to_a_node_that_is_due_to_go_itself():
+    hosts = [host(name, pods=replicas(1, name, cpu="1"), drifted=True) for name in "ab"]
+    assert bought(decide(situation(*hosts))) == ["m5.large"]
+
+
+def test_passes_that_run_out_of_time_go_on_where_they_stopped():
+    steady = situation(*(full(f"n{index:02}", of=OPEN) for index in range(50)))
+    sweep, explained = Sweep(), []
+    while not (decision := decide(steady, sweep, lambda: True)).is_complete:
+        explained.append(len(decision.stays))
+        assert len(explained) < 50
+    assert explained == sorted(explained)
+    assert 0 < explained[0] < len(decision.stays) == 50
