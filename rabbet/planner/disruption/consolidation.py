@@ -15,11 +15,11 @@ from rabbet.api.durations import format_duration
 from rabbet.api.pools import ConsolidationPolicy
 from rabbet.planner.disruption.alternatives import within_price
 from rabbet.planner.disruption.blockers import Blocker
-from rabbet.planner.disruption.choice import Choice
+from rabbet.planner.disruption.choice import Choice, Sweep
 from rabbet.planner.disruption.estimates import Estimate, Estimator, Members
 from rabbet.planner.disruption.eviction import eviction_cost
 from rabbet.planner.disruption.moves import Method, Move
-from rabbet.planner.disruption.situation import Candidate
+from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.values import Values
 
 _WINDOW = 20
@@ -43,6 +43,17 @@ def consolidate(choice: Choice, candidates: Sequence[Candidate]) -> None:
         sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in candidates)
     elif any(each.name not in sweep.reasons for each in candidates):
         _Search(choice).run(candidates)
+
+
+def best_move_for(situation: Situation, host_name: str) -> Move | Blocker:
+    """What consolidation would do with one node on its own, were no blocker or budget in the way."""
+    candidate = situation.candidates.get(host_name)
+    if candidate is None or candidate.price is None:
+        return Blocker("price-unknown", "it is not a running node of a usable pool with a known price")
+    if not candidate.pods:
+        return Move(Method.EMPTY, (candidate.host,), saving=candidate.price)
+    choice = Choice(situation, Sweep(), lambda: False)
+    return _Search(choice).best_move([candidate]) or choice.sweep.reasons[host_name]
 
 
 def _is_busy(choice: Choice) -> bool:
@@ -75,7 +86,7 @@ class _Search:
             ranked = [each for each in ranked if each.name not in self._sweep.reasons and choice.may_take([each])]
             if not ranked or choice.must_stop():
                 return
-            move = self._best_move(ranked[:_WINDOW])
+            move = self.best_move(ranked[:_WINDOW])
             if move is not None:
                 choice.take(move)
                 if not move.is_steered:
@@ -100,7 +111,7 @@ class _Search:
             total += toll
         return max(total, _LEAST_SAVING)
 
-    def _best_move(self, window: Sequence[Candidate]) -> Move | None:
+    def best_move(self, window: Sequence[Candidate]) -> Move | None:
         """When there is none, each node of the window is given its reason."""
         reasons, promising = {}, []
         for estimate in self._estimator.estimate(window, self._sets(window)):

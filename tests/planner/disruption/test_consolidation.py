@@ -9,6 +9,7 @@ from rabbet.api.meta import Meta
 from rabbet.api.pools import Budget, ConsolidationPolicy
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import Resources
+from rabbet.planner.disruption.consolidation import best_move_for
 from rabbet.planner.disruption.decisions import decide
 from rabbet.planner.disruption.policy import Policy
 from rabbet.planner.disruption.surge import Deployment
@@ -151,6 +152,11 @@ def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
 def test_without_steering_moves_go_one_at_a_time():
     hosts = [running(name, XXLARGE, "1", annotations={}) for name in "abcd"]
     assert len(decide(situation(*hosts, policy=Policy())).moves) == 1 < len(decide(situation(*hosts)).moves)
+
+
+def test_what_a_protected_node_could_save_can_still_be_asked():
+    subject = situation(running("a", XXLARGE, "1", annotations={names.DO_NOT_DISRUPT: "true"}))
+    assert round(best_move_for(subject, "a").saving, 6) == 0.288
 
 
 def test_the_saving_to_be_had_is_cost_less_the_bound():
