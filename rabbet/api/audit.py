@@ -11,7 +11,6 @@ import msgspec
 from msgspec import UNSET, Struct
 
 VERSION = 1
-LINE_START = '{"v":'
 
 
 class Outcome(StrEnum):

@@ -5,10 +5,19 @@ from typing import Annotated
 
 import typer
 
-from rabbet.cli import demo, sandbox
+from rabbet.cli import audit, convert, demo, plan, sandbox, validate
+from rabbet.cli.ask import commands as ask
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(plan.plan)
+app.command()(validate.validate)
+app.command()(convert.convert)
+app.command()(audit.audit)
+app.command()(ask.status)
+app.add_typer(ask.why, name="why")
+app.command()(ask.diff)
+app.command()(ask.doctor)
 app.add_typer(sandbox.app, name="sandbox")
 
 
