@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, REGION
-from rabbet.sandbox.ec2.launch_templates import LaunchTemplate
+from rabbet.sandbox.ec2.launch_templates import LaunchSettings, LaunchTemplate
 from rabbet.sandbox.ec2.moto_account import MotoAccount
 from rabbet.sandbox.ec2.policy import Access, Policy
 from rabbet.sandbox.ec2.queues import queue_name
@@ -104,6 +104,11 @@ class Permissions:
                     yield from self._creating("CreateFleet", kind, tags.get(kind, {}))
                 for config in params.get("LaunchTemplateConfigs", ()):
                     yield self._existing(action, self._find_template(config.get("LaunchTemplateSpecification", {})).id)
+            case "RunInstances":
+                settings = LaunchSettings(params)
+                used = [params.get("ImageId"), *(i.get("SubnetId") for i in settings.interfaces), *settings.group_ids]
+                used += [self._find_template(params["LaunchTemplate"]).id] if "LaunchTemplate" in params else []
+                yield from self.for_launch(filter(None, used), tags, self._moto.role_of(settings.profile_name) or "")
             case "CreateLaunchTemplate":
                 yield from self._creating(request.action, "launch-template", tags.get("launch-template", {}))
             case "DeleteLaunchTemplate":

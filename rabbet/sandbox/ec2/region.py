@@ -232,7 +232,7 @@ def _call_record(request: Request, now: float) -> Call:
     return Call(
         at=now,
         service=request.service,
-        action=request.action,
+        action=request.action + ("DryRun" if params.get("DryRun") else ""),
         by_controller=request.key_id == CONTROLLER_KEY_ID,
         instance_ids=params.get("InstanceIds") or params.get("Resources", []),
         client_token=params.get("ClientToken", ""),
