@@ -62,6 +62,8 @@ class LaunchRequest(Struct, frozen=True):
     requests: Resources
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
+    is_resend: bool = False
+    """An earlier process may have sent this token, so only an answer to it can show that nothing was launched."""
 
 
 class Shortfall(Enum):

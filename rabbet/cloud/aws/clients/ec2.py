@@ -1,0 +1,105 @@
+"""EC2. Everything is found by filter: asking by id fails the whole call when one id is unknown."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from rabbet.cloud.aws.clients import ec2_answers as answers
+from rabbet.cloud.aws.clients.session import Nothing, Request, Session
+from rabbet.cloud.aws.shapes import Shape, read_shape
+from rabbet.cloud.aws.tags import tag_list
+from rabbet.kube.rate import TokenBucket
+
+Filters = Mapping[str, Sequence[str]]
+_MOST_TYPES_IN_A_CALL = 100
+
+
+def chunks(items: Sequence[str], size: int) -> Iterator[list[str]]:
+    return (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+def _listing(filters: Filters, page_size: int = 1000) -> dict[str, object]:
+    return {
+        "Filters": [{"Name": name, "Values": list(values)} for name, values in filters.items()],
+        "MaxResults": page_size,
+    }
+
+
+class Ec2:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._terminations = TokenBucket(20, 1000)
+
+    def subnets(self, filters: Filters) -> tuple[answers.Subnet, ...]:
+        pages = self._session.pages("ec2", "DescribeSubnets", _listing(filters), answers.Subnets)
+        return tuple(item for page in pages for item in page.items)
+
+    def security_groups(self, filters: Filters) -> tuple[answers.SecurityGroup, ...]:
+        pages = self._session.pages("ec2", "DescribeSecurityGroups", _listing(filters), answers.SecurityGroups)
+        return tuple(item for page in pages for item in page.items)
+
+    def images(self, filters: Filters, owners: Sequence[str] = ()) -> tuple[answers.Image, ...]:
+        request = _listing({**filters, "state": ["available"]}) | {"IncludeDeprecated": True}
+        if owners:
+            request["Owners"] = list(owners)
+        pages = self._session.pages("ec2", "DescribeImages", request, answers.Images)
+        return tuple(item for page in pages for item in page.items)
+
+    def zones_by_type(self) -> dict[str, tuple[str, ...]]:
+        request = {"LocationType": "availability-zone", "MaxResults": 1000}
+        zones: dict[str, set[str]] = {}
+        for page in self._session.pages("ec2", "DescribeInstanceTypeOfferings", request, answers.TypeOfferings):
+            for offering in page.items:
+                zones.setdefault(offering.instance_type, set()).add(offering.location)
+        return {name: tuple(sorted(zones[name])) for name in sorted(zones)}
+
+    def shapes(self, names: Sequence[str]) -> tuple[Shape, ...]:
+        return tuple(
+            shape
+            for some in chunks(names, _MOST_TYPES_IN_A_CALL)
+            for page in self._session.pages(
+                "ec2", "DescribeInstanceTypes", {"InstanceTypes": some}, answers.InstanceTypes
+            )
+            for shape in map(read_shape, page.items)
+            if shape
+        )
+
+    def spot_prices(self, now: datetime) -> dict[str, dict[str, float]]:
+        """The price in force, by type and zone."""
+        products = ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]
+        request = {"StartTime": now, "ProductDescriptions": products, "MaxResults": 1000}
+        pages = self._session.pages("ec2", "DescribeSpotPriceHistory", request, answers.SpotPrices)
+        prices: dict[str, dict[str, float]] = {}
+        for entry in sorted((item for page in pages for item in page.items), key=lambda entry: entry.timestamp):
+            prices.setdefault(entry.instance_type, {})[entry.availability_zone] = float(entry.spot_price)
+        return prices
+
+    def launch_templates(self, filters: Filters) -> tuple[answers.LaunchTemplate, ...]:
+        pages = self._session.pages("ec2", "DescribeLaunchTemplates", _listing(filters, 200), answers.LaunchTemplates)
+        return tuple(item for page in pages for item in page.items)
+
+    def create_launch_template(self, request: Request) -> None:
+        exists = "InvalidLaunchTemplateName.AlreadyExistsException"
+        self._session.call_unless("ec2", "CreateLaunchTemplate", request, exists)
+
+    def delete_launch_template(self, name: str) -> None:
+        gone = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
+        self._session.call_unless("ec2", "DeleteLaunchTemplate", {"LaunchTemplateName": name}, *gone)
+
+    def create_fleet(self, request: Request) -> answers.Fleet:
+        return self._session.call("ec2", "CreateFleet", request, answers.Fleet)
+
+    def dry_run(self, action: str, request: Request) -> None:
+        """Returns if the call would have been allowed."""
+        self._session.call_unless("ec2", action, {**request, "DryRun": True}, "DryRunOperation")
+
+    def instances(self, filters: Filters) -> tuple[answers.DescribedInstance, ...]:
+        pages = self._session.pages("ec2", "DescribeInstances", _listing(filters), answers.Reservations)
+        return tuple(instance for page in pages for item in page.items for instance in item.instances)
+
+    def terminate(self, instance_ids: Sequence[str], *, is_retry: bool) -> None:
+        if not is_retry:
+            self._terminations.take(len(instance_ids))
+        self._session.call("ec2", "TerminateInstances", {"InstanceIds": list(instance_ids)}, Nothing)
+
+    def tag(self, instance_id: str, tags: Mapping[str, str]) -> None:
+        self._session.call("ec2", "CreateTags", {"Resources": [instance_id], "Tags": tag_list(tags)}, Nothing)

@@ -1,0 +1,155 @@
+"""The parts of EC2's answers that are read, under the names of its service model."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from rabbet.cloud.aws.clients.session import Page
+
+
+class Tag(Struct, frozen=True, rename="pascal"):
+    key: str = ""
+    value: str = ""
+
+
+class Tagged(Struct, frozen=True, rename="pascal", kw_only=True):
+    tag_list: tuple[Tag, ...] = field(default=(), name="Tags")
+
+    @property
+    def tags(self) -> Mapping[str, str]:
+        return {tag.key: tag.value for tag in self.tag_list}
+
+
+class Subnet(Struct, frozen=True):
+    id: str = field(name="SubnetId")
+    zone: str = field(name="AvailabilityZone")
+    zone_id: str = field(default="", name="AvailabilityZoneId")
+    vpc_id: str = field(default="", name="VpcId")
+    free_addresses: int = field(default=0, name="AvailableIpAddressCount")
+
+
+class Subnets(Page):
+    items: tuple[Subnet, ...] = field(default=(), name="Subnets")
+
+
+class SecurityGroup(Struct, frozen=True):
+    id: str = field(name="GroupId")
+    name: str = field(default="", name="GroupName")
+    vpc_id: str = field(default="", name="VpcId")
+
+
+class SecurityGroups(Page):
+    items: tuple[SecurityGroup, ...] = field(default=(), name="SecurityGroups")
+
+
+class Image(Struct, frozen=True, rename="pascal"):
+    id: str = field(name="ImageId")
+    name: str = ""
+    architecture: str = ""
+    creation_date: str = ""
+    deprecation_time: str = ""
+
+
+class Images(Page):
+    items: tuple[Image, ...] = field(default=(), name="Images")
+
+
+class TypeOffering(Struct, rename="pascal"):
+    instance_type: str
+    location: str
+
+
+class TypeOfferings(Page):
+    items: tuple[TypeOffering, ...] = field(default=(), name="InstanceTypeOfferings")
+
+
+class InstanceTypes(Page):
+    items: tuple[object, ...] = field(default=(), name="InstanceTypes")
+
+
+class SpotPrice(Struct, rename="pascal"):
+    instance_type: str
+    availability_zone: str
+    spot_price: str
+    timestamp: datetime
+
+
+class SpotPrices(Page):
+    items: tuple[SpotPrice, ...] = field(default=(), name="SpotPriceHistory")
+
+
+class LaunchTemplate(Tagged, frozen=True):
+    name: str = field(name="LaunchTemplateName")
+
+
+class LaunchTemplates(Page):
+    items: tuple[LaunchTemplate, ...] = field(default=(), name="LaunchTemplates")
+
+
+class State(Struct, frozen=True, rename="pascal"):
+    name: str = ""
+
+
+class StateReason(Struct, frozen=True, rename="pascal"):
+    message: str = ""
+
+
+class Placement(Struct, frozen=True, rename="pascal"):
+    availability_zone: str = ""
+
+
+class DescribedInstance(Tagged, frozen=True):
+    instance_id: str
+    instance_type: str
+    launch_time: datetime
+    placement: Placement
+    state: State
+    state_reason: StateReason = StateReason()
+    image_id: str = ""
+    instance_lifecycle: str = ""
+    subnet_id: str = ""
+    security_groups: tuple[SecurityGroup, ...] = ()
+
+
+class Reservation(Struct, rename="pascal"):
+    instances: tuple[DescribedInstance, ...] = ()
+
+
+class Reservations(Page):
+    items: tuple[Reservation, ...] = field(default=(), name="Reservations")
+
+
+class EchoedOverride(Struct, frozen=True, rename="pascal"):
+    instance_type: str = ""
+    subnet_id: str = ""
+    availability_zone: str = ""
+    image_id: str = ""
+
+
+class Echo(Struct, frozen=True, rename="pascal"):
+    overrides: EchoedOverride = EchoedOverride()
+
+
+class FleetInstances(Struct, frozen=True, rename="pascal"):
+    instance_ids: tuple[str, ...] = ()
+    instance_type: str = ""
+    availability_zone: str = ""
+    subnet_id: str = ""
+    echo: Echo = field(default=Echo(), name="LaunchTemplateAndOverrides")
+
+
+class FleetError(Struct, frozen=True):
+    code: str = field(default="", name="ErrorCode")
+    message: str = field(default="", name="ErrorMessage")
+    echo: Echo = field(default=Echo(), name="LaunchTemplateAndOverrides")
+
+
+class Metadata(Struct, frozen=True, rename="pascal"):
+    request_id: str = ""
+
+
+class Fleet(Struct, frozen=True, rename="pascal"):
+    instances: tuple[FleetInstances, ...] = ()
+    errors: tuple[FleetError, ...] = ()
+    response_metadata: Metadata = Metadata()

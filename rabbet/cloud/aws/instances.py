@@ -1,0 +1,137 @@
+"""Lists, tags and terminates instances."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from rabbet.api import names
+from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.clients.ec2 import Ec2, Filters, chunks
+from rabbet.cloud.aws.clients.ec2_answers import DescribedInstance
+from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.provider import CloudError, Instance
+
+NOT_ENDED = {"instance-state-name": ["pending", "running", "stopping", "stopped"]}
+# Strict, because a filter would read `*` as "every instance".
+_PROVIDER_ID = re.compile(r"aws://.*/(i-[0-9a-z]+)")
+_MOST_FILTER_VALUES = 200
+_MOST_TERMINATIONS = 500
+_MOST_RETRIES = 40
+
+
+def provider_id_of(zone: str, instance_id: str) -> str:
+    return f"aws:///{zone}/{instance_id}"
+
+
+def _instance_ids(provider_ids: Iterable[str]) -> dict[str, str]:
+    return {each: match[1] for each in provider_ids if (match := _PROVIDER_ID.fullmatch(each))}
+
+
+def _not_found(name: str) -> CloudError:
+    return CloudError("NotFound", f"EC2 shows no instance {name}")
+
+
+def _instance(described: DescribedInstance) -> Instance:
+    zone, found = described.placement.availability_zone, described.tags
+    return Instance(
+        provider_id=provider_id_of(zone, described.instance_id),
+        instance_type=described.instance_type,
+        zone=zone,
+        capacity_type=names.SPOT if described.instance_lifecycle == "spot" else names.ON_DEMAND,
+        launched_at=described.launch_time,
+        image_id=described.image_id,
+        token=found.get(tags.TOKEN, ""),
+        pool_name=found.get(names.NODE_POOL, ""),
+        subnet_id=described.subnet_id,
+        security_groups=frozenset(group.id for group in described.security_groups),
+        is_ending=described.state.name in ("shutting-down", "terminated"),
+        has_ended=described.state.name == "terminated",
+        state_reason=described.state_reason.message,
+    )
+
+
+class Instances:
+    def __init__(self, ec2: Ec2, cluster_name: str) -> None:
+        self._ec2, self._cluster_name = ec2, cluster_name
+        # Ids known to be ours, which can be terminated without asking first, even while listing is down.
+        self._owned: set[str] = set()
+
+    def note_launched(self, instances: Iterable[Instance]) -> None:
+        self._owned.update(_instance_ids(instance.provider_id for instance in instances).values())
+
+    def running(self) -> list[Instance]:
+        found = self._list_owned(NOT_ENDED)
+        self._owned = {each.instance_id for each in found}
+        return list(map(_instance, found))
+
+    def find(self, token: str) -> list[Instance]:
+        found = self._list_owned({f"tag:{tags.TOKEN}": [token]})
+        return [_instance(each) for each in found if each.tags.get(tags.TOKEN) == token]
+
+    def describe(self, provider_ids: Sequence[str]) -> dict[str, Instance]:
+        wanted = _instance_ids(provider_ids)
+        shown = self._by_id(wanted.values())
+        return {provider_id: _instance(shown[each]) for provider_id, each in wanted.items() if each in shown}
+
+    def tag(self, provider_id: str, more: Mapping[str, str]) -> None:
+        instance_id = _instance_ids([provider_id]).get(provider_id)
+        if instance_id is None:
+            raise _not_found(provider_id)
+        if refusal := self._refusals({instance_id}).get(instance_id):
+            raise refusal
+        try:
+            self._ec2.tag(instance_id, more)
+        except AwsError as error:
+            raise _not_found(instance_id) if error.code == "InvalidInstanceID.NotFound" else error from None
+
+    def terminate(self, provider_ids: Sequence[str]) -> dict[str, CloudError | None]:
+        wanted = _instance_ids(provider_ids)
+        errors = self._refusals(set(wanted.values()))
+        for some in chunks(sorted(set(wanted.values()) - errors.keys()), _MOST_TERMINATIONS):
+            errors |= self._terminate(some)
+        return {each: errors.get(wanted[each]) if each in wanted else _not_found(each) for each in provider_ids}
+
+    def _refusals(self, instance_ids: set[str]) -> dict[str, CloudError]:
+        """The IAM policy guards other people's instances too, but the role may be broader than that policy."""
+        unsure = instance_ids - self._owned
+        try:
+            shown = self._by_id(unsure)
+        except AwsError as error:
+            return dict.fromkeys(unsure, error)
+        refusals = {each: _not_found(each) for each in unsure - shown.keys()}
+        for each, described in shown.items():
+            if not tags.is_owned(self._cluster_name, described.tags):
+                refusals[each] = CloudError("NotOwned", f"{each} lacks this cluster's ownership tags and is left alone")
+        return refusals
+
+    def _terminate(self, instance_ids: list[str]) -> dict[str, CloudError]:
+        """One unknown or protected instance fails the whole call, so a failed batch is halved to find it."""
+        errors: dict[str, CloudError] = {}
+        batches, calls = [instance_ids], 0
+        while batches:
+            batch = batches.pop()
+            calls += 1
+            try:
+                self._ec2.terminate(batch, is_retry=calls > 1)
+            except AwsError as error:
+                is_unknown = error.code.startswith("InvalidInstanceID.")
+                if len(batch) == 1:
+                    errors[batch[0]] = _not_found(batch[0]) if is_unknown else error
+                elif error.is_transient or calls > _MOST_RETRIES:
+                    errors |= dict.fromkeys(batch, error)
+                else:
+                    batches += (batch[len(batch) // 2 :], batch[: len(batch) // 2])
+                if is_unknown:
+                    # The next try looks them up first, which finds every unknown one in a call or two.
+                    self._owned.difference_update(batch)
+        return errors
+
+    def _list_owned(self, filters: Filters) -> list[DescribedInstance]:
+        found = self._ec2.instances({**tags.ownership_filters(self._cluster_name), **filters})
+        return list({each.instance_id: each for each in found if tags.is_owned(self._cluster_name, each.tags)}.values())
+
+    def _by_id(self, instance_ids: Iterable[str]) -> dict[str, DescribedInstance]:
+        return {
+            described.instance_id: described
+            for some in chunks(sorted(set(instance_ids)), _MOST_FILTER_VALUES)
+            for described in self._ec2.instances({"instance-id": some})
+        }

@@ -1,0 +1,62 @@
+"""Reads the EventBridge events that arrive on the interruption queue."""
+
+import re
+
+import msgspec
+from msgspec import Struct, field
+
+from rabbet.cloud.provider import Notice, NoticeKind
+
+_INSTANCE_ID = re.compile(r"i-[0-9a-z]{1,32}")
+_WARNINGS = {
+    "EC2 Spot Instance Interruption Warning": NoticeKind.SPOT_INTERRUPTED,
+    "EC2 Instance Rebalance Recommendation": NoticeKind.REBALANCE_RECOMMENDED,
+    "EC2 Capacity Reservation Instance Interruption Warning": NoticeKind.RESERVATION_INTERRUPTED,
+}
+_STATES = {
+    "stopping": NoticeKind.INSTANCE_STOPPED,
+    "stopped": NoticeKind.INSTANCE_STOPPED,
+    "shutting-down": NoticeKind.INSTANCE_TERMINATED,
+    "terminated": NoticeKind.INSTANCE_TERMINATED,
+}
+
+
+class _Entity(Struct, rename="camel"):
+    entity_value: str = ""
+
+
+class _Detail(Struct, rename="camel"):
+    instance_id: str = field(default="", name="instance-id")
+    state: str = ""
+    service: str = ""
+    event_type_category: str = ""
+    affected_entities: tuple[_Entity, ...] = ()
+
+
+class _Event(Struct, rename="kebab"):
+    source: str
+    detail_type: str
+    detail: _Detail
+
+
+def read_notice(body: str, receipt: str) -> Notice:
+    """Never fails: what is not understood is a notice about no instance, to be acknowledged like the rest."""
+    try:
+        kind, named = _meaning(msgspec.json.decode(body, type=_Event))
+    except (ValueError, RecursionError):
+        kind, named = None, []
+    instance_ids = tuple(dict.fromkeys(name for name in named if _INSTANCE_ID.fullmatch(name)))
+    return Notice(kind, instance_ids, receipt) if kind and instance_ids else Notice(NoticeKind.OTHER, (), receipt)
+
+
+def _meaning(event: _Event) -> tuple[NoticeKind | None, list[str]]:
+    detail = event.detail
+    if (event.source, event.detail_type) == ("aws.health", "AWS Health Event"):
+        is_scheduled = (detail.service, detail.event_type_category) == ("EC2", "scheduledChange")
+        entities = [entity.entity_value for entity in detail.affected_entities]
+        return NoticeKind.SCHEDULED_CHANGE if is_scheduled else None, entities
+    if event.source != "aws.ec2":
+        return None, []
+    if event.detail_type == "EC2 Instance State-change Notification":
+        return _STATES.get(detail.state.lower()), [detail.instance_id]
+    return _WARNINGS.get(event.detail_type), [detail.instance_id]

@@ -1,0 +1,256 @@
+"""Sends launches to EC2 Fleet, and turns whatever comes back into what the caller must do next.
+
+The one rule: a shortfall may say that the instances do not exist only when that is certain. Once a request may have
+reached EC2 unanswered, no refusal of a later copy proves anything about it.
+"""
+
+import random
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+import structlog
+from msgspec import structs
+
+from rabbet.cloud.aws import metrics
+from rabbet.cloud.aws.blocks import Block, Blocks
+from rabbet.cloud.aws.choices import MOST_TYPES, Choice, allowed_choices, best_choices
+from rabbet.cloud.aws.clients.ec2 import Ec2
+from rabbet.cloud.aws.clients.ec2_answers import Fleet
+from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
+from rabbet.cloud.aws.fleet_call import FleetCall, make_call
+from rabbet.cloud.aws.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.node_classes import NodeClasses
+from rabbet.cloud.aws.pace import Clock
+from rabbet.cloud.aws.reactions import SCARCITY, Failure, deciding_failure, scopes_to_block
+from rabbet.cloud.aws.settings import AwsSettings
+from rabbet.cloud.aws.stock import Stock
+from rabbet.cloud.aws.subnets import SubnetUse
+from rabbet.cloud.aws.user_data import UserDataError
+from rabbet.cloud.provider import Instance, LaunchRequest, LaunchResult, Shortfall
+
+log = structlog.get_logger()
+_MOST_ANSWERS_KEPT = 2000
+_MOST_CALLS_KEPT = 500
+_SMALLER_REQUESTS_SECONDS = 3600
+_CLASS_FAULTS = {
+    Cause.DENIED: "CreateFleetAuthCheckFailed",
+    Cause.CONFIGURATION: "LaunchRefused",
+    Cause.PROFILE_UNKNOWN: "LaunchRefused",
+    Cause.BAD_REQUEST: "LaunchRefused",
+    Cause.TOO_LARGE: "LaunchRefused",
+}
+
+
+def _short(shortfall: Shortfall, code: str, message: str, seconds: float = 0) -> LaunchResult:
+    return LaunchResult((), shortfall, code, message, timedelta(seconds=seconds))
+
+
+class Launcher:
+    def __init__(
+        self,
+        ec2: Ec2,
+        settings: AwsSettings,
+        classes: NodeClasses,
+        stock: Stock,
+        blocks: Blocks,
+        templates: LaunchTemplates,
+        clock: Clock,
+    ) -> None:
+        self._ec2, self._settings, self._clock = ec2, settings, clock
+        self._classes, self._stock, self._blocks, self._templates = classes, stock, blocks, templates
+        self._subnets = SubnetUse()
+        self._lock = threading.Lock()
+        self._unanswered: dict[str, FleetCall] = {}
+        self._answered: dict[str, LaunchResult] = {}
+        self._failures: Counter[str] = Counter()
+        """In a row, by class."""
+        self._throttles = 0
+        self._pause = (0.0, "")
+        """Until when no launch is sent, and the code that caused it."""
+        self._most_types = (MOST_TYPES, 0.0)
+        """A lower limit, and until when it holds."""
+        self._profile_doubts: dict[str, float] = {}
+
+    def launch(self, request: LaunchRequest) -> LaunchResult:
+        if answered := self._answered.get(request.token):
+            return answered
+        call = self._unanswered.get(request.token)
+        may_exist = request.is_resend or call is not None
+        until, code = self._pause
+        if (wait := until - self._clock()) > 0:
+            shortfall = Shortfall.UNKNOWN if may_exist else Shortfall.RETRY
+            return _short(shortfall, code, "launches are backing off after this error", wait * random.uniform(1, 1.2))
+        prepared = call or self._prepare(request)
+        if isinstance(prepared, FleetCall):
+            return self._send(request, prepared, may_exist)
+        if may_exist:
+            is_waiting = prepared.shortfall is Shortfall.RETRY
+            return structs.replace(prepared, shortfall=Shortfall.UNKNOWN if is_waiting else Shortfall.TOKEN_SPENT)
+        return prepared
+
+    def _prepare(self, request: LaunchRequest) -> FleetCall | LaunchResult:
+        resolution = self._classes.for_launch(request.node_class)
+        if unmet := next((condition for condition in resolution.conditions if not condition.is_true), None):
+            wait = self._settings.launch_retry_interval.total_seconds() / 4
+            return _short(Shortfall.RETRY, "NodeClassNotReady", unmet.message, wait)
+        shelf = self._stock.shelf(resolution, resolution.node_class.spec, request.kubelet)
+        allowed = allowed_choices(shelf.types, request.requirements, request.requests)
+        choices = best_choices(allowed, request.requirements, self._type_limit())
+        if not choices:
+            return _nothing_available(allowed)
+        subnets = self._subnets.roomiest(resolution.subnets, self._blocks.now().subnets)
+        try:
+            return make_call(request, resolution, shelf.market, choices, subnets)
+        except UserDataError as error:
+            wait = self._settings.launch_retry_interval.total_seconds()
+            return _short(Shortfall.RETRY, "InvalidUserData", f"spec.userData: {error}", wait)
+
+    def _send(self, request: LaunchRequest, call: FleetCall, may_exist: bool) -> LaunchResult:
+        is_sent = False
+        try:
+            with self._templates.using(call.templates):
+                with self._lock:
+                    call = self._unanswered.setdefault(call.token, call)
+                    if len(self._unanswered) > _MOST_CALLS_KEPT:
+                        del self._unanswered[next(iter(self._unanswered))]
+                is_sent = True
+                fleet = self._ec2.create_fleet(call.request())
+        except AwsError as error:
+            return self._refused(request, call, error, may_exist or (is_sent and error.cause is Cause.SERVER))
+        result = self._read(request, call, fleet)
+        with self._lock:
+            self._answered[call.token] = result
+            self._unanswered.pop(call.token, None)
+            if len(self._answered) > _MOST_ANSWERS_KEPT:
+                del self._answered[next(iter(self._answered))]
+        return result
+
+    def _refused(self, request: LaunchRequest, call: FleetCall, error: AwsError, may_exist: bool) -> LaunchResult:
+        log.warning("a launch failed", token=call.token, error=str(error), request_id=error.request_id)
+        failures = [Failure(error.cause, error.code, error.text, call.overrides)]
+        self._block(call, failures)
+        result = self._react(request, call, failures[0], error.request_id)
+        if error.cause is Cause.TOKEN_SPENT:
+            return _short(Shortfall.TOKEN_SPENT, error.code, error.text)
+        if may_exist:
+            # Any other refusal would only be repeated, so the instances have to be looked for.
+            can_pass = error.is_transient or error.cause in (Cause.DENIED, Cause.TEMPLATE_MISSING)
+            return structs.replace(result, shortfall=Shortfall.UNKNOWN if can_pass else Shortfall.TOKEN_SPENT)
+        with self._lock:
+            self._unanswered.pop(call.token, None)
+        return result
+
+    def _read(self, request: LaunchRequest, call: FleetCall, fleet: Fleet) -> LaunchResult:
+        instances = call.launched(fleet, datetime.fromtimestamp(self._clock(), UTC))
+        failures = [
+            Failure(
+                cause_of(e.code, e.message),
+                e.code,
+                AwsError("CreateFleet", e.code, e.message).text,
+                call.overrides_like(e.echo.overrides),
+            )
+            for e in fleet.errors
+        ]
+        codes = sorted({failure.code for failure in failures})
+        for code in codes:
+            metrics.count_error("CreateFleet", code)
+        request_id = fleet.response_metadata.request_id
+        log.info(
+            "fleet answered",
+            token=call.token,
+            asked=call.count,
+            launched=len(instances),
+            errors=codes,
+            request_id=request_id,
+        )
+        self._block(call, failures)
+        if instances:
+            self._note_success(call, instances)
+        if len(instances) >= call.count:
+            return LaunchResult(instances)
+        unexplained = Failure(
+            Cause.OTHER, "ShortFleet", f"EC2 launched {len(instances)} of {call.count} and gave no reason"
+        )
+        failure = deciding_failure(failures or [unexplained])
+        if instances and failure.cause in _CLASS_FAULTS:
+            # The class cannot be at fault as a whole when it has just launched something.
+            failure = structs.replace(failure, cause=Cause.OTHER)
+        return structs.replace(self._react(request, call, failure, request_id), instances=instances)
+
+    def _block(self, call: FleetCall, failures: Sequence[Failure]) -> None:
+        if scopes := scopes_to_block(failures, call.capacity_type):
+            until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
+            self._blocks.add(Block(scope, code, until) for scope, code in scopes.items())
+
+    def _note_success(self, call: FleetCall, instances: Sequence[Instance]) -> None:
+        with self._lock:
+            self._throttles = 0
+            self._failures.pop(call.resolution.node_class.name, None)
+            self._profile_doubts.pop(call.resolution.profile, None)
+        addresses = {override.instance_type: override.addresses for override in call.overrides}
+        for subnet in call.resolution.subnets:
+            if taken := sum(addresses.get(each.instance_type, 0) for each in instances if each.subnet_id == subnet.id):
+                self._subnets.take(subnet, taken)
+
+    def _react(self, request: LaunchRequest, call: FleetCall, failure: Failure, request_id: str) -> LaunchResult:
+        message = failure.advice
+        if failure.cause in SCARCITY and failure.overrides:
+            shelf = self._stock.shelf(call.resolution, call.resolution.node_class.spec, request.kubelet)
+            left = best_choices(
+                allowed_choices(shelf.types, request.requirements, request.requests), request.requirements
+            )
+            return _short(Shortfall.RETRY if left else Shortfall.NO_CAPACITY, failure.code, message)
+        if failure.cause is Cause.OTHER and request_id:
+            message += f" (request {request_id})"
+        return _short(Shortfall.RETRY, failure.code, message, self._wait_after(call, failure))
+
+    def _wait_after(self, call: FleetCall, failure: Failure) -> float:
+        """Does what the failure calls for, and returns the seconds until another try can do better."""
+        cause, settings, class_name = failure.cause, self._settings, call.resolution.node_class.name
+        if cause in (Cause.THROTTLED, Cause.SERVER):
+            return self._pause_launches(failure.code)
+        if cause is Cause.PROFILE_UNKNOWN:
+            since = self._profile_doubts.setdefault(call.resolution.profile, self._clock())
+            if self._clock() < since + settings.profile_propagation_timeout.total_seconds():
+                return random.uniform(2, 4) * settings.first_back_off.total_seconds()
+        if cause is Cause.TOO_LARGE and (types := len({override.instance_type for override in call.overrides})) > 1:
+            self._most_types = (types // 2, self._clock() + _SMALLER_REQUESTS_SECONDS)
+            return 0
+        if cause in _CLASS_FAULTS:
+            self._classes.report_failure(class_name, _CLASS_FAULTS[cause], f"{failure.code}: {failure.message}")
+            return settings.launch_retry_interval.total_seconds()
+        with self._lock:
+            self._failures[class_name] += 1
+            failures = self._failures[class_name]
+        if cause is Cause.TEMPLATE_MISSING:
+            self._templates.doubt(call.templates)
+            failures -= 1
+        return self._longest_wait(failures) * random.uniform(0.75, 1) if failures else 0
+
+    def _pause_launches(self, code: str) -> float:
+        with self._lock:
+            now = self._clock()
+            # Launches that were under way together count as one failure.
+            if self._pause[0] <= now:
+                self._throttles += 1
+                first = self._settings.first_back_off.total_seconds()
+                self._pause = (now + random.uniform(first, max(first, self._longest_wait(self._throttles))), code)
+            return self._pause[0] - now
+
+    def _longest_wait(self, failures: int) -> float:
+        first, longest = self._settings.first_back_off, self._settings.longest_back_off
+        return min(longest.total_seconds(), first.total_seconds() * 2.0 ** min(failures - 1, 20))
+
+    def _type_limit(self) -> int:
+        limit, until = self._most_types
+        return limit if self._clock() < until else MOST_TYPES
+
+
+def _nothing_available(allowed: Sequence[Choice]) -> LaunchResult:
+    reasons = Counter(offering.unavailable for choice in allowed for offering in choice.offerings)
+    if not reasons:
+        return _short(Shortfall.NO_CAPACITY, "NoInstanceType", "no instance type meets the requirements and requests")
+    listed = ", ".join(reason for reason, _ in reasons.most_common(3))
+    return _short(Shortfall.NO_CAPACITY, "NoOfferingAvailable", f"every allowed offering is unavailable: {listed}")

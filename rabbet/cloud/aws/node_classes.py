@@ -1,0 +1,264 @@
+"""Resolves classes, and remembers the outcome for launches."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from msgspec import structs
+
+from rabbet.api.classes import Family, NodeClass
+from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition
+from rabbet.cloud.aws import dry_runs
+from rabbet.cloud.aws.aliases import alias_refusal, alias_warning, minor_of
+from rabbet.cloud.aws.clients.ec2 import Ec2
+from rabbet.cloud.aws.clients.eks import describe_cluster
+from rabbet.cloud.aws.clients.iam import Iam
+from rabbet.cloud.aws.clients.session import Session
+from rabbet.cloud.aws.errors import AwsError, Cause
+from rabbet.cloud.aws.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.lookups import Lookups
+from rabbet.cloud.aws.pace import Clock
+from rabbet.cloud.aws.profiles import Profiles
+from rabbet.cloud.aws.resolution import GROUPS_READY, IMAGES_READY, PROFILE_READY, SUBNETS_READY, VALIDATED, Resolution
+from rabbet.cloud.aws.selection import ChosenImage, Selection, describe_terms
+from rabbet.cloud.aws.settings import AwsSettings
+from rabbet.cloud.aws.surveyor import OFFERINGS, Surveyor
+from rabbet.cloud.aws.tags import tag_problem
+from rabbet.cloud.aws.user_data import Cluster, check_user_data
+
+T = TypeVar("T")
+# In lookup intervals.
+_PROFILE_INTERVALS, _CLUSTER_INTERVALS = 15, 720
+
+
+@dataclass
+class _Known:
+    """What is remembered of one class."""
+
+    resolving: threading.Lock = field(default_factory=threading.Lock)
+    resolution: Resolution | None = None
+    stale_before: float = -math.inf
+    """Lookups older than this are made again."""
+    verdict: Condition | None = None
+    """Of the last validation, or of a launch that failed for a reason of the class's own."""
+    verdict_lapses_at: float = math.inf
+    collect_profiles_at: float = math.inf
+    has_had_role: bool = False
+
+
+def _failed(type: str, error: AwsError) -> Condition:
+    reason = "AccessDenied" if error.cause is Cause.DENIED else "LookupFailed"
+    return Condition(type, UNKNOWN if error.is_transient else FALSE, reason, str(error))
+
+
+def _found(type: str, find: Callable[[], tuple[T, ...]], reason: str, message: str) -> tuple[tuple[T, ...], Condition]:
+    try:
+        found = find()
+    except AwsError as error:
+        return (), _failed(type, error)
+    return found, Condition.met(type) if found else Condition(type, FALSE, reason, message)
+
+
+class NodeClasses:
+    def __init__(
+        self, session: Session, settings: AwsSettings, surveyor: Surveyor, templates: LaunchTemplates, clock: Clock
+    ) -> None:
+        self._session, self._settings, self._clock = session, settings, clock
+        self._ec2, self._surveyor, self._templates = Ec2(session), surveyor, templates
+        self._lookups = Lookups(settings.lookup_interval.total_seconds(), clock)
+        self._profiles = Profiles(Iam(session), self._ec2, settings)
+        self._known: dict[str, _Known] = {}
+
+    def last(self, name: str) -> Resolution | None:
+        known = self._known.get(name)
+        return known.resolution if known else None
+
+    def for_launch(self, node_class: NodeClass) -> Resolution:
+        """The last resolution, unless it is of an earlier spec or not ready."""
+        last = self.last(node_class.name)
+        if last is None or last.node_class.meta.uid != node_class.meta.uid:
+            return self.resolve(node_class)
+        if last.node_class.meta.generation > node_class.meta.generation:
+            node_class = last.node_class
+        is_usable = last.node_class.spec == node_class.spec and all(each.is_true for each in last.conditions)
+        return last if is_usable and self._known.get(node_class.name, _Known()).verdict else self.resolve(node_class)
+
+    def resolve(self, node_class: NodeClass) -> Resolution:
+        self._surveyor.begin()
+        known = self._known.setdefault(node_class.name, _Known())
+        with known.resolving:
+            last = known.resolution
+            if last is None or (last.node_class.spec, last.node_class.meta.uid) != (
+                node_class.spec,
+                node_class.meta.uid,
+            ):
+                self._note_change(known, node_class)
+            found = self._look_up(node_class, known.stale_before)
+            if all(condition.is_true for condition in found.conditions):
+                found, verdict = self._validate(found, known)
+            else:
+                unmet = ", ".join(condition.type for condition in found.conditions if not condition.is_true)
+                verdict = Condition(VALIDATED, UNKNOWN, "DependenciesNotReady", f"waiting for {unmet}")
+            known.resolution = structs.replace(found, conditions=(*found.conditions, verdict))
+            return known.resolution
+
+    def report_failure(self, name: str, reason: str, message: str) -> None:
+        """Keeps the class from being Ready for a while, and has everything that it selects looked up again."""
+        if (known := self._known.get(name)) and known.resolution:
+            verdict = Condition(VALIDATED, FALSE, reason, message)
+            known.verdict_lapses_at = self._clock() + self._settings.launch_retry_interval.total_seconds()
+            known.verdict, known.stale_before = verdict, self._clock()
+            known.resolution = structs.replace(
+                known.resolution, conditions=(*known.resolution.conditions[:-1], verdict)
+            )
+
+    def release(self, name: str, uid: str) -> None:
+        known = self._known.get(name, _Known())
+        self._lookups.forget(lambda key: isinstance(key, tuple) and key[:2] == ("profile", uid))
+        self._templates.delete_for_class(name)
+        try:
+            if known.has_had_role or not self._settings.isolated_vpc:
+                self._profiles.delete_all(uid)
+        except AwsError as error:
+            # A cluster that only ever names its own profiles need not be allowed to list them.
+            if known.has_had_role or error.cause is not Cause.DENIED:
+                raise
+        self._known.pop(name, None)
+
+    def refresh(self) -> None:
+        self._lookups.refresh()
+
+    def collect_profiles(self) -> None:
+        """Of one class at a time."""
+        now = self._clock()
+        for known in list(self._known.values()):
+            if known.collect_profiles_at <= now and known.resolution and known.resolution.profile:
+                known.collect_profiles_at = retry_at = now + 6 * self._settings.launch_template_ttl.total_seconds()
+                is_done = self._profiles.delete_unused(known.resolution.node_class.meta.uid, known.resolution.profile)
+                if is_done and known.collect_profiles_at == retry_at:
+                    known.collect_profiles_at = math.inf
+                return
+
+    def _note_change(self, known: _Known, node_class: NodeClass) -> None:
+        known.verdict = None
+        if last := known.resolution:
+            known.stale_before = self._clock()
+            if last.node_class.spec.role != node_class.spec.role:
+                # Or a refresh would make the old profile again after it has been deleted.
+                self._lookups.forget(
+                    lambda key: key == ("profile", last.node_class.meta.uid, last.node_class.spec.role)
+                )
+        known.has_had_role |= bool(node_class.spec.role)
+        if known.has_had_role:
+            # By then EC2 lists every instance that was launched with the earlier profile.
+            known.collect_profiles_at = self._clock() + self._settings.launch_template_ttl.total_seconds()
+
+    def _look_up(self, node_class: NodeClass, since: float) -> Resolution:
+        spec, settings = node_class.spec, self._settings
+        selection = Selection(self._session, self._lookups, self._clock(), since)
+        subnets, has_subnets = _found(
+            SUBNETS_READY,
+            partial(selection.subnets, spec.subnet_terms),
+            "SubnetsNotFound",
+            f"no subnet in {settings.region} has {describe_terms(spec.subnet_terms)}; "
+            "tag the subnets, or correct spec.subnetSelectorTerms",
+        )
+        groups, has_groups = _found(
+            GROUPS_READY,
+            partial(selection.security_groups, spec.security_group_terms),
+            "SecurityGroupsNotFound",
+            f"no security group in {settings.region} has {describe_terms(spec.security_group_terms)}; "
+            "tag the groups, or correct spec.securityGroupSelectorTerms",
+        )
+        vpcs = {subnet.vpc_id for subnet in subnets}
+        if stray := next((group for group in groups if vpcs and group.vpc_id and group.vpc_id not in vpcs), None):
+            message = (
+                f"{stray.id} is in {stray.vpc_id} and the subnets are in {', '.join(sorted(vpcs))}, so no instance "
+                "can have both; narrow spec.securityGroupSelectorTerms"
+            )
+            has_groups = Condition(GROUPS_READY, FALSE, "SecurityGroupInOtherVPC", message)
+        images, has_images = self._images(node_class, selection)
+        profile, has_profile = self._profile(node_class, since)
+        cluster = Cluster(
+            settings.cluster_name,
+            settings.cluster_endpoint,
+            settings.cluster_ca_bundle,
+            settings.cluster_cidr,
+            settings.cluster_dns,
+        )
+        conditions = (has_images, has_subnets, has_groups, has_profile)
+        return Resolution(node_class, cluster, subnets, groups, images, profile, conditions)
+
+    def _images(self, node_class: NodeClass, selection: Selection) -> tuple[tuple[ChosenImage, ...], Condition]:
+        alias, terms = node_class.spec.alias, node_class.spec.image_terms
+        if alias is None:
+            message = f"no available amd64 or arm64 image has {describe_terms(terms)}; correct spec.amiSelectorTerms"
+            return _found(IMAGES_READY, partial(selection.term_images, terms), "AMINotFound", message)
+        try:
+            minor = minor_of(self._settings.kubernetes_version())
+        except ValueError as error:
+            return (), Condition(IMAGES_READY, UNKNOWN, "LookupFailed", str(error))
+        if refusal := alias_refusal(alias, minor):
+            return (), Condition(IMAGES_READY, FALSE, "UnsupportedAlias", refusal)
+        message = f"no {alias} image is published for Kubernetes 1.{minor}; use a release that is, or another family"
+        images, condition = _found(IMAGES_READY, partial(selection.alias_images, alias, minor), "AMINotFound", message)
+        if images and (warning := alias_warning(alias, minor)):
+            return images, Condition(IMAGES_READY, TRUE, "AL2EndOfLife", warning)
+        return images, condition
+
+    def _profile(self, node_class: NodeClass, since: float) -> tuple[str, Condition]:
+        role = node_class.spec.role
+        if not role:
+            return node_class.spec.instance_profile, Condition.met(PROFILE_READY)
+        try:
+            ensure = partial(self._profiles.ensure, node_class)
+            name = self._lookups.get(("profile", node_class.meta.uid, role), ensure, _PROFILE_INTERVALS, since)
+        except AwsError as error:
+            if error.code != "NoSuchEntity":
+                return "", _failed(PROFILE_READY, error)
+            message = f"IAM has no role {role}; create it, or correct spec.role ({error})"
+            return "", Condition(PROFILE_READY, FALSE, "RoleNotFound", message)
+        return name, Condition.met(PROFILE_READY)
+
+    def _validate(self, found: Resolution, known: _Known) -> tuple[Resolution, Condition]:
+        try:
+            found = structs.replace(found, cluster=self._completed(found.cluster, found.node_class.spec.family))
+        except AwsError as error:
+            failure = _failed(VALIDATED, error)
+            fix = "outside EKS, set CLUSTER_ENDPOINT, CLUSTER_CA_BUNDLE and CLUSTER_CIDR"
+            return found, structs.replace(failure, message=f"{failure.message}; {fix}")
+        if self._surveyor.survey.zones_by_type is None:
+            return found, _failed(VALIDATED, self._surveyor.errors[OFFERINGS])
+        verdict = known.verdict
+        if verdict is None or known.verdict_lapses_at <= self._clock():
+            verdict = known.verdict = self._verdict(found)
+            retry = math.inf if verdict.is_true else self._settings.launch_retry_interval.total_seconds()
+            known.verdict_lapses_at = self._clock() + retry
+        return found, verdict
+
+    def _completed(self, given: Cluster, family: Family) -> Cluster:
+        has_enough = given.endpoint and given.ca_bundle and (given.service_cidr or family is not Family.AL2023)
+        if has_enough or family is Family.CUSTOM:
+            return given
+        eks = self._lookups.get("cluster", partial(describe_cluster, self._session, given.name), _CLUSTER_INTERVALS)
+        return Cluster(
+            given.name,
+            given.endpoint or eks.endpoint,
+            given.ca_bundle or eks.ca_bundle,
+            given.service_cidr or eks.service_cidr,
+            given.dns_ip,
+        )
+
+    def _verdict(self, found: Resolution) -> Condition:
+        if problem := tag_problem(found.node_class):
+            return Condition(VALIDATED, FALSE, "TagValidationFailed", f"spec.tags: {problem}")
+        if problem := check_user_data(found.node_class.spec, found.cluster):
+            return Condition(VALIDATED, FALSE, "InvalidUserData", f"spec.userData: {problem}")
+        self._session.prepare_launches()
+        call = None if self._settings.disable_dry_run else dry_runs.sample_call(found, self._surveyor.survey.market())
+        if call and (denial := dry_runs.first_denial(self._ec2, self._templates, call)):
+            return Condition(VALIDATED, FALSE, f"{denial.action}AuthCheckFailed", denial.message)
+        return Condition.met(VALIDATED)

@@ -1,0 +1,66 @@
+"""The instance profiles that are made for classes with a `role`."""
+
+import hashlib
+
+import structlog
+
+from rabbet.api import names
+from rabbet.api.classes import NodeClass
+from rabbet.cloud.aws.clients.ec2 import Ec2
+from rabbet.cloud.aws.clients.iam import Iam
+from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.instances import NOT_ENDED
+from rabbet.cloud.aws.settings import AwsSettings
+from rabbet.cloud.aws.tags import class_tags
+
+log = structlog.get_logger()
+
+
+def profile_path(settings: AwsSettings, class_uid: str) -> str:
+    return f"/karpenter/{settings.region}/{settings.cluster_name}/{class_uid or '-'}/"
+
+
+class Profiles:
+    def __init__(self, iam: Iam, ec2: Ec2, settings: AwsSettings) -> None:
+        self._iam, self._ec2, self._settings = iam, ec2, settings
+
+    def name(self, node_class: NodeClass) -> str:
+        """A new role gets a new profile, so that running nodes keep the role that they joined with."""
+        identity = "\n".join((self._settings.region, node_class.name, node_class.meta.uid, node_class.spec.role))
+        return f"{self._settings.cluster_name[:100]}_{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
+
+    def ensure(self, node_class: NodeClass) -> str:
+        name, role = self.name(node_class), node_class.spec.role.rpartition("/")[2]
+        profile = self._iam.profile(name)
+        if profile is None:
+            tags = class_tags(self._settings.cluster_name, node_class) | {names.REGION: self._settings.region}
+            self._iam.create_profile(name, profile_path(self._settings, node_class.meta.uid), tags)
+            log.info("created an instance profile", profile=name, role=role)
+        elif [each.name.lower() for each in profile.roles] == [role.lower()]:
+            return name
+        else:
+            self._iam.remove_roles(profile)
+        try:
+            self._iam.add_role(name, role)
+        except AwsError as error:
+            # A profile holds one role, so this says that an earlier try went through.
+            if error.code not in ("LimitExceeded", "EntityAlreadyExists"):
+                raise
+        return name
+
+    def delete_unused(self, class_uid: str, current: str) -> bool:
+        """Deletes the class's earlier profiles that no instance has. Returns whether none is left."""
+        is_done = True
+        for profile in self._iam.profiles(profile_path(self._settings, class_uid)):
+            if profile.name == current:
+                continue
+            if self._ec2.instances({"iam-instance-profile.arn": [f"*/{profile.name}"], **NOT_ENDED}):
+                is_done = False
+            else:
+                self._iam.delete_profile(profile)
+                log.info("deleted an unused instance profile", profile=profile.name)
+        return is_done
+
+    def delete_all(self, class_uid: str) -> None:
+        for profile in self._iam.profiles(profile_path(self._settings, class_uid)):
+            self._iam.delete_profile(profile)

@@ -1,0 +1,162 @@
+"""The provider for EC2: puts the parts together behind the Provider Protocol."""
+
+import threading
+import time
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import structlog
+
+from rabbet.api.classes import NodeClass
+from rabbet.api.kubelet import Kubelet
+from rabbet.api.offerings import InstanceType
+from rabbet.api.resources import Resources
+from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.blocks import Block, Blocks, Scope
+from rabbet.cloud.aws.catalogue import bundled_shapes
+from rabbet.cloud.aws.clients.ec2 import Ec2
+from rabbet.cloud.aws.clients.session import Session
+from rabbet.cloud.aws.clients.sqs import Queue
+from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.instances import Instances
+from rabbet.cloud.aws.interruptions import read_notice
+from rabbet.cloud.aws.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.launcher import Launcher
+from rabbet.cloud.aws.learned import VERSION, Learned, read_learned
+from rabbet.cloud.aws.node_classes import NodeClasses
+from rabbet.cloud.aws.observations import Observations, observation_key, setup_key
+from rabbet.cloud.aws.pace import Clock
+from rabbet.cloud.aws.selection import image_for
+from rabbet.cloud.aws.settings import AwsSettings
+from rabbet.cloud.aws.shapes import shape_labels
+from rabbet.cloud.aws.stock import Stock
+from rabbet.cloud.aws.surveyor import Surveyor
+from rabbet.cloud.provider import ClassStatus, CloudError, Instance, LaunchRequest, LaunchResult, Notice
+
+__all__ = ["AwsProvider", "AwsSettings"]
+
+log = structlog.get_logger()
+
+
+class AwsProvider:
+    def __init__(self, settings: AwsSettings, clock: Clock = time.time) -> None:
+        """Makes no call. Raises PriceFileError."""
+        session = Session(settings)
+        ec2 = Ec2(session)
+        self._settings, self._clock = settings, clock
+        self._surveyor = Surveyor(session, settings, clock)
+        self._blocks = Blocks(clock)
+        self._observations = Observations(settings.observed_size_ttl.total_seconds(), clock)
+        self._stock = Stock(self._surveyor, self._blocks, self._observations)
+        self._templates = LaunchTemplates(
+            ec2, settings.cluster_name, settings.launch_template_ttl.total_seconds(), clock
+        )
+        self._classes = NodeClasses(session, settings, self._surveyor, self._templates, clock)
+        self._launcher = Launcher(ec2, settings, self._classes, self._stock, self._blocks, self._templates, clock)
+        self._instances = Instances(ec2, settings.cluster_name)
+        self._queue = Queue(session, settings.interruption_queue) if settings.interruption_queue else None
+        self._maintaining = threading.Lock()
+        self._encoded: tuple[Learned, bytes] | None = None
+
+    def resolve(self, node_class: NodeClass) -> ClassStatus:
+        return self._classes.resolve(node_class).status()
+
+    def release(self, node_class_name: str, node_class_uid: str) -> None:
+        self._classes.release(node_class_name, node_class_uid)
+        self._stock.forget(node_class_name)
+
+    def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
+        resolution = self._classes.last(node_class.name)
+        return self._stock.shelf(resolution, node_class.spec, kubelet).types if resolution else ()
+
+    def price_source(self) -> str:
+        return self._surveyor.survey.prices.source
+
+    def launch(self, request: LaunchRequest) -> LaunchResult:
+        result = self._launcher.launch(request)
+        self._instances.note_launched(result.instances)
+        return result
+
+    def find(self, token: str) -> Sequence[Instance]:
+        return self._instances.find(token)
+
+    def instances(self) -> Sequence[Instance]:
+        return self._instances.running()
+
+    def describe(self, provider_ids: Sequence[str]) -> Mapping[str, Instance]:
+        return self._instances.describe(provider_ids)
+
+    def terminate(self, provider_ids: Sequence[str]) -> Mapping[str, CloudError | None]:
+        return self._instances.terminate(provider_ids)
+
+    def tag(self, provider_id: str, node_class: NodeClass | None, claim_name: str, node_name: str) -> None:
+        more = {tags.CLAIM: claim_name, tags.CLUSTER_NAME: self._settings.cluster_name}
+        has_own_name = node_class is not None and "Name" in dict(node_class.spec.tags)
+        self._instances.tag(provider_id, more if has_own_name else {**more, "Name": node_name})
+
+    def drift(self, instance: Instance, node_class: NodeClass) -> str | None:
+        found = self._classes.last(node_class.name)
+        if found is None or found.node_class.spec != node_class.spec:
+            return None
+        shapes = {shape.name: shape for shape in self._surveyor.survey.new_shapes}
+        shape = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
+        image = image_for(found.images, shape_labels(shape)) if shape else None
+        if image and instance.image_id and instance.image_id != image.id:
+            return "AMIDrift"
+        if found.subnets and instance.subnet_id and all(subnet.id != instance.subnet_id for subnet in found.subnets):
+            return "SubnetDrift"
+        if found.groups and instance.security_groups and instance.security_groups != {g.id for g in found.groups}:
+            return "SecurityGroupDrift"
+        return None
+
+    def observe(
+        self, node_class: NodeClass, kubelet: Kubelet, instance_type: str, capacity: Resources, allocatable: Resources
+    ) -> None:
+        key = observation_key(setup_key(node_class.spec, kubelet), instance_type)
+        self._observations.observe(key, capacity, allocatable)
+
+    def avoid(self, instance_type: str, zone: str, capacity_type: str, reason: str) -> None:
+        # An empty type or zone would read as every one.
+        if instance_type and zone:
+            until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
+            self._blocks.add([Block(Scope(instance_type, zone, capacity_type), reason or "avoided", until)])
+
+    def notices(self) -> Sequence[Notice] | None:
+        if self._queue is None:
+            return None
+        return [read_notice(each.body, each.receipt_handle) for each in self._queue.receive(self._settings.queue_wait)]
+
+    def acknowledge(self, notices: Sequence[Notice]) -> None:
+        if self._queue:
+            self._queue.delete([notice.receipt for notice in notices])
+
+    def maintain(self) -> None:
+        chores = (
+            self._surveyor.refresh,
+            self._classes.refresh,
+            self._templates.delete_unused,
+            self._classes.collect_profiles,
+            self._observations.expire,
+        )
+        with self._maintaining:
+            for chore in chores:
+                try:
+                    chore()
+                except AwsError as error:
+                    log.warning("could not tidy up in AWS; it will be tried again", error=str(error))
+
+    def learned(self) -> bytes:
+        learned = Learned(VERSION, self._surveyor.survey, self._blocks.now().blocks, self._observations.sizes)
+        encoded = self._encoded
+        if encoded is None or encoded[0] != learned:
+            encoded = self._encoded = (learned, msgspec.json.encode(learned, order="deterministic"))
+        return encoded[1]
+
+    def restore(self, learned: bytes) -> None:
+        stored = read_learned(learned)
+        if stored and stored.survey.region == self._settings.region:
+            self._surveyor.restore(stored.survey)
+            self._blocks.add(stored.blocks)
+            self._observations.merge(stored.sizes)
+        elif learned:
+            log.warning("the stored state of the cloud is of another version or region, and is not used")

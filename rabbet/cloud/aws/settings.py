@@ -1,0 +1,48 @@
+"""Everything about the EC2 provider that can be set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwsSettings:
+    cluster_name: str
+    region: str
+    kubernetes_version: Callable[[], str]
+    """Such as "v1.34.1-eks-2b3c". Called whenever a class is resolved, so it should answer from memory."""
+    cluster_endpoint: str = ""
+    cluster_ca_bundle: str = ""
+    """PEM, in base64."""
+    cluster_cidr: str = ""
+    """Of Services; only AL2023 needs it. EKS is asked for whichever of these three is needed and empty."""
+    cluster_dns: str = ""
+    interruption_queue: str = ""
+    """A name or a URL."""
+    prices_file: str = ""
+    vm_memory_overhead_percent: float = 0.075
+    """A share from 0 to 1, as in Karpenter."""
+    reserved_enis: int = 0
+    isolated_vpc: bool = False
+    """The Pricing API and IAM cannot be reached."""
+    disable_dry_run: bool = False
+
+    lookup_interval: timedelta = timedelta(minutes=1)
+    """For subnets and security groups. Images, profiles and the cluster are looked up at multiples of it."""
+    offerings_interval: timedelta = timedelta(hours=12)
+    prices_interval: timedelta = timedelta(hours=12)
+    spot_prices_interval: timedelta = timedelta(hours=1)
+    unavailable_offering_ttl: timedelta = timedelta(minutes=3)
+    launch_template_ttl: timedelta = timedelta(minutes=10)
+    """How long an unused launch template, or instance profile, is kept."""
+    observed_size_ttl: timedelta = timedelta(days=60)
+    launch_retry_interval: timedelta = timedelta(minutes=1)
+    """After a launch was denied or found the class unusable."""
+    profile_propagation_timeout: timedelta = timedelta(minutes=1)
+    first_back_off: timedelta = timedelta(seconds=1)
+    longest_back_off: timedelta = timedelta(seconds=30)
+    queue_wait: timedelta = timedelta(seconds=20)
+    connect_timeout: timedelta = timedelta(seconds=5)
+    call_timeout: timedelta = timedelta(seconds=60)
+    call_attempts: int = 3
+    """For every call but CreateFleet, which is sent once."""

@@ -1,0 +1,55 @@
+"""Each class's instance types, rebuilt only when something that they depend on has changed."""
+
+from msgspec import Struct
+
+from rabbet.api.classes import ClassSpec
+from rabbet.api.kubelet import Kubelet
+from rabbet.api.offerings import InstanceType
+from rabbet.cloud.aws.blocks import Blocks
+from rabbet.cloud.aws.instance_types import Market, build_types
+from rabbet.cloud.aws.learned import adjusted_types
+from rabbet.cloud.aws.observations import Observations, setup_key
+from rabbet.cloud.aws.resolution import Resolution
+from rabbet.cloud.aws.surveyor import Surveyor
+
+_MOST_KEPT = 128
+
+
+class Shelf(Struct, frozen=True):
+    market: Market
+    inputs: tuple[object, ...]
+    estimated: tuple[InstanceType, ...]
+    adjustments: tuple[object, ...] = ()
+    types: tuple[InstanceType, ...] = ()
+
+
+class Stock:
+    """Takes no lock: two threads may both build a shelf, and either will do."""
+
+    def __init__(self, surveyor: Surveyor, blocks: Blocks, observations: Observations) -> None:
+        self._surveyor, self._blocks, self._observations = surveyor, blocks, observations
+        self._shelves: dict[tuple[str, Kubelet], Shelf] = {}
+
+    def shelf(self, resolution: Resolution, spec: ClassSpec, kubelet: Kubelet) -> Shelf:
+        key, survey = (resolution.node_class.name, kubelet), self._surveyor.survey
+        zone_ids, images = resolution.zone_ids, [image.serves for image in resolution.images]
+        inputs = (survey, spec, zone_ids, images)
+        shelf = before = self._shelves.get(key)
+        if shelf is None or shelf.inputs != inputs:
+            market = survey.market()
+            is_surveyed = survey.zones_by_type is not None
+            shelf = Shelf(market, inputs, build_types(market, spec, kubelet, zone_ids, images) if is_surveyed else ())
+        sizes, blocked = self._observations.sizes, self._blocks.now()
+        subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}
+        adjustments = (sizes, blocked, subnet_zones)
+        if shelf.adjustments != adjustments:
+            types = adjusted_types(shelf.estimated, setup_key(spec, kubelet), sizes, blocked, subnet_zones)
+            types = before.types if before and before.types == types else types
+            shelf = Shelf(shelf.market, inputs, shelf.estimated, adjustments, types)
+            if before is None and len(self._shelves) >= _MOST_KEPT:
+                self._shelves = dict(list(self._shelves.items())[1:])
+            self._shelves[key] = shelf
+        return shelf
+
+    def forget(self, class_name: str) -> None:
+        self._shelves = {key: shelf for key, shelf in list(self._shelves.items()) if key[0] != class_name}

@@ -1,0 +1,138 @@
+"""Keeps up with what the region sells and for how much. A failed refresh keeps the last good values."""
+
+import math
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import structlog
+from msgspec import structs
+
+from rabbet.cloud.aws.catalogue import bundled_shapes
+from rabbet.cloud.aws.clients.ec2 import Ec2
+from rabbet.cloud.aws.clients.pricing import on_demand_prices
+from rabbet.cloud.aws.clients.session import Session, pricing_region
+from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.learned import Survey
+from rabbet.cloud.aws.pace import Clock
+from rabbet.cloud.aws.price_file import PriceFileError, read_prices
+from rabbet.cloud.aws.prices import ESTIMATE, Prices
+from rabbet.cloud.aws.settings import AwsSettings
+from rabbet.cloud.aws.sizes import Overheads
+
+log = structlog.get_logger()
+OFFERINGS, ON_DEMAND, SPOT = "offerings", "onDemand", "spot"
+
+
+class Surveyor:
+    def __init__(self, session: Session, settings: AwsSettings, clock: Clock) -> None:
+        """Raises PriceFileError, so that a bad price file stops the program at its start."""
+        self._session, self._ec2, self._settings, self._clock = session, Ec2(session), settings, clock
+        self._file_changed_at = self._file_time()
+        self._fallback = read_prices(settings.prices_file, settings.region) if settings.prices_file else ESTIMATE
+        overheads = Overheads(settings.vm_memory_overhead_percent, settings.reserved_enis)
+        self.survey = Survey(settings.region, overheads, self._fallback)
+        """Replaced, never changed, so reading it takes no lock."""
+        self.errors: dict[str, AwsError] = {}
+        """Why the last try at each part failed."""
+        self._surveying = threading.Lock()
+        self._has_begun = False
+        self._parts: dict[str, tuple[Callable[[], Survey | None], float]] = {
+            OFFERINGS: (self._with_offerings, settings.offerings_interval.total_seconds()),
+            SPOT: (self._with_spot, settings.spot_prices_interval.total_seconds()),
+        }
+        if not settings.isolated_vpc and pricing_region(settings.region):
+            self._parts[ON_DEMAND] = (self._with_on_demand, settings.prices_interval.total_seconds())
+        self._due_at = dict.fromkeys(self._parts, -math.inf)
+        self._failures = dict.fromkeys(self._parts, 0)
+
+    def begin(self) -> None:
+        """Waits for the first survey, so that no plan is made on estimates when real prices are a moment away."""
+        if not self._has_begun:
+            self.refresh()
+
+    def refresh(self) -> None:
+        with self._surveying:
+            self._reread_file()
+            for part, (fetch, interval) in self._parts.items():
+                if self._due_at[part] <= self._clock():
+                    self._due_at[part] = self._clock() + self._try(part, fetch, interval)
+            self._has_begun = True
+
+    def restore(self, stored: Survey) -> None:
+        with self._surveying:
+            if self._has_begun or stored.region != self.survey.region or stored.zones_by_type is None:
+                return
+            regular = stored.prices if stored.prices.source == "live" and ON_DEMAND in self._parts else self._fallback
+            prices = structs.replace(regular, spot=stored.prices.spot)
+            self.survey = structs.replace(stored, overheads=self.survey.overheads, prices=prices)
+            for part, (_, interval) in self._parts.items():
+                self._due_at[part] = min(stored.changed_at.get(part, -math.inf), self._clock()) + interval
+            self._has_begun = True
+
+    def _try(self, part: str, fetch: Callable[[], Survey | None], interval: float) -> float:
+        """Returns how long to wait before the next try."""
+        try:
+            changed = fetch()
+        except AwsError as error:
+            log.warning("could not refresh from AWS; keeping what is known", part=part, error=str(error))
+            self.errors[part] = error
+            self._failures[part] += 1
+            lookup = self._settings.lookup_interval.total_seconds()
+            # Nothing can launch without offerings, so a first listing is tried again much sooner.
+            is_blocking = part == OFFERINGS and self.survey.zones_by_type is None
+            first, longest = (lookup / 30, lookup / 2) if is_blocking else (lookup, lookup * 30)
+            return min(interval, longest, first * 2.0 ** min(self._failures[part] - 1, 10))
+        self.errors.pop(part, None)
+        self._failures[part] = 0
+        if changed:
+            self.survey = structs.replace(changed, changed_at={**changed.changed_at, part: int(self._clock())})
+        return interval
+
+    def _with_offerings(self) -> Survey | None:
+        survey, zones = self.survey, self._ec2.zones_by_type()
+        _expect_some(zones, "DescribeInstanceTypeOfferings")
+        # A type's hardware never changes, so only those newer than the catalogue are described.
+        known = bundled_shapes().keys() | {shape.name for shape in survey.new_shapes}
+        new = self._ec2.shapes([name for name in zones if name not in known and not name.startswith("mac")])
+        if zones == survey.zones_by_type and not new:
+            return None
+        return structs.replace(survey, zones_by_type=zones, new_shapes=survey.new_shapes + new)
+
+    def _with_on_demand(self) -> Survey | None:
+        prices, found = self.survey.prices, on_demand_prices(self._session, self._settings.region)
+        _expect_some(found, "GetProducts")
+        if (prices.source, prices.on_demand) == ("live", found):
+            return None
+        return structs.replace(self.survey, prices=Prices("live", found, prices.spot))
+
+    def _with_spot(self) -> Survey | None:
+        prices, found = self.survey.prices, self._ec2.spot_prices(datetime.fromtimestamp(self._clock(), UTC))
+        _expect_some(found, "DescribeSpotPriceHistory")
+        return (
+            None if found == prices.spot else structs.replace(self.survey, prices=structs.replace(prices, spot=found))
+        )
+
+    def _file_time(self) -> int | None:
+        try:
+            return Path(self._settings.prices_file).stat().st_mtime_ns if self._settings.prices_file else None
+        except OSError:
+            return None
+
+    def _reread_file(self) -> None:
+        if (changed_at := self._file_time()) == self._file_changed_at:
+            return
+        self._file_changed_at = changed_at
+        try:
+            self._fallback = read_prices(self._settings.prices_file, self._settings.region)
+        except PriceFileError as error:
+            log.warning("could not read the changed price file; keeping its earlier prices", error=str(error))
+            return
+        if (prices := self.survey.prices).source != "live":
+            self.survey = structs.replace(self.survey, prices=structs.replace(self._fallback, spot=prices.spot))
+
+
+def _expect_some(found: object, action: str) -> None:
+    if not found:
+        raise AwsError(action, "EmptyAnswer", "nothing was listed for this region")
