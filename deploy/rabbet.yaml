@@ -267,7 +267,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [rabbet-extender-cert]
-    verbs: [get, update, patch]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -295,8 +295,14 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {"name":"rabbet-provisioner-dns","namespace":"kube-system"}
+metadata:
+  name: "rabbet-provisioner-dns"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
 rules:
+  # Nodes are told the address of the cluster's DNS.
   - apiGroups: [""]
     resources: [services]
     resourceNames: [kube-dns]
@@ -314,7 +320,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [rabbet-webhook-cert]
-    verbs: [get, update, patch]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -342,8 +348,13 @@ subjects:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {"name":"rabbet-provisioner-dns","namespace":"kube-system"}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rabbet-provisioner-dns}
+metadata:
+  name: "rabbet-provisioner-dns"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: provisioner
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "rabbet-provisioner-dns"}
 subjects:
   - {kind: ServiceAccount, name: "rabbet-provisioner", namespace: "kube-system"}
 ---

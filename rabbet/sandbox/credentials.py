@@ -14,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from rabbet.sandbox.layout import HOST, Layout
 
 LIFETIME = timedelta(days=365)
+_COMMON_NAMES = {"ca": "rabbet-sandbox", "apiserver": "kube-apiserver", "client": "system:kube-scheduler"}
 
 
 def write_credentials(layout: Layout) -> None:
@@ -72,7 +73,7 @@ def _write_certificate(
     """With no usage, the authority's own certificate."""
 
     def named(stem: str) -> x509.Name:
-        return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"rabbet-sandbox-{stem}")])
+        return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _COMMON_NAMES[stem])])
 
     now = datetime.now(UTC)
     is_authority = usage is None

@@ -1,7 +1,7 @@
 """Rabbet as deploy/rabbet.yaml installs it, with each pod run as a local process.
 
-Roles, arguments and environment come from that file, so the sandbox fails when it and the code disagree. Only what
-names a place is overridden: addresses, ports, certificate hosts and paths.
+Roles, arguments and environment come from that file, so the sandbox fails when it and the code disagree. Only
+places (addresses, ports, certificate hosts, paths) and the pace of disruption are overridden.
 """
 
 import base64
@@ -29,6 +29,13 @@ _PLACES = (
     *("KUBECONFIG", "SYSTEM_NAMESPACE", "BIND_ADDRESS", "METRICS_PORT", "HEALTH_PROBE_PORT", "HTTPS_PORT"),
     *("CERT_HOSTS", "CERT_SECRET", "CERT_DIR", "WEBHOOK_CONFIGURATION"),
 )
+# Nodes boot in seconds here, and someone is watching.
+_PACE = {
+    "DISRUPTION_INTERVAL": "2s",
+    "DISRUPTION_SETTLE_TIME": "2s",
+    "MIN_NODE_AGE": "20s",
+    "WORKLOAD_COOLDOWN": "10s",
+}
 _WEBHOOK_KIND = "MutatingWebhookConfiguration"
 
 
@@ -125,15 +132,11 @@ def _replica(layout: Layout, options: Options, program: str, replica: int) -> Co
         "HEALTH_PROBE_PORT": str(health_port),
     }
     if program == "provisioner":
-        env |= layout.aws_env(CONTROLLER_KEY_ID) | {
+        env |= layout.aws_env(CONTROLLER_KEY_ID) | _PACE
+        env |= {
             "CLUSTER_NAME": CLUSTER_NAME,
             "INTERRUPTION_QUEUE": QUEUE_NAME,
             "STEERING": str(options.register_extender and "extender" in options.programs).lower(),
-            # Nodes boot in seconds here, and someone is watching.
-            "DISRUPTION_INTERVAL": "2s",
-            "DISRUPTION_SETTLE_TIME": "2s",
-            "MIN_NODE_AGE": "20s",
-            "WORKLOAD_COOLDOWN": "10s",
         }
         if options.prices:
             env["PRICES_FILE"] = options.prices

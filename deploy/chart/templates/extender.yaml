@@ -28,5 +28,5 @@ kind: ServiceAccount
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [rabbet-extender-cert]
-    verbs: [get, update, patch]
+    verbs: [get, patch]
   {{- end }}

@@ -81,20 +81,10 @@ kind: ServiceAccount
     resources: [configmaps]
     resourceNames: [rabbet-state]
     verbs: [get, update, patch]
-{{- $dns := dict "name" "rabbet-provisioner-dns" "namespace" "kube-system" }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {{ toJson $dns }}
-rules:
+{{ include "rabbet.role" (merge (dict "kind" "Role" "name" "rabbet-provisioner-dns" "role" "rabbet-provisioner-dns" "namespace" "kube-system") $self) }}
+  # Nodes are told the address of the cluster's DNS.
   - apiGroups: [""]
     resources: [services]
     resourceNames: [kube-dns]
     verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {{ toJson $dns }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $dns.name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ include "rabbet.account" $self | quote }}, namespace: {{ .Release.Namespace | quote }}}

@@ -28,7 +28,7 @@ kind: ServiceAccount
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [rabbet-webhook-cert]
-    verbs: [get, update, patch]
+    verbs: [get, patch]
 {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
