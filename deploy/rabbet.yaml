@@ -291,7 +291,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [rabbet-state]
-    verbs: [get, update, patch]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -2,6 +2,22 @@
 #
 #   CLUSTER_NAME=demo NODE_ROLE=demo-node envsubst < first-cluster.yaml | kubectl apply -f -
 
+# How each instance is set up.
+apiVersion: karpenter.k8s.aws/v1beta1
+kind: EC2NodeClass
+metadata:
+  name: default
+spec:
+  # Amazon Linux 2 images end at Kubernetes 1.32, so this draws a warning. Prefer AL2023 for a new cluster.
+  amiFamily: AL2
+  # The IAM role of the nodes.
+  role: "${NODE_ROLE}"
+  # Tag the subnets and security groups that nodes may use with your cluster's name.
+  subnetSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+  securityGroupSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+---
 # What Rabbet may buy.
 apiVersion: karpenter.sh/v1beta1
 kind: NodePool
@@ -20,19 +36,3 @@ spec:
         - {key: kubernetes.io/arch, operator: In, values: [amd64]}
         - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
       nodeClassRef: {apiVersion: karpenter.k8s.aws/v1beta1, kind: EC2NodeClass, name: default}
----
-# How each instance is set up.
-apiVersion: karpenter.k8s.aws/v1beta1
-kind: EC2NodeClass
-metadata:
-  name: default
-spec:
-  # Amazon Linux 2 images end at Kubernetes 1.32, so this draws a warning. Prefer AL2023 for a new cluster.
-  amiFamily: AL2
-  # The IAM role of the nodes.
-  role: "${NODE_ROLE}"
-  # Tag the subnets and security groups that nodes may use with your cluster's name.
-  subnetSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
-  securityGroupSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}

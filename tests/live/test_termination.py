@@ -40,7 +40,7 @@ def test_deleting_a_node_a_claim_or_the_pool_ends_the_instance(cluster):
 
 @pytest.mark.parametrize("version", ["v1", "v1beta1"])
 def test_an_expired_node_is_replaced_and_its_pods_run_again(cluster, version):
-    pool, its_class = (node_pool(template={"expireAfter": "12s"}), node_class()) if version == "v1" else example()
+    its_class, pool = (node_class(), node_pool(template={"expireAfter": "12s"})) if version == "v1" else example()
     if version == "v1beta1":
         pool["spec"]["disruption"] = {"expireAfter": "12s"}
     cluster.apply(its_class, pool, deployment("web", 2))

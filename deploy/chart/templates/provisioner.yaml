@@ -80,7 +80,7 @@ kind: ServiceAccount
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [rabbet-state]
-    verbs: [get, update, patch]
+    verbs: [get, patch]
 ---
 {{ include "rabbet.role" (merge (dict "kind" "Role" "name" "rabbet-provisioner-dns" "role" "rabbet-provisioner-dns" "namespace" "kube-system") $self) }}
   # Nodes are told the address of the cluster's DNS.
