@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint unit cluster bench clean
+.PHONY: demo test lint unit cluster bench chaos clean
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/rabbet demo
@@ -24,6 +24,10 @@ cluster: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks
+
+chaos: $(VENV)/.dev
+	$(BIN)/python -m tests.chaos --crashes
+	$(BIN)/python -m tests.chaos
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

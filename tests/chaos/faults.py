@@ -1,0 +1,213 @@
+"""What can go wrong. Each fault strikes at once, and leaves word of how and when it is mended."""
+
+import time
+from contextlib import suppress
+
+from rabbet.kube.client import ApiError
+from rabbet.sandbox.ec2.control import ControlError
+from rabbet.sandbox.ec2.faults import KINDS, PICKS, RESOURCES, Fault
+from tests.chaos import world
+from tests.chaos.watcher import FOREIGN, USERS_CORDON, dig, is_deleting
+from tests.live.manifests import ZONES
+
+LEASE_SECONDS = 5
+LEASES = {"provisioner": "karpenter-leader-election", "extender": "rabbet-binder"}
+PROGRAMS = [name + suffix for name in ("provisioner", "extender", "webhook") for suffix in ("", "-2")]
+ACTIONS = ["CreateFleet", "TerminateInstances", "DescribeInstances", "CreateLaunchTemplate", "ReceiveMessage", None]
+
+
+class Faults:
+    def __init__(self, cluster, random, watcher, history, relays, foreign_ids, replicas):
+        self.cluster, self.random, self.watcher, self.history = cluster, random, watcher, history
+        self.relays, self.foreign_ids, self.replicas = relays, foreign_ids, replicas
+        self.processes = cluster.sandbox.processes
+        self._mends = []
+        self._busy = set()
+        self._edits = 0
+        self._revisions = dict.fromkeys(replicas, 0)
+
+    def strike(self):
+        """One fault, described; or None if the one that was drawn had nothing to strike."""
+        weights = {
+            self.kill: 5,
+            self.kill_leader: 3,
+            self.freeze_leader: 2,
+            self.restart_api_server: 1,
+            self.compact: 1,
+            self.cut_watches: 2,
+            self.lag_watch: 3,
+            self.upset_ec2: 12,
+            self.end_instance: 2,
+            self.cordon: 1,
+            self.edit: 2,
+            self.delete_pool: 1,
+            self.delete_class: 0.5,
+            self.delete_node: 1,
+        }
+        with suppress(ApiError, ControlError):
+            return self.random.choices(list(weights), weights.values())[0]()
+
+    def stir(self):
+        """What users do all day: scale a workload, or roll it."""
+        app = self.random.choice(list(self.replicas))
+        is_rollout = self.random.random() < 0.25
+        count = self.replicas[app] if is_rollout else self.random.randint(*world.REPLICAS[app])
+        self.replicas[app], self._revisions[app] = count, self._revisions[app] + is_rollout
+        self._mend_in(0, lambda: self.cluster.apply(world.workload(app, self.replicas[app], self._revisions[app])))
+
+    def mend(self, everything=False):
+        """Says whether all is mended. A mend that the API server does not take is tried again."""
+        for entry in sorted(self._mends, key=lambda entry: entry[0]):
+            due, mend, subject = entry
+            with suppress(ApiError):
+                if (everything or time.monotonic() >= due) and mend() is not False:
+                    self._mends.remove(entry)
+                    self._busy.discard(subject)
+        for name in PROGRAMS:
+            if name not in self._busy and not self.processes.pid(name):
+                self.watcher.broke(5, f"{name} exited by itself:\n{self.processes.log_tail(name)}")
+                self._start(name)
+        return not self._mends
+
+    def _mend_in(self, seconds, mend, subject=None):
+        self._mends.append((time.monotonic() + seconds, mend, subject))
+        self._busy.add(subject)
+
+    def _start(self, name):
+        self.processes.start(name, self.processes.command(name))
+
+    def _leader(self, program):
+        lease = self.cluster.get("Lease", LEASES[program], "kube-system")
+        holder = dig(lease, "spec", "holderIdentity")
+        return next((n for n in (program, f"{program}-2") if holder and holder in self.cluster.log(n)), None)
+
+    def _node(self):
+        nodes = self.watcher.objects["Node"].copy()
+        names = sorted(name for name, node in nodes.items() if not dig(node, "metadata", "labels", FOREIGN))
+        return self.random.choice(names) if names else None
+
+    def kill(self, name=None, seconds=(0, 6)):
+        name = name or self.random.choice(PROGRAMS)
+        if name in self._busy:
+            return None
+        self.processes.kill(name)
+        self._mend_in(self.random.uniform(*seconds), lambda: self._start(name), name)
+        return f"kill {name}"
+
+    def kill_leader(self):
+        leader = self._leader(self.random.choice(list(LEASES)))
+        return leader and self.kill(leader)
+
+    def restart_api_server(self):
+        return self.kill("kube-apiserver", (0, 2))
+
+    def freeze_leader(self):
+        leader = self._leader(self.random.choice(list(LEASES)))
+        if leader is None or leader in self._busy:
+            return None
+
+        def thaw():
+            if leader.startswith("extender"):
+                self.watcher.thawed_at = time.time()
+            self.cluster.resume(leader)
+
+        self.cluster.freeze(leader)
+        self._mend_in(LEASE_SECONDS + self.random.uniform(2, 5), thaw, leader)
+        return f"freeze {leader}"
+
+    def compact(self):
+        self.history.compact()
+        for relay in self.relays.values():
+            relay.cut_watches()
+        return "compact etcd"
+
+    def cut_watches(self):
+        program = self.random.choice(list(self.relays))
+        self.relays[program].cut_watches()
+        return f"cut the watches of the {program}"
+
+    def lag_watch(self):
+        program, plural = self.random.choice(list(self.relays)), self.random.choice(["pods", "nodes", "nodeclaims"])
+        lag = self.relays[program].lag
+        lag[plural] = self.random.uniform(1, 6)
+        self._mend_in(self.random.uniform(4, 10), lambda: lag.update({plural: 0}))
+        return f"lag the {plural} of the {program} by {lag[plural]:.1f} s"
+
+    def upset_ec2(self):
+        random, kind = self.random, self.random.choice(list(KINDS))
+        choices = {
+            "action": random.choice(ACTIONS),
+            "zone": random.choice([*ZONES, None]),
+            "capacity_type": random.choice(["spot", "on-demand", None]),
+            "limit": random.randint(0, 4),
+            "times": random.randint(1, 3),
+            "seconds": random.randint(2, 8),
+            "pick": random.choice(PICKS),
+            "resource": random.choice(RESOURCES),
+        }
+        if kind == "fleet-error":
+            choices["code"] = random.choice(["RequestLimitExceeded", "UnfulfillableCapacity", "InternalError", "Novel"])
+        if kind in ("not-ready", "unreachable", "spot-notice"):
+            choices |= {"instance": self._node(), "zone": None, "capacity_type": None}
+        fault = Fault(kind, **{name: value for name, value in choices.items() if name in KINDS[kind].fields})
+        active = self.cluster.ec2.inject(fault)
+        self._mend_in(random.uniform(4, 12), lambda: self.cluster.ec2.clear(active.id))
+        return f"{kind} {fault.settings()}"
+
+    def end_instance(self):
+        ours = [each.id for each in self.cluster.instances() if each.id not in self.foreign_ids]
+        if not ours:
+            return None
+        self.cluster.ec2.terminate(victim := self.random.choice(ours), notify=self.random.random() < 0.5)
+        return f"terminate {victim}"
+
+    def cordon(self):
+        name = self._node()
+        node = name and self.cluster.get("Node", name)
+        # A cordon during a hold cannot be told from the hold, as the docs say.
+        if not node or node["spec"].get("unschedulable") or "karpenter.sh/registered" not in node["metadata"]["labels"]:
+            return None
+
+        def uncordon():
+            if self.cluster.get("Node", name):
+                patch = {"metadata": {"annotations": {USERS_CORDON: None}}, "spec": {"unschedulable": None}}
+                self.cluster.patch("Node", name, patch)
+
+        self._mend_in(self.random.uniform(10, 30), uncordon)
+        metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "annotations": {USERS_CORDON: "true"}}
+        self.cluster.patch("Node", name, {"metadata": metadata, "spec": {"unschedulable": True}})
+        return f"cordon {name}"
+
+    def edit(self):
+        self._edits += 1
+        name, make = self.random.choice(["general", "batch"]), self.random.choice([world.pool, world.its_class])
+        manifest = make(name, self._edits)
+        self.cluster.apply(manifest)
+        return f"edit {manifest['kind']} {name}"
+
+    def _delete_and_restore(self, manifest):
+        kind, name = manifest["kind"], manifest["metadata"]["name"]
+
+        def restore():
+            stored = self.cluster.get(kind, name)
+            if stored and is_deleting(stored):
+                return False
+            return self.cluster.apply(manifest)
+
+        self._mend_in(self.random.uniform(2, 8), restore)
+        self.cluster.delete(kind, name)
+        return f"delete {kind} {name}"
+
+    def delete_pool(self):
+        return self._delete_and_restore(world.pool(self.random.choice(["general", "batch"]), self._edits))
+
+    def delete_class(self):
+        # A class goes only when its nodes have, so its pool must go too.
+        self._delete_and_restore(world.pool("batch", self._edits))
+        return self._delete_and_restore(world.its_class("batch", self._edits))
+
+    def delete_node(self):
+        name = self._node()
+        if name:
+            self.cluster.delete("Node", name)
+        return name and f"delete node {name}"

@@ -1,0 +1,117 @@
+"""One seed's run: set up, strike, mend, wait for rest, and judge."""
+
+import random
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+
+from rabbet.kube.client import ApiError
+from rabbet.sandbox.options import Options
+from tests.chaos import world
+from tests.chaos.faults import LEASE_SECONDS, PROGRAMS, Faults
+from tests.chaos.history import API_SERVER_FLAGS, History
+from tests.chaos.watcher import Watcher, dig, is_deleting, is_protected
+from tests.live.relay import Relay
+
+SETTINGS = {
+    "LEASE_DURATION": f"{LEASE_SECONDS}s",
+    "STEERING_WINDOW": "10s",
+    "REPLAN_INTERVAL": "1s",
+    "CANCEL_AFTER": "3s",
+    "FAILURE_BACK_OFF": "1s",
+    "RESERVATION_LINGER": "10s",
+    "LAUNCH_TIMEOUT": "40s",
+    "REGISTRATION_TIMEOUT": "25s",
+    "INITIALIZATION_TIMEOUT": "25s",
+    "HOLD_DURATION": "30s",
+    "INSTANCE_VISIBILITY": "15s",
+    "GARBAGE_COLLECTION_INTERVAL": "5s",
+    "GARBAGE_COLLECTION_GRACE": "3s",
+    "UNAVAILABLE_OFFERING_TTL": "8s",
+    "LAUNCH_RETRY_INTERVAL": "4s",
+    "SUBNET_REFRESH_INTERVAL": "5s",
+    "TERMINATION_POLL_INTERVAL": "1s",
+}
+QUIET_SECONDS = 12
+SETTLE_SECONDS = 300
+
+
+def options(seed):
+    """Odd seeds run as on managed EKS, with no extender in the scheduler."""
+    return Options(
+        replicas=2, boot_seconds=1, settings=SETTINGS, flags=API_SERVER_FLAGS, register_extender=seed % 2 == 0
+    )
+
+
+@dataclass
+class Outcome:
+    faults: list = field(default_factory=list)
+    violations: list = field(default_factory=list)
+    instances: int = 0
+    moves: int = 0
+
+
+@contextmanager
+def watching(cluster):
+    watcher = Watcher()
+    with History(cluster.layout.port("etcd"), watcher.on_change) as history:
+        yield watcher, history
+
+
+def run(cluster, seed, count):
+    """The seed fixes which faults are drawn. What they find in flight depends on timing too."""
+    dice, outcome = random.Random(seed), Outcome()
+    with ExitStack() as stack:
+        watcher, history = stack.enter_context(watching(cluster))
+        relays = {name: stack.enter_context(Relay.to_api_server(cluster)) for name in ("provisioner", "extender")}
+        relays["provisioner"].on_answer = lambda request: watcher.on_request(request.method, request.path)
+        routed = {k: v for name, relay in relays.items() for k, v in relay.settings_for(cluster, name).items()}
+        cluster.configure(settings=cluster.options.settings | routed)
+        replicas = {app: dice.randint(*bounds) for app, bounds in world.REPLICAS.items()}
+        foreign_ids = world.set_up(cluster, replicas)
+        faults = Faults(cluster, dice, watcher, history, relays, foreign_ids, replicas)
+        while len(outcome.faults) < count:
+            if what := faults.strike():
+                outcome.faults.append(f"{time.strftime('%H:%M:%S', time.gmtime())} {what}")
+            if dice.random() < 0.5:
+                faults.stir()
+            faults.mend()
+            time.sleep(dice.uniform(0.3, 2.7))
+        unsettled = settle(cluster, watcher, history, replicas, foreign_ids, lambda: faults.mend(everything=True))
+        instances = cluster.ec2.instances()
+        watcher.check_instances(instances, foreign_ids)
+        outcome.violations = watcher.violations + unsettled + tracebacks(cluster)
+        outcome.instances, outcome.moves = len(instances) - len(foreign_ids), watcher.moves
+    return outcome
+
+
+def settle(cluster, watcher, history, replicas, foreign_ids=(), mend=lambda: True):
+    """Waits until all is as it should be and nothing has moved for a while. Returns what is still wrong."""
+    deadline, at_rest_since = time.monotonic() + SETTLE_SECONDS, time.time()
+    while True:
+        is_mended = mend()
+        history.catch_up()
+        _release_protected_pods(cluster, watcher)
+        wrong = watcher.unsettled(cluster.ec2.instances(), replicas, foreign_ids)
+        wrong += [] if is_mended else ["rule 5: something that was deleted has not gone"]
+        at_rest_since = time.time() if wrong else max(at_rest_since, watcher.last_move_at)
+        if time.time() > at_rest_since + QUIET_SECONDS:
+            return []
+        if time.monotonic() > deadline:
+            return wrong or ["rule 5: nodes or pods keep moving"]
+        time.sleep(0.5)
+
+
+def _release_protected_pods(cluster, watcher):
+    """A forced drain waits for a do-not-disrupt pod for ever, by design, so its owner has to let it go."""
+    claims = watcher.objects["NodeClaim"].copy().values()
+    draining = {dig(claim, "status", "nodeName") for claim in claims if is_deleting(claim)} - {None}
+    for pod in watcher.objects["Pod"].copy().values():
+        if is_protected(pod) and pod["spec"].get("nodeName") in draining and not is_deleting(pod):
+            with suppress(ApiError):
+                cluster.delete("Pod", pod["metadata"]["name"])
+
+
+def tracebacks(cluster):
+    lines = (line for name in PROGRAMS for line in cluster.log(name).splitlines() if "Traceback" in line)
+    return [f"a program hit a bug: ...{ending}" for ending in sorted({line[-700:-90] for line in lines})][:5]

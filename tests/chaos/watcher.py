@@ -1,0 +1,319 @@
+"""The rules that must hold whatever goes wrong. It imports nothing of Rabbet's, so it cannot share a mistake."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from datetime import datetime
+from fractions import Fraction
+
+FOREIGN = "chaos.test/foreign"
+USERS_CORDON = "chaos.test/cordon"
+POOL = "karpenter.sh/nodepool"
+UNITS = {"": 1, "m": Fraction(1, 1000), "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+UNITS["Ti"] = 2**40
+# Neither the scheduler nor the binder can know of a change that it has not heard of yet.
+IN_FLIGHT_SECONDS = 15
+
+
+def amount(quantity):
+    number, unit = re.fullmatch(r"([\d.]+)(\w*)", str(quantity)).groups()
+    return Fraction(number) * UNITS[unit]
+
+
+def dig(item, *path, default=None):
+    for key in path:
+        item = (item or {}).get(key)
+    return default if item is None else item
+
+
+def condition(item, kind):
+    return next((c for c in dig(item, "status", "conditions", default=()) if c["type"] == kind), {})
+
+
+def holds(item, kind):
+    return condition(item, kind).get("status") == "True"
+
+
+def is_deleting(item):
+    return "deletionTimestamp" in item["metadata"]
+
+
+def is_finished(pod):
+    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+
+
+def is_workload(pod):
+    return all(owner["kind"] != "DaemonSet" for owner in dig(pod, "metadata", "ownerReferences", default=()))
+
+
+def is_protected(item):
+    return dig(item, "metadata", "annotations", "karpenter.sh/do-not-disrupt") == "true"
+
+
+def is_healthy(pod):
+    return pod is not None and holds(pod, "Ready") and not is_deleting(pod)
+
+
+def is_evicted(pod):
+    return condition(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
+
+
+def selects(selector, pod):
+    return selector["matchLabels"].items() <= dig(pod, "metadata", "labels", default={}).items()
+
+
+def requests(pod, resource):
+    asked = (dig(container, "resources", "requests", resource, default=0) for container in pod["spec"]["containers"])
+    return 1 if resource == "pods" else sum(map(amount, asked))
+
+
+def repels(pod, other):
+    path = ("spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    return any(selects(term["labelSelector"], other) for term in dig(pod, *path, default=()))
+
+
+def host_ports(pod):
+    return {port["hostPort"] for c in pod["spec"]["containers"] for port in c.get("ports", ()) if "hostPort" in port}
+
+
+def tolerates(pod, taint):
+    return any(
+        each.get("key", taint["key"]) == taint["key"] and each.get("effect", taint["effect"]) == taint["effect"]
+        for each in pod["spec"].get("tolerations", ())
+    )
+
+
+class Watcher:
+    def __init__(self):
+        self.objects = defaultdict(dict)
+        self.violations = []
+        self.last_move_at = 0
+        self.moves = 0
+        self.thawed_at = -math.inf
+        """When a frozen binder was last resumed: a bind that it had already decided on may then still go out."""
+        self._tainted_at = {}
+        self._stays = defaultdict(dict)
+        """By provider id and pod uid: the pod's name, and when it came and began to leave."""
+        self._provider_ids = {}
+        self._tokens = defaultdict(set)
+        self._instance_of = {}
+        self._was_leaving_at = {}
+        self._health_lost_at = defaultdict(float)
+
+    def broke(self, rule, what):
+        self.violations.append(f"rule {rule}: {what}")
+
+    def on_change(self, kind, name, new, now):
+        old = self.objects[kind].get(name)
+        if new is None:
+            self.objects[kind].pop(name, None)
+        else:
+            self.objects[kind][name] = new
+        judges = {"Pod": self._pod, "Node": self._node, "NodeClaim": self._claim}
+        if kind in judges and (old or new):
+            judges[kind](name, old, new, now)
+
+    def on_request(self, method, path):
+        """What the provisioner asks of the API server. No pool in the run has a terminationGracePeriod."""
+        if method == "DELETE" and "/pods/" in path:
+            self.broke(4, f"{path} was deleted without asking its budget")
+
+    def _moved(self, now):
+        self.moves += 1
+        self.last_move_at = now
+
+    def _pods_on(self, node_name):
+        return [
+            p for p in self.objects["Pod"].values() if p["spec"].get("nodeName") == node_name and not is_finished(p)
+        ]
+
+    def _pod(self, name, old, new, now):
+        pod = new or old
+        node_name, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]
+        if new and node_name and not dig(old, "spec", "nodeName"):
+            if now > self.thawed_at + IN_FLIGHT_SECONDS or not dig(
+                new, "metadata", "annotations", "rabbet.sh/bound-by"
+            ):
+                self._bound(name, new, now)
+            if is_workload(new):
+                self._stays[self._provider_ids.get(node_name)][uid] = [name, now, math.inf]
+        stay = self._stays[self._provider_ids.get(node_name)].get(uid)
+        if stay and (new is None or is_deleting(new) or is_finished(new)):
+            stay[2] = min(stay[2], now, self._deleted_at(pod))
+        if new and is_evicted(new) and not is_evicted(old):
+            self._evicted(name, new, now)
+        elif is_healthy(old) and not is_healthy(new) and not is_evicted(pod):
+            self._health_lost_at[dig(pod, "metadata", "labels", "app")] = now
+
+    @staticmethod
+    def _deleted_at(pod):
+        """By the API server's clock, since the watcher may hear of it late."""
+        metadata = pod["metadata"]
+        if not is_deleting(pod):
+            return math.inf
+        return (
+            datetime.fromisoformat(metadata["deletionTimestamp"]).timestamp() - metadata["deletionGracePeriodSeconds"]
+        )
+
+    def _bound(self, name, pod, now):
+        node_name = pod["spec"]["nodeName"]
+        node = self.objects["Node"].get(node_name)
+        if node is None:
+            return
+        together = self._pods_on(node_name)
+        for resource in ("cpu", "memory", "pods"):
+            if sum(requests(each, resource) for each in together) > amount(node["status"]["allocatable"][resource]):
+                self.broke(3, f"{name} overbooks the {resource} of {node_name}")
+        if not pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items():
+            self.broke(3, f"{name} is on {node_name}, which misses its selector")
+        for other in together:
+            if other is not pod and (repels(pod, other) or repels(other, pod) or host_ports(pod) & host_ports(other)):
+                self.broke(3, f"{name} shares {node_name} with {other['metadata']['name']}")
+        for taint in node["spec"].get("taints", ()):
+            is_old = self._tainted_at[node["metadata"]["uid"], taint["key"]] < now - IN_FLIGHT_SECONDS
+            is_hold = taint["key"].endswith("/unschedulable") and not dig(node, "metadata", "annotations", USERS_CORDON)
+            if is_old and not is_hold and taint["effect"] != "PreferNoSchedule" and not tolerates(pod, taint):
+                self.broke(3, f"{name} does not tolerate {taint['key']} on {node_name}")
+
+    def _evicted(self, name, pod, now):
+        self._moved(now)
+        if is_protected(pod):
+            self.broke(4, f"{name} was evicted though it is do-not-disrupt")
+        # A budget's status trails a pod that has just failed for some other reason.
+        if not is_healthy(pod) or now < self._health_lost_at[dig(pod, "metadata", "labels", "app")] + IN_FLIGHT_SECONDS:
+            return
+        for budget in self.objects["PodDisruptionBudget"].values():
+            covered = [each for each in self.objects["Pod"].values() if selects(budget["spec"]["selector"], each)]
+            left = sum(is_healthy(each) and not is_evicted(each) for each in covered)
+            if pod in covered and left < budget["spec"]["minAvailable"]:
+                self.broke(4, f"evicting {name} left {left} healthy pods")
+
+    def _node(self, name, old, new, now):
+        if new:
+            self._provider_ids[name] = new["spec"].get("providerID")
+            had = {taint["key"] for taint in dig(old, "spec", "taints", default=())}
+            for key in {taint["key"] for taint in new["spec"].get("taints", ())} - had:
+                # The taints that a node is born with were never unknown to anyone.
+                self._tainted_at[new["metadata"]["uid"], key] = now if old else -math.inf
+        if dig(old, "metadata", "labels", FOREIGN) and (new is None or self._ours(new) != self._ours(old)):
+            self.broke(2, f"the foreign node {name} was touched")
+        if dig(new, "metadata", "annotations", USERS_CORDON) and not new["spec"].get("unschedulable"):
+            self.broke(2, f"a user's cordon on {name} was lifted")
+
+    @staticmethod
+    def _ours(node):
+        """What only an autoscaler would change."""
+        metadata = node["metadata"]
+        taints = [
+            taint for taint in node["spec"].get("taints", ()) if not taint["key"].startswith("node.kubernetes.io/")
+        ]
+        annotations = [key for key in metadata.get("annotations", ()) if "karpenter" in key or "rabbet" in key]
+        labels = {key: value for key, value in metadata["labels"].items() if not key.startswith("beta.")}
+        return (
+            taints,
+            annotations,
+            labels,
+            metadata.get("finalizers"),
+            is_deleting(node),
+            node["spec"].get("unschedulable"),
+        )
+
+    def _claim(self, name, old, new, now):
+        if old is None or (not is_deleting(old) and (new is None or is_deleting(new))):
+            self._moved(now)
+        if new is None:
+            return
+        if attempt := dig(new, "metadata", "annotations", "rabbet.sh/launch"):
+            self._tokens[json.loads(attempt)["token"]].add(name)
+        provider_id = dig(new, "status", "providerID")
+        if provider_id and self._instance_of.setdefault(name, provider_id) != provider_id:
+            self.broke(1, f"{name} was given a second instance")
+        if holds(new, "DisruptionReason") or holds(old, "DisruptionReason"):
+            self._was_leaving_at[name] = now
+        pool = self.objects["NodePool"].get(dig(new, "metadata", "labels", POOL))
+        if pool and provider_id and not dig(old, "status", "providerID"):
+            self._check_limit(pool, now)
+        if pool and holds(new, "DisruptionReason") and not holds(old, "DisruptionReason"):
+            self._check_budget(pool, name)
+            if is_protected(self.objects["Node"].get(dig(new, "status", "nodeName"))):
+                self.broke(4, f"{name} is being disrupted though its node is do-not-disrupt")
+
+    def _claims_of(self, pool):
+        name = pool["metadata"]["name"]
+        return {
+            k: claim for k, claim in self.objects["NodeClaim"].items() if dig(claim, "metadata", "labels", POOL) == name
+        }
+
+    def _check_limit(self, pool, now):
+        # As in Karpenter, a node on its way out does not count, so that its replacement can be bought first.
+        staying = [
+            claim
+            for name, claim in self._claims_of(pool).items()
+            if not is_deleting(claim) and now > self._was_leaving_at.get(name, -math.inf) + 60
+        ]
+        for resource, limit in pool["spec"].get("limits", {}).items():
+            used = sum(amount(dig(claim, "status", "capacity", resource, default=0)) for claim in staying)
+            if used > amount(limit):
+                self.broke(4, f"pool {pool['metadata']['name']} has {used} {resource}, over its limit of {limit}")
+
+    def _check_budget(self, pool, name):
+        leaving = [
+            claim
+            for claim in self._claims_of(pool).values()
+            if holds(claim, "DisruptionReason") and not holds(claim, "InstanceTerminating")
+        ]
+        if len(leaving) > min(int(budget["nodes"]) for budget in pool["spec"]["disruption"]["budgets"]):
+            self.broke(4, f"{name} makes {len(leaving)} nodes of its pool that are being disrupted at once")
+
+    def check_instances(self, instances, foreign_ids=()):
+        """Takes every instance ever launched."""
+        owned = set(self._instance_of.values())
+        for instance in instances:
+            if instance.id in foreign_ids:
+                if not instance.is_alive or "karpenter.sh/nodeclaim" in instance.tags:
+                    self.broke(2, f"the foreign instance {instance.id} was touched")
+                continue
+            if instance.provider_id not in owned:
+                self._check_unowned(instance, instances)
+            for name, came, left in (
+                self._stays[instance.provider_id].values() if instance.terminated_by == "controller" else ()
+            ):
+                if came < instance.terminated_at < left:
+                    self.broke(1, f"{instance.id} was terminated under {name}")
+
+    def _check_unowned(self, instance, instances):
+        """It is fine for an instance never to have had a claim only if a claim of its launch went without one."""
+        siblings = [each for each in instances if each.client_token == instance.client_token]
+        spare = sum(each.provider_id not in self._instance_of.values() for each in siblings)
+        if spare > sum(name not in self._instance_of for name in self._tokens[instance.client_token]):
+            self.broke(1, f"{instance.id} was launched for a claim that got another instance")
+
+    def unsettled(self, instances, replicas, foreign_ids=()):
+        """What still keeps the cluster from being at rest. `replicas` gives the wanted count by app."""
+        pods, claims = self.objects["Pod"].copy(), self.objects["NodeClaim"].copy()
+        nodes = {
+            k: node for k, node in self.objects["Node"].copy().items() if not dig(node, "metadata", "labels", FOREIGN)
+        }
+        found = []
+        alive = {each.provider_id for each in instances if each.is_alive and each.id not in foreign_ids}
+        claimed = {dig(claim, "status", "providerID", default=name) for name, claim in claims.items()}
+        joined = {node["spec"]["providerID"] for node in nodes.values()}
+        if odd := (alive | claimed | joined) - (alive & claimed & joined):
+            found.append(f"rule 1: not all of instance, claim and node: {odd}")
+        for app, wanted in replicas.items():
+            its = [p for p in pods.values() if dig(p, "metadata", "labels", "app") == app and not is_finished(p)]
+            if not len(its) == sum(map(is_healthy, its)) == wanted:
+                found.append(f"rule 5: {app} has {sum(map(is_healthy, its))} of {wanted} healthy, among {len(its)}")
+        found += [
+            f"rule 5: {name} is stuck being deleted" for name, each in (claims | nodes).items() if is_deleting(each)
+        ]
+        for name, node in nodes.items():
+            annotations = dig(node, "metadata", "annotations", default={})
+            if "rabbet.sh/hold" in annotations or (
+                node["spec"].get("unschedulable") and USERS_CORDON not in annotations
+            ):
+                found.append(f"rule 5: {name} is still held")
+            if any(taint["key"].startswith("karpenter.sh/") for taint in node["spec"].get("taints", ())):
+                found.append(f"rule 5: {name} is still tainted")
+        return found

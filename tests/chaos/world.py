@@ -1,0 +1,56 @@
+"""The cluster that the faults strike: its pools, its workloads, and bystanders that must be left alone."""
+
+from tests.chaos.watcher import FOREIGN
+from tests.live.driver import daemon_set, deployment, node
+from tests.live.manifests import node_class, node_pool, pod_budget
+
+TYPES = [f"{family}.{size}" for family in ("m5", "c5", "m5a") for size in ("large", "xlarge", "2xlarge")]
+HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+BATCH = {"key": "team", "value": "batch", "effect": "NoSchedule"}
+REPLICAS = {"web": (3, 24), "api": (2, 12), "apart": (0, 3), "batch": (0, 6), "keep": (0, 2), "single": (1, 1)}
+"""The least and the most of each app."""
+
+
+def its_class(name, edit=0):
+    return node_class(name, tags={"edit": str(edit)})
+
+
+def pool(name, edit=0):
+    disruption = {"consolidateAfter": "1s", "budgets": [{"nodes": "2"}]}
+    if name == "batch":
+        made = node_pool(name, types=TYPES, template={"taints": [BATCH]}, disruption=disruption, limits={"cpu": "16"})
+    else:
+        made = node_pool(name, types=TYPES, capacity_types=("spot", "on-demand"), disruption=disruption)
+        made["spec"]["limits"] = {"cpu": "64"}
+    made["spec"]["template"]["metadata"] = {"labels": {"team": name, "edit": str(edit)}}
+    made["spec"]["template"]["spec"]["nodeClassRef"]["name"] = name
+    return made
+
+
+def workload(app, replicas, revision=0):
+    own = {"matchLabels": {"app": app}}
+    spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": own}
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": HOSTNAME, "labelSelector": own}]}
+    spec = {
+        "web": {"cpu": "600m", "memory": "512Mi"},
+        "api": {"cpu": "300m", "memory": "2Gi", "topologySpreadConstraints": [spread]},
+        "apart": {"cpu": "200m", "affinity": {"podAntiAffinity": apart}},
+        "batch": {"cpu": "1", "nodeSelector": {"team": "batch"}, "tolerations": [BATCH]},
+        "keep": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}},
+        "single": {"annotations": {"rabbet.sh/surge": "true"}},
+    }[app]
+    spec["annotations"] = {**spec.get("annotations", {}), "chaos.test/revision": str(revision)}
+    return deployment(app, replicas, **spec)
+
+
+def set_up(cluster, replicas):
+    """Returns the ids of the foreign instances."""
+    cluster.apply([its_class(name) for name in ("general", "batch")], [pool(name) for name in ("general", "batch")])
+    cluster.apply(daemon_set("agent", tolerations=[BATCH]), pod_budget("web", minAvailable=2))
+    cluster.apply([workload(app, count) for app, count in replicas.items()])
+    fenced = [{"key": FOREIGN, "effect": "NoSchedule"}]
+    labels = {FOREIGN: "true"}
+    cluster.create(node("foreign", labels=labels, unschedulable=True, taints=fenced, providerID="aws:///a/i-foreign"))
+    owned = {"karpenter.sh/nodepool": "general", "karpenter.k8s.aws/ec2nodeclass": "general"}
+    tags = ({}, {"kubernetes.io/cluster/demo": "owned"}, {"kubernetes.io/cluster/other": "owned", **owned})
+    return {cluster.ec2.launch_foreign(each, age_seconds=3600).id for each in tags}
