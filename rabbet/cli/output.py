@@ -27,6 +27,13 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def silence_logs() -> None:
+    """For a command that uses parts of the programs, whose logs would otherwise go to stdout."""
+    import structlog
+
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+
+
 def give_up(message: str) -> NoReturn:
     note(f"error: {message}")
     raise typer.Exit(COULD_NOT_RUN)

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from rabbet.api import names
-from rabbet.api.requirements import Requirements
+from rabbet.api.requirements import Requirement, Requirements
 from rabbet.cluster.objects import Objects
 
+FALLBACK_REGION = "us-east-1"
 REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-[0-9]{1,2}")
 _REGION_OF_ZONE = re.compile(r"[a-z]{2,4}(-[a-z]+)+-[0-9]{1,2}(?=[a-z]$|-)")
 
@@ -16,10 +17,11 @@ def named_zones(objects: Objects) -> set[str]:
     return set(_values((*_of_capacity(objects), *_of_workloads(objects)), names.ZONE))
 
 
-def named_region(objects: Objects) -> str | None:
-    """The one named most, by pools and nodes if they name any."""
-    for source in (_of_capacity, _of_workloads):
-        wanted = list(source(objects))
+def named_region(objects: Objects, known_zones: Iterable[str] = ()) -> str | None:
+    """The one named most: by the zones that are known, or else by pools and nodes, or else by workloads."""
+    known = [Requirements([Requirement.one_of(names.ZONE, known_zones)])]
+    for source in (known, _of_capacity(objects), _of_workloads(objects)):
+        wanted = list(source)
         of_zones = (match[0] for zone in _values(wanted, names.ZONE) if (match := _REGION_OF_ZONE.match(zone)))
         if counts := Counter([*of_zones, *filter(REGION.fullmatch, _values(wanted, names.REGION))]):
             return max(sorted(counts), key=counts.__getitem__)

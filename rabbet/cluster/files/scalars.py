@@ -9,12 +9,13 @@ from functools import lru_cache
 
 Scalar = str | int | float | bool | None
 
-_WORDS: dict[str, Scalar] = {
+_WORDS: dict[str, Scalar] = {"": None, "~": None}
+_WORDS |= {
     spelling: value
     for value, words in ((True, ("y", "yes", "on", "true")), (False, ("n", "no", "off", "false")), (None, ("null",)))
     for word in words
     for spelling in (word, word.title(), word.upper())
-} | {"": None, "~": None}
+}
 _OCTAL = re.compile(r"[-+]?0[0-7]+")
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*|0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")

@@ -34,7 +34,8 @@ class Tree(Struct):
 
     def line(self, path: FieldPath) -> int:
         """The line of the field, or of the nearest one around it that is written. The path starts at `roots`."""
-        line, value = 1, self.roots
+        line = 1
+        value: Any = self.roots
         for step in path:
             try:
                 line, value = self.lines[id(value)][step], value[step]

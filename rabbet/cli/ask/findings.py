@@ -1,0 +1,104 @@
+"""What each of `rabbet doctor`'s checks is given, and what it answers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+
+from msgspec import Struct, field
+
+from rabbet.api.classes import NodeClass
+from rabbet.api.meta import Meta
+from rabbet.api.pools import NodePool
+from rabbet.api.stored import Stored
+from rabbet.cli.ask.installation import BINDER_LEASE, PROVISIONER_LEASE, USUAL_NAMESPACE, find_lease
+from rabbet.kube import kinds
+from rabbet.kube.client import Client
+from rabbet.kube.election import Lease
+
+
+class Result(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+class Finding(Struct, frozen=True):
+    result: Result
+    message: str
+    fix: str = ""
+
+
+class _Service(Struct):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Target(Struct, rename="camel"):
+    service: _Service | None = None
+    ca_bundle: bytes = b""
+
+
+class Hook(Struct, rename="camel"):
+    name: str
+    client_config: _Target
+    failure_policy: str = "Fail"
+
+
+class HookConfiguration(Struct):
+    meta: Meta = field(name="metadata")
+    webhooks: tuple[Hook, ...] = ()
+
+
+MUTATING_HOOKS, VALIDATING_HOOKS = (
+    kinds.bare_kind("admissionregistration.k8s.io/v1", name, f"{name.lower()}s").read_as(HookConfiguration)
+    for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)
+
+
+@dataclass
+class Visit:
+    """Reads each thing once, when a check first asks for it."""
+
+    client: Client
+    given_namespace: str | None
+    now: datetime
+    aws_cluster: str | None = None
+
+    @cached_property
+    def provisioner_lease(self) -> Lease | None:
+        return find_lease(self.client, PROVISIONER_LEASE, self.given_namespace)
+
+    @cached_property
+    def binder_lease(self) -> Lease | None:
+        return find_lease(self.client, BINDER_LEASE, self.given_namespace)
+
+    @cached_property
+    def hook(self) -> Hook | None:
+        found = self.client.get(MUTATING_HOOKS, "rabbet")
+        return found.webhooks[0] if found and found.webhooks else None
+
+    @cached_property
+    def namespace(self) -> str:
+        if self.given_namespace:
+            return self.given_namespace
+        if self.binder_lease:
+            return self.binder_lease.meta.namespace
+        service = self.hook and self.hook.client_config.service
+        return service.namespace if service else USUAL_NAMESPACE
+
+    @cached_property
+    def pools(self) -> list[Stored[NodePool]]:
+        return self.client.list(kinds.NODE_POOL)
+
+    @cached_property
+    def classes(self) -> list[Stored[NodeClass]]:
+        return self.client.list(kinds.NODE_CLASS)
+
+    def logs(self, program: str) -> str:
+        return f"kubectl -n {self.namespace} logs deploy/rabbet-{program}"
+
+
+Check = Callable[[Visit], Iterable[Finding]]

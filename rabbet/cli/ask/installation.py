@@ -1,0 +1,56 @@
+"""Finds out which autoscaler runs the cluster, from which namespace, and in which region."""
+
+import os
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from rabbet.api.meta import Object
+from rabbet.cluster.objects import Objects
+from rabbet.cluster.zones import FALLBACK_REGION, named_region
+from rabbet.kube.client import ApiError, Client
+from rabbet.kube.election import LEASE, Lease
+from rabbet.kube.kinds import Kind
+
+T = TypeVar("T", bound=Object)
+
+PROVISIONER_LEASE = "karpenter-leader-election"
+BINDER_LEASE = "rabbet-binder"
+USUAL_NAMESPACE = "kube-system"
+RABBET, KARPENTER = "Rabbet", "Karpenter"
+
+# The Lease was stamped by another machine's clock.
+_CLOCK_ALLOWANCE = timedelta(seconds=15)
+
+
+def find_named(client: Client, kind: Kind[T], name: str, namespace: str | None) -> T | None:
+    """In the namespace given, or else in any. Raises a 403 only if even the usual namespace is forbidden."""
+    if namespace:
+        return client.get(kind, f"{namespace}/{name}")
+    try:
+        found = client.list(kind, fields=f"metadata.name={name}")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return client.get(kind, f"{USUAL_NAMESPACE}/{name}")
+    return min(found, key=lambda each: (each.meta.namespace != USUAL_NAMESPACE, each.meta.namespace), default=None)
+
+
+def find_lease(client: Client, name: str, namespace: str | None) -> Lease | None:
+    return find_named(client, LEASE, name, namespace)
+
+
+def leader_of(lease: Lease | None, now: datetime) -> str | None:
+    """Rabbet takes Karpenter's own Lease, and marks its identity."""
+    if lease is None or not lease.spec.holder_identity or lease.spec.renew_time is None:
+        return None
+    if lease.spec.renew_time + timedelta(seconds=lease.spec.lease_duration_seconds or 0) + _CLOCK_ALLOWANCE < now:
+        return None
+    return RABBET if "_rabbet_" in lease.spec.holder_identity else KARPENTER
+
+
+def cluster_region(objects: Objects) -> str:
+    subnets = (
+        each for stored in objects.classes if isinstance(found := stored.status.get("subnets"), list) for each in found
+    )
+    zones = [str(each.get("zone")) for each in subnets if isinstance(each, dict)]
+    return named_region(objects, zones) or os.environ.get("AWS_REGION") or FALLBACK_REGION

@@ -1,0 +1,121 @@
+"""`rabbet doctor`'s checks of Rabbet's own programs, made through the API server alone."""
+
+import time
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from msgspec import Struct, field
+
+from rabbet.api.manifests.stamps import REVIEWED_SPEC
+from rabbet.api.meta import Meta
+from rabbet.cli.ask.findings import Finding, Result, Visit
+from rabbet.cli.ask.installation import KARPENTER, leader_of
+from rabbet.cli.display import span
+from rabbet.kube import kinds
+from rabbet.kube.client import ApiError
+from rabbet.kube.election import Lease
+
+_RENEW_BY = timedelta(days=14)
+_PROBE = {
+    "apiVersion": kinds.NODE_POOL.api_version,
+    "kind": kinds.NODE_POOL.name,
+    "metadata": {"name": "rabbet-doctor-dry-run"},
+    "spec": {
+        "template": {
+            "spec": {
+                "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"},
+                "requirements": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}],
+            }
+        }
+    },
+}
+
+
+class _Secret(Struct):
+    meta: Meta = field(name="metadata")
+    data: Mapping[str, bytes] = {}
+
+
+def _leader(visit: Visit, lease: Lease | None, program: str, consequence: str) -> Finding:
+    leader = leader_of(lease, visit.now)
+    if lease is None or leader is None:
+        renewed = lease and lease.spec.renew_time
+        since = f"for {span(visit.now - renewed)}" if renewed else "yet"
+        return Finding(Result.FAIL, f"none has led {since}, so {consequence}", visit.logs(program))
+    holder = (lease.spec.holder_identity or "").partition("_")[0]
+    if leader == KARPENTER:
+        fix = "to switch, scale Karpenter to zero; see docs/migrating.md"
+        return Finding(Result.WARN, f"Karpenter ({holder}) holds Lease {lease.meta.key}, so Rabbet does not act", fix)
+    return Finding(Result.OK, f"{holder} holds Lease {lease.meta.key}")
+
+
+def provisioner(visit: Visit) -> Iterator[Finding]:
+    yield _leader(visit, visit.provisioner_lease, "provisioner", "no node is bought or removed")
+
+
+def binder(visit: Visit) -> Iterator[Finding]:
+    yield _leader(visit, visit.binder_lease, "extender", "planned pods are not bound to their nodes")
+
+
+def webhook(visit: Visit) -> Iterator[Finding]:
+    """A dry run is the one way to learn whether the API server itself can reach it."""
+    if visit.hook is None:
+        yield Finding(Result.FAIL, "MutatingWebhookConfiguration rabbet is missing", "install the chart again")
+        return
+    fix = f"{visit.logs('webhook')}; if it runs, let the control plane reach its port, or set webhook.hostNetwork"
+    began = time.monotonic()
+    try:
+        answer = visit.client.request("POST", kinds.NODE_POOL.path(), _PROBE, query={"dryRun": "All"}, timeout=40)
+    except ApiError as error:
+        if visit.hook.name not in str(error):
+            raise
+        yield Finding(Result.FAIL, f"pools and classes cannot be written: {error}", fix)
+        return
+    if REVIEWED_SPEC in kinds.NODE_POOL.decode(answer).meta.annotations:
+        yield Finding(Result.OK, f"it reviewed a dry run in {(time.monotonic() - began) * 1000:.0f} ms")
+    else:
+        yield Finding(Result.FAIL, "the API server cannot reach it, so changes go in unreviewed and unaudited", fix)
+
+
+def certificates(visit: Visit) -> Iterator[Finding]:
+    trusted = _parse(visit.hook.client_config.ca_bundle) if visit.hook else None
+    if trusted == []:
+        yield Finding(Result.FAIL, "the webhook's configuration has no caBundle", visit.logs("webhook"))
+    for program in ("webhook", "extender"):
+        key = f"{visit.namespace}/rabbet-{program}-cert"
+        secret = visit.client.get(kinds.SECRET.read_as(_Secret), key)
+        chain = _parse(secret.data.get("tls.crt", b"")) if secret else []
+        fix = f"{visit.logs(program)}; it renews its own, unless cert-manager or you supply it"
+        if secret is None:
+            yield Finding(Result.SKIP, f"not checked: there is no Secret {key}")
+        elif not chain:
+            yield Finding(Result.FAIL, f"Secret {key} holds no certificate", fix)
+        elif (left := chain[0].not_valid_after_utc - visit.now) <= timedelta():
+            yield Finding(Result.FAIL, f"the {program}'s expired {span(-left)} ago", fix)
+        elif program == "webhook" and trusted and not any(_signed(each, ca) for each in chain for ca in trusted):
+            yield Finding(Result.FAIL, "the webhook's is not signed by its configuration's caBundle", fix)
+        else:
+            is_late = left < min(_RENEW_BY, (chain[0].not_valid_after_utc - chain[0].not_valid_before_utc) / 4)
+            message = f"the {program}'s is valid for {span(left)} more"
+            yield Finding(Result.WARN, message, fix) if is_late else Finding(Result.OK, message)
+
+
+def _parse(pem: bytes) -> list[x509.Certificate]:
+    try:
+        return x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        return []
+
+
+def _signed(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(authority)
+    except (ValueError, TypeError, InvalidSignature):
+        return certificate == authority
+    return True
+
+
+def extender(visit: Visit) -> Iterator[Finding]:
+    yield Finding(Result.SKIP, "")

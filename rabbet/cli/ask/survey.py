@@ -1,0 +1,160 @@
+"""A cluster as the commands see it: its objects, what its provisioner has learned, and how old all that is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct, structs
+
+from rabbet.api import names
+from rabbet.api.classes import ClassSpec, NodeClass
+from rabbet.api.kubelet import Kubelet
+from rabbet.api.offerings import InstanceType
+from rabbet.cli.ask.installation import KARPENTER, PROVISIONER_LEASE, cluster_region, find_lease, find_named, leader_of
+from rabbet.cli.display import Screen, span
+from rabbet.cli.output import give_up, note
+from rabbet.cli.shopping import price_file
+from rabbet.cloud.aws import learned as aws
+from rabbet.cloud.aws.instance_types import Market
+from rabbet.cluster import memory
+from rabbet.cluster.listing import list_objects
+from rabbet.cluster.objects import Objects
+from rabbet.cluster.snapshots import build_snapshot
+from rabbet.kube import kinds
+from rabbet.kube.client import ApiError, Client, NotFoundError
+from rabbet.planner.disruption.history import SECTION, decode_history
+from rabbet.planner.disruption.policy import Policy
+from rabbet.planner.disruption.situation import Situation
+from rabbet.planner.snapshot import Host, Options, Snapshot
+
+T = TypeVar("T")
+
+_PRICE_SOURCES = {"live": "AWS's list prices", "file": "prices from a file", "estimate": "estimated prices"}
+
+
+class Freshness(Struct, frozen=True, rename="camel"):
+    read_at: datetime
+    autoscaler: str | None
+    """Rabbet or Karpenter, whichever leads."""
+    prices: str
+    state_saved_at: datetime | None
+    """When the provisioner last learned something new about prices, capacity or its own moves."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    objects: Objects
+    now: datetime
+    learned: aws.Learned
+    remembered: memory.Remembered
+    leader: str | None = None
+
+    def with_objects(self, objects: Objects) -> "Survey":
+        return replace(self, objects=objects)
+
+    @property
+    def freshness(self) -> Freshness:
+        read_at = self.now.replace(microsecond=0)
+        return Freshness(read_at, self.leader, self.learned.survey.prices.source, self.remembered.saved_at)
+
+    @cached_property
+    def options(self) -> Options:
+        return self.remembered.stance.options
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        statuses = {each.meta.name: each.status for each in self.objects.classes}
+        built: dict[tuple[str, ClassSpec, Kubelet], tuple[InstanceType, ...]] = {}
+
+        def types_for(node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
+            name, spec, region = node_class.name, node_class.spec, self.learned.survey.region
+            if (key := (name, spec, kubelet)) not in built:
+                built[key] = aws.learned_types(self.learned, spec, kubelet, statuses[name], self.now, region)
+            return built[key]
+
+        return build_snapshot(self.objects, types_for, self.now, paused=self.remembered.stance.paused)
+
+    @cached_property
+    def hosts(self) -> dict[str, Host]:
+        return {host.name: host for host in self.snapshot.hosts}
+
+    @cached_property
+    def situation(self) -> Situation:
+        policy = Policy(steering=self.remembered.stance.is_steering, options=self.options)
+        history = decode_history(self.remembered.section(SECTION))
+        return Situation(self.snapshot, self.now, self.objects.budgets, history=history, policy=policy)
+
+    def price_of(self, host: Host) -> float | None:
+        """Also of a node whose pool cannot be used, or that has none."""
+        if (price := self.situation.price_of(host)) is not None:
+            return price
+        labels = host.labels
+        shape = self._market.shapes.get(labels.get(names.INSTANCE_TYPE, ""))
+        # Managed node groups say it with a label of their own, as SPOT or ON_DEMAND.
+        of_group = labels.get("eks.amazonaws.com/capacityType", "").lower().replace("_", "-")
+        offers = self._market.prices.of(shape, [labels.get(names.ZONE, "")]) if shape else ()
+        return next((price for _, kind, price in offers if kind == labels.get(names.CAPACITY_TYPE, of_group)), None)
+
+    @cached_property
+    def _market(self) -> Market:
+        return self.learned.survey.market()
+
+    def describe(self, host: Host) -> str:
+        labels = host.labels
+        kind = " ".join(filter(None, (labels.get(names.INSTANCE_TYPE), labels.get(names.CAPACITY_TYPE))))
+        pool = f"pool {labels[names.NODE_POOL]}" if names.NODE_POOL in labels else ""
+        facts = ", ".join(filter(None, (kind, labels.get(names.ZONE), pool)))
+        return ("node " if host.node else "NodeClaim ") + host.name + (f" ({facts})" if facts else "")
+
+
+def take_survey(client: Client, namespace: str | None, prices: Path | None, watched: Objects | None = None) -> Survey:
+    """`namespace` is Rabbet's own. With objects that are `watched`, notes are not repeated."""
+    now = datetime.now(UTC)
+    objects = watched or _list(client)
+    tell = note if watched is None else lambda message: None
+    lease = _if_allowed(lambda: find_lease(client, PROVISIONER_LEASE, namespace), "who leads", tell)
+    leader = leader_of(lease, now)
+    home = namespace or (lease.meta.namespace if lease else None)
+    stored = _if_allowed(
+        lambda: find_named(client, memory.STATE_MAP, memory.NAME, home), "the provisioner's prices and stock", tell
+    )
+    # What Rabbet left behind says nothing about a cluster that has gone back to Karpenter.
+    remembered = stored.remembered() if stored and leader != KARPENTER else memory.Remembered()
+    learned = aws.read_learned(remembered.section(memory.CLOUD)) or aws.Learned(
+        aws.VERSION, aws.Survey(cluster_region(objects))
+    )
+    if prices:
+        given = price_file(prices, learned.survey.region)
+        learned = structs.replace(learned, survey=structs.replace(learned.survey, prices=given))
+    if learned.survey.prices.note:
+        tell(f"note: {learned.survey.prices.note}")
+    return Survey(objects, now, learned, remembered, leader)
+
+
+def _list(client: Client) -> Objects:
+    try:
+        return list_objects(client)
+    except NotFoundError:
+        server, version = client.credentials.server, kinds.NODE_POOL.api_version
+        give_up(f"the cluster at {server} does not serve {version}: it has neither Rabbet nor Karpenter 1.0 or later")
+
+
+def _if_allowed(read: Callable[[], T], what: str, tell: Callable[[str], None]) -> T | None:
+    try:
+        return read()
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        tell(f"note: no permission to read {what}, so the answer does without")
+        return None
+
+
+def show_freshness(screen: Screen, data: Freshness) -> None:
+    state = (
+        f"; Rabbet's state last changed {span(data.read_at - data.state_saved_at)} ago" if data.state_saved_at else ""
+    )
+    leader = {None: " No autoscaler is leading.", KARPENTER: " Karpenter runs this cluster."}.get(data.autoscaler, "")
+    screen.line(f"Read at {data.read_at:%H:%M:%S} UTC, with {_PRICE_SOURCES[data.prices]}{state}.{leader}", "dim")

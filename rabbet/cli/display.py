@@ -1,0 +1,83 @@
+"""Lines, tables and bars for people to read. Users' text is never taken as markup or as terminal codes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+
+from rich.console import Console
+from rich.text import Text
+
+HOURS_A_MONTH = 730
+
+Cell = str | Text
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
+_BAR_CELLS = 10
+_NARROWEST_WRAP = 30
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.console = Console(highlight=False)
+
+    def line(self, text: Cell = "", style: str = "") -> None:
+        self.console.print(_safe(text), style=style or None, soft_wrap=True)
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+        """In kubectl's manner. A heading that starts with > is of a column of numbers."""
+        titles = [Text(heading.removeprefix(">"), style="bold") for heading in headings]
+        grid = [titles, *([_safe(cell) for cell in row] for row in rows)]
+        widths = [max(row[column].cell_len for row in grid) for column in range(len(headings))]
+        indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+        room = self.console.width - indent
+        for row in grid:
+            cells = [
+                Text.assemble(gap, cell) if heading.startswith(">") else Text.assemble(cell, gap)
+                for heading, cell, width in zip(headings, row, widths, strict=True)
+                for gap in [" " * (width - cell.cell_len)]
+            ]
+            cells[-1].rstrip()
+            if self.console.is_terminal and _NARROWEST_WRAP <= room < cells[-1].cell_len:
+                cells[-1] = Text("\n" + " " * indent).join(cells[-1].wrap(self.console, room))
+            joined = Text("  ").join(cells)
+            joined.rstrip()
+            self.console.print(joined, soft_wrap=True)
+
+    def bar(self, share: float) -> Text:
+        full, rest = "#." if self.console.options.ascii_only else "█░"
+        cells = max(0, min(_BAR_CELLS, round(share * _BAR_CELLS)))
+        return Text.assemble((full * cells, "green"), (rest * (_BAR_CELLS - cells), "dim"), f"{share:5.0%}")
+
+
+def _safe(cell: Cell) -> Text:
+    text = Text(cell) if isinstance(cell, str) else cell.copy()
+    text.plain = _CONTROL.sub(" ", text.plain)
+    return text
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Iterable[str], most: int = 3) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def hourly(dollars: float) -> str:
+    return f"${dollars:,.4f}" if 0 < abs(dollars) < 10 else f"${dollars:,.2f}"
+
+
+def span(length: timedelta) -> str:
+    """As kubectl shows an age."""
+    seconds = max(0, int(length.total_seconds()))
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"
+
+
+def moment(when: datetime, now: datetime) -> str:
+    when = when.astimezone(UTC)
+    day = "today" if when.date() == now.astimezone(UTC).date() else f"{when:%a %d %b}"
+    return f"{day} {when:%H:%M} UTC (in {span(when - now)})"
