@@ -17,15 +17,14 @@ from rabbet.cloud.aws.template_data import NAME_PREFIX, Template
 
 log = structlog.get_logger()
 _CREATED_AT_ONCE = 8
-_DELETIONS_PER_TTL = 20
 # A region holds 5,000. With more than this many unused, deleting them is worth some noise.
 _MOST_UNUSED = 200
 
 
 class LaunchTemplates:
-    def __init__(self, ec2: Ec2, cluster_name: str, ttl_seconds: float, clock: Clock) -> None:
+    def __init__(self, ec2: Ec2, cluster_name: str, ttl_seconds: float, pace: Pace, clock: Clock) -> None:
         self._ec2, self._cluster_name, self._ttl, self._clock = ec2, cluster_name, ttl_seconds, clock
-        self._pace = Pace(_DELETIONS_PER_TTL * 60 / ttl_seconds, clock)
+        self._pace = pace
         self._lock = threading.Lock()
         self._used_at: dict[str, float] = {}
         """Every template that may exist."""

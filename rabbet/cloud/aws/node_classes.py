@@ -20,7 +20,7 @@ from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.errors import AwsError, Cause
 from rabbet.cloud.aws.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.lookups import Lookups
-from rabbet.cloud.aws.pace import Clock
+from rabbet.cloud.aws.pace import Clock, Pace
 from rabbet.cloud.aws.profiles import Profiles
 from rabbet.cloud.aws.resolution import GROUPS_READY, IMAGES_READY, PROFILE_READY, SUBNETS_READY, VALIDATED, Resolution
 from rabbet.cloud.aws.selection import ChosenImage, Selection, describe_terms
@@ -131,16 +131,14 @@ class NodeClasses:
     def refresh(self) -> None:
         self._lookups.refresh()
 
-    def collect_profiles(self) -> None:
-        """Of one class at a time."""
+    def collect_profiles(self, pace: Pace) -> None:
         now = self._clock()
         for known in list(self._known.values()):
-            if known.collect_profiles_at <= now and known.resolution and known.resolution.profile:
+            if known.collect_profiles_at <= now and known.resolution and known.resolution.profile and pace.take_turn():
                 known.collect_profiles_at = retry_at = now + 6 * self._settings.launch_template_ttl.total_seconds()
                 is_done = self._profiles.delete_unused(known.resolution.node_class.meta.uid, known.resolution.profile)
                 if is_done and known.collect_profiles_at == retry_at:
                     known.collect_profiles_at = math.inf
-                return
 
     def _note_change(self, known: _Known, node_class: NodeClass) -> None:
         known.verdict = None

@@ -25,7 +25,7 @@ from rabbet.cloud.aws.launcher import Launcher
 from rabbet.cloud.aws.learned import VERSION, Learned, read_learned
 from rabbet.cloud.aws.node_classes import NodeClasses
 from rabbet.cloud.aws.observations import Observations, observation_key, setup_key
-from rabbet.cloud.aws.pace import Clock
+from rabbet.cloud.aws.pace import Clock, Pace
 from rabbet.cloud.aws.selection import image_for
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.shapes import shape_labels
@@ -36,6 +36,7 @@ from rabbet.cloud.provider import ClassStatus, CloudError, Instance, LaunchReque
 __all__ = ["AwsProvider", "AwsSettings"]
 
 log = structlog.get_logger()
+_TIDYINGS_PER_TTL = 20
 
 
 class AwsProvider:
@@ -48,9 +49,9 @@ class AwsProvider:
         self._blocks = Blocks(clock)
         self._observations = Observations(settings.observed_size_ttl.total_seconds(), clock)
         self._stock = Stock(self._surveyor, self._blocks, self._observations)
-        self._templates = LaunchTemplates(
-            ec2, settings.cluster_name, settings.launch_template_ttl.total_seconds(), clock
-        )
+        ttl = settings.launch_template_ttl.total_seconds()
+        self._tidying = Pace(_TIDYINGS_PER_TTL * 60 / ttl, clock)
+        self._templates = LaunchTemplates(ec2, settings.cluster_name, ttl, self._tidying, clock)
         self._classes = NodeClasses(session, settings, self._surveyor, self._templates, clock)
         self._launcher = Launcher(ec2, settings, self._classes, self._stock, self._blocks, self._templates, clock)
         self._instances = Instances(ec2, settings.cluster_name)
@@ -135,7 +136,7 @@ class AwsProvider:
             self._surveyor.refresh,
             self._classes.refresh,
             self._templates.delete_unused,
-            self._classes.collect_profiles,
+            lambda: self._classes.collect_profiles(self._tidying),
             self._observations.expire,
         )
         with self._maintaining:

@@ -1,0 +1,68 @@
+from datetime import timedelta
+
+import pytest
+
+from rabbet.cloud.aws.provider import AwsProvider
+from rabbet.sandbox.ec2.faults import Fault
+from rabbet.sandbox.ec2.server import SimulatedAws
+from tests.cloud.aws.fixtures import Clock, ready, settings
+
+
+@pytest.fixture(scope="session")
+def clock():
+    return Clock()
+
+
+@pytest.fixture(scope="session")
+def simulation(clock):
+    with SimulatedAws(clock=clock, rate_limits=False) as simulation:
+        yield simulation
+
+
+@pytest.fixture(scope="session")
+def surveyed(simulation, clock):
+    """What a provider has learned of the untouched region. Restoring it saves each test the listing of prices."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in simulation.env().items():
+            patch.setenv(name, value)
+        simulation.control.reset()
+        provider = AwsProvider(settings(), clock)
+        provider.maintain()
+        return provider.learned()
+
+
+@pytest.fixture
+def aws(simulation, surveyed, monkeypatch):
+    for name, value in simulation.env().items():
+        monkeypatch.setenv(name, value)
+    simulation.control.reset()
+    return simulation
+
+
+@pytest.fixture(scope="session")
+def ec2(simulation):
+    """An administrator's client."""
+    return simulation.client("ec2")
+
+
+@pytest.fixture
+def fault(aws):
+    return lambda kind, **fields: aws.control.inject(Fault(kind, **fields))
+
+
+@pytest.fixture
+def new_provider(aws, surveyed, clock):
+    def make(**changes):
+        never = dict.fromkeys(("offerings_interval", "prices_interval", "spot_prices_interval"), timedelta(days=9999))
+        provider = AwsProvider(settings(**{"disable_dry_run": True, **never, **changes}), clock)
+        provider.restore(surveyed)
+        return provider
+
+    return make
+
+
+@pytest.fixture
+def provider(new_provider):
+    provider = new_provider()
+    assert ready(provider).is_true
+    return provider

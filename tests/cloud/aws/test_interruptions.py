@@ -1,0 +1,94 @@
+import json
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rabbet.cloud.aws.interruptions import read_notice
+from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from tests.cloud.aws.fixtures import request
+
+ID = "i-0123456789abcdef0"
+SPOT = "EC2 Spot Instance Interruption Warning"
+STATE = "EC2 Instance State-change Notification"
+
+
+def event(detail_type, source="aws.ec2", **detail):
+    return json.dumps(
+        {"version": "0", "source": source, "detail-type": detail_type, "detail": {"instance-id": ID, **detail}}
+    )
+
+
+def health(category="scheduledChange", service="EC2"):
+    entities = [{"entityValue": each} for each in (ID, "vol-1", ID)]
+    return event(
+        "AWS Health Event", "aws.health", service=service, eventTypeCategory=category, affectedEntities=entities
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (event(SPOT), NoticeKind.SPOT_INTERRUPTED),
+        (event("EC2 Instance Rebalance Recommendation"), NoticeKind.REBALANCE_RECOMMENDED),
+        (event("EC2 Capacity Reservation Instance Interruption Warning"), NoticeKind.RESERVATION_INTERRUPTED),
+        (event(STATE, state="stopping"), NoticeKind.INSTANCE_STOPPED),
+        (event(STATE, state="stopped"), NoticeKind.INSTANCE_STOPPED),
+        (event(STATE, state="shutting-down"), NoticeKind.INSTANCE_TERMINATED),
+        (event(STATE, state="terminated"), NoticeKind.INSTANCE_TERMINATED),
+        (health(), NoticeKind.SCHEDULED_CHANGE),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_each_kind_of_event_names_its_instance(body, kind):
+    assert read_notice(body, "r") == Notice(kind, (ID,), "r")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(event(STATE, state="running"), event(SPOT, "my.app"), event("Something new"), health("issue")),
+        *(health(service="RDS"), event(SPOT, **{"instance-id": "*"}), event(SPOT, **{"instance-id": 7})),
+        *("", "null", "\ud800", '{"x":' + "[" * 200_000),
+    ],
+    ids=len,
+)
+def test_anything_else_is_about_no_instance(body):
+    assert read_notice(body, "r") == Notice(NoticeKind.OTHER, (), "r")
+
+
+WORDS = st.sampled_from(
+    [ID, SPOT, STATE, "aws.ec2", "aws.health", "AWS Health Event", "EC2", "scheduledChange", "stopped"]
+)
+KEYS = st.sampled_from(["instance-id", "state", "service", "eventTypeCategory", "affectedEntities", "entityValue"])
+VALUES = st.recursive(
+    WORDS | st.none() | st.integers() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=8,
+)
+
+
+@given(st.text() | st.fixed_dictionaries({"source": WORDS, "detail-type": WORDS, "detail": VALUES}).map(json.dumps))
+def test_no_body_fails_or_names_an_instance_that_it_does_not_hold(body):
+    notice = read_notice(body, "r")
+    assert all(each in body for each in notice.instance_ids)
+    assert (notice.kind is NoticeKind.OTHER) == (not notice.instance_ids)
+
+
+def test_notices_and_garbage_are_received_and_acknowledged(new_provider, aws, fault):
+    provider = new_provider(interruption_queue="demo", queue_wait=timedelta())
+    launched = provider.launch(request(kinds=["spot"], count=12)).instances
+    aws.control.send_event("not json")
+    fault("spot-notice")
+    notices = [notice for _ in range(5) for notice in provider.notices()]
+    interrupted = {each for n in notices if n.kind is NoticeKind.SPOT_INTERRUPTED for each in n.instance_ids}
+    assert interrupted == {instance.provider_id.rpartition("/")[2] for instance in launched}
+    provider.acknowledge(notices)
+    assert aws.control.queue_length() == 0
+
+
+def test_no_queue_gives_none_and_a_wrong_one_an_error(new_provider):
+    assert new_provider().notices() is None
+    with pytest.raises(CloudError, match="GetQueueUrl"):
+        new_provider(interruption_queue="misspelt").notices()
