@@ -1,0 +1,79 @@
+"""Reservations that still wait for pods, found by claim or by the owner that they wait for."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.nodes import Node
+from rabbet.api.pods import Pod
+from rabbet.api.reservations import Entry, Reservation, owner_of
+
+Family = tuple[str, str]
+"""A namespace and an owner: the pods that can stand in for each other."""
+
+
+def family_of(pod: Pod) -> Family:
+    return pod.meta.namespace, owner_of(pod)
+
+
+class Booking(Struct, frozen=True):
+    claim_name: str
+    reservation: Reservation
+    node: Node | None
+    remaining: dict[Family, list[Entry]]
+
+    @classmethod
+    def of(cls, claim_name: str, reservation: Reservation, node: Node | None, on_node: Iterable[Pod]) -> "Booking":
+        remaining: dict[Family, list[Entry]] = {}
+        for entry in reservation.remaining(on_node):
+            remaining.setdefault((entry.namespace, entry.owner), []).append(entry)
+        return cls(claim_name, reservation, node, remaining)
+
+    @property
+    def node_name(self) -> str:
+        return self.node.meta.name if self.node else ""
+
+    @property
+    def has_started(self) -> bool:
+        return self.node is not None and names.INITIALIZED in self.node.meta.labels
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the scheduler cannot use its node yet."""
+        node = self.node
+        return node is None or node.is_held or not (self.has_started or node.is_cordoned)
+
+    def room_for(self, pod: Pod, family: Family) -> int:
+        return sum(entry.count for entry in self.remaining.get(family, ()) if entry.covers(pod))
+
+
+class Bookings:
+    def __init__(self) -> None:
+        self._by_claim: dict[str, Booking] = {}
+        self._by_family: dict[Family, dict[str, Booking]] = {}
+
+    def put(self, claim_name: str, booking: Booking | None) -> None:
+        if old := self._by_claim.pop(claim_name, None):
+            for family in old.remaining:
+                del self._by_family[family][claim_name]
+                if not self._by_family[family]:
+                    del self._by_family[family]
+        if booking and booking.remaining:
+            self._by_claim[claim_name] = booking
+            for family in booking.remaining:
+                self._by_family.setdefault(family, {})[claim_name] = booking
+
+    def get(self, claim_name: str) -> Booking | None:
+        return self._by_claim.get(claim_name)
+
+    def current(self, now: datetime) -> Iterator[Booking]:
+        return (booking for booking in self._by_claim.values() if now < booking.reservation.expires)
+
+    def of_family(self, family: Family, now: datetime) -> list[Booking]:
+        return [booking for booking in self._by_family.get(family, {}).values() if now < booking.reservation.expires]
+
+    def drop_lapsed(self, now: datetime) -> None:
+        for name in [name for name, booking in self._by_claim.items() if now >= booking.reservation.expires]:
+            self.put(name, None)

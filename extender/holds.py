@@ -1,0 +1,79 @@
+"""When a held node can be opened to the scheduler. No I/O and no clock."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime, timedelta
+
+from extender.layout import Layout
+from rabbet.api import names
+from rabbet.api.nodes import Node
+from rabbet.api.pods import Pod
+from rabbet.planner.snapshot import Host
+
+# The scheduler learns of our binds from a watch. Were the node opened at once, it could fill it a second time.
+_QUIET = timedelta(seconds=1)
+
+
+class Holds:
+    """Remembers only since when each node has waited, so a new leader merely waits a little longer."""
+
+    def __init__(self, node_wait: timedelta, plan_wait: timedelta) -> None:
+        self._node_wait, self._plan_wait = node_wait, plan_wait
+        self._started_at: dict[str, datetime] = {}
+        self._quiet_since: dict[str, datetime] = {}
+
+    def due(
+        self,
+        layout: Layout,
+        may_bind: Callable[[Pod], bool],
+        binding: Collection[str],
+        stalled: Collection[str],
+        now: datetime,
+    ) -> list[Node]:
+        """The nodes to release. Those `binding` have binds under way; those `stalled` have pods that must wait."""
+        held = [layout.hosts[name] for name in layout.held]
+        # A leaving node keeps its cordon until the hold lapses: there is nothing to gain from opening it.
+        started = [host for host in held if names.INITIALIZED in host.labels and not host.is_leaving]
+        self._started_at = {host.name: self._started_at.get(host.name, now) for host in started}
+        unfinished = _unfinished_plans(layout, may_bind, now) if started else set()
+        unfinished |= {_plan_of(host) for host in held if host.name in binding}
+
+        def is_quiet(host: Host) -> bool:
+            waited = now - self._started_at[host.name]
+            return not (
+                host.name in binding
+                or (waited < self._plan_wait and _plan_of(host) in unfinished)
+                or (waited < self._node_wait and (host.name in stalled or _expects_daemons(layout, host.name)))
+            )
+
+        self._quiet_since = {host.name: self._quiet_since.get(host.name, now) for host in started if is_quiet(host)}
+        return [
+            node
+            for host in held
+            if (node := host.node) and node.hold
+            if now >= node.hold.until or not node.is_cordoned or now - self._quiet_since.get(host.name, now) >= _QUIET
+        ]
+
+
+def _plan_of(host: Host) -> str:
+    return host.claim.reservation.plan if host.claim and host.claim.reservation else host.name
+
+
+def _unfinished_plans(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -> set[str]:
+    """Plans with a node that has yet to start, and pods that wait for it."""
+    plans: set[str] = set()
+    for booking in layout.bookings.current(now):
+        if booking.reservation.plan in plans or not booking.is_kept or booking.has_started:
+            continue
+        waiting = ((pod, family) for family in booking.remaining for pod in layout.unbound(family).values())
+        if any(booking.room_for(pod, family) and may_bind(pod) for pod, family in waiting):
+            plans.add(booking.reservation.plan)
+    return plans
+
+
+def _expects_daemons(layout: Layout, node_name: str) -> bool:
+    """One that cannot fit is not waited for."""
+    free = layout.checker.free(node_name)
+    return any(
+        all(free.of(name) >= 0 for name in daemon_set.pod.needs.requests)
+        for daemon_set in layout.checker.daemons_to_come(node_name)
+    )

@@ -1,0 +1,59 @@
+"""The `rabbet-extender` program."""
+
+import threading
+from functools import partial
+
+from certs.server import Service, serve
+from extender.advice import Advice
+from extender.app import create_app
+from extender.binder import Binder
+from extender.mirror import Mirror
+from extender.nudges import Nudges
+from extender.scores import Scores
+from extender.settings import ExtenderSettings
+from rabbet.api.meta import Meta
+from rabbet.cluster.watched import Watched
+from rabbet.kube.client import Client
+from rabbet.kube.events import Events
+from rabbet.kube.kinds import LEASE
+from rabbet.program.settings import load_settings
+from rabbet.program.start import election_for
+
+PROGRAM = "rabbet-extender"
+
+
+def main() -> None:
+    settings = load_settings(ExtenderSettings, PROGRAM)
+    serve(settings, PROGRAM, partial(start, settings), client_ca_file=settings.client_ca_file)
+
+
+def start(settings: ExtenderSettings, client: Client) -> Service:
+    watched = Watched(client)
+    mirror = Mirror(watched)
+    advice = Advice(mirror, settings.steering_window)
+    scores = Scores(watched)
+    nudges = Nudges(client, mirror, advice)
+    events = Events(client, PROGRAM, quiet_seconds=600)
+
+    def take_over() -> None:
+        # A watch can lag unseen, and missing the last leader's binds would fill its nodes twice.
+        watched.pods.relist()
+        nudges.sweep_soon()
+
+    election = election_for(settings, client, take_over)
+    binder = Binder(settings, client, watched, mirror, election, events)
+    has_synced = threading.Event()
+
+    def begin() -> None:
+        watched.start().wait_until_synced()
+        for part in (scores, nudges, binder, election):
+            part.start()
+        has_synced.set()
+
+    threading.Thread(target=begin, name="start", daemon=True).start()
+    # `rabbet doctor` looks for this Event: nothing else in the API shows that a scheduler has us registered.
+    lease = Meta(settings.leader_election_name, settings.lease_namespace)
+    note_call = partial(events.normal, LEASE, lease, "SchedulerCalled", "a scheduler is calling the extender")
+    verb_client = client.with_own_limit(settings.bind_qps, int(settings.bind_qps))
+    app = create_app(advice, scores, verb_client, settings.client_names, note_call)
+    return Service(app, has_synced.is_set, election.release)

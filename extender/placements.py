@@ -1,0 +1,143 @@
+"""Which waiting pods can be bound to held nodes right now, and in what order. No I/O and no clock."""
+
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from extender.bookings import Family
+from extender.layout import Layout
+from rabbet.api import names
+from rabbet.api.needs import Needs
+from rabbet.api.nodes import Node
+from rabbet.api.pods import Pod
+from rabbet.api.taints import CORDONED, UNINITIALIZED_KEY, first_untolerated
+from rabbet.api.volumes import Storage
+from rabbet.cluster.ledger import match_reservations
+from rabbet.planner.census import anchors, index_keys
+from rabbet.planner.mounts import mounts_of
+from rabbet.planner.ordering import Placement, binding_order
+
+# Once a hold lapses anyone may open the node, and a Binding that is still on its way would then overbook it.
+_HOLD_MARGIN = timedelta(seconds=5)
+
+
+class Round(NamedTuple):
+    ready: list[Placement]
+    """In an order that is valid at each step."""
+    stalled: set[str]
+    """Nodes with pods that must wait for a taint, a driver or other pods."""
+
+
+def is_ours_to_bind(pod: Pod, storage: Storage, scheduler_names: Collection[str]) -> bool:
+    needs = pod.needs
+    claims = (storage.claims.get(f"{pod.meta.namespace}/{name}") for name in pod.volume_claims)
+    return (
+        pod.is_unbound
+        and not pod.nominated_node
+        and needs.scheduler_name in scheduler_names
+        and not needs.has_resource_claims
+        and not needs.unmodelled
+        and all(claim is not None and claim.is_bound for claim in claims)
+    )
+
+
+def takes_binds(node: Node, now: datetime) -> bool:
+    return (
+        node.hold is not None
+        and node.is_cordoned
+        and now < node.hold.until - _HOLD_MARGIN
+        and node.is_ready
+        and not node.meta.is_deleting
+        and names.REGISTERED in node.meta.labels
+        # A pod may tolerate this one, but the node's addresses and zone are not final until it has gone.
+        and not any(taint.key == UNINITIALIZED_KEY for taint in node.taints)
+    )
+
+
+def keeps_off(node: Node, pod: Pod) -> bool:
+    taints = (taint for taint in node.taints if not taint.is_same_kind(CORDONED))
+    return first_untolerated(taints, pod.needs.tolerations) is not None
+
+
+def next_round(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -> Round:
+    """Leaves the layout as it was."""
+    nodes: dict[str, Node] = {}
+    families: set[Family] = set()
+    for host in map(layout.hosts.__getitem__, layout.held):
+        booking = layout.bookings.get(host.claim.name) if host.claim else None
+        if booking and booking.node and takes_binds(booking.node, now):
+            nodes[host.name] = booking.node
+            families.update(booking.remaining)
+    waiting = {key: pod for family in families for key, pod in layout.unbound(family).items() if may_bind(pod)}
+    found = Round([], set())
+    # Pods that one node cannot take yet may have room reserved on another.
+    while nodes and waiting:
+        attempt = _attempt(layout, nodes, waiting.values(), now)
+        found.ready.extend(attempt.ready)
+        found.stalled.update(attempt.stalled)
+        if not attempt.stalled:
+            break
+        nodes = {name: node for name, node in nodes.items() if name not in attempt.stalled}
+        for pod, _ in attempt.ready:
+            del waiting[pod.meta.key]
+    for placement in reversed(found.ready):
+        layout.checker.remove(*placement)
+    return found
+
+
+def _attempt(layout: Layout, nodes: dict[str, Node], waiting: Iterable[Pod], now: datetime) -> Round:
+    """Leaves the ready pods placed in the checker."""
+    checker = layout.checker
+    hosts = [replace(layout.hosts[name], pods=checker.pods_on(name)) for name in nodes]
+    admitted, stalled = [], set()
+    for name, pods in match_reservations(checker, hosts, waiting, now).items():
+        for pod in reversed(pods):
+            checker.remove(pod, name)
+            if keeps_off(nodes[name], pod) or _lacks_driver(layout, name, pod):
+                stalled.add(name)
+            else:
+                admitted.append((pod, name))
+    order = binding_order(checker, admitted)
+    return Round(order.ready, stalled | {name for _, name, _ in order.waiting})
+
+
+def _lacks_driver(layout: Layout, node_name: str, pod: Pod) -> bool:
+    mounts = mounts_of(pod, layout.storage) if pod.volume_claims else ()
+    return any(mount.driver and not layout.has_driver(node_name, mount.driver) for mount in mounts)
+
+
+def _selected_labels(needs: Needs) -> list[tuple[str, str]]:
+    selectors = [spread.selector for spread in needs.spreads] + [term.selector for term in needs.affinity]
+    return [label for selector in selectors for label in anchors(selector)]
+
+
+def lanes(ready: list[Placement]) -> list[list[Placement]]:
+    """Splits an order into sequences that can run side by side.
+
+    Pods share a lane when the spread or affinity of one might count the other. Anti-affinity needs no order: what
+    holds once all are bound holds for any part of them.
+    """
+    selected = {
+        needs: _selected_labels(needs)
+        for needs in {pod.needs for pod, _ in ready}
+        if needs.affinity or any(spread.is_required for spread in needs.spreads)
+    }
+    joined = {label: label for labels in selected.values() for label in labels}
+
+    def root(label: tuple[str, str]) -> tuple[str, str]:
+        while joined[label] != label:
+            joined[label] = label = joined[joined[label]]
+        return label
+
+    ties = []
+    for pod, _ in ready:
+        labels = [*selected.get(pod.needs, ()), *(each for each in index_keys(pod.meta.labels) if each in joined)]
+        for label in labels[1:]:
+            joined[root(label)] = root(labels[0])
+        ties.append(labels[0] if labels else None)
+    by_lane: dict[object, list[Placement]] = {}
+    for index, (placement, tie) in enumerate(zip(ready, ties, strict=True)):
+        by_lane.setdefault(root(tie) if tie else index, []).append(placement)
+    return list(by_lane.values())

@@ -1,0 +1,97 @@
+"""What `prioritize` answers: nodes that will stay come before those about to go, and fuller ones first.
+
+Scores are worked out as nodes change, so that a call only looks them up.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from extender.protocol import HostPriority
+from rabbet.api.claims import CONSOLIDATABLE, DRIFTED, NodeClaim
+from rabbet.api.meta import is_true
+from rabbet.api.nodes import Node
+from rabbet.api.pods import Pod
+from rabbet.api.resources import CPU, MEMORY
+from rabbet.cluster.hosts import is_leaving
+from rabbet.cluster.watched import Watched
+from rabbet.kube.queue import WorkQueue
+
+_SOON = timedelta(minutes=15)
+_UNDERUSED = 0.5
+_BATCH_SECONDS = 0.25
+
+
+def score(node: Node, claim: NodeClaim | None, pods: Iterable[Pod], now: datetime) -> int:
+    """0 for a node that is about to go, else 5 to 10.
+
+    The scheduler multiplies this by ten, and itself gives an empty node up to 100 more than a full one. So a node that
+    stays never loses to one that goes for being fuller.
+    """
+    running = [pod for pod in pods if not pod.is_finished]
+    fullness = max(
+        min(1, sum(pod.needs.requests.of(name) for pod in running) / max(1, node.allocatable.of(name)))
+        for name in (CPU, MEMORY)
+    )
+    if is_leaving(node, claim):
+        return 0
+    if claim is not None:
+        due = _expires_soon_from(claim)
+        is_spare = fullness < _UNDERUSED and is_true(claim.conditions, CONSOLIDATABLE)
+        if is_spare or is_true(claim.conditions, DRIFTED) or (due is not None and now >= due):
+            return 0
+    return 5 + round(5 * fullness)
+
+
+def has_preferences(pod: Pod) -> bool:
+    """The scheduler scales these so that one pod more or less can be worth a few points. Any score could undo that."""
+    needs = pod.needs
+    is_spread = any(not spread.is_required for spread in needs.spreads)
+    return is_spread or bool(needs.preferred_nodes or needs.preferred_affinity or needs.preferred_anti_affinity)
+
+
+def _expires_soon_from(claim: NodeClaim) -> datetime | None:
+    if claim.expire_after is None or claim.meta.created_at is None:
+        return None
+    return claim.meta.created_at + claim.expire_after - min(_SOON, claim.expire_after / 10)
+
+
+class Scores:
+    def __init__(self, watched: Watched) -> None:
+        self._watched = watched
+        self._scores: dict[str, HostPriority] = {}
+        self._queue = WorkQueue("extender.scores")
+        watched.pods.listen(self._pod_changed)
+        watched.nodes.listen(self._node_changed)
+        watched.claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._queue.run(self.rescore)
+
+    def of(self, pod: Pod, offered: list[str]) -> list[HostPriority]:
+        """A node that is left out counts as 0."""
+        if has_preferences(pod) or not self._watched.is_fresh:
+            return []
+        known = self._scores
+        return [known.get(name) or HostPriority(name, 5) for name in offered]
+
+    def rescore(self, name: str) -> timedelta | None:
+        node, now = self._watched.nodes.get(name), datetime.now(UTC)
+        if node is None:
+            self._scores.pop(name, None)
+            return None
+        claim = self._watched.claims_by_provider_id.first(node.provider_id)
+        self._scores[name] = HostPriority(name, score(node, claim, self._watched.pods_by_node.get(name), now))
+        due = _expires_soon_from(claim) if claim else None
+        return due - now if due and due > now else None
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (pod := new or old) and pod.node_name:
+            self._queue.add(pod.node_name, _BATCH_SECONDS)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if node := new or old:
+            self._queue.add(node.meta.name, _BATCH_SECONDS)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if (claim := new or old) and claim.node_name:
+            self._queue.add(claim.node_name, _BATCH_SECONDS)
