@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _WEBHOOK_PODS = "app.kubernetes.io/name=rabbet,app.kubernetes.io/component=webho
 _LONGEST_LINE = 16 * 2**20
 _MOST_NOTES = 5
 _LINE_START = '{"v":'
+_VERSION = re.compile(r'\{"v": ?([0-9]{1,9}),')
 
 _decode = msgspec.json.Decoder(AuditRecord).decode
 
@@ -81,6 +83,8 @@ def _records(name: str, file: IO[bytes], *, is_mixed: bool = False) -> Iterator[
     for number, line in enumerate(_lines(file), start=1):
         # `kubectl logs --prefix` and `--timestamps` put their own text first.
         text = line[max(line.find("{"), 0) :].strip()
+        if (version := _VERSION.match(text)) and int(version[1]) > VERSION:
+            give_up(f"{name}:{number}: the record has version {version[1]}; upgrade rabbet to read it")
         try:
             record = _decode(text)
         except (ValueError, RecursionError):
@@ -91,8 +95,6 @@ def _records(name: str, file: IO[bytes], *, is_mixed: bool = False) -> Iterator[
             else:
                 others += bool(text) and '"level"' not in text
             continue
-        if record.v != VERSION:
-            give_up(f"{name}:{number}: the record has version {record.v}; upgrade rabbet to read it")
         found += 1
         yield record
     if broken > _MOST_NOTES:

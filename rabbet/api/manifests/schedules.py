@@ -46,10 +46,7 @@ def standard_schedule(schedule: str) -> str:
     try:
         CronSim(" ".join(fields), datetime(2000, 1, 1, tzinfo=UTC))
     except CronSimError:
-        if fields[4] == "*":
-            raise RefusalError("never comes round", "choose a day that the month has") from None
-        # Either day field may match, so the day of the week still does.
-        return " ".join([*fields[:2], "*", *fields[3:]])
+        raise RefusalError("never comes round", "choose a day that the month has") from None
     return " ".join(fields)
 
 
