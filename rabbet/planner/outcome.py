@@ -82,4 +82,5 @@ def bound_for(market: Market, drafts: Sequence[Draft], duals: Mapping[Cargo, flo
     if not market.is_special[bought].any():
         usable &= ~market.is_special
     problem, _ = pose(market, list(counts), list(counts.values()), usable, 0.0)
-    return lower_bound(problem, np.array(list(worth.values())) / problem.counts if duals else None, improve)
+    values = np.array(list(worth.values())) / problem.counts if duals else None
+    return lower_bound(problem, float(market.price[bought].sum()), values, improve)

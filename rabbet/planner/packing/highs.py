@@ -62,15 +62,3 @@ class Program:
         solution = self._highs.getSolution()
         duals = np.maximum(np.array(solution.row_dual), 0)
         return Solution(self._highs.getObjectiveValue(), np.array(solution.col_value), duals)
-
-    def solve_whole(self, nodes: int, gap: float) -> tuple[Ints | None, float]:
-        """In whole numbers: the best answer found within that many search nodes, and a cost that none is below."""
-        every = np.arange(self.columns, dtype=np.int32)
-        self._highs.changeColsIntegrality(self.columns, every, np.ones(self.columns, dtype=np.uint8))
-        self._highs.setOptionValue("presolve", "on")
-        self._highs.setOptionValue("mip_max_nodes", nodes)
-        self._highs.setOptionValue("mip_rel_gap", gap)
-        self._highs.run()
-        info, solution = self._highs.getInfo(), self._highs.getSolution()
-        amounts = np.rint(solution.col_value).astype(np.int64) if solution.value_valid else None
-        return amounts, info.mip_dual_bound
