@@ -11,7 +11,7 @@ from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note,
 FilesOption = Annotated[
     list[str], typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin. Repeats.")
 ]
-MorePathsArgument = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
+MorePathsArgument = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")]
 """What a shell makes of `-f *.yaml`."""
 PricesOption = Annotated[
     Path | None, typer.Option(metavar="CSV", help="Columns: region, instance_type, on_demand_usd_per_hour.")

@@ -20,6 +20,7 @@ from rabbet.planner.snapshot import Options
 
 PRICE_SOURCES = {"live": "live prices", "file": "prices from the file", "estimate": "estimated prices"}
 _MOST_ROWS = 20
+_WIDE_GAP = 0.05
 
 
 class PlannedNode(Struct, rename="camel"):
@@ -174,6 +175,10 @@ def _show_cost(screen: Screen, report: Report) -> None:
     if bound > 0:
         gap = max(0, cost / bound - 1)
         screen.line(f"Gap to the lower bound: {gap:.1%}. No plan can cost less than {hourly(bound)} an hour.")
+        if gap > _WIDE_GAP:
+            screen.line(
+                "The bound ignores spread, weights, limits and the node fee, so the gap need not be waste.", "dim"
+            )
 
 
 def show_unschedulable(screen: Screen, rows: Sequence[Unschedulable]) -> None:

@@ -56,8 +56,6 @@ def open_shop(objects: Objects, region: str | None, prices_path: Path | None, li
     chosen = region or named or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     notes = [f"the manifests name zones in {named}, not in {region}"] if region and named not in (None, region) else []
     if live:
-        if not chosen:
-            give_up("--live needs a region: pass --region, or set AWS_REGION")
         return _live_shop(objects, chosen, prices_path, notes)
     chosen = chosen or FALLBACK_REGION
     prices = price_file(prices_path, chosen) if prices_path else ESTIMATE
@@ -70,11 +68,11 @@ def open_shop(objects: Objects, region: str | None, prices_path: Path | None, li
     )
 
 
-def _live_shop(objects: Objects, region: str, prices_path: Path | None, notes: list[str]) -> Shop:
+def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, notes: list[str]) -> Shop:
     from rabbet.cloud.aws.account import Account
 
     silence_logs()
-    classes, types, doing = by_key(objects.classes), {}, f"cannot read the offerings of {region}"
+    classes, types, doing = by_key(objects.classes), {}, "cannot read what the region sells"
     try:
         account = Account(region, str(prices_path or ""))
         prices = account.prices()
@@ -89,4 +87,4 @@ def _live_shop(objects: Objects, region: str, prices_path: Path | None, notes: l
     except CloudError as error:
         give_up(f"--live: {doing}: {error}")
     told = (*notes, *filter(None, [prices.note]))
-    return Shop(region, lambda node_class, kubelet: types[node_class.name, kubelet], prices, told)
+    return Shop(account.region, lambda node_class, kubelet: types[node_class.name, kubelet], prices, told)

@@ -15,6 +15,7 @@ from rabbet.cli.display import Screen, counted, hourly, moment, some_of
 from rabbet.cli.output import give_up
 from rabbet.planner.disruption.blockers import Blocker, blockers_of, budget_blocker, recorded_stays
 from rabbet.planner.disruption.budgets import allowance
+from rabbet.planner.disruption.consolidation import best_move_for
 from rabbet.planner.disruption.eviction import is_evictable, is_movable, protection
 from rabbet.planner.disruption.expiry import expires_at
 from rabbet.planner.disruption.moves import Move, move_of
@@ -23,7 +24,6 @@ from rabbet.planner.disruption.situation import Candidate
 from rabbet.planner.snapshot import Host
 
 _MOST_ROWS = 15
-_LEAST_SAVING = 1e-4
 _SEARCHED = ("canary", "one-at-a-time", "spot-to-spot", "young", "few-types", "unsteered", "small-saving", "no-saving")
 _CLEARED_BY = {
     "unmanaged": "never; Rabbet leaves it alone",
@@ -64,7 +64,7 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     summary: str
     blockers: list[Keeps]
     saving_per_hour: float | None
-    """Of moving its pods, whatever blocks that. None when they cannot be moved."""
+    """Of moving its pods, whatever blocks that. None when no move is worth making."""
     drift: str | None
     expires_at: datetime | None
     data: Freshness
@@ -161,11 +161,12 @@ def _what_if(candidate: Candidate, survey: Survey) -> tuple[str, list[Blocker], 
     allowed = allowance(pool, situation.hosts_by_pool[pool.name], method.budget_reason, survey.now)
     if allowed.left == 0:
         blockers.append(budget_blocker(pool, allowed, method, survey.now))
-    move = Rehousing(situation).rehouse(method, [candidate.host], {}, may_buy=True)
+    if method.is_renewal:
+        move = Rehousing(situation).rehouse(method, [candidate.host], {}, may_buy=True)
+    else:
+        move = best_move_for(situation, candidate.name)
     if isinstance(move, Blocker):
-        return "", [*blockers, move], None
-    if not method.is_renewal and move.nodes and move.saving < _LEAST_SAVING:
-        return "", [*blockers, Blocker("no-saving", "no cheaper place was found for its pods")], 0.0
+        return "", list(dict.fromkeys([*blockers, move])), None
     if not blockers and (recorded := recorded_stays(candidate.claim)):
         # Only the provisioner's search, over many nodes at once, can find these.
         blockers = [each for each in recorded.blockers if each.code in _SEARCHED]

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 from rich.text import Text
 
 from rabbet.api.claims import LAUNCHED, NodeClaim
-from rabbet.api.meta import Meta, find_condition
+from rabbet.api.meta import find_condition
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
 from rabbet.api.resources import CPU, MEMORY, PODS, readable_amount
 from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.api.taints import CORDONED, first_untolerated
+from rabbet.cli.ask.events import latest_event
 from rabbet.cli.ask.survey import Freshness, Survey, show_freshness
 from rabbet.cli.display import Screen, counted, hourly, span
 from rabbet.cli.output import give_up
 from rabbet.cli.plan_report import Reason
-from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
 from rabbet.planner.checker import Checker
 from rabbet.planner.mounts import mounts_of
@@ -57,13 +57,6 @@ class PodAnswer(Struct, rename="camel", kw_only=True):
     data: Freshness | None = None
 
 
-class _Event(Struct, rename="camel"):
-    meta: Meta = field(name="metadata")
-    message: str = ""
-    reporting_component: str = ""
-    at: datetime | None = field(default=None, name="lastTimestamp")
-
-
 def find_pod(survey: Survey, name: str, namespace: str) -> Pod:
     pods = {pod.meta.key: pod for pod in survey.objects.pods}
     key = name if "/" in name else f"{namespace}/{name}"
@@ -81,12 +74,9 @@ def find_pod(survey: Survey, name: str, namespace: str) -> Pod:
 def last_objection(client: Client, pod: Pod) -> str | None:
     """The provisioner may hold back for reasons of its own, such as nodes that were bought for the pod in vain."""
     try:
-        about = f"involvedObject.uid={pod.meta.uid},reason=FailedScheduling"
-        events = client.list(kinds.EVENT.read_as(_Event), pod.meta.namespace, fields=about)
+        latest = latest_event(client, pod.meta, "FailedScheduling")
     except ApiError:
         return None
-    ours = [each for each in events if each.reporting_component.startswith(("rabbet", "karpenter")) and each.at]
-    latest = max(ours, key=lambda each: each.at.timestamp() if each.at else 0, default=None)
     return f"{latest.message} (at {latest.at:%H:%M:%S} UTC)" if latest else None
 
 

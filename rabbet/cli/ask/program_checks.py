@@ -10,9 +10,11 @@ from msgspec import Struct, field
 
 from rabbet.api.manifests.stamps import REVIEWED_SPEC
 from rabbet.api.meta import Meta
+from rabbet.cli.ask.events import latest_event
 from rabbet.cli.ask.findings import Finding, Result, Visit
-from rabbet.cli.ask.installation import KARPENTER, leader_of
+from rabbet.cli.ask.installation import BINDER_LEASE, KARPENTER, leader_of
 from rabbet.cli.display import span
+from rabbet.cluster.memory import read_memory
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError
 from rabbet.kube.election import Lease
@@ -118,4 +120,17 @@ def _signed(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
 
 
 def extender(visit: Visit) -> Iterator[Finding]:
-    yield Finding(Result.SKIP, "")
+    """A scheduler's configuration cannot be read through the API, so this goes by the calls that were reported."""
+    lease = Meta(BINDER_LEASE, visit.namespace)
+    called = latest_event(visit.client, lease, "SchedulerCalled")
+    is_steering = read_memory(visit.client, visit.namespace).stance.is_steering
+    if called and called.at and is_steering:
+        yield Finding(Result.OK, f"it is registered: a scheduler called it {span(visit.now - called.at)} ago")
+    elif called:
+        fix = "set STEERING=true on the provisioner, so that consolidation makes use of it"
+        yield Finding(Result.WARN, "a scheduler calls it, but the provisioner does not know that", fix)
+    elif is_steering:
+        fix = "if pods have been scheduled since, register it as in docs/install.md, or unset STEERING"
+        yield Finding(Result.WARN, "STEERING is on, but no scheduler has called the extender lately", fix)
+    else:
+        yield Finding(Result.OK, "no scheduler calls it, which is normal on EKS; the scheduler places evicted pods")

@@ -25,6 +25,9 @@ class Repacking(Struct, frozen=True):
 
 def repack(snapshot: Snapshot, names: Collection[str], options: Options) -> Repacking:
     going = set(names)
+    # One that turns out to have to stay is still due to go, so nothing is moved onto it.
+    hosts = tuple(replace(host, is_open=False) if host.name in going else host for host in snapshot.hosts)
+    snapshot = replace(snapshot, hosts=hosts)
     first = latest = _without(snapshot, going, options)
     for round_number in range(1, _MOST_ROUNDS + 1):
         stuck = going & {pod.node_name for each in latest.unplaced for pod in each.pods}
