@@ -46,13 +46,10 @@ class Allowance(Struct, frozen=True):
 
 def allowance(pool: NodePool, hosts: Iterable[Host], reason: Reason, now: datetime) -> Allowance:
     """`hosts` are the pool's own."""
-    counted = [
-        host
-        for host in hosts
-        if host.claim and host.claim.is_initialized and not host.claim.true_since(INSTANCE_TERMINATING)
-    ]
-    out = sum(host.is_leaving or host.node is None or not host.node.is_ready for host in counted)
-    cap, tightest = min(_caps(pool, reason, len(counted), now), default=(len(counted), None))
+    counted = [(host, host.claim) for host in hosts if host.claim and host.claim.is_initialized]
+    out = sum(host.is_leaving or host.node is None or not host.node.is_ready for host, _ in counted)
+    running = sum(not claim.true_since(INSTANCE_TERMINATING) for _, claim in counted)
+    cap, tightest = min(_caps(pool, reason, running, now), default=(len(counted), None))
     return Allowance(cap, out, tightest)
 
 
