@@ -22,9 +22,10 @@ class Expiry:
         self._context.run(self._queue, self._reconcile, workers=2)
 
     def _claim_changed(self, old: Object | None, new: Object | None) -> None:
-        # Also when it goes, which drops the look that was due at its expiry.
-        if (old is None) != (new is None) and (claim := new or old):
-            self._queue.add(claim.meta.name)
+        if new and not old:
+            self._queue.add(new.meta.name)
+        elif old and not new:
+            self._queue.discard(old.meta.name)
 
     def _reconcile(self, name: str) -> timedelta | None:
         context = self._context

@@ -34,8 +34,12 @@ class Registration:
         self._context.run(self._queue, self._reconcile, workers=8)
 
     def _changed(self, old: Node | NodeClaim | None, new: Node | NodeClaim | None) -> None:
-        if (changed := new or old) and changed.provider_id:
-            self._queue.add(changed.provider_id)
+        if new and new.provider_id:
+            self._queue.add(new.provider_id)
+        elif isinstance(old, Node) and names.REGISTERED in old.meta.labels:
+            self._queue.add(old.provider_id)
+        elif isinstance(old, NodeClaim):
+            self._queue.discard(old.provider_id)
 
     def _reconcile(self, provider_id: str) -> timedelta | None:
         watched = self._context.watched

@@ -18,10 +18,16 @@ class Tagging:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("nodeclaim.tagging")
-        context.watched.claims.listen(lambda _, new: self._queue.add(new.name) if new and _needs_tags(new) else None)
+        context.watched.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if new and _needs_tags(new):
+            self._queue.add(new.name)
+        elif old and not new:
+            self._queue.discard(old.name)
 
     def _reconcile(self, name: str) -> timedelta | None:
         context = self._context

@@ -51,12 +51,15 @@ class Termination:
     def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and new.meta.is_deleting:
             self._queue.add(_CLAIM + new.name)
-        elif old and not new and old.node_name:
-            self._queue.add(_NODE + old.node_name)
+        elif old and not new:
+            self._queue.discard(_CLAIM + old.name)
+            if self._context.watched.nodes.get(old.node_name):
+                self._queue.add(_NODE + old.node_name)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old and not new:
             self._tainted_at.pop(old.meta.name, None)
+            self._queue.discard(_NODE + old.meta.name)
         elif new and new.meta.is_deleting:
             self._queue.add(_NODE + new.meta.name)
 

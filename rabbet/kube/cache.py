@@ -76,6 +76,7 @@ class Cache(Generic[T]):
         self._indexes: list[Index[T]] = []
         self._listeners: list[Callable[[T | None, T | None], None]] = []
         self._position = 0
+        self._relists = 0
         self._recorded: set[str] = set()
         self._synced = threading.Event()
         self._stopped = threading.Event()
@@ -95,7 +96,7 @@ class Cache(Generic[T]):
     def listen(self, listener: Callable[[T | None, T | None], None]) -> None:
         """Calls `listener(old, new)` for what is there and for each change.
 
-        It runs in order, under the cache's lock: it must be quick and must not read another cache.
+        It runs in order, under the cache's lock: it must be quick, and of another cache may call only `get`.
         """
         with self._lock:
             self._listeners.append(listener)
@@ -112,7 +113,9 @@ class Cache(Generic[T]):
 
     def relist(self) -> None:
         """Starts again from a new listing. The cache is not fresh until that is in."""
-        self._synced.clear()
+        with self._lock:
+            self._relists += 1
+            self._synced.clear()
         self._hang_up()
 
     def wait_until_synced(self, timeout: float | None = None) -> bool:
@@ -180,7 +183,7 @@ class Cache(Generic[T]):
     def _run(self) -> None:
         failures = 0
         while not self._stopped.is_set():
-            started = time.monotonic()
+            started, relists = time.monotonic(), self._relists
             try:
                 if not self._synced.is_set():
                     self._list()
@@ -192,7 +195,7 @@ class Cache(Generic[T]):
             # 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
             if isinstance(problem, ApiError) and problem.status in (410, 504):
                 self._synced.clear()
-            elif problem and self._synced.is_set() == bool(self._position) and not self._stopped.is_set():
+            elif problem and relists == self._relists and not self._stopped.is_set():
                 log.warning("watch failed", kind=self.kind.name, error=str(problem))
             failures = failures + 1 if time.monotonic() - started < 5 or isinstance(problem, ApiError) else 0
             if failures > 1:
@@ -208,6 +211,7 @@ class Cache(Generic[T]):
     def _list(self) -> None:
         with self._lock:
             self._recorded.clear()
+            relists = self._relists
         listed: dict[str, T] = {}
         position = 0
         for page in self._client.pages(self.kind, self._namespace, self._query):
@@ -223,8 +227,10 @@ class Cache(Generic[T]):
                 if old is not listed.get(key) and not is_ahead:
                     self._change(key, listed.get(key))
             self._position = position
-        self._blind_since = time.monotonic()
-        self._synced.set()
+            self._blind_since = time.monotonic()
+            # A listing that was under way when another was asked for may be too old.
+            if relists == self._relists:
+                self._synced.set()
 
     def _watch(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)

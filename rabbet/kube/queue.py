@@ -45,6 +45,11 @@ class WorkQueue:
                 self._due[key] = due
                 self._schedule(key)
 
+    def discard(self, key: str) -> None:
+        """For an object that has gone. A replica that never leads would otherwise gather keys for ever."""
+        with self._changed:
+            self._due.pop(key, None)
+
     def take(self) -> str | None:
         """Waits for a key, which the caller must hand back to `done`. None once the queue is closed."""
         with self._changed:
