@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 import structlog
 from msgspec import structs
 
+from rabbet.api.classes import ClassSpec
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.blocks import Block, Blocks
 from rabbet.cloud.aws.choices import MOST_TYPES, Choice, allowed_choices, best_choices
@@ -72,6 +73,9 @@ class Launcher:
         self._most_types = (MOST_TYPES, 0.0)
         """A lower limit, and until when it holds."""
         self._profile_doubts: dict[str, float] = {}
+        """When EC2 first failed to know each profile."""
+        self._proven: dict[str, ClassSpec] = {}
+        """The spec with which each class last launched something."""
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
         if answered := self._answered.get(request.token):
@@ -174,9 +178,6 @@ class Launcher:
             Cause.OTHER, "ShortFleet", f"EC2 launched {len(instances)} of {call.count} and gave no reason"
         )
         failure = deciding_failure(failures or [unexplained])
-        if instances and failure.cause in _CLASS_FAULTS:
-            # The class cannot be at fault as a whole when it has just launched something.
-            failure = structs.replace(failure, cause=Cause.OTHER)
         return structs.replace(self._react(request, call, failure, request_id), instances=instances)
 
     def _block(self, call: FleetCall, failures: Sequence[Failure]) -> None:
@@ -187,6 +188,7 @@ class Launcher:
     def _note_success(self, call: FleetCall, instances: Sequence[Instance]) -> None:
         with self._lock:
             self._throttles = 0
+            self._proven[call.resolution.node_class.name] = call.resolution.node_class.spec
             self._failures.pop(call.resolution.node_class.name, None)
             self._profile_doubts.pop(call.resolution.profile, None)
         addresses = {override.instance_type: override.addresses for override in call.overrides}
@@ -219,7 +221,10 @@ class Launcher:
             self._most_types = (types // 2, self._clock() + _SMALLER_REQUESTS_SECONDS)
             return 0
         if cause in _CLASS_FAULTS:
-            self._classes.report_failure(class_name, _CLASS_FAULTS[cause], f"{failure.code}: {failure.message}")
+            # One pod's odd instance type must not stop the launches of a class that is known to work.
+            has_worked = self._proven.get(class_name) == call.resolution.node_class.spec
+            if not (has_worked and failure.may_depend_on_type):
+                self._classes.report_failure(class_name, _CLASS_FAULTS[cause], f"{failure.code}: {failure.message}")
             return settings.launch_retry_interval.total_seconds()
         with self._lock:
             self._failures[class_name] += 1

@@ -35,7 +35,7 @@ class Lookups:
 
     def __init__(self, interval_seconds: float, clock: Clock) -> None:
         self._interval, self._clock = interval_seconds, clock
-        self._pace = Pace(_REFRESHES_PER_INTERVAL * 60 / interval_seconds, clock)
+        self._pace = Pace(_REFRESHES_PER_INTERVAL, interval_seconds, clock)
         self._entries: dict[Hashable, _Entry[object]] = {}
 
     def get(self, key: Hashable, fetch: Callable[[], T], intervals: float = 1, since: float = -math.inf) -> T:

@@ -8,10 +8,10 @@ Clock = Callable[[], float]
 
 
 class Pace:
-    """At most so many turns in any minute. For one thread."""
+    """So many turns in a period, counted over each minute. For one thread."""
 
-    def __init__(self, per_minute: float, clock: Clock) -> None:
-        self._per_minute, self._clock = max(1, per_minute), clock
+    def __init__(self, turns: int, period_seconds: float, clock: Clock) -> None:
+        self._per_minute, self._clock = max(1, turns * 60 / max(period_seconds, 0.01)), clock
         self._turns: deque[float] = deque()
 
     def take_turn(self) -> bool:

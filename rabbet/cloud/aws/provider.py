@@ -50,7 +50,7 @@ class AwsProvider:
         self._observations = Observations(settings.observed_size_ttl.total_seconds(), clock)
         self._stock = Stock(self._surveyor, self._blocks, self._observations)
         ttl = settings.launch_template_ttl.total_seconds()
-        self._tidying = Pace(_TIDYINGS_PER_TTL * 60 / ttl, clock)
+        self._tidying = Pace(_TIDYINGS_PER_TTL, ttl, clock)
         self._templates = LaunchTemplates(ec2, settings.cluster_name, ttl, self._tidying, clock)
         self._classes = NodeClasses(session, settings, self._surveyor, self._templates, clock)
         self._launcher = Launcher(ec2, settings, self._classes, self._stock, self._blocks, self._templates, clock)

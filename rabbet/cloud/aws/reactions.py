@@ -28,6 +28,12 @@ class Failure(Struct, frozen=True):
     overrides: Sequence[Override] = ()
 
     @property
+    def may_depend_on_type(self) -> bool:
+        """As when a type lacks the image's boot mode, or the GPU image needs a larger disk."""
+        is_invalid = self.code.startswith(("InvalidParameter", "InvalidBlockDeviceMapping"))
+        return is_invalid and self.cause is Cause.CONFIGURATION
+
+    @property
     def advice(self) -> str:
         return self.message.rstrip(".") + _ADVICE[self.cause] if self.cause in _ADVICE else self.message
 

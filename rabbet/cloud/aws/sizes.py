@@ -17,8 +17,9 @@ POD_ENI = "vpc.amazonaws.com/pod-eni"
 EBS_DRIVER = "ebs.csi.aws.com"
 _GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}
 _WINDOWS_PODS = 110
-# No API gives a type's branch interfaces. These are the fewest that Nitro types usually have from each vCPU count up.
-_BRANCH_INTERFACES = ((64, 107), (16, 54), (8, 38), (4, 18), (2, 9), (1, 4))
+# The largest types share this many between branch and ordinary interfaces. Smaller ones go by their vCPUs.
+_ALL_INTERFACES = 122
+_BRANCH_INTERFACES = ((16, 54), (8, 38), (4, 18), (2, 9), (1, 4))
 
 
 class Overheads(Struct, frozen=True, rename="camel"):
@@ -107,6 +108,15 @@ def _extended(shape: Shape, family: Family) -> dict[str, int]:
         amounts["aws.amazon.com/neuroncore"] = shape.accelerator.count * shape.accelerator.cores
     if family.is_windows:
         amounts["vpc.amazonaws.com/PrivateIPv4Address"] = shape.addresses_per_eni - 1
-    elif shape.hypervisor != "xen" and not (shape.name[0] == "t" and shape.name[1].isdigit()):
-        amounts[POD_ENI] = next((count for vcpus, count in _BRANCH_INTERFACES if shape.vcpus >= vcpus), 0)
+    else:
+        amounts[POD_ENI] = _branch_interfaces(shape)
     return {name: amount for name, amount in amounts.items() if amount > 0}
+
+
+def _branch_interfaces(shape: Shape) -> int:
+    """No API gives these. This is the fewest that types of such a size usually have; a real node corrects it."""
+    is_burstable = shape.name[0] == "t" and shape.name[1].isdigit()
+    if shape.hypervisor == "xen" or is_burstable:
+        return 0
+    fewest = next((count for vcpus, count in _BRANCH_INTERFACES if shape.vcpus >= vcpus), 0)
+    return max(fewest, _ALL_INTERFACES - shape.enis * shape.network_cards) if shape.enis >= 15 else fewest

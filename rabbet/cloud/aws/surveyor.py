@@ -95,7 +95,11 @@ class Surveyor:
         _expect_some(zones, "DescribeInstanceTypeOfferings")
         # A type's hardware never changes, so only those newer than the catalogue are described.
         known = bundled_shapes().keys() | {shape.name for shape in survey.new_shapes}
-        new = self._ec2.shapes([name for name in zones if name not in known and not name.startswith("mac")])
+        try:
+            new = self._ec2.shapes([name for name in zones if name not in known and not name.startswith("mac")])
+        except AwsError as error:
+            log.warning("could not describe the newest instance types; doing without them", error=str(error))
+            new = ()
         if zones == survey.zones_by_type and not new:
             return None
         return structs.replace(survey, zones_by_type=zones, new_shapes=survey.new_shapes + new)

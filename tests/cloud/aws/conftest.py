@@ -1,7 +1,9 @@
+import gc
 from datetime import timedelta
 
 import pytest
 
+from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.provider import AwsProvider
 from rabbet.sandbox.ec2.faults import Fault
 from rabbet.sandbox.ec2.server import SimulatedAws
@@ -28,6 +30,8 @@ def surveyed(simulation, clock):
         simulation.control.reset()
         provider = AwsProvider(settings(), clock)
         provider.maintain()
+        # Or every full collection would walk the service models again.
+        gc.freeze()
         return provider.learned()
 
 
@@ -61,8 +65,21 @@ def new_provider(aws, surveyed, clock):
     return make
 
 
+@pytest.fixture(scope="session")
+def clients():
+    """Building botocore's clients would be a third of what each test costs."""
+    return {}
+
+
 @pytest.fixture
-def provider(new_provider):
+def provider(new_provider, clients, monkeypatch):
+    create = Session._create
+
+    def shared(session, *key):
+        return clients.get(key) or clients.setdefault(key, create(session, *key))
+
     provider = new_provider()
-    assert ready(provider).is_true
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "_create", shared)
+        assert ready(provider).is_true
     return provider

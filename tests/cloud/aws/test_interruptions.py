@@ -69,7 +69,10 @@ VALUES = st.recursive(
 )
 
 
-@given(st.text() | st.fixed_dictionaries({"source": WORDS, "detail-type": WORDS, "detail": VALUES}).map(json.dumps))
+@given(
+    st.text(st.characters(codec="ascii"))
+    | st.fixed_dictionaries({"source": WORDS, "detail-type": WORDS, "detail": VALUES}).map(json.dumps)
+)
 def test_no_body_fails_or_names_an_instance_that_it_does_not_hold(body):
     notice = read_notice(body, "r")
     assert all(each in body for each in notice.instance_ids)

@@ -213,8 +213,8 @@ def test_denials_and_mistakes_set_a_condition_for_a_minute_and_block_nothing(pro
 
 def test_one_type_s_mistake_does_not_stop_its_class(provider, fault):
     fault("fleet-error", instance_type="m5.large", code="InvalidParameterValue")
-    fault("no-capacity", limit=1)
-    assert len(provider.launch(request(["m5.large", "m5.xlarge"], count=2)).instances) == 1
+    assert len(provider.launch(request(["m5.large", "m5.xlarge"])).instances) == 1
+    assert provider.launch(request(["m5.large"])).retry_after == A_MINUTE
     assert ready(provider).is_true
 
 
