@@ -209,7 +209,7 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [list]
-  # To publish its CA.
+  # To publish its CA, unless cert-manager does.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [rabbet]

@@ -22,7 +22,7 @@ from rabbet.sandbox.lifecycle import Sandbox
 from rabbet.sandbox.story import Line, Narrator, Scene, counted
 
 REPLICAS = 20
-_REQUESTS = {"cpu": "500m", "memory": "1Gi"}
+_REQUESTS = {"cpu": "250m", "memory": "512Mi"}
 _STEP_TIMEOUT_SECONDS = 240
 
 T = TypeVar("T")
@@ -54,14 +54,15 @@ class Script:
         view.heading("4. Need it no more")
         view.tell(Line("you", "kubectl scale deployment web --replicas=0"))
         self._kubectl("scale", "deployment", "web", "--replicas=0")
+        view.tell(Line("sandbox", "The pool's default disruption budget lets these nodes go one at a time"))
         self._watch_until("the empty nodes to go", lambda scene: scene.is_empty)
         view.show(None)
         view.tell(Line("sandbox", "No nodes and no instances are left"))
 
         ours = sum(names.BOUND_BY in pod.meta.annotations for pod in full.pods)
         return (
-            f"Rabbet bought {counted(len(full.nodes), 'node')} at ${full.price_per_hour:.4f} an hour, "
-            f"bound {ours} of the {REPLICAS} pods itself, and gave every instance back."
+            f"Rabbet bought {counted(len(full.nodes), 'node')} for ${full.price_per_hour:.4f} an hour, "
+            f"bound {ours} of the {REPLICAS} pods itself, and left nothing."
         )
 
     def _kubectl(self, *arguments: str, stdin: str = "") -> None:

@@ -40,7 +40,7 @@ class View:
             self._live.stop()
 
     def heading(self, title: str) -> None:
-        self._console.print(Text(f"\n{title}", style="bold"), soft_wrap=True)
+        self._console.print(Text(f"\n{title}", style="bold"), soft_wrap=not self._is_live)
 
     def tell(self, line: Line) -> None:
         seconds = Text(f"{time.monotonic() - self._began:5.1f}s", style="dim")
@@ -72,7 +72,7 @@ class View:
         self._live.update(Group(*picture, self._spinner))
 
     def _picture(self, scene: Scene) -> RenderableType:
-        table = Table(box=None, header_style="dim", pad_edge=False, expand=True, collapse_padding=True)
+        table = Table(box=None, header_style="dim", pad_edge=False, expand=True)
         for title in ("Instance", "Type", "Zone", "$/hour", "State", "Pods", "CPU"):
             table.add_column(title, no_wrap=True, justify="right" if title in ("$/hour", "Pods") else "left")
         for machine in scene.machines:

@@ -30,7 +30,7 @@ CONTROL_PLANE = Toolset(
     ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"),
 )
 HELM = Toolset("helm-3.19", ("kubernetes-helm 3.19.*",), ("helm",))
-PROMETHEUS = Toolset("prometheus-2", ("prometheus 2.*",), ("prometheus", "promtool"))
+PROMETHEUS = Toolset("prometheus-2", ("prometheus 2.*",), ("prometheus",))
 
 
 def cache_dir() -> Path:
@@ -62,6 +62,7 @@ def install(toolset: Toolset, progress: DownloadProgress = lambda done, total: N
             if not is_installed():
                 shutil.rmtree(prefix, ignore_errors=True)
                 _fetch(toolset, prefix, progress)
+                check_bin_dir(prefix / "bin", toolset)
                 complete.touch()
     except OSError as error:
         raise SandboxError(f"cannot write to {cache_dir()}: {error.strerror}; set XDG_CACHE_HOME") from error

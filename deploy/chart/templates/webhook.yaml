@@ -14,15 +14,15 @@ kind: ServiceAccount
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [list]
+  # To publish its CA, unless cert-manager does.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [rabbet]
+    verbs: [get{{ if not .Values.certManager.enabled }}, patch{{ end }}]
 {{- $annotations := dict }}
 {{- if .Values.certManager.enabled }}
 {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/rabbet-webhook") }}
 {{- else }}
-  # To publish its CA.
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [mutatingwebhookconfigurations]
-    resourceNames: [rabbet]
-    verbs: [get, patch]
 ---
 {{ include "rabbet.role" (merge (dict "kind" "Role") $self) }}
   - apiGroups: [""]
