@@ -5,7 +5,7 @@ estimated at once; the best are then worked out in full, and only that result co
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from msgspec.structs import replace
@@ -27,6 +27,7 @@ _PAIRED = 8
 _RANDOM_SETS = 20
 _MOST_PODS_IN_A_SET = 160
 _MOST_FAILURES = 8
+_NEARLY = 0.7
 _LEAST_SAVING = 1e-4
 _BALANCE = 0.5
 _SPOT_CHOICES = 15
@@ -42,7 +43,7 @@ def consolidate(choice: Choice, candidates: Sequence[Candidate]) -> None:
     if not choice.situation.policy.steering and _is_busy(choice):
         sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in candidates)
     elif any(each.name not in sweep.reasons for each in candidates):
-        _Search(choice).run(candidates)
+        _Search(choice, candidates).run()
 
 
 def best_move_for(situation: Situation, host_name: str) -> Move | Blocker:
@@ -53,7 +54,7 @@ def best_move_for(situation: Situation, host_name: str) -> Move | Blocker:
     if not candidate.pods:
         return Move(Method.EMPTY, (candidate.host,), saving=candidate.price)
     choice = Choice(situation, Sweep(), lambda: False)
-    return _Search(choice).best_move([candidate]) or choice.sweep.reasons[host_name]
+    return next(_Search(choice, [candidate]).best_moves([candidate]), None) or choice.sweep.reasons[host_name]
 
 
 def _is_busy(choice: Choice) -> bool:
@@ -66,11 +67,10 @@ def _is_busy(choice: Choice) -> bool:
 
 
 class _Search:
-    def __init__(self, choice: Choice) -> None:
+    def __init__(self, choice: Choice, candidates: Sequence[Candidate]) -> None:
         self._choice, self._situation, self._sweep = choice, choice.situation, choice.sweep
         self._policy = choice.situation.policy
         self._values = Values(choice.situation, choice.rehousing.room)
-        self._estimator = Estimator(choice.rehousing, self._values)
         self._efforts = {
             name: sum(max(eviction_cost(pod), 0.0) for pod in each.pods)
             for name, each in self._situation.candidates.items()
@@ -78,19 +78,21 @@ class _Search:
         self._pool_efforts = dict.fromkeys(self._situation.pools, 0.0)
         for name, each in self._situation.candidates.items():
             self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
+        self._tolls = {each.name: self._toll_of(each) for each in candidates}
+        self._ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
+        self._estimator = Estimator(choice.rehousing, self._values, self._ranked)
 
-    def run(self, candidates: Sequence[Candidate]) -> None:
-        choice = self._choice
-        ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
+    def run(self) -> None:
+        choice, ranked = self._choice, self._ranked
         while True:
             ranked = [each for each in ranked if each.name not in self._sweep.reasons and choice.may_take([each])]
             if not ranked or choice.must_stop():
                 return
-            move = self.best_move(ranked[:_WINDOW])
-            if move is not None:
+            for move in self.best_moves(ranked[:_WINDOW]):
                 choice.take(move)
                 if not move.is_steered:
                     self._sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in ranked)
+                    return
 
     def _waste(self, candidate: Candidate) -> float:
         worth = self._values.loads[candidate.name].requests.sum(axis=0) @ self._values.pools[candidate.pool.name].worth
@@ -101,46 +103,58 @@ class _Search:
 
     def _toll(self, members: Sequence[Candidate]) -> float:
         """The least saving that makes their evictions worth it."""
-        total = 0.0
-        for each in members:
-            pool = self._values.pools[each.pool.name]
-            toll = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(each.pods)
-            if each.pool.consolidation_policy is ConsolidationPolicy.BALANCED:
-                share = (1 + self._efforts[each.name]) / self._pool_efforts[each.pool.name]
-                toll = max(toll, _BALANCE * share * pool.cost)
-            total += toll
-        return max(total, _LEAST_SAVING)
+        return max(sum(self._tolls[each.name] for each in members), _LEAST_SAVING)
 
-    def best_move(self, window: Sequence[Candidate]) -> Move | None:
-        """When there is none, each node of the window is given its reason."""
+    def _toll_of(self, candidate: Candidate) -> float:
+        pool = self._values.pools[candidate.pool.name]
+        toll = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(candidate.pods)
+        if candidate.pool.consolidation_policy is not ConsolidationPolicy.BALANCED:
+            return toll
+        share = (1 + self._efforts[candidate.name]) / self._pool_efforts[candidate.pool.name]
+        return max(toll, _BALANCE * share * pool.cost)
+
+    def best_moves(self, window: Sequence[Candidate]) -> Iterator[Move]:
+        """The best, and those nearly as good. Take each before asking for the next.
+
+        When there is none, each node of the window is given its reason.
+        """
+        reasons, promising = self._promising(window)
+        failures, best = 0, None
+        for rate, members, estimate in promising:
+            key = frozenset(each.name for each in members)
+            if best is not None and rate < best * _NEARLY:
+                return
+            if not self._choice.may_take(members) or (len(members) > 1 and failures >= _MOST_FAILURES):
+                continue
+            if best is not None and not self._estimator.still_fits(window, estimate):
+                return
+            found = self._sweep.rejected.get(key) or self._work_out(window, members, estimate)
+            if isinstance(found, Move):
+                best = best or rate
+                yield found
+            elif best is None:
+                failures += key not in self._sweep.rejected
+                self._sweep.rejected[key] = reasons[key] = found
+            if self._choice.must_stop():
+                return
+        if best is None:
+            self._sweep.reasons.update((each.name, reasons[frozenset([each.name])]) for each in window)
+
+    def _promising(
+        self, window: Sequence[Candidate]
+    ) -> tuple[dict[frozenset[str], Blocker], list[tuple[float, list[Candidate], Estimate]]]:
+        """Why each of the other sets is not worth working out, and these by their saving for each pod."""
         reasons, promising = {}, []
         for estimate in self._estimator.estimate(window, self._sets(window)):
             members = [window[index] for index in estimate.members]
-            reason: Blocker | None
-            if estimate.saving < self._toll(members):
-                reason = _SMALL_SAVING if estimate.saving > _LEAST_SAVING else _NO_SAVING
-            elif not estimate.buys or (reason := self._why_not_buy(members)) is None:
-                promising.append((estimate.saving / self._effort(members), members, estimate))
-                continue
-            if len(members) == 1:
-                reasons[members[0].name] = reason
-        failures = 0
-        for _, members, estimate in sorted(promising, key=lambda each: -each[0]):
             key = frozenset(each.name for each in members)
-            if len(members) > 1 and failures >= _MOST_FAILURES:
-                continue
-            if key not in self._sweep.rejected:
-                found = self._work_out(window, members, estimate)
-                if isinstance(found, Move):
-                    return found
-                self._sweep.rejected[key] = found
-                failures += 1
-                if self._choice.must_stop():
-                    return None
-            if len(members) == 1:
-                reasons[members[0].name] = self._sweep.rejected[key]
-        self._sweep.reasons.update((each.name, reasons.get(each.name, _NO_SAVING)) for each in window)
-        return None
+            if estimate.saving < self._toll(members):
+                reasons[key] = _SMALL_SAVING if estimate.saving > _LEAST_SAVING else _NO_SAVING
+            elif estimate.buys and (objection := self._why_not_buy(members)):
+                reasons[key] = objection
+            else:
+                promising.append((estimate.saving / self._effort(members), members, estimate))
+        return reasons, sorted(promising, key=lambda each: -each[0])
 
     def _sets(self, window: Sequence[Candidate]) -> list[Members]:
         count = len(window)

@@ -15,6 +15,12 @@ from rabbet.planner.disruption.values import Values
 
 _HOSTS_FOR_ALL = 48
 _HOSTS_FOR_EACH_TASTE = 12
+_SHUN = 0.9
+_RISK = 0.1
+_TIGHT = 0.002
+_SPOIL = 0.2
+_ORDERS = 3
+_HAIR = 1e-4
 
 Members = tuple[int, ...]
 """A set, as positions in the list of candidates."""
@@ -31,8 +37,13 @@ class Estimate(Struct, frozen=True):
 
 
 class Estimator:
-    def __init__(self, rehousing: Rehousing, values: Values) -> None:
+    def __init__(self, rehousing: Rehousing, values: Values, ranked: Sequence[Candidate]) -> None:
+        """`ranked` are the candidates, those most likely to go first."""
         self._rehousing, self._values = rehousing, values
+        self._risks = np.zeros(len(rehousing.room.hosts))
+        for place, each in enumerate(ranked):
+            if each.name in rehousing.room.row:
+                self._risks[rehousing.room.row[each.name]] = 1 - place / len(ranked)
         self._suited: dict[int, Flags] = {}
         self._admitted: dict[tuple[str, int], bool] = {}
 
@@ -52,14 +63,15 @@ class Estimator:
         moving = inside[:, owner]
         free = self._rehousing.room.free[rows]
         # The last try leaves spare room alone.
-        orders = _orders(requests * worth)
-        places = np.concatenate(
-            [_fill(moving, orders, requests, allowed, is_source, free, worth), np.full((1, *moving.shape), -1)]
-        )
-        left = (moving & (places < 0)).reshape(-1, len(owner)).astype(float)
-        has_taste = left @ (tastes[:, None] == np.arange(len(values.tastes))) > 0
-        cost = values.offers.cost(left @ requests, has_taste, worth, fee).reshape(len(places), len(sets))
-        best = cost.argmin(axis=0)
+        places, spoiled = _fill(moving, requests, allowed, is_source, free, self._risks[rows], worth)
+        places = np.concatenate([places, np.full((1, *moving.shape), -1)])
+        left = (moving & (places < 0)).reshape(-1, len(owner))
+        has_taste = np.column_stack([left[:, tastes == taste].any(axis=1) for taste in range(len(values.tastes))])
+        dearest = np.argsort(-(requests @ worth), kind="stable")
+        ranks = left[:, dearest].cumsum(axis=1)
+        largest = np.array([requests[dearest[(ranks >= n).argmax(axis=1)]] * (ranks[:, -1:] >= n) for n in (1, 2)])
+        cost = values.offers.cost(left @ requests, largest, has_taste, worth, fee).reshape(len(places), len(sets))
+        best = (cost + _SPOIL * np.vstack([spoiled, np.zeros(len(sets))])).argmin(axis=0)
         prices = inside @ np.array([(each.price or 0.0) + fee for each in candidates])
         estimates, rows = [], np.append(rows, -1)
         for index, members in enumerate(sets):
@@ -73,6 +85,12 @@ class Estimator:
         pairs = zip(estimate.pods.tolist(), estimate.hosts.tolist(), strict=True)
         return {pods[pod].meta.key: NEW_NODE if row < 0 else hosts[row].name for pod, row in pairs}
 
+    def still_fits(self, candidates: Sequence[Candidate], estimate: Estimate) -> bool:
+        """Whether the spare room that it counted on is still there, after other moves."""
+        requests = np.vstack([self._values.loads[each.name].requests for each in candidates])[estimate.pods]
+        rows, free = estimate.hosts, self._rehousing.room.free
+        return all((requests[rows == row].sum(axis=0) <= free[row]).all() for row in set(rows.tolist()) - {-1})
+
     def _roomiest(self, requests: Floats, tastes: Indexes) -> Indexes:
         """The few hosts worth trying: the roomiest of all, and the roomiest that each kind of pod accepts."""
         free = self._rehousing.room.free
@@ -80,6 +98,7 @@ class Estimator:
         score = np.minimum(
             np.sqrt((free[:, :2] / np.maximum(requests[:, :2].mean(axis=0), 1)).prod(axis=1)), free[:, 2]
         )
+        score *= 1 - _SHUN * self._risks
         ranked = np.flatnonzero(usable)[np.argsort(-score[usable], kind="stable")]
         suited = [ranked[self._suits(taste)[ranked]] for taste in np.unique(tastes).tolist()]
         wanted = ranked[np.isin(ranked, np.concatenate(suited))]
@@ -113,39 +132,46 @@ class Estimator:
         return allowed
 
 
-def _orders(worths: Floats) -> Indexes:
-    """Which pods get the spare room first: the dearest, those heavy on CPU, or those heavy on memory."""
-    total = worths.sum(axis=1)
-    lean = (worths[:, 0] - worths[:, 1]) / np.maximum(total, 1e-12)
-    return np.array([np.argsort(-total, kind="stable"), np.lexsort((-total, -lean)), np.lexsort((-total, lean))])
-
-
 def _fill(
-    moving: Flags, orders: Indexes, requests: Floats, allowed: Flags, is_source: Flags, free: Floats, worth: Floats
-) -> Indexes:
-    """Orders by sets by pods: the column of the host that the pod fits best, or -1."""
+    moving: Flags, requests: Floats, allowed: Flags, is_source: Flags, free: Floats, risks: Floats, worth: Floats
+) -> tuple[Indexes, Floats]:
+    """Puts each set's pods into spare room, once in each order.
+
+    Room is as useful as the geometric mean of its CPU and memory, and a pod goes where it takes least of that.
+    Returns, by order and set, each pod's host (-1 for none) and the worth of the useful room that was taken.
+    """
     sets, pods = moving.shape
-    places = np.full((len(orders) * sets, pods), -1, dtype=np.intp)
+    unit = np.ones(requests.shape[1])
+    unit[:2] = np.maximum(requests[:, :2].mean(axis=0), 1)
+    wants, sizes = (requests / unit).T.astype(np.float32), requests @ worth
+    # The dearest first; those heavy on CPU first; those heavy on memory first.
+    lean = (wants[0] - wants[1]) / np.maximum(wants[0] + wants[1], 1e-9)
+    orders = [np.lexsort((-sizes, first)) for first in (0 * lean, -lean, lean)[:_ORDERS]]
     movable = moving & allowed.any(axis=1)
-    lengths = np.tile(movable.sum(axis=1), len(orders))
-    if not lengths.any():
-        return places.reshape(len(orders), sets, pods)
-    # Each try has its own queue of pods. The longest come first, so that those still running are always a prefix.
     queues = np.vstack([order[np.argsort(~movable[:, order], axis=1, kind="stable")] for order in orders])
+    # The longest queues come first, so that the tries still running are always a prefix.
+    lengths = np.tile(movable.sum(axis=1), len(orders))
     tries = np.argsort(-lengths, kind="stable")
-    queues, lengths = queues[tries], lengths[tries]
-    left = np.repeat(free.T[:, None], len(tries), axis=1)
-    slack = np.where(is_source[tries % sets], np.inf, free @ worth)
-    barred, worths, each = np.where(allowed, 0, np.inf), requests @ worth, np.arange(len(tries))
-    for step in range(int(lengths[0])):
-        running = int(np.searchsorted(-lengths, -step))
-        pod = queues[:running, step]
-        wanted = requests[pod].T
-        score = np.where((left[:, :running] >= wanted[:, :, None]).all(axis=0), slack[:running] + barred[pod], np.inf)
+    queues, lengths, every = queues[tries].T.copy(), lengths[tries], np.arange(len(tries))
+    # A hair is added so that rounding cannot refuse a pod that fits exactly.
+    left = np.repeat((free / unit + _HAIR).T[:, None], len(tries), axis=1).astype(np.float32)
+    useful = np.sqrt(left[0] * left[1])
+    before = useful.sum(axis=1)
+    shunned = np.where(is_source[tries % sets], np.inf, _RISK * risks).astype(np.float32)
+    barred = np.where(allowed, 0, np.inf).astype(np.float32)
+    weights = np.maximum((wants[0] + wants[1]) / 2, 1e-3)[:, None]
+    places = np.full((len(tries), pods), -1, dtype=np.intp)
+    for step, running in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()):
+        pod = queues[step, :running]
+        after = left[:, :running] - wants[:, pod, None]
+        remains = np.sqrt(np.abs(after[0] * after[1]))
+        score = (useful[:running] - remains) / weights[pod] + _TIGHT * remains + shunned[:running] + barred[pod]
+        np.putmask(score, after.min(axis=0) < 0, np.inf)
         host = score.argmin(axis=1)
-        done = np.flatnonzero(np.isfinite(score[each[:running], host]))
-        host, pod = host[done], pod[done]
-        left[:, done, host] -= wanted[:, done]
-        slack[done, host] -= worths[pod]
-        places[tries[done], pod] = host
-    return places.reshape(len(orders), sets, pods)
+        done = np.flatnonzero(score[every[:running], host] < np.inf)
+        host = host[done]
+        left[:, done, host], useful[done, host] = after[:, done, host], remains[done, host]
+        places[tries[done], pod[done]] = host
+    taken = np.empty(len(tries))
+    taken[tries] = (before - useful.sum(axis=1)) * sizes.mean()
+    return places.reshape(len(orders), sets, pods), taken.reshape(len(orders), sets)

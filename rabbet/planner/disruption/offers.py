@@ -53,32 +53,45 @@ class Offers:
         weight = np.where(self.suits, market.weight[rows, None], -1)
         self._refused = (weight < weight.max(axis=0, initial=0)).astype(np.float32)
 
-    def cost(self, demands: Floats, tastes: Flags, worth: Floats, node_fee: float) -> Floats:
+    def cost(self, demands: Floats, largest: Floats, tastes: Flags, worth: Floats, node_fee: float) -> Floats:
         """For each row of `demands`, about what new nodes for it would cost, were pods divisible.
 
         It takes the offer that covers most worth for its price, a few times over, and at each step sees what
-        finishing with a single node would come to.
+        finishing with a single node would come to. `largest` are the two dearest pods: the first node must hold
+        the one, and the second the other unless the first has room for both.
         """
         best = np.where(demands.any(axis=1), np.inf, 0.0)
         rows = np.flatnonzero(best)
         if not len(rows) or not len(self.prices):
             return best
-        left, spent = demands[rows], np.zeros(len(rows))
+        left, spent, every = demands[rows], np.zeros(len(rows)), np.arange(len(rows))
+        first, second = largest[:, rows]
         refusals = tastes[rows].astype(np.float32) @ self._refused.T
         # Pods that agree on no offer will go on separate nodes, and the least disputed offers stand in for those.
         prices = np.where(refusals <= refusals.min(axis=1, keepdims=True), self.prices + node_fee, np.inf)
-        for _ in range(_PEELS + 1):
-            pairs = list(zip(self.sizes.T, left.T[:, :, None], strict=True))
-            holds = np.logical_and.reduce([size >= wanted for size, wanted in pairs])
-            best[rows] = np.minimum(best[rows], spent + np.where(holds, prices, np.inf).min(axis=1))
-            covered = sum(each * np.minimum(*pair) for each, pair in zip(worth, pairs, strict=True))
-            chosen = np.argmax(np.where(holds, 0, covered / np.maximum(prices, 1e-9)), axis=1)
+        for peel in range(_PEELS + 1):
+            holds = self._holding(left)
+            finished = np.where(left.any(axis=1), np.where(holds, prices, np.inf).min(axis=1), 0)
+            best[rows] = np.minimum(best[rows], spent + finished)
+            if peel == _PEELS:
+                break
+            covered = sum(
+                w * np.minimum(size, each[:, None]) for w, size, each in zip(worth, self.sizes.T, left.T, strict=True)
+            )
+            is_fit = self._holding(first) & ~holds
+            chosen = np.argmax(np.where(is_fit, covered / np.maximum(prices, 1e-9), 0), axis=1)
             size = self.sizes[chosen]
             copies = np.maximum(1, np.floor((left @ worth) / np.maximum(size @ worth, 1e-12)))
-            spent = spent + copies * prices[np.arange(len(rows)), chosen]
-            left = np.maximum(left - copies[:, None] * size, 0)
-            best[rows] = np.minimum(best[rows], np.where(left.any(axis=1), np.inf, spent))
+            spent = spent + np.where(is_fit[every, chosen], copies * prices[every, chosen], np.inf)
+            first = np.where((size >= first + second).all(axis=1, keepdims=True), 0, second)
+            left, second = np.maximum(left - copies[:, None] * size, first), 0 * second
         return best
+
+    def _holding(self, demands: Floats) -> Flags:
+        holding = self.sizes[:, 0] >= demands[:, :1]
+        for column in range(1, demands.shape[1]):
+            holding &= self.sizes[:, column] >= demands[:, column, None]
+        return holding
 
 
 def _worthwhile(sizes: Floats, prices: Floats, suits: Flags, pools: Indexes) -> Indexes:

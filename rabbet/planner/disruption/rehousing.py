@@ -71,7 +71,9 @@ class Rehousing:
         if rest and not may_buy:
             return Blocker("no-room", f"no other node can take pod {rest[0].meta.key}{self._nearest(rest[0], checker)}")
         if rest:
-            bought = plan(self._for_buying(sources, hosts, existing, rest), self.situation.policy.options)
+            # A pass tries many small plans, for which the planner's first is nearly always its best.
+            options = replace(self.situation.policy.options, improve=False)
+            bought = plan(self._for_buying(sources, hosts, existing, rest), options)
             if bought.unplaced:
                 first = bought.unplaced[0]
                 return Blocker("no-room", f"no node can be bought for pod {first.pods[0].meta.key}: {first.reason}")

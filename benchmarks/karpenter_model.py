@@ -1,0 +1,86 @@
+"""A model of Karpenter 1.14 on CPU, memory and pod count: first fit, then consolidation until it settles.
+
+Its actions take no time and it never times out, both of which flatter it.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from benchmarks.first_fit import first_fit
+from benchmarks.workloads import Service
+from rabbet.api.resources import CPU, MEMORY, MIB
+
+_MOST_ACTIONS = 2000
+_LONGEST_PREFIX = 100
+
+
+class KarpenterModel:
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    def provision(self, pods):
+        cluster, waiting = self.cluster, defaultdict(list)
+        for pod in pods:
+            waiting[pod.workload].append(pod)
+        sizes = {name: each[0].needs.requests for name, each in waiting.items()}
+        services = [Service(name, len(waiting[name]), size[CPU], size[MEMORY] // MIB) for name, size in sizes.items()]
+        for claim in first_fit(services, cluster.types, cluster.daemon_sets) if pods else ():
+            cluster.buy(claim.instance_type, [waiting[name].pop() for name in claim.pods.elements()])
+
+    def settle(self, until=None):
+        cluster = self.cluster
+        for _ in range(_MOST_ACTIONS):
+            cluster.nodes = [node for node in cluster.nodes if node.pods]
+            ranked = sorted(cluster.nodes, key=lambda node: -node.price / (1 + len(node.pods)))
+            singles = (self._action([node]) for node in ranked)
+            action = self._longest_prefix(ranked) or next(filter(None, singles), None)
+            if action is None:
+                return
+            leaving, replacement = action
+            cluster.nodes = [node for node in cluster.nodes if node not in leaving]
+            if replacement is not None:
+                cluster.buy(replacement)
+            evicted = [pod for node in leaving for pod in node.pods]
+            cluster.evictions += len(evicted)
+            self.provision(cluster.schedule(evicted))
+
+    def _longest_prefix(self, ranked):
+        low, high, best = 2, min(math.ceil(len(ranked) / 10), _LONGEST_PREFIX), None
+        while low <= high:
+            middle = (low + high) // 2
+            if action := self._action(ranked[:middle]):
+                best, low = action, middle + 1
+            else:
+                high = middle - 1
+        return best
+
+    def _action(self, leaving):
+        """Their pods take other nodes' room by first fit, and what is left must fit one cheaper node."""
+        cluster = self.cluster
+        free = np.array([node.free for node in cluster.nodes if node not in leaving]).reshape(-1, 3)
+        left, refused = np.zeros(3), None
+        for pod in self._largest_first(pod for node in leaving for pod in node.pods):
+            request = cluster.request(pod)
+            fitting = () if request is refused else np.flatnonzero((free >= request).all(axis=1))
+            if len(fitting):
+                free[fitting[0]] -= request
+            else:
+                left, refused = left + request, request
+        if not left.any():
+            return leaving, None
+        most = sum(node.price for node in leaving)
+        options = [index for index in self._holding(left).tolist() if cluster.prices[index] < most]
+        if len(leaving) > 1:
+            # Where one of the old types would do, it leaves the deleting of the others to another action.
+            offered = {cluster.types[index].name for index in options}
+            most = min([most, *(node.price for node in leaving if node.kind.name in offered)])
+        return (leaving, cluster.types[options[0]]) if options and cluster.prices[options[0]] < most else None
+
+    def _holding(self, total):
+        """Types by price."""
+        return np.flatnonzero((self.cluster.sizes >= total).all(axis=1))
+
+    def _largest_first(self, pods):
+        return sorted(pods, key=lambda pod: (-pod.needs.requests.of(CPU), -pod.needs.requests.of(MEMORY)))

@@ -1,0 +1,96 @@
+"""Runs the product's own planner and disruption decisions on a paper cluster, with its default budget and waits."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.claims import INITIALIZED, NodeClaim
+from rabbet.api.meta import READY, TRUE, Condition, Meta
+from rabbet.api.nodes import Node
+from rabbet.planner.disruption.decisions import decide
+from rabbet.planner.disruption.eviction import next_wave
+from rabbet.planner.disruption.history import History, with_setbacks
+from rabbet.planner.disruption.situation import Situation
+from rabbet.planner.labels import node_labels
+from rabbet.planner.planning import plan
+from rabbet.planner.snapshot import Host, Snapshot
+
+MOVE_TIME = timedelta(minutes=1)
+_BACK_OFF = (timedelta(minutes=1), timedelta(hours=1))
+
+
+class RabbetModel:
+    def __init__(self, cluster, policy):
+        self.cluster, self.policy = cluster, policy
+        self.back_outs = 0
+        self._history = History()
+
+    def provision(self, pods):
+        planned = plan(replace(self._snapshot(()), pending=tuple(pods)), self.policy.options)
+        assert not planned.unplaced
+        for node in planned.nodes:
+            self.cluster.buy(node.instance_type, node.pods)
+
+    def settle(self, until=None):
+        """Makes passes until nothing is left to do or to wait for, or until that time."""
+        cluster = self.cluster
+        while until is None or cluster.now < until:
+            decision = decide(self.situation())
+            for move in decision.moves:
+                self._carry_out(move)
+            clears = [each.clears_at for blockers in decision.stays.values() for each in blockers if each.clears_at]
+            if not decision.moves and not clears:
+                return
+            cluster.now = cluster.now + MOVE_TIME if decision.moves else min(clears)
+
+    def situation(self):
+        cluster = self.cluster
+        self._history = self._history.without_old(self.policy.workload_cooldown, _BACK_OFF[1], cluster.now)
+        snapshot = self._snapshot(tuple(map(self._host, cluster.nodes)))
+        return Situation(snapshot, cluster.now, history=self._history, policy=self.policy)
+
+    def _snapshot(self, hosts):
+        return Snapshot((self.cluster.supply,), hosts, daemon_sets=self.cluster.daemon_sets)
+
+    def _host(self, node):
+        kind = node.kind
+        labels = {**node_labels(self.cluster.supply.pool, kind, kind.offerings[0]), names.HOSTNAME: node.name}
+        meta = Meta(node.name, labels=labels, created_at=node.born)
+        joined = Node(meta, capacity=kind.capacity, conditions=(Condition.met(READY),))
+        claim = NodeClaim(meta, conditions=(Condition(INITIALIZED, TRUE, since=node.born),))
+        pods = tuple(replace(pod, node_name=node.name) for pod in node.pods)
+        return Host(node.name, labels, kind.allocatable, pods=pods, node=joined, claim=claim)
+
+    def _carry_out(self, move):
+        cluster = self.cluster
+        by_name = {node.name: node for node in cluster.nodes}
+        sources = [by_name[host.name] for host in move.sources]
+        self._history = self._history.with_moved((pod.workload for pod in move.pods), cluster.now)
+        bought = [cluster.buy(node.instance_type) for node in move.nodes]
+        if move.is_steered:
+            planned = [(by_name[name], pods) for name, pods in move.existing.items()]
+            for node, pods in (*planned, *zip(bought, (each.pods for each in move.nodes), strict=True)):
+                for pod in pods:
+                    cluster.bind(pod, node)
+            cluster.evictions += len(move.pods)
+            cluster.nodes = [node for node in cluster.nodes if node not in sources]
+            return
+        for source in sources:
+            if not self._drain(source, sources):
+                self.back_outs += 1
+                claims = with_setbacks(self._history.claims, (n.name for n in sources), "", *_BACK_OFF, cluster.now)
+                self._history = replace(self._history, claims=claims)
+                return
+            cluster.nodes.remove(source)
+
+    def _drain(self, source, closed):
+        """The scheduler chooses. A pod that would find no room is not evicted, and the move ends there."""
+        cluster = self.cluster
+        while source.pods:
+            for pod in next_wave(source.pods, is_steered=False):
+                if cluster.schedule([pod], closed):
+                    return False
+                cluster.unbind(pod, source)
+                cluster.evictions += 1
+        return True
