@@ -18,6 +18,7 @@ from tests.live.driver import Cluster, until
 from tests.manifest_table import GOOD, edited, node_class, pool
 
 CLIENTS = 8
+WARM_UP = 6
 BYPASS = "example.com/bypass"
 SAMPLES = {case.title: case.manifest for case in GOOD}
 
@@ -35,12 +36,13 @@ def review(new, old=None):
     return json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).encode()
 
 
-def workload():
+def workload(number):
     """Manifests with every field set: created, edited harmlessly, edited so that nodes are counted, and refused."""
-    full_pool, full_class = SAMPLES["full pool"], SAMPLES["full class"]
+    full_pool = edited(SAMPLES["full pool"], {"spec.template.metadata.labels.round": str(number)})
+    full_class = edited(SAMPLES["full class"], {"spec.tags.round": str(number)})
     return [
         review(full_pool),
-        review(SAMPLES["full old pool"]),
+        review(edited(SAMPLES["full old pool"], {"spec.limits.cpu": 1000 + number})),
         review(full_class),
         review(edited(full_pool, {"spec.weight": 20}), full_pool),
         review(edited(full_class, {"spec.tags.team": "web"}), full_class),
@@ -52,18 +54,20 @@ def admission_seconds(cluster, requests_each):
     """Each client sends its next request as soon as it has an answer, on one connection as the API server does."""
     authority = cluster.get("Secret", "rabbet-webhook-cert", "kube-system")["data"]["ca.crt"]
     context = ssl.create_default_context(cadata=base64.b64decode(authority).decode())
-    address, bodies = urlsplit(cluster.url("webhook", "https")).netloc, workload()
+    address = urlsplit(cluster.url("webhook", "https")).netloc
+    count = WARM_UP + requests_each
+    bodies = [body for number in range(CLIENTS * count // 6 + 1) for body in workload(number)]
 
     def client(number):
         connection, seconds = http.client.HTTPSConnection(address, context=context, timeout=60), []
-        for body in itertools.islice(itertools.cycle(bodies), number, number + len(bodies) + requests_each):
+        for body in bodies[number * count : (number + 1) * count]:
             began = time.perf_counter()
             connection.request("POST", "/admit", body, {"Content-Type": "application/json"})
             response = connection.getresponse()
             assert (response.status, b'"allowed"' in response.read()) == (200, True)
             seconds.append(time.perf_counter() - began)
         connection.close()
-        return seconds[len(bodies) :]
+        return seconds[WARM_UP:]
 
     with ThreadPoolExecutor(CLIENTS) as clients:
         return sorted(itertools.chain(*clients.map(client, range(CLIENTS))))
@@ -102,7 +106,7 @@ def main():
         cpu = cluster.metric("webhook", "process_cpu_seconds_total") - cpu_before
         median, p99 = (1000 * seconds[int(len(seconds) * share)] for share in (0.5, 0.99))
         print(f"{len(seconds)} reviews from {CLIENTS} clients: median {median:.1f} ms, p99 {p99:.1f} ms (target: 25)")
-        print(f"webhook CPU for each: {1000 * cpu / (len(seconds) + CLIENTS * len(workload())):.2f} ms")
+        print(f"webhook CPU for each: {1000 * cpu / (len(seconds) + CLIENTS * WARM_UP):.2f} ms")
         let_some_bypass(cluster)
         for title, apply in {
             "kubectl apply": lambda manifest: cluster.kubectl("apply", "-f", "-", stdin=json.dumps(manifest)),

@@ -12,12 +12,13 @@ from rabbet.api.audit import VERSION, AuditRecord, Change, Outcome
 from rabbet.api.manifests.findings import USER_DATA, Finding, Path, format_path
 from rabbet.api.manifests.reading import Manifest
 from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC
-from rabbet.api.manifests.structure import TooLargeError, plain
+from rabbet.api.manifests.structure import DEEPEST, TooLargeError, plain
 from webhook.protocol import Decision, Request, annotations_of, metadata_of
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MOST_CHANGES = 200
 _LONGEST_TEXT = 512
+_LARGEST_LIST = 16_384
 
 
 def record_of(request: Request, decision: Decision, now: datetime) -> AuditRecord:
@@ -26,7 +27,7 @@ def record_of(request: Request, decision: Decision, now: datetime) -> AuditRecor
         old, new = _audited(request.old), _audited(request.new)
         changes = tuple(itertools.islice(_changes((), old, new), _MOST_CHANGES + 1))
         is_cut = len(changes) > _MOST_CHANGES
-    except TooLargeError:
+    except (TooLargeError, RecursionError):
         changes, is_cut = (), True
     return AuditRecord(
         v=VERSION,
@@ -67,39 +68,47 @@ def _reason(problem: Finding) -> str:
 def _audited(manifest: Manifest | None) -> object:
     metadata = metadata_of(manifest)
     annotations = {
-        key: _hashed(value) if key == _LAST_APPLIED or "userdata" in str(value).lower() else value
-        for key, value in plain(annotations_of(manifest)).items()
-        if key not in (REVIEWED_SPEC, CHANGED_BY)
+        key: value for key, value in annotations_of(manifest).items() if key not in (REVIEWED_SPEC, CHANGED_BY)
     }
     parts = {"labels": metadata.get("labels"), "finalizers": metadata.get("finalizers"), "annotations": annotations}
-    audited = {"metadata": {key: part for key, part in parts.items() if part}, "spec": (manifest or {}).get("spec")}
-    return _redacted(plain(audited))
-
-
-def _redacted(value: object) -> object:
-    """Other tools keep packed copies of the manifest in annotations, so any long text is hashed as well."""
-    if isinstance(value, dict):
-        return {key: _hashed(each) if key.lower() == "userdata" else _redacted(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_redacted(each) for each in value]
-    return _hashed(value) if isinstance(value, str) and len(value) > _LONGEST_TEXT else value
-
-
-def _hashed(value: object) -> str:
-    return (
-        "sha256:" + hashlib.sha256(value.encode() if isinstance(value, str) else msgspec.json.encode(value)).hexdigest()
-    )
+    return {"metadata": {key: part for key, part in parts.items() if part}, "spec": (manifest or {}).get("spec")}
 
 
 def _changes(at: Path, old: object, new: object) -> Iterator[Change]:
+    """None stands for a field that is not there."""
     if old == new:
         return
-    before, after = ({} if side is UNSET else side for side in (old, new))
-    if isinstance(before, dict) and isinstance(after, dict) and (before or after or len(at) < 2):
+    if len(at) > DEEPEST:
+        raise TooLargeError
+    before, after = {} if old is None else old, {} if new is None else new
+    if at and _is_secret(at[-1]):
+        yield Change(format_path(at), *(UNSET if side is None else _hashed(side) for side in (old, new)))
+    elif isinstance(before, dict) and isinstance(after, dict) and (before or after):
         for key in before | after:
-            yield from _changes((*at, key), before.get(key, UNSET), after.get(key, UNSET))
+            yield from _changes((*at, key), before.get(key), after.get(key))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (was, now) in enumerate(zip(old, new, strict=True)):
             yield from _changes((*at, index), was, now)
     else:
-        yield Change(format_path(at), old, new)
+        yield Change(format_path(at), _shown(old), _shown(new))
+
+
+def _is_secret(key: str | int) -> bool:
+    return key == _LAST_APPLIED or str(key).lower() == "userdata"
+
+
+def _shown(value: object) -> object:
+    """Other tools keep copies of the manifest in annotations too, some of them packed, so long text is not shown."""
+    if value is None:
+        return UNSET
+    if isinstance(value, str):
+        return _hashed(value) if len(value) > _LONGEST_TEXT or "userdata" in value.lower() else value
+    if isinstance(value, dict | list):
+        text = msgspec.json.encode(plain(value))
+        return _hashed(value) if len(text) > _LARGEST_LIST or b"userdata" in text.lower() else value
+    return value
+
+
+def _hashed(value: object) -> str:
+    content = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"

@@ -439,6 +439,8 @@ spec:
                           description: 'When the budget starts to apply: five cron fields in UTC, or a shorthand such
                             as @daily. Default: always.'
                           type: string
+                          pattern: ^(.+)$
+                          maxLength: 1000
                         duration:
                           description: How long it applies after each start, in hours and minutes. Goes with schedule.
                           type: string
@@ -952,6 +954,8 @@ spec:
                           description: 'When the budget starts to apply: five cron fields in UTC, or a shorthand such
                             as @daily. Default: always.'
                           type: string
+                          pattern: ^(.+)$
+                          maxLength: 1000
                         duration:
                           description: How long it applies after each start, in hours and minutes. Goes with schedule.
                           type: string

@@ -3,6 +3,7 @@
 import re
 from datetime import timedelta
 from fractions import Fraction
+from functools import lru_cache
 
 NEVER = "Never"
 _MICROSECONDS: dict[str, Fraction | int] = {
@@ -23,6 +24,7 @@ class DurationError(ValueError):
     pass
 
 
+@lru_cache(maxsize=1024)
 def parse_duration(text: str) -> timedelta:
     if text == "0":
         return timedelta()

@@ -6,7 +6,7 @@ which keeps a check to microseconds.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 
 from rabbet.api import names
 from rabbet.api.classes import ClassSpec
@@ -61,6 +61,7 @@ def supply_warnings(pool: NodePool) -> list[Finding]:
     ]
 
 
+@lru_cache(maxsize=256)
 def _types_allowed_by(requirement: Requirement) -> int:
     by_value, allowed = _types_by_label()[requirement.key], 0
     for value in by_value if requirement.is_open else (*requirement.values, None):
@@ -91,10 +92,8 @@ def _value_warnings(requirement: Requirement, matching: int) -> Iterator[Finding
         message = f"is not among the known values of {requirement.key}"
         yield finding(_REQUIREMENTS, message, _guess(requirement), unknown[:_MOST_SHOWN])
     if requirement.min_values:
-        offered = sum(
-            bool(types & matching) and value is not None and requirement.allows(value)
-            for value, types in _types_by_label()[requirement.key].items()
-        )
+        by_value = _types_by_label()[requirement.key]
+        offered = sum(requirement.allows(value) for value, types in by_value.items() if value and types & matching)
         if offered < requirement.min_values:
             message = f"known instance types offer {offered} values of {requirement.key}"
             yield Finding(_REQUIREMENTS, f"{message}, but minValues is {requirement.min_values}", "lower minValues")

@@ -1,21 +1,22 @@
 """The verdict on one pool or class, the same for the webhook and for `rabbet validate`."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
-from rabbet.api.classes import Family, NodeClass
+from rabbet.api.classes import ClassSpec, Family, NodeClass
 from rabbet.api.manifests.class_rules import FAMILY, IMAGE_TERMS
 from rabbet.api.manifests.fields import Version
-from rabbet.api.manifests.findings import USER_DATA, Finding, finding
-from rabbet.api.manifests.pool_rules import CLASS_REFERENCE
+from rabbet.api.manifests.findings import USER_DATA, Finding, find, finding
+from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION
 from rabbet.api.manifests.reading import Manifest, Reading, read_class, read_pool
 from rabbet.api.pools import NodePool
 from rabbet.cloud.aws.aliases import LAST_AL2_MINOR, LAST_MINOR_THAT_RUNS_AL2
-from rabbet.cloud.aws.user_data import check_user_data
+from rabbet.cloud.aws.user_data import LARGEST_BYTES, check_user_data
 from rabbet.review.budgets import budget_warnings
 from rabbet.review.impact import class_impact, pool_impact
 from rabbet.review.supply import supply_warnings
@@ -55,7 +56,7 @@ def review_pool(
     try:
         found = surroundings.node_class(pool.class_name)
         warnings += _class_warnings(pool, found)
-        before = read_pool(old, is_stored=True).value if old and found and found.value else None
+        before = read_pool(old, is_stored=True).value if old and _may_reach_nodes(old, manifest) else None
         if before and found and found.value:
             # Ahead of the others, since kubectl shows only so many.
             warnings[:0] = pool_impact(
@@ -71,7 +72,7 @@ def review_class(
 ) -> Verdict:
     reading = _read(read_class, manifest, old, is_stored)
     problems, warnings = list(reading.problems), list(reading.warnings)
-    if reading.draft and (problem := check_user_data(reading.draft.spec)):
+    if reading.draft and (problem := _user_data_problem(reading.draft.spec)):
         problems.append(Finding(USER_DATA, problem))
     before = read_class(old, is_stored=True).value if old else None
     if before and reading.draft and str(manifest.get("apiVersion")).endswith(f"/{Version.V1BETA1}"):
@@ -96,6 +97,28 @@ def _read(
     if old and reading.problems and read(old, is_stored=False).problems != read(old, is_stored=True).problems:
         return read(manifest, is_stored=True)
     return reading
+
+
+def _may_reach_nodes(old: Manifest, new: Manifest) -> bool:
+    """Most edits are to limits, weight or budgets, and need not pay for reading the old pool."""
+    paths = (("spec", "template"), (*DISRUPTION, "expireAfter"), ("metadata", "annotations", CONVERTED_KUBELET))
+    return any(find(old, path) != find(new, path) for path in paths)
+
+
+def _user_data_problem(spec: ClassSpec) -> str | None:
+    if not spec.user_data:
+        return None
+    if len(spec.user_data) > LARGEST_BYTES:
+        return check_user_data(spec)
+    return _check_remembered(
+        ClassSpec(
+            spec.family, user_data=spec.user_data, kubelet=spec.kubelet, instance_store_raid0=spec.instance_store_raid0
+        )
+    )
+
+
+# Rendering costs more than all other checks together, and most edits leave user data alone.
+_check_remembered = lru_cache(maxsize=64)(check_user_data)
 
 
 def _class_warnings(pool: NodePool, found: Reading[NodeClass] | None) -> list[Finding]:

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler
@@ -81,12 +81,16 @@ class Text(_Check):
     longest: int | None = None
 
     def matches(self, value: str) -> bool:
-        return (self.longest is None or len(value) <= self.longest) and bool(re.fullmatch(self.pattern, value))
+        return (self.longest is None or len(value) <= self.longest) and bool(self._compiled.fullmatch(value))
+
+    @cached_property
+    def _compiled(self) -> re.Pattern[str]:
+        return re.compile(self.pattern)
 
     def check(self, value: str) -> str:
         if self.longest is not None and len(value) > self.longest:
             raise RefusalError(f"is {len(value)} characters long", f"use at most {self.longest}")
-        if not self.matches(value):
+        if not self._compiled.fullmatch(value):
             raise RefusalError(f"is not {self.noun}", self.fix)
         return value
 
@@ -197,7 +201,7 @@ class Shape:
     def marker(self, kind: type[T]) -> T | None:
         return next((marker for marker in self.markers if isinstance(marker, kind)), None)
 
-    @property
+    @cached_property
     def model(self) -> type[Model] | None:
         return self.base if isinstance(self.base, type) and issubclass(self.base, Model) else None
 
@@ -208,6 +212,10 @@ class Member:
     key: str
     shape: Shape
     about: About
+
+    @cached_property
+    def entries(self) -> Entries | None:
+        return self.shape.marker(Entries)
 
 
 @cache

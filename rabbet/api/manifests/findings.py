@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -74,13 +75,21 @@ def shown(value: object) -> str:
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
 
 
+def find(value: object, path: Path) -> object:
+    """What a manifest has at a path of keys, if anything."""
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
 def format_path(path: Path) -> str:
-    steps = (f".{step}" if isinstance(step, str) and _is_plain(step) else f"[{shown(step)}]" for step in path)
+    steps = [_format_step(step if isinstance(step, int) else step[: _LONGEST_SHOWN + 1]) for step in path]
     return "".join(steps).removeprefix(".")
 
 
-def _is_plain(key: str) -> bool:
-    return len(key) <= _LONGEST_SHOWN and _PLAIN_KEY.fullmatch(key) is not None
+@lru_cache(maxsize=1024)
+def _format_step(step: str | int) -> str:
+    return f".{step}" if isinstance(step, str) and _PLAIN_KEY.fullmatch(step) else f"[{shown(step)}]"
 
 
 def closest(word: object, known: Iterable[str], cutoff: float = 0.75) -> str | None:

@@ -148,6 +148,7 @@ class BudgetManifest(Model):
     ] = []
     schedule: Annotated[
         str | None,
+        Text("a cron schedule", ".+", 'write five fields, as in "0 9 * * mon-fri"', 1000),
         About(
             "When the budget starts to apply: five cron fields in UTC, or a shorthand such as @daily.", default="always"
         ),

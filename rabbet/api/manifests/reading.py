@@ -15,15 +15,15 @@ from rabbet.api import names
 from rabbet.api.classes import NodeClass
 from rabbet.api.manifests.class_rules import check_class, check_class_version, to_class
 from rabbet.api.manifests.fields import Model, Version
-from rabbet.api.manifests.findings import USER_DATA, Finding, Findings, Path, closest
+from rabbet.api.manifests.findings import Finding, Findings, Path, closest, find
 from rabbet.api.manifests.metadata import Metadata, check_metadata
 from rabbet.api.manifests.node_class import ClassSpecManifest
 from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, PoolSpec
-from rabbet.api.manifests.pool_rules import check_pool, check_pool_version, converted_kubelet, to_pool
+from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, check_pool, check_pool_version, converted_kubelet, to_pool
 from rabbet.api.manifests.requirements import check_values
 from rabbet.api.manifests.stamps import REVIEWED_SPEC, spec_digest
 from rabbet.api.manifests.status import ClaimSpec
-from rabbet.api.manifests.structure import parse, walk
+from rabbet.api.manifests.structure import parse
 from rabbet.api.meta import Condition, Meta
 from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
@@ -56,13 +56,13 @@ class Reading(Struct, Generic[T], frozen=True):
 def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodePool]:
     """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
     findings = Findings()
-    meta, spec, version = _read(manifest, POOL_KIND, PoolSpec, names.NODE_POOL, findings)
-    check_pool(spec, findings)
+    meta, version = _read_head(manifest, POOL_KIND, names.NODE_POOL, findings)
     if _is_stored(meta, is_stored):
         # A v1beta1 pool is edited through v1 by every `kubectl patch`, so it may hold v1's spellings too.
-        version = Version.V1 if spec.template.spec.node_class_ref.group else None
+        version = Version.V1 if find(manifest, (*CLASS_REFERENCE, "group")) else None
+    spec = _read_spec(manifest, PoolSpec, version, findings)
+    check_pool(spec, findings)
     if version:
-        _check_spellings(spec, version, findings)
         check_pool_version(spec, version, findings)
     kubelet = converted_kubelet(meta, findings)
     pool = None if findings.problems else to_pool(meta, spec, kubelet)
@@ -72,11 +72,12 @@ def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[N
 def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:
     """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
     findings = Findings()
-    meta, spec, version = _read(manifest, CLASS_KIND, ClassSpecManifest, names.NODE_CLASS, findings)
+    meta, version = _read_head(manifest, CLASS_KIND, names.NODE_CLASS, findings)
+    held_to = None if _is_stored(meta, is_stored) else version
+    spec = _read_spec(manifest, ClassSpecManifest, held_to, findings)
     check_class(spec, findings)
-    if version and not _is_stored(meta, is_stored):
-        _check_spellings(spec, version, findings)
-        check_class_version(spec, version, findings)
+    if held_to:
+        check_class_version(spec, held_to, findings)
     draft = to_class(meta, spec, version or Version.V1)
     value = None if findings.problems else draft
     return Reading(meta, value, _distinct(findings.problems), _distinct(findings.warnings), draft)
@@ -85,7 +86,8 @@ def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[
 def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
     """For a NodeClaim written by hand."""
     findings = Findings()
-    _, spec, version = _read(manifest, CLAIM_KIND, ClaimSpec, None, findings)
+    _, version = _read_head(manifest, CLAIM_KIND, None, findings)
+    spec = _read_spec(manifest, ClaimSpec, None, findings)
     if version is Version.V1BETA1:
         findings.refuse(("apiVersion",), "is not served for NodeClaim", "use karpenter.sh/v1", manifest["apiVersion"])
     for index, requirement in enumerate(spec.requirements):
@@ -132,9 +134,7 @@ def _is_stored(meta: Meta, known: bool | None) -> bool:
     return bool(meta.uid or meta.resource_version or REVIEWED_SPEC in meta.annotations)
 
 
-def _read(
-    manifest: Manifest, kind: str, model: type[M], label: str | None, findings: Findings
-) -> tuple[Meta, M, Version | None]:
+def _read_head(manifest: Manifest, kind: str, label: str | None, findings: Findings) -> tuple[Meta, Version | None]:
     for key in manifest:
         if key not in _TOP_LEVEL:
             guess = closest(key, _TOP_LEVEL)
@@ -147,14 +147,21 @@ def _read(
         written = {key: value for key, value in written.items() if key != "managedFields" and value is not None}
     metadata = parse(Metadata, written, ("metadata",), findings)
     check_metadata(metadata, label, findings)
-    if manifest.get("spec") is None:
-        findings.refuse(("spec",), "is required", f"describe the {kind} under it")
+    return _meta(written, metadata), version
+
+
+def _read_spec(manifest: Manifest, model: type[M], version: Version | None, findings: Findings) -> M:
+    written = manifest.get("spec")
+    if written is None:
+        findings.refuse(("spec",), "is required", "add it, and indent the settings under it")
         findings.set_aside(("spec",))
-    spec = parse(model, {} if manifest.get("spec") is None else manifest["spec"], ("spec",), findings)
-    for path, text in _texts(spec):
-        if (variable := _VARIABLE.search(text)) and path != USER_DATA:
-            findings.warn(path, "looks like a variable that was never expanded", "run envsubst first", variable[0])
-    return _meta(written, metadata), spec, version
+        return model()
+    spec = parse(model, written, ("spec",), findings, version)
+    if "${" in spec.model_dump_json(exclude={"user_data"}):
+        for path, text in _texts(spec.model_dump(by_alias=True, exclude_unset=True, exclude={"user_data"}), ("spec",)):
+            if variable := _VARIABLE.search(text):
+                findings.warn(path, "looks like a variable that was never expanded", "run envsubst first", variable[0])
+    return spec
 
 
 def _version(manifest: Manifest, kind: str, findings: Findings) -> Version | None:
@@ -174,23 +181,12 @@ def _meta(written: object, metadata: Metadata) -> Meta:
         return Meta(metadata.name, uid=metadata.uid, labels=metadata.labels, annotations=metadata.annotations)
 
 
-def _check_spellings(spec: Model, version: Version, findings: Findings) -> None:
-    for path, member, owner in walk(spec, ("spec",)):
-        about = member.about
-        if about.only not in (None, version) and about.is_supported and owner.has(member.attribute):
-            fix = about.instead or f"remove it, or move to {about.only}"
-            findings.refuse(path, f"belongs to {about.only}, not {version}", fix)
-
-
-def _texts(spec: Model) -> Iterator[tuple[Path, str]]:
-    for path, member, owner in walk(spec, ("spec",)):
-        value = getattr(owner, member.attribute)
-        if isinstance(value, str):
-            yield path, value
-        elif isinstance(value, dict):
-            yield from (((*path, key), f"{key} {each}") for key, each in value.items())
-        elif isinstance(value, list):
-            yield from (((*path, index), each) for index, each in enumerate(value) if isinstance(each, str))
+def _texts(value: object, at: Path) -> Iterator[tuple[Path, str]]:
+    if isinstance(value, str):
+        yield at, f"{at[-1]} {value}"
+    elif isinstance(value, dict | list):
+        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(each, (*at, step))
 
 
 def _distinct(found: list[Finding]) -> tuple[Finding, ...]:

@@ -6,6 +6,7 @@ against the first and rewritten into a form that means the same in the second.
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
@@ -33,6 +34,7 @@ _RANGE = re.compile(r"(?:[*?]|([0-9]{1,4}|[a-z]{3})(?:-([0-9]{1,4}|[a-z]{3}))?)(
 _FIVE_FIELDS = 'write minute, hour, day of the month, month and day of the week, as in "0 9 * * mon-fri"'
 
 
+@lru_cache(maxsize=256)
 def standard_schedule(schedule: str) -> str:
     """Five fields, each `*` or a list of numbers. Raises RefusalError."""
     if schedule.startswith(("TZ=", "CRON_TZ=")):

@@ -1,12 +1,13 @@
 """Reads JSON into a model, and says in plain words where it does not have the model's shape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from rabbet.api.manifests.fields import Entries, Member, Model, RefusalError, Shape, members
+from rabbet.api.manifests.fields import Entries, Member, Model, RefusalError, Shape, Version, members
 from rabbet.api.manifests.findings import Finding, Findings, Path, closest, either, finding, format_path
 
 M = TypeVar("M", bound=Model)
@@ -15,6 +16,7 @@ EXPAND_FIRST = "expand the variable first"
 DEEPEST = 32
 MOST_VALUES = 20_000
 _MOST_PROBLEMS = 100
+_CONTAINERS = (dict, list)
 _EXPECTED = {
     "string_type": "a string",
     "int_type": "a whole number",
@@ -35,24 +37,25 @@ def plain(value: object) -> Any:
 
     def copy(value: object, depth: int) -> Any:
         nonlocal remaining
-        remaining -= 1
+        if not isinstance(value, _CONTAINERS):
+            return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
+        remaining -= len(value)
         if depth > DEEPEST or remaining < 0:
             raise TooLargeError(f"has more than {MOST_VALUES} values, or is nested more than {DEEPEST} deep")
-        if isinstance(value, Mapping):
-            return {_key(key): copy(each, depth + 1) for key, each in value.items() if each is not None}
-        if isinstance(value, list | tuple):
-            return [copy(each, depth + 1) for each in value]
-        return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
+        if isinstance(value, list):
+            return [each if type(each) is str else copy(each, depth + 1) for each in value]
+        return {
+            key: each if type(each) is str else copy(each, depth + 1) for key, each in value.items() if each is not None
+        }
 
     return copy(value, 0)
 
 
-def _key(key: object) -> str:
-    return str(key).lower() if isinstance(key, bool) else str(key)
+def parse(model: type[M], data: object, at: Path, findings: Findings, version: Version | None = None) -> M:
+    """The model of all that is well-formed in `data`, which holds JSON values. The rest is refused.
 
-
-def parse(model: type[M], data: object, at: Path, findings: Findings) -> M:
-    """The model of all that is well-formed in `data`. The rest is refused."""
+    Given a `version`, so are the fields of the other.
+    """
     try:
         holder = {"": plain(data)}
     except TooLargeError as error:
@@ -69,38 +72,49 @@ def parse(model: type[M], data: object, at: Path, findings: Findings) -> M:
             findings.set_aside((*at, *(_meant(model, error) if len(errors) <= _MOST_PROBLEMS else removed)))
             findings.set_aside((*at, *removed))
         parsed = model.model_validate(holder.get("", {}))
-    for path, member, owner in walk(parsed, at):
-        _check_presence(path, member, owner, findings)
+    _check_presence(parsed, at, version, findings)
     return parsed
 
 
-def walk(model: Model, at: Path) -> Iterator[tuple[Path, Member, Model]]:
-    """Every field, written or not, of every part that is written."""
-    for member in members(type(model)).values():
-        path = (*at, member.key)
-        yield path, member, model
-        if model.has(member.attribute):
-            value = getattr(model, member.attribute)
-            if isinstance(value, Model):
-                yield from walk(value, path)
-            elif member.shape.base is list and member.shape.item and member.shape.item.model:
-                for index, entry in enumerate(value):
-                    yield from walk(entry, (*path, index))
+def _check_presence(model: Model, at: Path, version: Version | None, findings: Findings) -> None:
+    written = model.model_fields_set
+    for member in _watched(type(model)):
+        path, about = (*at, member.key), member.about
+        if member.attribute not in written:
+            if about.required:
+                findings.refuse(path, "is required", f"add it ({about.description.split('. ')[0].rstrip('.')})")
+            continue
+        value = getattr(model, member.attribute)
+        if not about.is_supported:
+            findings.problems += [Finding(path, "is not supported yet", "remove it")] if value != [] else []
+            continue
+        if version and about.only not in (None, version):
+            fix = about.instead or f"remove it, or move to {about.only}"
+            findings.problems.append(Finding(path, f"belongs to {about.only}, not {version}", fix))
+        if member.entries:
+            _check_size(len(value), member.entries, path, findings)
+        if member.shape.model:
+            _check_presence(value, path, version, findings)
+        elif member.shape.item and member.shape.item.model:
+            for index, entry in enumerate(value):
+                _check_presence(entry, (*path, index), version, findings)
 
 
-def _check_presence(path: Path, member: Member, owner: Model, findings: Findings) -> None:
-    if not owner.has(member.attribute):
-        if member.about.required:
-            findings.refuse(path, "is required", f"add it ({member.about.description.split('. ')[0].rstrip('.')})")
-        return
-    value = getattr(owner, member.attribute)
-    if not member.about.is_supported and value != []:
-        findings.problems.append(Finding(path, "is not supported yet", "remove it"))
-    entries = member.shape.marker(Entries)
-    if entries and len(value) > entries.most:
-        findings.problems.append(Finding(path, f"has {len(value)} entries", f"use at most {entries.most}"))
-    elif entries and len(value) < entries.least:
-        findings.refuse(path, "is empty", "add at least one entry")
+@cache
+def _watched(model: type[Model]) -> list[Member]:
+    """The fields that need more than pydantic's check."""
+    return [
+        member
+        for member in members(model).values()
+        if member.about.required or member.about.only or member.entries or (member.shape.item or member.shape).model
+    ]
+
+
+def _check_size(size: int, entries: Entries, at: Path, findings: Findings) -> None:
+    if size > entries.most:
+        findings.problems.append(Finding(at, f"has {size} entries", f"use at most {entries.most}"))
+    elif size < entries.least:
+        findings.refuse(at, "is empty", "add at least one entry")
 
 
 def _remove(holder: dict[str, Any], location: Path) -> Path:
