@@ -4,7 +4,7 @@ Nothing is counted until someone asks, and from then on the answer is kept up to
 matched against a selector once, and only against selectors that name one of their labels.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -79,13 +79,21 @@ class Region:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self.hosts: set[str] = set()
-        self.domains: dict[str, set[str]] = {key: set() for key in scope.keys}
+        self.domains: dict[str, Counter[str]] = {key: Counter() for key in scope.keys}
 
     def consider(self, host: Host) -> None:
         if self._scope.includes(host.name, host.labels, host.taints):
             self.hosts.add(host.name)
             for key, values in self.domains.items():
-                values.add(host.labels[key])
+                values[host.labels[key]] += 1
+
+    def forget(self, host: Host) -> None:
+        if host.name in self.hosts:
+            self.hosts.remove(host.name)
+            for key, values in self.domains.items():
+                values[host.labels[key]] -= 1
+                if not values[host.labels[key]]:
+                    del values[host.labels[key]]
 
 
 class Tally:
@@ -187,12 +195,18 @@ class Census:
         for region in self._regions.values():
             region.consider(host)
 
+    def remove_host(self, host: Host) -> None:
+        """Its pods must have been counted out."""
+        for region in self._regions.values():
+            region.forget(host)
+
     def count(self, pod: Pod, host: Host, change: int) -> None:
         if self._has_repellers and pod.needs.anti_affinity:
             self._repel(pod, host, change)
         if self._is_indexed:
             kind = self._kind(pod)
-            kind.hosts[host.name] = kind.hosts.get(host.name, 0) + change
+            if count := kind.hosts.pop(host.name, 0) + change:
+                kind.hosts[host.name] = count
             for tally in kind.tallies:
                 tally.add(host, change)
 

@@ -84,6 +84,14 @@ class Checker:
         for pod in host.pods:
             self.place(pod, host.name)
 
+    def remove_host(self, host_name: str) -> None:
+        """With its pods. The name may then be used again."""
+        for pod in self._pods[host_name][::-1]:
+            self.remove(pod, host_name)
+        self.census.remove_host(self._hosts.pop(host_name))
+        del self._pods[host_name]
+        self._loads.pop(host_name, None)
+
     def place(self, pod: Pod, host_name: str) -> None:
         """Puts the pod there, whether or not it fits."""
         self._pods[host_name].append(pod)

@@ -98,6 +98,7 @@ class Market:
         self._meets: dict[tuple[int, int], int] = {}
         self.masks: list[Mask] = []
         """Masks in use, by the number that `number` gave them. Many pods share few masks."""
+        self._nothing = self.number(np.zeros(self.count, dtype=np.bool_))
         self.daemons: list[tuple[DaemonSet, Mask]] = [
             (each, self.matching(each.pod.needs.node_terms) & self.tolerated(each.pod.needs.tolerations))
             for each in sorted(snapshot.daemon_sets, key=lambda each: each.meta.key)
@@ -193,6 +194,9 @@ class Market:
         if (one, other) not in self._meets:
             self._meets[one, other] = self.number(self.masks[one] & self.masks[other])
         return self._meets[one, other]
+
+    def overlap(self, one: int, other: int) -> bool:
+        return one == other or self.meet(one, other) != self._nothing
 
     def _room(self, resource: str) -> Floats:
         if resource.startswith(ATTACHMENTS):

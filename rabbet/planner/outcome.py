@@ -64,23 +64,38 @@ def new_nodes(market: Market, drafts: Sequence[Draft]) -> list[NewNode]:
 
 
 def bound_for(market: Market, drafts: Sequence[Draft], duals: Mapping[Cargo, float], improve: bool) -> float:
-    """It holds for any packing of the same pods, in any domains, on the pools that are no lighter than those used."""
+    """It holds for any packing of the same pods, in any domains, that spreads them as much and heeds pool weights."""
     if not drafts:
         return 0.0
     copies: Counter[Cargo] = Counter()
+    lightest: dict[Cargo, int] = {}
     for draft in drafts:
+        weight = int(market.weight[draft.offer])
         for cargo, pods in draft.parts:
             copies[cargo] += len(pods) // cargo.pods
-    counts: Counter[Cargo] = Counter()
-    worth: dict[Cargo, float] = {}
-    for cargo, count in copies.items():
-        free = cargo._replace(offers=cargo.unpinned, priority=0)
-        counts[free] += count
-        worth[free] = worth.get(free, 0) + duals.get(cargo, 0) * count
+            lightest[cargo] = min(lightest.get(cargo, weight), weight)
+    heavy = {weight: market.number(market.weight >= weight) for weight in set(lightest.values())}
+    variants: dict[tuple[Cargo, bool], list[Cargo]] = {}
+    for cargo in copies:
+        free = cargo._replace(offers=market.meet(cargo.unpinned, heavy[lightest[cargo]]), priority=0)
+        variants.setdefault((free, cargo.offers != cargo.unpinned), []).append(cargo)
+    cargoes, counts, values = [], [], []
+    for (free, is_pinned), pinned in variants.items():
+        count = sum(copies[cargo] for cargo in pinned)
+        if is_pinned and len(pinned) > 1 and (most := _most_together(market, pinned, copies)) < count:
+            own = len(cargoes)
+            free = free._replace(weights=free.weights | {(own, 1)}, limits=free.limits | {(own, most)})
+        cargoes.append(free)
+        counts.append(count)
+        values.append(sum(duals.get(cargo, 0) * copies[cargo] for cargo in pinned) / count)
     bought = [draft.offer for draft in drafts]
-    usable = market.is_available & (market.weight >= market.weight[bought].min())
-    if not market.is_special[bought].any():
-        usable &= ~market.is_special
-    problem, _ = pose(market, list(counts), list(counts.values()), usable, 0.0)
-    values = np.array(list(worth.values())) / problem.counts if duals else None
-    return lower_bound(problem, float(market.price[bought].sum()), values, improve)
+    usable = market.is_available if market.is_special[bought].any() else market.is_available & ~market.is_special
+    problem, _ = pose(market, cargoes, counts, usable, 0.0)
+    return lower_bound(problem, float(market.price[bought].sum()), np.array(values) if duals else None, improve)
+
+
+def _most_together(market: Market, cargoes: list[Cargo], copies: Mapping[Cargo, int]) -> int:
+    """How many of them, at most, were given the domains of any one node."""
+    return max(
+        sum(copies[other] for other in cargoes if market.overlap(cargo.offers, other.offers)) for cargo in cargoes
+    )

@@ -6,17 +6,25 @@ from rabbet.planner.packing.problem import EPSILON, Floats, Problem
 from rabbet.planner.packing.rates import RateModel
 from rabbet.planner.packing.shares import share_out
 
+_CLOSE = 1.008
+
 
 def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bool) -> float:
     """Slower bounds are tried only while the packing's `cost` is well above the best so far."""
-    if subsets(problem) <= (1024 if improve else 16):
-        return problem.cost(exact(problem))
-    bound = RateModel(problem).bound(problem)
-    if improve and cost > bound * 1.008 and (shares := share_out(problem)):
-        bound = max(bound, shares.bound)
-    if duals is not None and cost > bound * 1.008:
-        bound = _scaled(problem, duals, bound)
-    return bound
+    components = problem.components()
+    is_small = [subsets(part) <= (1024 if improve else 16) for part, _, _ in components]
+    bounds = [
+        part.cost(exact(part)) if small else RateModel(part).bound(part)
+        for (part, _, _), small in zip(components, is_small, strict=True)
+    ]
+    for index, (part, items, _) in enumerate(components):
+        if is_small[index] or not improve:
+            continue
+        if cost > sum(bounds) * _CLOSE and (shares := share_out(part)):
+            bounds[index] = max(bounds[index], shares.bound)
+        if cost > sum(bounds) * _CLOSE and duals is not None:
+            bounds[index] = _scaled(part, duals[items], bounds[index])
+    return sum(bounds)
 
 
 def _scaled(problem: Problem, duals: Floats, to_beat: float) -> float:

@@ -103,6 +103,26 @@ class Problem:
             self.sizes[items], counts[items], self.caps[items], self.room, self.price, admits, opens, groups
         ), items
 
+    def components(self) -> list[tuple["Problem", Ints, Ints]]:
+        """Problems that share no offer and so can be solved apart, each with the items and the offers that it has."""
+        found, left = [], np.ones(len(self.counts), dtype=np.bool_)
+        while left.any():
+            items = np.arange(len(left)) == left.argmax()
+            while True:
+                offers = self.admits[:, items].any(axis=1)
+                reached = self.admits[offers].any(axis=0) | items
+                if reached.sum() in (items.sum(), left.sum()):
+                    break
+                items = reached
+            if reached.all():
+                return [(self, reached.nonzero()[0], np.arange(len(self.price)))]
+            part, kept = self.part(self.counts * reached)
+            rows = part.admits.any(axis=1).nonzero()[0]
+            arrays = part.room[rows], part.price[rows], part.admits[rows], part.opens[rows]
+            found.append((Problem(part.sizes, part.counts, part.caps, *arrays, part.groups), kept, rows))
+            left &= ~reached
+        return found
+
     def priced(self, price: Floats) -> "Problem":
         return Problem(self.sizes, self.counts, self.caps, self.room, price, self.admits, self.opens, self.groups)
 
@@ -151,7 +171,7 @@ def renumbered(packing: Packing, items: Ints) -> Packing:
 def undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
     """The offers worth keeping, cheapest first.
 
-    One is dropped for another that is no dearer, has as much of every merit (one a row) and is in every mask that it is.
+    One gives way to another that is no dearer, has as much of each merit (one a row) and is in all its masks.
     """
     bits = np.zeros((-(-len(uses) // 64), len(price)), dtype=np.uint64)
     for index, mask in enumerate(uses):

@@ -16,6 +16,7 @@ from rabbet.planner.packing.shares import share_out
 _GOOD_ENOUGH = 1.004
 """The search ends once a packing is within this ratio of a bound."""
 _MAX_ROWS = 800
+_MAX_IMPROVED = 8
 _MAX_REPACK_STEPS = 3000
 
 
@@ -26,6 +27,19 @@ class Solved(NamedTuple):
 
 
 def solve(problem: Problem, improve: bool) -> Solved:
+    packing, duals = [], np.zeros(len(problem.counts))
+    components = problem.components()
+    # However many components there are, only the largest few are worth a long search.
+    largest = sorted(components, key=lambda each: -each[0].counts.sum())[:_MAX_IMPROVED]
+    for part, items, offers in components:
+        solved = _solve(part, improve and any(part is each[0] for each in largest))
+        packing += [(each._replace(offer=int(offers[each.offer])), n) for each, n in renumbered(solved.packing, items)]
+        if solved.duals is not None:
+            duals[items] = solved.duals
+    return Solved(packing, duals if duals.any() else None)
+
+
+def _solve(problem: Problem, improve: bool) -> Solved:
     if subsets(problem) <= (1024 if improve else 128):
         return Solved(exact(problem))
     model = RateModel(problem)
