@@ -1,18 +1,4 @@
 # Bottlerocket, with a larger data volume, kubelet settings and settings of your own.
-apiVersion: karpenter.sh/v1
-kind: NodePool
-metadata:
-  name: bottlerocket
-spec:
-  template:
-    spec:
-      nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: bottlerocket}
-      requirements:
-        - {key: karpenter.k8s.aws/instance-category, operator: In, values: [c, m, r]}
-        - {key: karpenter.k8s.aws/instance-generation, operator: Gt, values: ["4"]}
-        - {key: kubernetes.io/arch, operator: In, values: [amd64]}
-        - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
----
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
@@ -39,6 +25,20 @@ spec:
   userData: |
     [settings.kernel.sysctl]
     "vm.max_map_count" = "262144"
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: bottlerocket
+spec:
+  template:
+    spec:
+      nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: bottlerocket}
+      requirements:
+        - {key: karpenter.k8s.aws/instance-category, operator: In, values: [c, m, r]}
+        - {key: karpenter.k8s.aws/instance-generation, operator: Gt, values: ["4"]}
+        - {key: kubernetes.io/arch, operator: In, values: [amd64]}
+        - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -1,4 +1,18 @@
 # A pool for most workloads. The more types it allows, the cheaper the plans.
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  name: general
+spec:
+  role: "${NODE_ROLE}"
+  # With @latest, each new AMI release replaces the nodes. In production, pin one: al2023@vYYYYMMDD.
+  amiSelectorTerms:
+    - alias: al2023@latest
+  subnetSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+  securityGroupSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+---
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
@@ -19,20 +33,6 @@ spec:
   disruption:
     consolidationPolicy: WhenEmptyOrUnderutilized
     consolidateAfter: 5m
----
-apiVersion: karpenter.k8s.aws/v1
-kind: EC2NodeClass
-metadata:
-  name: general
-spec:
-  role: "${NODE_ROLE}"
-  # With @latest, each new AMI release replaces the nodes. In production, pin one: al2023@vYYYYMMDD.
-  amiSelectorTerms:
-    - alias: al2023@latest
-  subnetSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
-  securityGroupSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -1,4 +1,21 @@
 # GPU nodes that only GPU pods may use. Install NVIDIA's device plugin too: pods wait until it advertises the GPUs.
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  name: gpu
+spec:
+  role: "${NODE_ROLE}"
+  amiSelectorTerms:
+    - alias: al2023@latest
+  subnetSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+  securityGroupSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+  # The default 20Gi is too small for most CUDA images.
+  blockDeviceMappings:
+    - deviceName: /dev/xvda
+      ebs: {volumeSize: 100Gi, volumeType: gp3, encrypted: true}
+---
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
@@ -17,23 +34,6 @@ spec:
     # Loading a model is slow, so only empty nodes go.
     consolidationPolicy: WhenEmpty
     consolidateAfter: 10m
----
-apiVersion: karpenter.k8s.aws/v1
-kind: EC2NodeClass
-metadata:
-  name: gpu
-spec:
-  role: "${NODE_ROLE}"
-  amiSelectorTerms:
-    - alias: al2023@latest
-  subnetSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
-  securityGroupSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
-  # The default 20Gi is too small for most CUDA images.
-  blockDeviceMappings:
-    - deviceName: /dev/xvda
-      ebs: {volumeSize: 100Gi, volumeType: gp3, encrypted: true}
 ---
 apiVersion: apps/v1
 kind: Deployment

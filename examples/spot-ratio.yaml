@@ -1,5 +1,18 @@
 # Three quarters of the replicas on spot, and one quarter on on-demand.
 # The pools share out the four values of a label of your own, and the pods spread evenly over it.
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  name: ratio
+spec:
+  role: "${NODE_ROLE}"
+  amiSelectorTerms:
+    - alias: al2023@latest
+  subnetSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+  securityGroupSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+---
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
@@ -33,19 +46,6 @@ spec:
         - {key: kubernetes.io/arch, operator: In, values: [amd64]}
         - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
         - {key: example.com/share, operator: In, values: ["4"]}
----
-apiVersion: karpenter.k8s.aws/v1
-kind: EC2NodeClass
-metadata:
-  name: ratio
-spec:
-  role: "${NODE_ROLE}"
-  amiSelectorTerms:
-    - alias: al2023@latest
-  subnetSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
-  securityGroupSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
 ---
 apiVersion: apps/v1
 kind: Deployment

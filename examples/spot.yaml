@@ -1,5 +1,18 @@
 # Spot where there is some, and on-demand when there is none.
 # Set INTERRUPTION_QUEUE too, so that a replacement is launched when the two-minute notice comes.
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  name: spot
+spec:
+  role: "${NODE_ROLE}"
+  amiSelectorTerms:
+    - alias: al2023@latest
+  subnetSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+  securityGroupSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+---
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
@@ -15,19 +28,6 @@ spec:
         - {key: karpenter.sh/capacity-type, operator: In, values: [spot, on-demand]}
         # Each launch offers EC2 at least five families, so that one shortage cannot take every node.
         - {key: karpenter.k8s.aws/instance-family, operator: Exists, minValues: 5}
----
-apiVersion: karpenter.k8s.aws/v1
-kind: EC2NodeClass
-metadata:
-  name: spot
-spec:
-  role: "${NODE_ROLE}"
-  amiSelectorTerms:
-    - alias: al2023@latest
-  subnetSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
-  securityGroupSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -1,4 +1,17 @@
 # A StatefulSet on EBS. A volume stays in its zone, so each later node for its pod is bought there.
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  name: storage
+spec:
+  role: "${NODE_ROLE}"
+  amiSelectorTerms:
+    - alias: al2023@latest
+  subnetSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+  securityGroupSelectorTerms:
+    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
+---
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:
@@ -15,19 +28,6 @@ spec:
       # Keeps pods off until the EBS driver is ready, which then lifts it. Pods need not tolerate it.
       startupTaints:
         - {key: ebs.csi.aws.com/agent-not-ready, effect: NoExecute}
----
-apiVersion: karpenter.k8s.aws/v1
-kind: EC2NodeClass
-metadata:
-  name: storage
-spec:
-  role: "${NODE_ROLE}"
-  amiSelectorTerms:
-    - alias: al2023@latest
-  subnetSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
-  securityGroupSelectorTerms:
-    - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass

@@ -1,5 +1,9 @@
 """The `rabbet` command. Command modules import what is slow to load only when they run."""
 
+import os
+import shlex
+import sys
+from contextlib import suppress
 from importlib import metadata
 from typing import Annotated
 
@@ -38,3 +42,11 @@ def _root(
 
 def main() -> None:
     app(prog_name="rabbet")
+
+
+def complete_for_kubectl() -> None:
+    """kubectl completes a plugin's arguments by passing them to a program named kubectl_complete-<plugin>."""
+    words = shlex.join(["rabbet", *sys.argv[1:]])
+    os.environ.update(_RABBET_COMPLETE="complete_bash", COMP_WORDS=words, COMP_CWORD=str(len(sys.argv) - 1))
+    with suppress(SystemExit):
+        main()

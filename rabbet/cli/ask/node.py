@@ -1,6 +1,7 @@
 """`rabbet why node`."""
 
 import difflib
+import re
 from datetime import datetime
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ from rabbet.planner.disruption.situation import Candidate
 from rabbet.planner.snapshot import Host
 
 _MOST_ROWS = 15
+_REPLICA_SUFFIX = re.compile(r"(pod \S+)-\w+")
 _SEARCHED = ("canary", "one-at-a-time", "spot-to-spot", "young", "few-types", "unsteered", "small-saving", "no-saving")
 _CLEARED_BY = {
     "unmanaged": "never; Rabbet leaves it alone",
@@ -193,16 +195,27 @@ def show_node(answer: NodeAnswer, survey: Survey) -> None:
         screen.line(f"It has drifted: {answer.drift}.")
     if answer.blockers:
         screen.line()
-        rows = ([each.message, _clears(each, now)] for each in answer.blockers[:_MOST_ROWS])
-        screen.table(["WHAT KEEPS IT", "CLEARS"], rows)
-        if len(answer.blockers) > _MOST_ROWS:
-            screen.line(f"And {len(answer.blockers) - _MOST_ROWS:,} more; -o json lists them all.")
+        rows = _rows(answer.blockers, now)
+        screen.table(["WHAT KEEPS IT", "CLEARS"], rows[:_MOST_ROWS])
+        if len(rows) > _MOST_ROWS:
+            screen.line(f"And {len(rows) - _MOST_ROWS:,} more; -o json lists them all.")
         screen.line()
     if answer.summary:
         screen.line(answer.summary)
     if answer.expires_at:
         screen.line(f"It expires {moment(answer.expires_at, now)}." if answer.expires_at > now else "It has expired.")
     show_freshness(screen, answer.data)
+
+
+def _rows(blockers: list[Keeps], now: datetime) -> list[list[str]]:
+    """Replicas that say the same thing share a row."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    for each in blockers:
+        alike.setdefault((_REPLICA_SUFFIX.sub(r"\1", each.message), _clears(each, now)), []).append(each.message)
+    return [
+        [first + (f" (and {len(others):,} more like it)" if others else ""), clears]
+        for (_, clears), (first, *others) in alike.items()
+    ]
 
 
 def _clears(blocker: Keeps, now: datetime) -> str:

@@ -127,10 +127,10 @@ def extender(visit: Visit) -> Iterator[Finding]:
     if called and called.at and is_steering:
         yield Finding(Result.OK, f"it is registered: a scheduler called it {span(visit.now - called.at)} ago")
     elif called:
-        fix = "set STEERING=true on the provisioner, so that consolidation makes use of it"
+        fix = "set the chart's extender.registered, so that consolidation makes use of it"
         yield Finding(Result.WARN, "a scheduler calls it, but the provisioner does not know that", fix)
     elif is_steering:
-        fix = "if pods have been scheduled since, register it as in docs/install.md, or unset STEERING"
-        yield Finding(Result.WARN, "STEERING is on, but no scheduler has called the extender lately", fix)
+        fix = "if pods have been scheduled since, register it as in docs/install.md, or unset extender.registered"
+        yield Finding(Result.WARN, "it is said to be registered, but no scheduler has called it lately", fix)
     else:
         yield Finding(Result.OK, "no scheduler calls it, which is normal on EKS; the scheduler places evicted pods")
