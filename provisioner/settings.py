@@ -33,7 +33,7 @@ class ProvisionerSettings(LeaderSettings):
     aws_call_timeout: timedelta = setting(_seconds(60), "How long to wait for an answer from AWS.")
     interruption_queue: str = setting("", "The SQS queue of interruption notices. Empty turns handling off.")
     prices_file: Path | None = setting(None, "A CSV of prices, for when the Pricing API cannot be reached.")
-    isolated_vpc: bool = setting(False, "Never call the Pricing API or IAM.")
+    isolated_vpc: bool = setting(False, "Never call the Pricing API, nor IAM unless a class has a role.")
     disable_dry_run: bool = setting(False, "Do not check permissions with dry runs.")
     vm_memory_overhead_percent: float = setting(0.075, "The share of memory that a VM is guessed to lose, 0 to 1.")
     reserved_enis: int = setting(0, "Network interfaces that hold no pods.")
