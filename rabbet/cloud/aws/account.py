@@ -11,8 +11,12 @@ from msgspec import Struct, structs
 from rabbet.api.classes import ClassSpec, NodeClass
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.offerings import InstanceType
-from rabbet.cloud.aws import dry_runs, tags
+from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.aliases import LAST_AL2_MINOR, minor_of, variants
+from rabbet.cloud.aws.classes.lookups import Lookups
+from rabbet.cloud.aws.classes.profiles import profile_path
+from rabbet.cloud.aws.classes.resolution import Resolution
+from rabbet.cloud.aws.classes.selection import Selection, describe_terms
 from rabbet.cloud.aws.clients import ssm
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.eks import describe_cluster
@@ -22,12 +26,9 @@ from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import NO_ANSWER, NO_CREDENTIALS, AwsError, Cause
 from rabbet.cloud.aws.instance_types import build_types
 from rabbet.cloud.aws.instances import NOT_ENDED
-from rabbet.cloud.aws.lookups import Lookups
+from rabbet.cloud.aws.launching import dry_runs
 from rabbet.cloud.aws.offline import assumed_images
 from rabbet.cloud.aws.prices import Prices
-from rabbet.cloud.aws.profiles import profile_path
-from rabbet.cloud.aws.resolution import Resolution
-from rabbet.cloud.aws.selection import Selection, describe_terms
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.surveyor import OFFERINGS, ON_DEMAND, SPOT, Surveyor
 from rabbet.cloud.aws.user_data import Cluster

@@ -14,19 +14,19 @@ from rabbet.api.resources import Resources
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.blocks import Block, Blocks, Scope
 from rabbet.cloud.aws.catalogue import bundled_shapes
+from rabbet.cloud.aws.classes.node_classes import NodeClasses
+from rabbet.cloud.aws.classes.selection import image_for
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.instances import Instances
 from rabbet.cloud.aws.interruptions import read_notice
-from rabbet.cloud.aws.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.launcher import Launcher
+from rabbet.cloud.aws.launching.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.launching.launcher import Launcher
 from rabbet.cloud.aws.learned import VERSION, Learned, read_learned
-from rabbet.cloud.aws.node_classes import NodeClasses
 from rabbet.cloud.aws.observations import Observations, observation_key, setup_key
 from rabbet.cloud.aws.pace import Clock, Pace
-from rabbet.cloud.aws.selection import image_for
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.shapes import shape_labels
 from rabbet.cloud.aws.stock import Stock

@@ -24,7 +24,7 @@ class AwsSettings:
     """A share from 0 to 1, as in Karpenter."""
     reserved_enis: int = 0
     isolated_vpc: bool = False
-    """The Pricing API and IAM cannot be reached."""
+    """The Pricing API is never called, nor IAM except for a class with a role."""
     disable_dry_run: bool = False
 
     lookup_interval: timedelta = timedelta(minutes=1)

@@ -6,10 +6,10 @@ from rabbet.api.classes import ClassSpec
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.offerings import InstanceType
 from rabbet.cloud.aws.blocks import Blocks
+from rabbet.cloud.aws.classes.resolution import Resolution
 from rabbet.cloud.aws.instance_types import Market, build_types
 from rabbet.cloud.aws.learned import adjusted_types
 from rabbet.cloud.aws.observations import Observations, setup_key
-from rabbet.cloud.aws.resolution import Resolution
 from rabbet.cloud.aws.surveyor import Surveyor
 
 _MOST_KEPT = 128

@@ -54,9 +54,21 @@ def fault(aws):
     return lambda kind, **fields: aws.control.inject(Fault(kind, **fields))
 
 
+@pytest.fixture(scope="session")
+def clients():
+    return {}
+
+
 @pytest.fixture
-def new_provider(aws, surveyed, clock):
-    def make(**changes):
+def new_provider(aws, surveyed, clock, clients, monkeypatch):
+    """Providers share botocore clients unless they ask for their own: building them is a third of a test's cost."""
+    create = Session._create
+
+    def shared(session, *key):
+        return clients.get(key) or clients.setdefault(key, create(session, *key))
+
+    def make(own_clients=False, **changes):
+        monkeypatch.setattr(Session, "_create", create if own_clients else shared)
         never = dict.fromkeys(("offerings_interval", "prices_interval", "spot_prices_interval"), timedelta(days=9999))
         provider = AwsProvider(settings(**{"disable_dry_run": True, **never, **changes}), clock)
         provider.restore(surveyed)
@@ -65,21 +77,8 @@ def new_provider(aws, surveyed, clock):
     return make
 
 
-@pytest.fixture(scope="session")
-def clients():
-    """Building botocore's clients would be a third of what each test costs."""
-    return {}
-
-
 @pytest.fixture
-def provider(new_provider, clients, monkeypatch):
-    create = Session._create
-
-    def shared(session, *key):
-        return clients.get(key) or clients.setdefault(key, create(session, *key))
-
+def provider(new_provider):
     provider = new_provider()
-    with monkeypatch.context() as patch:
-        patch.setattr(Session, "_create", shared)
-        assert ready(provider).is_true
+    assert ready(provider).is_true
     return provider

@@ -25,7 +25,7 @@ def test_other_people_s_instances_are_left_alone_even_by_an_administrator(new_pr
     variations = [{key: value for key, value in OWNED.items() if key != missing} for missing in OWNED]
     variations += [OWNED | {"kubernetes.io/cluster/demo": "shared"}, OWNED | {"eks:eks-cluster-name": "other"}]
     strangers = [aws.control.launch_foreign(tags) for tags in variations]
-    provider = new_provider()
+    provider = new_provider(own_clients=True)
 
     assert provider.instances() == []
     assert {error.code for error in provider.terminate(ids(strangers)).values()} == {"NotOwned"}

@@ -180,7 +180,8 @@ def test_a_server_error_leaves_the_outcome_unknown(provider, fault, aws, clock, 
 
 
 def test_a_time_out_leaves_the_outcome_unknown_and_is_never_retried_unseen(new_provider, fault, aws):
-    provider = new_provider(call_timeout=timedelta(seconds=2), call_attempts=3)
+    provider = new_provider(own_clients=True, call_timeout=timedelta(seconds=3), call_attempts=3)
+    assert ready(provider).is_true
     fault("held-response")
     assert provider.launch(request()).shortfall is Shortfall.UNKNOWN
     assert len(aws.control.calls("CreateFleet")) == 1
@@ -219,11 +220,12 @@ def test_one_type_s_mistake_does_not_stop_its_class(provider, fault):
 
 
 @pytest.mark.parametrize("code", ["RequestExpired", "ExpiredToken"])
-def test_stale_credentials_are_read_again(provider, fault, aws, monkeypatch, code):
+def test_stale_credentials_are_read_again(new_provider, fault, monkeypatch, code):
+    provider = new_provider(own_clients=True)
     fault("server-error", action="CreateFleet", code=code)
     assert provider.launch(request()).shortfall is Shortfall.RETRY
     # The fault is only for the controller's key.
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", aws.env("AKIASANDBOXADMIN")["AWS_ACCESS_KEY_ID"])
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIASANDBOXADMIN")
     assert len(provider.launch(request()).instances) == 1
 
 

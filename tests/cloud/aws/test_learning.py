@@ -174,7 +174,7 @@ def test_the_account_is_read_and_probed_without_changing_it(provider, aws, fault
 
 
 def test_missing_credentials_are_named_and_picked_up_once_they_exist(aws, new_provider, monkeypatch):
-    provider = new_provider()
+    provider = new_provider(own_clients=True)
     with monkeypatch.context() as patch:
         patch.delenv("AWS_ACCESS_KEY_ID")
         patch.delenv("AWS_SECRET_ACCESS_KEY")

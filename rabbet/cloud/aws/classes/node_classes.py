@@ -11,19 +11,26 @@ from msgspec import structs
 
 from rabbet.api.classes import Family, NodeClass
 from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition
-from rabbet.cloud.aws import dry_runs
 from rabbet.cloud.aws.aliases import alias_refusal, alias_warning, minor_of
+from rabbet.cloud.aws.classes.lookups import Lookups
+from rabbet.cloud.aws.classes.profiles import Profiles
+from rabbet.cloud.aws.classes.resolution import (
+    GROUPS_READY,
+    IMAGES_READY,
+    PROFILE_READY,
+    SUBNETS_READY,
+    VALIDATED,
+    Resolution,
+)
+from rabbet.cloud.aws.classes.selection import ChosenImage, Selection, describe_terms
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.eks import describe_cluster
 from rabbet.cloud.aws.clients.iam import Iam
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.errors import AwsError, Cause
-from rabbet.cloud.aws.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.lookups import Lookups
+from rabbet.cloud.aws.launching import dry_runs
+from rabbet.cloud.aws.launching.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.pace import Clock, Pace
-from rabbet.cloud.aws.profiles import Profiles
-from rabbet.cloud.aws.resolution import GROUPS_READY, IMAGES_READY, PROFILE_READY, SUBNETS_READY, VALIDATED, Resolution
-from rabbet.cloud.aws.selection import ChosenImage, Selection, describe_terms
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.surveyor import OFFERINGS, Surveyor
 from rabbet.cloud.aws.tags import tag_problem
@@ -84,7 +91,7 @@ class NodeClasses:
         if last.node_class.meta.generation > node_class.meta.generation:
             node_class = last.node_class
         is_usable = last.node_class.spec == node_class.spec and all(each.is_true for each in last.conditions)
-        return last if is_usable and self._known.get(node_class.name, _Known()).verdict else self.resolve(node_class)
+        return last if is_usable else self.resolve(node_class)
 
     def resolve(self, node_class: NodeClass) -> Resolution:
         self._surveyor.begin()

@@ -7,7 +7,7 @@ from msgspec import Struct
 from rabbet.api import names
 from rabbet.cloud.aws.blocks import Scope, quota_group
 from rabbet.cloud.aws.errors import Cause
-from rabbet.cloud.aws.fleet_call import Override
+from rabbet.cloud.aws.launching.fleet_call import Override
 
 SCARCITY = (Cause.NO_SPOT_ROLE, Cause.QUOTA, Cause.FULL_SUBNET, Cause.NO_CAPACITY)
 # The first of these among a launch's errors decides. Scarcity comes before the faults that stop a whole class,

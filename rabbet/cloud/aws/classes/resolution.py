@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from rabbet.api.classes import NodeClass
 from rabbet.api.meta import Condition
+from rabbet.cloud.aws.classes.selection import ChosenImage
 from rabbet.cloud.aws.clients.ec2_answers import SecurityGroup, Subnet
-from rabbet.cloud.aws.selection import ChosenImage
 from rabbet.cloud.aws.user_data import Cluster
 from rabbet.cloud.provider import ClassStatus
 

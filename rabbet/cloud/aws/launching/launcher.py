@@ -16,18 +16,18 @@ from msgspec import structs
 from rabbet.api.classes import ClassSpec
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.blocks import Block, Blocks
-from rabbet.cloud.aws.choices import MOST_TYPES, Choice, allowed_choices, best_choices
+from rabbet.cloud.aws.classes.node_classes import NodeClasses
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
-from rabbet.cloud.aws.fleet_call import FleetCall, make_call
-from rabbet.cloud.aws.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.node_classes import NodeClasses
+from rabbet.cloud.aws.launching.choices import MOST_TYPES, Choice, allowed_choices, best_choices
+from rabbet.cloud.aws.launching.fleet_call import FleetCall, make_call
+from rabbet.cloud.aws.launching.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.launching.reactions import SCARCITY, Failure, deciding_failure, scopes_to_block
+from rabbet.cloud.aws.launching.subnets import SubnetUse
 from rabbet.cloud.aws.pace import Clock
-from rabbet.cloud.aws.reactions import SCARCITY, Failure, deciding_failure, scopes_to_block
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.stock import Stock
-from rabbet.cloud.aws.subnets import SubnetUse
 from rabbet.cloud.aws.user_data import UserDataError
 from rabbet.cloud.provider import Instance, LaunchRequest, LaunchResult, Shortfall
 

@@ -11,11 +11,11 @@ from rabbet.api import names
 from rabbet.api.classes import Alias, SelectorTerm
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.cloud.aws.aliases import variants
+from rabbet.cloud.aws.classes.lookups import Lookups
 from rabbet.cloud.aws.clients import ssm
 from rabbet.cloud.aws.clients.ec2 import Ec2, Filters
 from rabbet.cloud.aws.clients.ec2_answers import Image, SecurityGroup, Subnet
 from rabbet.cloud.aws.clients.session import Session
-from rabbet.cloud.aws.lookups import Lookups
 from rabbet.cloud.aws.shapes import ARCHITECTURES
 
 T = TypeVar("T", Subnet, SecurityGroup)

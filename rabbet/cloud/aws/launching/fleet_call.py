@@ -8,14 +8,14 @@ from msgspec import Struct
 from rabbet.api import names
 from rabbet.api.resources import CPU
 from rabbet.cloud.aws import tags
-from rabbet.cloud.aws.choices import Choice
+from rabbet.cloud.aws.classes.resolution import Resolution
+from rabbet.cloud.aws.classes.selection import image_for
 from rabbet.cloud.aws.clients.ec2_answers import EchoedOverride, Fleet
 from rabbet.cloud.aws.instance_types import Market
 from rabbet.cloud.aws.instances import provider_id_of
-from rabbet.cloud.aws.resolution import Resolution
-from rabbet.cloud.aws.selection import image_for
+from rabbet.cloud.aws.launching.choices import Choice
+from rabbet.cloud.aws.launching.template_data import Template, make_template
 from rabbet.cloud.aws.sizes import EFA, Sizer
-from rabbet.cloud.aws.template_data import Template, make_template
 from rabbet.cloud.aws.user_data import render_user_data
 from rabbet.cloud.provider import Instance, LaunchRequest
 

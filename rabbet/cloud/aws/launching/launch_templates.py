@@ -12,8 +12,8 @@ from rabbet.api import names
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2 import Ec2, Filters
 from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.launching.template_data import NAME_PREFIX, Template
 from rabbet.cloud.aws.pace import Clock, Pace
-from rabbet.cloud.aws.template_data import NAME_PREFIX, Template
 
 log = structlog.get_logger()
 _CREATED_AT_ONCE = 8

@@ -4,15 +4,15 @@ from msgspec import Struct
 
 from rabbet.api import names
 from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.classes.resolution import Resolution
+from rabbet.cloud.aws.classes.selection import image_for
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.errors import AwsError, Cause
-from rabbet.cloud.aws.fleet_call import FleetCall, Override
 from rabbet.cloud.aws.instance_types import Market
-from rabbet.cloud.aws.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.resolution import Resolution
-from rabbet.cloud.aws.selection import image_for
+from rabbet.cloud.aws.launching.fleet_call import FleetCall, Override
+from rabbet.cloud.aws.launching.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.launching.template_data import make_template
 from rabbet.cloud.aws.shapes import shape_labels
-from rabbet.cloud.aws.template_data import make_template
 
 DRY_RUN = "dry-run"
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 from rabbet.api import names
 from rabbet.api.classes import Disk
 from rabbet.api.resources import GIB
+from rabbet.cloud.aws.classes.resolution import Resolution
 from rabbet.cloud.aws.disks import disks_of
-from rabbet.cloud.aws.resolution import Resolution
 from rabbet.cloud.aws.tags import tag_specifications
 
 NAME_PREFIX = "karpenter.k8s.aws/"
