@@ -111,8 +111,11 @@ class Layout:
         if bool(old and old.is_leaving) != bool(new and new.is_leaving):
             for key, pod in self._on_node.get(name, _NO_PODS).items():
                 _file(self._moving, key, pod, self._is_moving(pod))
-        if _shape(old) != _shape(new):
-            self._checker = None
+        if self._checker and _shape(old) != _shape(new):
+            if old:
+                self._checker.remove_host(name)
+            if new:
+                self._checker.add_host(self.with_pods(name))
 
     def set_claim(self, name: str, claim: NodeClaim | None) -> None:
         if claim and claim.reservation:

@@ -147,7 +147,6 @@ def _replica(layout: Layout, options: Options, program: str, replica: int) -> Co
         env["AUDIT_LOG_PATH"] = str(layout.audit_log)
     if program == "extender" and options.extender_binds:
         env["CLIENT_CA_FILE"] = str(layout.ca_file)
-        env["CLIENT_NAMES"] = "rabbet-sandbox-client"
     return Command(
         [executable(program), *container["command"][1:], *container.get("args", [])],
         env | options.settings_of(program),
