@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests start hundreds of Python processes, and each would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint unit cluster bench chaos clean
 

@@ -15,6 +15,8 @@ import msgspec
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+from rabbet.cloud.aws.learned import Learned, read_learned
+from rabbet.cluster.memory import CLOUD, Remembered, read_memory
 from rabbet.kube.client import NotFoundError
 from rabbet.sandbox.bundled import EXAMPLES, parse_manifests
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, NODE_ROLE
@@ -146,6 +148,8 @@ class Cluster(Objects):
 
     def configure(self, **changes):
         """Changes some Options, restarting only the processes that they affect."""
+        if changes.get("prices", self.options.prices) != self.options.prices:
+            self.delete("ConfigMap", "rabbet-state", "kube-system")
         self.options = msgspec.structs.replace(self.options, **changes)
         self.sandbox.configure(self.options)
 
@@ -300,7 +304,7 @@ class Cluster(Objects):
         if self.options.ec2:
             self.start("ec2")
             self.ec2.reset()
-        self._remove("ConfigMap", {"name": "rabbet-state", "namespace": "kube-system"})
+        self._forget_all_but_prices()
         self._remove("Lease", {"name": "karpenter-leader-election", "namespace": "kube-system"})
         kinds = (*WORKLOAD_KINDS, "Pod", "PersistentVolumeClaim", *RABBET_KINDS, "Node", *CLUSTER_KINDS)
         # Controllers make pods for a moment after their owner is gone, so go round until a pass finds nothing.
@@ -310,6 +314,16 @@ class Cluster(Objects):
         for priority in self.list("PriorityClass"):
             if not priority["metadata"]["name"].startswith("system-"):
                 self.delete("PriorityClass", priority["metadata"]["name"])
+
+    def _forget_all_but_prices(self):
+        """Listing every offering and price again would cost each test seconds."""
+        learned = read_learned(read_memory(self.client, "kube-system").section(CLOUD))
+        if learned is None or learned.survey.prices.source != "live" or not learned.survey.prices.spot:
+            self.delete("ConfigMap", "rabbet-state", "kube-system")
+            return
+        kept = msgspec.Raw(msgspec.json.encode(Learned(learned.v, learned.survey)))
+        patch = {"binaryData": Remembered(sections={CLOUD: kept}).to_binary_data()}
+        self.patch("ConfigMap", "rabbet-state", patch, "kube-system")
 
     def _remove_all(self, kind):
         found = self.list(kind)
