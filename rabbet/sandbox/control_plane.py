@@ -54,7 +54,8 @@ def api_server(layout: Layout) -> Command:
         # With etcd 3.4, a watch that names no resourceVersion would fail on a quiet resource.
         "--feature-gates=WatchList=false",
     ]
-    return Command(argv, ready_url=f"{layout.api_url}/readyz")
+    # Trades memory for CPU, which all of a sandbox has to share.
+    return Command(argv, {"GOGC": "200"}, ready_url=f"{layout.api_url}/readyz")
 
 
 def controller_manager(layout: Layout) -> Command:

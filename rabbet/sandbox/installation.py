@@ -95,24 +95,18 @@ def commands(layout: Layout, options: Options, program: str) -> dict[str, Comman
 
 def check_settings(options: Options) -> None:
     """A program would silently ignore a misspelt variable, so ask each which ones it has."""
-
-    @cache
-    def known(program: str) -> set[str]:
-        usage = subprocess.run([executable(program), "--help"], capture_output=True, text=True, check=False).stdout
-        return set(re.findall(r"\[\$(\w+);", usage))
-
     for setting in options.settings:
         program, _, name = setting.rpartition(".")
         programs = [program] if program else options.programs
         if name in _PLACES:
             raise SandboxError(f"--set {setting}: the sandbox chooses this itself")
-        if not any(name in known(each) for each in programs):
-            close = difflib.get_close_matches(name, [other for each in programs for other in known(each)], 1)
+        if not any(name in _known_settings(each) for each in programs):
+            close = difflib.get_close_matches(name, [other for each in programs for other in _known_settings(each)], 1)
             hint = f"did you mean {close[0]}?" if close else "rabbet-provisioner --help lists the provisioner's"
             raise SandboxError(f"--set {setting}: there is no such setting; {hint}")
 
 
-def executable(program: str) -> str:
+def _executable(program: str) -> str:
     name: str = _container(_find("Deployment", program))["command"][0]
     beside_us = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
     path = shutil.which(name, path=os.pathsep.join([*beside_us, *os.get_exec_path()]))
@@ -148,10 +142,28 @@ def _replica(layout: Layout, options: Options, program: str, replica: int) -> Co
     if program == "extender" and options.extender_binds:
         env["CLIENT_CA_FILE"] = str(layout.ca_file)
     return Command(
-        [executable(program), *container["command"][1:], *container.get("args", [])],
-        env | options.settings_of(program),
+        [_executable(program), *container["command"][1:], *container.get("args", [])],
+        env | _settings_of(options, program),
         ready_url=f"http://{HOST}:{health_port}{container['readinessProbe']['httpGet']['path']}",
     )
+
+
+def _settings_of(options: Options, program: str) -> dict[str, str]:
+    """The servers get only the settings that they have, so that changing another does not restart them."""
+    return {
+        name: value
+        for name, value in options.settings_of(program).items()
+        if program == "provisioner" or name not in options.settings or name in _known_settings(program)
+    }
+
+
+@cache
+def _known_settings(program: str) -> frozenset[str]:
+    usage = subprocess.run([_executable(program), "--help"], capture_output=True, text=True, check=False)
+    if usage.returncode != 0:
+        raise SandboxError(f"rabbet-{program} does not start:\n{usage.stderr.strip()}")
+    # Help is wrapped at any place, inside a long name too.
+    return frozenset(re.findall(r"\[\$(\w+);", "".join(usage.stdout.split())))
 
 
 def _environment(deployment: Manifest, pod_name: str) -> dict[str, str]:

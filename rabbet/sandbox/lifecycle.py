@@ -50,6 +50,7 @@ class Sandbox:
         self.layout = layout
         self.processes = ProcessTable(layout.root / "run", layout.root / "logs")
         self._starting: list[str] = []
+        self._has_crds = False
 
     @classmethod
     def up(cls, root: Path, options: Options, bin_dir: Path | None = None, announce: Announce = _silently) -> Self:
@@ -111,7 +112,8 @@ class Sandbox:
             run({"ec2": control_plane.ec2(layout, options)})
         self._wait_ready("etcd", "kube-apiserver")
         # Before the controller manager, whose garbage collector looks for new kinds only every 30 seconds.
-        self._install_crds()
+        if not self._has_crds:
+            self._install_crds()
         if options.controller_manager:
             run({"kube-controller-manager": control_plane.controller_manager(layout)})
         if options.ec2:
@@ -187,10 +189,9 @@ class Sandbox:
             return any(c["type"] == "Established" and c["status"] == "True" for c in conditions)
 
         kind = "CustomResourceDefinition"
-        if self.objects.request("GET", f"{self.objects.path(kind)}?limit=1")["items"]:
-            return
         for name in [self.objects.apply(crd)["metadata"]["name"] for crd in installation.crds()]:
             self._wait("kube-apiserver", f"serve {name}", partial(is_established, name))
+        self._has_crds = True
 
     def _prepare_programs(self, options: Options) -> dict[str, Command]:
         commands: dict[str, Command] = {}
@@ -235,12 +236,13 @@ class Sandbox:
         """Fails as soon as any process that is being started exits, since `name` may be waiting for that one."""
         deadline = time.monotonic() + _START_TIMEOUT_SECONDS
         while True:
-            self.check_running(name, *self._starting)
+            self.check_running(name)
             if is_reached():
                 return
+            self.check_running(name, *self._starting)
             if time.monotonic() > deadline:
                 raise self._failure(name, f"did not {goal} in {_START_TIMEOUT_SECONDS} seconds")
-            time.sleep(0.1)
+            time.sleep(0.15)
 
     def _failure(self, name: str, what: str) -> SandboxError:
         return SandboxError(

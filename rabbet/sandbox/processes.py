@@ -8,9 +8,10 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -43,7 +44,6 @@ class _Record(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class _Status:
     pid: int
-    session: int
     start_ticks: int
     has_exited: bool
 
@@ -56,9 +56,17 @@ def _status(pid: int) -> _Status | None:
         return None
     # The main thread turns zombie while the others still hold the ports.
     has_exited = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
-    return _Status(pid, session=int(fields[3]), start_ticks=int(fields[19]), has_exited=has_exited)
+    return _Status(pid, start_ticks=int(fields[19]), has_exited=has_exited)
 
 
+def _session(leader: int) -> Iterator[int]:
+    for name in filter(str.isdigit, os.listdir(_PROC)):  # noqa: PTH208  # A Path for each is most of the time.
+        with suppress(OSError):
+            if os.getsid(int(name)) == leader:
+                yield int(name)
+
+
+@cache
 def _boot_id() -> str:
     with suppress(OSError):
         return (_PROC / "sys/kernel/random/boot_id").read_text().strip()
@@ -95,8 +103,7 @@ class ProcessTable:
         leader = _status(record.pid)
         if leader and leader.start_ticks != record.start_ticks:
             return []
-        everyone = (_status(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
-        members = [s.pid for s in everyone if s and s.session == record.pid and not s.has_exited]
+        members = [status.pid for status in map(_status, _session(record.pid)) if status and not status.has_exited]
         # With the leader gone, the session's number is no proof: it may have been reused and orphaned again.
         return members if leader else [pid for pid in members if self._works_here(pid)]
 

@@ -25,7 +25,7 @@ def query(cluster, tmp_path):
 
 
 def test_every_panel_has_data_and_every_alert_reads_real_metrics(cluster, query):
-    cluster.fault("server-error", action="DescribeSubnets", times=1)
+    cluster.fault("denied", action="TerminateInstances", times=1)
     cluster.apply(
         node_class(),
         node_pool(limits={"cpu": "100"}, disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "0s"}),

@@ -29,7 +29,7 @@ def test_a_sandbox_runs_beside_another_serves_plain_kubectl_and_leaves_nothing(c
         return run(["sh", "-ec", f'. "$0/env"; {script}', root], capture_output=True, text=True, check=True).stdout
 
     try:
-        up = rabbet("up", "--replicas=2", "--programs=webhook", "--set=LOG_LEVEL=debug", "-o", "json")
+        up = rabbet("up", "--replicas=2", "--programs=webhook", "--set=webhook.LOG_LEVEL=debug", "-o", "json")
         assert up.returncode == 0, up.stderr
         assert json.loads(up.stdout)["env"] == str(root / "env")
         assert "already running" in rabbet("up").stderr
@@ -55,11 +55,11 @@ def test_a_sandbox_runs_beside_another_serves_plain_kubectl_and_leaves_nothing(c
     assert rabbet("down").returncode == 0
 
 
-def test_registering_the_extender_restarts_neither_it_nor_the_control_plane(cluster):
+def test_new_options_restart_only_the_processes_that_they_concern(cluster):
     processes = cluster.sandbox.processes
     before = {name: processes.pid(name) for name in processes.names()}
 
-    cluster.configure(register_extender=False)
+    cluster.configure(register_extender=False, settings={"BATCH_IDLE_DURATION": "2s"})
 
     assert {name for name in before if processes.pid(name) != before[name]} == {"kube-scheduler", "provisioner"}
     assert "extenders" not in json.loads((cluster.layout.root / "scheduler-config.json").read_text())

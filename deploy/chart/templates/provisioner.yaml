@@ -15,6 +15,7 @@
   "FEATURE_GATES" (join "," $gates)
   "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self)
   "STEERING" (or .Values.extender.registered .Values.scheduler.enabled | toString)
+  "STEERED_SCHEDULERS" (ternary .Values.scheduler.name "" (and .Values.scheduler.enabled (not .Values.extender.registered)))
 }}
 {{- include "rabbet.program" (merge (dict "env" $env) $self) }}
 {{- if .Values.serviceAccount.create }}
