@@ -49,6 +49,7 @@ class ProvisionerSettings(LeaderSettings):
     preference_policy: PreferencePolicy = setting(PreferencePolicy.RESPECT, "Whether pods' preferences count.")
     min_values_policy: MinValuesPolicy = setting(MinValuesPolicy.STRICT, "Whether minValues may be relaxed.")
     steering: bool = setting(False, "The extender is registered, so evicted pods land where they are planned.")
+    steered_schedulers: tuple[str, ...] = setting((), "The schedulers that call it. Empty means all SCHEDULER_NAMES.")
     feature_gates: tuple[str, ...] = setting((), f"{NODE_REPAIR}=true and {SPOT_TO_SPOT}=true, with commas between.")
 
     launch_timeout: timedelta = setting(_seconds(300), "A claim that has no instance by then is deleted.")
@@ -112,7 +113,8 @@ class ProvisionerSettings(LeaderSettings):
     @property
     def disruption(self) -> Policy:
         calm = (self.consolidation_threshold, self.min_node_age, self.workload_cooldown, self.rollout_patience)
-        return Policy(*calm, self.steering, self.is_enabled(SPOT_TO_SPOT), self.planning)
+        steered = frozenset(self.steered_schedulers or self.scheduler_names)
+        return Policy(*calm, self.steering, self.is_enabled(SPOT_TO_SPOT), self.planning, steered)
 
 
 def _gate(text: str) -> tuple[str, str]:

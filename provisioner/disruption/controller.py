@@ -40,12 +40,12 @@ class Disruption:
         interval, started = self._context.settings.disruption_interval, time.thread_time()
         if not self._context.are_classes_resolved:
             return min(interval, _STEP_INTERVAL)
+        # Also before a pass, which must not find a move that a crash has left half started.
+        if self._moving.advance():
+            pause = max(min(interval, _STEP_INTERVAL), timedelta(seconds=time.thread_time() - started))
+            self._queue.add(_STEP, pause)
         if key == _STEP:
-            is_busy = self._moving.advance()
-            return (
-                max(min(interval, _STEP_INTERVAL), timedelta(seconds=time.thread_time() - started)) if is_busy else None
-            )
-        self._queue.add(_STEP)
+            return None
         is_settled = self._pass()
         # A large cluster with nothing to gain gets a tenth of a core, not all of it.
         rest = timedelta(seconds=9 * (time.thread_time() - started)) if is_settled else interval
@@ -63,6 +63,8 @@ class Disruption:
         decision = decide(situation, self._sweep, lambda: time.monotonic() > deadline)
         if decision.is_complete:
             self._sweep = Sweep()
+        if decision.moves:
+            self._queue.add(_STEP)
         start_moves(context, decision.moves, situation)
         record_reasons(context, situation, decision.stays)
         metrics.publish(situation, decision)

@@ -14,7 +14,7 @@ from provisioner.context import Context, now
 from provisioner.disruption.recollection import Recollection
 from provisioner.disruption.starting import describe_saving, reservation_end
 from provisioner.disruption.surges import Surges
-from provisioner.disruption.writes import announce, end_reservations
+from provisioner.disruption.writes import announce, end_reservations, in_small_batches
 from provisioner.eviction import evict
 from rabbet.api.claims import NodeClaim
 from rabbet.api.nodes import Node
@@ -128,7 +128,9 @@ class Drains:
         self._surges.begin(to_surge)
         plain = [pod for pod in wave if pod not in to_surge]
         elsewhere = {workload: self._landed(workload) for workload in {pod.workload for pod in plain}}
-        answers = self._context.each(lambda pod: evict(self._context, pod, record.method), [*plain, *ready])
+        answers = in_small_batches(
+            self._context, lambda pod: evict(self._context, pod, record.method), [*plain, *ready]
+        )
         evicted = [pod for pod, objection in zip(plain, answers, strict=False) if not objection]
         if to_surge or not all(answers):
             self._known.moved(pod.workload for pod in (*evicted, *to_surge))

@@ -1,13 +1,14 @@
 """Keeps on each claim what disruption knows of it: whether it has drifted, may be consolidated, and why it stays."""
 
 import contextlib
+import random
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 
 from provisioner.claims import annotate, set_status
 from provisioner.context import Context, now
-from provisioner.disruption.writes import announce, persistently
+from provisioner.disruption.writes import announce, in_small_batches, persistently
 from rabbet.api import names
 from rabbet.api.claims import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
@@ -40,7 +41,7 @@ def mark_drift(context: Context) -> None:
                 marked = find_condition(claim.conditions, DRIFTED)
                 if stamp or drift != (marked and Drift(marked.reason, marked.message)):
                     writes.append(partial(_write_drift, context, claim, drift, stamp))
-    context.each(lambda write: write(), writes)
+    in_small_batches(context, lambda write: write(), writes)
 
 
 def _cloud_drift(context: Context, claim: NodeClaim, usable: Usable) -> Drift | None:
@@ -72,24 +73,24 @@ def _write_drift(context: Context, claim: NodeClaim, drift: Drift | None, stamp:
 
 def record_reasons(context: Context, situation: Situation, stays: Mapping[str, list[Blocker]]) -> None:
     """Only what has changed is written, and only so much in one pass: none of it is urgent."""
-    writes = list[Callable[[], object]]()
+    by_claim: dict[str, list[Callable[[], object]]] = {}
     for host in situation.snapshot.hosts:
         claim = host.claim and context.watched.claims.get(host.claim.name)
         if claim is None or not claim.is_initialized or claim.meta.is_deleting or names.MOVE in claim.meta.annotations:
             continue
         blockers, candidate = stays.get(host.name), situation.candidates.get(host.name)
         if blockers and claim.meta.annotations.get(names.STAYS) != encode_stays(blockers):
-            writes.append(partial(_write_reasons, context, claim, blockers))
+            by_claim[claim.name] = [partial(_write_reasons, context, claim, blockers)]
         if candidate and (write := _quiet_write(context, claim, candidate, situation)):
-            writes.append(write)
+            by_claim.setdefault(claim.name, []).append(write)
 
-    def attempt(write: Callable[[], object]) -> None:
+    def attempt(name: str) -> None:
         with contextlib.suppress(ConflictError, NotFoundError):
-            write()
+            for write in by_claim[name]:
+                write()
 
-    # Each claim's writes go in turn, as the second would otherwise conflict with the first.
-    for write in writes[:_MOST_WRITES]:
-        attempt(write)
+    # By lot, or nodes that change all the time would keep the others from their turn.
+    in_small_batches(context, attempt, random.sample(list(by_claim), min(len(by_claim), _MOST_WRITES)))
 
 
 def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:

@@ -1,6 +1,6 @@
 """The small writes that a move is made of. Each can be repeated without harm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -17,11 +17,14 @@ from rabbet.kube.cache import Cache
 from rabbet.kube.client import ConflictError, guarded
 from rabbet.kube.kinds import NODE, NODE_CLAIM
 
-T = TypeVar("T", bound=Object)
+T = TypeVar("T")
+R = TypeVar("R")
+S = TypeVar("S", bound=Object)
 _TRIES = 3
+_BATCH = 4
 
 
-def persistently(context: Context, cache: Cache[T], item: T, write: Callable[[T], object]) -> None:
+def persistently(context: Context, cache: Cache[S], item: S, write: Callable[[S], object]) -> None:
     """Reads the object again after a conflict: nodes and claims have other writers."""
     for _ in range(_TRIES - 1):
         try:
@@ -33,6 +36,11 @@ def persistently(context: Context, cache: Cache[T], item: T, write: Callable[[T]
                 return
             item = cache.record(fresh)
     write(item)
+
+
+def in_small_batches(context: Context, act: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Scale-up shares the threads that write, and must never queue behind thousands of ours."""
+    return [done for start in range(0, len(items), _BATCH) for done in context.each(act, items[start : start + _BATCH])]
 
 
 def set_taint(context: Context, node: Node, is_wanted: bool) -> None:

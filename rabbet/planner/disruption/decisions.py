@@ -98,20 +98,21 @@ def _turn(candidate: Candidate, now: datetime) -> tuple[bool, bool, datetime, st
 
 
 def _trial(situation: Situation, pool: str) -> tuple[int, Blocker | None]:
-    """How many drifted nodes may go at once, and why, until a node of the new kind has run a pod."""
-    current = [each for each in situation.candidates.values() if each.pool.name == pool]
-    tried = [
-        (each, pod)
-        for each in current
-        if not each.claim.true_since(DRIFTED)
-        for pod in each.pods
-        if pod.node_name == each.name
+    """How many drifted nodes may go at once, and why, until a node bought since the change has a Ready pod."""
+    members = [each for each in situation.candidates.values() if each.pool.name == pool]
+    changed_at = max(filter(None, (each.claim.true_since(DRIFTED) for each in members)), default=None)
+    if changed_at is None:
+        return 0, None
+    old = [each for each in members if each.claim.true_since(DRIFTED)]
+    new = [
+        e for e in members if not e.claim.true_since(DRIFTED) and (e.claim.meta.created_at or changed_at) >= changed_at
     ]
+    tried = [(each, pod) for each in new for pod in each.pods if pod.node_name == each.name]
     if any(pod.is_ready and each.node.is_ready for each, pod in tried):
         return 0, None
-    # A pod that is not Ready on the old nodes either says nothing about the new.
-    working = {pod.workload for each in current for pod in each.pods if pod.is_ready}
-    if failing := [each for each, pod in tried if pod.workload in working or pod.workload in situation.history.moved]:
+    # A workload that is not Ready on the old nodes either says nothing about the new.
+    broken = {pod.workload for each in old for pod in each.pods if not pod.is_ready}
+    if failing := [each for each, pod in tried if pod.workload not in broken]:
         return 0, Blocker("canary", f"no pod is Ready yet on {failing[0].name}, the first node of the new kind")
     return 1, Blocker("canary", f"pool {pool} replaces one node first, to see that the new kind works")
 

@@ -174,4 +174,6 @@ def _fill(
         places[tries[done], pod[done]] = host
     taken = np.empty(len(tries))
     taken[tries] = (before - useful.sum(axis=1)) * sizes.mean()
+    # Pods that ask for next to none of one resource make any room look vast.
+    taken = np.minimum(taken, 2 * ((places >= 0) @ sizes))
     return places.reshape(len(orders), sets, pods), taken.reshape(len(orders), sets)

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from msgspec import Struct
 
+from rabbet.api.needs import DEFAULT_SCHEDULER
 from rabbet.planner.snapshot import Options
 
 
@@ -19,3 +20,5 @@ class Policy(Struct, frozen=True):
     """Whether the extender keeps evicted pods' replacements to their reservations."""
     spot_to_spot: bool = False
     options: Options = Options()
+    steered_schedulers: frozenset[str] = frozenset([DEFAULT_SCHEDULER])
+    """Those that call the extender. On EKS that can only be a second scheduler."""

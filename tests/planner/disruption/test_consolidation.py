@@ -149,6 +149,13 @@ def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
     assert codes(decide(situation(*hosts, policy=Policy())), "a") == ["unsteered"]
 
 
+def test_pods_of_a_scheduler_that_does_not_call_the_extender_are_not_steered():
+    second = replace(STEERED, steered_schedulers=frozenset(["second"]))
+    for name, is_steered in (("second", True), ("default-scheduler", False)):
+        (move,) = decide(situation(host("a", XXLARGE, [pod(schedulerName=name)]), policy=second)).moves
+        assert move.is_steered == is_steered
+
+
 def test_without_steering_moves_go_one_at_a_time():
     hosts = [running(name, XXLARGE, "1", annotations={}) for name in "abcd"]
     assert len(decide(situation(*hosts, policy=Policy())).moves) == 1 < len(decide(situation(*hosts)).moves)

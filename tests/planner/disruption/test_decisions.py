@@ -61,6 +61,11 @@ def test_drift_tries_one_node_first():
     assert removed(decide(situation(full("new"), *drifted[1:]))) == ["b", "c"]
 
 
+def test_a_node_from_before_the_change_proves_nothing():
+    hosts = [full("untouched", age=2 * HOUR), full("a", drifted=True), full("b", drifted=True)]
+    assert removed(decide(situation(*hosts))) == ["a"]
+
+
 def test_drift_halts_while_pods_do_not_get_ready_on_the_new_kind_of_node():
     new = host("new", pods=replicas(1, "b", cpu="3500m"))
     new = replace(new, pods=(replace(new.pods[0], is_ready=False),))
