@@ -69,6 +69,9 @@ class Nodes:
         machine, node = self._machines.get(instance_id), self._by_instance.first(instance_id)
         if machine is None:
             return None
+        if node and machine.state in ("stopped", "terminated") and node.status.ready == "True":
+            # The controller manager would notice only after 50 s without a Lease.
+            node = self._post_status(node, False, {})
         if machine.state == "terminated":
             self._remove(machine, node)
             return None
