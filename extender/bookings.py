@@ -8,7 +8,8 @@ from msgspec import Struct
 from rabbet.api import names
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
-from rabbet.api.reservations import Entry, Reservation, owner_of
+from rabbet.api.reservations import Reservation, owner_of
+from rabbet.api.resources import Resources
 
 Family = tuple[str, str]
 """A namespace and an owner: the pods that can stand in for each other."""
@@ -22,13 +23,14 @@ class Booking(Struct, frozen=True):
     claim_name: str
     reservation: Reservation
     node: Node | None
-    remaining: dict[Family, list[Entry]]
+    remaining: dict[Family, list[tuple[Resources, int]]]
+    """The size of a pod, and how many of them."""
 
     @classmethod
     def of(cls, claim_name: str, reservation: Reservation, node: Node | None, on_node: Iterable[Pod]) -> "Booking":
-        remaining: dict[Family, list[Entry]] = {}
+        remaining: dict[Family, list[tuple[Resources, int]]] = {}
         for entry in reservation.remaining(on_node):
-            remaining.setdefault((entry.namespace, entry.owner), []).append(entry)
+            remaining.setdefault((entry.namespace, entry.owner), []).append((Resources(entry.requests), entry.count))
         return cls(claim_name, reservation, node, remaining)
 
     @property
@@ -46,7 +48,7 @@ class Booking(Struct, frozen=True):
         return node is None or node.is_held or not (self.has_started or node.is_cordoned)
 
     def room_for(self, pod: Pod, family: Family) -> int:
-        return sum(entry.count for entry in self.remaining.get(family, ()) if entry.covers(pod))
+        return sum(count for size, count in self.remaining.get(family, ()) if pod.needs.requests.fits_in(size))
 
 
 class Bookings:

@@ -1,7 +1,9 @@
 """Which waiting pods can be bound to held nodes right now, and in what order. No I/O and no clock."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -64,13 +66,13 @@ def keeps_off(node: Node, pod: Pod) -> bool:
 def next_round(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -> Round:
     """Leaves the layout as it was."""
     nodes: dict[str, Node] = {}
-    families: set[Family] = set()
+    room: Counter[Family] = Counter()
     for host in map(layout.hosts.__getitem__, layout.held):
         booking = layout.bookings.get(host.claim.name) if host.claim else None
         if booking and booking.node and takes_binds(booking.node, now):
             nodes[host.name] = booking.node
-            families.update(booking.remaining)
-    waiting = {key: pod for family in families for key, pod in layout.unbound(family).items() if may_bind(pod)}
+            room.update({family: sum(count for _, count in sizes) for family, sizes in booking.remaining.items()})
+    waiting = {pod.meta.key: pod for family, count in room.items() for pod in _enough(layout, family, count, may_bind)}
     found = Round([], set())
     # Pods that one node cannot take yet may have room reserved on another.
     while nodes and waiting:
@@ -85,6 +87,16 @@ def next_round(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -
     for placement in reversed(found.ready):
         layout.checker.remove(*placement)
     return found
+
+
+def _enough(layout: Layout, family: Family, room: int, may_bind: Callable[[Pod], bool]) -> Iterator[Pod]:
+    """Of thousands of replicas, only as many of each kind as there is room for need a closer look."""
+    taken: dict[tuple[Needs, tuple[str, ...]], int] = {}
+    for pod in sorted(layout.unbound(family).values(), key=attrgetter("is_unschedulable"), reverse=True):
+        kind = pod.needs, pod.volume_claims
+        if (count := taken.get(kind, 0)) < room and may_bind(pod):
+            taken[kind] = count + 1
+            yield pod
 
 
 def _attempt(layout: Layout, nodes: dict[str, Node], waiting: Iterable[Pod], now: datetime) -> Round:

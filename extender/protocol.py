@@ -51,11 +51,12 @@ class Offer(NamedTuple):
     objects: list[Raw] | None
 
     def answer(self, allowed: list[str], reason: str) -> object:
-        kept = set(allowed) if len(allowed) < len(self.names) else None
-        failed = {} if kept is None else dict.fromkeys((n for n in self.names if n not in kept), REASON_PREFIX + reason)
+        # The reasons are shown only when no node is left, and leaving them out spares the scheduler thousands.
+        failed = {} if allowed else dict.fromkeys(self.names, REASON_PREFIX + reason)
         if self.objects is None:
             return _FilterResult(None, allowed, failed)
-        objects = [raw for name, raw in zip(self.names, self.objects, strict=True) if name not in failed]
+        kept = set(allowed)
+        objects = [raw for name, raw in zip(self.names, self.objects, strict=True) if name in kept]
         return _FilterResult(_NodeList(objects), None, failed)
 
 

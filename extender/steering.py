@@ -1,6 +1,6 @@
 """What `filter` answers: a planned pod is kept for its node, and reserved room is kept for its pods. No I/O."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from extender.bookings import Booking, Family, family_of
 from extender.layout import Layout
 from rabbet.api.meta import READY, find_condition
 from rabbet.api.pods import Pod
-from rabbet.api.resources import NOTHING, Resources
+from rabbet.api.resources import Resources
 
 _SYSTEM_CRITICAL = 2_000_000_000
 
@@ -68,29 +68,31 @@ def _steer(
         return Verdict(only=min(open_nodes))
     if pod.nominated_node or not room:
         return None
-    ahead = _ahead_of(pod, layout.unbound(family), sum(count for _, count in room))
-    for booking, count in sorted(room, key=lambda pair: not pair[0].is_kept):
-        is_worth_waiting = now < _waiting_since(booking) + window if booking.is_kept else waits_for_open_node
-        if is_worth_waiting and _can_hold(layout, booking, pod):
-            ahead -= count
-            if ahead < 0:
-                return Verdict(waits=True, was_missed=not booking.is_kept)
-    return None
+    kept = missed = 0
+    for booking, count in room:
+        if not booking.is_kept:
+            missed += count if waits_for_open_node and _can_hold(layout, booking, pod) else 0
+        elif now < _waiting_since(booking) + window and _can_hold(layout, booking, pod):
+            kept += count
+    replicas = layout.unbound(family)
+    if kept and _is_among_first(pod, replicas, kept):
+        return Verdict(waits=True)
+    return Verdict(waits=True, was_missed=True) if missed and _is_among_first(pod, replicas, kept + missed) else None
 
 
-def _ahead_of(pod: Pod, family: Mapping[str, Pod], room: int) -> int:
-    """How many replicas have a better claim to the room. As in the ledger, those that found no node come first."""
-    ahead, is_before = 0, True
-    for other in family.values():
+def _is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
+    """As in the ledger, those that found no node come first, and then the oldest."""
+    if len(replicas) - (pod.meta.key in replicas) < count:
+        return True
+    is_older = True
+    for other in replicas.values():
         if other.meta.name == pod.meta.name:
-            is_before = False
-        elif other.is_unschedulable > pod.is_unschedulable or (
-            is_before and other.is_unschedulable == pod.is_unschedulable
-        ):
-            ahead += 1
-            if ahead >= room:
-                break
-    return ahead
+            is_older = False
+        elif (other.is_unschedulable, is_older) > (pod.is_unschedulable, False):
+            count -= 1
+            if not count:
+                return False
+    return True
 
 
 def _waiting_since(booking: Booking) -> datetime:
@@ -114,34 +116,45 @@ def _keep_room(
     if pod.needs.priority >= _SYSTEM_CRITICAL:
         return NO_OPINION
     family, requests = family_of(pod), pod.needs.requests
+    headed_for: dict[frozenset[str], list[Resources]] = {}
+    for passer in passers:
+        headed_for.setdefault(passer.nodes, []).append(passer.requests)
+    passing = [(nodes, Resources.total(sizes)) for nodes, sizes in headed_for.items()]
     reserved: set[str] = set()
     shared: set[str] = set()
     for booking in layout.bookings.current(now):
         name = booking.node_name
-        if name in offered and (kept := _kept(layout, booking, pod, family)):
-            taken = Resources.total([kept, *(passer.requests for passer in passers if name in passer.nodes)])
-            (shared if requests.fits_in(layout.checker.free(name) - taken) else reserved).add(name)
+        if name in offered and (taken := _kept(layout, booking, pod, family)):
+            taken += [(size, 1) for nodes, size in passing if name in nodes]
+            (shared if _fits(requests, layout.checker.free(name), taken) else reserved).add(name)
     return Verdict(reserved=frozenset(reserved), shared=frozenset(shared))
 
 
-def _kept(layout: Layout, booking: Booking, rival: Pod, rivals_family: Family) -> Resources:
+def _kept(layout: Layout, booking: Booking, rival: Pod, rivals_family: Family) -> list[tuple[Resources, int]]:
     """Only room that a real pod waits for is kept, because the provisioner counts any other as free."""
-    parts = []
-    for family, entries in booking.remaining.items():
-        if family == rivals_family and not booking.is_kept:
-            continue
+    kept = []
+    for family, sizes in booking.remaining.items():
         unbound, moving = layout.unbound(family), layout.moving(family)
         waiting = len(unbound) + len(moving)
-        sample = _first(unbound.values()) or _first(moving.values())
-        if sample and sample.needs.priority >= rival.needs.priority and _could_use(layout, booking, sample):
-            parts += [Resources(entry.requests) * min(entry.count, waiting) for entry in entries]
-    return Resources.total(parts) if parts else NOTHING
+        if not waiting or (family == rivals_family and not booking.is_kept):
+            continue
+        sample = next(iter((unbound or moving).values()))
+        if sample.needs.priority >= rival.needs.priority and _could_use(layout, booking, sample):
+            kept += [(size, min(count, waiting)) for size, count in sizes]
+    return kept
 
 
 def _could_use(layout: Layout, booking: Booking, pod: Pod) -> bool:
     refusal = layout.checker.fit_refusal(pod, booking.node_name) if booking.has_started else None
+    # A pod that is being moved still has its own volume.
     return refusal is None or refusal.code == "volume-in-use"
 
 
-def _first(pods: Iterable[Pod]) -> Pod | None:
-    return next(iter(pods), None)
+def _fits(requests: Resources, free: Resources, taken: list[tuple[Resources, int]]) -> bool:
+    for name, amount in requests.items():
+        left = free.of(name)
+        for size, count in taken:
+            left -= size.of(name) * count
+        if amount > max(0, left):
+            return False
+    return True

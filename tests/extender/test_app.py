@@ -29,11 +29,12 @@ def plan_for_b(rig):
 
 def test_filter_answers_in_the_form_that_it_was_asked_in(rig):
     plan_for_b(rig)
-    failed = {"a": "Rabbet: the pod is planned for another node"}
     by_name = rig.http().post("/filter", json={"Pod": POD, "Nodes": None, "NodeNames": ["a", "b"]}).json
-    assert by_name == {"Nodes": None, "NodeNames": ["b"], "FailedNodes": failed}
+    assert by_name == {"Nodes": None, "NodeNames": ["b"], "FailedNodes": {}}
     whole = rig.http().post("/filter", json={"Pod": POD, "Nodes": NODES, "NodeNames": None}).json
-    assert whole == {"Nodes": {"items": NODES["items"][1:]}, "NodeNames": None, "FailedNodes": failed}
+    assert whole == {"Nodes": {"items": NODES["items"][1:]}, "NodeNames": None, "FailedNodes": {}}
+    refused = rig.http().post("/filter", json={"Pod": POD, "NodeNames": ["a"]}).json
+    assert (refused["NodeNames"], refused["FailedNodes"]) == ([], {"a": "Rabbet: the pod is planned for another node"})
 
 
 def test_other_preemption_is_handed_back_unchanged_in_both_forms(rig):
