@@ -87,6 +87,8 @@ class Client:
 
     def __init__(self, credentials: Credentials, *, agent: str = "rabbet", qps: float = 200, burst: int = 300) -> None:
         self.credentials = credentials
+        self.on_answer: Callable[[str, int], object] = lambda method, status: None
+        """Told of every request. The status is 0 when no answer came."""
         self._agent = agent
         self._bucket = TokenBucket(qps, burst)
         self._may_write: Callable[[], bool] = lambda: True
@@ -173,12 +175,15 @@ class Client:
         url = self.credentials.server + path + (f"?{urlencode(query)}" if query else "")
         limits = urllib3.Timeout(connect=min(timeout, 5), read=timeout)
         try:
-            return self._pools.urlopen(
+            response = self._pools.urlopen(
                 method, url, body=data, headers=headers, timeout=limits, preload_content=preload, redirect=False
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
+            self.on_answer(method, 0)
             cause = error.__cause__ or error
             raise ApiError(0, "Unreachable", f"no answer from {self.credentials.server}: {cause}") from error
+        self.on_answer(method, response.status)
+        return response
 
     def get(self, kind: Kind[T], key: str) -> T | None:
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import structlog
+from prometheus_client import Counter
 
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import CredentialsError
@@ -11,16 +12,20 @@ from rabbet.program.settings import LeaderSettings, Settings
 
 log = structlog.get_logger()
 
+_REQUESTS = Counter("rest_client_requests", "Requests to the API server. Code 0 means no answer.", ["method", "code"])
+
 
 def connect(settings: Settings, program: str) -> Client:
     """Exits with status 2 when there are no usable credentials."""
     try:
-        return Client.connect(
+        client = Client.connect(
             settings.kubeconfig, agent=program, qps=settings.kube_client_qps, burst=settings.kube_client_burst
         )
     except CredentialsError as error:
         log.error(str(error))
         raise SystemExit(2) from error
+    client.on_answer = lambda method, status: _REQUESTS.labels(method, status).inc()
+    return client
 
 
 def election_for(settings: LeaderSettings, client: Client, on_elected: Callable[[], None] = lambda: None) -> Election:
