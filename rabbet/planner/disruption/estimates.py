@@ -19,7 +19,6 @@ _SHUN = 0.9
 _RISK = 0.1
 _TIGHT = 0.002
 _SPOIL = 0.2
-_ORDERS = 3
 _HAIR = 1e-4
 
 Members = tuple[int, ...]
@@ -144,9 +143,9 @@ def _fill(
     unit = np.ones(requests.shape[1])
     unit[:2] = np.maximum(requests[:, :2].mean(axis=0), 1)
     wants, sizes = (requests / unit).T.astype(np.float32), requests @ worth
-    # The dearest first; those heavy on CPU first; those heavy on memory first.
+    # The dearest first; those heavy on CPU first; those heavy on memory first; the dearest into the tightest gap.
     lean = (wants[0] - wants[1]) / np.maximum(wants[0] + wants[1], 1e-9)
-    orders = [np.lexsort((-sizes, first)) for first in (0 * lean, -lean, lean)[:_ORDERS]]
+    orders = [np.lexsort((-sizes, first)) for first in (0 * lean, -lean, lean, 0 * lean)]
     movable = moving & allowed.any(axis=1)
     queues = np.vstack([order[np.argsort(~movable[:, order], axis=1, kind="stable")] for order in orders])
     # The longest queues come first, so that the tries still running are always a prefix.
@@ -160,12 +159,14 @@ def _fill(
     shunned = np.where(is_source[tries % sets], np.inf, _RISK * risks).astype(np.float32)
     barred = np.where(allowed, 0, np.inf).astype(np.float32)
     weights = np.maximum((wants[0] + wants[1]) / 2, 1e-3)[:, None]
+    tightness = np.where(tries // sets == len(orders) - 1, 100, _TIGHT).astype(np.float32)[:, None]
     places = np.full((len(tries), pods), -1, dtype=np.intp)
     for step, running in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()):
         pod = queues[step, :running]
         after = left[:, :running] - wants[:, pod, None]
         remains = np.sqrt(np.abs(after[0] * after[1]))
-        score = (useful[:running] - remains) / weights[pod] + _TIGHT * remains + shunned[:running] + barred[pod]
+        score = (useful[:running] - remains) / weights[pod] + tightness[:running] * remains
+        score += shunned[:running] + barred[pod]
         np.putmask(score, after.min(axis=0) < 0, np.inf)
         host = score.argmin(axis=1)
         done = np.flatnonzero(score[every[:running], host] < np.inf)
