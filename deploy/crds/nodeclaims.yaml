@@ -149,6 +149,19 @@ spec:
                     message: Gt, Lt, Gte and Lte need exactly one whole number, 0 or more
                   - rule: self.operator != 'In' || !has(self.minValues) || (has(self.values) && size(self.values) >= self.minValues)
                     message: In needs at least minValues values
+                  - rule: self.key != 'kubernetes.io/hostname' && (self.key in ['karpenter.k8s.aws/capacity-reservation-id',
+                      'karpenter.k8s.aws/capacity-reservation-interruptible', 'karpenter.k8s.aws/capacity-reservation-type',
+                      'karpenter.k8s.aws/instance-accelerator-count', 'karpenter.k8s.aws/instance-accelerator-manufacturer',
+                      'karpenter.k8s.aws/instance-accelerator-name', 'karpenter.k8s.aws/instance-capability-flex', 'karpenter.k8s.aws/instance-category',
+                      'karpenter.k8s.aws/instance-cpu', 'karpenter.k8s.aws/instance-cpu-manufacturer', 'karpenter.k8s.aws/instance-cpu-sustained-clock-speed-mhz',
+                      'karpenter.k8s.aws/instance-ebs-bandwidth', 'karpenter.k8s.aws/instance-encryption-in-transit-supported',
+                      'karpenter.k8s.aws/instance-family', 'karpenter.k8s.aws/instance-generation', 'karpenter.k8s.aws/instance-gpu-count',
+                      'karpenter.k8s.aws/instance-gpu-manufacturer', 'karpenter.k8s.aws/instance-gpu-memory', 'karpenter.k8s.aws/instance-gpu-name',
+                      'karpenter.k8s.aws/instance-hypervisor', 'karpenter.k8s.aws/instance-local-nvme', 'karpenter.k8s.aws/instance-memory',
+                      'karpenter.k8s.aws/instance-network-bandwidth', 'karpenter.k8s.aws/instance-size', 'karpenter.k8s.aws/instance-tenancy',
+                      'karpenter.k8s.aws/placement-group-id', 'karpenter.k8s.aws/placement-group-partition', 'karpenter.sh/capacity-type',
+                      'karpenter.sh/nodepool', 'karpenter.k8s.aws/ec2nodeclass'] || !self.key.matches('^[^/]*(karpenter[.]sh|karpenter[.]k8s[.]aws)/'))
+                    message: this label is reserved
               resources:
                 description: What the node must have room for.
                 type: object

@@ -19,7 +19,7 @@ from rabbet.api.manifests.findings import USER_DATA, Finding, Path
 from rabbet.api.manifests.node_class import HOP_LIMITS
 from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, WHEN_UNDERUTILIZED
 from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION, NODE_SPEC
-from rabbet.api.manifests.reading import GROUPS, POOL_KIND
+from rabbet.api.manifests.reading import CLAIM_KIND, GROUPS, POOL_KIND
 from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC
 from rabbet.api.manifests.structure import EXPAND_FIRST, plain
 from rabbet.api.pools import ConsolidationPolicy
@@ -29,6 +29,7 @@ from rabbet.review.documents import review_documents
 Json = dict[str, Any]
 
 _KUBELET: Path = (*NODE_SPEC, "kubelet")
+_LEFT_ALONE = (CLAIM_KIND, "NodeOverlay")
 _LONGEST_NAME = 63
 _UBUNTU_DISK = {
     "deviceName": "/dev/sda1",
@@ -75,7 +76,7 @@ class _Draft:
 
 def convert(documents: Sequence[Document]) -> Conversion:
     outcome = Conversion([], [], [])
-    reviewed = [each for each in review_documents(documents) if each.document.kind in (POOL_KIND, CLASS_KIND)]
+    reviewed = [each for each in review_documents(documents) if each.document.kind not in _LEFT_ALONE]
     for each in reviewed:
         outcome.problems.extend(
             Remark(each.document, problem) for problem in each.verdict.problems if problem.fix != EXPAND_FIRST

@@ -23,7 +23,7 @@ from rabbet.api.manifests.fields import (
     Version,
 )
 from rabbet.api.manifests.kubelet import KubeletManifest
-from rabbet.api.manifests.requirements import PoolRequirement
+from rabbet.api.manifests.requirements import MOST_REQUIREMENTS, PoolRequirement
 from rabbet.api.pools import ConsolidationPolicy
 from rabbet.api.taints import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Taint
 
@@ -86,7 +86,7 @@ class NodeSpec(Model):
     )
     requirements: Annotated[
         list[PoolRequirement],
-        Entries(100),
+        Entries(MOST_REQUIREMENTS),
         About(
             "Constraints on node labels, or [] for none. All must hold. Spot and arm64 are allowed unless ruled out.",
             required=True,
@@ -119,7 +119,9 @@ class NodeSpec(Model):
 
 class NodeMetadata(Model):
     labels: Annotated[
-        dict[str, Annotated[str, LABEL_VALUE]], Entries(100), About("Labels for each node. Pods can select on them.")
+        dict[str, Annotated[str, LABEL_VALUE]],
+        Entries(MOST_REQUIREMENTS),
+        About("Labels for each node. Pods can select on them."),
     ] = {}
     annotations: Annotated[dict[str, str], About("Annotations for each NodeClaim and node.")] = {}
 

@@ -20,7 +20,7 @@ from rabbet.api.manifests.metadata import Metadata, check_metadata
 from rabbet.api.manifests.node_class import ClassSpecManifest
 from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, PoolSpec
 from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, check_pool, check_pool_version, converted_kubelet, to_pool
-from rabbet.api.manifests.requirements import check_values
+from rabbet.api.manifests.requirements import check_claim_requirements
 from rabbet.api.manifests.stamps import REVIEWED_SPEC, spec_digest
 from rabbet.api.manifests.status import ClaimSpec
 from rabbet.api.manifests.structure import parse
@@ -36,6 +36,7 @@ T = TypeVar("T", covariant=True)
 M = TypeVar("M", bound=Model)
 Manifest = Mapping[str, Any]
 
+_MOST_FINDINGS = 50
 _TOP_LEVEL = ("apiVersion", "kind", "metadata", "spec", "status")
 _VARIABLE = re.compile(r"\$\{[^}]{1,100}\}")
 
@@ -90,11 +91,7 @@ def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
     spec = _read_spec(manifest, ClaimSpec, None, findings)
     if version is Version.V1BETA1:
         findings.refuse(("apiVersion",), "is not served for NodeClaim", "use karpenter.sh/v1", manifest["apiVersion"])
-    for index, requirement in enumerate(spec.requirements):
-        at = ("spec", "requirements", index, "values")
-        check_values(requirement, at, findings)
-        if requirement.operator == "In" and len(requirement.values) < (requirement.min_values or 0):
-            findings.refuse(at, "has fewer values than minValues", "allow more values, or lower minValues")
+    check_claim_requirements(spec.requirements, ("spec", "requirements"), findings)
     return _distinct(findings.problems)
 
 
@@ -190,4 +187,7 @@ def _texts(value: object, at: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _distinct(found: list[Finding]) -> tuple[Finding, ...]:
-    return tuple(dict.fromkeys(found))
+    distinct = tuple(dict.fromkeys(found))
+    if len(distinct) <= _MOST_FINDINGS:
+        return distinct
+    return (*distinct[:_MOST_FINDINGS], Finding(("spec",), "has more to put right than is listed", "start with these"))

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from rabbet.api import names
 from rabbet.api.manifests.fields import LABEL_KEY, LABEL_VALUE, About, Between, Cel, Model, OneOf
 from rabbet.api.manifests.findings import Findings, Path, choose_from, closest, format_path
 from rabbet.api.requirements import Expression, Requirement, Requirements
 
+MOST_REQUIREMENTS = 100
 NUMERIC_OPERATORS = ("Gt", "Lt", "Gte", "Lte")
 CLOSED_SETS = {
     names.CAPACITY_TYPE: (names.ON_DEMAND, names.SPOT, "reserved"),
@@ -23,7 +24,7 @@ _WHOLE_NUMBER = re.compile(r"[0-9]{1,18}")
 
 
 class RequirementManifest(Model):
-    cel = (
+    cel: ClassVar[tuple[Cel, ...]] = (
         Cel("self.operator != 'In' || (has(self.values) && size(self.values) > 0)", "In needs at least one value"),
         Cel(
             f"!(self.operator in {list(NUMERIC_OPERATORS)}) || "
@@ -57,23 +58,21 @@ class RequirementManifest(Model):
         return Expression(stable_key(self.key), self.operator, tuple(self.values), self.min_values)
 
 
-def _restricted_keys_rule() -> Cel:
+def _unrestricted_key_rule(*also_allowed: str) -> Cel:
     domains = "|".join(domain.replace(".", "[.]") for domain in _RESERVED_DOMAINS)
-    allowed = [key for key in _WRITABLE_LABELS if key.startswith(_RESERVED_DOMAINS)]
+    allowed = [*(key for key in _WRITABLE_LABELS if key.startswith(_RESERVED_DOMAINS)), *also_allowed]
     return Cel(
-        f"KEY != '{names.HOSTNAME}' && (KEY in {allowed} || !KEY.matches('^[^/]*({domains})/'))",
+        f"self.key != '{names.HOSTNAME}' && (self.key in {allowed} || !self.key.matches('^[^/]*({domains})/'))",
         "this label is reserved",
     )
 
 
-RESTRICTED_KEYS = _restricted_keys_rule()
-
-
 class PoolRequirement(RequirementManifest):
-    cel = (
-        *RequirementManifest.cel,
-        Cel(RESTRICTED_KEYS.rule.replace("KEY", "self.key"), RESTRICTED_KEYS.message),
-    )
+    cel = (*RequirementManifest.cel, _unrestricted_key_rule())
+
+
+class ClaimRequirement(RequirementManifest):
+    cel = (*RequirementManifest.cel, _unrestricted_key_rule(names.NODE_POOL, names.NODE_CLASS))
 
 
 def stable_key(key: str) -> str:
@@ -88,6 +87,8 @@ def check_requirements(
     written: Sequence[RequirementManifest], at: Path, labels: Mapping[str, str], labels_at: Path, findings: Findings
 ) -> None:
     """Labels count too, since each acts as an `In` requirement."""
+    if max(len(written), len(labels)) > MOST_REQUIREMENTS:
+        return  # Refused for that already.
     sound: list[tuple[Path, Requirement]] = []
     for key, value in labels.items():
         before, path = len(findings.problems), (*labels_at, key)
@@ -100,10 +101,21 @@ def check_requirements(
     for index, each in enumerate(written):
         before, path = len(findings.problems), (*at, index)
         _check_key(each.key, (*path, "key"), findings)
-        check_values(each, (*path, "values"), findings)
+        _check_values(each, (*path, "values"), findings)
         if len(findings.problems) == before and each.key and each.operator and findings.is_intact(path):
             sound.append((path, Requirement.parse(each.to_expression())))
     _check_together(sound, findings)
+
+
+def check_claim_requirements(written: Sequence[ClaimRequirement], at: Path, findings: Findings) -> None:
+    """As for a pool, except that a claim may name its pool and its class."""
+    own = (names.NODE_POOL, names.NODE_CLASS)
+    for index, each in enumerate(written[:MOST_REQUIREMENTS]):
+        if each.key not in own:
+            _check_key(each.key, (*at, index, "key"), findings)
+        _check_values(each, (*at, index, "values"), findings)
+        if each.operator == "In" and len(each.values) < (each.min_values or 0):
+            findings.refuse((*at, index, "values"), "has fewer than minValues", "allow more, or lower minValues")
 
 
 def _check_key(key: str, at: Path, findings: Findings) -> None:
@@ -125,7 +137,7 @@ def _same_name(name: str) -> str | None:
     return next((key for key in _WRITABLE_LABELS if key.endswith(f"/{name}")), None)
 
 
-def check_values(requirement: RequirementManifest, at: Path, findings: Findings) -> None:
+def _check_values(requirement: RequirementManifest, at: Path, findings: Findings) -> None:
     operator, values = requirement.operator, requirement.values
     if operator in NUMERIC_OPERATORS:
         if len(values) != 1 or not _WHOLE_NUMBER.fullmatch(values[0]):

@@ -17,7 +17,7 @@ from rabbet.api.manifests.fields import (
     named,
 )
 from rabbet.api.manifests.pool import GRACE_PERIOD, StartupTaints, Taints
-from rabbet.api.manifests.requirements import RequirementManifest
+from rabbet.api.manifests.requirements import MOST_REQUIREMENTS, ClaimRequirement
 
 
 class ConditionManifest(Model):
@@ -102,7 +102,7 @@ class ClaimSpec(Model):
         ClaimClassReference | None, About("The EC2NodeClass that the node is made from.", required=True)
     ] = None
     requirements: Annotated[
-        list[RequirementManifest], Entries(100), About("Constraints on the node's labels.", required=True)
+        list[ClaimRequirement], Entries(MOST_REQUIREMENTS), About("Constraints on the node's labels.", required=True)
     ] = []
     resources: Annotated[ClaimResources | None, About("What the node must have room for.")] = None
     taints: Taints = []

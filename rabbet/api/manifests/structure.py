@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Model)
 
 EXPAND_FIRST = "expand the variable first"
 DEEPEST = 32
-MOST_VALUES = 20_000
+MOST_VALUES = 5000
 _MOST_PROBLEMS = 100
 _CONTAINERS = (dict, list)
 _EXPECTED = {
@@ -58,8 +58,8 @@ def parse(model: type[M], data: object, at: Path, findings: Findings, version: V
     """
     try:
         holder = {"": plain(data)}
-    except TooLargeError as error:
-        findings.problems.append(Finding(at, str(error), "make it smaller"))
+    except TooLargeError as excess:
+        findings.problems.append(Finding(at, str(excess), "make it smaller"))
         findings.set_aside(at)
         return model()
     try:

@@ -121,8 +121,8 @@ def test_rubbish_is_a_problem_and_not_an_exception(raw):
 
 
 def test_a_manifest_past_the_size_limit_is_refused_whole():
-    [problem] = read_pool(pool(requiring("a", "In", *map(str, range(20_000))))).problems
-    assert str(problem).startswith("spec: has more than 20000 values")
+    [problem] = read_pool(pool(requiring("a", "In", *map(str, range(5000))))).problems
+    assert str(problem).startswith("spec: has more than 5000 values")
 
 
 @settings(max_examples=150)
