@@ -1,5 +1,6 @@
 """The `rabbet` command. Command modules import what is slow to load only when they run."""
 
+import io
 import os
 import shlex
 import sys
@@ -41,6 +42,9 @@ def _root(
 
 
 def main() -> None:
+    # JSON must be UTF-8 whatever the locale, and a user's name must not end a command under an ASCII one.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     app(prog_name="rabbet")
 
 
