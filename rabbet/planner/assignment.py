@@ -157,7 +157,8 @@ class Assignment:
         cells = stance.cells
         if stance.keys:
             cells = [cell for cell in cells if admits(stance.wide_holds, stance.wide_rules, cell.labels)]
-            cells.sort(key=lambda cell: self._crowding(stance, cell.labels))
+        if len(cells) > 1:
+            cells = sorted(cells, key=lambda cell: self._crowding(stance, cell.labels))
         if not cells:
             return None
         if all(hold.allows(NEW_NODE) for hold in stance.near_holds):

@@ -108,8 +108,16 @@ class Tally:
 
     def add(self, host: Host, change: int) -> None:
         domain = host.labels.get(self.key)
-        if domain is None or (self.region is not None and host.name not in self.region.hosts):
-            return
+        if domain is not None and (self.region is None or host.name in self.region.hosts):
+            self.shift(domain, change)
+
+    def copy(self) -> "Tally":
+        """One that no census keeps up to date."""
+        copy = Tally(self.terms, self.key, self.region)
+        copy.counts, copy._domains_with = dict(self.counts), dict(self._domains_with)
+        return copy
+
+    def shift(self, domain: str, change: int) -> None:
         before = self.counts.pop(domain, 0)
         after = before + change
         if before and (others := self._domains_with.pop(before) - 1):

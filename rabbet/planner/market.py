@@ -171,7 +171,9 @@ class Market:
         return np.array(chosen, dtype=np.bool_)[self.pool_of]
 
     def holding(self, size: Size | Floats) -> Mask:
-        holding: Mask = (self.room >= np.array(size, dtype=np.float64)[:, None]).all(axis=0)
+        holding: Mask = self.room[0] >= float(size[0])
+        for resource in range(1, len(size)):
+            holding &= self.room[resource] >= float(size[resource])
         return holding
 
     def capacity(self, resource: str) -> Floats:

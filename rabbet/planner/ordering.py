@@ -4,7 +4,7 @@ Spread and affinity are judged one pod at a time, so a sound plan can still be r
 order: three pods into one zone before any into the others, or a follower before the pod that it follows.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from rabbet.api.pods import Pod
 from rabbet.planner.census import Tally
 from rabbet.planner.checker import Checker
 from rabbet.planner.plans import Refusal
+from rabbet.planner.spread_order import spread_order
 
 Placement = tuple[Pod, str]
 """A pod and the name of its host."""
@@ -64,5 +65,18 @@ def _levelled(checker: Checker, placements: list[Placement]) -> list[Placement]:
                 counts[domain] = counts.get(domain, 0) + 1
                 levels.append(counts[domain])
             group = [group[index] for index in sorted(range(len(group)), key=levels.__getitem__)]
-        ordered += group
+        ordered += _threaded(checker, group) if len(tallies) > 1 else group
     return ordered
+
+
+def _threaded(checker: Checker, group: list[Placement]) -> list[Placement]:
+    """Under two spreads at once, a step that is allowed can still lead nowhere, so this may have to search."""
+    spreads = checker.spreads(group[0][0])
+    places = [tuple(checker.host(host).labels.get(tally.key, "") for _, tally in spreads) for _, host in group]
+    found = spread_order(spreads, places)
+    if found is None:
+        return group
+    queues: dict[tuple[str, ...], deque[Placement]] = defaultdict(deque)
+    for place, placement in zip(places, group, strict=True):
+        queues[place].append(placement)
+    return [queues[place].popleft() for place in found]

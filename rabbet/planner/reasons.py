@@ -195,7 +195,8 @@ class _PoolCase:
         if not (self._offers & market.is_available).any():
             offers = self._offers.nonzero()[0]
             _, instance_type, offering = market.describe(int(offers[market.rank[offers].argmin()]))
-            message = f"no type that fits in pool {self._name} is available now ({instance_type.name}: {offering.unavailable})"
+            why = f"{instance_type.name}: {offering.unavailable}"
+            message = f"no type that fits in pool {self._name} is available now ({why})"
             return self._say("unavailable", message, "allow more types, zones or capacity types", True)
         self._offers = self._offers & market.is_available
         if not (self._offers & headroom.affordable()).any():
@@ -220,7 +221,8 @@ class _PoolCase:
         limit = limits.of(resource)
         hint = f"raise limits.{resource} of pool {name}"
         if needed > limit:
-            message = f"needs a node of {_amount(resource, needed)}; pool {name} is limited to {readable_amount(resource, limit)}"
+            most = readable_amount(resource, limit)
+            message = f"needs a node of {_amount(resource, needed)}; pool {name} is limited to {most}"
             return self._say("pool-limit", message, hint)
         return self._say("pool-limit", f"pool {name} has reached its limit of {_amount(resource, limit)}", hint, True)
 
@@ -251,7 +253,7 @@ class _PoolCase:
         if rule.kind is Kind.APART:
             message = f"avoids pods with {pods}, and every {rule.key} of pool {name} has one"
         elif rule.kind is Kind.SPREAD and len(rule.domains) < hold.min_domains:
-            message = f"spreads over at least {hold.min_domains} values of {rule.key}; with pool {name} there are {len(rule.domains)}"
+            message = f"has minDomains {hold.min_domains} for {rule.key}; pool {name} and the nodes have too few"
         elif rule.kind is Kind.SPREAD:
             emptiest = min(sorted(rule.domains), key=lambda domain: rule.counts.get(domain, 0), default="another")
             message = f"maxSkew {hold.limit} needs it in {rule.key} {emptiest}, where pool {name} cannot put it"

@@ -163,4 +163,7 @@ def admits(holds: list[Hold], counting: list[Rule], labels: Mapping[str, str | N
     for hold in holds:
         if not hold.allows(labels.get(hold.rule.key)):
             return False
-    return all(rule.has_room(labels.get(rule.key)) for rule in counting if rule.limits)
+    for rule in counting:  # noqa: SIM110 (a generator is slower, and this runs for every pod and domain)
+        if rule.limits and not rule.has_room(labels.get(rule.key)):
+            return False
+    return True

@@ -95,7 +95,7 @@ class Master:
         return solution and Relaxation(list(self._patterns), solution.amounts, solution.duals, solution.objective)
 
     def _price(self, duals: Floats) -> None:
-        """Fills nodes around each item in turn, on offers that have paid well, and adds those worth over their price."""
+        """Fills a node around each item, on offers that have paid well, and adds those worth over their price."""
         problem, random = self._problem, self._random
         nodes = int(np.clip(_CELLS_A_ROUND // len(duals), 150, 150 if problem.groups else 300))
         firsts = np.resize(random.permutation(len(duals)), nodes)

@@ -17,6 +17,7 @@ Mask = NDArray[np.bool_]
 
 UNLIMITED = 10**9
 EPSILON = 1e-9
+_CELLS = 30_000
 
 
 class Group(NamedTuple):
@@ -178,9 +179,17 @@ def undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
         bits[index // 64] |= mask.astype(np.uint64) << np.uint64(index % 64)
     order = np.lexsort((*(-merits[::-1]), -np.bitwise_count(bits).sum(axis=0, dtype=np.int64), price))
     merits, bits = merits.take(order, axis=1), bits.take(order, axis=1)
-    kept = []
+    kept = [order[:0]]
     while len(order):
-        kept.append(order[0])
-        better = ((merits > merits[:, :1]).any(axis=0) | (bits & ~bits[:, :1]).any(axis=0)).nonzero()[0]
-        order, merits, bits = order[better], merits.take(better, axis=1), bits.take(better, axis=1)
-    return np.array(kept, dtype=np.int64)
+        # Several at a time: only an earlier offer can put one out, whether or not that is put out itself.
+        block = min(len(order), 4 * len(kept), max(_CELLS // len(order), 1))
+        covered = np.arange(block)[:, None] < np.arange(len(order))
+        for merit in merits:
+            covered &= merit[:block, None] >= merit
+        for word in bits:
+            covered &= (~word[:block, None] & word) == 0
+        survives = ~covered.any(axis=0)
+        kept.append(order[:block][survives[:block]])
+        rest = block + survives[block:].nonzero()[0]
+        order, merits, bits = order[rest], merits.take(rest, axis=1), bits.take(rest, axis=1)
+    return np.concatenate(kept)

@@ -16,6 +16,7 @@ from rabbet.planner.packing.shares import share_out
 _GOOD_ENOUGH = 1.004
 """The search ends once a packing is within this ratio of a bound."""
 _MAX_ROWS = 800
+_SLICE_ITEMS = 1200
 _MAX_IMPROVED = 8
 _MAX_REPACK_STEPS = 3000
 
@@ -61,7 +62,7 @@ def _solve(problem: Problem, improve: bool) -> Solved:
         guide = Guide(_positive(relaxation.duals), relaxation.offers(problem))
         bound = max(bound, relaxation.cost / 1.002)
         best = min(best, _rounded(problem, model, relaxation, guide), key=problem.cost)
-    elif guide.offers.any() and not _is_laborious(problem):
+    elif guide.offers.any() and items <= _SLICE_ITEMS:
         best = min(best, greedy(problem, model, guide), key=problem.cost)
     steps = min(_MAX_REPACK_STEPS, 30 * int(problem.counts.sum()))
     return Solved(repack(problem, best, model, guide, bound * _GOOD_ENOUGH, steps), duals)
@@ -70,10 +71,26 @@ def _solve(problem: Problem, improve: bool) -> Solved:
 def _first_packing(problem: Problem, model: RateModel, bound: float, improve: bool) -> Packing:
     if _is_laborious(problem) and not improve:
         return first_fit(problem)
-    packing = greedy(problem, model)
+    packing = _greedy_in_slices(problem, model)
     is_small = improve and problem.counts.sum() <= 20_000
     if problem.cost(packing) > bound * (1 + 1e-9 if is_small else 1.01):
         return min(packing, first_fit(problem), key=problem.cost)
+    return packing
+
+
+def _greedy_in_slices(problem: Problem, model: RateModel) -> Packing:
+    """The greedy's work grows with the square of the kinds of item, so very many are dealt into like-mixed slices."""
+    slices = -(-len(problem.counts) // _SLICE_ITEMS)
+    if slices == 1:
+        return greedy(problem, model)
+    packing = []
+    by_size = np.lexsort(problem.sizes_by_resource).argsort()
+    for index in range(slices):
+        # The copies of an item are shared out too, or a capped one would call for many nodes in a single slice.
+        is_spread = nodes_needed(problem, problem.counts) > slices
+        whole = problem.counts * (by_size % slices == index)
+        part, items = problem.part(np.where(is_spread, (problem.counts + (by_size + index) % slices) // slices, whole))
+        packing += renumbered(greedy(part, model), items)
     return packing
 
 
