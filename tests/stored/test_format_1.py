@@ -1,0 +1,86 @@
+"""Everything that users have stored must open whole in every later release."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from certs.bundle import Bundle, is_supplied
+from provisioner.brakes import Brakes
+from rabbet.api.claims import Planned, decode_claim
+from rabbet.api.manifests.reading import decode_class, decode_pool
+from rabbet.api.nodes import decode_node
+from rabbet.api.pods import decode_pod
+from rabbet.cli.audit_trail import from_path
+from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.learned import read_learned
+from rabbet.cluster.memory import CLOUD, STATE_MAP
+from rabbet.planner.disruption import history
+from rabbet.planner.disruption.blockers import recorded_stays
+from rabbet.planner.disruption.drift import Blueprint
+from rabbet.planner.disruption.moves import move_of
+from rabbet.planner.disruption.surge import surging
+from tests.stored.samples import FORMAT_1, raw, sample
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta1"])
+def test_pools_and_classes_are_valid_reviewed_and_keep_their_meaning(version):
+    pool, node_class = decode_pool(raw(f"nodepool-{version}")), decode_class(raw(f"ec2nodeclass-{version}"))
+    assert (pool.problems, node_class.problems, pool.is_reviewed, node_class.is_reviewed) == ((), (), True, True)
+    meaning = (
+        pool.value.is_v1beta1,
+        pool.value.expire_after,
+        node_class.value.spec.metadata_options.http_put_response_hop_limit,
+    )
+    assert meaning == {"v1": (False, timedelta(hours=720), 1), "v1beta1": (True, timedelta(hours=168), 2)}[version]
+
+
+def test_a_claim_keeps_its_annotations_and_has_not_drifted():
+    claim = decode_claim(raw("nodeclaim"))
+    assert claim.attempt.token == sample("instance-tags")[tags.TOKEN]
+    assert claim.planned == Planned("m5.large", "ap-northeast-2a", "on-demand", 0.096)
+    assert [(entry.count, entry.requests["cpu"]) for entry in claim.reservation.entries] == [(1, 1000)]
+    assert [blocker.code for blocker in recorded_stays(claim).blockers] == ["no-saving"]
+    blueprint = Blueprint(decode_pool(raw("nodepool-v1")).value, decode_class(raw("ec2nodeclass-v1")).value)
+    assert blueprint.drift(claim) is None
+
+
+def test_work_that_was_under_way_can_be_carried_on():
+    assert move_of(decode_claim(raw("nodeclaim-moving"))).replacements == ("default-v2fmx",)
+    assert decode_node(raw("node")).hold.until == datetime(2026, 12, 25, 6, 13, 39, tzinfo=UTC)
+    assert surging(decode_pod(raw("pod-surging"))).template_hash == "5cf47b895f"
+
+
+def test_an_instance_is_still_ours():
+    assert tags.is_owned("demo", sample("instance-tags"))
+
+
+def test_what_the_provisioner_learned_is_still_known():
+    remembered = STATE_MAP.decode(raw("rabbet-state")).remembered()
+    learned = read_learned(remembered.section(CLOUD))
+    assert (learned.survey.prices.on_demand["m5.large"], len(learned.sizes)) == (0.096, 1)
+    assert list(history.decode_history(remembered.section(history.SECTION)).moved) == ["default/web"]
+    assert remembered.stance.is_steering
+    brakes = Brakes(timedelta())
+    brakes.restore(remembered.section("brakes"))
+    assert brakes.health("default").is_true
+
+
+def test_the_audit_log_reads():
+    (record,) = from_path(str(FORMAT_1 / "audit.jsonl"))
+    assert (record.user, record.diff[0].path, record.diff[0].new) == ("admin", "spec.tags.team", "store")
+
+
+def test_a_certificate_secret_keeps_its_authority():
+    """Built here, because no private key is committed: PEM certificates and PKCS #8 keys under these four names."""
+    keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("ca", "tls")}
+    subjects = {name: x509.Name.from_rfc4514_string(f"CN={name}") for name in keys}
+    now, pem, files = datetime.now(UTC), serialization.Encoding.PEM, {}
+    for name, key in keys.items():
+        builder = x509.CertificateBuilder(subjects["ca"], subjects[name], key.public_key(), 1, now, now + timedelta(90))
+        files[f"{name}.crt"] = builder.sign(keys["ca"], hashes.SHA256()).public_bytes(pem)
+        files[f"{name}.key"] = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    assert not is_supplied(files)
+    assert Bundle.salvaged(files).files() == files
