@@ -271,6 +271,7 @@ BAD = [
     floor("no requirements", pool({REQUIREMENTS: GONE}), REQUIREMENTS, "is required"),
     floor("no reference", old_pool({_REFERENCE: GONE}), _REFERENCE, "is required"),
     floor("upper-case name", pool({"metadata.name": "Default"}), "metadata.name", "lower-case"),
+    floor("finalizer", pool({"metadata.finalizers": ["a b"]}), "metadata.finalizers[0]", "letters, digits"),
     bad("long name", pool({"metadata.name": "a" * 64}), "metadata.name", "at most 63"),
     floor("unknown field", pool({"spec.limit": {"cpu": 1}}), "spec.limit", "did you mean `limits`"),
     floor("misplaced field", pool({"spec.taints": [_TAINT]}), "spec.taints", f"move it to {NODE}.taints"),

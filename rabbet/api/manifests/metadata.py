@@ -21,7 +21,7 @@ class Metadata(Model):
     generate_name: str = ""
     labels: dict[str, Annotated[str, LABEL_VALUE]] = {}
     annotations: dict[str, str] = {}
-    finalizers: list[str] = []
+    finalizers: list[Annotated[str, LABEL_KEY]] = []
     # The API server fills in or drops the rest.
     namespace: str = ""
     uid: str = ""
