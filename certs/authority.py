@@ -15,6 +15,7 @@ Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
 
 # A certificate starts this long before it is made, because the peer's clock may be behind ours.
 BACKDATING = timedelta(hours=1)
+_SERVER_NAME = "rabbet"
 
 
 class CertificateError(Exception):
@@ -86,6 +87,10 @@ def parse_key(pem: bytes) -> Key:
     return key
 
 
+def is_our_leaf(certificate: x509.Certificate) -> bool:
+    return certificate.subject == _subject(_SERVER_NAME)
+
+
 def host_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
@@ -108,7 +113,9 @@ def new_authority(name: str, now: datetime, lifetime: timedelta) -> Identity:
 
 def issue_server(authority: Identity, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> Identity:
     names = x509.SubjectAlternativeName(map(host_name, dict.fromkeys(hosts)))
-    return _issue(authority, "rabbet", now, lifetime, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), names)
+    return _issue(
+        authority, _SERVER_NAME, now, lifetime, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), names
+    )
 
 
 def issue_client(authority: Identity, name: str, now: datetime, lifetime: timedelta) -> Identity:

@@ -17,6 +17,7 @@ from certs.authority import (
     CertificateError,
     Identity,
     encode_certificates,
+    is_our_leaf,
     issue_server,
     new_authority,
     parse_certificates,
@@ -59,13 +60,12 @@ class Bundle:
 
     @classmethod
     def salvaged(cls, files: Mapping[str, bytes]) -> "Bundle":
-        """Whatever can be read of our own certificates; `renewed` makes the rest."""
+        """Whatever can be read of our own certificates; `renewed` makes the rest. A CA's key is never thrown away."""
         trusted: tuple[x509.Certificate, ...] = ()
-        authority = leaf = None
+        leaf = None
         with suppress(CertificateError):
             trusted = parse_certificates(files.get(CA_CERT, b""))
-            key = parse_key(files.get(CA_KEY, b""))
-            authority = next((Identity((ca,), key) for ca in trusted if ca.public_key() == key.public_key()), None)
+        authority = _authority(trusted, files[CA_KEY]) if files.get(CA_KEY) else None
         with suppress(CertificateError):
             leaf = Identity.parse(files.get(TLS_CERT, b""), files.get(TLS_KEY, b""))
         return cls(trusted, authority, leaf)
@@ -95,8 +95,23 @@ class Bundle:
 
 
 def is_supplied(files: Mapping[str, bytes]) -> bool:
-    """A certificate that comes without the key of its authority is someone else's to renew."""
+    """A certificate that we did not issue, or have no key to issue again, is someone else's to renew."""
+    with suppress(CertificateError):
+        if not is_our_leaf(parse_certificates(files.get(TLS_CERT, b""))[0]):
+            return True
     return bool(files.get(TLS_CERT)) and not files.get(CA_KEY)
+
+
+def _authority(trusted: tuple[x509.Certificate, ...], key_pem: bytes) -> Identity:
+    fix = "mend it, or empty the Secret to get a new CA"
+    try:
+        key = parse_key(key_pem)
+    except CertificateError as error:
+        raise CertificateError(f"{CA_KEY}: {error}; {fix}") from None
+    for certificate in trusted:
+        if certificate.public_key() == key.public_key():
+            return Identity((certificate,), key)
+    raise CertificateError(f"{CA_CERT} has no certificate for {CA_KEY}; {fix}")
 
 
 def _is_trusted(leaf: Identity, trusted: tuple[x509.Certificate, ...]) -> bool:

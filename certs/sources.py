@@ -1,5 +1,7 @@
 """Where certificates are kept: a Secret that the replicas share, or a folder that someone else fills."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
@@ -51,9 +53,10 @@ class SecretSource:
         key = f"{self._namespace}/{self._name}"
         secret = self._client.get(_SECRET, key)
         files = secret.data if secret else {}
-        if is_supplied(files):
-            return _supplied(f"Secret {key}", files)
-        stored = Bundle.salvaged(files)
+        with _naming(f"Secret {key}"):
+            if is_supplied(files):
+                return Bundle.supplied(files)
+            stored = Bundle.salvaged(files)
         bundle = stored.renewed(self._policy, now, settled)
         if bundle == stored:
             return stored
@@ -75,11 +78,13 @@ class FolderSource:
             files = {path.name: path.read_bytes() for path in paths if path.exists()}
         except OSError as error:
             raise CertificateError(f"cannot read {error.filename}: {error.strerror}") from None
-        return _supplied(str(self._folder), files)
+        with _naming(str(self._folder)):
+            return Bundle.supplied(files)
 
 
-def _supplied(place: str, files: dict[str, bytes]) -> Bundle:
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
     try:
-        return Bundle.supplied(files)
+        yield
     except CertificateError as error:
         raise CertificateError(f"{place}: {error}") from None

@@ -5,7 +5,17 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from certs.authority import CertificateError, Identity, encode_certificates, new_authority, parse_certificates
+from certs.authority import (
+    CertificateError,
+    Identity,
+    _builder,
+    _sign,
+    _subject,
+    encode_certificates,
+    issue_client,
+    new_authority,
+    parse_certificates,
+)
 from certs.bundle import Bundle, Policy, is_supplied
 from certs.settings import ServerSettings
 from certs.trust import ca_bundle
@@ -62,17 +72,28 @@ def test_new_hosts_get_a_new_leaf_from_the_same_authority():
     assert moved.trusted == bundle.trusted
 
 
-@pytest.mark.parametrize("damaged", ["ca.crt", "ca.key", "tls.crt", "tls.key"])
-def test_a_damaged_entry_is_replaced(damaged):
+@pytest.mark.parametrize("damaged", ["tls.crt", "tls.key"])
+def test_a_damaged_leaf_is_replaced(damaged):
     bundle = Bundle().renewed(FIXED, NOW)
     mended = Bundle.salvaged(bundle.files() | {damaged: b"junk"}).renewed(FIXED, NOW)
     assert any(map(mended.leaf.is_signed_by, mended.trusted))
-    assert (mended.authority == bundle.authority) == damaged.startswith("tls")
+    assert mended.authority == bundle.authority
+
+
+@pytest.mark.parametrize("damaged", ["ca.crt", "ca.key"])
+def test_a_damaged_authority_is_reported_rather_than_overwritten(damaged):
+    with pytest.raises(CertificateError, match=f"^{damaged}.*empty the Secret"):
+        Bundle.salvaged(Bundle().renewed(FIXED, NOW).files() | {damaged: b"junk"})
+
+
+def test_a_users_certificate_is_theirs_even_beside_our_old_key():
+    theirs = issue_client(new_authority("corp", NOW, DAY), "theirs", NOW, DAY)
+    files = Bundle().renewed(FIXED, NOW).files()
+    assert not is_supplied(files)
+    assert is_supplied(files | {"tls.crt": theirs.chain_pem(), "tls.key": theirs.key_pem()})
 
 
 def test_a_users_rsa_authority_signs_our_leaves():
-    from certs.authority import _builder, _sign, _subject
-
     key = rsa.generate_private_key(65537, 2048)
     certificate = _sign(_builder(_subject("corp"), key, NOW, NOW + 999 * DAY).issuer_name(_subject("corp")), key)
     files = Bundle((certificate,), Identity((certificate,), key)).files()

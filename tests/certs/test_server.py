@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import urllib3
 
+from certs import tls
 from certs.authority import issue_client, issue_server, new_authority
 from certs.tls import load_identity
 from tests.live.driver import until
@@ -151,6 +152,13 @@ def test_a_taken_port_is_one_line_and_status_2(echo):
     second = subprocess.run(echo.argv, cwd=echo.folder, capture_output=True, text=True, timeout=120)
     assert second.returncode == 2
     assert str(echo.port) in json.loads(second.stderr)["error"]
+
+
+def test_a_caller_that_stalls_does_not_keep_its_thread(monkeypatch):
+    monkeypatch.setattr(tls, "STALL_SECONDS", 0.05)
+    ours, theirs = socket.socketpair()
+    with theirs, pytest.raises(TimeoutError):
+        tls.server_context(AUTHORITY).wrap_socket(ours, server_side=True)
 
 
 def test_sigterm_stops_the_service(tmp_path):
