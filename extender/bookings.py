@@ -10,6 +10,7 @@ from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
 from rabbet.api.reservations import Reservation, owner_of
 from rabbet.api.resources import Resources
+from rabbet.api.taints import CORDONED
 
 Family = tuple[str, str]
 """A namespace and an owner: the pods that can stand in for each other."""
@@ -45,7 +46,10 @@ class Booking(Struct, frozen=True):
     def is_kept(self) -> bool:
         """Whether the scheduler cannot use its node yet."""
         node = self.node
-        return node is None or node.is_held or not (self.has_started or node.is_cordoned)
+        if node is None or node.is_cordoned:
+            return node is None or node.is_held
+        # The cordon's taint goes a moment after the cordon.
+        return not self.has_started or node.has_taint(CORDONED)
 
     def room_for(self, pod: Pod, family: Family) -> int:
         return sum(count for size, count in self.remaining.get(family, ()) if pod.needs.requests.fits_in(size))

@@ -35,7 +35,7 @@ class Holds:
         started = [host for host in held if names.INITIALIZED in host.labels and not host.is_leaving]
         self._started_at = {host.name: self._started_at.get(host.name, now) for host in started}
         unfinished = _unfinished_plans(layout, may_bind, now) if started else set()
-        unfinished |= {_plan_of(host) for host in held if host.name in binding}
+        unfinished |= {_plan_of(host) for host in held if host.name in binding or host.name in stalled}
 
         def is_quiet(host: Host) -> bool:
             waited = now - self._started_at[host.name]

@@ -28,7 +28,7 @@ BY_HAND = {
 }
 
 
-def each(function, items):
+def in_parallel(function, items):
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(function, items))
 

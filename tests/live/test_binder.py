@@ -15,6 +15,7 @@ from tests.live.stage import (
     PATIENT,
     bound_by,
     held_nodes,
+    in_parallel,
     join,
     node_of,
     overbooked_nodes,
@@ -23,7 +24,10 @@ from tests.live.stage import (
     wait_unschedulable,
 )
 
-pytestmark = pytest.mark.sandbox(**BY_HAND)
+pytestmark = [
+    pytest.mark.sandbox(**BY_HAND),
+    pytest.mark.sandbox(settings={"SCHEDULER_NAMES": "default-scheduler,second"}),
+]
 
 
 def priority_class(name, value):
@@ -63,8 +67,12 @@ def test_a_second_replica_finishes_the_batch_of_a_killed_binder(either_cluster):
     until(lambda: not held_nodes(cluster), "the nodes to be opened")
     assert set(Counter(each["spec"]["nodeName"] for each in pods).values()) == {10}
     assert {bound_by(each) for each in pods} == {"binder"}
-    assert binds((replicas - {leader}).pop())
     assert not any(each["spec"].get("unschedulable") for each in cluster.list("Node"))
+
+    [successor] = replicas - {leader}
+    assert binds(successor)
+    cluster.terminate(successor)
+    assert not cluster.get("Lease", "rabbet-binder", "kube-system")["spec"]["holderIdentity"]
 
 
 def test_pods_are_scheduled_while_the_extender_hangs_and_while_it_is_down(either_cluster):
@@ -83,14 +91,15 @@ def test_only_our_pods_are_bound_and_only_our_cordons_lifted(cluster):
     ours = cluster.create(pod("ours"))
     gated = cluster.create(pod("gated", schedulingGates=[{"name": "example.test/wait"}]))
     foreign = cluster.create(pod("foreign", schedulerName="other"))
+    second = cluster.create(pod("second", schedulerName="second"))
     cordoned = cluster.create(pod("cordoned", nodeSelector={names.HOSTNAME: "theirs"}))
     reserve(cluster, "theirs", [cordoned], plan="other")
     join(cluster, "theirs", held=False, unschedulable=True)
-    reserve(cluster, "held", [ours, gated, foreign])
+    reserve(cluster, "held", [ours, second, gated, foreign])
     join(cluster, "held")
 
     until(lambda: not held_nodes(cluster), "the node to be opened")
-    assert [each["metadata"]["name"] for each in wait_bound(cluster, 1)] == ["ours"]
+    assert [each["metadata"]["name"] for each in wait_bound(cluster, 2)] == ["ours", "second"]
     assert cluster.get("Node", "theirs")["spec"]["unschedulable"]
     [event] = until(lambda: cluster.events("Scheduled", "ours"), "the Scheduled event")
     assert event["message"].endswith("default/ours to held")
@@ -148,6 +157,23 @@ def test_a_refused_pod_evicts_nobody_and_starts_elsewhere_when_its_reservation_l
 
     cluster.create(pod("unplanned", cpu="3", priorityClassName="high"))
     until(lambda: "deletionTimestamp" in cluster.get("Pod", "victim")["metadata"], "ordinary preemption")
+
+
+@pytest.mark.sandbox(scheduler_config=PATIENT | {"percentageOfNodesToScore": 1})
+def test_pods_reach_their_nodes_when_the_scheduler_offers_only_a_sample(cluster):
+    in_parallel(lambda index: join(cluster, f"node-{index}", held=False), range(150))
+    until(lambda: not any(node["spec"].get("taints") for node in cluster.list("Node")), "the nodes to be usable")
+    planned = {f"web-{index}": f"node-{index * 15}" for index in range(10)}
+    for name, node_name in planned.items():
+        reserve(cluster, node_name, [cluster.create(pod(name, schedulingGates=[{"name": "example.test/wait"}]))])
+    wait_until_known(cluster)
+    refusals = cluster.metric("extender", "rabbet_extender_refusals_total")
+
+    for name in planned:
+        cluster.patch("Pod", name, {"spec": {"schedulingGates": None}})
+    wait_bound(cluster, len(planned) + 1)
+    assert {name: node_of(cluster, name) for name in planned} == planned
+    assert cluster.metric("extender", "rabbet_extender_refusals_total") > refusals
 
 
 @pytest.mark.sandbox(extender_binds=True, scheduler_config=PATIENT)

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import daemon_set, deployment, holds, pod, until
+from tests.live.driver import daemon_set, deployment, holds, node, pod, until
 from tests.live.manifests import ZONES, node_class, node_pool
-from tests.live.stage import PATIENT, bound_by, held_nodes, overbooked_nodes
+from tests.live.stage import PATIENT, bound_by, held_nodes, node_of, overbooked_nodes
 
 pytestmark = pytest.mark.sandbox(programs=("extender", "provisioner"), scheduler_config=PATIENT)
 
@@ -120,3 +120,24 @@ def test_smaller_pods_go_to_their_small_nodes_though_the_big_ones_free_up_first(
     )
     until(lambda: types() == ["m5.large"] * 4, "only the small nodes to be left")
     assert len(cluster.ec2.instances()) == 8
+
+
+@pytest.mark.sandbox(settings={"extender.STEERING_WINDOW": "5s"})
+def test_after_the_window_a_pod_starts_where_it_can_and_its_claim_is_cancelled(cluster):
+    cluster.fault("slow-boot")
+    cluster.apply(node_class(), node_pool(), pod("web"))
+    until(cluster.instances, "a launch")
+    cluster.create(node("spare"))
+
+    until(lambda: node_of(cluster, "web") == "spare", "the pod to take the spare node", timeout=60)
+    until(lambda: not cluster.list("NodeClaim") and not cluster.instances(), "the claim to be cancelled")
+
+
+def test_a_pod_that_the_real_node_cannot_hold_is_planned_again(cluster):
+    cluster.fault("less-memory", instance_type="m5.large", percent=10)
+    cluster.apply(node_class(), node_pool(), pod("web", memory="6600Mi"))
+
+    [web] = cluster.wait_running("web", 1)
+    types = {each["metadata"]["name"]: each["metadata"]["labels"][names.INSTANCE_TYPE] for each in cluster.list("Node")}
+    assert sorted(types.values()) == ["m5.large", "m5.xlarge"]
+    assert (types[web["spec"]["nodeName"]], bound_by(web)) == ("m5.xlarge", "binder")
