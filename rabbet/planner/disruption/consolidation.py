@@ -53,8 +53,13 @@ def best_move_for(situation: Situation, host_name: str) -> Move | Blocker:
         return Blocker("price-unknown", "it is not a running node of a usable pool with a known price")
     if not candidate.pods:
         return Move(Method.EMPTY, (candidate.host,), saving=candidate.price)
-    choice = Choice(situation, Sweep(), lambda: False)
+    choice = _Unbudgeted(situation, Sweep(), lambda: False)
     return next(_Search(choice, [candidate]).best_moves([candidate]), None) or choice.sweep.reasons[host_name]
+
+
+class _Unbudgeted(Choice):
+    def left(self, candidate: Candidate) -> int:
+        return 1
 
 
 def _is_busy(choice: Choice) -> bool:
