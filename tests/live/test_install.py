@@ -1,11 +1,16 @@
 """The real helm and kubectl against the real API server. Nothing runs the pods here; the sandbox runs the programs."""
 
 import base64
+import json
 from string import Template
 
-from rabbet.sandbox import binaries, installation
+import pytest
+
+from rabbet.sandbox import binaries, chart, installation
 from rabbet.sandbox.bundled import DEPLOY, parse_manifests
-from tests.live.driver import example, until
+from rabbet.sandbox.credentials import write_kubeconfig
+from rabbet.sandbox.processes import Command
+from tests.live.driver import example, node, pod, until
 
 OURS = "app.kubernetes.io/name=rabbet"
 KINDS = (
@@ -50,8 +55,8 @@ def test_helm_installs_upgrades_and_uninstalls_keeping_its_certificates_and_at_l
 
     assert "PodSecurity" not in done.stderr
     assert "unknown field" not in done.stderr
-    pod = cluster.get("Deployment", "rabbet-provisioner", "rabbet")["spec"]["template"]["spec"]
-    assert pod["containers"][0]["image"] == "example.test/rabbet:next"
+    template = cluster.get("Deployment", "rabbet-provisioner", "rabbet")["spec"]["template"]["spec"]
+    assert template["containers"][0]["image"] == "example.test/rabbet:next"
     (webhook,) = cluster.get("MutatingWebhookConfiguration", "rabbet")["webhooks"]
     assert (webhook["failurePolicy"], webhook["clientConfig"]["caBundle"]) == ("Fail", issued)
     assert cluster.get("Secret", "rabbet-webhook-cert", "rabbet")["data"] == {"ca.crt": issued}
@@ -74,3 +79,33 @@ def test_the_plain_yaml_applies_without_a_warning_and_can_be_taken_away(control_
 
     control_plane.kubectl("delete", "-f", "-", stdin=text)
     assert installed(control_plane) == set()
+
+
+@pytest.mark.sandbox(programs=("extender",), register_extender=False)
+def test_the_second_scheduler_runs_under_its_roles_and_asks_the_extender(cluster, tmp_path):
+    values = "--set=settings.clusterName=demo,image.repository=example.test/rabbet,scheduler.enabled=true"
+    manifests = parse_manifests(chart.render(values, "--show-only=templates/scheduler.yaml"))
+    cluster.apply([manifest for manifest in manifests if manifest["kind"] != "Deployment"])
+    granted = cluster.request("POST", cluster.path("ServiceAccount", "rabbet-scheduler/token", "kube-system"), {})
+    write_kubeconfig(tmp_path / "kubeconfig", cluster.layout, granted["status"]["token"])
+    (config,) = parse_manifests(cluster.get("ConfigMap", "rabbet-scheduler", "kube-system")["data"]["config.yaml"])
+    config["clientConnection"] = {"kubeconfig": str(tmp_path / "kubeconfig")}
+    (tmp_path / "ca.crt").write_bytes(installation.extender_ca(cluster))
+    addresses = {"urlPrefix": cluster.url("extender", "https"), "tlsConfig": {"caFile": str(tmp_path / "ca.crt")}}
+    config["extenders"][0] |= addresses
+    (tmp_path / "config").write_text(json.dumps(config))
+    argv = [str(cluster.layout.bin_dir / "kube-scheduler"), f"--config={tmp_path / 'config'}", "--secure-port=0"]
+
+    def filter_calls():
+        return cluster.metric("extender", "rabbet_extender_request_duration_seconds_count", verb="filter")
+
+    before = filter_calls()
+    cluster.sandbox.processes.start("second-scheduler", Command(argv))
+    cluster.create(node("by-hand"))
+    cluster.apply(pod("chooser", schedulerName="rabbet-scheduler"))
+
+    until(lambda: cluster.get("Pod", "chooser")["spec"].get("nodeName"), "the pod to be bound")
+    assert filter_calls() > before
+    assert cluster.get("Lease", "rabbet-scheduler", "kube-system")["spec"]["holderIdentity"]
+    assert "forbidden" not in cluster.log("second-scheduler")
+    cluster.sandbox.processes.stop(["second-scheduler"], grace_seconds=0)

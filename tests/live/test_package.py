@@ -80,7 +80,9 @@ def test_the_wheel_carries_all_of_deploy_and_examples(image):
         walked = (entry for folder in ("deploy", "examples") for entry in os.walk(root / folder, followlinks=True))
         return {Path(folder, name).relative_to(root) for folder, _, names in walked for name in names}
 
-    assert files(next(image.glob("lib/*/site-packages/rabbet/bundled"))) == files(PROJECT)
+    assert files(next(image.glob("lib/*/site-packages/rabbet/bundled"))) == files(PROJECT), (
+        "see force-include in pyproject.toml"
+    )
 
 
 def test_the_installed_demo_tells_the_whole_story_in_plain_lines_and_cleans_up(demo, tmp_path):
