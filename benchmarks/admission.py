@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from rabbet.sandbox.options import BARE
-from tests.live.driver import Cluster, until
+from tests.live.driver import Cluster, example, until
 from tests.manifest_table import GOOD, edited, node_class, pool
 
 CLIENTS = 8
@@ -36,27 +36,27 @@ def review(new, old=None):
     return json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).encode()
 
 
-def workload(number):
-    """Manifests with every field set: created, edited harmlessly, edited so that nodes are counted, and refused."""
-    full_pool = edited(SAMPLES["full pool"], {"spec.template.metadata.labels.round": str(number)})
-    full_class = edited(SAMPLES["full class"], {"spec.tags.round": str(number)})
+def workload(sample_pool, sample_class, number):
+    """Two creations, an edit of limits, two edits for which nodes are counted, and a refusal. No two are the same."""
+    new_pool = edited(sample_pool, {"spec.template.metadata.labels.round": str(number)})
+    new_class = edited(sample_class, {"spec.tags.round": str(number)})
     return [
-        review(full_pool),
-        review(edited(SAMPLES["full old pool"], {"spec.limits.cpu": 1000 + number})),
-        review(full_class),
-        review(edited(full_pool, {"spec.weight": 20}), full_pool),
-        review(edited(full_class, {"spec.tags.team": "web"}), full_class),
-        review(edited(full_pool, {"spec.weight": 0, "spec.limit": {}})),
+        review(new_pool),
+        review(new_class),
+        review(edited(new_pool, {"spec.limits.cpu": 2000}), new_pool),
+        review(new_pool, sample_pool),
+        review(new_class, sample_class),
+        review(edited(new_pool, {"spec.weight": 0, "spec.limit": {}})),
     ]
 
 
-def admission_seconds(cluster, requests_each):
+def admission_seconds(cluster, samples, requests_each):
     """Each client sends its next request as soon as it has an answer, on one connection as the API server does."""
     authority = cluster.get("Secret", "rabbet-webhook-cert", "kube-system")["data"]["ca.crt"]
     context = ssl.create_default_context(cadata=base64.b64decode(authority).decode())
     address = urlsplit(cluster.url("webhook", "https")).netloc
     count = WARM_UP + requests_each
-    bodies = [body for number in range(CLIENTS * count // 6 + 1) for body in workload(number)]
+    bodies = [body for number in range(CLIENTS * count // 6 + 1) for body in workload(*samples, number)]
 
     def client(number):
         connection, seconds = http.client.HTTPSConnection(address, context=context, timeout=60), []
@@ -71,6 +71,17 @@ def admission_seconds(cluster, requests_each):
 
     with ThreadPoolExecutor(CLIENTS) as clients:
         return sorted(itertools.chain(*clients.map(client, range(CLIENTS))))
+
+
+def report_admission(cluster, title, samples, requests_each):
+    cpu_before = cluster.metric("webhook", "process_cpu_seconds_total")
+    seconds = admission_seconds(cluster, samples, requests_each)
+    cpu = (cluster.metric("webhook", "process_cpu_seconds_total") - cpu_before) / (len(seconds) + CLIENTS * WARM_UP)
+    median, p99 = (1000 * seconds[int(len(seconds) * share)] for share in (0.5, 0.99))
+    print(
+        f"{title}, {len(seconds)} reviews from {CLIENTS} clients: median {median:.1f} ms, p99 {p99:.1f} ms "
+        f"(target: 25), {1000 * cpu:.2f} ms of the webhook's CPU each"
+    )
 
 
 def let_some_bypass(cluster):
@@ -101,12 +112,8 @@ def main():
     arguments = parser.parse_args()
     with Cluster.start_temporary(replace(BARE, programs=("webhook",))) as cluster:
         cluster.apply(node_class())
-        cpu_before = cluster.metric("webhook", "process_cpu_seconds_total")
-        seconds = admission_seconds(cluster, arguments.requests)
-        cpu = cluster.metric("webhook", "process_cpu_seconds_total") - cpu_before
-        median, p99 = (1000 * seconds[int(len(seconds) * share)] for share in (0.5, 0.99))
-        print(f"{len(seconds)} reviews from {CLIENTS} clients: median {median:.1f} ms, p99 {p99:.1f} ms (target: 25)")
-        print(f"webhook CPU for each: {1000 * cpu / (len(seconds) + CLIENTS * WARM_UP):.2f} ms")
+        report_admission(cluster, "the first example", example()[:2], arguments.requests)
+        report_admission(cluster, "every field set", (SAMPLES["full pool"], SAMPLES["full class"]), arguments.requests)
         let_some_bypass(cluster)
         for title, apply in {
             "kubectl apply": lambda manifest: cluster.kubectl("apply", "-f", "-", stdin=json.dumps(manifest)),

@@ -51,7 +51,7 @@ class RotatingFile:
         self._path, self._largest_bytes, self._backups = path, largest_bytes, backups
 
     def write(self, line: bytes) -> None:
-        for _ in range(10):
+        while True:
             descriptor = self._open()
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -65,7 +65,6 @@ class RotatingFile:
                 return
             finally:
                 os.close(descriptor)
-        raise OSError(f"{self._path} keeps being replaced")
 
     def _open(self) -> int:
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT

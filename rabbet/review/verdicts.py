@@ -53,10 +53,12 @@ def review_pool(
     if pool is None:
         return Verdict(reading.problems, reading.warnings)
     warnings = [*reading.warnings, *supply_warnings(pool), *budget_warnings(pool)]
+    if old and not _may_reach_nodes(old, manifest):
+        return Verdict((), tuple(warnings))
     try:
         found = surroundings.node_class(pool.class_name)
         warnings += _class_warnings(pool, found)
-        before = read_pool(old, is_stored=True).value if old and _may_reach_nodes(old, manifest) else None
+        before = read_pool(old, is_stored=True).value if old else None
         if before and found and found.value:
             # Ahead of the others, since kubectl shows only so many.
             warnings[:0] = pool_impact(
@@ -100,7 +102,7 @@ def _read(
 
 
 def _may_reach_nodes(old: Manifest, new: Manifest) -> bool:
-    """Most edits are to limits, weight or budgets, and need not pay for reading the old pool."""
+    """Most edits are to limits, weight or budgets, and need no look at the cluster."""
     paths = (("spec", "template"), (*DISRUPTION, "expireAfter"), ("metadata", "annotations", CONVERTED_KUBELET))
     return any(find(old, path) != find(new, path) for path in paths)
 
