@@ -1,10 +1,10 @@
 """A model of Karpenter 1.14 on CPU, memory and pod count: first fit, then consolidation until it settles.
 
-Its actions take no time and it never times out, both of which flatter it.
+Its actions take no time, it never times out, and it is stopped when it goes round in circles. All three flatter it.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from benchmarks.first_fit import first_fit
 from benchmarks.workloads import Service
 from rabbet.api.resources import CPU, MEMORY, MIB
 
-_MOST_ACTIONS = 2000
+_MOST_FRUITLESS_ACTIONS = 5
 _LONGEST_PREFIX = 100
 
 
@@ -30,9 +30,13 @@ class KarpenterModel:
             cluster.buy(claim.instance_type, [waiting[name].pop() for name in claim.pods.elements()])
 
     def settle(self, until=None):
-        cluster = self.cluster
-        for _ in range(_MOST_ACTIONS):
+        cluster, lowest, fruitless = self.cluster, math.inf, 0
+        while True:
             cluster.nodes = [node for node in cluster.nodes if node.pods]
+            fruitless = 0 if cluster.cost < lowest - 1e-9 else fruitless + 1
+            lowest = min(lowest, cluster.cost)
+            if fruitless == _MOST_FRUITLESS_ACTIONS:
+                return
             ranked = sorted(cluster.nodes, key=lambda node: -node.price / (1 + len(node.pods)))
             singles = (self._action([node]) for node in ranked)
             action = self._longest_prefix(ranked) or next(filter(None, singles), None)
@@ -59,15 +63,17 @@ class KarpenterModel:
     def _action(self, leaving):
         """Their pods take other nodes' room by first fit, and what is left must fit one cheaper node."""
         cluster = self.cluster
-        free = np.array([node.free for node in cluster.nodes if node not in leaving]).reshape(-1, 3)
-        left, refused = np.zeros(3), None
-        for pod in self._largest_first(pod for node in leaving for pod in node.pods):
-            request = cluster.request(pod)
-            fitting = () if request is refused else np.flatnonzero((free >= request).all(axis=1))
-            if len(fitting):
-                free[fitting[0]] -= request
-            else:
-                left, refused = left + request, request
+        requests = Counter(pod.needs.requests for node in leaving for pod in node.pods)
+        sizes = sorted(((each[CPU], each[MEMORY], count) for each, count in requests.items()), reverse=True)
+        rooms = [node.free.tolist() for node in cluster.nodes if node not in leaving]
+        left = np.zeros(3)
+        for cpu, memory, count in sizes:
+            for room in rooms:
+                if count and room[0] >= cpu and room[1] >= memory:
+                    taken = min(count, room[0] // cpu, room[1] // memory, room[2])
+                    room[:] = room[0] - taken * cpu, room[1] - taken * memory, room[2] - taken
+                    count -= taken
+            left += (count * cpu, count * memory, count)
         if not left.any():
             return leaving, None
         most = sum(node.price for node in leaving)
@@ -81,6 +87,3 @@ class KarpenterModel:
     def _holding(self, total):
         """Types by price."""
         return np.flatnonzero((self.cluster.sizes >= total).all(axis=1))
-
-    def _largest_first(self, pods):
-        return sorted(pods, key=lambda pod: (-pod.needs.requests.of(CPU), -pod.needs.requests.of(MEMORY)))

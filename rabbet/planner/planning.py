@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.pods import Pod
-from rabbet.api.resources import CPU, MEMORY, PODS
 from rabbet.planner.assignment import Assignment, Terms
 from rabbet.planner.checker import Checker
 from rabbet.planner.cohorts import Cohort, form_cohorts, in_order, topology_terms
@@ -52,7 +51,7 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS) -> Plan:
         tuple(nodes),
         {host: tuple(existing[host]) for host in sorted(existing)},
         (*_unplaced(snapshot, market, attempt, options), *unmountable),
-        bound_for(market, layout.drafts, attempt.duals, options.improve),
+        bound_for(market, layout.drafts, attempt.duals, options.improve) if options.finds_bound else 0.0,
     )
 
 
@@ -65,8 +64,7 @@ class _Attempt(NamedTuple):
 
 
 def _market(snapshot: Snapshot, cohorts: list[Cohort]) -> Market:
-    basics = (CPU, MEMORY, PODS)
-    resources = (*basics, *sorted({name for cohort in cohorts for name in cohort.amounts}.difference(basics)))
+    resources = {name for cohort in cohorts for name in cohort.amounts}
     selectors = {selector for cohort in cohorts for selector in cohort.node_selectors()}
     selectors |= {term.labels for each in snapshot.daemon_sets for term in each.pod.needs.node_terms}
     needs = {cohort.needs for cohort in cohorts} | {

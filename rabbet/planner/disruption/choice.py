@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rabbet.planner.disruption.blockers import Blocker, budget_blocker
-from rabbet.planner.disruption.budgets import Allowance, Reason, allowance
-from rabbet.planner.disruption.moves import Move
+from rabbet.planner.disruption.budgets import Allowance, allowance
+from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.rehousing import Rehousing
 from rabbet.planner.disruption.situation import Candidate, Situation
 
@@ -30,7 +30,7 @@ class Choice:
         self.was_cut_short = False
         self._is_out_of_time = is_out_of_time
         self._has_worked = False
-        self._allowances: dict[tuple[str, Reason], Allowance] = {}
+        self._allowances: dict[tuple[str, Method], Allowance] = {}
         self._taken: Counter[str] = Counter()
 
     def must_stop(self) -> bool:
@@ -64,8 +64,8 @@ class Choice:
         return self.sweep.reasons.get(candidate.name)
 
     def _allowance(self, candidate: Candidate) -> Allowance:
-        pool, reason, situation = candidate.pool, candidate.method.budget_reason, self.situation
-        if (pool.name, reason) not in self._allowances:
+        pool, method, situation = candidate.pool, candidate.method, self.situation
+        if (pool.name, method) not in self._allowances:
             hosts = situation.hosts_by_pool[pool.name]
-            self._allowances[pool.name, reason] = allowance(pool, hosts, reason, situation.now)
-        return self._allowances[pool.name, reason]
+            self._allowances[pool.name, method] = allowance(pool, hosts, method.budget_reason, situation.now)
+        return self._allowances[pool.name, method]

@@ -5,8 +5,9 @@ estimated at once; the best are then worked out in full, and only that result co
 """
 
 import random
-from collections.abc import Iterator, Sequence
-from itertools import combinations
+from collections.abc import Sequence
+from itertools import chain, combinations, islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from rabbet.planner.disruption.choice import Choice, Sweep
 from rabbet.planner.disruption.estimates import Estimate, Estimator, Members
 from rabbet.planner.disruption.eviction import eviction_cost
 from rabbet.planner.disruption.moves import Method, Move
+from rabbet.planner.disruption.rehousing import Hints
 from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.values import Values
 
@@ -35,6 +37,16 @@ _SPOT_CHOICES = 15
 _NO_SAVING = Blocker("no-saving", "no cheaper place was found for its pods")
 _SMALL_SAVING = Blocker("small-saving", "moving its pods would save too little for the evictions that it takes")
 _ONE_AT_A_TIME = Blocker("one-at-a-time", "another move is under way, and the scheduler chooses where pods land")
+
+
+_Reasons = dict[frozenset[str], Blocker]
+
+
+class _Prospect(NamedTuple):
+    rate: float
+    """The saving for each pod."""
+    members: list[Candidate]
+    estimate: Estimate
 
 
 def consolidate(choice: Choice, candidates: Sequence[Candidate]) -> None:
@@ -54,7 +66,8 @@ def best_move_for(situation: Situation, host_name: str) -> Move | Blocker:
     if not candidate.pods:
         return Move(Method.EMPTY, (candidate.host,), saving=candidate.price)
     choice = _Unbudgeted(situation, Sweep(), lambda: False)
-    return next(_Search(choice, [candidate]).best_moves([candidate]), None) or choice.sweep.reasons[host_name]
+    _Search(choice, [candidate]).run()
+    return choice.moves[0] if choice.moves else choice.sweep.reasons[host_name]
 
 
 class _Unbudgeted(Choice):
@@ -85,19 +98,24 @@ class _Search:
             self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
         self._tolls = {each.name: self._toll_of(each) for each in candidates}
         self._ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
-        self._estimator = Estimator(choice.rehousing, self._values, self._ranked)
+        self._estimator = Estimator(choice.rehousing, self._values)
+        rehousing = choice.rehousing
+        for place, each in enumerate(self._ranked):
+            if each.name in rehousing.room.row:
+                rehousing.risks[rehousing.room.row[each.name]] = 1 - place / len(candidates)
 
     def run(self) -> None:
-        choice, ranked = self._choice, self._ranked
-        while True:
-            ranked = [each for each in ranked if each.name not in self._sweep.reasons and choice.may_take([each])]
-            if not ranked or choice.must_stop():
+        choice, waiting, window = self._choice, iter(self._ranked), list[Candidate]()
+
+        def is_open(candidate: Candidate) -> bool:
+            return candidate.name not in self._sweep.reasons and choice.may_take([candidate])
+
+        while window := list(islice(filter(is_open, chain(window, waiting)), _WINDOW)):
+            if choice.must_stop():
                 return
-            for move in self.best_moves(ranked[:_WINDOW]):
-                choice.take(move)
-                if not move.is_steered:
-                    self._sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in ranked)
-                    return
+            self._look_at(window)
+            if choice.moves and not choice.moves[-1].is_steered and choice.moves[-1].method is Method.UNDERUTILIZED:
+                self._sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in self._ranked if is_open(each))
 
     def _waste(self, candidate: Candidate) -> float:
         worth = self._values.loads[candidate.name].requests.sum(axis=0) @ self._values.pools[candidate.pool.name].worth
@@ -118,39 +136,47 @@ class _Search:
         share = (1 + self._efforts[candidate.name]) / self._pool_efforts[candidate.pool.name]
         return max(toll, _BALANCE * share * pool.cost)
 
-    def best_moves(self, window: Sequence[Candidate]) -> Iterator[Move]:
-        """The best, and those nearly as good. Take each before asking for the next.
-
-        When there is none, each node of the window is given its reason.
-        """
-        reasons, promising = self._promising(window)
-        failures, best = 0, None
-        for rate, members, estimate in promising:
-            key = frozenset(each.name for each in members)
-            if best is not None and rate < best * _NEARLY:
-                return
-            if not self._choice.may_take(members) or (len(members) > 1 and failures >= _MOST_FAILURES):
-                continue
-            if best is not None and not self._estimator.still_fits(window, estimate):
-                return
-            found = self._sweep.rejected.get(key) or self._work_out(window, members, estimate)
-            if isinstance(found, Move):
-                best = best or rate
-                yield found
-            elif best is None:
-                failures += key not in self._sweep.rejected
-                self._sweep.rejected[key] = reasons[key] = found
-            if self._choice.must_stop():
-                return
-        if best is None:
+    def _look_at(self, window: Sequence[Candidate]) -> None:
+        """Takes the best move and those nearly as good. When there is none, each node is given its reason."""
+        reasons, promising = self._promising(window, [(index,) for index in range(len(window))])
+        # No set can save much more for each pod than deleting the best of its nodes outright.
+        is_plain = promising and not max(promising, key=lambda each: each.rate).estimate.buys
+        if is_plain and self._take_best(window, promising, reasons):
+            return
+        promising += self._promising(window, self._sets(window))[1]
+        if not self._take_best(window, promising, reasons):
             self._sweep.reasons.update((each.name, reasons[frozenset([each.name])]) for each in window)
 
-    def _promising(
-        self, window: Sequence[Candidate]
-    ) -> tuple[dict[frozenset[str], Blocker], list[tuple[float, list[Candidate], Estimate]]]:
-        """Why each of the other sets is not worth working out, and these by their saving for each pod."""
+    def _take_best(self, window: Sequence[Candidate], promising: list[_Prospect], reasons: _Reasons) -> bool:
+        """Returns False if every one was tried in vain."""
+        failures, best = 0, None
+        for rate, members, estimate in sorted(promising, key=lambda each: -each.rate):
+            key = frozenset(each.name for each in members)
+            if not self._choice.may_take(members) or (len(members) > 1 and failures >= _MOST_FAILURES):
+                continue
+            # Once its spare room has been given away, a node that was to be deleted may still find other room.
+            is_stale = best is not None and not self._estimator.still_fits(window, estimate)
+            if best is not None and (rate < best * _NEARLY or (is_stale and estimate.buys)):
+                break
+            if key not in self._sweep.rejected:
+                hints = {} if is_stale else self._estimator.hints(window, estimate)
+                found = self._work_out(members, hints, may_buy=not is_stale)
+                if isinstance(found, Move):
+                    self._choice.take(found)
+                    best = best or rate
+                elif best is None:
+                    self._sweep.rejected[key] = found
+                    failures += 1
+                if self._choice.must_stop() or (best and not (isinstance(found, Move) and found.is_steered)):
+                    return True
+            if key in self._sweep.rejected:
+                reasons[key] = self._sweep.rejected[key]
+        return best is not None
+
+    def _promising(self, window: Sequence[Candidate], sets: Sequence[Members]) -> tuple[_Reasons, list[_Prospect]]:
+        """The sets that are worth working out, and why each of the others is not."""
         reasons, promising = {}, []
-        for estimate in self._estimator.estimate(window, self._sets(window)):
+        for estimate in self._estimator.estimate(window, sets) if sets else ():
             members = [window[index] for index in estimate.members]
             key = frozenset(each.name for each in members)
             if estimate.saving < self._toll(members):
@@ -158,8 +184,8 @@ class _Search:
             elif estimate.buys and (objection := self._why_not_buy(members)):
                 reasons[key] = objection
             else:
-                promising.append((estimate.saving / self._effort(members), members, estimate))
-        return reasons, sorted(promising, key=lambda each: -each[0])
+                promising.append(_Prospect(estimate.saving / self._effort(members), members, estimate))
+        return reasons, promising
 
     def _sets(self, window: Sequence[Candidate]) -> list[Members]:
         count = len(window)
@@ -173,8 +199,8 @@ class _Search:
                 for _ in range(_RANDOM_SETS)
             ),
         ]
-        sets: dict[Members, None] = {(index,): None for index in range(count)}
-        for each in larger:
+        sets: dict[Members, None] = {}
+        for each in larger if count > 1 else ():
             members = [window[index] for index in each]
             if sum(len(member.pods) for member in members) <= _MOST_PODS_IN_A_SET and self._choice.may_take(members):
                 sets[each] = None
@@ -189,9 +215,8 @@ class _Search:
             return Blocker("spot-to-spot", "replacing a spot node needs the feature gate SpotToSpotConsolidation")
         return None
 
-    def _work_out(self, window: Sequence[Candidate], members: list[Candidate], estimate: Estimate) -> Move | Blocker:
-        rehousing, hints = self._choice.rehousing, self._estimator.hints(window, estimate)
-        may_buy = self._why_not_buy(members) is None
+    def _work_out(self, members: list[Candidate], hints: Hints, may_buy: bool) -> Move | Blocker:
+        rehousing, may_buy = self._choice.rehousing, may_buy and self._why_not_buy(members) is None
         found = rehousing.rehouse(Method.UNDERUTILIZED, [each.host for each in members], hints, may_buy)
         if isinstance(found, Blocker):
             return found

@@ -1,6 +1,7 @@
 """Roughly what removing each of many sets of nodes would save. All the sets are packed side by side, a pod a step."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from msgspec import Struct
@@ -9,15 +10,13 @@ from rabbet.api.needs import Needs
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.preferences import has_preferences
 from rabbet.planner.disruption.rehousing import NEW_NODE, Hints, Rehousing
-from rabbet.planner.disruption.room import Flags, Floats, Indexes
+from rabbet.planner.disruption.room import Flags, Floats, Indexes, damage, usefulness
 from rabbet.planner.disruption.situation import Candidate
 from rabbet.planner.disruption.values import Values
 
 _HOSTS_FOR_ALL = 48
 _HOSTS_FOR_EACH_TASTE = 12
 _SHUN = 0.9
-_RISK = 0.1
-_TIGHT = 0.002
 _SPOIL = 0.2
 _HAIR = 1e-4
 
@@ -36,13 +35,8 @@ class Estimate(Struct, frozen=True):
 
 
 class Estimator:
-    def __init__(self, rehousing: Rehousing, values: Values, ranked: Sequence[Candidate]) -> None:
-        """`ranked` are the candidates, those most likely to go first."""
+    def __init__(self, rehousing: Rehousing, values: Values) -> None:
         self._rehousing, self._values = rehousing, values
-        self._risks = np.zeros(len(rehousing.room.hosts))
-        for place, each in enumerate(ranked):
-            if each.name in rehousing.room.row:
-                self._risks[rehousing.room.row[each.name]] = 1 - place / len(ranked)
         self._suited: dict[int, Flags] = {}
         self._admitted: dict[tuple[str, int], bool] = {}
 
@@ -62,7 +56,7 @@ class Estimator:
         moving = inside[:, owner]
         free = self._rehousing.room.free[rows]
         # The last try leaves spare room alone.
-        places, spoiled = _fill(moving, requests, allowed, is_source, free, self._risks[rows], worth)
+        places, spoiled = _fill(moving, requests, allowed, is_source, free, self._rehousing.risks[rows], worth)
         places = np.concatenate([places, np.full((1, *moving.shape), -1)])
         left = (moving & (places < 0)).reshape(-1, len(owner))
         has_taste = np.column_stack([left[:, tastes == taste].any(axis=1) for taste in range(len(values.tastes))])
@@ -97,7 +91,7 @@ class Estimator:
         score = np.minimum(
             np.sqrt((free[:, :2] / np.maximum(requests[:, :2].mean(axis=0), 1)).prod(axis=1)), free[:, 2]
         )
-        score *= 1 - _SHUN * self._risks
+        score *= 1 - _SHUN * self._rehousing.risks
         ranked = np.flatnonzero(usable)[np.argsort(-score[usable], kind="stable")]
         suited = [ranked[self._suits(taste)[ranked]] for taste in np.unique(tastes).tolist()]
         wanted = ranked[np.isin(ranked, np.concatenate(suited))]
@@ -136,7 +130,6 @@ def _fill(
 ) -> tuple[Indexes, Floats]:
     """Puts each set's pods into spare room, once in each order.
 
-    Room is as useful as the geometric mean of its CPU and memory, and a pod goes where it takes least of that.
     Returns, by order and set, each pod's host (-1 for none) and the worth of the useful room that was taken.
     """
     sets, pods = moving.shape
@@ -154,20 +147,20 @@ def _fill(
     queues, lengths, every = queues[tries].T.copy(), lengths[tries], np.arange(len(tries))
     # A hair is added so that rounding cannot refuse a pod that fits exactly.
     left = np.repeat((free / unit + _HAIR).T[:, None], len(tries), axis=1).astype(np.float32)
-    useful = np.sqrt(left[0] * left[1])
+    useful = usefulness(left)
     before = useful.sum(axis=1)
-    shunned = np.where(is_source[tries % sets], np.inf, _RISK * risks).astype(np.float32)
+    left[2][is_source[tries % sets]] = -1
+    risks = risks.astype(np.float32)
     barred = np.where(allowed, 0, np.inf).astype(np.float32)
-    weights = np.maximum((wants[0] + wants[1]) / 2, 1e-3)[:, None]
-    tightness = np.where(tries // sets == len(orders) - 1, 100, _TIGHT).astype(np.float32)[:, None]
+    tightness = np.where(tries // sets == len(orders) - 1, 100, 0).astype(np.float32)[:, None]
     places = np.full((len(tries), pods), -1, dtype=np.intp)
     for step, running in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()):
         pod = queues[step, :running]
-        after = left[:, :running] - wants[:, pod, None]
-        remains = np.sqrt(np.abs(after[0] * after[1]))
-        score = (useful[:running] - remains) / weights[pod] + tightness[:running] * remains
-        score += shunned[:running] + barred[pod]
-        np.putmask(score, after.min(axis=0) < 0, np.inf)
+        wanted = wants[:, pod, None]
+        after = left[:, :running] - wanted
+        remains = usefulness(after)
+        score = damage(useful[:running], remains, wanted, risks) + tightness[:running] * remains + barred[pod]
+        np.putmask(score, reduce(np.minimum, after) < 0, np.inf)
         host = score.argmin(axis=1)
         done = np.flatnonzero(score[every[:running], host] < np.inf)
         host = host[done]

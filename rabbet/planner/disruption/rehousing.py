@@ -3,7 +3,8 @@
 One `Rehousing` serves a whole pass. It takes in each move that is chosen, so that no room is given away twice.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +20,7 @@ from rabbet.planner.disruption.eviction import eviction_order, is_movable
 from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.preferences import has_preferences, insisting
 from rabbet.planner.disruption.rehearsal import stranded_pod
-from rabbet.planner.disruption.room import Flags, Room
+from rabbet.planner.disruption.room import Flags, Floats, Room, damage, usefulness
 from rabbet.planner.disruption.situation import Situation
 from rabbet.planner.disruption.surge import set_aside
 from rabbet.planner.planning import plan
@@ -38,7 +39,8 @@ class Rehousing:
         self._also_moving = also_moving
         self._hosts = {host.name: host for host in situation.snapshot.hosts}
         self._supplies = {supply.pool.name: supply for supply in situation.snapshot.supplies}
-        self._before = Checker(situation.snapshot)
+        self._checker = Checker(situation.snapshot)
+        self._insisting_pods: dict[str, Pod] = {}
         self.involved: set[str] = set()
         """Hosts that a chosen move takes pods from or brings pods to."""
 
@@ -48,7 +50,12 @@ class Rehousing:
         situation = self.situation
         pods = [*self._also_moving, *(pod for candidate in situation.candidates.values() for pod in candidate.pods)]
         usable = (host for host in situation.snapshot.hosts if host.is_open and not host.is_starting)
-        return Room(usable, pods, self._before)
+        return Room(usable, pods, self._checker)
+
+    @cached_property
+    def risks(self) -> Floats:
+        """By row of `room`, from 0 to 1: how likely a host is to go soon. Pods sent there would be evicted again."""
+        return np.zeros(len(self.room.hosts))
 
     def destinations(self, method: Method) -> Flags:
         """Rows of `room`. Pods are not sent to a node that is due to go, nor to one that is still settling."""
@@ -57,22 +64,28 @@ class Rehousing:
     def admit(self, pod: Pod, host_names: Iterable[str]) -> list[bool]:
         """Whether each host would take the pod if nothing else moved."""
         judged = self._insisting(pod)
-        self._before.remove(pod, pod.node_name)
-        answers = [self._before.refusal(judged, name) is None for name in host_names]
-        self._before.place(pod, pod.node_name)
+        self._checker.remove(pod, pod.node_name)
+        answers = [self._checker.refusal(judged, name) is None for name in host_names]
+        self._checker.place(pod, pod.node_name)
         return answers
 
     def rehouse(self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool) -> Move | Blocker:
         """`sources` have the pods that are on them now."""
-        moving, hosts = self._emptied(sources)
-        checker = Checker(self._snapshot(hosts.values()))
-        existing, rest = self._into_spare_room(method, moving, hints, checker, {host.name for host in sources})
+        moving, emptied = self._emptied(sources)
+        judged = [(pod, self._insisting(pod)) for pod in eviction_order(moving)]
+        with self._trying(emptied):
+            existing, rest = self._into_spare_room(method, judged, hints, {host.name for host in sources})
+            why = self._nearest(rest[0]) if rest and not may_buy else ""
+            for name, pods in existing.items():
+                for pod in pods:
+                    self._checker.remove(pod, name)
+        hosts = self._hosts | {host.name: host for host in emptied}
         nodes: tuple[NewNode, ...] = ()
         if rest and not may_buy:
-            return Blocker("no-room", f"no other node can take pod {rest[0].meta.key}{self._nearest(rest[0], checker)}")
+            return Blocker("no-room", f"no other node can take pod {rest[0].meta.key}{why}")
         if rest:
             # A pass tries many small plans, for which the planner's first is nearly always its best.
-            options = replace(self.situation.policy.options, improve=False)
+            options = replace(self.situation.policy.options, improve=False, finds_bound=False)
             bought = plan(self._for_buying(sources, hosts, existing, rest), options)
             if bought.unplaced:
                 first = bought.unplaced[0]
@@ -87,30 +100,33 @@ class Rehousing:
 
     def rehearse(self, move: Move) -> Blocker | None:
         """For a move that cannot be steered."""
-        moving, hosts = self._emptied(move.sources)
+        moving, emptied = self._emptied(move.sources)
         new = [replace(self._as_host(node, index), pods=()) for index, node in enumerate(move.nodes)]
-        checker = Checker(self._snapshot([*hosts.values(), *new]))
         smallest = self.room.requests(moving).min(axis=0, initial=np.inf)
-        roomy = (self.room.hosts[row].name for row in np.flatnonzero((self.room.free >= smallest).all(axis=1)))
-        choices = [hosts[name] for name in roomy if not hosts[name].is_leaving]
-        if pod := stranded_pod(checker, Room([*choices, *new], moving, checker), moving):
-            return Blocker("unsteered", f"without the extender, the scheduler might leave {pod.workload} no room")
-        return None
+        with self._trying([*emptied, *new]):
+            rows = np.flatnonzero((self.room.free >= smallest).all(axis=1))
+            roomy = (self._checker.host(self.room.hosts[row].name) for row in rows)
+            choices = Room([*(host for host in roomy if not host.is_leaving), *new], moving, self._checker)
+            pod = stranded_pod(self._checker, choices, moving)
+        if pod is None:
+            return None
+        return Blocker("unsteered", f"without the extender, the scheduler might leave {pod.workload} no room")
 
     def take(self, move: Move) -> None:
         room = self.room
-        self._hosts = self._emptied(move.sources)[1]
-        for host in move.sources:
+        for host in self._emptied(move.sources)[1]:
             self.involved.add(host.name)
+            self._set(host)
             if host.name in room.row:
                 room.free[room.row[host.name]] = 0
         for name, pods in move.existing.items():
             self.involved.add(name)
             self._hosts[name] = replace(self._hosts[name], pods=(*self._hosts[name].pods, *pods))
+            for pod in pods:
+                self._checker.place(pod, name)
             room.free[room.row[name]] -= room.requests(pods).sum(axis=0)
         for node in move.nodes:
-            host = self._as_host(node, 0)
-            self._hosts[host.name] = host
+            self._set(self._as_host(node, 0))
             self._charge(node.pool.name, self._largest(node))
         for pool_name, capacity in _capacities(move.sources).items():
             self._charge(pool_name, capacity * -1)
@@ -127,12 +143,32 @@ class Rehousing:
             settled.append(lasting[-1] and not (quiet_at and quiet_at > situation.now))
         return {True: np.array(lasting, dtype=bool), False: np.array(settled, dtype=bool)}
 
-    def _emptied(self, sources: Sequence[Host]) -> tuple[list[Pod], dict[str, Host]]:
-        """The pods that move, and all hosts as the scheduler will see them while it places their successors.
+    def _set(self, host: Host) -> None:
+        if host.name in self._hosts:
+            self._checker.remove_host(host.name)
+        self._hosts[host.name] = host
+        self._checker.add_host(host)
+
+    @contextmanager
+    def _trying(self, hosts: Sequence[Host]) -> Iterator[None]:
+        """Shows the checker these hosts for a while. Making another checker would take a look at every pod."""
+        before = [self._hosts[host.name] for host in hosts if host.name in self._hosts]
+        for host in before:
+            self._checker.remove_host(host.name)
+        for host in hosts:
+            self._checker.add_host(host)
+        yield
+        for host in hosts:
+            self._checker.remove_host(host.name)
+        for host in before:
+            self._checker.add_host(host)
+
+    def _emptied(self, sources: Sequence[Host]) -> tuple[list[Pod], list[Host]]:
+        """The pods that move, and their hosts as the scheduler will see them while it places their successors.
 
         A source is still there, tainted, and still a domain for spread. So is the old pod of a surge.
         """
-        hosts, moving = dict(self._hosts), []
+        hosts, moving = [], []
         for host in sources:
             pool = self.situation.pools.get(host.claim.pool_name) if host.claim else None
             staying = []
@@ -145,13 +181,15 @@ class Rehousing:
                     old = set_aside(pod)
                     staying.append(replace(old, meta=replace(old.meta, name=f"{old.meta.name}/old")))
             taints = (*host.taints, DISRUPTED)
-            hosts[host.name] = replace(host, pods=tuple(staying), taints=taints, is_open=False, is_leaving=True)
+            hosts.append(replace(host, pods=tuple(staying), taints=taints, is_open=False, is_leaving=True))
         return moving, hosts
 
     def _into_spare_room(
-        self, method: Method, pods: Sequence[Pod], hints: Hints, checker: Checker, sources: Collection[str]
+        self, method: Method, ordered: Sequence[tuple[Pod, Pod]], hints: Hints, sources: Collection[str]
     ) -> tuple[dict[str, tuple[Pod, ...]], list[Pod]]:
-        room = self.room
+        """`ordered` has each pod with the pod that is judged in its place. They are left placed in the checker."""
+        room, checker = self.room, self._checker
+        unit = np.maximum(room.requests(pod for pod, _ in ordered)[:, :2].sum(axis=0) / max(len(ordered), 1), 1)
         free = np.where(self.destinations(method)[:, None], room.free, -1.0)
         free[[room.row[name] for name in sources if name in room.row]] = -1
         placed: dict[str, tuple[Pod, ...]] = {}
@@ -165,13 +203,18 @@ class Rehousing:
                 placed[name] = (*placed.get(name, ()), pod)
             return row is not None
 
-        def tightest_first(pod: Pod) -> list[int]:
-            left = free - room.vector(pod.needs.requests)
-            rows = np.flatnonzero((left >= 0).all(axis=1))
-            share = (left[rows, :2] / np.maximum(room.size[rows, :2], 1)).sum(axis=1)
-            return list(rows[np.argsort(share, kind="stable")].tolist())
+        def best_first(pod: Pod) -> Iterator[int]:
+            request = room.vector(pod.needs.requests)
+            rows = np.flatnonzero(np.logical_and.reduce([free[:, n] >= each for n, each in enumerate(request)]))
+            if len(rows):
+                before, wanted = (
+                    np.array([free[:, n][rows] / unit[n] for n in (0, 1)]),
+                    request[:2, None] / unit[:, None],
+                )
+                score = damage(usefulness(before), usefulness(before - wanted), wanted, self.risks[rows])
+                yield int(rows[score.argmin()])
+                yield from rows[np.argsort(score, kind="stable")[1:]].tolist()
 
-        ordered = [(pod, self._insisting(pod)) for pod in eviction_order(pods)]
         rest = [pod for pod, _ in ordered if hints.get(pod.meta.key) == NEW_NODE]
         waiting = []
         for pod, judged in ordered:
@@ -179,7 +222,7 @@ class Rehousing:
             if hint != NEW_NODE and not (hint in room.row and put(pod, judged, [room.row[hint]])):
                 waiting.append((pod, judged))
         # A pod with affinity or spread may fit once others have been placed.
-        while len(unplaced := [each for each in waiting if not put(*each, tightest_first(each[0]))]) < len(waiting):
+        while len(unplaced := [each for each in waiting if not put(*each, best_first(each[0]))]) < len(waiting):
             waiting = unplaced
         return placed, rest + [pod for pod, _ in waiting]
 
@@ -187,11 +230,13 @@ class Rehousing:
         is_ignored = self.situation.policy.options.preference_policy is PreferencePolicy.IGNORE
         if is_ignored or not has_preferences(pod.needs) or pod.node_name not in self.situation.candidates:
             return pod
-        return insisting(pod, pod.node_name, self._before)
+        if pod.meta.key not in self._insisting_pods:
+            self._insisting_pods[pod.meta.key] = insisting(pod, pod.node_name, self._checker)
+        return self._insisting_pods[pod.meta.key]
 
-    def _nearest(self, pod: Pod, checker: Checker) -> str:
+    def _nearest(self, pod: Pod) -> str:
         """Which constraint is in the way, where it is not a plain lack of room."""
-        room = self.room
+        room, checker = self.room, self._checker
         for row in np.flatnonzero((room.free >= room.vector(pod.needs.requests)).all(axis=1)).tolist():
             host = checker.host(room.hosts[row].name)
             if not host.is_leaving and (refusal := checker.refusal(self._insisting(pod), host.name)):
@@ -210,14 +255,16 @@ class Rehousing:
         # Hosts matter here only to topology, and leaving them out spares the planner a look at every pod.
         matters = self._has_anti_affinity or any(_looks_at_others(pod) for pod in rest)
         closed = (replace(h, pods=(*h.pods, *placed.get(h.name, ())), is_open=False) for h in hosts.values())
-        return replace(self._snapshot(closed if matters else ()), supplies=tuple(supplies), pending=tuple(rest))
+        return replace(
+            self.situation.snapshot,
+            hosts=tuple(closed if matters else ()),
+            supplies=tuple(supplies),
+            pending=tuple(rest),
+        )
 
     @cached_property
     def _has_anti_affinity(self) -> bool:
         return any(pod.needs.anti_affinity for host in self.situation.snapshot.hosts for pod in host.pods)
-
-    def _snapshot(self, hosts: Iterable[Host]) -> Snapshot:
-        return replace(self.situation.snapshot, hosts=tuple(hosts), pending=())
 
     def _as_host(self, node: NewNode, index: int) -> Host:
         name, kind = f"planned/{len(self._hosts) + index}", node.instance_type

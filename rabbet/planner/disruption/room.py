@@ -14,6 +14,18 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
 
+_RISK = 0.1
+
+
+def usefulness(room: Floats) -> Floats:
+    """The geometric mean of the first two rows, CPU and memory: much of one and none of the other is no use."""
+    return np.sqrt(np.abs(room[0] * room[1]))
+
+
+def damage(before: Floats, after: Floats, request: Floats, risks: Floats) -> Floats:
+    """How bad a host is for a pod, given its usefulness before and after. All are in units of an average pod."""
+    return (before - after) * (2 / np.maximum(request[0] + request[1], 1e-3)) + _RISK * risks
+
 
 class Room:
     """Rows are hosts. Columns are CPU, memory, pods, and then whatever else `pods` ask for."""
