@@ -11,7 +11,7 @@ pytestmark = pytest.mark.sandbox(settings={"REPLAN_INTERVAL": "1s", "CANCEL_AFTE
 
 def test_the_first_manifest_runs_a_deployment_and_scales_back_to_nothing(either_cluster):
     cluster = either_cluster
-    cluster.apply(example(), daemon_set("agent"), deployment("web", 20, cpu="500m", memory="512Mi"))
+    cluster.apply(example(), daemon_set("agent"), deployment("web", 20, cpu="250m", memory="512Mi"))
 
     pods = cluster.wait_running("web", 20)
     nodes = cluster.wait_matched()
