@@ -173,6 +173,12 @@ def snapshot_of(pods: tuple[Pod, ...], pool: str) -> Snapshot:
     return Snapshot(supplies=(supply,), pending=pods, daemon_sets=daemon_sets())
 
 
+def whole_catalogue(pods: tuple[Pod, ...]) -> Snapshot:
+    """With one pool that may buy every bundled type, spot or on-demand, in four zones."""
+    types = offline_types(ClassSpec(), Kubelet(), "us-east-1", (*ZONES, "us-east-1d"))
+    return Snapshot((Supply(NodePool(Meta("default"), "default"), types),), pending=pods, daemon_sets=daemon_sets())
+
+
 def karpenter_mix(count: int, seed: int = 42) -> Snapshot:
     """After the description of Karpenter's scheduling benchmark: five kinds of pod, and 400 made-up types."""
     random, pods = np.random.default_rng(seed), []

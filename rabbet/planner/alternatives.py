@@ -14,7 +14,6 @@ from rabbet.planner.catalogue import OFFERING_KEYS
 from rabbet.planner.eligibility import variety
 from rabbet.planner.market import Aisle, Market
 from rabbet.planner.packing.problem import Ints, Mask
-from rabbet.planner.posing import Reluctance
 
 MAX_TYPES = 60
 SPOT_TYPES = 15
@@ -42,16 +41,14 @@ def choice_for(market: Market, first: int, suits: Mask) -> Choice:
     kind_codes, kind_names = aisle.catalogue.column(names.CAPACITY_TYPE)
     zone_of, kind_of = zone_codes[aisle.entries], kind_codes[aisle.entries]
     own_kind, spoils = kind_of == kind_of[position], ~suits & (type_of == type_of[position])
-    zones = _present(zone_of[suits & own_kind], len(zone_names)) & ~_present(
-        zone_of[spoils & own_kind], len(zone_names)
-    )
+    zones = present(zone_of[suits & own_kind], len(zone_names)) & ~present(zone_of[spoils & own_kind], len(zone_names))
     within = zones[zone_of]
-    kinds = _present(kind_of[suits & within], len(kind_names)) & ~_present(kind_of[spoils & within], len(kind_names))
+    kinds = present(kind_of[suits & within], len(kind_names)) & ~present(kind_of[spoils & within], len(kind_names))
     if offering.capacity_type != names.SPOT:
         # The fleet tries spot first, and any spot offer that suits is dearer than this one.
         kinds = np.arange(len(kind_names)) == kind_of[position]
     within &= kinds[kind_of]
-    spoiled = _present(type_of[within & ~suits], len(aisle.catalogue.types))
+    spoiled = present(type_of[within & ~suits], len(aisle.catalogue.types))
     offers = (within & ~spoiled[type_of] & market.is_available[span]).nonzero()[0]
     is_last_resort = market.is_special[span][offers] & ~market.is_special[first]
     offers = offers[np.lexsort((offers != position, market.price[span][offers], ~own_kind[offers], is_last_resort))]
@@ -77,7 +74,7 @@ def shortlist(market: Market, choice: Choice, needed: Ints, within_limits: Mask)
     offers, first = choice.offers[within_limits], needed[0]
     offers = offers[market.is_special[offers] <= market.is_special[first]]
     offers = offers[(np.arange(len(offers)) < SPOT_TYPES) | (market.price[offers] <= market.price[first] * _MAX_MARKUP)]
-    is_needed = _present(choice.types(needed), len(choice.aisle.catalogue.types))[choice.types(offers)]
+    is_needed = present(choice.types(needed), len(choice.aisle.catalogue.types))[choice.types(offers)]
     return np.concatenate([needed, offers[~is_needed]])[:MAX_TYPES]
 
 
@@ -98,55 +95,15 @@ def claim_requirements(choice: Choice, offers: Ints) -> tuple[Requirements, bool
         is_relaxed |= count < wanted.min_values
         values = {each.labels.get(wanted.key) for each in chosen}
         if None not in values:
-            present = frozenset(value for value in values if value is not None)
-            requirements.append(Requirement(wanted.key, present, min_values=min(count, wanted.min_values)))
+            found = frozenset(value for value in values if value is not None)
+            requirements.append(Requirement(wanted.key, found, min_values=min(count, wanted.min_values)))
     return Requirements(requirements), is_relaxed
 
 
-def thin_offers(market: Market, usable: Mask, demand: tuple[int, ...]) -> list[Reluctance]:
-    """Offers that, once full, too few other types could stand in for: under 15 for spot, or under `minValues`."""
-    is_spot = market.meeting(Requirement.one_of(names.CAPACITY_TYPE, [names.SPOT]))
-    few_spot, few_values = np.zeros(market.count, dtype=np.bool_), np.zeros(market.count, dtype=np.bool_)
-    room = np.minimum(market.room[:3], np.array(demand[:3], dtype=np.float64)[:, None])
-    for aisle in market.aisles:
-        span = aisle.span
-        ordinary = usable[span] & ~market.is_special[span]
-        types, firsts = np.unique(aisle.type_of[ordinary & is_spot[span]], return_index=True)
-        # In a small pool only the smallest types have that many, and nobody wants a cluster made of those.
-        if len(types) >= 2 * SPOT_TYPES:
-            stand_ins = _stand_ins(room[:, span][:, (ordinary & is_spot[span]).nonzero()[0][firsts]])
-            thin = _present(types[stand_ins.sum(axis=1) < SPOT_TYPES], len(aisle.catalogue.types))
-            few_spot[span] = thin[aisle.type_of] & is_spot[span]
-        for requirement in aisle.min_values:
-            if requirement.key in OFFERING_KEYS or not usable[span].any():
-                continue
-            types, firsts = np.unique(aisle.type_of[usable[span]], return_index=True)
-            positions = usable[span].nonzero()[0][firsts]
-            codes = aisle.catalogue.column(requirement.key)[0][aisle.entries[positions]]
-            order = codes.argsort(kind="stable")
-            starts = np.unique(codes[order], return_index=True)[1]
-            values = np.logical_or.reduceat(_stand_ins(room[:, span][:, positions])[:, order], starts, axis=1).sum(
-                axis=1
-            )
-            few_values[span] |= _present(types[values < requirement.min_values], len(aisle.catalogue.types))[
-                aisle.type_of
-            ]
-    found = [Reluctance(few_values, ~few_values), Reluctance(few_spot, is_spot & ~few_spot & ~market.is_special)]
-    return [each for each in found if each.avoided.any()]
-
-
-def _stand_ins(room: np.ndarray) -> Mask:
-    """For each type (one a column of `room`), the types with at least its room."""
-    stand_ins = np.ones((room.shape[1], room.shape[1]), dtype=np.bool_)
-    for amounts in room:
-        stand_ins &= amounts[:, None] <= amounts
-    return stand_ins
-
-
-def _present(codes: Ints, size: int) -> Mask:
-    present = np.zeros(size, dtype=np.bool_)
-    present[codes] = True
-    return present
+def present(codes: Ints, size: int) -> Mask:
+    mask = np.zeros(size, dtype=np.bool_)
+    mask[codes] = True
+    return mask
 
 
 def _named(chosen: Mask, values: list[str | None]) -> list[str]:

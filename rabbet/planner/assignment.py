@@ -170,9 +170,13 @@ class Assignment:
         followers = level = 0
         for rule in stance.wide_rules:
             domain = labels.get(rule.key)
-            if rule.kind is not Kind.NEAR:
-                level += rule.counts.get(domain, 0) if domain is not None else 0
-            elif domain not in rule.counts:
+            count = 0 if domain is None else rule.counts.get(domain, 0)
+            if rule.kind is Kind.SPREAD:
+                level += count
+            elif rule.kind is Kind.APART:
+                # A pod that others avoid keeps to its own kind, which leaves them the other domains.
+                level += count if any(hold.rule is rule for hold in stance.applicant.all_holds) else -min(count, 1)
+            elif not count:
                 waiting = (each for each in self._followers[rule] if each.waiting)
                 followers += sum(domain in self._domains(each, rule.key) for each in waiting)
         return -followers, level

@@ -75,6 +75,7 @@ def _turn(cohort: Cohort) -> tuple[int, ...]:
         -needs.priority,
         not (any(spread.is_required for spread in needs.spreads) or needs.affinity),
         not cohort.mounts,
+        not needs.anti_affinity,
         bool(needs.preferred_affinity or needs.preferred_anti_affinity),
         -len(amounts),
         -min((len(term.labels) + len(term.fields) for term in needs.node_terms), default=0),

@@ -31,13 +31,14 @@ def label_choices(
     combinations: Iterable[tuple[str | None, ...]] = itertools.product(*values)
     if math.prod(map(len, values)) > _MAX_COMBINATIONS:
         # One for each selector is enough to place every pod, though fewer of them can then share a node.
-        combinations = {}
+        needed: dict[tuple[str | None, ...], None] = {}
         for selector in (Requirements(), *asking):
             suited = [
                 list(filter(selector.get(own.key).allows, known))[: None if own.key in topology_keys else 1]
                 for own, known in zip(custom, values, strict=True)
             ]
-            combinations |= dict.fromkeys(itertools.islice(itertools.product(*suited), 4 * _MAX_COMBINATIONS))
+            needed |= dict.fromkeys(itertools.islice(itertools.product(*suited), 4 * _MAX_COMBINATIONS))
+        combinations = needed
     return [
         {own.key: value for own, value in zip(custom, combination, strict=True) if value is not None}
         for combination in combinations

@@ -125,7 +125,7 @@ class Eligibility:
         if (keys, scopes) not in self._partitions:
             market = self._market
             partition = np.zeros(market.count, dtype=np.int64)
-            for codes in (*(market.column(key)[0] for key in keys), *(market.masks[scope] for scope in scopes)):
+            for codes in [market.column(key)[0] for key in keys] + [market.masks[s].astype(np.int64) for s in scopes]:
                 partition = np.unique(partition * (int(codes.max()) + 1) + codes, return_inverse=True)[1]
             self._partitions[keys, scopes] = partition
         return self._partitions[keys, scopes]

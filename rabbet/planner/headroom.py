@@ -21,7 +21,7 @@ class Headroom:
                 self.left[pool, self.resources.index(name)] = limit - supply.in_use.of(name)
 
     def affordable(self) -> Mask:
-        affordable: Mask = (self.capacity <= self.left[self._market.pool_of].T).all(axis=0)
+        affordable: Mask = np.logical_and.reduce(self.capacity <= self.left.T.take(self._market.pool_of, axis=1))
         return affordable
 
     def take(self, pool: int, amounts: Floats) -> bool:

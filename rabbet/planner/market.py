@@ -4,7 +4,7 @@ An offer is a pool, a choice of its custom labels, an instance type and one of t
 label of a node but its hostname, so any rule about labels is a mask over the offers.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,8 @@ from rabbet.planner.snapshot import Snapshot, Supply
 Size = tuple[int, ...]
 """An amount of each of the market's resources."""
 
+BASICS = (CPU, MEMORY, PODS)
+"""The first of every market's resources."""
 ATTACHMENTS = "volumes of "
 """Followed by a CSI driver's name, it is a resource like any other."""
 NEW_NODE = "(a new node)"
@@ -68,11 +70,11 @@ class Market:
     def __init__(
         self,
         snapshot: Snapshot,
-        resources: Sequence[str],
+        resources: Iterable[str],
         selectors: Collection[Requirements],
         topology_keys: Collection[str],
     ) -> None:
-        self.resources = tuple(resources)
+        self.resources = (*BASICS, *sorted(set(resources).difference(BASICS)))
         self.supplies = sorted(snapshot.supplies, key=lambda each: (-each.pool.weight, each.pool.name))
         self.aisles: list[Aisle] = []
         pools, self.count = [], 0
@@ -105,7 +107,7 @@ class Market:
             if not each.meta.is_deleting
         ]
         room = np.array([self._room(resource) for resource in self.resources]).reshape(len(self.resources), self.count)
-        self.holds_daemons: Mask = (room[[self.resources.index(each) for each in (CPU, MEMORY, PODS)]] >= 0).all(axis=0)
+        self.holds_daemons: Mask = room[: len(BASICS)].min(axis=0) >= 0
         self.room: Floats = np.maximum(room, 0)
         """Resource by offer: what DaemonSets leave for other pods."""
 

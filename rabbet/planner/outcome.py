@@ -79,7 +79,8 @@ def bound_for(market: Market, drafts: Sequence[Draft], duals: Mapping[Cargo, flo
     for cargo in copies:
         free = cargo._replace(offers=market.meet(cargo.unpinned, heavy[lightest[cargo]]), priority=0)
         variants.setdefault((free, cargo.offers != cargo.unpinned), []).append(cargo)
-    cargoes, counts, values = [], [], []
+    cargoes: list[Cargo] = []
+    counts, values = [], []
     for (free, is_pinned), pinned in variants.items():
         count = sum(copies[cargo] for cargo in pinned)
         if is_pinned and len(pinned) > 1 and (most := _most_together(market, pinned, copies)) < count:

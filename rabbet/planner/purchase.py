@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rabbet.api.pods import Pod
-from rabbet.planner.alternatives import Choice, choice_for, essential, thin_offers
+from rabbet.planner.alternatives import Choice, choice_for, essential
 from rabbet.planner.eligibility import variety
 from rabbet.planner.headroom import Headroom
 from rabbet.planner.lots import Cargo, Draft, Lots, Part
@@ -16,6 +16,7 @@ from rabbet.planner.packing.problem import Floats, Ints, Mask, Packing
 from rabbet.planner.packing.solving import solve
 from rabbet.planner.posing import Reluctance, pose
 from rabbet.planner.snapshot import MinValuesPolicy, Options
+from rabbet.planner.stand_ins import thin_offers
 
 
 def choice_of(market: Market, draft: Draft) -> Choice:
@@ -94,7 +95,7 @@ class Purchase:
         if sum(counts) > 1:
             demand = (np.array([cargo.size for cargo in cargoes], dtype=float) * np.array(counts)[:, None]).sum(axis=0)
             wanted = np.logical_or.reduce([market.masks[number] for number in {cargo.offers for cargo in cargoes}])
-            reluctances += thin_offers(market, usable & wanted, tuple(demand))
+            reluctances += thin_offers(market, usable & wanted, demand)
         problem, offers = pose(market, cargoes, counts, usable, fee, reluctances)
         packing, duals = solve(problem, self._options.improve)
         if duals is not None:

@@ -36,8 +36,10 @@ class Grounds(NamedTuple):
 
 def refusals(grounds: Grounds, stance: Stance, refused: Refusal | None) -> tuple[Refusal, ...]:
     """`refused` is what the checker said, if the pods were planned onto a node and taken off it again."""
-    found = [_PoolCase(grounds, stance, index).refusal(refused) for index in range(len(grounds.market.supplies))]
-    found.sort(key=lambda each: _NEAREST_FIRST.index(each.code) if each.code in _NEAREST_FIRST else 3)
+    cases = [_PoolCase(grounds, stance, index) for index in range(len(grounds.market.supplies))]
+    judged = [(case.refusal(refused), case.shortfall) for case in cases]
+    rank = {code: index for index, code in enumerate(_NEAREST_FIRST)}
+    found = [each for each, _ in sorted(judged, key=lambda each: (rank.get(each[0].code, rank["spread"]), each[1]))]
     found += [
         Refusal("pool-broken", f"pool {name} cannot be used: {why}", name, True, f"mend NodePool {name} or its class")
         for name, why in sorted(grounds.broken_pools.items())
@@ -52,6 +54,8 @@ class _PoolCase:
         self._supply = self._market.supplies[index]
         self._name = self._supply.pool.name
         self._offers: Mask = self._market.pool_of == index
+        self.shortfall = 0.0
+        """Once `refusal` has found the types too small: the share of the request that the largest lacks."""
 
     def refusal(self, refused: Refusal | None) -> Refusal:
         if not self._offers.any():
@@ -136,11 +140,13 @@ class _PoolCase:
         market, name, offers = self._market, self._name, self._offers & self._market.holds_daemons
         hint = f"allow larger types in pool {name}"
         if not offers.any():
+            self.shortfall = 1.0
             return self._say("resources", f"DaemonSets alone overfill every type in pool {name}", hint)
         size = self._stance.applicant.size
         for resource, amount, room in zip(market.resources, size, market.room, strict=True):
             most = int(room[offers].max())
             if amount > most:
+                self.shortfall = 1 - most / amount
                 return self._short_of(resource, amount, most)
         self._offers = offers & market.holding(size)
         if self._offers.any():

@@ -11,7 +11,7 @@ from rabbet.api.pods import Pod
 from rabbet.planner.checker import Checker
 from rabbet.planner.headroom import Headroom
 from rabbet.planner.lots import Cargo, Draft, Part
-from rabbet.planner.market import Market
+from rabbet.planner.market import BASICS, Market
 from rabbet.planner.ordering import Placement, binding_order
 from rabbet.planner.plans import Refusal
 from rabbet.planner.purchase import cheapest_like
@@ -92,7 +92,7 @@ def _without(market: Market, draft: Draft, gone: set[int]) -> Draft | None:
     for cargo, pods in draft.parts:
         for start in range(0, len(pods), cargo.pods):
             if kept := [pod for pod in pods[start : start + cargo.pods] if id(pod) not in gone]:
-                parts.append((cargo if len(kept) == cargo.pods else _remnant(market, cargo, kept), kept))
+                parts.append((cargo if len(kept) == cargo.pods else _remnant(cargo, kept), kept))
     if not parts:
         return None
     draft = Draft(draft.offer, tuple(parts))
@@ -103,7 +103,7 @@ def _without(market: Market, draft: Draft, gone: set[int]) -> Draft | None:
     return cheapest_like(market, draft, np.logical_and(market.is_available, no_larger))
 
 
-def _remnant(market: Market, bundle: Cargo, pods: list[Pod]) -> Cargo:
-    requests = [sum(pod.needs.requests.of(name) for pod in pods) for name in market.resources]
-    # The first three are always requests. Of the others, attachments among them, it keeps the whole bundle's.
-    return bundle._replace(size=(*requests[:3], *bundle.size[3:]), pods=len(pods))
+def _remnant(bundle: Cargo, pods: list[Pod]) -> Cargo:
+    requests = [sum(pod.needs.requests.of(name) for pod in pods) for name in BASICS]
+    # Attachments are not among the requests, so of all but the basics it keeps the whole bundle's.
+    return bundle._replace(size=(*requests, *bundle.size[len(BASICS) :]), pods=len(pods))

@@ -7,6 +7,7 @@ import numpy as np
 from rabbet.api.pods import Pod
 from rabbet.planner.checker import Checker
 from rabbet.planner.market import ATTACHMENTS, Market, Size
+from rabbet.planner.packing.problem import Floats
 from rabbet.planner.snapshot import Host
 from rabbet.planner.stances import Stance
 from rabbet.planner.topology import Kind, admits
@@ -23,11 +24,8 @@ class Vacancies:
         # Attachments are left to the checker, which knows which volumes a pod would share.
         self._rows = [index for index, name in enumerate(market.resources) if not name.startswith(ATTACHMENTS)]
         resources = [market.resources[row] for row in self._rows]
-        frees = (checker.free(host.name) for host in self.hosts)
-        shape = (len(self.hosts), len(resources))
-        self._free = np.array([[max(free.of(name), 0) for name in resources] for free in frees], dtype=float).reshape(
-            shape
-        )
+        self._free = _free(self.hosts, resources)
+        """Never less than the truth, since it leaves DaemonSet pods still to come to the checker."""
         self._scale = np.maximum(self._free.max(axis=0, initial=1), 1)
         self._is_starting = np.array([host.is_starting for host in self.hosts], dtype=np.bool_)
         self._queues: dict[Stance, list[list[Host]]] = {}
@@ -80,12 +78,24 @@ class Vacancies:
 
     def _takes(self, host: Host, stance: Stance) -> bool:
         applicant, offer = stance.applicant, self._planned.get(host.name)
-        if offer is not None:
-            market = self._market
-            if not market.masks[stance.offers][offer]:
-                return False
         return (
-            admits(stance.holds, applicant.counted_by, host.labels)
+            (offer is None or bool(self._market.masks[stance.offers][offer]))
+            and admits(stance.holds, applicant.counted_by, host.labels)
             and stance.likes(host)
             and self._checker.fit_refusal(applicant.waiting[-1], host.name) is None
         )
+
+
+def _free(hosts: Sequence[Host], resources: Sequence[str]) -> Floats:
+    """Host by resource."""
+    needs = [pod.needs for host in hosts for pod in host.pods]
+    _, firsts, kind_of = np.unique(
+        np.fromiter(map(id, needs), np.int64, len(needs)), return_index=True, return_inverse=True
+    )
+    host_of = np.repeat(np.arange(len(hosts)), [len(host.pods) for host in hosts])
+    free = np.zeros((len(hosts), len(resources)))
+    for column, name in enumerate(resources):
+        requests = np.array([needs[index].requests.of(name) for index in firsts.tolist()], dtype=np.float64)
+        used = np.bincount(host_of, requests[kind_of], len(hosts))
+        free[:, column] = np.maximum([host.allocatable.of(name) for host in hosts] - used, 0)
+    return free

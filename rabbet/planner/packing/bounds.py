@@ -7,6 +7,7 @@ from rabbet.planner.packing.rates import RateModel
 from rabbet.planner.packing.shares import share_out
 
 _CLOSE = 1.008
+_WIDTH = 2000
 
 
 def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bool) -> float:
@@ -33,5 +34,5 @@ def _scaled(problem: Problem, duals: Floats, to_beat: float) -> float:
     for offer, price in enumerate(problem.price.tolist()):
         if worth / ratio <= to_beat:
             break
-        ratio = max(ratio, best_loads(problem, offer, duals).ceiling / max(price, EPSILON**2))
+        ratio = max(ratio, best_loads(problem, offer, duals, _WIDTH).ceiling / max(price, EPSILON**2))
     return max(to_beat, worth / ratio)

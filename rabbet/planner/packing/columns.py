@@ -15,7 +15,8 @@ from rabbet.planner.packing.problem import EPSILON, Floats, Ints, Mask, Packing,
 
 _ROUNDS = 30
 _EXACT_ROUNDS = 10
-_EXACT_STEPS = 2500
+_EXACT_STEPS = 2000
+_EXACT_WIDTH = 400
 _CELLS_A_ROUND = 30_000
 _COLUMNS_A_ROUND = 100
 _BOX = 0.15
@@ -79,7 +80,9 @@ class Master:
         """Goes on with a slower search that misses little, which is what makes the duals fit to prove a bound."""
         problem = self._problem
         for _ in range(min(_EXACT_ROUNDS, _EXACT_STEPS // int((problem.most[offers] > 0).sum()))):
-            found = ((offer, best_loads(problem, offer, relaxation.duals).loads) for offer in offers.tolist())
+            found = (
+                (offer, best_loads(problem, offer, relaxation.duals, _EXACT_WIDTH).loads) for offer in offers.tolist()
+            )
             if not self._add(
                 Pattern.of(offer, load) for offer, loads in found for load in loads if self._is_sound(offer, load)
             ):

@@ -164,7 +164,7 @@ class _Nodes:
         nodes, count = self._open_to(item, admitted), int(self._problem.counts[item])
         turns = self._turn[nodes]
         if len(nodes) > count:
-            first = turns.argmin(keepdims=True) if count == 1 else turns.argpartition(count - 1)[:count]
+            first = turns.argmin(0, keepdims=True) if count == 1 else turns.argpartition(count - 1)[:count]
             nodes, turns = nodes[first], turns[first]
         queue = sorted(zip(turns.tolist(), nodes.tolist(), strict=True))
         shares: dict[int, int] = {}

@@ -113,7 +113,7 @@ class _Greedy:
     def _affordable(self) -> Mask:
         if self._allowance is None:
             return np.ones(len(self._whole.price), dtype=np.bool_)
-        affordable: Mask = (self._allowance.usage <= self._headroom).all(axis=1)
+        affordable: Mask = np.logical_and.reduce(self._allowance.usage <= self._headroom, axis=1)
         return affordable
 
     def _charge(self, offer: int, nodes: int) -> int:

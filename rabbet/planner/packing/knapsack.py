@@ -9,7 +9,6 @@ import numpy as np
 
 from rabbet.planner.packing.problem import Floats, Ints, Problem
 
-_WIDTH = 1500
 _LOADS = 12
 _MARGIN = 1 + 1e-5
 
@@ -21,7 +20,8 @@ class BestLoads(NamedTuple):
     """No load is worth more. It is never below the price."""
 
 
-def best_loads(problem: Problem, offer: int, values: Floats) -> BestLoads:
+def best_loads(problem: Problem, offer: int, values: Floats, width: int) -> BestLoads:
+    """It keeps at most `width` states at a step."""
     room, floor = problem.room[offer] + 0.5, float(problem.price[offer]) * _MARGIN
     items = ((problem.most[offer] > 0) & (values > 0)).nonzero()[0]
     items = items[np.argsort(-(problem.sizes[items] / room).max(axis=1), kind="stable")]
@@ -40,9 +40,9 @@ def best_loads(problem: Problem, offer: int, values: Floats) -> BestLoads:
         hope = worth + np.einsum("sr,wr->ws", free, weights * rates[step + 1][:, None]).min(axis=0)
         floor = max(floor, float(worth.max()) * (1 - 0.01))
         kept = (hope > floor).nonzero()[0]
-        if len(kept) > _WIDTH:
-            kept = kept[np.argpartition(-hope[kept], _WIDTH)]
-            kept, ceiling = kept[:_WIDTH], max(ceiling, float(hope[kept[_WIDTH]]))
+        if len(kept) > width:
+            kept = kept[np.argpartition(-hope[kept], width)]
+            kept, ceiling = kept[:width], max(ceiling, float(hope[kept[width]]))
         free, worth = free[kept], worth[kept]
         history.append((parents[kept], counts[kept]))
         if not len(kept):

@@ -18,6 +18,7 @@ Mask = NDArray[np.bool_]
 UNLIMITED = 10**9
 EPSILON = 1e-9
 _CELLS = 30_000
+_STRETCH = 12_000
 
 
 class Group(NamedTuple):
@@ -111,7 +112,7 @@ class Problem:
             items = np.arange(len(left)) == left.argmax()
             while True:
                 offers = self.admits[:, items].any(axis=1)
-                reached = self.admits[offers].any(axis=0) | items
+                reached = items | np.logical_or.reduce(self.admits[offers])
                 if reached.sum() in (items.sum(), left.sum()):
                     break
                 items = reached
@@ -134,7 +135,7 @@ class Problem:
     def holders(self, counts: Ints) -> Mask:
         """The offers of which one node holds all of `counts`, caps and groups aside."""
         items = counts.nonzero()[0]
-        holds: Mask = (self.room >= self.total(counts)).all(axis=1)
+        holds: Mask = np.logical_and.reduce(self.room >= self.total(counts), axis=1)
         if holds.any():
             holds &= self.admits[:, items].all(axis=1) & self.opens[:, items].any(axis=1)
         return holds
@@ -174,6 +175,21 @@ def undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
 
     One gives way to another that is no dearer, has as much of each merit (one a row) and is in all its masks.
     """
+    # Nothing dearer than an offer that has the most of everything is needed, which for a small batch is most offers.
+    is_ideal = np.logical_and.reduce([*uses, *(merit == merit.max(initial=-np.inf) for merit in merits)])
+    kept: Ints = (price <= price[is_ideal].min(initial=np.inf)).nonzero()[0]
+
+    def among(offers: Ints) -> Ints:
+        masks = (mask[offers] for mask in uses)
+        return offers[_undominated(price[offers], merits.take(offers, axis=1), [each for each in masks if each.any()])]
+
+    if len(kept) > _STRETCH:
+        # Neighbours are of one pool, and put each other out far more often than strangers do.
+        kept = np.concatenate([among(kept[start : start + _STRETCH]) for start in range(0, len(kept), _STRETCH)])
+    return among(kept)
+
+
+def _undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
     bits = np.zeros((-(-len(uses) // 64), len(price)), dtype=np.uint64)
     for index, mask in enumerate(uses):
         bits[index // 64] |= mask.astype(np.uint64) << np.uint64(index % 64)
@@ -188,7 +204,7 @@ def undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
             covered &= merit[:block, None] >= merit
         for word in bits:
             covered &= (~word[:block, None] & word) == 0
-        survives = ~covered.any(axis=0)
+        survives = ~np.logical_or.reduce(covered)
         kept.append(order[:block][survives[:block]])
         rest = block + survives[block:].nonzero()[0]
         order, merits, bits = order[rest], merits.take(rest, axis=1), bits.take(rest, axis=1)
