@@ -23,7 +23,16 @@ from rabbet.planner.disruption.situation import Candidate, Situation
 _CLOUD_DRIFT = {"AMIDrift": "image", "SubnetDrift": "subnet", "SecurityGroupDrift": "security groups"}
 _POD_EVENT_PRECISION = timedelta(seconds=10)
 _MOST_WRITES = 100
-_ABOUT_SAVINGS = ("no-saving", "small-saving", "no-room", "unsteered", "few-types", "spot-to-spot", "price-unknown")
+_ABOUT_SAVINGS = (
+    "no-saving",
+    "small-saving",
+    "no-room",
+    "constraint",
+    "unsteered",
+    "few-types",
+    "spot-to-spot",
+    "price-unknown",
+)
 _ABOUT_GUARDS = ("pod-protected", "node-protected", "pdb", "paused", "canary", "pool-unusable")
 
 

@@ -103,6 +103,9 @@ class _Search:
         for place, each in enumerate(self._ranked):
             if each.name in rehousing.room.row:
                 rehousing.risks[rehousing.room.row[each.name]] = 1 - place / len(candidates)
+        # Nodes mostly merge with others of their own pool, so those should share a window.
+        turns = {name: turn for turn, name in enumerate(dict.fromkeys(each.pool.name for each in self._ranked))}
+        self._ranked.sort(key=lambda each: turns[each.pool.name])
 
     def run(self) -> None:
         choice, waiting, window = self._choice, iter(self._ranked), list[Candidate]()
@@ -145,7 +148,10 @@ class _Search:
             return
         promising += self._promising(window, self._sets(window))[1]
         if not self._take_best(window, promising, reasons):
-            self._sweep.reasons.update((each.name, reasons[frozenset([each.name])]) for each in window)
+            for each in window:
+                reason = reasons[frozenset([each.name])]
+                pinned = self._choice.rehousing.constraint_on(each) if reason is _NO_SAVING else None
+                self._sweep.reasons[each.name] = pinned or reason
 
     def _take_best(self, window: Sequence[Candidate], promising: list[_Prospect], reasons: _Reasons) -> bool:
         """Returns False if every one was tried in vain."""

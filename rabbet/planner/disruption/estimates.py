@@ -119,7 +119,9 @@ class Estimator:
             if verdicts[needs]:
                 columns, key = np.flatnonzero(allowed[index]), pod.meta.key
                 if unknown := [row for row in rows[columns].tolist() if (key, row) not in self._admitted]:
-                    answers = self._rehousing.admit(pod, [room.hosts[row].name for row in unknown])
+                    answers = [
+                        not no for no in self._rehousing.refusals(pod, (room.hosts[row].name for row in unknown))
+                    ]
                     self._admitted.update(zip(((key, row) for row in unknown), answers, strict=True))
                 allowed[index, columns] = [self._admitted[key, row] for row in rows[columns].tolist()]
         return allowed

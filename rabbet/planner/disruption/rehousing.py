@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.pods import Pod
 from rabbet.api.resources import NODES, NOTHING, Resources
+from rabbet.api.selectors import ANY_NODE
 from rabbet.api.taints import DISRUPTED
 from rabbet.planner.checker import Checker
 from rabbet.planner.disruption.blockers import Blocker
@@ -21,12 +22,13 @@ from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.preferences import has_preferences, insisting
 from rabbet.planner.disruption.rehearsal import stranded_pod
 from rabbet.planner.disruption.room import Flags, Floats, Room, damage, usefulness
-from rabbet.planner.disruption.situation import Situation
+from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.surge import set_aside
 from rabbet.planner.planning import plan
-from rabbet.planner.plans import NewNode
+from rabbet.planner.plans import NewNode, Refusal
 from rabbet.planner.snapshot import Host, PreferencePolicy, Snapshot
 
+_MOST_ASKED = 20
 NEW_NODE = ""
 Hints = Mapping[str, str]
 """By pod key: the host to try first, or NEW_NODE to leave the pod for the nodes that are bought."""
@@ -61,13 +63,30 @@ class Rehousing:
         """Rows of `room`. Pods are not sent to a node that is due to go, nor to one that is still settling."""
         return self._destinations[method.is_renewal]
 
-    def admit(self, pod: Pod, host_names: Iterable[str]) -> list[bool]:
-        """Whether each host would take the pod if nothing else moved."""
+    def refusals(self, pod: Pod, host_names: Iterable[str]) -> list[Refusal | None]:
+        """What each host would say to a candidate's pod if nothing else moved."""
         judged = self._insisting(pod)
         self._checker.remove(pod, pod.node_name)
-        answers = [self._checker.refusal(judged, name) is None for name in host_names]
+        answers = [self._checker.refusal(judged, name) for name in host_names]
         self._checker.place(pod, pod.node_name)
         return answers
+
+    def constraint_on(self, candidate: Candidate) -> Blocker | None:
+        """Names a pod that the other nodes of its pool have room for and may not take."""
+        room, others = self.room, self._rows_by_pool.get(candidate.pool.name, [])
+        for pod in {pod.needs: pod for pod in candidate.pods if _is_constrained(pod)}.values():
+            rows = np.array(others, dtype=np.intp)[(room.free[others] >= room.vector(pod.needs.requests)).all(axis=1)]
+            roomy = [room.hosts[row].name for row in rows[:_MOST_ASKED] if room.hosts[row].name != candidate.name]
+            answers = self.refusals(pod, roomy)
+            if answers and answers[0] and all(answers):
+                where = f"on {roomy[0]}, {answers[0].message}"
+                return Blocker("constraint", f"pod {pod.meta.key} cannot use the room on other nodes: {where}")
+        return None
+
+    @cached_property
+    def _rows_by_pool(self) -> dict[str, list[int]]:
+        rows, pools = self.room.row, self.situation.hosts_by_pool
+        return {name: [rows[host.name] for host in hosts if host.name in rows] for name, hosts in pools.items()}
 
     def rehouse(self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool) -> Move | Blocker:
         """`sources` have the pods that are on them now."""
@@ -292,6 +311,11 @@ def _capacities(hosts: Iterable[Host]) -> dict[str, Resources]:
             name = host.claim.pool_name
             totals[name] = totals.get(name, NOTHING) + host.node.capacity + Resources({NODES: 1})
     return totals
+
+
+def _is_constrained(pod: Pod) -> bool:
+    """Whether more than a node's room and taints decides where it may go."""
+    return _looks_at_others(pod) or bool(pod.needs.host_ports) or pod.needs.node_terms != ANY_NODE
 
 
 def _looks_at_others(pod: Pod) -> bool:

@@ -118,7 +118,8 @@ def test_replicas_that_must_or_prefer_to_be_apart_stay_apart():
     required = {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": APART}]}
     assert len(removed(decide(two()))) == 1
-    assert removed(decide(two(affinity={"podAntiAffinity": required}))) == []
+    (blocker,) = decide(two(affinity={"podAntiAffinity": required})).stays["a"]
+    assert (blocker.code, "on b, avoids pods with app In [web]" in blocker.message) == ("constraint", True)
     assert removed(decide(two(affinity={"podAntiAffinity": preferred}))) == []
 
 
