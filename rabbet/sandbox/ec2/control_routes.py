@@ -5,11 +5,27 @@ from collections.abc import Mapping
 
 import msgspec
 
+from rabbet.sandbox.ec2 import instance_types
+from rabbet.sandbox.ec2.account import ZONE_IDS
 from rabbet.sandbox.ec2.faults import ActiveFault, Fault
 from rabbet.sandbox.ec2.records import Call, Instance, MachineChanges
 from rabbet.sandbox.ec2.region import Region
+from rabbet.sandbox.ec2.wire import service_model
 
 _LONGEST_WAIT_SECONDS = 30
+
+_SERVICES = ("ec2", "iam", "ssm", "sqs", "eks", "pricing")
+
+
+def _check_selectors(fault: Fault) -> None:
+    """A selector with a typing mistake would leave a fault that never strikes."""
+    if not fault.covers(zone=tuple(ZONE_IDS)):
+        raise ValueError(f"no zone matches {fault.zone!r}; there are {', '.join(ZONE_IDS)}")
+    if not fault.covers(instance_type=tuple(instance_types.sold())):
+        raise ValueError(f"no instance type on sale matches {fault.instance_type!r}; write m5.large or m5.*")
+    actions = ((name, f"{service}:{name}") for service in _SERVICES for name in service_model(service).operation_names)
+    if not any(fault.covers(action=names) for names in actions):
+        raise ValueError(f"no API action matches {fault.action!r}; write CreateFleet or Describe*")
 
 
 class ControlRoutes:
@@ -40,6 +56,7 @@ class ControlRoutes:
 
     def _inject(self, fault: Fault) -> ActiveFault:
         instances = self._region.instances
+        _check_selectors(fault)
         if fault.kind == "spot-notice":
             if not (noticed := instances.give_spot_notice(fault)):
                 raise ValueError("no running spot instance matches")

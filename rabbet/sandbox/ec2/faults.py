@@ -124,6 +124,8 @@ class ActiveFault(msgspec.Struct, rename="camel"):
 class FaultList:
     def __init__(self) -> None:
         self.active: list[ActiveFault] = []
+        self.holding: list[ActiveFault] = []
+        """An entry for each response that is being held. Clearing releases it, even if its `times` are used up."""
         self._last_id = 0
 
     def add(self, fault: Fault) -> ActiveFault:
@@ -134,7 +136,8 @@ class FaultList:
     def clear(self, which: str | None) -> int:
         """Removes the faults of one kind, the one with an id, or all. Returns how many there were."""
         before = len(self.active)
-        self.active = [entry for entry in self.active if which not in (None, entry.fault.kind, str(entry.id))]
+        for entries in (self.active, self.holding):
+            entries[:] = [entry for entry in entries if which not in (None, entry.fault.kind, str(entry.id))]
         return before - len(self.active)
 
     def matching(self, kind: str, **facts: str | tuple[str, ...]) -> Iterator[ActiveFault]:

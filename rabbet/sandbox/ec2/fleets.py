@@ -61,7 +61,7 @@ class Fleets:
         launched: list[Document] = []
         errors: list[Document] = []
         ranked, wanted = self._ranked(request), request.count
-        struck: dict[Fault, bool] = {}
+        struck: list[Fault] = []
         for position, override in enumerate(ranked):
             if not wanted:
                 break
@@ -81,7 +81,7 @@ class Fleets:
             self._answers[request.client_token] = (_digest(params), answer)
         return answer
 
-    def _injected_error(self, request: FleetRequest, override: Override, struck: dict[Fault, bool]) -> None:
+    def _injected_error(self, request: FleetRequest, override: Override, struck: list[Fault]) -> None:
         """A fault with `times` counts calls, and fails each override of the call that it covers."""
         facts = {
             "instance_type": override.instance_type,
@@ -90,7 +90,7 @@ class Fleets:
         }
         fault = next((f for f in struck if f.covers(**facts)), None) or self.faults.strike("fleet-error", **facts)
         if fault:
-            struck[fault] = True
+            struck.append(fault)
             raise AwsError(fault.code or "", "The launch failed.")
 
     def _price(self, request: FleetRequest, override: Override) -> float:
@@ -121,6 +121,7 @@ class Fleets:
         supplies = list(self.checks.supplies(request.capacity_type, override))
         if by_controller:
             if any(entry.fault.action for entry in self.faults.matching("denied", action="RunInstances")):
+                self.faults.strike("denied", action="RunInstances")
                 raise denial("ec2", "ec2:RunInstances")
             used = [template.id, image.id, override.subnet.id, *template.settings.group_ids]
             self.permissions.require("ec2", self.permissions.for_launch(used, tags, role))

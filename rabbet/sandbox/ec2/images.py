@@ -140,8 +140,9 @@ class Images:
             for arch in ("x86_64", "arm64"):
                 for release in (0, 1):
                     name = f"demo-{family}-{arch}-v{release + 1}"
-                    tags = {**DISCOVERY_TAGS, "family": family, "release": f"v{release + 1}"}
-                    tags = tags if family == "al2023" else {"family": family, "release": tags["release"]}
+                    # Only one family is discoverable, as one class can write user data in only one format.
+                    discovery = DISCOVERY_TAGS if family == "al2023" else {}
+                    tags = {**discovery, "family": family, "release": f"v{release + 1}"}
                     image = _image(name, family, arch, "standard", self._version, release)
                     yield replace(image, owner=self._account_id, tags=tags)
 

@@ -3,7 +3,7 @@
 import gzip
 import heapq
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -104,13 +104,14 @@ class Instances:
     def alive(self) -> Iterator[Host]:
         return (host for host in self.hosts.values() if host.record.is_alive)
 
-    def listed(self) -> dict[str, Host]:
-        """The instances that EC2 admits to."""
+    def listed(self, instance_ids: Iterable[str] | None = None) -> dict[str, Host]:
+        """The instances that EC2 admits to, of those named or of all."""
         now, lagging = self._clock(), self._faults.invisible_for("instance")
         return {
-            instance_id: host
-            for instance_id, host in self.hosts.items()
-            if not host.is_forgotten
+            host.record.id: host
+            for host in map(self.hosts.get, self.hosts if instance_ids is None else instance_ids)
+            if host
+            and not host.is_forgotten
             and (not lagging or host.visible_at <= now)
             and now < (host.record.terminated_at or now) + LISTED_AFTER_TERMINATION_SECONDS
         }
@@ -119,7 +120,7 @@ class Instances:
         """All of them or, as on EC2, none."""
         if malformed := [wanted for wanted in instance_ids if not wanted.startswith("i-")]:
             raise AwsError("InvalidInstanceID.Malformed", f'Invalid id: "{malformed[0]}"')
-        listed = self.listed()
+        listed = self.listed(instance_ids)
         if missing := [wanted for wanted in instance_ids if wanted not in listed]:
             raise AwsError("InvalidInstanceID.NotFound", f"The instance IDs '{', '.join(missing)}' do not exist")
         return [listed[wanted] for wanted in dict.fromkeys(instance_ids)]

@@ -17,6 +17,7 @@ from botocore.config import Config
 from rabbet.sandbox.ec2 import account, wire
 from rabbet.sandbox.ec2.control import PREFIX, Ec2Control
 from rabbet.sandbox.ec2.control_routes import ControlRoutes
+from rabbet.sandbox.ec2.faults import ActiveFault
 from rabbet.sandbox.ec2.prices import on_demand_prices
 from rabbet.sandbox.ec2.queues import queue_name
 from rabbet.sandbox.ec2.records import Cluster
@@ -99,14 +100,19 @@ class SimulatedAws:
                 return response
             if region.faults.strike("lost-response", action=action):
                 return None
-            entry = next(region.faults.matching("held-response", action=action), None)
-            if entry and region.faults.strike("held-response", action=action):
-                deadline, is_last = time.monotonic() + entry.fault.delay, entry not in region.faults.active
-                while time.monotonic() < deadline and not self._stopping.is_set() and not caller_left():
-                    if not is_last and entry not in region.faults.active:
-                        break
-                    region.lock.wait(_TICK_SECONDS)
+            if entry := next(region.faults.matching("held-response", action=action), None):
+                region.faults.strike("held-response", action=action)
+                self._hold(entry, caller_left)
         return response
+
+    def _hold(self, entry: ActiveFault, caller_left: Callable[[], bool]) -> None:
+        holding, deadline = self._region.faults.holding, time.monotonic() + entry.fault.delay
+        holding.append(entry)
+        while entry in holding:
+            if time.monotonic() >= deadline or self._stopping.is_set() or caller_left():
+                holding.remove(entry)
+                return
+            self._region.lock.wait(_TICK_SECONDS)
 
     def _wait_for_message(self, request: Request) -> None:
         deadline = time.monotonic() + min(request.params.get("WaitTimeSeconds", 0), 20)

@@ -88,8 +88,9 @@ def test_lost_response_launches_and_the_token_finds_it(account):
     assert account.launch(ClientToken="lost") == [instance.id]
 
 
-def test_held_response_comes_after_the_launch_once_cleared(account):
-    account.fault("held-response")
+@pytest.mark.parametrize("times", [None, 1])
+def test_held_response_comes_after_the_launch_once_cleared(account, times):
+    account.fault("held-response", times=times)
     revision = account.control.machines(-1, 0).revision
     caller = threading.Thread(target=account.launch)
     caller.start()
