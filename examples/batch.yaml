@@ -56,6 +56,6 @@ spec:
       containers:
         - name: render
           image: public.ecr.aws/docker/library/busybox:1.37
-          command: [sleep, "60"]
+          command: [sleep, "3600"]
           resources:
             requests: {cpu: 2500m, memory: 4Gi}

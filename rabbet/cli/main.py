@@ -1,5 +1,6 @@
 """The `rabbet` command. Command modules import what is slow to load only when they run."""
 
+import gc
 import io
 import os
 import shlex
@@ -42,6 +43,8 @@ def _root(
 
 
 def main() -> None:
+    # A dump or a listing makes millions of objects and few cycles, and the default goes over them again and again.
+    gc.set_threshold(200_000, 50, 100)
     # JSON must be UTF-8 whatever the locale, and a user's name must not end a command under an ASCII one.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

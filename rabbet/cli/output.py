@@ -1,5 +1,6 @@
 """What every command shares: the -o option, JSON on stdout, notes on stderr and the exit statuses."""
 
+import re
 import sys
 from enum import StrEnum
 from typing import Annotated, NoReturn
@@ -24,7 +25,8 @@ def print_json(result: object) -> None:
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr)
+    """Messages quote users' text, which must not reach the terminal as its control codes."""
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", message), file=sys.stderr)
 
 
 def silence_logs() -> None:

@@ -177,7 +177,7 @@ def _show_cost(screen: Screen, report: Report) -> None:
         screen.line(f"Gap to the lower bound: {gap:.1%}. No plan can cost less than {hourly(bound)} an hour.")
         if gap > _WIDE_GAP:
             screen.line(
-                "The bound ignores spread, weights, limits and the node fee, so the gap need not be waste.", "dim"
+                "The bound leaves out limits, the node fee and some constraints, so a gap need not be waste.", "dim"
             )
 
 

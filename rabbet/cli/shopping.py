@@ -1,6 +1,5 @@
 """What `rabbet plan` plans from: the cluster in the files, and the instance types that it could buy."""
 
-import gc
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,8 +27,6 @@ class Shop(Struct, frozen=True):
 
 
 def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
-    # A dump makes millions of objects and no cycles, and the collector would go over them again and again.
-    gc.disable()
     try:
         reading = read_documents(paths, os.environ)
         if not reading.documents:
@@ -37,8 +34,6 @@ def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
         cluster = read_cluster(reading.documents, namespace)
     except InputError as error:
         give_up(str(error))
-    finally:
-        gc.enable()
     return FileCluster(cluster.objects, reading.notes + cluster.notes, cluster.problems)
 
 

@@ -195,8 +195,16 @@ def test_every_example_runs_and_the_commands_describe_the_result(cluster):
         )
 
     until(status_matches, "status to agree with EC2")
+    assert "with AWS's list prices as of " in ask(kubeconfig, "status").stdout
     diff = answer(kubeconfig, "diff", "-f", "-", stdin=yaml.safe_dump_all(manifests))
     assert ({each["action"] for each in diff["changes"]}, diff["replaced"], diff["exit"]) == ({"none"}, [], 0)
+    kinds = "all,nodes,ns,pv,pvc,sc,csinodes,priorityclasses,nodepools,nodeclaims,ec2nodeclasses"
+    dump = cluster.kubectl("get", kinds, "-A", "-o", "yaml", "--show-managed-fields").stdout
+    one_more = yaml.safe_dump(deployment("late", 1, cpu="6", nodeSelector={"karpenter.sh/nodepool": "general"}))
+    planned = CliRunner().invoke(app, ["plan", "-f", "-", "-o", "json"], input=f"{dump}---\n{one_more}")
+    assert planned.exit_code == 0, planned.output
+    plan = json.loads(planned.stdout)
+    assert ([each["pods"] for each in plan["nodes"]], plan["existing"]) == ([{"default/late": 1}], [])
     node = cluster.pods("render")[0]["spec"]["nodeName"]
     path = f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     as_plugin = cluster.run("env", path, cluster.layout.bin_dir / "kubectl", "rabbet", "why", "node", node)
@@ -230,6 +238,7 @@ def test_the_commands_explain_a_cluster_in_trouble(cluster):
     cluster.apply(node_class("denied", tags={"a": "b"}))
     cluster.kill("webhook")
     until(lambda: "aws-access" in findings(kubeconfig, "fail"), "the denial to be reported")
+    until(lambda: "discovery" in findings(kubeconfig, "fail"), "the class to be looked up")
     failed = findings(kubeconfig, "fail")
     assert "cannot reach it" in failed["webhook"]
     assert "EC2NodeClass lost" in failed["discovery"]

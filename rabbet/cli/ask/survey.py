@@ -40,6 +40,8 @@ class Freshness(Struct, frozen=True, rename="camel"):
     autoscaler: str | None
     """Rabbet or Karpenter, whichever leads."""
     prices: str
+    prices_changed_at: datetime | None
+    """Of live prices: when the provisioner last found them changed."""
     state_saved_at: datetime | None
     """When the provisioner last learned something new about prices, capacity or its own moves."""
 
@@ -58,7 +60,10 @@ class Survey:
     @property
     def freshness(self) -> Freshness:
         read_at = self.now.replace(microsecond=0)
-        return Freshness(read_at, self.leader, self.learned.survey.prices.source, self.remembered.saved_at)
+        source, changes = self.learned.survey.prices.source, self.learned.survey.changed_at
+        changed = max((at for part, at in changes.items() if part != "offerings"), default=0)
+        changed_at = datetime.fromtimestamp(changed, UTC) if changed and source == "live" else None
+        return Freshness(read_at, self.leader, source, changed_at, self.remembered.saved_at)
 
     @cached_property
     def options(self) -> Options:
@@ -153,8 +158,10 @@ def _if_allowed(read: Callable[[], T], what: str, tell: Callable[[str], None]) -
 
 
 def show_freshness(screen: Screen, data: Freshness) -> None:
-    state = (
-        f"; Rabbet's state last changed {span(data.read_at - data.state_saved_at)} ago" if data.state_saved_at else ""
-    )
+    told = f"Read at {data.read_at:%H:%M:%S} UTC, with {_PRICE_SOURCES[data.prices]}"
+    if data.prices_changed_at:
+        told += f" as of {span(data.read_at - data.prices_changed_at)} ago"
+    if data.state_saved_at:
+        told += f"; Rabbet's state last changed {span(data.read_at - data.state_saved_at)} ago"
     leader = {None: " No autoscaler is leading.", KARPENTER: " Karpenter runs this cluster."}.get(data.autoscaler, "")
-    screen.line(f"Read at {data.read_at:%H:%M:%S} UTC, with {_PRICE_SOURCES[data.prices]}{state}.{leader}", "dim")
+    screen.line(f"{told}.{leader}", "dim")

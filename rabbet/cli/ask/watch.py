@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,27 +32,30 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
     screen, shown = Screen(), None
     saving: Saving | None = None
     saving_key: object = None
-    is_cut_off = False
     try:
         while True:
-            key = (time.monotonic() // _SECONDS_A_SAVING_LASTS, len(survey.objects.claims), len(survey.objects.pods))
+            key = (time.monotonic() // _SECONDS_A_SAVING_LASTS, len(survey.objects.claims))
             status = make_status(survey, saving if key == saving_key else None)
             saving, saving_key = status.saving, key
             shown = _show(status, survey, shown, screen, output)
-            time.sleep(_SECONDS_BETWEEN)
-            try:
-                if watched.is_fresh:
-                    survey, is_cut_off = take_survey(client, namespace, prices, watched.objects()), False
-                    continue
-            except ApiError:
-                pass
-            if not is_cut_off and watched.wait_until_synced(0):
-                note("The cluster is not answering; trying again.")
-                is_cut_off = True
+            survey = _next_survey(watched, lambda: take_survey(client, namespace, prices, watched.objects()))
     except KeyboardInterrupt:
         raise typer.Exit from None
     finally:
         watched.stop()
+
+
+def _next_survey(watched: WatchedWithPools, take: Callable[[], Survey]) -> Survey:
+    """Outlasts an outage, while the last report stays on the screen with its time."""
+    has_said = False
+    while True:
+        time.sleep(_SECONDS_BETWEEN)
+        with suppress(ApiError):
+            if watched.is_fresh:
+                return take()
+        if not has_said and watched.wait_until_synced(0):
+            note("The cluster is not answering; trying again.")
+            has_said = True
 
 
 def _show(status: Status, survey: Survey, shown: bytes | None, screen: Screen, output: Format) -> bytes:

@@ -6,6 +6,7 @@ a misspelt `nodeSelector` that went unnoticed would give a confident plan for th
 
 import difflib
 import json
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -111,7 +112,7 @@ def map_of(item: Check) -> Check:
 @lru_cache(maxsize=1024)
 def closest(word: str, known: tuple[str, ...]) -> str | None:
     by_lower = {each.lower(): each for each in known}
-    matches = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.8)
+    matches = difflib.get_close_matches(unicodedata.normalize("NFKC", word[:100]).lower(), by_lower, n=1, cutoff=0.8)
     return by_lower[matches[0]] if matches else None
 
 

@@ -194,6 +194,10 @@ def _syntax_message(name: str, text: str, error: yaml.MarkedYAMLError) -> str:
         return f"{message}; indent with spaces, not tabs"
     if _ODD_SPACE.search(near):
         return f"{message}; the line has a non-breaking or invisible space, so retype it with plain spaces"
+    if "```" in near:
+        return f"{message}; remove the ``` lines, which belong to Markdown"
+    if comment := re.search(r"^\s*(//|/\*)", text, re.MULTILINE):
+        return f"{message}; remove the {comment[1]} comment on line {text.count(chr(10), 0, comment.start(1)) + 1}"
     if "{{" in near:
         return f"{message}; {_HELM_HINT}"
     return f"{message}; check the indentation, brackets and quotes here and on the line before"

@@ -112,6 +112,8 @@ def test_json_has_lines_too():
         ("kind: X\nspec:\n\u00a0\u00a0a: 1\n", "f.yaml:3:", "non-breaking"),
         ("kind: X\na: \u201cb\u201d\n", "f.yaml:2:", "curly quotes"),
         ("kind: X\na: {{ .Values.a }}\n", "f.yaml:2:", "Helm"),
+        ("```yaml\nkind: X\n```\n", "f.yaml:1:", "Markdown"),
+        ('// note\n{\n"kind": "X"}', "f.yaml:3:", "// comment on line 1"),
         ("kind: X\nkind: Y2\n", "f.yaml:2:", "already set on line 1; put a line with ---"),
         ('{"kind": "X",\n"a": {"b": 1,\n"b": 2}}', "f.yaml:3:", "already set on line 2"),
         ("kind: X\na: &a [*a]\n", "f.yaml:2:", "&a"),
