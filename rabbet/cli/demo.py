@@ -22,9 +22,9 @@ def demo(bin_dir: BinDirOption = None) -> None:
             view.waiting("Starting")
 
         with view.shown():
-            view.heading("1. Start a cluster: the control plane is real, EC2 and the kubelets are simulated")
+            view.heading("1. Start a real control plane, with simulated EC2 and kubelets")
             with Sandbox.temporary(Options(boot_seconds=5), bin_dir, announce) as sandbox:
                 outcome = Script(sandbox, view).play()
                 view.waiting("Cleaning up")
         view.heading(outcome)
-        print("The sandbox is gone. For one of your own, run: rabbet sandbox up --dir /tmp/rabbet")
+        print("For a sandbox of your own, run: rabbet sandbox up --dir /tmp/rabbet")

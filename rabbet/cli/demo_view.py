@@ -1,5 +1,6 @@
 """The demo on screen: lines that scroll and, on a terminal, a live picture of the cluster below them."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,22 +26,35 @@ class View:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._is_live = console.is_terminal and not console.is_dumb_terminal
-        self._live = Live(console=console, transient=True, refresh_per_second=8)
-        self._spinner = Spinner("dots", style="cyan")
+        self._live = Live(console=console, transient=True, auto_refresh=False)
+        # Rich's own refresh can change the picture's height in the middle of a print, which then erases lines.
+        self._drawing = threading.Lock()
+        self._spinner = Spinner("line" if console.options.ascii_only else "dots", style="cyan")
         self._began = time.monotonic()
         self._scene: Scene | None = None
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        if self._is_live:
-            self._live.start()
-        try:
+        if not self._is_live:
             yield
-        finally:
-            self._live.stop()
+            return
+        done = threading.Event()
+
+        def spin() -> None:
+            while not done.wait(0.125):
+                self._redraw()
+
+        with self._live:
+            spinning = threading.Thread(target=spin, daemon=True)
+            spinning.start()
+            try:
+                yield
+            finally:
+                done.set()
+                spinning.join()
 
     def heading(self, title: str) -> None:
-        self._console.print(Text(f"\n{title}", style="bold"), soft_wrap=not self._is_live)
+        self._print(Text(f"\n{title}", style="bold"), may_wrap=self._is_live)
 
     def tell(self, line: Line) -> None:
         seconds = Text(f"{time.monotonic() - self._began:5.1f}s", style="dim")
@@ -51,9 +65,9 @@ class View:
             row.add_column(no_wrap=True)
             row.add_column(no_wrap=True)
             row.add_row(seconds, actor, Text(line.text))
-            self._console.print(row, width=min(_WIDTH, self._console.width))
+            self._print(row)
         else:
-            self._console.print(f"{seconds}  {actor}  {line.text}", markup=False, highlight=False, soft_wrap=True)
+            self._print(Text(f"{seconds}  {actor}  {line.text}"), may_wrap=False)
 
     def waiting(self, what: str) -> None:
         self._spinner.update(text=Text(what, style="dim"))
@@ -65,11 +79,17 @@ class View:
 
     def keep(self, scene: Scene) -> None:
         """Leaves this picture among the lines."""
-        self._console.print(self._picture(scene))
+        self._print(self._picture(scene))
+
+    def _print(self, what: RenderableType, *, may_wrap: bool = True) -> None:
+        with self._drawing:
+            self._console.print(what, soft_wrap=not may_wrap)
 
     def _redraw(self) -> None:
-        picture = [self._picture(self._scene)] if self._scene else []
-        self._live.update(Group(*picture, self._spinner))
+        if self._live.is_started:
+            with self._drawing:
+                picture = [self._picture(scene)] if (scene := self._scene) else []
+                self._live.update(Group(*picture, self._spinner), refresh=True)
 
     def _picture(self, scene: Scene) -> RenderableType:
         table = Table(box=None, header_style="dim", pad_edge=False, expand=True)
@@ -90,7 +110,7 @@ class View:
         return [
             Text(machine.instance_id[:11] or "-"),
             Text(machine.instance_type, style="bold"),
-            Text(machine.zone),
+            Text(machine.zone[-1:]),
             Text(f"{machine.price_per_hour:.4f}"),
             Text(machine.state, style=_STATE_STYLES.get(machine.state, "red")),
             Text(str(len(machine.pods))),

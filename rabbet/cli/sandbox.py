@@ -148,7 +148,7 @@ def fetch_binaries(bin_dir: Path | None) -> Path:
     def show(done: int, total: int) -> None:
         if not bar.tasks:
             what = f"Kubernetes {binaries.KUBERNETES_VERSION} and etcd"
-            note(f"Downloading {what} from conda-forge into {binaries.cache_dir()} (once only) ...")
+            note(f"Downloading {what} from conda-forge, once only,\ninto {binaries.cache_dir()} ...")
             bar.add_task("", total=None)
             bar.start()
         bar.update(bar.task_ids[0], completed=done, total=total or None)

@@ -39,5 +39,5 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ . }}]
-  verbs: [get, update, patch]
+  verbs: [get, {{ eq . "rabbet-scheduler" | ternary "update" "patch" }}]
 {{- end }}
