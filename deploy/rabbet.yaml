@@ -156,7 +156,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [get, list, watch, create, patch, delete]
