@@ -6,6 +6,7 @@ so no bind ever depends on another that may yet fail.
 
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -33,7 +34,7 @@ from rabbet.planner.ordering import Placement
 log = structlog.get_logger()
 
 _WORKERS = 16
-_ROUND_SECONDS = 1.0
+_ROUND_SECONDS = 2.0
 _TICK_SECONDS = 0.2
 _ASIDE_SECONDS = 10.0
 _RETRY_SECONDS = 5.0
@@ -65,7 +66,7 @@ class Binder:
         threading.Thread(target=self._run, name="binder", daemon=True).start()
 
     def run_round(self) -> float:
-        """Returns the CPU seconds spent in deciding."""
+        """Returns the CPU seconds that it took to find that there was nothing to bind."""
         started, now = time.thread_time(), datetime.now(UTC)
         self._give_up_on_answers()
         self._aside_until = {uid: until for uid, until in self._aside_until.items() if until > time.monotonic()}
@@ -78,18 +79,17 @@ class Binder:
                 return not is_aside and is_ours_to_bind(pod, layout.storage, self._scheduler_names)
 
             ready, stalled = next_round(layout, may_bind, now)
-            for pod, node_name in ready:
-                self._mirror.assume(pod, node_name)
-            due = self._holds.due(layout, may_bind, self._mirror.nodes_with_unseen_binds(), stalled, now)
-            judged = {name: host.node for _, name in ready if (host := layout.hosts[name]).node}
+            judged = {name: node for _, name in ready if (node := layout.hosts[name].node)}
+            binding = self._mirror.nodes_with_unseen_binds() | judged.keys()
+            due = self._holds.due(layout, may_bind, binding, stalled, now)
         spent = time.thread_time() - started
         self._bind_all(ready, judged)
         list(self._workers.map(self._release, due))
-        return spent
+        return 0.0 if ready else spent
 
     def _run(self) -> None:
         while True:
-            self._election.wait_until_leading(_ROUND_SECONDS)
+            self._election.wait_until_leading(1)
             self._mirror.changed.wait(_TICK_SECONDS)
             self._mirror.changed.clear()
             try:
@@ -108,8 +108,22 @@ class Binder:
         unchanged = {name for name in self._workers.map(self._reread, judged.values()) if name}
         unchanged.update(name for [(_, name)] in retries if name not in judged)
         deadline = time.monotonic() + _ROUND_SECONDS
-        list(self._workers.map(lambda lane: self._bind_lane(lane, unchanged, deadline), lanes(ready) + retries))
-        if retries or not unchanged.issuperset(judged):
+        # Spread and affinity were judged as if the unanswered binds had happened.
+        is_sure = not self._unanswered
+        waiting = deque(retries + [lane for lane in lanes(ready) if is_sure or not _counts_other_pods(lane)])
+
+        def work(_: int) -> None:
+            while time.monotonic() < deadline:
+                try:
+                    lane = waiting.popleft()
+                except IndexError:
+                    return
+                self._bind_lane(lane, unchanged, deadline)
+
+        list(self._workers.map(work, range(min(_WORKERS, len(waiting)))))
+        if waiting:
+            self._mirror.changed.set()
+        if not is_sure or not unchanged.issuperset(judged):
             time.sleep(_TICK_SECONDS)
 
     def _give_up_on_answers(self) -> None:
@@ -135,26 +149,24 @@ class Binder:
 
     def _bind_lane(self, lane: list[Placement], nodes: set[str], deadline: float) -> None:
         """Stops at the first pod that is not bound, since those after it may depend on it."""
-        done = 0
-        try:
-            while done < len(lane) and lane[done][1] in nodes and time.monotonic() < deadline:
-                if not self._bind(*lane[done]):
-                    break
-                done += 1
-        finally:
-            for pod, _ in lane[done:]:
-                if pod.meta.uid not in self._unanswered:
-                    self._mirror.forget(pod)
-                    self._mirror.changed.set()
+        for pod, node_name in lane:
+            if node_name not in nodes or time.monotonic() > deadline or not self._bind(pod, node_name):
+                self._mirror.changed.set()
+                return
 
     def _bind(self, pod: Pod, node_name: str) -> bool:
         client = self._client.fenced(lambda: self._may_act() and self._still_takes(node_name, pod))
+        is_bound = False
+        self._mirror.assume(pod, node_name)
         try:
-            outcome = bind(client, pod.meta, node_name, "binder")
-        except FencedError:
-            return False
-        self._note(pod, node_name, outcome)
-        return outcome.result is Result.BOUND
+            with suppress(FencedError):
+                outcome = bind(client, pod.meta, node_name, "binder")
+                is_bound = outcome.result is Result.BOUND
+                self._note(pod, node_name, outcome)
+        finally:
+            if not is_bound and pod.meta.uid not in self._unanswered:
+                self._mirror.forget(pod)
+        return is_bound
 
     def _still_takes(self, node_name: str, pod: Pod) -> bool:
         node = self._watched.nodes.get(node_name)
@@ -211,3 +223,7 @@ class Binder:
             metrics.AS_PLANNED.inc()
         elif room and sum(count for _, count in room) >= len(layout.unbound(family)):
             metrics.ELSEWHERE.inc()
+
+
+def _counts_other_pods(lane: list[Placement]) -> bool:
+    return any(pod.needs.affinity or pod.needs.spreads for pod, _ in lane)

@@ -6,11 +6,13 @@ from datetime import datetime
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.needs import Needs
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
 from rabbet.api.reservations import Reservation, owner_of
 from rabbet.api.resources import Resources
 from rabbet.api.taints import CORDONED
+from rabbet.planner.checker import Checker
 
 Family = tuple[str, str]
 """A namespace and an owner: the pods that can stand in for each other."""
@@ -20,12 +22,16 @@ def family_of(pod: Pod) -> Family:
     return pod.meta.namespace, owner_of(pod)
 
 
-class Booking(Struct, frozen=True):
+class Booking(Struct):
+    """It is made afresh whenever its claim, its node or a pod on the node changes."""
+
     claim_name: str
     reservation: Reservation
     node: Node | None
     remaining: dict[Family, list[tuple[Resources, int]]]
     """The size of a pod, and how many of them."""
+    _free: Resources | None = None
+    _suits: dict[Needs, bool] = {}
 
     @classmethod
     def of(cls, claim_name: str, reservation: Reservation, node: Node | None, on_node: Iterable[Pod]) -> "Booking":
@@ -50,6 +56,23 @@ class Booking(Struct, frozen=True):
             return node is None or node.is_held
         # The cordon's taint goes a moment after the cordon.
         return not self.has_started or node.has_taint(CORDONED)
+
+    def free(self, checker: Checker) -> Resources:
+        """On its node, reserved or not."""
+        if self._free is None:
+            self._free = checker.free(self.node_name)
+        return self._free
+
+    def suits(self, pod: Pod, checker: Checker) -> bool:
+        """Whether the node can hold the pod, wherever other pods are. Until it has started, the plan is trusted."""
+        known = None if pod.volume_claims else self._suits.get(pod.needs)
+        if known is None:
+            refusal = checker.fit_refusal(pod, self.node_name) if self.has_started else None
+            # A pod that is being moved would be refused for the sake of itself.
+            known = refusal is None or refusal.code in ("volume-in-use", "pod-anti-affinity")
+            if not pod.volume_claims:
+                self._suits[pod.needs] = known
+        return known
 
     def room_for(self, pod: Pod, family: Family) -> int:
         return sum(count for size, count in self.remaining.get(family, ()) if pod.needs.requests.fits_in(size))

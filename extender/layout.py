@@ -72,6 +72,7 @@ class Layout:
 
     def set_daemon_sets(self, daemon_sets: Iterable[DaemonSet]) -> None:
         self._surroundings = replace(self._surroundings, daemon_sets=tuple(daemon_sets))
+        self._unsettled.update(self._reserving)
         self.drop_counts()
 
     def drop_counts(self) -> None:

@@ -71,8 +71,8 @@ def _steer(
     kept = missed = 0
     for booking, count in room:
         if not booking.is_kept:
-            missed += count if waits_for_open_node and _can_hold(layout, booking, pod) else 0
-        elif now < _waiting_since(booking) + window and _can_hold(layout, booking, pod):
+            missed += count if waits_for_open_node and not layout.checker.refusal(pod, booking.node_name) else 0
+        elif now < _waiting_since(booking) + window and booking.suits(pod, layout.checker):
             kept += count
     replicas = layout.unbound(family)
     if kept and _is_among_first(pod, replicas, kept):
@@ -102,14 +102,6 @@ def _waiting_since(booking: Booking) -> datetime:
     return max(made, ready.since) if ready and ready.is_true and ready.since else made
 
 
-def _can_hold(layout: Layout, booking: Booking, pod: Pod) -> bool:
-    """Until a node has started, the plan is trusted."""
-    if not booking.has_started:
-        return True
-    check = layout.checker.fit_refusal if booking.is_kept else layout.checker.refusal
-    return check(pod, booking.node_name) is None
-
-
 def _keep_room(
     layout: Layout, pod: Pod, offered: Collection[str], now: datetime, passers: Collection[Passer]
 ) -> Verdict:
@@ -125,8 +117,9 @@ def _keep_room(
     for booking in layout.bookings.current(now):
         name = booking.node_name
         if name in offered and (taken := _kept(layout, booking, pod, family)):
-            taken += [(size, 1) for nodes, size in passing if name in nodes]
-            (shared if _fits(requests, layout.checker.free(name), taken) else reserved).add(name)
+            if passing:
+                taken += [(size, 1) for nodes, size in passing if name in nodes]
+            (shared if _fits(requests, booking.free(layout.checker), taken) else reserved).add(name)
     return Verdict(reserved=frozenset(reserved), shared=frozenset(shared))
 
 
@@ -139,15 +132,9 @@ def _kept(layout: Layout, booking: Booking, rival: Pod, rivals_family: Family) -
         if not waiting or (family == rivals_family and not booking.is_kept):
             continue
         sample = next(iter((unbound or moving).values()))
-        if sample.needs.priority >= rival.needs.priority and _could_use(layout, booking, sample):
+        if sample.needs.priority >= rival.needs.priority and booking.suits(sample, layout.checker):
             kept += [(size, min(count, waiting)) for size, count in sizes]
     return kept
-
-
-def _could_use(layout: Layout, booking: Booking, pod: Pod) -> bool:
-    refusal = layout.checker.fit_refusal(pod, booking.node_name) if booking.has_started else None
-    # A pod that is being moved still has its own volume.
-    return refusal is None or refusal.code == "volume-in-use"
 
 
 def _fits(requests: Resources, free: Resources, taken: list[tuple[Resources, int]]) -> bool:

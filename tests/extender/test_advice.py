@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from extender import advice
-from tests.builders import pod, replicas
+from tests.builders import daemon_set, pod, replicas
 from tests.extender.rig import SECOND, Rig, deleting, on
 
 
@@ -94,6 +94,19 @@ def test_reserved_room_is_kept_from_rivals_but_not_the_rest(rig):
     assert rig.allowed(pod(cpu="600m"), "old", "new") == ["old"]
     rig.put(on("old", small))
     assert rig.allowed(pod(cpu="600m"), "old", "new") == ["old", "new"]
+
+
+def test_the_spare_room_follows_the_node_and_its_daemon_sets(rig):
+    planned(rig)
+    rig.join("new")
+    rival = pod(cpu="600m")
+    assert rig.allowed(rival, "new") == ["new"]
+    rig.put(agent := daemon_set(cpu="500m"))
+    assert rig.allowed(rival, "new") == []
+    rig.delete(agent)
+    assert rig.allowed(rival, "new") == ["new"]
+    rig.put(pod(cpu="500m", nodeName="new"))
+    assert rig.allowed(rival, "new") == []
 
 
 def test_room_is_not_kept_from_daemons_or_more_important_pods(rig):

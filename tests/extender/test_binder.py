@@ -83,12 +83,13 @@ def test_a_bind_that_is_never_answered_is_given_up_even_without_the_lease(rig, m
     assert not rig.mirror.is_being_bound(WEB)
 
 
-def test_a_follower_is_not_bound_when_its_leader_was_not(rig):
+@pytest.mark.parametrize("status", [404, 504])
+def test_a_follower_is_not_bound_unless_its_leader_surely_was(rig, status):
     waiting_for(rig, "new", [pod("follower", affinity=beside("db")), pod("leader", labels={"app": "db"})])
-    rig.client.answers["leader"] = 404
+    rig.client.answers["leader"] = status
     rig.binder.run_round()
     rig.binder.run_round()
-    assert rig.client.bindings == [("leader", "new")]
+    assert set(rig.client.bindings) == {("leader", "new")}
 
 
 def test_nothing_is_bound_without_the_lease_or_on_a_stale_cache(rig):
