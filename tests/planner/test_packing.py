@@ -88,6 +88,7 @@ def test_no_method_beats_the_optimum_and_no_bound_exceeds_it(seed):
         assert problem.cost(packing) >= best - 1e-6
     assert problem.cost(exact(problem)) == pytest.approx(best)
     assert 0 < model.bound(problem) <= best + 1e-6
+    assert model.bound(problem) - 1e-3 <= model.whole_node_bound(problem) <= best
     assert 0 < share_out(problem).bound <= best + 1e-6
 
 

@@ -1,13 +1,14 @@
 """Costs that no packing can be below. Each is proven; none is the value of a heuristic search."""
 
 from rabbet.planner.packing.exact import exact, subsets
-from rabbet.planner.packing.knapsack import best_loads
+from rabbet.planner.packing.knapsack import WIDE, best_loads
 from rabbet.planner.packing.problem import EPSILON, Floats, Problem
 from rabbet.planner.packing.rates import RateModel
 from rabbet.planner.packing.shares import share_out
 
 _CLOSE = 1.008
-_WIDTH = 2000
+_FAR = 1.012
+_FEW_NODES = 50
 
 
 def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bool) -> float:
@@ -25,6 +26,8 @@ def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bo
             bounds[index] = max(bounds[index], shares.bound)
         if cost > sum(bounds) * _CLOSE and duals is not None:
             bounds[index] = _scaled(part, duals[items], bounds[index])
+        if cost > sum(bounds) * _FAR and bounds[index] < _FEW_NODES * part.price.max():
+            bounds[index] = max(bounds[index], RateModel(part).whole_node_bound(part))
     return sum(bounds)
 
 
@@ -34,5 +37,5 @@ def _scaled(problem: Problem, duals: Floats, to_beat: float) -> float:
     for offer, price in enumerate(problem.price.tolist()):
         if worth / ratio <= to_beat:
             break
-        ratio = max(ratio, best_loads(problem, offer, duals, _WIDTH).ceiling / max(price, EPSILON**2))
+        ratio = max(ratio, best_loads(problem, offer, duals, WIDE).ceiling / max(price, EPSILON**2))
     return max(to_beat, worth / ratio)

@@ -10,13 +10,12 @@ import numpy as np
 
 from rabbet.planner.packing.fill import fill
 from rabbet.planner.packing.highs import Program
-from rabbet.planner.packing.knapsack import best_loads
+from rabbet.planner.packing.knapsack import WIDE, best_loads
 from rabbet.planner.packing.problem import EPSILON, Floats, Ints, Mask, Packing, Pattern, Problem
 
 _ROUNDS = 30
-_EXACT_ROUNDS = 10
-_EXACT_STEPS = 2000
-_EXACT_WIDTH = 400
+_EXACT_WORK = 1_000_000
+_NARROW = 200
 _CELLS_A_ROUND = 30_000
 _COLUMNS_A_ROUND = 100
 _BOX = 0.15
@@ -76,18 +75,24 @@ class Master:
         program.remove(boxes)
         return self._relaxation()
 
-    def search_exactly(self, relaxation: Relaxation, offers: Ints) -> Relaxation:
+    def search_exactly(self, relaxation: Relaxation) -> Relaxation:
         """Goes on with a slower search that misses little, which is what makes the duals fit to prove a bound."""
-        problem = self._problem
-        for _ in range(min(_EXACT_ROUNDS, _EXACT_STEPS // int((problem.most[offers] > 0).sum()))):
-            found = (
-                (offer, best_loads(problem, offer, relaxation.duals, _EXACT_WIDTH).loads) for offer in offers.tolist()
-            )
-            if not self._add(
-                Pattern.of(offer, load) for offer, loads in found for load in loads if self._is_sound(offer, load)
-            ):
+        problem, work, width = self._problem, 0, _NARROW
+        while work < _EXACT_WORK:
+            fruitful = 0
+            for offer in np.argsort(-self._returns, kind="stable").tolist():
+                found = best_loads(problem, offer, relaxation.duals, width)
+                added = self._add(Pattern.of(offer, load) for load in found.loads if self._is_sound(offer, load))
+                self._returns[offer] = found.ceiling / max(problem.price[offer], EPSILON) + bool(added)
+                work, fruitful = work + found.work, fruitful + bool(added)
+                if fruitful == 3 or work > _EXACT_WORK:
+                    break
+            if fruitful:
+                relaxation = self._relaxation() or relaxation
+            elif width < WIDE:
+                width = WIDE
+            else:
                 break
-            relaxation = self._relaxation() or relaxation
         return relaxation
 
     def _is_sound(self, offer: int, load: Ints) -> bool:

@@ -62,3 +62,15 @@ class Program:
         solution = self._highs.getSolution()
         duals = np.maximum(np.array(solution.row_dual), 0)
         return Solution(self._highs.getObjectiveValue(), np.array(solution.col_value), duals)
+
+    def whole_number_bound(self, nodes: int) -> float:
+        """What branch and bound can prove, within that many nodes, of the least cost in whole numbers."""
+        every = np.arange(self.columns, dtype=np.int32)
+        self._highs.changeColsIntegrality(self.columns, every, np.ones(self.columns, dtype=np.uint8))
+        self._highs.setOptionValue("mip_max_nodes", nodes)
+        # These look for good answers, and only the bound is wanted.
+        for heuristic in ("feasibility_jump", "rins", "rens", "root_reduced_cost"):
+            self._highs.setOptionValue(f"mip_heuristic_run_{heuristic}", False)
+        self._highs.run()
+        bound: float = self._highs.getInfo().mip_dual_bound
+        return bound * (1 - 1e-6) if np.isfinite(bound) else 0.0

@@ -9,7 +9,9 @@ import numpy as np
 
 from rabbet.planner.packing.problem import Floats, Ints, Problem
 
+WIDE = 2000
 _LOADS = 12
+_STEP_WORK = 400
 _MARGIN = 1 + 1e-5
 
 
@@ -18,6 +20,8 @@ class BestLoads(NamedTuple):
     """Load by item: the best found of those worth more than the offer's price. Groups are not looked at."""
     ceiling: float
     """No load is worth more. It is never below the price."""
+    work: int
+    """In states looked at."""
 
 
 def best_loads(problem: Problem, offer: int, values: Floats, width: int) -> BestLoads:
@@ -30,7 +34,7 @@ def best_loads(problem: Problem, offer: int, values: Floats, width: int) -> Best
     # Whatever the weighting of resources, the items still to come are worth at most their best rate times the room.
     rates = worths[:, None] / np.maximum(np.einsum("cr,wr->cw", sizes, weights), 1e-30)
     rates = np.vstack([np.maximum.accumulate(rates[::-1])[::-1], np.zeros(len(weights))])
-    free, worth, ceiling = room[None], np.zeros(1), floor
+    free, worth, ceiling, work = room[None], np.zeros(1), floor, _STEP_WORK * 5
     history: list[tuple[Ints, Ints]] = []
     for step, size in enumerate(sizes):
         copies = np.minimum((free / np.maximum(size, 1e-18)).min(axis=1), most[step]).astype(np.int64) + 1
@@ -38,8 +42,13 @@ def best_loads(problem: Problem, offer: int, values: Floats, width: int) -> Best
         counts = np.arange(len(parents)) - np.repeat(np.cumsum(copies) - copies, copies)
         free, worth = free[parents] - counts[:, None] * size, worth[parents] + counts * worths[step]
         hope = worth + np.einsum("sr,wr->ws", free, weights * rates[step + 1][:, None]).min(axis=0)
+        work += len(worth) + _STEP_WORK
         floor = max(floor, float(worth.max()) * (1 - 0.01))
         kept = (hope > floor).nonzero()[0]
+        if len(kept) > width:
+            # Requests are mostly round numbers, so many states have the same room left. The richest speaks for all.
+            kept = kept[np.lexsort((-worth[kept], *free[kept].T))]
+            kept = kept[np.diff(free[kept], axis=0, prepend=-1).any(axis=1)]
         if len(kept) > width:
             kept = kept[np.argpartition(-hope[kept], width)]
             kept, ceiling = kept[:width], max(ceiling, float(hope[kept[width]]))
@@ -51,7 +60,7 @@ def best_loads(problem: Problem, offer: int, values: Floats, width: int) -> Best
     loads = np.zeros((len(states), len(values)), dtype=np.int64)
     for item, (parents, counts) in reversed(list(zip(items, history, strict=False))):
         loads[:, item], states = counts[states], parents[states]
-    return BestLoads(loads, max(ceiling, float(worth.max(initial=0))))
+    return BestLoads(loads, max(ceiling, float(worth.max(initial=0))), work)
 
 
 def _weightings(shares: Floats, worths: Floats) -> Floats:

@@ -8,6 +8,7 @@ from rabbet.planner.packing.highs import Program
 from rabbet.planner.packing.problem import Floats, Ints, Problem
 
 _NUDGE = 1.2
+_SEARCH_NODES = 300
 
 
 class Rates(NamedTuple):
@@ -33,6 +34,12 @@ class RateModel:
         worth = np.einsum("tr,r->t", self._columns, duals)
         scale = (self._price[worth > 0] / worth[worth > 0]).min(initial=1.0)
         return float((duals * demand).sum() * scale)
+
+    def whole_node_bound(self, problem: Problem) -> float:
+        """The same when nodes must be bought whole, which is much tighter for a plan of a few."""
+        program = Program(self._demand(problem, problem.counts))
+        program.add(self._price, self._columns)
+        return program.whole_number_bound(_SEARCH_NODES)
 
     def rates(self, problem: Problem, left: Ints) -> Rates:
         """Averaged over demands with one row raised at a time: otherwise a nearly scarce resource looks free."""

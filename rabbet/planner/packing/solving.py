@@ -16,9 +16,11 @@ from rabbet.planner.packing.shares import share_out
 _GOOD_ENOUGH = 1.004
 """The search ends once a packing is within this ratio of a bound."""
 _MAX_ROWS = 800
+_FEW_ITEMS = 64
+_RESTARTS = 5
 _SLICE_ITEMS = 1200
 _MAX_IMPROVED = 8
-_MAX_REPACK_STEPS = 3000
+_MAX_REPACK_STEPS = 2400
 
 
 class Solved(NamedTuple):
@@ -52,7 +54,7 @@ def _solve(problem: Problem, improve: bool) -> Solved:
     guide, duals = Guide(values, np.zeros(len(problem.price), dtype=np.bool_)), None
     items, nodes = len(problem.counts), sum(count for _, count in best)
     # With far fewer nodes than kinds of item, the LP uses no pattern even once and rounding it down leaves nothing.
-    repeats = items <= min(2 * nodes if items <= 64 else nodes, _MAX_ROWS)
+    repeats = items <= min(nodes, _MAX_ROWS) or (items <= _FEW_ITEMS and problem.cost(best) > bound * 1.01)
     if problem.cost(best) > bound * (1.015 if repeats else 1.04):
         shares = share_out(problem)
         if shares and shares.bound > bound * 1.001:
@@ -64,6 +66,10 @@ def _solve(problem: Problem, improve: bool) -> Solved:
         best = min(best, _rounded(problem, model, relaxation, guide), key=problem.cost)
     elif guide.offers.any() and items <= _SLICE_ITEMS:
         best = min(best, greedy(problem, model, guide), key=problem.cost)
+    random = np.random.default_rng(0)
+    for _ in range(_RESTARTS if items <= _FEW_ITEMS and nodes <= _FEW_ITEMS else 0):
+        if problem.cost(best) > bound * 1.008:
+            best = min(best, greedy(problem, model, random=random), key=problem.cost)
     steps = min(_MAX_REPACK_STEPS, 30 * int(problem.counts.sum()))
     return Solved(repack(problem, best, model, guide, bound * _GOOD_ENOUGH, steps), duals)
 
@@ -102,14 +108,14 @@ def _is_laborious(problem: Problem) -> bool:
 def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tuple[Relaxation, Floats | None] | None:
     """The LP over patterns, and its duals if they have stood up to an exact search."""
     master = Master(problem, start, guide.values)
-    relaxation = master.search(bound * 1.002, 7000 if problem.counts.sum() < 30_000 else 14_000)
+    relaxation = master.search(bound * 1.002, 7000 if problem.counts.sum() < 30_000 else 11_000)
     if relaxation is None:
         return None
+    # The exact search copes with about a dozen items to a node, and pays only while the bound is far off.
     is_coarse = len(problem.counts) <= 100 and problem.counts.sum() <= 16 * relaxation.amounts.sum()
-    if not is_coarse or relaxation.cost <= bound * 1.005:
+    if not is_coarse or relaxation.cost <= bound * 1.01:
         return relaxation, None
-    offers = relaxation.offers(problem) | (len(problem.price) <= 16)
-    relaxation = master.search_exactly(relaxation, offers.nonzero()[0])
+    relaxation = master.search_exactly(relaxation)
     return relaxation, relaxation.duals
 
 
