@@ -12,7 +12,7 @@ from benchmarks.first_fit import first_fit
 from benchmarks.workloads import Service
 from rabbet.api.resources import CPU, MEMORY, MIB
 
-_MOST_FRUITLESS_ACTIONS = 5
+_MOST_FRUITLESS_ACTIONS = 50
 _LONGEST_PREFIX = 100
 
 

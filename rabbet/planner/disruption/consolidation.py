@@ -5,6 +5,7 @@ estimated at once; the best are then worked out in full, and only that result co
 """
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, combinations, islice
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.values import Values
 
 _WINDOW = 20
+_THOROUGH_WINDOWS = 3
 _PAIRED = 8
 _RANDOM_SETS = 20
 _MOST_PODS_IN_A_SET = 160
@@ -96,6 +98,7 @@ class _Search:
         self._pool_efforts = dict.fromkeys(self._situation.pools, 0.0)
         for name, each in self._situation.candidates.items():
             self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
+        self._fruitless: Counter[str] = Counter()
         self._tolls = {each.name: self._toll_of(each) for each in candidates}
         self._ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
         self._estimator = Estimator(choice.rehousing, self._values)
@@ -148,6 +151,7 @@ class _Search:
             return
         promising += self._promising(window, self._sets(window))[1]
         if not self._take_best(window, promising, reasons):
+            self._fruitless[window[0].pool.name] += 1
             for each in window:
                 reason = reasons[frozenset([each.name])]
                 pinned = self._choice.rehousing.constraint_on(each) if reason is _NO_SAVING else None
@@ -205,6 +209,9 @@ class _Search:
                 for _ in range(_RANDOM_SETS)
             ),
         ]
+        if self._fruitless[window[0].pool.name] >= _THOROUGH_WINDOWS:
+            # Each window wastes less than the one before, so this far down a quick look will do.
+            larger = [(index, index + 1) for index in range(0, count - 1, 2)]
         sets: dict[Members, None] = {}
         for each in larger if count > 1 else ():
             members = [window[index] for index in each]
