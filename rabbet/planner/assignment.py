@@ -149,7 +149,7 @@ class Assignment:
         return best
 
     def _spot(self, stance: Stance) -> _Spot | None:
-        while hosts := list(self._vacancies.candidates(stance)):
+        while self._vacancies.hosts and (hosts := list(self._vacancies.candidates(stance))):
             host = min(hosts, key=lambda each: self._crowding(stance, each.labels)) if len(hosts) > 1 else hosts[0]
             if not self._would_strand_followers(stance, host):
                 return _Spot(stance, host)

@@ -183,13 +183,12 @@ class Census:
         """Those of the `repellers` that select this pod."""
         if not self.repellers():
             return []
-        meta = pod.meta
-        return [
-            tally
-            for label in index_keys(meta.labels)
-            for tally in self._repellers_by_label.get(label, ())
-            if selects(tally.terms[0], meta.namespace, meta.labels, self._namespaces)
-        ]
+        meta, found = pod.meta, []
+        for label in index_keys(meta.labels):
+            for tally in self._repellers_by_label.get(label, ()):
+                if selects(tally.terms[0], meta.namespace, meta.labels, self._namespaces):
+                    found.append(tally)
+        return found
 
     def region(self, scope: Scope) -> Region:
         region = self._regions.get(scope)

@@ -35,7 +35,7 @@ class _Load:
     __slots__ = ("free", "ports", "to_come")
 
     def __init__(self, host: Host, pods: Iterable[Pod], to_come: tuple[DaemonSet, ...]) -> None:
-        self.free = dict(host.allocatable)
+        self.free = dict(host.allocatable.items())
         self.ports: list[HostPort] = []
         self.to_come = to_come
         for pod in (*pods, *(daemon_set.pod for daemon_set in to_come)):
@@ -113,8 +113,10 @@ class Checker:
 
     def refusal(self, pod: Pod, host_name: str) -> Refusal | None:
         """Why the pod cannot be added to the host now. Reasons that waiting cannot mend come first."""
-        host = self._hosts[host_name]
-        return self.fit_refusal(pod, host_name) or self._spread_refusal(pod, host) or self._affinity_refusal(pod, host)
+        refusal, needs = self.fit_refusal(pod, host_name), pod.needs
+        if refusal or not (needs.spreads or needs.affinity):
+            return refusal
+        return self._spread_refusal(pod, self._hosts[host_name]) or self._affinity_refusal(pod, self._hosts[host_name])
 
     def fit_refusal(self, pod: Pod, host_name: str) -> Refusal | None:
         """Leaves out spread and pod affinity, the two filters that placing more pods can satisfy."""
@@ -148,16 +150,16 @@ class Checker:
         load = self._loads.get(host_name)
         if load is None:
             host, pods = self._hosts[host_name], self._pods[host_name]
-            due = [each for each in self._snapshot.daemon_sets if runs_on(each, host.name, host.labels, host.taints)]
-            if due:
-                owners = ((pod.meta.namespace, pod.meta.controller) for pod in pods)
-                arrived = {(space, owner.name) for space, owner in owners if owner and owner.kind == "DaemonSet"}
-                due = [each for each in due if (each.meta.namespace, each.meta.name) not in arrived]
-            load = self._loads[host_name] = _Load(host, pods, tuple(due))
+            due = {(each.meta.namespace, each.meta.name): each for each in self._snapshot.daemon_sets}
+            for pod in pods:
+                if due and (owner := pod.meta.controller) and owner.kind == "DaemonSet":
+                    due.pop((pod.meta.namespace, owner.name), None)
+            to_come = tuple(each for each in due.values() if runs_on(each, host.name, host.labels, host.taints))
+            load = self._loads[host_name] = _Load(host, pods, to_come)
         return load
 
     def _room_refusal(self, needs: Needs, host: Host) -> Refusal | None:
-        load = self._load(host.name)
+        load = self._loads.get(host.name) or self._load(host.name)
         free = load.free
         for name, amount in needs.requests.items():
             if amount > 0 and amount > free.get(name, 0):
@@ -204,8 +206,6 @@ class Checker:
         return self._claim_users[claim] > 0
 
     def _spread_refusal(self, pod: Pod, host: Host) -> Refusal | None:
-        if not pod.needs.spreads:
-            return None
         for spread, tally in self.spreads(pod):
             key = spread.topology_key
             domain = host.labels.get(key)

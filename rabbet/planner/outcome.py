@@ -7,60 +7,89 @@ import numpy as np
 
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
-from rabbet.planner.alternatives import Choice, choice_for, claim_requirements, essential, shortlist
+from rabbet.planner.alternatives import choice_for, claim_requirements, essential, present, shortlist
 from rabbet.planner.headroom import Headroom
 from rabbet.planner.lots import Cargo, Draft
-from rabbet.planner.market import ATTACHMENTS, Market
+from rabbet.planner.market import ATTACHMENTS, Market, Size
 from rabbet.planner.packing.bounds import lower_bound
-from rabbet.planner.packing.problem import Ints
+from rabbet.planner.packing.problem import Floats, Ints, Mask
 from rabbet.planner.plans import NewNode
 from rabbet.planner.posing import pose
 
 
 def new_nodes(market: Market, drafts: Sequence[Draft]) -> list[NewNode]:
-    choices: dict[tuple[int, int, bytes], tuple[Choice, Ints]] = {}
-    chosen = []
-    headroom = Headroom(market)
-    for draft in drafts:
-        offers, load = draft.offers(market), draft.load
-        holding = market.holding(load)
-        key = (draft.offer, offers, np.packbits(holding).tobytes())
-        if key not in choices:
-            choice = choice_for(market, draft.offer, market.masks[offers] & holding)
-            choices[key] = choice, essential(choice, draft.offer)
-        chosen.append((draft, load, key))
-        if headroom.resources:
-            headroom.left[market.pool_of[draft.offer]] -= headroom.capacity[:, choices[key][1]].max(axis=1)
-    unsettled = Counter(market.pool_of[draft.offer] for draft in drafts)
-    claims: dict[object, tuple[int, Requirements, bool]] = {}
-    daemons: dict[int, Resources] = {}
+    claims = _Claims(market)
+    loads = [draft.load for draft in drafts]
+    ranges = [claims.reserve(draft, load) for draft, load in zip(drafts, loads, strict=True)]
+    requests: dict[tuple[int, Size], Resources] = {}
     nodes = []
-    for draft, load, key in chosen:
-        choice, needed = choices[key]
-        pool = market.pool_of[draft.offer]
-        within = np.ones(len(choice.offers), dtype=np.bool_)
-        if headroom.resources:
-            # What the limits leave over is shared out, so that the pool stays within them whatever is launched.
-            charged = headroom.capacity[:, needed].max(axis=1)
-            ceiling = charged + np.maximum(headroom.left[pool], 0) / unsettled[pool]
-            within = (headroom.capacity[:, choice.offers] <= ceiling[:, None]).all(axis=0)
-            unsettled[pool] -= 1
-            headroom.left[pool] -= headroom.capacity[:, shortlist(market, choice, needed, within)].max(axis=1) - charged
-        if (claim := claims.get((key, within.tobytes()))) is None:
-            listed = shortlist(market, choice, needed, within)
-            best = next(iter(choice.offers[np.isin(choice.types(choice.offers), choice.types(listed))]), draft.offer)
-            claim = claims[key, within.tobytes()] = (int(best), *claim_requirements(choice, listed))
-        offer, requirements, is_relaxed = claim
-        if offer not in daemons:
-            daemons[offer] = Resources.total(each.pod.needs.requests for each, runs in market.daemons if runs[offer])
-        asked = zip(market.resources, load, strict=True)
-        requests = daemons[offer] + Resources(
-            {n: amount for n, amount in asked if amount and not n.startswith(ATTACHMENTS)}
-        )
+    for draft, load, each in zip(drafts, loads, ranges, strict=True):
+        offer, requirements, is_relaxed = claims.settle(each)
+        if (offer, load) not in requests:
+            requests[offer, load] = _requests(market, offer, load)
         aisle, instance_type, offering = market.describe(offer)
-        labels, pods = market.labels(offer), tuple(draft.pods)
-        nodes.append(NewNode(aisle.pool, instance_type, offering, labels, requirements, requests, pods, is_relaxed))
+        labels, asked, pods = market.labels(offer), requests[offer, load], tuple(draft.pods)
+        nodes.append(NewNode(aisle.pool, instance_type, offering, labels, requirements, asked, pods, is_relaxed))
     return nodes
+
+
+def _requests(market: Market, offer: int, load: Size) -> Resources:
+    own = {name: n for name, n in zip(market.resources, load, strict=True) if n and not name.startswith(ATTACHMENTS)}
+    return Resources.total([Resources(own), *(each.pod.needs.requests for each, runs in market.daemons if runs[offer])])
+
+
+class _Range:
+    """What could be launched for a node. Nodes that the same offers suit share one."""
+
+    def __init__(self, market: Market, first: int, suits: Mask) -> None:
+        self.pool = int(market.pool_of[first])
+        self.choice = choice_for(market, first, suits)
+        self.needed = essential(self.choice, first)
+        self.claims: dict[bytes, tuple[int, Requirements, bool]] = {}
+
+
+class _Claims:
+    """Shares out what the limits leave over, so that a pool stays within them whatever is launched."""
+
+    def __init__(self, market: Market) -> None:
+        self._market, self._headroom = market, Headroom(market)
+        self._by_load: dict[tuple[int, int, Size], _Range] = {}
+        self._by_holders: dict[tuple[int, int, bytes], _Range] = {}
+        self._unsettled: Counter[int] = Counter()
+
+    def reserve(self, draft: Draft, load: Size) -> _Range:
+        """Charges the least that the node needs. Every node is reserved before any is settled."""
+        market, offers = self._market, draft.offers(self._market)
+        found = self._by_load.get((draft.offer, offers, load))
+        if found is None:
+            holding = market.holding(load)
+            key = (draft.offer, offers, np.packbits(holding).tobytes())
+            found = self._by_holders.get(key) or _Range(market, draft.offer, market.masks[offers] & holding)
+            self._by_load[draft.offer, offers, load] = self._by_holders[key] = found
+        if self._headroom.resources:
+            self._headroom.left[found.pool] -= self._largest(found.needed)
+            self._unsettled[found.pool] += 1
+        return found
+
+    def settle(self, each: _Range) -> tuple[int, Requirements, bool]:
+        """The first choice, the claim's requirements, and whether they relax `minValues`."""
+        choice, headroom = each.choice, self._headroom
+        if not headroom.resources and each.claims:
+            return next(iter(each.claims.values()))
+        charged = self._largest(each.needed)
+        ceiling = charged + np.maximum(headroom.left[each.pool], 0) / max(self._unsettled[each.pool], 1)
+        within = np.logical_and.reduce(headroom.capacity[:, choice.offers] <= ceiling[:, None])
+        listed = shortlist(self._market, choice, each.needed, within)
+        headroom.left[each.pool] -= self._largest(listed) - charged
+        self._unsettled[each.pool] -= 1
+        if within.tobytes() not in each.claims:
+            is_listed = present(choice.types(listed), len(choice.aisle.catalogue.types))[choice.types(choice.offers)]
+            each.claims[within.tobytes()] = (int(choice.offers[is_listed][0]), *claim_requirements(choice, listed))
+        return each.claims[within.tobytes()]
+
+    def _largest(self, offers: Ints) -> Floats:
+        largest: Floats = self._headroom.capacity[:, offers].max(axis=1)
+        return largest
 
 
 def bound_for(market: Market, drafts: Sequence[Draft], duals: Mapping[Cargo, float], improve: bool) -> float:

@@ -5,7 +5,7 @@ such a count. Unlike the scheduler's, these counts take in domains that have no 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
@@ -100,15 +100,22 @@ class Topology:
         self._census, self._namespaces = census, namespaces
         self._rules: dict[tuple[Kind, tuple[PodTerm, ...], str, Scope | None], Rule] = {}
         self._by_label: dict[tuple[str, str], list[Rule]] = defaultdict(list)
+        self._required: dict[Hashable, list[Hold]] = {}
         self._counting: dict[tuple[str, int], list[Rule]] = {}
 
     def required(self, pod: Pod) -> list[Hold]:
         needs = pod.needs
-        return [
-            *(self._spread(spread, pod) for spread in needs.spreads if spread.is_required),
-            *(self._apart(term, pod) for term in needs.anti_affinity),
-            *self._near(needs.affinity, pod),
-        ]
+        if not (needs.spreads or needs.anti_affinity or needs.affinity):
+            return []
+        rules = (needs.spreads, needs.anti_affinity, needs.affinity, needs.node_terms, needs.tolerations)
+        key = (pod.meta.namespace, id(pod.meta.labels), rules)
+        if (holds := self._required.get(key)) is None:
+            holds = self._required[key] = [
+                *(self._spread(spread, pod) for spread in needs.spreads if spread.is_required),
+                *(self._apart(term, pod) for term in needs.anti_affinity),
+                *self._near(needs.affinity, pod),
+            ]
+        return holds
 
     def preferred_spreads(self, pod: Pod) -> list[Hold]:
         return [self._spread(spread, pod) for spread in pod.needs.spreads if not spread.is_required]

@@ -32,8 +32,6 @@ class Vacancies:
 
     def candidates(self, stance: Stance) -> Iterator[Host]:
         """For each topology cell that the pod may enter, the host there that it would fill best."""
-        if not self.hosts:
-            return
         if stance not in self._queues:
             self._queues[stance] = self._line_up(stance)
         wide = [hold for hold in stance.holds if not hold.rule.is_per_node]
