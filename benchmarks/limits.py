@@ -1,0 +1,106 @@
+"""The caches, the snapshot and the planner at Kubernetes' own limit of 5,000 nodes and 150,000 pods. No cluster."""
+
+import json
+import resource
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import numpy as np
+
+from benchmarks.workloads import ZONES, pool_types, random_services
+from rabbet.api import names
+from rabbet.api.classes import ClassSpec, NodeClass
+from rabbet.api.meta import Meta
+from rabbet.api.pools import NodePool
+from rabbet.api.stored import Stored
+from rabbet.cluster.snapshots import build_snapshot
+from rabbet.cluster.watched import WatchedWithPools
+from rabbet.kube.client import Client
+from rabbet.kube.credentials import Credentials
+from rabbet.planner.disruption.decisions import decide
+from rabbet.planner.disruption.situation import Situation
+from rabbet.planner.planning import plan
+from rabbet.planner.snapshot import Options
+from tests.stored.samples import sample
+
+NODES, PODS, SERVICES, PENDING = 5000, 150_000, 2000, 10_000
+UNSCHEDULABLE = {
+    "phase": "Pending",
+    "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}],
+}
+
+
+@contextmanager
+def measured(what):
+    began = time.process_time()
+    yield
+    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"{what:<52} {time.process_time() - began:6.2f} CPU-s, peak {peak_mib:4.0f} MiB", flush=True)
+
+
+def store(cache, manifest, name):
+    """Returns the CPU seconds spent in taking it in, without those spent in writing it."""
+    manifest["metadata"] |= {"name": name, "uid": f"{name:0>36}", "resourceVersion": "1"}
+    raw, began = json.dumps(manifest).encode(), time.process_time()
+    cache.record(cache.kind.decode(raw))
+    return time.process_time() - began
+
+
+def store_pod(watched, manifest, service, number):
+    manifest["metadata"] |= {"labels": {"app": service.name}, "annotations": {}}
+    manifest["metadata"]["ownerReferences"] = [
+        {"kind": "ReplicaSet", "name": service.name, "uid": service.name, "controller": True}
+    ]
+    requests = {"cpu": f"{service.cpu_millis}m", "memory": f"{service.memory_mib}Mi"}
+    manifest["spec"]["containers"][0]["resources"] = {"requests": requests}
+    manifest["status"].pop("containerStatuses", None)
+    return store(watched.pods, manifest, f"{service.name}-{number}")
+
+
+def fill(watched, types, services, random):
+    """With objects as a real API server gave them. Each node is of the cheapest type that holds its share."""
+    node, claim, pod, spent = sample("node"), sample("nodeclaim"), sample("pod-surging"), 0
+    node["spec"], node["metadata"]["annotations"] = {}, {}
+    node["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
+    replicas = [service for service in services for _ in range(service.replicas)]
+    for number, share in enumerate(np.array_split(random.permutation(len(replicas)), NODES)):
+        name, together = f"node-{number}", [replicas[index] for index in share]
+        cpu, memory = sum(each.cpu_millis for each in together), sum(each.memory_mib for each in together) * 2**20
+        chosen = next(t for t in types if t.allocatable["cpu"] >= cpu and t.allocatable["memory"] >= memory)
+        for manifest in (node, claim):
+            manifest["metadata"]["labels"] |= {**chosen.labels, names.ZONE: ZONES[number % 3]}
+            manifest["status"] |= {key: chosen.allocatable.to_quantities() for key in ("capacity", "allocatable")}
+        node["spec"]["providerID"] = claim["status"]["providerID"] = node["metadata"]["labels"][names.HOSTNAME] = name
+        claim["status"]["nodeName"] = pod["spec"]["nodeName"] = name
+        spent += store(watched.nodes, node, name) + store(watched.claims, claim, name)
+        spent += sum(store_pod(watched, pod, replicas[index], index) for index in share)
+    return spent
+
+
+def main():
+    random, watched = np.random.default_rng(0), WatchedWithPools(Client(Credentials("http://127.0.0.1:1")))
+    types = tuple(sorted(pool_types("cmr"), key=lambda each: each.offerings[0].price))
+    meta = Meta("default", resource_version="1")
+    watched.pools.record(Stored(meta, NodePool(meta, "default", expire_after=None)))
+    watched.classes.record(Stored(meta, NodeClass(meta, ClassSpec())))
+    services = random_services(SERVICES, PODS, random)
+    with measured(f"Making and caching {NODES} nodes and {PODS} pods"):
+        print(f"Decoding and indexing alone: {fill(watched, types, services, random):.2f} CPU-s")
+    now = datetime(2027, 1, 1, tzinfo=UTC)
+    with measured("One snapshot"):
+        snapshot = build_snapshot(watched.objects(), lambda *_: types, now)
+    with measured("One whole disruption pass"):
+        decide(Situation(snapshot, now))
+    waiting = sample("pod-surging") | {"status": UNSCHEDULABLE}
+    del waiting["spec"]["nodeName"]
+    for count, more in ((1, 1), (PENDING, 300)):
+        for service in random_services(more, count, random):
+            for number in range(service.replicas):
+                store_pod(watched, waiting, service._replace(name=f"new-{service.name}"), number)
+        with measured(f"A snapshot and a plan for {count} pending"):
+            plan(build_snapshot(watched.objects(), lambda *_: types, now), Options())
+
+
+if __name__ == "__main__":
+    main()

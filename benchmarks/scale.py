@@ -1,0 +1,160 @@
+"""From nothing to a full cluster and back, on the real API server: time, CPU, memory and API calls of each program."""
+
+import argparse
+import os
+import random
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from rabbet.kube.cache import Cache
+from rabbet.kube.kinds import NODE_CLAIM, POD
+from rabbet.sandbox.options import Options
+from tests.live.driver import Cluster, condition, deployment, until
+from tests.live.manifests import node_class, node_pool
+
+PROGRAMS = ("provisioner", "extender", "webhook")
+PODS_PER_NODE = 20
+PODS_PER_SERVICE = 200
+PATIENCE_SECONDS = 3000
+# With no rate limit the scheduler takes minutes less to call every pod unschedulable.
+OPTIONS = Options(boot_seconds=1, scheduler_config={"clientConnection": {"qps": 2000, "burst": 2000}})
+
+
+class Use(NamedTuple):
+    cpu_seconds: float
+    resident_mib: float
+    peak_mib: float
+    api_calls: float
+
+
+def use_of(cluster, program):
+    """Summed over a program's processes, so pages that gunicorn's master and worker share are counted twice."""
+    ticks = resident = peak = 0
+    for pid in cluster.sandbox.processes.pids(program):
+        ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+        resident, peak = resident + int(status["VmRSS"].split()[0]), peak + int(status["VmHWM"].split()[0])
+    return Use(ticks / os.sysconf("SC_CLK_TCK"), resident / 1024, peak / 1024, 0)
+
+
+def verdict(is_met):
+    return "met" if is_met else "MISSED"
+
+
+def set_up(cluster):
+    disruption = {"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}
+    cluster.apply(node_class(), node_pool(types=["m5.xlarge"], disruption=disruption))
+    until(lambda: condition(cluster.get("NodePool", "default"), "Ready").get("status") == "True", "the pool")
+
+
+def service(number, replicas):
+    return deployment(f"service-{number}", replicas, cpu="190m", memory=f"{256 + number}Mi")
+
+
+def there_and_back(nodes, idle_seconds):
+    """Returns each program's use over the whole run."""
+    count, services = nodes * PODS_PER_NODE, range(max(1, nodes * PODS_PER_NODE // PODS_PER_SERVICE))
+    with Cluster.start_temporary(OPTIONS) as cluster:
+        set_up(cluster)
+        pods, claims = Cache(cluster.client, POD).start(), Cache(cluster.client, NODE_CLAIM).start()
+        before, began = {name: use_of(cluster, name) for name in PROGRAMS}, time.monotonic()
+        cluster.apply([service(number, count // len(services)) for number in services])
+        until(lambda: sum(pod.is_ready for pod in pods.all()) == count, "every pod to run", PATIENCE_SECONDS)
+        print(f"{count} pods run on {len(claims)} nodes after {time.monotonic() - began:.0f} s", flush=True)
+        rest(cluster, idle_seconds)
+        began = time.monotonic()
+        for number in services:
+            cluster.scale(f"service-{number}", 0)
+        until(lambda: not len(claims), "every node to go", PATIENCE_SECONDS)
+        took, launched = time.monotonic() - began, len(cluster.ec2.instances())
+        print(f"Back to nothing after {took:.0f} s; {launched} instances launched, {len(cluster.instances())} left")
+        pods.stop()
+        claims.stop()
+        used = {}
+        for name in PROGRAMS:
+            use, calls = use_of(cluster, name), cluster.metric(name, "rest_client_requests_total")
+            used[name] = use = use._replace(cpu_seconds=use.cpu_seconds - before[name].cpu_seconds, api_calls=calls)
+            figures = f"{use.cpu_seconds:.1f} CPU-s, {use.api_calls:.0f} API calls, peak {use.peak_mib:.0f} MiB"
+            print(f"  {name}: {figures} (400: {verdict(use.peak_mib < 400)})", flush=True)
+        return used
+
+
+def rest(cluster, seconds):
+    """Measures idle CPU once the provisioner has finished tagging and noting."""
+    last = [0.0]
+
+    def is_quiet():
+        time.sleep(5)
+        last.append(use_of(cluster, "kube-apiserver").cpu_seconds)
+        return last[-1] - last[-2] < 2.5
+
+    until(is_quiet, "the cluster to come to rest", PATIENCE_SECONDS)
+    before = {name: use_of(cluster, name) for name in PROGRAMS}
+    time.sleep(seconds)
+    for name in PROGRAMS:
+        share = (use_of(cluster, name).cpu_seconds - before[name].cpu_seconds) / seconds
+        print(f"  {name} idle: {share:.1%} of a core (3%: {verdict(share < 0.03)})", flush=True)
+
+
+def compare_sizes(sizes, idle_seconds):
+    used = [there_and_back(nodes, idle_seconds) for nodes in sizes]
+    for name in PROGRAMS[:2] if len(sizes) > 1 else ():
+        small, large, most = used[0][name], used[-1][name], sizes[-1] / sizes[0]
+        cpu, memory = large.cpu_seconds / small.cpu_seconds, large.peak_mib / small.peak_mib
+        print(f"{name}: CPU x{cpu:.1f} ({verdict(cpu <= most)}), memory x{memory:.1f} ({verdict(memory <= most)})")
+
+
+def fail_over():
+    """From the end of the leader to the next one's first launch, for a pod that is made at that moment."""
+    with Cluster.start_temporary(Options(replicas=2, boot_seconds=0)) as cluster:
+        set_up(cluster)
+        for number, (stop, how, target) in enumerate(
+            [(cluster.terminate, "SIGTERM", 3), (cluster.kill, "SIGKILL", 20)]
+        ):
+            leader = next(n for n in ("provisioner", "provisioner-2") if cluster.metric(n, "rabbet_provisioner_leader"))
+            began = time.time()
+            stop(leader)
+            cluster.apply(service(number, PODS_PER_NODE))
+            took = until(lambda began=began: cluster.ec2.calls("CreateFleet", since=began), "a launch")[0].at - began
+            print(f"First launch after {how}: {took:.1f} s ({target}: {verdict(took <= target)})", flush=True)
+            cluster.wait_running(f"service-{number}", PODS_PER_NODE)
+            cluster.start(leader)
+
+
+def churn(minutes):
+    """Workloads that keep being made, scaled and deleted, so that no name is used twice."""
+    dice, samples, live = random.Random(0), [], []
+    with Cluster.start_temporary(OPTIONS) as cluster:
+        set_up(cluster)
+        for step in range(int(minutes * 4)):
+            live.append(step)
+            cluster.apply(service(step, dice.randint(5, 40)))
+            cluster.scale(f"service-{dice.choice(live)}", dice.randint(0, 40))
+            if len(live) > 4:
+                cluster.delete("Deployment", f"service-{live.pop(0)}")
+            time.sleep(15)
+            samples.append({name: use_of(cluster, name).resident_mib for name in PROGRAMS})
+        print(f"{len(cluster.ec2.instances())} instances in {minutes:g} minutes")
+    for name in PROGRAMS:
+        marks = [samples[len(samples) * sixth // 6 - 1][name] for sixth in range(1, 7)]
+        print(f"  {name}, MiB at each sixth of the run: {', '.join(f'{mark:.0f}' for mark in marks)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000], help=f"with {PODS_PER_NODE} pods each")
+    parser.add_argument("--idle-seconds", type=float, default=60)
+    parser.add_argument("--fail-over", action="store_true", help="instead, time the change of leader")
+    parser.add_argument("--churn", type=float, metavar="MINUTES", help="instead, follow memory under churn")
+    arguments = parser.parse_args()
+    if arguments.fail_over:
+        fail_over()
+    elif arguments.churn:
+        churn(arguments.churn)
+    else:
+        compare_sizes(arguments.nodes, arguments.idle_seconds)
+
+
+if __name__ == "__main__":
+    main()
