@@ -117,7 +117,7 @@ class Problem:
                     break
                 items = reached
             if reached.all():
-                return [(self, reached.nonzero()[0], np.arange(len(self.price)))]
+                return [(self, np.arange(len(left)), np.arange(len(self.price)))]
             part, kept = self.part(self.counts * reached)
             rows = part.admits.any(axis=1).nonzero()[0]
             arrays = part.room[rows], part.price[rows], part.admits[rows], part.opens[rows]
