@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
+from functools import cache
 
+from extender.bookings import Family
 from extender.layout import Layout
 from rabbet.api import names
 from rabbet.api.nodes import Node
@@ -61,11 +63,17 @@ def _plan_of(host: Host) -> str:
 def _unfinished_plans(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -> set[str]:
     """Plans with a node that has yet to start, and pods that wait for it."""
     plans: set[str] = set()
+
+    @cache
+    def one_of_each_size(family: Family) -> Collection[Pod]:
+        # Many claims wait for the same family, and going through it for each would take minutes in a large plan.
+        return {pod.needs.requests: pod for pod in layout.unbound(family).values() if may_bind(pod)}.values()
+
     for booking in layout.bookings.current(now):
         if booking.reservation.plan in plans or not booking.is_kept or booking.has_started:
             continue
-        waiting = ((pod, family) for family in booking.remaining for pod in layout.unbound(family).values())
-        if any(booking.room_for(pod, family) and may_bind(pod) for pod, family in waiting):
+        waiting = ((pod, family) for family in booking.remaining for pod in one_of_each_size(family))
+        if any(booking.room_for(pod, family) for pod, family in waiting):
             plans.add(booking.reservation.plan)
     return plans
 

@@ -15,7 +15,7 @@ from rabbet.api.claims import NodeClaim
 from rabbet.api.meta import Bare, Object
 from rabbet.api.pods import Pod
 from rabbet.api.volumes import Storage
-from rabbet.api.workloads import DaemonSet
+from rabbet.api.workloads import DaemonSet, note_newest_daemon
 from rabbet.cluster.watched import Watched
 from rabbet.kube.cache import Cache
 
@@ -89,6 +89,8 @@ class Mirror:
         self._nodes = _Changed(watched.nodes, self.changed.set)
         self._csi_nodes = _Changed(watched.csi_nodes, self.changed.set)
         self._changed_claims = _Changed(watched.claims, self.changed.set)
+        self._newest_daemons: dict[str, Pod] = {}
+        watched.pods.listen(self._daemon_changed)
         watched.daemon_sets.listen(self._daemon_set_changed)
         watched.namespaces.listen(self._namespace_changed)
 
@@ -143,7 +145,16 @@ class Mirror:
                 self._counted_at = now
                 layout.drop_counts()
 
+    def _daemon_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not old and (owner := new.meta.controller) and owner.kind == "DaemonSet":
+            before = self._newest_daemons.get(key := f"{new.meta.namespace}/{owner.name}")
+            note_newest_daemon(self._newest_daemons, new)
+            if self._newest_daemons.get(key) is new and not (before and before.needs.requests == new.needs.requests):
+                self._is_outdated = True
+
     def _daemon_set_changed(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
+        if old and not new:
+            self._newest_daemons.pop(old.meta.key, None)
         # Its status changes with every node that joins.
         if not old or not new or (old.pod, old.meta.is_deleting) != (new.pod, new.meta.is_deleting):
             self._is_outdated = True
@@ -161,7 +172,8 @@ class Mirror:
         watched, layout = self._watched, self._layout
         if self._is_outdated:
             self._is_outdated = False
-            layout.set_daemon_sets(watched.daemon_sets.all())
+            newest = self._newest_daemons.get
+            layout.set_daemon_sets(each.sized_like(newest(each.meta.key)) for each in watched.daemon_sets.all())
         for copy in self._storage:
             copy.catch_up()
         node_names = self._nodes.take() | self._csi_nodes.take()

@@ -6,7 +6,7 @@ import structlog
 
 from provisioner import metrics
 from provisioner.claims import delete_claim
-from provisioner.context import EVERYTHING, Context
+from provisioner.context import EVERYTHING, Context, now
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.cloud.provider import CloudError, Notice, NoticeKind
@@ -16,6 +16,7 @@ from rabbet.kube.queue import WorkQueue
 
 log = structlog.get_logger()
 
+_MOST_REMEMBERED = 1000
 _EVENTS = {
     NoticeKind.SPOT_INTERRUPTED: ("SpotInterrupted", "EC2 is taking this spot instance back"),
     NoticeKind.REBALANCE_RECOMMENDED: ("SpotRebalanceRecommendation", "EC2 may take this spot instance back soon"),
@@ -34,10 +35,30 @@ class Interruptions:
         self._context = context
         self._queue = WorkQueue("interruption", first_retry=1)
         self._queue.add(EVERYTHING)
-        self._by_instance_id = context.watched.claims.index(lambda claim: claim.provider_id.rpartition("/")[2])
+        self._by_instance_id = context.watched.claims.index(_instance_id)
+        # A notice can come before the launch's answer has been written on its claim.
+        self._recent: dict[str, Notice] = {}
+        self._overtaken = WorkQueue("interruption.early")
+        context.watched.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._receive)
+        self._context.run(self._overtaken, self._catch_up)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if new and not (old and old.is_launched) and _instance_id(new) in self._recent:
+            self._overtaken.add(_instance_id(new))
+
+    def _catch_up(self, instance_id: str) -> None:
+        if notice := self._recent.get(instance_id):
+            self._avoid(notice)
+            self._act_on(notice)
+
+    def _remember(self, notice: Notice) -> None:
+        if notice.kind in _EVENTS and notice.kind is not NoticeKind.REBALANCE_RECOMMENDED:
+            self._recent |= dict.fromkeys(notice.instance_ids, notice)
+        while len(self._recent) > _MOST_REMEMBERED:
+            del self._recent[next(iter(self._recent))]
 
     def _receive(self, _: str) -> timedelta | None:
         context = self._context
@@ -49,6 +70,7 @@ class Interruptions:
             if not context.turn.is_ours:
                 return timedelta()
             for notice in notices:
+                self._remember(notice)
                 self._avoid(notice)
             handled = context.each(self._handle, notices)
             context.provider.acknowledge([notice for notice, is_done in zip(notices, handled, strict=True) if is_done])
@@ -70,13 +92,16 @@ class Interruptions:
         """False leaves the notice in the queue, to come again."""
         metrics.NOTICES.labels(notice.kind.value).inc()
         try:
-            for claim in self._claims(notice) if notice.kind in _EVENTS else ():
-                if not claim.meta.is_deleting:
-                    self._interrupt(claim, notice.kind)
+            self._act_on(notice)
         except ApiError as error:
             log.warning("could not act on a notice", instances=notice.instance_ids, error=str(error))
             return False
         return True
+
+    def _act_on(self, notice: Notice) -> None:
+        for claim in self._claims(notice) if notice.kind in _EVENTS else ():
+            if not claim.meta.is_deleting:
+                self._interrupt(claim, notice.kind)
 
     def _interrupt(self, claim: NodeClaim, kind: NoticeKind) -> None:
         context, (reason, message) = self._context, _EVENTS[kind]
@@ -87,3 +112,9 @@ class Interruptions:
             tell(NODE, node.meta, reason, message)
         if not is_advice and delete_claim(context, claim, kind.value):
             tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being moved")
+            if kind is NoticeKind.INSTANCE_TERMINATED and not claim.is_registered:
+                context.brakes.failed(claim, f"{claim.provider_id} ended before it joined", now())
+
+
+def _instance_id(claim: NodeClaim) -> str:
+    return claim.provider_id.rpartition("/")[2]

@@ -24,6 +24,7 @@ from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition, find_condition, is
 from rabbet.api.resources import Resources
 from rabbet.cloud.provider import CloudError, LaunchRequest, LaunchResult, Shortfall
 from rabbet.cluster.supplies import kubelet_of
+from rabbet.kube.client import ApiError, ConflictError, NotFoundError
 from rabbet.kube.kinds import NODE_CLAIM
 from rabbet.kube.queue import WorkQueue
 
@@ -75,18 +76,29 @@ class Launcher:
                 self._unsent.add(attempt.token)
                 tokens += [(claim, attempt) for claim in group[start : start + _MOST_IN_ONE_CALL]]
         stored = context.each(lambda pair: self._store(*pair), tokens)
+        self._unsent -= {each.token for _, each in tokens} - {claim.attempt.token for claim in stored if claim.attempt}
         # Only now, so that no call goes out while some claims are still being given its token.
         for token in {claim.attempt.token for claim in (*waiting, *stored) if claim.attempt} - resting.keys():
             self._launching.add(token)
         return min(resting.values()) - moment if resting else None
 
     def _store(self, claim: NodeClaim, attempt: Attempt) -> NodeClaim:
-        return patch_metadata(
-            self._context,
-            claim,
-            annotations={names.LAUNCH: msgspec.json.encode(attempt).decode()},
-            finalizers=list(dict.fromkeys([*claim.meta.finalizers, names.TERMINATION_FINALIZER])),
-        )
+        """A claim that refuses the token waits for another, without holding the rest up."""
+        context, annotations = self._context, {names.LAUNCH: msgspec.json.encode(attempt).decode()}
+        finalizers = list(dict.fromkeys([*claim.meta.finalizers, names.TERMINATION_FINALIZER]))
+        try:
+            return patch_metadata(context, claim, annotations=annotations, finalizers=finalizers)
+        except (ConflictError, NotFoundError):
+            self._grouping.add(EVERYTHING, _SHORTEST_RETRY)
+        except ApiError as error:
+            # With no clear answer the token may be stored after all, and the call must not go out without it.
+            if not 400 <= error.status < 500:
+                raise
+            context.events.warning(NODE_CLAIM, claim.meta, "LaunchFailed", str(error))
+            self._grouping.add(EVERYTHING, _LOOK_AGAIN)
+            if now() - (claim.meta.created_at or now()) > context.settings.launch_timeout:
+                delete_claim(context, claim, "launch_timeout")
+        return claim
 
     def _launch(self, token: str) -> timedelta | None:
         context = self._context

@@ -6,19 +6,22 @@ from datetime import datetime, timedelta
 
 import structlog
 from msgspec.structs import replace
-from rabbet.planner.planning import plan
 
 from provisioner import metrics
 from provisioner.batching import Batch
-from provisioner.claims import SCALE_UP, create_claims, delete_claim, is_for_scale_up, new_plan_id, reserve
+from provisioner.claims import SCALE_UP, annotate, create_claims, delete_claim, is_for_scale_up, new_plan_id, reserve
 from provisioner.context import EVERYTHING, Context, now
+from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.meta import Object
 from rabbet.api.pods import Pod
 from rabbet.api.reservations import owner_of
+from rabbet.api.resources import NOTHING
 from rabbet.cluster.ledger import is_kept
+from rabbet.cluster.snapshots import usage_by_pool
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.kube.queue import WorkQueue
+from rabbet.planner.planning import plan
 from rabbet.planner.plans import NewNode, Plan
 from rabbet.planner.snapshot import Host, Snapshot
 
@@ -77,23 +80,35 @@ class ScaleUp:
         with context.buying:
             snapshot = self._worth_buying_for(context.snapshot())
             planned = self._plan(snapshot)
-            self._carry_out(planned, snapshot)
-            self._cancel_unneeded((host for host in snapshot.hosts if host.name not in planned.existing), unbound)
+            plan_id, untouched = new_plan_id(SCALE_UP), [h for h in snapshot.hosts if h.name not in planned.existing]
+            try:
+                self._buy(planned, plan_id)
+            finally:
+                # One pool's claims may be refused for good, and that must stop nothing else.
+                filled = [host for host in snapshot.hosts if host.name in planned.existing]
+                context.each(lambda host: self._use_room(host, planned.existing[host.name], plan_id), filled)
+                self._renew_reservations(untouched)
+                self._cancel_unneeded(untouched, unbound)
         # Pods that nothing fits must not keep a core busy.
         return max(context.settings.replan_interval, timedelta(seconds=5 * (time.thread_time() - started)))
 
     def _worth_buying_for(self, snapshot: Snapshot) -> Snapshot:
         # A voluntary move has bought its own replacements, and backs out rather than buy more.
         moved_by_choice = {
-            host.name for host in snapshot.hosts if host.is_leaving and host.claim and not host.claim.meta.is_deleting
+            host.name: (host.node, host.claim)
+            for host in snapshot.hosts
+            if host.is_leaving and host.claim and not host.claim.meta.is_deleting
         }
+        # Until then its nodes may yet stay, so their share of the limits is not free.
+        kept = usage_by_pool(moved_by_choice.values())
+        supplies = (replace(each, in_use=each.in_use + kept.get(each.pool.name, NOTHING)) for each in snapshot.supplies)
         pods, moment = [], now()
         for pod in snapshot.pending:
             if objection := self._context.brakes.objection(pod.meta.uid, moment):
                 self._context.events.warning(POD, pod.meta, "FailedScheduling", objection)
             elif pod.node_name not in moved_by_choice:
                 pods.append(pod)
-        return replace(snapshot, pending=tuple(pods))
+        return replace(snapshot, supplies=tuple(supplies), pending=tuple(pods))
 
     def _plan(self, snapshot: Snapshot) -> Plan:
         metrics.QUEUE_DEPTH.set(len(snapshot.pending))
@@ -108,16 +123,14 @@ class ScaleUp:
             log.info("planned", pods=len(snapshot.pending), nodes=len(planned.nodes), cost=cost, bound=bound)
         return planned
 
-    def _carry_out(self, planned: Plan, snapshot: Snapshot) -> None:
-        context, plan_id = self._context, new_plan_id(SCALE_UP)
+    def _buy(self, planned: Plan, plan_id: str) -> None:
+        context = self._context
         for unplaced in planned.unplaced:
             for pod in unplaced.pods:
                 context.events.warning(POD, pod.meta, "FailedScheduling", unplaced.reason)
         nodes = self._within_brakes(planned.nodes)
         for node, claim in zip(nodes, create_claims(context, nodes, plan_id, SCALE_UP), strict=True):
             self._nominate(node.pods, f"nodeclaim/{claim.name}")
-        hosts = {host.name: host for host in snapshot.hosts}
-        context.each(lambda name: self._use_room(hosts[name], planned.existing[name], plan_id), planned.existing)
 
     def _within_brakes(self, nodes: Iterable[NewNode]) -> list[NewNode]:
         allowed, tried = [], set()
@@ -138,6 +151,17 @@ class ScaleUp:
         is_ours = claim.reservation is None or is_for_scale_up(claim.reservation)
         matched = [pod for pod in host.pods if pod.node_name != host.name and not pod.nominated_node] if is_ours else []
         reserve(self._context, claim, [*matched, *pods], plan_id, now() + lasts, replace=is_ours)
+
+    def _renew_reservations(self, hosts: Iterable[Host]) -> None:
+        """While a drain is blocked, its replacement must not lapse into looking empty, be removed and be bought again."""
+        moment, linger = now(), self._context.settings.reservation_linger
+        for host in hosts:
+            claim = host.claim
+            if claim is None or claim.reservation is None or claim.reservation.expires > moment + linger / 2:
+                continue
+            if any(pod.node_name not in ("", host.name) for pod in host.pods):
+                renewed = replace(claim.reservation, expires=(moment + linger).replace(microsecond=0))
+                annotate(self._context, claim, {names.RESERVATION: renewed.encode()})
 
     def _nominate(self, pods: Iterable[Pod], where: str) -> None:
         for pod in pods:

@@ -27,6 +27,7 @@ from rabbet.planner.disruption.blockers import is_protected
 log = structlog.get_logger()
 
 _LOOK_AGAIN = timedelta(seconds=5)
+_REPAIR_LEAD = timedelta(minutes=1)
 _CLAIM, _NODE = "claim/", "node/"
 
 
@@ -121,7 +122,10 @@ class Termination:
 
     def _with_deadline(self, claim: NodeClaim) -> tuple[NodeClaim, datetime | None]:
         with contextlib.suppress(KeyError, ValueError, OverflowError):
-            return claim, datetime.fromisoformat(claim.meta.annotations[names.TERMINATION_TIMESTAMP]).astimezone(UTC)
+            noted = datetime.fromisoformat(claim.meta.annotations[names.TERMINATION_TIMESTAMP]).astimezone(UTC)
+            # One from long before the deletion was left by a repair that never happened, and must not force this drain.
+            if noted > (claim.meta.deleted_at or now()) - _REPAIR_LEAD:
+                return claim, noted
         if claim.termination_grace_period is None:
             return claim, None
         deadline = (claim.meta.deleted_at or now()) + claim.termination_grace_period

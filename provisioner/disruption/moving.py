@@ -60,6 +60,8 @@ class Moving:
             except ApiError as error:
                 # One move's trouble must not hold up the others. It is tried again at the next look.
                 log.warning("could not advance a move", move=record.id, error=str(error))
+                if now() > self._progress[record.id].at + self._context.settings.drain_timeout:
+                    self._back_out(record, moves[record], BackOutError(f"the drain made no progress: {error}"))
         self._surges.restore_all_but({claim.node_name for claim in self._noted.get(EVERYTHING)})
         return bool(moves)
 
@@ -128,4 +130,7 @@ class Moving:
             if pool := context.watched.pools.get(name):
                 context.events.warning(NODE_POOL, pool.meta, "ReplacementFailed", f"{why}; its nodes stay for now")
         self._progress.pop(record.id, None)
-        back_out(context, record, claims, why)
+        try:
+            back_out(context, record, claims, why)
+        except ApiError as refusal:
+            log.warning("could not back a move out", move=record.id, error=str(refusal))

@@ -1,6 +1,5 @@
 """Sets pods aside for a surge, and puts back any that no move is waiting on."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 
 from provisioner.context import EVERYTHING, Context, now
@@ -8,7 +7,7 @@ from provisioner.disruption.recollection import Recollection
 from provisioner.disruption.writes import persistently
 from rabbet.api import names
 from rabbet.api.pods import Pod
-from rabbet.kube.client import NotFoundError
+from rabbet.kube.client import ApiError, NotFoundError
 from rabbet.kube.kinds import POD
 from rabbet.planner.disruption.surge import Outcome, Surging, outcome, restore_patch, set_aside_patch, surging
 
@@ -39,8 +38,12 @@ class Surges:
         """`draining` are the names of the nodes whose moves are still going."""
         for pod in self._aside.get(EVERYTHING):
             if pod.is_active and pod.node_name not in draining:
-                with contextlib.suppress(NotFoundError):
+                try:
                     persistently(self._context, self._context.watched.pods, pod, self._restore)
+                except NotFoundError:
+                    continue
+                except ApiError as error:
+                    self._context.events.warning(POD, pod.meta, "SurgeUndoFailed", str(error))
 
     def _restore(self, pod: Pod) -> None:
         if saved := surging(pod):

@@ -27,6 +27,24 @@ class DaemonSet(Struct, frozen=True):
     pod: Pod
     """The pod that it would put on a node. Its controller is this DaemonSet."""
 
+    def sized_like(self, real: Pod | None) -> "DaemonSet":
+        """A LimitRange, an autoscaler or an injected sidecar can make its pods larger than its template."""
+        needs = self.pod.needs
+        if real is None or real.needs.requests.fits_in(needs.requests):
+            return self
+        return replace(
+            self, pod=replace(self.pod, needs=replace(needs, requests=needs.requests.at_least(real.needs.requests)))
+        )
+
+
+def note_newest_daemon(newest: dict[str, Pod], pod: Pod) -> None:
+    """Keeps each DaemonSet's newest pod, by the DaemonSet's key."""
+    owner = pod.meta.controller
+    if owner and owner.kind == "DaemonSet" and pod.is_active:
+        known = newest.setdefault(key := f"{pod.meta.namespace}/{owner.name}", pod)
+        if known.meta.created_at and pod.meta.created_at and pod.meta.created_at > known.meta.created_at:
+            newest[key] = pod
+
 
 class DisruptionBudget(Struct, frozen=True):
     meta: Meta

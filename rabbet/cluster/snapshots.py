@@ -1,17 +1,17 @@
 """Turns a cluster's objects into the planner's snapshot."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.claims import NodeClaim
+from rabbet.api.claims import REGISTERED, NodeClaim
 from rabbet.api.nodes import Node
 from rabbet.api.offerings import InstanceType
 from rabbet.api.pods import Pod
 from rabbet.api.resources import NODES, NOTHING, Resources
-from rabbet.api.workloads import DisruptionBudget
+from rabbet.api.workloads import DaemonSet, DisruptionBudget, note_newest_daemon
 from rabbet.cluster.hosts import host_as_it_is, host_as_it_will_be
 from rabbet.cluster.ledger import match_reservations
 from rabbet.cluster.objects import Objects, by_key
@@ -21,6 +21,7 @@ from rabbet.planner.disruption.blockers import is_protected
 from rabbet.planner.snapshot import Host, Snapshot, Supply
 
 _ONE_NODE = Resources({NODES: 1})
+_LONGEST_ADOPTED_START = timedelta(minutes=15)
 
 
 def build_snapshot(
@@ -36,7 +37,7 @@ def build_snapshot(
     types = {supply.pool.name: {each.name: each for each in supply.types} for supply in supplies}
     hosts: list[Host] = []
     moving: list[Pod] = []
-    for host in _hosts(objects, types):
+    for host in _hosts(objects, types, now):
         if host.is_leaving:
             moves = {pod.meta.key: pod for pod in host.pods if _will_move(pod, host, objects.budgets, now)}
             moving += moves.values()
@@ -51,7 +52,7 @@ def build_snapshot(
         tuple(replace(supply, in_use=in_use.get(supply.pool.name, NOTHING)) for supply in supplies),
         tuple(sorted(hosts, key=lambda host: host.name)),
         tuple(waiting),
-        tuple(each for each in objects.daemon_sets if not each.meta.is_deleting),
+        _daemon_sets(objects),
         objects.storage,
         objects.namespaces,
         broken,
@@ -67,6 +68,22 @@ def usage_by_pool(pairs: Iterable[tuple[Node | None, NodeClaim | None]]) -> dict
         reported = {name: amount for name, amount in node.capacity.items() if amount > 0} if node else {}
         parts.setdefault(pool, []).append(Resources({**(claim.capacity if claim else {}), **reported, **_ONE_NODE}))
     return {pool: Resources.total(each) for pool, each in parts.items()}
+
+
+def _daemon_sets(objects: Objects) -> tuple[DaemonSet, ...]:
+    newest: dict[str, Pod] = {}
+    for pod in objects.pods if objects.daemon_sets else ():
+        note_newest_daemon(newest, pod)
+    return tuple(
+        each.sized_like(newest.get(each.meta.key)) for each in objects.daemon_sets if not each.meta.is_deleting
+    )
+
+
+def _is_starting(claim: NodeClaim, now: datetime) -> bool:
+    """An adopted node is never timed out, so at some point it has to stop being counted on."""
+    registered = claim.true_since(REGISTERED)
+    is_stuck = claim.attempt is None and registered is not None and now > registered + _LONGEST_ADOPTED_START
+    return not claim.is_initialized and not is_stuck
 
 
 def _add_unlaunched(in_use: dict[str, Resources], host: Host, types: Mapping[str, Mapping[str, InstanceType]]) -> None:
@@ -96,7 +113,7 @@ def _supplies(objects: Objects, types_for: TypesFor, paused: Mapping[str, str]) 
     return supplies, broken
 
 
-def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]]) -> Iterable[Host]:
+def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], now: datetime) -> Iterable[Host]:
     pods: dict[str, list[Pod]] = {}
     for pod in objects.pods:
         # A pod that is preempting its way onto a node will take room there.
@@ -111,7 +128,7 @@ def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]]) ->
     unmatched = {claim.provider_id or claim.name: claim for claim in objects.claims}
     for node in objects.nodes:
         claim, name = unmatched.pop(node.provider_id, None), node.meta.name
-        if claim is not None and not claim.is_initialized:
+        if claim is not None and _is_starting(claim, now):
             yield starting(claim, node)
         else:
             yield host_as_it_is(node, claim, pods.get(name, ()), objects.csi_nodes.get(name))

@@ -13,7 +13,7 @@ from rabbet.api.taints import CORDONED
 from rabbet.cluster.memory import Remembered, StateMap
 from rabbet.cluster.objects import Objects
 from rabbet.cluster.snapshots import build_snapshot
-from tests.builders import M5, NOW, node, pod, pool, replicas, requirements
+from tests.builders import M5, NOW, daemon_set, node, pod, pool, replicas, requirements, resources
 
 LATER = NOW + timedelta(minutes=10)
 XLARGE = M5[1]
@@ -81,6 +81,18 @@ def test_only_pods_that_will_come_back_are_planned_for_when_their_node_leaves():
     seen = snapshot(pods=[web, *staying], nodes=[node()], claims=[claim(deleting=True, conditions=JOINED)])
     assert seen.pending == (web,)
     assert not seen.supplies[0].in_use
+
+
+def test_a_daemon_set_is_as_large_as_its_real_pods():
+    real = pod(owner="DaemonSet/agent", namespace="kube-system", cpu="500m", nodeName="node")
+    (seen,) = snapshot(pods=[real], daemon_sets=[daemon_set("agent", memory="1Gi")]).daemon_sets
+    assert seen.pod.needs.requests == resources(cpu="500m", memory="1Gi", pods=1)
+
+
+def test_an_adopted_node_that_never_started_is_not_counted_on_for_ever():
+    objects = {"claims": [claim(conditions=(Condition(REGISTERED, "True", since=NOW),))], "nodes": [node(ready=False)]}
+    assert snapshot(**objects).hosts[0].is_open
+    assert not snapshot(NOW + timedelta(hours=1), **objects).hosts[0].is_open
 
 
 def test_a_broken_pool_is_set_aside_with_its_reason():

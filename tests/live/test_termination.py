@@ -1,8 +1,11 @@
 """However a node's end begins, it is drained first and its instance ends with it."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from rabbet.api import names
+from rabbet.api.reservations import decode_reservation
 from tests.live.driver import condition, daemon_set, deployment, example, holds, pod, until
 from tests.live.manifests import node_class, node_pool, pod_budget
 
@@ -53,13 +56,18 @@ def test_an_expired_node_is_replaced_and_its_pods_run_again(cluster, version):
     assert cluster.metric("provisioner", "karpenter_nodeclaims_disrupted_total", reason="expired") >= 1
 
 
-def test_a_drain_waits_for_the_budget_and_takes_daemons_last(cluster):
+@pytest.mark.sandbox(settings={"RESERVATION_LINGER": "6s"})
+def test_a_drain_waits_for_the_budget_keeps_its_replacement_and_takes_daemons_last(cluster):
     cluster.apply(
         node_class(), node_pool(), daemon_set("agent"), deployment("web", 1), pod_budget("web", minAvailable=1)
     )
     (web,) = cluster.wait_running("web", 1)
     (agent,) = cluster.wait_running("agent", 1)
     (old,) = alive(cluster)
+
+    # As a repair that was cut short leaves it. It must not force this drain.
+    stale = {"metadata": {"annotations": {names.TERMINATION_TIMESTAMP: "2020-01-01T00:00:00Z"}}}
+    cluster.patch("NodeClaim", name_of(cluster.list("NodeClaim")[0]), stale)
 
     cluster.delete("Node", web["spec"]["nodeName"])
 
@@ -68,6 +76,15 @@ def test_a_drain_waits_for_the_budget_and_takes_daemons_last(cluster):
     holds(
         lambda: untouched <= set(map(name_of, cluster.pods())) and old in alive(cluster), "the node's pods", seconds=2
     )
+
+    def reserved_until():
+        (new,) = (each for each in cluster.list("NodeClaim") if "deletionTimestamp" not in each["metadata"])
+        return decode_reservation(new["metadata"]["annotations"][names.RESERVATION]).expires
+
+    until(lambda: len(alive(cluster)) == 2, "a replacement")
+    until(lambda: reserved_until() < datetime.now(UTC) + timedelta(seconds=6), "its hold to end")
+    first = reserved_until()
+    until(lambda: reserved_until() > first, "its reservation to be renewed")
 
     cluster.scale("web", 2)
 
