@@ -153,7 +153,7 @@ class ScaleUp:
         reserve(self._context, claim, [*matched, *pods], plan_id, now() + lasts, replace=is_ours)
 
     def _renew_reservations(self, hosts: Iterable[Host]) -> None:
-        """While a drain is blocked, its replacement must not lapse into looking empty, be removed and be bought again."""
+        """Behind a blocked drain, a replacement would come to look empty, be removed, and be bought again."""
         moment, linger = now(), self._context.settings.reservation_linger
         for host in hosts:
             claim = host.claim
