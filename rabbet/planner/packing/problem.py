@@ -119,7 +119,7 @@ class Problem:
             if reached.all():
                 return [(self, np.arange(len(left)), np.arange(len(self.price)))]
             part, kept = self.part(self.counts * reached)
-            rows = part.admits.any(axis=1).nonzero()[0]
+            rows = np.flatnonzero(part.admits.any(axis=1))
             arrays = part.room[rows], part.price[rows], part.admits[rows], part.opens[rows]
             found.append((Problem(part.sizes, part.counts, part.caps, *arrays, part.groups), kept, rows))
             left &= ~reached
