@@ -152,7 +152,7 @@ def _fill(
     useful = usefulness(left)
     before = useful.sum(axis=1)
     left[2][is_source[tries % sets]] = -1
-    risks = risks.astype(np.float32)
+    shunned = risks.astype(np.float32)
     barred = np.where(allowed, 0, np.inf).astype(np.float32)
     tightness = np.where(tries // sets == len(orders) - 1, 100, 0).astype(np.float32)[:, None]
     places = np.full((len(tries), pods), -1, dtype=np.intp)
@@ -161,7 +161,7 @@ def _fill(
         wanted = wants[:, pod, None]
         after = left[:, :running] - wanted
         remains = usefulness(after)
-        score = damage(useful[:running], remains, wanted, risks) + tightness[:running] * remains + barred[pod]
+        score = damage(useful[:running], remains, wanted, shunned) + tightness[:running] * remains + barred[pod]
         np.putmask(score, reduce(np.minimum, after) < 0, np.inf)
         host = score.argmin(axis=1)
         done = np.flatnonzero(score[every[:running], host] < np.inf)

@@ -11,20 +11,23 @@ from rabbet.planner.checker import Checker
 from rabbet.planner.snapshot import Host
 
 Floats = NDArray[np.float64]
+Reals = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 Indexes = NDArray[np.intp]
 
 _RISK = 0.1
 
 
-def usefulness(room: Floats) -> Floats:
+def usefulness(room: Reals) -> Reals:
     """The geometric mean of the first two rows, CPU and memory: much of one and none of the other is no use."""
-    return np.sqrt(np.abs(room[0] * room[1]))
+    mean: Reals = np.sqrt(np.abs(room[0] * room[1]))
+    return mean
 
 
-def damage(before: Floats, after: Floats, request: Floats, risks: Floats) -> Floats:
+def damage(before: Reals, after: Reals, request: Reals, risks: Reals) -> Reals:
     """How bad a host is for a pod, given its usefulness before and after. All are in units of an average pod."""
-    return (before - after) * (2 / np.maximum(request[0] + request[1], 1e-3)) + _RISK * risks
+    size: Reals = np.maximum(request[0] + request[1], 1e-3) / 2
+    return (before - after) / size + _RISK * risks
 
 
 class Room:
