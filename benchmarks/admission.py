@@ -60,11 +60,11 @@ def admission_seconds(cluster, samples, requests_each):
 
     def client(number):
         connection, seconds = http.client.HTTPSConnection(address, context=context, timeout=60), []
-        for body in bodies[number * count : (number + 1) * count]:
+        for position in range(number * count, (number + 1) * count):
             began = time.perf_counter()
-            connection.request("POST", "/admit", body, {"Content-Type": "application/json"})
+            connection.request("POST", "/admit", bodies[position], {"Content-Type": "application/json"})
             response = connection.getresponse()
-            assert (response.status, b'"allowed"' in response.read()) == (200, True)
+            assert (response.status, b'"allowed":false' in response.read()) == (200, position % 6 == 5)
             seconds.append(time.perf_counter() - began)
         connection.close()
         return seconds[WARM_UP:]
@@ -112,7 +112,8 @@ def main():
     arguments = parser.parse_args()
     with Cluster.start_temporary(replace(BARE, programs=("webhook",))) as cluster:
         cluster.apply(node_class())
-        report_admission(cluster, "the first example", example()[:2], arguments.requests)
+        first = {manifest["kind"]: manifest for manifest in example()}
+        report_admission(cluster, "the first example", (first["NodePool"], first["EC2NodeClass"]), arguments.requests)
         report_admission(cluster, "every field set", (SAMPLES["full pool"], SAMPLES["full class"]), arguments.requests)
         let_some_bypass(cluster)
         for title, apply in {
