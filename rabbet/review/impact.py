@@ -17,10 +17,11 @@ ListClaims = Callable[[], Sequence[NodeClaim]]
 
 def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_claims: ListClaims) -> list[Finding]:
     """`node_class` is that of the pool after the edit. The claims are listed only if the edit can matter."""
-    old, new = ((stamp(pool, node_class), pool.requirements, pool.class_name) for pool in (before, after))
-    if old == new:
+    asks_the_same = (before.requirements, before.class_name) == (after.requirements, after.class_name)
+    if asks_the_same and stamp(before, node_class) == stamp(after, node_class):
         return []
-    return _replaced(Blueprint(before, node_class), Blueprint(after, node_class), _staying(list_claims()))
+    claims = _staying(list_claims())
+    return _replaced(Blueprint(before, node_class), Blueprint(after, node_class), claims) if claims else []
 
 
 def class_impact(before: NodeClass, after: NodeClass, list_claims: ListClaims) -> list[Finding]:
@@ -33,11 +34,13 @@ def class_impact(before: NodeClass, after: NodeClass, list_claims: ListClaims) -
         "security groups": set(old.security_group_terms) != set(new.security_group_terms),
     }
     reselected = [noun for noun, has_changed in selections.items() if has_changed]
-    if stamp(pool, before) == stamp(pool, after) and not reselected:
+    if not reselected and stamp(pool, before) == stamp(pool, after):
         return []
     claims = [_without_pool_stamp(claim) for claim in _staying(list_claims())]
+    if not claims:
+        return []
     certain = _replaced(Blueprint(pool, before), Blueprint(pool, after), claims)
-    if certain or not reselected or not claims:
+    if certain or not reselected:
         return certain
     share = f"up to {len(claims)} of {len(claims)} nodes"
     return [Finding((), f"this edit will replace {share}, if it selects other {either(reselected)}")]

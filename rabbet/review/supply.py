@@ -76,7 +76,8 @@ def _brief(requirement: Requirement) -> str:
 
 
 def _unknown_values(requirement: Requirement) -> list[str]:
-    return [] if requirement.is_open else sorted(requirement.values - _types_by_label()[requirement.key].keys())
+    known = _types_by_label()[requirement.key]
+    return [] if requirement.is_open else sorted(value for value in requirement.values if value not in known)
 
 
 def _guess(requirement: Requirement) -> str:
@@ -92,11 +93,16 @@ def _value_warnings(requirement: Requirement, matching: int) -> Iterator[Finding
         message = f"is not among the known values of {requirement.key}"
         yield finding(_REQUIREMENTS, message, _guess(requirement), unknown[:_MOST_SHOWN])
     if requirement.min_values:
-        by_value = _types_by_label()[requirement.key]
-        offered = sum(requirement.allows(value) for value, types in by_value.items() if value and types & matching)
+        offered = _values_offered(requirement, matching)
         if offered < requirement.min_values:
             message = f"known instance types offer {offered} values of {requirement.key}"
             yield Finding(_REQUIREMENTS, f"{message}, but minValues is {requirement.min_values}", "lower minValues")
+
+
+@lru_cache(maxsize=256)
+def _values_offered(requirement: Requirement, matching: int) -> int:
+    by_value = _types_by_label()[requirement.key]
+    return sum(requirement.allows(value) for value, types in by_value.items() if value and types & matching)
 
 
 def _limit_warnings(pool: NodePool, matching: int) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, cached_property
-from typing import Annotated, Any, ClassVar, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Self, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler
 from pydantic.alias_generators import to_camel
@@ -47,6 +47,10 @@ class Model(BaseModel):
 
     def has(self, name: str) -> bool:
         return name in self.model_fields_set
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """A model never changes, yet pydantic would copy each one that is a field's default."""
+        return self
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,11 @@ class Findings:
         if self.is_intact(path):
             self.warnings.append(finding(path, message, fix, value))
 
+    def extend(self, other: "Findings") -> None:
+        """Adds what was found in another part of the manifest."""
+        self.problems += other.problems
+        self.warnings += other.warnings
+
     def set_aside(self, path: Path) -> None:
         """Notes a value that is refused and taken out. Rules that then miss it have nothing new to say."""
         self._set_aside.add(path)
@@ -93,8 +98,13 @@ def _format_step(step: str | int) -> str:
 
 
 def closest(word: object, known: Iterable[str], cutoff: float = 0.75) -> str | None:
+    return _closest(str(word)[:_LONGEST_SHOWN].lower(), tuple(known), cutoff)
+
+
+@lru_cache(maxsize=256)
+def _closest(word: str, known: tuple[str, ...], cutoff: float) -> str | None:
     by_lower = {each.lower(): each for each in known}
-    matches = difflib.get_close_matches(str(word)[:_LONGEST_SHOWN].lower(), by_lower, n=1, cutoff=cutoff)
+    matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=cutoff)
     return by_lower[matches[0]] if matches else None
 
 

@@ -152,9 +152,9 @@ def converted_kubelet(meta: Meta, findings: Findings) -> KubeletManifest | None:
     return kubelet
 
 
-def to_pool(meta: Meta, spec: PoolSpec, converted: KubeletManifest | None) -> NodePool:
+def to_pool(meta: Meta, spec: PoolSpec) -> NodePool:
     node, disruption = spec.template.spec, spec.disruption
-    lifetime, kubelet = node.expire_after or disruption.expire_after, node.kubelet or converted
+    lifetime, kubelet = node.expire_after or disruption.expire_after, node.kubelet
     policy = disruption.consolidation_policy
     return NodePool(
         meta,

@@ -10,12 +10,14 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.classes import NodeClass
 from rabbet.api.manifests.class_rules import check_class, check_class_version, to_class
 from rabbet.api.manifests.fields import Model, Version
 from rabbet.api.manifests.findings import Finding, Findings, Path, closest, find
+from rabbet.api.manifests.memo import remembered
 from rabbet.api.manifests.metadata import Metadata, check_metadata
 from rabbet.api.manifests.node_class import ClassSpecManifest
 from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, PoolSpec
@@ -61,12 +63,12 @@ def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[N
     if _is_stored(meta, is_stored):
         # A v1beta1 pool is edited through v1 by every `kubectl patch`, so it may hold v1's spellings too.
         version = Version.V1 if find(manifest, (*CLASS_REFERENCE, "group")) else None
-    spec = _read_spec(manifest, PoolSpec, version, findings)
-    check_pool(spec, findings)
-    if version:
-        check_pool_version(spec, version, findings)
+    pool, in_spec = _pool_spec(manifest.get("spec"), version)
+    findings.extend(in_spec)
     kubelet = converted_kubelet(meta, findings)
-    pool = None if findings.problems else to_pool(meta, spec, kubelet)
+    pool = None if findings.problems or pool is None else replace(pool, meta=meta)
+    if pool and kubelet and pool.kubelet is None:
+        pool = replace(pool, kubelet=kubelet.to_kubelet())
     return Reading(meta, pool, _distinct(findings.problems), _distinct(findings.warnings))
 
 
@@ -75,10 +77,8 @@ def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[
     findings = Findings()
     meta, version = _read_head(manifest, CLASS_KIND, names.NODE_CLASS, findings)
     held_to = None if _is_stored(meta, is_stored) else version
-    spec = _read_spec(manifest, ClassSpecManifest, held_to, findings)
-    check_class(spec, findings)
-    if held_to:
-        check_class_version(spec, held_to, findings)
+    spec, in_spec = _class_spec(manifest.get("spec"), held_to)
+    findings.extend(in_spec)
     draft = to_class(meta, spec, version or Version.V1)
     value = None if findings.problems else draft
     return Reading(meta, value, _distinct(findings.problems), _distinct(findings.warnings), draft)
@@ -88,7 +88,7 @@ def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
     """For a NodeClaim written by hand."""
     findings = Findings()
     _, version = _read_head(manifest, CLAIM_KIND, None, findings)
-    spec = _read_spec(manifest, ClaimSpec, None, findings)
+    spec = _read_spec(manifest.get("spec"), ClaimSpec, None, findings)
     if version is Version.V1BETA1:
         findings.refuse(("apiVersion",), "is not served for NodeClaim", "use karpenter.sh/v1", manifest["apiVersion"])
     check_claim_requirements(spec.requirements, ("spec", "requirements"), findings)
@@ -147,8 +147,27 @@ def _read_head(manifest: Manifest, kind: str, label: str | None, findings: Findi
     return _meta(written, metadata), version
 
 
-def _read_spec(manifest: Manifest, model: type[M], version: Version | None, findings: Findings) -> M:
-    written = manifest.get("spec")
+@remembered
+def _pool_spec(written: object, version: Version | None) -> tuple[NodePool | None, Findings]:
+    findings = Findings()
+    spec = _read_spec(written, PoolSpec, version, findings)
+    check_pool(spec, findings)
+    if version:
+        check_pool_version(spec, version, findings)
+    return None if findings.problems else to_pool(Meta(), spec), findings
+
+
+@remembered
+def _class_spec(written: object, version: Version | None) -> tuple[ClassSpecManifest, Findings]:
+    findings = Findings()
+    spec = _read_spec(written, ClassSpecManifest, version, findings)
+    check_class(spec, findings)
+    if version:
+        check_class_version(spec, version, findings)
+    return spec, findings
+
+
+def _read_spec(written: object, model: type[M], version: Version | None, findings: Findings) -> M:
     if written is None:
         findings.refuse(("spec",), "is required", "add it, and indent the settings under it")
         findings.set_aside(("spec",))

@@ -167,8 +167,8 @@ def _check_together(sound: Sequence[tuple[Path, Requirement]], findings: Finding
         combined = Requirement.one_of(key, CLOSED_SETS[key]) if key in CLOSED_SETS else Requirement.anything(key)
         for count, (path, requirement) in enumerate(entries):
             combined &= requirement
-            others = " and ".join(f"{format_path(where)} ({other})" for where, other in entries[:count][-3:])
             if combined.is_impossible:
+                others = " and ".join(f"{format_path(where)} ({other})" for where, other in entries[:count][-3:])
                 clash = f"contradicts {others}" if others else "leaves no value"
                 findings.refuse(path, f"{requirement} {clash}", "no node can satisfy this, so loosen or remove it")
                 break

@@ -79,10 +79,12 @@ def parse(model: type[M], data: object, at: Path, findings: Findings, version: V
 def _check_presence(model: Model, at: Path, version: Version | None, findings: Findings) -> None:
     written = model.model_fields_set
     for member in _watched(type(model)):
-        path, about = (*at, member.key), member.about
+        about = member.about
+        if not about.required and member.attribute not in written:
+            continue
+        path = (*at, member.key)
         if member.attribute not in written:
-            if about.required:
-                findings.refuse(path, "is required", f"add it ({about.description.split('. ')[0].rstrip('.')})")
+            findings.refuse(path, "is required", f"add it ({about.description.split('. ')[0].rstrip('.')})")
             continue
         value = getattr(model, member.attribute)
         if not about.is_supported:
@@ -165,10 +167,9 @@ def _meant(model: type[Model], error: ErrorDetails) -> Path:
 
 def _fix_for_unknown(model: type[Model], at: Path, location: Path) -> str:
     siblings = _siblings(model, location)
-    homes = [format_path(path) for path in _places(model, at) if path[-1] == location[-1]]
     if guess := closest(location[-1], siblings):
         return f"did you mean `{guess}`?"
-    if homes:
+    if homes := [format_path(path) for path in _places(model, at) if path[-1] == location[-1]]:
         return f"move it to {either(homes)}"
     return f"remove it, or use {either(siblings)}" if 0 < len(siblings) <= 8 else "remove it"
 
