@@ -15,6 +15,7 @@ from webhook.audit_log import AuditLog
 from webhook.decisions import decide, is_ours
 from webhook.protocol import Decision, answer, decode_request
 from webhook.records import audit_annotations, record_of
+from webhook.turns import Turns
 
 # The API server takes objects of up to 3 MiB, and an update carries two.
 LARGEST_BODY = 7 * 2**20
@@ -31,8 +32,10 @@ def create_app(audit_log: AuditLog, look_around: Callable[[], Surroundings]) -> 
     app = new_app(__name__, largest_body=LARGEST_BODY)
     load_catalogue()
     # The models build their validators on first use.
-    read_pool({})
-    read_class({})
+    read_pool({"spec": {}})
+    read_class({"spec": {}})
+    # Two, so that one computes while the other waits for the API server.
+    turns = Turns(at_once=2, patience_seconds=0.1)
 
     @app.post("/admit")
     def admit() -> Response:
@@ -40,9 +43,10 @@ def create_app(audit_log: AuditLog, look_around: Callable[[], Surroundings]) -> 
         request = read_json(decode_request)
         if not is_ours(request):
             return json_response(answer(request, Decision(), {}))
-        decision = decide(request, look_around())
-        record = record_of(request, decision, datetime.now(UTC))
-        audit_log.write(record)
+        with turns.take():
+            decision = decide(request, look_around())
+            record = record_of(request, decision, datetime.now(UTC))
+            audit_log.write(record)
         _VERDICTS.labels(record.kind, record.operation, record.verdict).inc()
         _DURATION.observe(time.perf_counter() - started)
         return json_response(answer(request, decision, audit_annotations(record)))
