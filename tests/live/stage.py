@@ -23,6 +23,8 @@ PATIENT = {"extender": {"httpTimeout": "30s"}}
 """On a loaded machine the scheduler would otherwise give up on the extender now and then."""
 BY_HAND = {
     "programs": ("extender",),
+    # These nodes send no heartbeats, and would be tainted unreachable in the middle of a slow test.
+    "flags": {"kube-controller-manager": ["--node-monitor-grace-period=1h"]},
     # A killed extender's Lease would keep the next test waiting.
     "settings": {"extender.DISABLE_LEADER_ELECTION": "true"},
 }
