@@ -113,5 +113,6 @@ def _release_protected_pods(cluster, watcher):
 
 
 def tracebacks(cluster):
-    lines = (line for name in PROGRAMS for line in cluster.log(name).splitlines() if "Traceback" in line)
+    started = [name for name in cluster.sandbox.processes.names() if name in PROGRAMS]
+    lines = (line for name in started for line in cluster.log(name).splitlines() if "Traceback" in line)
     return [f"a program hit a bug: ...{ending}" for ending in sorted({line[-700:-90] for line in lines})][:5]
