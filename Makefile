@@ -22,7 +22,7 @@ unit: $(VENV)/.dev
 
 # Cluster tests mostly wait, so more of them than there are cores can run at once.
 cluster: $(VENV)/.dev
-	$(BIN)/pytest -q -n 3 --dist loadfile -m cluster --durations=10
+	$(BIN)/pytest -q -n 4 --dist loadfile -m cluster --durations=25
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks
