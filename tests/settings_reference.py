@@ -20,11 +20,13 @@ stops the program with exit status 2. [The chart](install.md) sets the common on
 """
 
 
+def row(field):
+    default = show(field.default)
+    return f"| `{field.name.upper()}` | {default and f'`{default}`'} | {field.metadata['help']} |"
+
+
 def table(title, fields):
-    rows = (
-        f"| `{field.name.upper()}` | {f'`{shown}`' if (shown := show(field.default)) else ''} | {field.metadata['help']} |"
-        for field in fields
-    )
+    rows = map(row, fields)
     return "\n".join([f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|", *rows, ""])
 
 

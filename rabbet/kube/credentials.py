@@ -3,8 +3,10 @@
 import os
 import ssl
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -65,14 +67,16 @@ def load_credentials(kubeconfig: str | Path | None = None, context: str | None =
         raise CredentialsError(f"cannot load credentials from {source}: {' '.join(str(error).split())}") from error
     lock = threading.Lock()
 
-    def authorization() -> str | None:
+    # The loader renews a token minutes before it expires, so it need not be asked more than once a second.
+    @lru_cache(maxsize=1)
+    def token_at(second: int) -> str | None:
         with lock:
             value: str | None = found.auth_settings().get("BearerToken", {}).get("value")
         return value.strip() if value else None
 
     return Credentials(
         found.host.rstrip("/"),
-        authorization,
+        lambda: token_at(int(time.monotonic())),
         found.ssl_ca_cert,
         found.cert_file,
         found.key_file,

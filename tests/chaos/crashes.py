@@ -21,8 +21,13 @@ OPTIONS = Options(
     flags=API_SERVER_FLAGS,
     settings={
         **{name: value for name, value in SETTINGS.items() if not name.endswith(("_TIMEOUT", "_DURATION", "_LINGER"))},
-        "provisioner.DISABLE_LEADER_ELECTION": "true", "BATCH_IDLE_DURATION": "0.3s", "STEERING_WINDOW": "120s",
-        "MIN_NODE_AGE": "0s", "WORKLOAD_COOLDOWN": "0s", "DISRUPTION_INTERVAL": "0.5s", "MIN_DRAIN_TIME": "0.2s",
+        "provisioner.DISABLE_LEADER_ELECTION": "true",
+        "BATCH_IDLE_DURATION": "0.3s",
+        "STEERING_WINDOW": "120s",
+        "MIN_NODE_AGE": "0s",
+        "WORKLOAD_COOLDOWN": "0s",
+        "DISRUPTION_INTERVAL": "0.5s",
+        "MIN_DRAIN_TIME": "0.2s",
     },
 )
 
@@ -99,6 +104,7 @@ def crash_at_every_step(cluster):
         wrong = settle(cluster, watcher, history, {"web": 0}, mend=crashes.revive)
         instances = cluster.ec2.instances()
         watcher.check_instances(instances)
-        if len(instances) != 2:
-            watcher.broke(1, f"{len(instances)} instances were launched, where 2 would do")
+        # A move that is cut short while it starts is backed out, so there may be several of the smaller type.
+        if [each.instance_type for each in instances].count("m5.2xlarge") != 1:
+            watcher.broke(1, "the first node was launched more than once")
     return crashes.steps, watcher.violations + wrong + tracebacks(cluster)

@@ -76,7 +76,7 @@ def test_the_audit_log_reads():
 def test_a_certificate_secret_keeps_its_authority():
     """Built here, because no private key is committed: PEM certificates and PKCS #8 keys under these four names."""
     keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("ca", "tls")}
-    subjects = {name: x509.Name.from_rfc4514_string(f"CN={name}") for name in keys}
+    subjects = {"ca": x509.Name.from_rfc4514_string("CN=ca"), "tls": x509.Name.from_rfc4514_string("CN=rabbet")}
     now, pem, files = datetime.now(UTC), serialization.Encoding.PEM, {}
     for name, key in keys.items():
         builder = x509.CertificateBuilder(subjects["ca"], subjects[name], key.public_key(), 1, now, now + timedelta(90))
