@@ -101,8 +101,6 @@ def test_the_installed_demo_tells_the_whole_story_in_plain_lines_and_cleans_up(d
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_an_interrupted_demo_leaves_no_process_and_no_folder(demo, tmp_path, number):
-    if signal.getsignal(number) == signal.SIG_IGN:
-        pytest.skip("this signal is ignored here, and so in the demo too")
     until(lambda: len(processes_in(tmp_path)) >= 3, "the sandbox to begin starting", timeout=600)
 
     demo.send_signal(number)
