@@ -163,3 +163,10 @@ class _Logger(Logger):  # type: ignore[misc]
         self._access_log_enabled = False
         self.loglevel = logging.WARNING
         self.error_log.propagate = True
+
+    def exception(self, message: str, *arguments: object, **keywords: object) -> None:
+        """A caller that stalls or goes away in mid-request is no fault of ours, and is not worth a traceback."""
+        if isinstance(error := sys.exception(), OSError):
+            log.warning("lost a connection", error=repr(error))
+        else:
+            super().exception(message, *arguments, **keywords)
