@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 from prometheus_client import REGISTRY
 
+from rabbet.api import names
+from rabbet.api.requirements import Expression, Requirements
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.provider import Shortfall
@@ -236,6 +238,15 @@ def test_an_oversized_request_is_halved_but_not_for_ever(provider, fault, aws):
     assert waits == [NO_WAIT] * 5 + [A_MINUTE]
 
 
+def test_an_oversized_request_that_min_values_keeps_large_is_backed_off_from(provider, fault):
+    fault("server-error", action="CreateFleet", code="InvalidInput")
+    wide = request(None, zones=[A]).requirements & Requirements.parse(
+        [Expression(names.INSTANCE_TYPE, "Exists", min_values=40)]
+    )
+    waits = [provider.launch(request(requirements=wide)).retry_after for _ in range(4)]
+    assert waits[0] == waits[1] == NO_WAIT < waits[2] < waits[3]
+
+
 def test_an_unknown_error_is_shown_in_full_counted_and_backed_off_from(provider, failing):
     labels = {"method": "CreateFleet", "provider": "aws", "error": "SomethingNew"}
     before = REGISTRY.get_sample_value("karpenter_cloudprovider_errors_total", labels) or 0
@@ -254,3 +265,14 @@ def test_a_shortfall_without_errors_is_backed_off_from(provider, monkeypatch):
     monkeypatch.setattr(Ec2, "create_fleet", lambda *_: Fleet())
     result = provider.launch(request())
     assert (result.shortfall, result.code, result.retry_after > NO_WAIT) == (Shortfall.RETRY, "ShortFleet", True)
+
+
+def test_a_resend_that_is_answered_with_nothing_does_not_prove_that_nothing_was_launched(
+    provider, fault, clock, monkeypatch
+):
+    fault("lost-response", times=1)
+    asked = request()
+    provider.launch(asked)
+    clock.advance(2)
+    monkeypatch.setattr(Ec2, "create_fleet", lambda *_: Fleet())
+    assert provider.launch(asked).shortfall is Shortfall.TOKEN_SPENT

@@ -123,7 +123,7 @@ class Launcher:
                 fleet = self._ec2.create_fleet(call.request())
         except AwsError as error:
             return self._refused(request, call, error, may_exist or (is_sent and error.cause is Cause.SERVER))
-        result = self._read(request, call, fleet)
+        result = self._read(request, call, fleet, may_exist)
         with self._lock:
             self._answered[call.token] = result
             self._unanswered.pop(call.token, None)
@@ -146,7 +146,7 @@ class Launcher:
             self._unanswered.pop(call.token, None)
         return result
 
-    def _read(self, request: LaunchRequest, call: FleetCall, fleet: Fleet) -> LaunchResult:
+    def _read(self, request: LaunchRequest, call: FleetCall, fleet: Fleet, may_exist: bool) -> LaunchResult:
         instances = call.launched(fleet, datetime.fromtimestamp(self._clock(), UTC))
         failures = [
             Failure(
@@ -177,6 +177,9 @@ class Launcher:
         unexplained = Failure(
             Cause.OTHER, "ShortFleet", f"EC2 launched {len(instances)} of {call.count} and gave no reason"
         )
+        if may_exist and not failures:
+            # EC2 promises to do nothing for a repeated token, but not to list again what it did the first time.
+            return LaunchResult(instances, Shortfall.TOKEN_SPENT, unexplained.code, unexplained.message)
         failure = deciding_failure(failures or [unexplained])
         return structs.replace(self._react(request, call, failure, request_id), instances=instances)
 
@@ -218,9 +221,11 @@ class Launcher:
             if self._clock() < since + settings.profile_propagation_timeout.total_seconds():
                 return random.uniform(2, 4) * settings.first_back_off.total_seconds()
         if cause is Cause.TOO_LARGE and (types := len({override.instance_type for override in call.overrides})) > 1:
-            self._most_types = (types // 2, self._clock() + _SMALLER_REQUESTS_SECONDS)
-            return 0
-        if cause in _CLASS_FAULTS:
+            # minValues can keep a request above the limit, and then the next one would be no smaller.
+            if types // 2 < self._type_limit():
+                self._most_types = (types // 2, self._clock() + _SMALLER_REQUESTS_SECONDS)
+                return 0
+        elif cause in _CLASS_FAULTS:
             # One pod's odd instance type must not stop the launches of a class that is known to work.
             has_worked = self._proven.get(class_name) == call.resolution.node_class.spec
             if not (has_worked and failure.may_depend_on_type):
