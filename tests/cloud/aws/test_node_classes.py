@@ -238,6 +238,16 @@ def test_templates_are_shared_by_content_and_deleted_once_unused(provider, new_p
     assert [each["LaunchTemplateName"] for each in templates(ec2)] == ["karpenter.k8s.aws/foreign"]
 
 
+def test_a_leader_that_returns_deletes_the_templates_of_the_one_in_between(provider, new_provider, ec2, clock):
+    provider.maintain()
+    new_provider().launch(request())
+    for seconds in (3601, 601):
+        assert len(templates(ec2)) == 1
+        clock.advance(seconds)
+        provider.maintain()
+    assert templates(ec2) == []
+
+
 def test_a_role_change_makes_a_new_profile_and_the_old_goes_with_its_last_instance(provider, aws, clock):
     iam = aws.client("iam")
     iam.create_role(RoleName="next", AssumeRolePolicyDocument="{}")

@@ -19,6 +19,8 @@ log = structlog.get_logger()
 _CREATED_AT_ONCE = 8
 # A region holds 5,000. With more than this many unused, deleting them is worth some noise.
 _MOST_UNUSED = 200
+# Another replica may have led in the meantime, and left templates of its own.
+_TTLS_BETWEEN_LISTINGS = 6
 
 
 class LaunchTemplates:
@@ -30,7 +32,7 @@ class LaunchTemplates:
         """Every template that may exist."""
         self._existing: set[str] = set()
         self._users: Counter[str] = Counter()
-        self._list_at: float | None = clock()
+        self._list_at = clock()
 
     @contextmanager
     def using(self, templates: Sequence[Template]) -> Iterator[None]:
@@ -55,7 +57,7 @@ class LaunchTemplates:
             self._existing -= {template.name for template in templates}
 
     def delete_unused(self) -> None:
-        if self._list_at is not None and self._list_at <= self._clock():
+        if self._list_at <= self._clock() and self._pace.take_turn():
             self._adopt()
         with self._lock:
             unused = sorted(filter(self._is_unused, self._used_at), key=self._used_at.__getitem__)
@@ -97,7 +99,7 @@ class LaunchTemplates:
             self._list_at = self._clock() + self._ttl
             raise
         with self._lock:
-            self._list_at = None
+            self._list_at = self._clock() + _TTLS_BETWEEN_LISTINGS * self._ttl
             self._existing.update(name for name in found if name not in self._used_at)
             self._used_at = dict.fromkeys(found, self._clock()) | self._used_at
 
