@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from rabbet.api import names
-from rabbet.api.classes import Alias, Family
+from rabbet.api.classes import Alias, ClassSpec, Family
 from rabbet.api.requirements import Requirement, Requirements
 
 LAST_AL2_MINOR = 32
@@ -23,6 +23,11 @@ _AWS_ARCH = {"amd64": "x86_64", "arm64": "arm64"}
 class Variant(Struct, frozen=True):
     parameter: str
     serves: Requirements
+
+
+def image_family(spec: ClassSpec) -> Family:
+    """What the nodes run. `amiFamily: Custom` beside an alias changes only the user data and the default disks."""
+    return spec.alias.family if spec.alias else spec.family
 
 
 def minor_of(kubernetes_version: str) -> int:

@@ -9,6 +9,7 @@ from rabbet.api.classes import ClassSpec, Family
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.offerings import InstanceType, Offering
 from rabbet.api.requirements import Requirements
+from rabbet.cloud.aws.aliases import image_family
 from rabbet.cloud.aws.prices import Prices
 from rabbet.cloud.aws.shapes import Shape, shape_labels
 from rabbet.cloud.aws.sizes import Overheads, Sizer
@@ -35,10 +36,10 @@ def build_types(
     market: Market, spec: ClassSpec, kubelet: Kubelet, zone_ids: Mapping[str, str], images: Sequence[Requirements]
 ) -> tuple[InstanceType, ...]:
     """The types that one of the images serves and that have a priced offering in one of the zones."""
-    sizer = Sizer(spec, kubelet, market.overheads)
-    common = {names.REGION: market.region, names.OS: "windows" if spec.family.is_windows else "linux"}
-    if spec.family.is_windows:
-        common[names.WINDOWS_BUILD] = _WINDOWS_BUILDS[spec.family]
+    sizer, family = Sizer(spec, kubelet, market.overheads), image_family(spec)
+    common = {names.REGION: market.region, names.OS: "windows" if family.is_windows else "linux"}
+    if family.is_windows:
+        common[names.WINDOWS_BUILD] = _WINDOWS_BUILDS[family]
     types = []
     for shape in market.shapes.values():
         labels = {**shape_labels(shape), **common}
@@ -55,7 +56,7 @@ def build_types(
 
 
 def _can_run(spec: ClassSpec, shape: Shape) -> bool:
-    if spec.family.is_windows and shape.arch != "amd64":
+    if image_family(spec).is_windows and shape.arch != "amd64":
         return False
     if spec.nested_virtualization == "enabled" and not shape.can_nest:
         return False

@@ -9,6 +9,7 @@ from rabbet.api.classes import ClassSpec, Family
 from rabbet.api.kubelet import Kubelet, Pairs
 from rabbet.api.quantity import parse_quantity, scaled
 from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, Resources
+from rabbet.cloud.aws.aliases import image_family
 from rabbet.cloud.aws.disks import disks_of, pod_storage_bytes
 from rabbet.cloud.aws.shapes import Shape
 
@@ -38,6 +39,7 @@ class Sizer:
 
     def __init__(self, spec: ClassSpec, kubelet: Kubelet, overheads: Overheads) -> None:
         self._spec, self._kubelet, self._overheads = spec, kubelet, overheads
+        self._family = image_family(spec)
         self._kube_reserved = _reserved(kubelet.kube_reserved)
         self._system_reserved = _reserved(kubelet.system_reserved)
         self._eviction = dict(kubelet.eviction_hard)
@@ -45,7 +47,7 @@ class Sizer:
         self._volumes = max(1, len(disks_of(spec)))
 
     def pods(self, shape: Shape) -> int:
-        family, kubelet = self._spec.family, self._kubelet
+        family, kubelet = self._family, self._kubelet
         pods = kubelet.max_pods
         if pods is None:
             pods = _WINDOWS_PODS if family.is_windows else _addressable_pods(shape, self._overheads.reserved_enis)
@@ -54,7 +56,7 @@ class Sizer:
         return pods
 
     def size(self, shape: Shape) -> Size:
-        family = self._spec.family
+        family = self._family
         # Graviton keeps 64 MiB for the contiguous memory allocator.
         mib = shape.memory_mib - (64 if shape.arch == "arm64" else 0)
         memory = (mib - math.ceil(mib * self._overheads.vm_memory_percent)) * MIB

@@ -154,11 +154,13 @@ def test_every_label_is_well_known_and_valid():
     assert [value for _, value in labels if not re.fullmatch(r"([a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?)?", value)] == []
 
 
-def test_windows_is_amd64_only_and_labelled():
-    found = types(ClassSpec(Family.WINDOWS_2022, Alias(Family.WINDOWS_2022)))
+@pytest.mark.parametrize("family", [Family.WINDOWS_2022, Family.CUSTOM])
+def test_windows_is_amd64_only_and_labelled(family):
+    found = types(ClassSpec(family, Alias(Family.WINDOWS_2022)))
     assert {each.labels[names.ARCH] for each in found.values()} == {"amd64"}
     assert found["m5.large"].labels.items() >= {(names.OS, "windows"), (names.WINDOWS_BUILD, "10.0.20348")}
     assert found["m5.large"].allocatable["vpc.amazonaws.com/PrivateIPv4Address"] == 9
+    assert found["m5.large"].allocatable["pods"] == 110
 
 
 def test_a_type_missing_from_the_price_file_is_not_bought():
