@@ -1,21 +1,26 @@
-"""Keeps up with what the region sells and for how much. A failed refresh keeps the last good values."""
+"""Keeps up with what the region sells and for how much. A failed refresh keeps the last good values.
+
+A listing runs to a dozen pages or more. The first is read at once; later ones are spread out, so that an idle cluster
+stays quiet, and count only when they are whole.
+"""
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 import structlog
 from msgspec import structs
 
 from rabbet.cloud.aws.catalogue import bundled_shapes
 from rabbet.cloud.aws.clients.ec2 import Ec2
-from rabbet.cloud.aws.clients.pricing import on_demand_prices
+from rabbet.cloud.aws.clients.pricing import on_demand_pages
 from rabbet.cloud.aws.clients.session import Session, pricing_region
 from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.learned import Survey
-from rabbet.cloud.aws.pace import Clock
+from rabbet.cloud.aws.pace import Clock, Pace
 from rabbet.cloud.aws.price_file import PriceFileError, read_prices
 from rabbet.cloud.aws.prices import ESTIMATE, Prices
 from rabbet.cloud.aws.settings import AwsSettings
@@ -23,6 +28,11 @@ from rabbet.cloud.aws.sizes import Overheads
 
 log = structlog.get_logger()
 OFFERINGS, ON_DEMAND, SPOT = "offerings", "onDemand", "spot"
+_PAGES_PER_INTERVAL = 2
+
+T = TypeVar("T")
+_Reading = Generator[None, None, Survey | None]
+"""Pauses after each page. Returns the survey with one part renewed, or None if that part has not changed."""
 
 
 class Surveyor:
@@ -38,7 +48,7 @@ class Surveyor:
         """Why the last try at each part failed."""
         self._surveying = threading.Lock()
         self._has_begun = False
-        self._parts: dict[str, tuple[Callable[[], Survey | None], float]] = {
+        self._parts: dict[str, tuple[Callable[[], _Reading], float]] = {
             OFFERINGS: (self._with_offerings, settings.offerings_interval.total_seconds()),
             SPOT: (self._with_spot, settings.spot_prices_interval.total_seconds()),
         }
@@ -46,6 +56,8 @@ class Surveyor:
             self._parts[ON_DEMAND] = (self._with_on_demand, settings.prices_interval.total_seconds())
         self._due_at = dict.fromkeys(self._parts, -math.inf)
         self._failures = dict.fromkeys(self._parts, 0)
+        self._pace = Pace(_PAGES_PER_INTERVAL, settings.lookup_interval.total_seconds(), clock)
+        self._paused: dict[str, _Reading] = {}
 
     def begin(self) -> None:
         """Waits for the first survey, so that no plan is made on estimates when real prices are a moment away."""
@@ -55,9 +67,10 @@ class Surveyor:
     def refresh(self) -> None:
         with self._surveying:
             self._reread_file()
-            for part, (fetch, interval) in self._parts.items():
+            for part, (read, interval) in self._parts.items():
                 if self._due_at[part] <= self._clock():
-                    self._due_at[part] = self._clock() + self._try(part, fetch, interval)
+                    wait = self._try(part, self._paused.pop(part) if part in self._paused else read(), interval)
+                    self._due_at[part] = self._clock() + wait
             self._has_begun = True
 
     def restore(self, stored: Survey) -> None:
@@ -71,10 +84,17 @@ class Surveyor:
                 self._due_at[part] = min(stored.changed_at.get(part, -math.inf), self._clock()) + interval
             self._has_begun = True
 
-    def _try(self, part: str, fetch: Callable[[], Survey | None], interval: float) -> float:
+    def _try(self, part: str, reading: _Reading, interval: float) -> float:
         """Returns how long to wait before the next try."""
+        # AWS does not say how long a page's token lasts, so a failure may have come of the pauses.
+        can_pause = part in self.survey.changed_at and not self._failures[part]
         try:
-            changed = fetch()
+            while not can_pause or self._pace.take_turn():
+                next(reading)
+            self._paused[part] = reading
+            return 0
+        except StopIteration as end:
+            changed: Survey | None = end.value
         except AwsError as error:
             log.warning("could not refresh from AWS; keeping what is known", part=part, error=str(error))
             self.errors[part] = error
@@ -90,8 +110,12 @@ class Surveyor:
             self.survey = structs.replace(changed, changed_at={**changed.changed_at, part: int(self._clock())})
         return interval
 
-    def _with_offerings(self) -> Survey | None:
-        survey, zones = self.survey, self._ec2.zones_by_type()
+    def _with_offerings(self) -> _Reading:
+        offerings = yield from _gathered(self._ec2.offering_pages())
+        survey = self.survey
+        zones: dict[str, tuple[str, ...]] = {}
+        for name, zone in sorted({(each.instance_type, each.location) for each in offerings}):
+            zones[name] = (*zones.get(name, ()), zone)
         _expect_some(zones, "DescribeInstanceTypeOfferings")
         # A type's hardware never changes, so only those newer than the catalogue are described.
         known = bundled_shapes().keys() | {shape.name for shape in survey.new_shapes}
@@ -104,15 +128,20 @@ class Surveyor:
             return None
         return structs.replace(survey, zones_by_type=zones, new_shapes=survey.new_shapes + new)
 
-    def _with_on_demand(self) -> Survey | None:
-        prices, found = self.survey.prices, on_demand_prices(self._session, self._settings.region)
+    def _with_on_demand(self) -> _Reading:
+        pairs = yield from _gathered(on_demand_pages(self._session, self._settings.region))
+        prices, found = self.survey.prices, dict(pairs)
         _expect_some(found, "GetProducts")
         if (prices.source, prices.on_demand) == ("live", found):
             return None
         return structs.replace(self.survey, prices=Prices("live", found, prices.spot))
 
-    def _with_spot(self) -> Survey | None:
-        prices, found = self.survey.prices, self._ec2.spot_prices(datetime.fromtimestamp(self._clock(), UTC))
+    def _with_spot(self) -> _Reading:
+        entries = yield from _gathered(self._ec2.spot_price_pages(datetime.fromtimestamp(self._clock(), UTC)))
+        prices = self.survey.prices
+        found: dict[str, dict[str, float]] = {}
+        for entry in sorted(entries, key=lambda entry: entry.timestamp):
+            found.setdefault(entry.instance_type, {})[entry.availability_zone] = float(entry.spot_price)
         _expect_some(found, "DescribeSpotPriceHistory")
         return (
             None if found == prices.spot else structs.replace(self.survey, prices=structs.replace(prices, spot=found))
@@ -135,6 +164,14 @@ class Surveyor:
             return
         if (prices := self.survey.prices).source != "live":
             self.survey = structs.replace(self.survey, prices=structs.replace(self._fallback, spot=prices.spot))
+
+
+def _gathered(pages: Iterable[Iterable[T]]) -> Generator[None, None, list[T]]:
+    items: list[T] = []
+    for page in pages:
+        items += page
+        yield
+    return items
 
 
 def _expect_some(found: object, action: str) -> None:

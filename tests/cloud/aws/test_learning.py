@@ -1,5 +1,6 @@
 """Prices, offerings and sizes: how they are found, kept, and read back by the command line."""
 
+import json
 import os
 import zlib
 from datetime import UTC, datetime
@@ -44,10 +45,49 @@ def test_a_failed_refresh_keeps_the_last_good_prices(aws, surveyed, fault, clock
     fault("server-error")
     clock.advance(13 * 3600)
     provider.maintain()
+    clock.advance(61)
+    provider.maintain()
     provider.maintain()
     assert len(aws.control.calls("GetProducts")) == 1
     assert provider.instance_types(node_class(), Kubelet()) is before
     assert (provider.price_source(), provider.learned()) == ("live", surveyed)
+
+
+@pytest.fixture
+def overdue(aws, surveyed, clock):
+    """A provider whose offerings and prices are all due, and whose stored price for m5.large is wrong."""
+    stored = json.loads(surveyed)
+    stored["survey"]["prices"]["onDemand"]["m5.large"] = 7
+    provider = AwsProvider(settings(disable_dry_run=True), clock)
+    provider.restore(json.dumps(stored).encode())
+    provider.resolve(node_class())
+    clock.advance(13 * 3600)
+    return provider
+
+
+def test_a_refresh_reads_two_pages_a_minute_and_counts_only_once_it_is_whole(overdue, provider, aws, clock):
+    start = clock()
+    for _ in range(20 * 3):
+        assert price(overdue) in (7, price(provider))
+        overdue.maintain()
+        clock.advance(20)
+    listings = ("GetProducts", "DescribeSpotPriceHistory", "DescribeInstanceTypeOfferings")
+    calls = [call for call in aws.control.calls(since=start) if call.action in listings]
+    assert max(sum(first.at <= call.at < first.at + 60 for call in calls) for first in calls) == 2
+    assert types_of(overdue) == types_of(provider)
+
+
+def test_a_refresh_whose_page_token_has_lapsed_is_made_again_without_pauses(overdue, aws, fault, clock):
+    for _ in range(20):
+        if not aws.control.calls("GetProducts"):
+            overdue.maintain()
+            clock.advance(61)
+    fault("server-error", action="GetProducts", code="ExpiredNextTokenException", times=1)
+    overdue.maintain()
+    assert price(overdue) == 7
+    clock.advance(61)
+    overdue.maintain()
+    assert price(overdue) < 1
 
 
 def test_without_the_pricing_api_the_file_serves_until_it_answers(aws, fault, clock, tmp_path):

@@ -44,13 +44,10 @@ class Ec2:
         pages = self._session.pages("ec2", "DescribeImages", request, answers.Images)
         return tuple(item for page in pages for item in page.items)
 
-    def zones_by_type(self) -> dict[str, tuple[str, ...]]:
+    def offering_pages(self) -> Iterator[Sequence[answers.TypeOffering]]:
         request = {"LocationType": "availability-zone", "MaxResults": 1000}
-        zones: dict[str, set[str]] = {}
-        for page in self._session.pages("ec2", "DescribeInstanceTypeOfferings", request, answers.TypeOfferings):
-            for offering in page.items:
-                zones.setdefault(offering.instance_type, set()).add(offering.location)
-        return {name: tuple(sorted(zones[name])) for name in sorted(zones)}
+        pages = self._session.pages("ec2", "DescribeInstanceTypeOfferings", request, answers.TypeOfferings)
+        return (page.items for page in pages)
 
     def shapes(self, names: Sequence[str]) -> tuple[Shape, ...]:
         return tuple(
@@ -63,15 +60,12 @@ class Ec2:
             if shape
         )
 
-    def spot_prices(self, now: datetime) -> dict[str, dict[str, float]]:
-        """The price in force, by type and zone."""
+    def spot_price_pages(self, now: datetime) -> Iterator[Sequence[answers.SpotPrice]]:
+        """A type may have several entries for a zone, of which the newest is in force."""
         products = ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]
         request = {"StartTime": now, "ProductDescriptions": products, "MaxResults": 1000}
         pages = self._session.pages("ec2", "DescribeSpotPriceHistory", request, answers.SpotPrices)
-        prices: dict[str, dict[str, float]] = {}
-        for entry in sorted((item for page in pages for item in page.items), key=lambda entry: entry.timestamp):
-            prices.setdefault(entry.instance_type, {})[entry.availability_zone] = float(entry.spot_price)
-        return prices
+        return (page.items for page in pages)
 
     def launch_templates(self, filters: Filters) -> tuple[answers.LaunchTemplate, ...]:
         pages = self._session.pages("ec2", "DescribeLaunchTemplates", _listing(filters, 200), answers.LaunchTemplates)

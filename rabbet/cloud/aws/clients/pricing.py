@@ -52,17 +52,15 @@ class _Item(Struct):
 _decode = msgspec.json.Decoder(_Item, strict=False).decode
 
 
-def on_demand_prices(session: Session, region: str) -> dict[str, float]:
-    """By type. China's are in yuan, as its spot prices are."""
+def on_demand_pages(session: Session, region: str) -> Iterator[list[tuple[str, float]]]:
+    """Types with their prices. China's are in yuan, as its spot prices are."""
     currency = "CNY" if region.startswith("cn-") else "USD"
-    prices: dict[str, float] = {}
     for product in _PRODUCTS:
         fields = {"regionCode": region, **_LINUX_ON_DEMAND, **product}
         filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in fields.items()]
         request = {"ServiceCode": "AmazonEC2", "Filters": filters, "MaxResults": 100}
         for page in session.pages("pricing", "GetProducts", request, _Products):
-            prices.update(pair for text in page.items for pair in _prices(text, currency))
-    return prices
+            yield [pair for text in page.items for pair in _prices(text, currency)]
 
 
 def _prices(text: str, currency: str) -> Iterator[tuple[str, float]]:
