@@ -113,14 +113,11 @@ Resources:
               "Sid": "ReadTheRegion",
               "Effect": "Allow",
               "Action": [
-                "ec2:DescribeCapacityReservations",
                 "ec2:DescribeImages",
-                "ec2:DescribeInstanceStatus",
                 "ec2:DescribeInstanceTypeOfferings",
                 "ec2:DescribeInstanceTypes",
                 "ec2:DescribeInstances",
                 "ec2:DescribeLaunchTemplates",
-                "ec2:DescribePlacementGroups",
                 "ec2:DescribeSecurityGroups",
                 "ec2:DescribeSpotPriceHistory",
                 "ec2:DescribeSubnets"
@@ -164,9 +161,7 @@ Resources:
                 "arn:${AWS::Partition}:ec2:${AWS::Region}::image/*",
                 "arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*",
                 "arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*"
+                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
               ]
             },
             {

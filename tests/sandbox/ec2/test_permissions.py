@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 from string import Template
 
 import pytest
@@ -7,6 +8,7 @@ from botocore.exceptions import ClientError
 from cfnlint import api as cfn_lint
 from cfnlint.decode import cfn_yaml
 
+from rabbet.cloud.aws import clients
 from rabbet.sandbox.bundled import DEPLOY
 from rabbet.sandbox.ec2.account import CONTROLLER_KEY_ID
 from rabbet.sandbox.ec2.policy import POLICY_FILE, Access, Policy
@@ -36,6 +38,17 @@ def test_stack_and_policy_file_grant_the_same():
     from_file = Template(POLICY_FILE.read_text()).substitute({k: f"${{{v}}}" for k, v in references.items()})
     in_stack = cfn_yaml.load(STACK)["Resources"]["ControllerPolicy"]["Properties"]["PolicyDocument"]["Fn::Sub"]
     assert json.loads(in_stack) == json.loads(from_file)
+
+
+def test_policy_grants_no_action_that_the_provider_does_not_call():
+    source = "".join(path.read_text() for path in Path(clients.__file__).parent.glob("*.py"))
+    granted = set(re.findall(r'"(?:ec2|eks|iam|pricing|sqs|ssm):(\w+)"(?!:)', POLICY_FILE.read_text()))
+    # AWS asks for the first two on the way to other calls, and for the third when messages are deleted in a batch.
+    assert {name for name in granted if f'"{name}"' not in source} == {
+        "PassRole",
+        "TagInstanceProfile",
+        "DeleteMessage",
+    }
 
 
 def test_policy_fits_in_a_role_with_the_longest_names():
