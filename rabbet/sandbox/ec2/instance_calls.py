@@ -25,7 +25,6 @@ _FILTERS = {
     "private-ip-address": "PrivateIpAddress",
     "iam-instance-profile.arn": "IamInstanceProfile.Arn",
     "iam-instance-profile.name": "ProfileName",
-    "capacity-reservation-id": "CapacityReservationId",
 }
 
 
@@ -49,7 +48,6 @@ class InstanceCalls:
             "Placement": {"AvailabilityZone": record.zone, "AvailabilityZoneId": ZONE_IDS[record.zone]},
             "ClientToken": record.client_token,
             "InstanceLifecycle": "spot" if record.capacity_type == "spot" else None,
-            "CapacityReservationId": record.reservation_id or None,
             "Tags": tag_list(record.tags),
             "PrivateDnsName": "",
         }

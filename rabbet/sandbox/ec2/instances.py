@@ -143,7 +143,6 @@ class Instances:
             launched_at=now,
             client_token=order.client_token,
             fleet_id=order.fleet_id,
-            reservation_id=order.settings.reservation_id,
         )
         host = self.hosts[record.id] = Host(record, order, now + self._faults.invisible_for("instance"), False, None)
         host.never_joins = self._faults.strike("never-joins", **host.facts) is not None

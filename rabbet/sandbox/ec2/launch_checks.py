@@ -11,7 +11,6 @@ from rabbet.sandbox.ec2.instances import Instances
 from rabbet.sandbox.ec2.launch_templates import LaunchSettings
 from rabbet.sandbox.ec2.moto_account import MotoAccount
 from rabbet.sandbox.ec2.network import Network
-from rabbet.sandbox.ec2.reservations import Reservations
 from rabbet.sandbox.ec2.wire import AwsError
 
 
@@ -31,7 +30,6 @@ class LaunchChecks:
     images: Images
     network: Network
     instances: Instances
-    reservations: Reservations
     faults: FaultList
     profiles_changed_at: dict[str, float] = field(default_factory=dict)
 
@@ -92,10 +90,6 @@ class LaunchChecks:
         yield Supply(self.network.free_addresses(subnet), full)
         for entry in self.faults.matching("full-subnet", zone=subnet.zone, subnet=subnet.id):
             yield Supply(entry.room, full, entry)
-        if reservation := override.template.settings.reservation_id:
-            used_up = AwsError("ReservationCapacityExceeded", f"The reservation {reservation} has no capacity left.")
-            yield Supply(self.reservations.room(reservation, name, subnet.zone), used_up)
-            return
         for entry in self.faults.matching(
             "no-capacity", instance_type=name, zone=subnet.zone, capacity_type=capacity_type
         ):

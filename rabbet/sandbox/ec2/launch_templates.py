@@ -54,11 +54,6 @@ class LaunchSettings:
         mappings = self.data.get("BlockDeviceMappings", ())
         return {m.get("DeviceName", ""): m["Ebs"]["VolumeSize"] for m in mappings if "VolumeSize" in m.get("Ebs", {})}
 
-    @property
-    def reservation_id(self) -> str:
-        target = self.data.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
-        return str(target.get("CapacityReservationId", ""))
-
 
 @dataclass(frozen=True)
 class LaunchTemplate:

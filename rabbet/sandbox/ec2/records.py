@@ -19,7 +19,6 @@ class Instance(msgspec.Struct, kw_only=True, rename="camel"):
     launched_at: float
     client_token: str = ""
     fleet_id: str = ""
-    reservation_id: str = ""
     terminated_at: float | None = None
     """When it was told to end, which is a little before its state is `terminated`."""
     terminated_by: str = ""

@@ -21,7 +21,6 @@ from rabbet.sandbox.ec2.prices import Prices
 from rabbet.sandbox.ec2.queues import Queues
 from rabbet.sandbox.ec2.rate_limits import TERMINATED_INSTANCES, UNFILTERED_LISTING, RateLimits
 from rabbet.sandbox.ec2.records import Call, Cluster
-from rabbet.sandbox.ec2.reservations import Reservations
 from rabbet.sandbox.ec2.tags import check_tags
 from rabbet.sandbox.ec2.wire import AwsError, Document, Request, Response
 
@@ -55,20 +54,16 @@ class Region:
         self.instances = instances = Instances(clock, faults, network, self.queues, self.lock.notify_all)
         self._instance_calls = InstanceCalls(instances, faults, moto.id)
         self._permissions = Permissions(moto, self._tags_of, templates.find)
-        reservations = Reservations(instances, moto.id)
-        self._checks = LaunchChecks(clock, moto, images, network, instances, reservations, faults)
+        self._checks = LaunchChecks(clock, moto, images, network, instances, faults)
         self._fleets = Fleets(
             templates, network, instances, self._checks, prices, self._permissions, self.limits, faults
         )
         self._ec2: dict[str, Callable[[Document], Document]] = {
-            "CancelCapacityReservation": reservations.cancel,
-            "CreateCapacityReservation": reservations.create,
             "CreateLaunchTemplate": templates.create,
             "CreateTags": self._create_tags,
             "DeleteLaunchTemplate": templates.delete,
             "DeleteTags": self._delete_tags,
             "DeregisterImage": images.deregister,
-            "DescribeCapacityReservations": reservations.describe,
             "DescribeImages": images.describe,
             "DescribeInstanceStatus": self._instance_calls.describe_status,
             "DescribeInstanceTypeOfferings": instance_types.describe_instance_type_offerings,

@@ -155,14 +155,3 @@ def test_thousand_instances_at_once_and_then_two_a_second(account):
     assert account.fleet(count=1001) == ({"m5.large": 1000}, ["RequestLimitExceeded"])
     account.now += 10
     assert account.fleet(count=50) == ({"m5.large": 20}, ["RequestLimitExceeded"])
-
-
-def test_reservation_is_used_up_and_its_instances_outlive_it(account):
-    reserved = account.admin.create_capacity_reservation(
-        InstanceType="m5.large", InstancePlatform="Linux/UNIX", AvailabilityZone="ap-northeast-2a", InstanceCount=2
-    )["CapacityReservation"]["CapacityReservationId"]
-    target = {"CapacityReservationTarget": {"CapacityReservationId": reserved}}
-    template = account.template("reserved", CapacityReservationSpecification=target)
-    assert account.fleet(template=template, count=3) == ({"m5.large": 2}, ["ReservationCapacityExceeded"])
-    account.admin.cancel_capacity_reservation(CapacityReservationId=reserved)
-    assert [instance.reservation_id for instance in account.control.running()] == ["", ""]
