@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 from rabbet.sandbox.options import BARE
 from tests.live.driver import Cluster, example, until
-from tests.manifest_table import GOOD, edited, node_class, pool
+from tests.manifest_builders import edited, node_class, pool
+from tests.manifest_table import GOOD
 
 CLIENTS = 8
 WARM_UP = 6

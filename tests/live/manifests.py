@@ -1,6 +1,6 @@
 """Pools, classes and budgets for cluster tests."""
 
-from rabbet.sandbox.ec2.account import CLUSTER_NAME, NODE_ROLE
+from tests import manifest_builders as builders
 
 ZONES = [f"ap-northeast-2{letter}" for letter in "abc"]
 M5 = ["m5.large", "m5.xlarge", "m5.2xlarge"]
@@ -13,33 +13,18 @@ def node_pool(name="default", *, types=M5, capacity_types=("on-demand",), zones=
         "karpenter.sh/capacity-type": capacity_types,
         "topology.kubernetes.io/zone": zones,
     }
-    node = {
-        "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"},
-        "requirements": [{"key": key, "operator": "In", "values": list(values)} for key, values in allowed.items()],
-        **(template or {}),
-    }
-    return {
-        "apiVersion": "karpenter.sh/v1",
-        "kind": "NodePool",
-        "metadata": {"name": name},
-        "spec": {"template": {"spec": node}, "disruption": {"consolidateAfter": "Never"}, **spec},
-    }
+    requirements = [builders.requirement(key, "In", *values) for key, values in allowed.items()]
+    node = _under(builders.NODE, {"requirements": requirements, **(template or {})})
+    spec = _under("spec", {"disruption": {"consolidateAfter": "Never"}, **spec})
+    return builders.pool({"metadata.name": name, **node, **spec})
 
 
 def node_class(name="default", **spec):
-    discovered = [{"tags": {"karpenter.sh/discovery": CLUSTER_NAME}}]
-    return {
-        "apiVersion": "karpenter.k8s.aws/v1",
-        "kind": "EC2NodeClass",
-        "metadata": {"name": name},
-        "spec": {
-            "role": NODE_ROLE,
-            "amiSelectorTerms": [{"alias": "al2023@latest"}],
-            "subnetSelectorTerms": discovered,
-            "securityGroupSelectorTerms": discovered,
-            **spec,
-        },
-    }
+    return builders.node_class({"metadata.name": name, **_under("spec", spec)})
+
+
+def _under(path, fields):
+    return {f"{path}.{key}": value for key, value in fields.items()}
 
 
 def pod_budget(app, **spec):

@@ -13,14 +13,11 @@ from rabbet.cli.main import app
 from rabbet.kube.client import ApiError
 from rabbet.planner.disruption.drift import stamp
 from tests.live.driver import condition, until
-from tests.manifest_table import (
+from tests.manifest_builders import (
     ARCH,
     CAPACITY_TYPE,
-    CASES,
     GONE,
-    GOOD,
     NODE,
-    OLD_SAMPLES,
     closed_at,
     edited,
     images,
@@ -30,6 +27,7 @@ from tests.manifest_table import (
     pool,
     requiring,
 )
+from tests.manifest_table import CASES, GOOD, OLD_SAMPLES
 from tests.strict_crds import strict_crds
 
 pytestmark = pytest.mark.sandbox(programs=("webhook",))

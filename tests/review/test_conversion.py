@@ -5,7 +5,8 @@ import pytest
 from rabbet.api.manifests.reading import read_class, read_pool
 from rabbet.cluster.files.documents import read_text
 from rabbet.review.conversion import convert
-from tests.manifest_table import GOOD, NODE, images, node_class, old_class, old_pool, pool
+from tests.manifest_builders import NODE, images, node_class, old_class, old_pool, pool
+from tests.manifest_table import GOOD
 
 
 def converted(*manifests):

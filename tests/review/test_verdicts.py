@@ -4,19 +4,8 @@ import pytest
 
 from rabbet.cluster.files.documents import read_text
 from rabbet.review.documents import review_documents
-from tests.manifest_table import (
-    BAD,
-    BUDGETS,
-    CASES,
-    GONE,
-    GOOD,
-    INSTANCE,
-    REQUIREMENTS,
-    node_class,
-    old_pool,
-    pool,
-    requirement,
-)
+from tests.manifest_builders import BUDGETS, GONE, INSTANCE, REQUIREMENTS, node_class, old_pool, pool, requirement
+from tests.manifest_table import BAD, CASES, GOOD
 
 
 def verdict_on(manifest):

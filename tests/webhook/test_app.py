@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from rabbet.api.manifests.reading import decode_class, decode_pool
 from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC
-from tests.manifest_strategies import GOOD_MANIFESTS, JSON, MANIFESTS, damaged
-from tests.manifest_table import (
+from tests.manifest_builders import (
     BUDGETS,
     GONE,
     REQUIREMENTS,
@@ -20,6 +19,7 @@ from tests.manifest_table import (
     pool,
     requirement,
 )
+from tests.manifest_strategies import GOOD_MANIFESTS, JSON, MANIFESTS, damaged
 from webhook.app import LARGEST_BODY
 
 SECRET = "export TOKEN=hunter2"

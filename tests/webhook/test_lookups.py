@@ -5,7 +5,7 @@ import pytest
 
 from rabbet.kube.client import ApiError
 from rabbet.review.verdicts import Verdict, review_class, review_pool
-from tests.manifest_table import node_class, pool
+from tests.manifest_builders import node_class, pool
 from webhook import lookups
 
 RELABELLED = pool({"spec.template.metadata.labels": {"a": "b"}})

@@ -5,7 +5,7 @@ import pytest
 from rabbet.api.manifests.fields import Version
 from rabbet.api.manifests.memo import remembered
 from rabbet.api.manifests.reading import read_pool
-from tests.manifest_table import pool
+from tests.manifest_builders import pool
 
 
 def counting():

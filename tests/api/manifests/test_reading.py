@@ -13,18 +13,9 @@ from rabbet.api.pools import Budget, ConsolidationPolicy
 from rabbet.api.resources import GIB
 from rabbet.api.taints import Taint
 from tests.builders import requirements, resources
+from tests.manifest_builders import BUDGETS, NODE, images, node_class, old_class, old_pool, pool, requiring
 from tests.manifest_strategies import MANIFESTS, damaged
-from tests.manifest_table import (
-    BUDGETS,
-    GOOD,
-    NODE,
-    images,
-    node_class,
-    old_class,
-    old_pool,
-    pool,
-    requiring,
-)
+from tests.manifest_table import GOOD
 
 SAMPLES = {case.title: case.manifest for case in GOOD}
 
