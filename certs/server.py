@@ -164,9 +164,10 @@ class _Logger(Logger):  # type: ignore[misc]
         self.loglevel = logging.WARNING
         self.error_log.propagate = True
 
-    def exception(self, message: str, *arguments: object, **keywords: object) -> None:
+    def exception(self, message: object, *arguments: object, **keywords: object) -> None:
         """A caller that stalls or goes away in mid-request is no fault of ours, and is not worth a traceback."""
-        if isinstance(error := sys.exception(), OSError):
-            log.warning("lost a connection", error=repr(error))
+        # By gunicorn's wording, since an OSError that stops the worker from starting comes here too.
+        if str(message).startswith("Socket error"):
+            log.warning("lost a connection", error=repr(sys.exception()))
         else:
             super().exception(message, *arguments, **keywords)

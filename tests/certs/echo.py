@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from certs import tls
 from certs.server import Service, serve
 from certs.settings import ServerSettings
 from certs.web import caller_name, json_response, new_app, read_json
@@ -12,6 +13,9 @@ from rabbet.program.settings import load_settings
 
 
 def start(client):
+    if missing := os.environ.get("ECHO_READS"):
+        Path(missing).read_text()
+    tls.STALL_SECONDS = float(os.environ.get("ECHO_STALL_SECONDS", tls.STALL_SECONDS))
     app = new_app("echo", largest_body=1000)
 
     @app.post("/echo")

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from certs import tls
 from certs.authority import issue_client, issue_server, new_authority
 from certs.tls import load_identity
 from tests.live.driver import until
@@ -154,11 +153,24 @@ def test_a_taken_port_is_one_line_and_status_2(echo):
     assert str(echo.port) in json.loads(second.stderr)["error"]
 
 
-def test_a_caller_that_stalls_does_not_keep_its_thread(monkeypatch):
-    monkeypatch.setattr(tls, "STALL_SECONDS", 0.05)
-    ours, theirs = socket.socketpair()
-    with theirs, pytest.raises(TimeoutError):
-        tls.server_context(AUTHORITY).wrap_socket(ours, server_side=True)
+def test_a_caller_that_stalls_is_dropped_with_one_line_in_the_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("ECHO_STALL_SECONDS", "0.05")
+    with running(tmp_path) as echo, socket.create_connection((HOST, echo.port), timeout=60) as caller:
+        caller.sendall(b"\x16")  # The first byte of a handshake.
+        assert caller.recv(1) == b""
+    [line] = [each for each in map(json.loads, echo.log().splitlines()) if each["level"] != "info"]
+    assert (line["level"], line["message"], "exception" in line) == ("warning", "lost a connection", False)
+
+
+def test_a_failure_to_start_is_not_taken_for_a_lost_connection(tmp_path, monkeypatch):
+    monkeypatch.setenv("ECHO_READS", "missing")
+    echo = Echo(tmp_path)
+    try:
+        assert echo.process.wait(120) != 0
+    finally:
+        echo.process.kill()
+    assert "lost a connection" not in echo.log()
+    assert "FileNotFoundError" in echo.log()
 
 
 def test_sigterm_stops_the_service(tmp_path):
