@@ -6,13 +6,12 @@ from rabbet.api import names
 from rabbet.api.audit import PatchStep
 from rabbet.api.manifests.findings import Finding
 from rabbet.api.manifests.pool import CLASS_KIND, DEFAULT_BUDGET_NODES
-from rabbet.api.manifests.reading import GROUPS, POOL_KIND, Manifest, read_class, read_pool
+from rabbet.api.manifests.reading import GROUPS, POOL_KIND, Manifest
 from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC, spec_digest
 from rabbet.review.verdicts import Surroundings, Verdict, review_class, review_pool
 from webhook.protocol import Decision, Request, annotations_of, metadata_of
 
 _DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
-_USERS_OWN = (names.PROTECT, names.EXPIRY, names.SURGE, names.PAUSED_UNTIL)
 
 
 def is_ours(request: Request) -> bool:
@@ -32,7 +31,7 @@ def decide(request: Request, surroundings: Surroundings) -> Decision:
         # Whatever is wrong with the spec, finalizers and labels must stay free to change.
         kept = {key: value for key, value in annotations_of(old).items() if key in (REVIEWED_SPEC, CHANGED_BY)}
         patch = (*(() if old.get("spec") == written else defaults), *_annotate(new, kept))
-        return Decision(Verdict(warnings=_annotation_warnings(new, old, is_pool)), patch)
+        return Decision(Verdict(warnings=_annotation_warnings(new, old, is_pool, surroundings)), patch)
     # A backup that is being restored was exported through v1, whichever version it was written in.
     is_restored = old is None and REVIEWED_SPEC in annotations_of(new)
     verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=is_restored)
@@ -74,8 +73,14 @@ def _annotate(manifest: Manifest, wanted: Mapping[str, object]) -> tuple[PatchSt
     )
 
 
-def _annotation_warnings(new: Manifest, old: Manifest, is_pool: bool) -> tuple[Finding, ...]:
-    if all(annotations_of(new).get(key) == annotations_of(old).get(key) for key in _USERS_OWN):
+def _annotation_warnings(
+    new: Manifest, old: Manifest, is_pool: bool, surroundings: Surroundings
+) -> tuple[Finding, ...]:
+    """Of the annotations that have changed. One of them holds kubelet settings, and so can replace nodes."""
+    before, after = annotations_of(old), annotations_of(new)
+    changed = {("metadata", "annotations", key) for key in {*before, *after} if before.get(key) != after.get(key)}
+    if not changed:
         return ()
-    warnings = (read_pool(new) if is_pool else read_class(new)).warnings
-    return tuple(warning for warning in warnings if warning.path[0] == "metadata")
+    verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=True)
+    # A finding with no path is of the nodes that would be replaced.
+    return tuple(each for each in (*verdict.problems, *verdict.warnings) if not each.path or each.path[:3] in changed)

@@ -1,13 +1,17 @@
 import hashlib
 import json
+from types import SimpleNamespace
 
 import jsonpatch
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rabbet.api.manifests.reading import decode_class, decode_pool
+from rabbet.api.claims import decode_claim
+from rabbet.api.manifests.pool_rules import CONVERTED_KUBELET
+from rabbet.api.manifests.reading import decode_class, decode_pool, read_class
 from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC
+from rabbet.planner.disruption.drift import stamp
 from tests.manifest_builders import (
     BUDGETS,
     GONE,
@@ -21,6 +25,8 @@ from tests.manifest_builders import (
 )
 from tests.manifest_strategies import GOOD_MANIFESTS, JSON, MANIFESTS, damaged
 from webhook.app import LARGEST_BODY
+from webhook.decisions import decide
+from webhook.protocol import decode_request
 
 SECRET = "export TOKEN=hunter2"
 
@@ -96,6 +102,42 @@ def test_only_a_change_of_spec_moves_the_stamps(webhook):
 def test_a_mistyped_annotation_is_warned_of_though_the_spec_is_unchanged(webhook):
     paused = pool({"metadata.annotations": {"rabbet.sh/paused-until": "tomorrow"}})
     assert "the pause never ends" in webhook.answer(paused, pool())["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("build", "key", "says"),
+    [
+        (pool, "rabbet.sh/protected", "did you mean `rabbet.sh/protect`?"),
+        (node_class, "rabbit.sh/protect", "did you mean `rabbet.sh/protect`?"),
+        (node_class, "rabbet.sh/surge", "has no effect on an EC2NodeClass"),
+        (pool, "rabbet.sh/paused", "did you mean `rabbet.sh/paused-until`?"),
+        (pool, "rabbet.sh/surge", ""),
+        (pool, CHANGED_BY, ""),
+        (pool, REVIEWED_SPEC, ""),
+        (pool, "example.com/protect", ""),
+    ],
+)
+def test_an_annotation_that_nothing_reads_is_warned_of_once(webhook, build, key, says):
+    annotated = build({"metadata.annotations": {key: "true"}})
+    for old in (None, build()):
+        warnings = webhook.answer(annotated, old).get("warnings", [])
+        assert [says in each for each in warnings] == ([True] if says else [])
+    assert "warnings" not in webhook.answer(edited(annotated, {"metadata.labels.a": "b"}), annotated)
+
+
+def test_kubelet_settings_in_an_annotation_are_reviewed_though_the_spec_is_unchanged(webhook):
+    answer = webhook.answer(pool({"metadata.annotations": {CONVERTED_KUBELET: "{"}}), pool())
+    assert answer["allowed"]
+    assert "is not JSON" in answer["warnings"][0]
+
+    annotated = pool({"metadata.annotations": {CONVERTED_KUBELET: '{"maxPods":7}'}})
+    the_class = read_class(node_class())
+    made_from = stamp(decoded(annotated).value, the_class.value)
+    metadata = {"name": "a", "labels": {"karpenter.sh/nodepool": "default"}, "annotations": made_from}
+    claim = decode_claim(json.dumps({"metadata": metadata, "spec": pool()["spec"]["template"]["spec"]}).encode())
+    cluster = SimpleNamespace(node_class=lambda _: the_class, claims=lambda *_: [claim])
+    removal = decode_request(json.dumps(webhook.review(pool(), annotated)).encode())
+    assert "will replace 1 of 1 nodes" in str(decide(removal, cluster).verdict.warnings[0])
 
 
 def test_the_role_is_fixed_only_in_v1beta1_and_only_once_it_is_a_name(webhook):

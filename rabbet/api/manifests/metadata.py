@@ -5,7 +5,7 @@ from typing import Annotated
 
 from rabbet.api import names
 from rabbet.api.manifests.fields import LABEL_KEY, LABEL_VALUE, OBJECT_NAME, Model
-from rabbet.api.manifests.findings import Findings, Path, choose_from
+from rabbet.api.manifests.findings import Findings, Path, choose_from, closest
 
 _LONGEST_NAME = 63
 _LARGEST_ANNOTATIONS = 256 * 1024
@@ -14,6 +14,9 @@ _ANNOTATION_VALUES = {
     names.SURGE: ("true", "false"),
     names.EXPIRY: ("graceful", "forceful"),
 }
+_OWN_ANNOTATIONS = (*_ANNOTATION_VALUES, names.PAUSED_UNTIL)
+# Enough to pass over the keys of other tools, and little enough to catch "rabbit".
+_OWN_START = "rab"
 
 
 class Metadata(Model):
@@ -46,17 +49,24 @@ def check_metadata(metadata: Metadata, label: str | None, findings: Findings) ->
         if not LABEL_KEY.matches(key):
             findings.refuse((*at, "labels", key), "is not a label key", LABEL_KEY.fix)
     check_annotations(metadata.annotations, (*at, "annotations"), findings)
-    for key, known in _ANNOTATION_VALUES.items():
-        value = metadata.annotations.get(key, known[0])
-        if value not in known:
-            findings.warn((*at, "annotations", key), "has no effect", choose_from(value, known), value)
-    until = metadata.annotations.get(names.PAUSED_UNTIL)
-    try:
-        if until is not None:
-            datetime.fromisoformat(until.strip().upper())
-    except ValueError:
-        fix = "write it as in 2030-01-31T08:00:00Z"
-        findings.warn((*at, "annotations", names.PAUSED_UNTIL), "is not a time, so the pause never ends", fix, until)
+    for key, value in metadata.annotations.items():
+        _check_own_annotation(key, value, label == names.NODE_CLASS, findings)
+
+
+def _check_own_annotation(key: str, value: str, is_class: bool, findings: Findings) -> None:
+    at = ("metadata", "annotations", key)
+    if key not in _OWN_ANNOTATIONS:
+        if key.startswith(_OWN_START) and (guess := closest(key, _OWN_ANNOTATIONS, 0.8)):
+            findings.warn(at, "is not an annotation that Rabbet reads", f"did you mean `{guess}`?")
+    elif is_class and key != names.PROTECT:
+        findings.warn(at, "has no effect on an EC2NodeClass", "put it on the NodePool")
+    elif key == names.PAUSED_UNTIL:
+        try:
+            datetime.fromisoformat(value.strip().upper())
+        except ValueError:
+            findings.warn(at, "is not a time, so the pause never ends", "write it as in 2030-01-31T08:00:00Z", value)
+    elif value not in _ANNOTATION_VALUES[key]:
+        findings.warn(at, "has no effect", choose_from(value, _ANNOTATION_VALUES[key]), value)
 
 
 def check_annotations(annotations: dict[str, str], at: Path, findings: Findings) -> None:
