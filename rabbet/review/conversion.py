@@ -120,6 +120,7 @@ def _convert_pool(draft: _Draft) -> None:
     if "expireAfter" in disruption:
         node["expireAfter"] = disruption.pop("expireAfter")
     policy = disruption.pop("consolidationPolicy", WHEN_UNDERUTILIZED)
+    _refuse_variable(draft, (*DISRUPTION, "consolidationPolicy"), policy)
     draft.spec["disruption"] = {
         "consolidationPolicy": ConsolidationPolicy.WHEN_EMPTY_OR_UNDERUTILIZED.value
         if policy == WHEN_UNDERUTILIZED
@@ -145,6 +146,7 @@ def _convert_class(draft: _Draft) -> None:
         _convert_ubuntu(draft)
     elif not spec.get("amiSelectorTerms"):
         family = spec.pop("amiFamily")
+        _refuse_variable(draft, FAMILY, family)
         terms = {"amiSelectorTerms": [{"alias": f"{family.lower()}@latest"}]}
         draft.spec = draft.manifest["spec"] = {**terms, **spec, **terms}
         if family == Family.AL2:
@@ -153,6 +155,11 @@ def _convert_class(draft: _Draft) -> None:
         draft.note(("spec", "tags", OWNER_TAGS[Version.V1]), "is left out, since v1 sets this tag itself")
     if "kubelet" in spec:
         draft.spec["kubelet"] = _v1_kubelet(spec["kubelet"])
+
+
+def _refuse_variable(draft: _Draft, path: Path, value: str) -> None:
+    if "${" in value:
+        draft.refuse(path, "is a variable, and v1 spells its values differently", EXPAND_FIRST)
 
 
 def _keep_v1beta1_defaults(draft: _Draft) -> None:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rabbet.api.manifests.reading import read_class, read_pool
+from rabbet.api.manifests.structure import EXPAND_FIRST
 from rabbet.cluster.files.documents import read_text
 from rabbet.review.conversion import convert
 from tests.manifest_builders import NODE, images, node_class, old_class, old_pool, pool
@@ -91,3 +92,13 @@ def test_variables_and_other_kinds_survive_and_an_export_is_cleaned():
     first, second = converted(old_class(images({"id": "${AMI}"}, family="AL2023") | exported), other).manifests
     assert (first["metadata"], "status" in first) == ({"name": "default", "annotations": {"b": "c"}}, False)
     assert (first["spec"]["amiSelectorTerms"], second) == ([{"id": "${AMI}"}], other)
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [old_class({"spec.amiFamily": "${FAMILY}"}), old_pool({"spec.disruption.consolidationPolicy": "${POLICY}"})],
+    ids=["family", "policy"],
+)
+def test_a_variable_whose_value_is_spelt_otherwise_in_v1_must_be_expanded_first(manifest):
+    conversion = converted(manifest)
+    assert ([each.finding.fix for each in conversion.problems], conversion.manifests) == ([EXPAND_FIRST], [])
