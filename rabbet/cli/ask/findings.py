@@ -1,6 +1,7 @@
 """What each of `rabbet doctor`'s checks is given, and what it answers."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -14,7 +15,7 @@ from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
 from rabbet.cli.ask.installation import BINDER_LEASE, PROVISIONER_LEASE, USUAL_NAMESPACE, find_lease
 from rabbet.kube import kinds
-from rabbet.kube.client import Client
+from rabbet.kube.client import ApiError, Client
 from rabbet.kube.election import Lease
 
 
@@ -84,10 +85,14 @@ class Visit:
     def namespace(self) -> str:
         if self.given_namespace:
             return self.given_namespace
-        if self.binder_lease:
-            return self.binder_lease.meta.namespace
-        service = self.hook and self.hook.client_config.service
-        return service.namespace if service else USUAL_NAMESPACE
+        # It is needed to word a fix, and a failure must not go untold for want of permission to do that.
+        with suppress(ApiError):
+            if self.binder_lease:
+                return self.binder_lease.meta.namespace
+        with suppress(ApiError):
+            if self.hook and self.hook.client_config.service:
+                return self.hook.client_config.service.namespace
+        return USUAL_NAMESPACE
 
     @cached_property
     def pools(self) -> list[Stored[NodePool]]:

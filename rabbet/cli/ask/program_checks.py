@@ -8,6 +8,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from msgspec import Struct, field
 
+from certs.authority import CertificateError, parse_certificates
 from rabbet.api.manifests.stamps import REVIEWED_SPEC
 from rabbet.api.meta import Meta
 from rabbet.cli.ask.events import latest_event
@@ -38,6 +39,9 @@ _PROBE = {
 class _Secret(Struct):
     meta: Meta = field(name="metadata")
     data: Mapping[str, bytes] = {}
+
+
+_SECRET = kinds.SECRET.read_as(_Secret)
 
 
 def _leader(visit: Visit, lease: Lease | None, program: str, consequence: str) -> Finding:
@@ -87,13 +91,14 @@ def certificates(visit: Visit) -> Iterator[Finding]:
         yield Finding(Result.FAIL, "the webhook's configuration has no caBundle", visit.logs("webhook"))
     for program in ("webhook", "extender"):
         key = f"{visit.namespace}/rabbet-{program}-cert"
-        secret = visit.client.get(kinds.SECRET.read_as(_Secret), key)
+        # The chart has cert-manager write to a Secret of another name.
+        secret = visit.client.get(_SECRET, key) or visit.client.get(_SECRET, f"{key}-managed")
         chain = _parse(secret.data.get("tls.crt", b"")) if secret else []
         fix = f"{visit.logs(program)}; it renews its own, unless cert-manager or you supply it"
         if secret is None:
             yield Finding(Result.SKIP, f"not checked: there is no Secret {key}")
         elif not chain:
-            yield Finding(Result.FAIL, f"Secret {key} holds no certificate", fix)
+            yield Finding(Result.FAIL, f"Secret {secret.meta.key} holds no certificate", fix)
         elif (left := chain[0].not_valid_after_utc - visit.now) <= timedelta():
             yield Finding(Result.FAIL, f"the {program}'s expired {span(-left)} ago", fix)
         elif program == "webhook" and trusted and not any(_signed(each, ca) for each in chain for ca in trusted):
@@ -106,8 +111,8 @@ def certificates(visit: Visit) -> Iterator[Finding]:
 
 def _parse(pem: bytes) -> list[x509.Certificate]:
     try:
-        return x509.load_pem_x509_certificates(pem)
-    except ValueError:
+        return list(parse_certificates(pem))
+    except CertificateError:
         return []
 
 

@@ -18,6 +18,7 @@ from rabbet.kube import kinds
 from rabbet.kube.client import NotFoundError
 
 _POLICY_FIX = "give the provisioner's role the policy in docs/aws.md, and check its service account's annotation"
+_UPGRADE_FIX = "upgrade Karpenter and its CRDs to 1.1 or later, then follow docs/migrating.md"
 _DENIALS = ("AuthCheckFailed", "Unauthorized", "AccessDenied", "AuthFailure", "NoCredentials", "InvalidClientTokenId")
 _DISCOVERY = {
     "SubnetsReady": "tag the subnets, usually karpenter.sh/discovery=<cluster>, or mend subnetSelectorTerms",
@@ -59,18 +60,21 @@ _DEFINITION = kinds.bare_kind(
 
 
 def crds(visit: Visit) -> Iterator[Finding]:
-    fix, is_sound, everywhere = "kubectl apply --server-side -f deploy/crds/", True, {"v1", "v1beta1"}
+    is_sound, everywhere = True, {"v1", "v1beta1"}
     for kind in (kinds.NODE_POOL, kinds.NODE_CLASS, kinds.NODE_CLAIM):
         name = f"{kind.plural}.{kind.api_version.partition('/')[0]}"
         found = visit.client.get(_DEFINITION, name)
         served = {each.name for each in found.spec.versions if each.served} if found else set()
-        if "v1" not in served:
+        if found is None:
             is_sound = False
-            yield Finding(Result.FAIL, f"{name} {'does not serve v1' if found else 'is missing'}", fix)
-        elif found and found.spec.conversion.strategy == "Webhook":
+            yield Finding(Result.FAIL, f"{name} is missing", "kubectl apply --server-side -f deploy/crds/")
+        elif "v1" not in served:
+            is_sound = False
+            yield Finding(Result.FAIL, f"{name} does not serve v1", _UPGRADE_FIX)
+        elif found.spec.conversion.strategy == "Webhook":
             is_sound = False
             message = f"{name} uses Karpenter's conversion webhook; without it even listing can fail"
-            yield Finding(Result.FAIL, message, f"follow docs/migrating.md, then: {fix}")
+            yield Finding(Result.FAIL, message, _UPGRADE_FIX)
         elif kind is not kinds.NODE_CLAIM:
             everywhere &= served
     if is_sound:
