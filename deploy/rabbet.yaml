@@ -495,6 +495,9 @@ spec:
             - {name: https, containerPort: 8443}
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2
@@ -712,6 +715,9 @@ spec:
             - {name: https, containerPort: 8443}
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2

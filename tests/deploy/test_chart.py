@@ -56,6 +56,7 @@ def test_each_program_survives_a_drain_and_keeps_off_the_nodes_that_rabbet_remov
         {"matchExpressions": [{"key": "karpenter.sh/nodepool", "operator": "DoesNotExist"}]}
     ]
     assert pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+    assert ("lifecycle" in pod["containers"][0]) == (program != "provisioner")
     assert pod.get("dnsPolicy") == ("Default" if program == "provisioner" else None)
 
 

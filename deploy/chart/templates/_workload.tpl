@@ -150,6 +150,12 @@ spec:
             {{- end }}
             - {name: metrics, containerPort: {{ $own.metricsPort }}}
             - {name: health, containerPort: {{ $own.healthPort }}}
+          {{- if $own.port }}
+          {{- /* Callers learn that a pod is going only after it has been told to stop, and would find the port closed. */}}
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
+          {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2
