@@ -13,9 +13,8 @@ from rabbet.api.audit import AuditRecord, Change, Outcome
 from rabbet.api.durations import parse_duration
 from rabbet.api.meta import timestamp
 from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespaceOption, connected
-from rabbet.cli.output import Format, OutputOption, give_up, note, print_json
-from rabbet.cli.plan import MorePathsArgument
-from rabbet.cli.validate import printable
+from rabbet.cli.options import MorePathsArgument
+from rabbet.cli.output import Format, OutputOption, give_up, note, print_json, printable
 
 _LONGEST_VALUE = 100
 

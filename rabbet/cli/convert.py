@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import typer
 
+from rabbet.cli.options import FilesOption, MorePathsArgument
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json
-from rabbet.cli.plan import FilesOption, MorePathsArgument
 from rabbet.cli.validate import Located, read_as_written
 
 _NUMBER_LIKE = re.compile(r"[-+.0-9][-+._:0-9a-fA-FoOxX]*")

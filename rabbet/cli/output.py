@@ -29,6 +29,10 @@ def note(message: str) -> None:
     print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", message), file=sys.stderr)
 
 
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
 def silence_logs() -> None:
     """For a command that uses parts of the programs, whose logs would otherwise go to stdout."""
     import structlog

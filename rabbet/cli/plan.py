@@ -1,21 +1,12 @@
 """`rabbet plan`: which nodes these manifests would buy."""
 
 import math
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json
-
-FilesOption = Annotated[
-    list[str], typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin. Repeats.")
-]
-MorePathsArgument = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")]
-"""What a shell makes of `-f *.yaml`."""
-PricesOption = Annotated[
-    Path | None, typer.Option(metavar="CSV", help="Columns: region, instance_type, on_demand_usd_per_hour.")
-]
 
 
 def plan(

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from msgspec import Struct
 
-from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json
-from rabbet.cli.plan import FilesOption, MorePathsArgument
+from rabbet.cli.options import FilesOption, MorePathsArgument
+from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json, printable
 
 if TYPE_CHECKING:
     from rabbet.api.manifests.findings import Finding
@@ -31,10 +31,6 @@ class Located(Struct, frozen=True):
     def text(self, level: str) -> str:
         parts = (f"{self.file}:{self.line}", level, f"{self.kind} {self.name}".strip(), self.field, self.message)
         return printable(": ".join(filter(None, parts)))
-
-
-def printable(text: str) -> str:
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 def read_as_written(paths: list[str]) -> tuple["Document", ...]:

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from rabbet.cli.connection import ContextOption, KubeconfigOption, NamespaceOption, SystemNamespaceOption, connected
+from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json
-from rabbet.cli.plan import FilesOption, MorePathsArgument, PricesOption
 
 why = typer.Typer(no_args_is_help=True, help="Ask why a pod is pending, or why a node is still there.")
 

@@ -1,0 +1,15 @@
+"""The options by which several commands take files."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+FilesOption = Annotated[
+    list[str], typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin. Repeats.")
+]
+MorePathsArgument = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="PATH")]
+"""What a shell makes of `-f *.yaml`."""
+PricesOption = Annotated[
+    Path | None, typer.Option(metavar="CSV", help="Columns: region, instance_type, on_demand_usd_per_hour.")
+]
