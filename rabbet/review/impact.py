@@ -11,6 +11,7 @@ from rabbet.api.manifests.findings import Finding, either
 from rabbet.api.meta import Meta
 from rabbet.api.pools import NodePool
 from rabbet.planner.disruption.drift import Blueprint, stamp
+from rabbet.review.selectors import Reselection
 
 ListClaims = Callable[[], Sequence[NodeClaim]]
 
@@ -24,26 +25,22 @@ def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_c
     return _replaced(Blueprint(before, node_class), Blueprint(after, node_class), claims) if claims else []
 
 
-def class_impact(before: NodeClass, after: NodeClass, list_claims: ListClaims) -> list[Finding]:
+def class_impact(before: NodeClass, after: NodeClass, status: object, list_claims: ListClaims) -> list[Finding]:
+    """`status` is the class's, from before the edit."""
     # The pools are not at hand, so the claims are compared with one that asks nothing of them.
     pool = NodePool(Meta(), before.name)
-    old, new = before.spec, after.spec
-    selections = {
-        "images": (old.alias, set(old.image_terms)) != (new.alias, set(new.image_terms)),
-        "subnets": set(old.subnet_terms) != set(new.subnet_terms),
-        "security groups": set(old.security_group_terms) != set(new.security_group_terms),
-    }
-    reselected = [noun for noun, has_changed in selections.items() if has_changed]
-    if not reselected and stamp(pool, before) == stamp(pool, after):
+    reselection = Reselection(before.spec, after.spec, status)
+    if reselection.is_harmless and stamp(pool, before) == stamp(pool, after):
         return []
     claims = [_without_pool_stamp(claim) for claim in _staying(list_claims())]
-    if not claims:
-        return []
-    certain = _replaced(Blueprint(pool, before), Blueprint(pool, after), claims)
-    if certain or not reselected:
+    if certain := _replaced(Blueprint(pool, before), Blueprint(pool, after), claims):
         return certain
-    share = f"up to {len(claims)} of {len(claims)} nodes"
-    return [Finding((), f"this edit will replace {share}, if it selects other {either(reselected)}")]
+    at_risk = [risks for claim in claims if (risks := reselection.risks(claim))]
+    if not at_risk:
+        return []
+    nouns = either(sorted({noun for risks in at_risk for noun in risks}))
+    share = f"up to {len(at_risk)} of {len(claims)} nodes"
+    return [Finding((), f"this edit will replace {share}, if it selects other {nouns}")]
 
 
 def _staying(claims: Sequence[NodeClaim]) -> list[NodeClaim]:

@@ -85,7 +85,10 @@ def review_class(
     warnings += _image_warnings(node_class, manifest)
     try:
         if before:
-            warnings[:0] = class_impact(before, node_class, lambda: surroundings.claims(names.NODE_CLASS, before.name))
+            status = find(old, ("status",))
+            warnings[:0] = class_impact(
+                before, node_class, status, lambda: surroundings.claims(names.NODE_CLASS, before.name)
+            )
     except UnknownError:
         pass
     return Verdict((), tuple(warnings))

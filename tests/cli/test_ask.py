@@ -18,6 +18,7 @@ from rabbet.cluster.files.errors import InputError
 from tests.builders import NOW, pod, replicas
 from tests.cli.surveys import CONSOLIDATING, machine, survey
 from tests.live.manifests import node_class, node_pool, pod_budget
+from tests.manifest_builders import old_pool
 
 PROTECTED = {names.DO_NOT_DISRUPT: "true"}
 
@@ -213,6 +214,29 @@ def test_diff_keeps_stored_defaults_and_does_not_count_a_node_that_has_drifted_a
     cluster = survey([], [machine("a"), drifted], classes=[stored])
     assert diff(cluster, node_class()).replaced == []
     assert [each.node for each in diff(cluster, node_class(tags={"a": "b"})).replaced] == ["a"]
+
+
+def test_diff_does_not_count_nodes_that_the_new_selectors_still_cover(diff):
+    stored = node_class() | {"status": {"securityGroups": [{"id": "sg-0a", "name": "nodes"}]}}
+    cluster = survey([], [machine("a")], classes=[stored])
+    changes = [node_class(securityGroupSelectorTerms=[{"id": group}]) for group in ("sg-0a", "sg-0b")]
+    assert [len(diff(cluster, change).replaced) for change in changes] == [0, 1]
+
+
+def test_diff_counts_the_nodes_that_a_shorter_v1beta1_lifetime_ends_at_once(diff):
+    def lasting(lifetime):
+        return old_pool({"spec.disruption.expireAfter": lifetime})
+
+    cluster = survey([], [machine("a")], [lasting("720h")])
+    assert diff(cluster, lasting("2h")).replaced == []
+    assert [each.reason for each in diff(cluster, lasting("30m")).replaced] == ["it is past the new expireAfter"]
+    assert diff(survey([], [machine("a")], [lasting("40m")]), lasting("30m")).replaced == []
+
+
+def test_diff_fails_on_user_data_that_the_webhook_would_refuse(diff):
+    answer = diff(survey([], [machine("a")]), node_class(userData="#" * 20_000))
+    assert "EC2NodeClass default: spec.userData" in answer.failures[0]
+    assert answer.replaced == []
 
 
 def test_diff_shows_pending_pods_that_a_change_would_help(diff):

@@ -6,7 +6,6 @@ from enum import Enum
 
 from msgspec import Struct
 
-from rabbet.api.claims import NodeClaim
 from rabbet.api.classes import ClassSpec
 from rabbet.api.durations import NEVER, format_duration
 from rabbet.api.pools import NodePool
@@ -68,18 +67,3 @@ def _shown(name: str, value: object) -> str | None:
     if isinstance(value, Struct):
         return str(value) if name == "alias" else None
     return str(value.value if isinstance(value, Enum) else value)
-
-
-def selector_drift(claim: NodeClaim, old: ClassSpec, new: ClassSpec) -> str | None:
-    """Only AWS can say what a selector selects, so one that may no longer cover the node is taken not to."""
-    if (old.alias, set(old.image_terms)) != (new.alias, set(new.image_terms)):
-        is_kept = (
-            claim.image_id and all(t.id for t in new.image_terms) and claim.image_id in {t.id for t in new.image_terms}
-        )
-        if not is_kept:
-            return "the AMI selection changed, and is taken to give another image"
-    if not set(old.subnet_terms) <= set(new.subnet_terms):
-        return "subnetSelectorTerms changed, and are taken to leave out the node's subnet"
-    if set(old.security_group_terms) != set(new.security_group_terms):
-        return "securityGroupSelectorTerms changed, and are taken to give other groups"
-    return None

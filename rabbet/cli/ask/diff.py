@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.claims import DRIFTED, NodeClaim
-from rabbet.cli.ask.changes import changed_fields, selector_drift
+from rabbet.api.manifests.findings import either
+from rabbet.api.pools import NodePool
+from rabbet.cli.ask.changes import changed_fields
 from rabbet.cli.ask.proposal import Proposal
 from rabbet.cli.ask.repacking import repack
 from rabbet.cli.ask.survey import Freshness, Survey, show_freshness
@@ -19,10 +22,12 @@ from rabbet.planner.disruption.blockers import guards
 from rabbet.planner.disruption.budgets import Reason, allowance
 from rabbet.planner.disruption.drift import Blueprint
 from rabbet.planner.disruption.eviction import is_movable
+from rabbet.planner.disruption.expiry import expires_at
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.planning import plan
 from rabbet.planner.plans import Plan
 from rabbet.planner.snapshot import Host
+from rabbet.review.selectors import Reselection
 
 
 class Change(Struct):
@@ -60,7 +65,7 @@ class Diff(Struct, rename="camel", kw_only=True):
 
 def make_diff(proposal: Proposal, before: Survey, max_replaced: int | None) -> Diff:
     after = before.with_objects(proposal.applied_to(before.objects))
-    reasons = _drift(before, after)
+    reasons = _replacements(before, after)
     hosts = [after.hosts[name] for name in reasons]
     without = plan(before.snapshot, before.options)
     repacked = repack(after.snapshot, reasons.keys(), after.options)
@@ -125,22 +130,35 @@ def _blueprints(objects: Objects) -> dict[str, Blueprint]:
     return {each.pool.name: Blueprint(each.pool, each.node_class) for each in verdicts if isinstance(each, Usable)}
 
 
-def _drift(before: Survey, after: Survey) -> dict[str, str]:
+def _replacements(before: Survey, after: Survey) -> dict[str, str]:
     """By host, why the change would replace it. A node that is due to be replaced anyway is not counted."""
     old, new, reasons = _blueprints(before.objects), _blueprints(after.objects), {}
+    statuses = {each.meta.name: each.status for each in before.objects.classes}
+    reselections = {
+        name: Reselection(was.node_class.spec, new[name].node_class.spec, statuses[was.node_class.name])
+        for name, was in old.items()
+        if name in new
+    }
     for host in after.snapshot.hosts:
         claim = host.claim
         if claim is None or host.is_leaving or claim.true_since(DRIFTED) or claim.pool_name not in new:
             continue
         was, will_be = old.get(claim.pool_name), new[claim.pool_name]
         claim = _stamped(claim, was) if was else claim
-        if was and was.drift(claim):
+        if was and (was.drift(claim) or _has_expired(claim, was.pool, before.now)):
             continue
         if found := will_be.drift(claim):
             reasons[host.name] = found.message
-        elif was and (reason := selector_drift(claim, was.node_class.spec, will_be.node_class.spec)):
-            reasons[host.name] = reason
+        elif _has_expired(claim, will_be.pool, before.now):
+            reasons[host.name] = "it is past the new expireAfter"
+        elif was and (risks := reselections[claim.pool_name].risks(claim)):
+            reasons[host.name] = f"class {claim.class_name} may now select other {either(risks)}"
     return reasons
+
+
+def _has_expired(claim: NodeClaim, pool: NodePool, now: datetime) -> bool:
+    due = expires_at(claim, pool)
+    return due is not None and due <= now
 
 
 def _stamped(claim: NodeClaim, blueprint: Blueprint) -> NodeClaim:

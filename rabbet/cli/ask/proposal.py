@@ -8,9 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.classes import ClassSpec, NodeClass
-from rabbet.api.manifests.findings import USER_DATA
+from rabbet.api.manifests.findings import USER_DATA, Finding
 from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
+from rabbet.cloud.aws.user_data import check_user_data
 from rabbet.cluster.files.documents import Document, read_documents
 from rabbet.cluster.files.errors import FieldPath, InputError
 from rabbet.cluster.files.manifests import CLASS, POOL, Manifests
@@ -65,7 +66,13 @@ def read_proposal(paths: Sequence[str]) -> Proposal:
         notes.append(f"only NodePools and EC2NodeClasses are compared; skipped {', '.join(others)}")
     written = {each.name: each.body.get("spec") for each in manifests.documents(CLASS)}
     silent = (name for name, spec in written.items() if isinstance(spec, dict) and not spec.get("metadataOptions"))
-    return Proposal(pools.pools, pools.classes, pools.problems, tuple(notes), frozenset(silent))
+    classes, problems = [], list(pools.problems)
+    for document, stored in zip(manifests.documents(CLASS), pools.classes, strict=True):
+        if stored.value and (problem := check_user_data(stored.value.spec)):
+            problems.append(f"{document.where(USER_DATA)}: {document.title}: {Finding(USER_DATA, problem)}")
+        else:
+            classes.append(stored)
+    return Proposal(pools.pools, tuple(classes), tuple(problems), tuple(notes), frozenset(silent))
 
 
 def _refuse_variables(document: Document) -> None:
