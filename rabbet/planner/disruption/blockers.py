@@ -14,7 +14,7 @@ from rabbet.api.pods import Pod
 from rabbet.api.pools import ConsolidationPolicy, NodePool
 from rabbet.api.taints import DISRUPTED, is_tolerated
 from rabbet.api.workloads import DisruptionBudget
-from rabbet.planner.disruption.budgets import Allowance, active_until
+from rabbet.planner.disruption.budgets import Allowance, active_until, closed_by
 from rabbet.planner.disruption.eviction import protection
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.situation import Candidate, Situation
@@ -57,7 +57,21 @@ def recorded_stays(claim: NodeClaim) -> Stays | None:
 
 
 def blockers_of(host: Host, situation: Situation) -> list[Blocker]:
-    """All that keeps any host from being picked, but for its pool's budgets. None for one that is leaving."""
+    """All that keeps any host, but for the budgets that apply to its method. None for one that is leaving."""
+    return [*renewal_blockers(host, situation), *own_blockers(host, situation)]
+
+
+def renewal_blockers(host: Host, situation: Situation) -> list[Blocker]:
+    """The closed budget that keeps a node from being renewed. It may still be consolidated."""
+    candidate, now = situation.candidates.get(host.name), situation.now
+    if candidate is None or candidate.renewal is None or candidate.method.is_renewal:
+        return []
+    index = closed_by(candidate.pool, candidate.renewal.budget_reason, now)
+    return [] if index is None else [budget_blocker(candidate.pool, Allowance(0, 0, index), candidate.renewal, now)]
+
+
+def own_blockers(host: Host, situation: Situation) -> list[Blocker]:
+    """What keeps a host from being picked, whatever its pool's budgets allow."""
     if host.is_leaving:
         return []
     claim = host.claim

@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from rabbet.api.claims import DRIFTED
-from rabbet.planner.disruption.blockers import Blocker, blockers_of
+from rabbet.planner.disruption.blockers import Blocker, own_blockers, renewal_blockers
 from rabbet.planner.disruption.choice import Choice, Sweep
 from rabbet.planner.disruption.consolidation import consolidate
 from rabbet.planner.disruption.moves import Method, Move
@@ -31,7 +31,7 @@ class Decision(Struct, frozen=True):
 def decide(
     situation: Situation, sweep: Sweep | None = None, is_out_of_time: Callable[[], bool] = lambda: False
 ) -> Decision:
-    stays = {host.name: found for host in situation.snapshot.hosts if (found := blockers_of(host, situation))}
+    stays = {host.name: found for host in situation.snapshot.hosts if (found := own_blockers(host, situation))}
     free: dict[Method, list[Candidate]] = {method: [] for method in Method}
     for name, candidate in situation.candidates.items():
         if name not in stays:
@@ -45,6 +45,9 @@ def decide(
         for candidate in candidates:
             if candidate.name not in leaving and (blocker := choice.why_not(candidate)):
                 stays[candidate.name] = [blocker]
+    for name, candidate in situation.candidates.items():
+        if candidate.renewal and name in stays:
+            stays[name] = [*renewal_blockers(candidate.host, situation), *stays[name]]
     eligible = {method: len(candidates) for method, candidates in free.items()}
     return Decision(tuple(choice.moves), stays, eligible, not choice.was_cut_short)
 

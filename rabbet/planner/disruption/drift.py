@@ -106,10 +106,6 @@ class Blueprint:
         return Drift(REQUIREMENTS_DRIFTED, f"pool {self.pool.name} requires {unmet}, and the node has {has}")
 
 
-def drift(claim: NodeClaim, pool: NodePool, node_class: NodeClass) -> Drift | None:
-    return Blueprint(pool, node_class).drift(claim)
-
-
 def _template_hash(pool: NodePool) -> str:
     grace = pool.termination_grace_period
     return _digest(

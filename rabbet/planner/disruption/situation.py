@@ -7,16 +7,18 @@ from datetime import datetime
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.claims import DRIFTED, INITIALIZED, NodeClaim
 from rabbet.api.nodes import Node
 from rabbet.api.offerings import InstanceType
 from rabbet.api.pods import Pod
-from rabbet.api.pools import NodePool
+from rabbet.api.pools import ConsolidationPolicy, NodePool
 from rabbet.api.workloads import DisruptionBudget
 from rabbet.planner.census import anchors, index_keys
-from rabbet.planner.disruption.eviction import eviction_cost, is_movable
+from rabbet.planner.disruption.budgets import Reason, closed_by
+from rabbet.planner.disruption.eviction import eviction_cost, is_movable, protection
 from rabbet.planner.disruption.expiry import expires_at
 from rabbet.planner.disruption.history import History
 from rabbet.planner.disruption.moves import Method, MoveRecord, move_of
@@ -41,6 +43,8 @@ class Candidate(Struct, frozen=True):
     """The reason for which it would go."""
     quiet_at: datetime | None
     """When `consolidateAfter` is over; None for never."""
+    renewal: Method | None = None
+    """Expiry or drift, if it is due. That is also its method, unless another way out is more open."""
 
     @property
     def name(self) -> str:
@@ -156,14 +160,30 @@ class Situation:
         events = (self.pod_events.get(host.name), claim.last_pod_event_at, claim.true_since(INITIALIZED))
         last_event = max(filter(None, events), default=self.now)
         quiet_at = None if pool.consolidate_after is None else last_event + pool.consolidate_after
-        is_empty = all(eviction_cost(pod) <= 0 for pod in pods)
+        method = Method.EMPTY if all(eviction_cost(pod) <= 0 for pod in pods) else Method.UNDERUTILIZED
         expiry = expires_at(claim, pool)
-        if expiry and expiry <= self.now:
-            method = Method.EXPIRED
-        elif claim.true_since(DRIFTED):
-            method = Method.DRIFTED
-        else:
-            method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
-        if is_empty and quiet_at and quiet_at <= self.now:
-            method = Method.EMPTY
-        return Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at)
+        renewal = Method.DRIFTED if claim.true_since(DRIFTED) else None
+        renewal = Method.EXPIRED if expiry and expiry <= self.now else renewal
+        candidate = Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at, renewal)
+        return candidate if renewal is None or self._need_not_renew(candidate) else replace(candidate, method=renewal)
+
+    def _need_not_renew(self, candidate: Candidate) -> bool:
+        """Whether a node that is due is better judged by what it costs. One closed way must not close the other."""
+        pool, closed = candidate.pool, self._closed_budgets
+        if candidate.quiet_at is None or (pool.name, candidate.method.budget_reason) in closed:
+            return False
+        if candidate.method is not Method.EMPTY and pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY:
+            return False
+        metas = (candidate.node.meta, candidate.claim.meta)
+        if any(meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" for meta in metas):
+            return False
+        if (pool.name, Reason.DRIFTED) in closed:
+            return True
+        # An empty node need not wait for a canary. But only renewal buys room, or gets past a protected DaemonSet pod.
+        is_empty = not candidate.pods and candidate.quiet_at <= self.now
+        return is_empty and not any(protection(pod, self.now) for pod in candidate.host.pods)
+
+    @cached_property
+    def _closed_budgets(self) -> set[tuple[str, Reason]]:
+        pairs = ((pool, reason) for pool in self.pools.values() for reason in Reason)
+        return {(pool.name, reason) for pool, reason in pairs if closed_by(pool, reason, self.now) is not None}

@@ -1,16 +1,18 @@
 from datetime import timedelta
 
+import pytest
 from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.meta import Meta
 from rabbet.api.pools import Budget
+from rabbet.planner.disruption.blockers import blockers_of
 from rabbet.planner.disruption.decisions import Sweep, decide
 from rabbet.planner.disruption.expiry import expires_at
 from rabbet.planner.disruption.history import History, Setback
 from rabbet.planner.disruption.moves import Method
 from tests.builders import NOW, pod, pool, replicas
-from tests.planner.disruption.fleet import HOUR, OPEN, bought, codes, host, removed, situation
+from tests.planner.disruption.fleet import HOUR, OPEN, XLARGE, bought, codes, host, removed, situation
 
 ONE_AT_A_TIME = (Budget(1, is_percent=False),)
 
@@ -83,6 +85,34 @@ def test_drift_halts_while_replacements_fail():
 def test_pods_are_not_moved_to_a_node_that_is_due_to_go_itself():
     hosts = [host(name, pods=replicas(1, name, cpu="1"), drifted=True) for name in "ab"]
     assert bought(decide(situation(*hosts))) == ["m5.large"]
+
+
+def closed_for(reason):
+    return pool(budgets=(Budget(0, reasons=frozenset([reason])),))
+
+
+def test_a_budget_that_forbids_drift_does_not_keep_drifted_nodes_from_consolidating():
+    hosts = [host(name, pods=replicas(1, name, cpu="1700m"), drifted=True) for name in "ab"]
+    frozen = situation(*hosts, full("c", drifted=True), pools=[closed_for("Drifted")], types=[XLARGE])
+    decision = decide(frozen)
+    assert ([move.method for move in decision.moves], bought(decision)) == ([Method.UNDERUTILIZED], [])
+    assert "as Drifted" in decision.stays["c"][0].message
+    assert blockers_of(frozen.candidates["c"].host, frozen) == decision.stays["c"][:1]
+
+
+@pytest.mark.parametrize(
+    ("of", "fields", "method"),
+    [
+        (OPEN, {}, Method.EMPTY),
+        (closed_for("Drifted"), {}, Method.EMPTY),
+        (closed_for("Empty"), {}, Method.DRIFTED),
+        (OPEN, {"annotations": {names.DO_NOT_CONSOLIDATE: "true"}}, Method.DRIFTED),
+        (OPEN, {"pods": replicas(1, cpu="1", annotations={names.POD_DELETION_COST: str(-(2**28))})}, Method.DRIFTED),
+    ],
+)
+def test_an_empty_node_that_has_drifted_goes_by_whichever_way_is_open(of, fields, method):
+    decision = decide(situation(host("a", drifted=True, **fields), pools=[of]))
+    assert [move.method for move in decision.moves] == [method]
 
 
 def test_passes_that_run_out_of_time_go_on_where_they_stopped():

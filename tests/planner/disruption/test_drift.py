@@ -10,7 +10,7 @@ from rabbet.api.kubelet import Kubelet
 from rabbet.api.meta import Meta
 from rabbet.api.pools import Budget
 from rabbet.api.taints import Taint
-from rabbet.planner.disruption.drift import Blueprint, drift, stamp
+from rabbet.planner.disruption.drift import Blueprint, stamp
 from tests.builders import pool, requirements, resources
 
 TAINTS = (Taint("a", "NoSchedule", "1"), Taint("b", "NoExecute"))
@@ -19,6 +19,10 @@ KUBELET = Kubelet(max_pods=20, kube_reserved=(("cpu", "1"),))
 
 def node_class(**fields):
     return NodeClass(Meta("default"), ClassSpec(**{"role": "node", **fields}))
+
+
+def drift(claim, of, node_class):
+    return Blueprint(of, node_class).drift(claim)
 
 
 def claim_of(made_from, of_class, annotations=None):
