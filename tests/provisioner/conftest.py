@@ -1,0 +1,10 @@
+import pytest
+
+from tests.provisioner.rig import Rig
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    rig = Rig()
+    monkeypatch.setattr("provisioner.context.datetime", rig.clock())
+    return rig
