@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 import structlog
 
 from provisioner.context import EVERYTHING, Context, now
 from provisioner.disruption.draining import BackOutError, Drains, Progress, Source
 from provisioner.disruption.recollection import Recollection
+from provisioner.disruption.starting import resume_move
 from provisioner.disruption.surges import Surges
 from provisioner.disruption.undoing import back_out
 from rabbet.api import names
@@ -32,6 +34,8 @@ class Moving:
         self._context, self._known = context, known
         self._surges = Surges(context, known)
         self._progress: dict[str, Progress] = {}
+        self._undoing: dict[str, tuple[str, datetime]] = {}
+        """By move: why it is being backed out, and when to try again whatever was refused."""
         self._noted = context.watched.claims.index(
             lambda claim: EVERYTHING if names.MOVE in claim.meta.annotations and not claim.meta.is_deleting else ""
         )
@@ -40,12 +44,16 @@ class Moving:
         """Returns whether any move was under way."""
         moves = self._under_way()
         self._progress = {record.id: self._progress[record.id] for record in moves if record.id in self._progress}
+        self._undoing = {record.id: self._undoing[record.id] for record in moves if record.id in self._undoing}
         ready: dict[MoveRecord, list[Source]] = {}
         for record, claims in moves.items():
             try:
-                sources = [self._source(record, claim) for claim in claims]
-                if self._are_replacements_usable(record) and self._has_settled(claims):
-                    ready[record] = sources
+                if record.id in self._undoing:
+                    self._undo(record, claims)
+                elif not self._resume(record, claims):
+                    sources = [self._source(record, claim) for claim in claims]
+                    if self._are_replacements_usable(record) and self._has_settled(claims):
+                        ready[record] = sources
             except BackOutError as error:
                 self._back_out(record, claims, error)
         # Where the scheduler chooses, two drains would take each other's room. One that has begun keeps its turn.
@@ -57,12 +65,8 @@ class Moving:
                 drains.advance(record, ready[record], self._progress.setdefault(record.id, Progress()))
             except BackOutError as error:
                 self._back_out(record, moves[record], error)
-            except ApiError as error:
-                # One move's trouble must not hold up the others. It is tried again at the next look.
-                log.warning("could not advance a move", move=record.id, error=str(error))
-                if now() > self._progress[record.id].at + self._context.settings.drain_timeout:
-                    self._back_out(record, moves[record], BackOutError(f"the drain made no progress: {error}"))
-        self._surges.restore_all_but({claim.node_name for claim in self._noted.get(EVERYTHING)})
+        going_on = (claims for record, claims in moves.items() if record.id not in self._undoing)
+        self._surges.restore_all_but({claim.node_name for claims in going_on for claim in claims})
         return bool(moves)
 
     def _under_way(self) -> dict[MoveRecord, list[NodeClaim]]:
@@ -74,6 +78,12 @@ class Moving:
                 if record.id not in records or record.replacements:
                     records[record.id] = record
         return {each: claims[each.id] for each in sorted(records.values(), key=lambda each: (each.started, each.id))}
+
+    def _resume(self, record: MoveRecord, claims: Sequence[NodeClaim]) -> bool:
+        try:
+            return resume_move(self._context, record, claims)
+        except ApiError as error:
+            raise BackOutError(f"it could not be started: {error}") from error
 
     def _source(self, record: MoveRecord, claim: NodeClaim) -> Source:
         """Checks, from the caches, that the reasons for the move still hold."""
@@ -130,7 +140,15 @@ class Moving:
             if pool := context.watched.pools.get(name):
                 context.events.warning(NODE_POOL, pool.meta, "ReplacementFailed", f"{why}; its nodes stay for now")
         self._progress.pop(record.id, None)
+        self._undoing[record.id] = (why, now())
+        self._undo(record, claims)
+
+    def _undo(self, record: MoveRecord, claims: Sequence[NodeClaim]) -> None:
+        why, due = self._undoing[record.id]
+        if now() < due:
+            return
+        self._undoing[record.id] = (why, now() + self._context.settings.disruption_interval)
         try:
-            back_out(context, record, claims, why)
-        except ApiError as refusal:
-            log.warning("could not back a move out", move=record.id, error=str(refusal))
+            back_out(self._context, record, claims, why)
+        except ApiError as error:
+            log.warning("could not back a move out", move=record.id, error=str(error))

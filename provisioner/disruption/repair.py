@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from datetime import timedelta
+from functools import partial
 
 from provisioner.claims import annotate, delete_claim
 from provisioner.context import EVERYTHING, Context, now
-from provisioner.disruption.writes import announce
+from provisioner.disruption.writes import announce, attempt
 from provisioner.settings import NODE_REPAIR
 from rabbet.api import names
-from rabbet.api.meta import timestamp
+from rabbet.api.claims import NodeClaim
+from rabbet.api.meta import Condition, timestamp
 from rabbet.kube.kinds import NODE
 from rabbet.kube.queue import WorkQueue
 from rabbet.planner.disruption.repair import repairs
@@ -34,11 +36,12 @@ class Repair:
             for claim, node, fault in found.due:
                 if found.paused:
                     context.events.warning(NODE, node.meta, "NodeRepairBlocked", found.paused)
-                    continue
-                claim = annotate(context, claim, {names.TERMINATION_TIMESTAMP: timestamp(now())})
-                if delete_claim(context, claim, "unhealthy"):
-                    since = timestamp(fault.since or now())
-                    announce(
-                        context, claim, "DisruptionTerminating", f"Unhealthy: {fault.type}={fault.status} since {since}"
-                    )
+                else:
+                    attempt(context, claim, partial(self._remove, claim, fault))
         return context.settings.disruption_interval
+
+    def _remove(self, claim: NodeClaim, fault: Condition) -> None:
+        context, since = self._context, timestamp(fault.since or now())
+        claim = annotate(context, claim, {names.TERMINATION_TIMESTAMP: timestamp(now())})
+        if delete_claim(context, claim, "unhealthy"):
+            announce(context, claim, "DisruptionTerminating", f"Unhealthy: {fault.type}={fault.status} since {since}")

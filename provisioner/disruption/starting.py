@@ -5,6 +5,7 @@ The note comes first and the mark last. So whatever a crash leaves behind can be
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 import structlog
 from msgspec.structs import replace
@@ -12,12 +13,13 @@ from msgspec.structs import replace
 from provisioner.claims import annotate, create_claims, new_plan_id, reserve, set_status
 from provisioner.context import Context, now
 from provisioner.disruption import metrics
-from provisioner.disruption.writes import announce, persistently, set_taint
+from provisioner.disruption.writes import announce, attempt, persistently, set_taint
 from rabbet.api import names
 from rabbet.api.claims import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import TRUE, Condition
+from rabbet.api.taints import DISRUPTED
 from rabbet.kube.kinds import NODE_CLAIM
-from rabbet.planner.disruption.moves import Move, MoveRecord
+from rabbet.planner.disruption.moves import Method, Move, MoveRecord
 from rabbet.planner.disruption.situation import Situation
 
 log = structlog.get_logger()
@@ -26,13 +28,39 @@ log = structlog.get_logger()
 def start_moves(context: Context, moves: Sequence[Move], situation: Situation) -> None:
     hosts = {host.name: host for host in situation.snapshot.hosts}
     seen = {host.claim.name: host.claim for host in hosts.values() if host.claim}
-    for move in moves:
+
+    def start(move: Move) -> None:
         destinations = {name: claim for name in move.existing if (claim := hosts[name].claim)}
         # The lock is taken for each move, so that scale-up never waits for more than a few writes.
         with context.buying:
             if _still_stands(context, move, list(destinations.values()), seen):
-                touched = _start(context, move, destinations)
-                seen |= {claim.name: claim for claim in touched}
+                seen.update((claim.name, claim) for claim in _start(context, move, destinations))
+
+    for move in moves:
+        if first := move.sources[0].claim:
+            attempt(context, first, partial(start, move))
+
+
+def resume_move(context: Context, record: MoveRecord, sources: Sequence[NodeClaim]) -> bool:
+    """Finishes a start that was cut short after it had bought all its nodes. Returns whether it did.
+
+    Room on other nodes may not have been reserved. It is checked, and reserved, before anything is evicted.
+    """
+    if not record.to_buy or all(claim.true_since(DISRUPTION_REASON) for claim in sources):
+        return False
+    bought = record.replacements or tuple(
+        claim.name
+        for claim in context.watched.claims.all()
+        if claim.reservation and claim.reservation.plan == record.id and claim.name not in record.destinations
+    )
+    tainted = [claim for claim in sources if (node := context.node_of(claim)) and node.has_taint(DISRUPTED)]
+    if (len(bought), len(tainted)) != (record.to_buy, len(record.sources)):
+        return False
+    note = {names.MOVE: replace(record, replacements=bought).encode()}
+    summary = f"resuming the move to {', '.join(bought)}, {describe_saving(record.saving_per_hour)}"
+    _mark_leaving(context, record.method, [annotate(context, claim, note) for claim in sources], summary)
+    log.info("resumed move", move=record.id, claims=record.sources, replacements=bought)
+    return True
 
 
 def reservation_end(context: Context) -> datetime:
@@ -63,6 +91,7 @@ def _start(context: Context, move: Move, destinations: dict[str, NodeClaim]) -> 
         pools=tuple(sorted({node.pool.name for node in move.nodes})),
         saving_per_hour=round(move.saving, 6),
         is_steered=move.is_steered,
+        to_buy=len(move.nodes),
     )
     sources = [annotate(context, claim, {names.MOVE: record.encode(), names.STAYS: None}) for claim in sources]
     context.each(lambda node: set_taint(context, node, True), [host.node for host in move.sources if host.node])
@@ -77,15 +106,19 @@ def _start(context: Context, move: Move, destinations: dict[str, NodeClaim]) -> 
 
     reserved = context.each(keep_room, destinations)
     summary = _summary(move)
-    leaving = Condition(DISRUPTION_REASON, TRUE, move.method, summary)
-    for claim in sources:
-        persistently(context, context.watched.claims, claim, lambda each: set_status(context, each, leaving))
-        announce(context, claim, "DisruptionStarted", f"{move.method}: {summary}")
+    _mark_leaving(context, move.method, sources, summary)
     for claim in bought:
         context.events.normal(NODE_CLAIM, claim.meta, "DisruptionLaunching", f"{move.method}: {summary}")
     metrics.count_move(move)
     log.info("started move", move=record.id, claims=record.sources, replacements=record.replacements, what=summary)
     return [*bought, *reserved]
+
+
+def _mark_leaving(context: Context, method: Method, sources: Sequence[NodeClaim], summary: str) -> None:
+    leaving = Condition(DISRUPTION_REASON, TRUE, method, summary)
+    for claim in sources:
+        persistently(context, context.watched.claims, claim, lambda each: set_status(context, each, leaving))
+        announce(context, claim, "DisruptionStarted", f"{method}: {summary}")
 
 
 def describe_saving(saving: float) -> str:

@@ -1,13 +1,14 @@
 """Backs a move out, and clears away what a crash or an earlier autoscaler has left."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
 
 from provisioner.claims import annotate, delete_claim, set_status
 from provisioner.context import Context, now
 from provisioner.disruption import metrics
-from provisioner.disruption.writes import announce, end_reservations, persistently, set_taint
+from provisioner.disruption.writes import announce, attempt, end_reservations, persistently, set_taint
 from rabbet.api import names
 from rabbet.api.claims import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import find_condition
@@ -20,21 +21,22 @@ log = structlog.get_logger()
 
 
 def back_out(context: Context, record: MoveRecord, sources: Sequence[NodeClaim], why: str) -> None:
-    """The mark goes first and the note last, so a back-out that is cut short is taken up again."""
-    for claim in sources:
-        _reopen(context, claim)
+    """A claim loses its mark first and its note last, so what is refused or cut short is taken up again."""
+    reopened = [claim for claim in sources if _reopen(context, claim)]
     for claim in context.watched.claims.all():
         # A crash may have come between buying a claim and noting its name.
         is_reserved = claim.reservation is not None and claim.reservation.plan == record.id
         is_bought = claim.name in record.replacements or (is_reserved and not claim.is_initialized)
         if is_bought and not claim.meta.is_deleting and _is_unused(context, claim):
-            delete_claim(context, claim, "cancelled")
+            # One that cannot be deleted now is an empty node like any other.
+            attempt(context, claim, partial(delete_claim, context, claim, "cancelled"))
     end_reservations(context, record.id, now())
-    for claim in sources:
-        annotate(context, claim, {names.MOVE: None})
+    done = [claim for claim in reopened if _remove_note(context, claim)]
+    for claim in done:
         announce(context, claim, "DisruptionBackedOut", f"{record.method}: backed out, because {why}")
-    metrics.BACKED_OUT.labels(record.method.lower()).inc()
-    log.info("backed out", move=record.id, claims=[claim.name for claim in sources], why=why)
+    if len(done) == len(sources):
+        metrics.BACKED_OUT.labels(record.method.lower()).inc()
+        log.info("backed out", move=record.id, claims=[claim.name for claim in sources], why=why)
 
 
 def clear_strays(context: Context) -> None:
@@ -42,17 +44,21 @@ def clear_strays(context: Context) -> None:
     for claim in context.watched.claims.all():
         node, is_noted = context.node_of(claim), names.MOVE in claim.meta.annotations
         is_marked = find_condition(claim.conditions, DISRUPTION_REASON) or (node and node.has_taint(DISRUPTED))
-        if (is_marked or is_noted) and not claim.meta.is_deleting and move_of(claim) is None:
-            _reopen(context, claim)
-            if is_noted:
-                annotate(context, claim, {names.MOVE: None})
+        is_stray = (is_marked or is_noted) and not claim.meta.is_deleting and move_of(claim) is None
+        if is_stray and _reopen(context, claim) and is_noted:
+            _remove_note(context, claim)
 
 
-def _reopen(context: Context, claim: NodeClaim) -> None:
-    claims = context.watched.claims
-    persistently(context, claims, claim, lambda each: set_status(context, each, remove=[DISRUPTION_REASON]))
-    if node := context.node_of(claim):
-        set_taint(context, node, False)
+def _reopen(context: Context, claim: NodeClaim) -> bool:
+    """The taint comes off even if the mark will not."""
+    node, unmark = context.node_of(claim), partial(set_status, context, remove=[DISRUPTION_REASON])
+    is_unmarked = attempt(context, claim, partial(persistently, context, context.watched.claims, claim, unmark))
+    is_untainted = node is None or attempt(context, claim, partial(set_taint, context, node, False))
+    return is_unmarked and is_untainted
+
+
+def _remove_note(context: Context, claim: NodeClaim) -> bool:
+    return attempt(context, claim, partial(annotate, context, claim, {names.MOVE: None}))
 
 
 def _is_unused(context: Context, claim: NodeClaim) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from rabbet.api.meta import Object
 from rabbet.api.nodes import Node
 from rabbet.api.taints import DISRUPTED
 from rabbet.kube.cache import Cache
-from rabbet.kube.client import ConflictError, guarded
+from rabbet.kube.client import ApiError, ConflictError, NotFoundError, guarded
 from rabbet.kube.kinds import NODE, NODE_CLAIM
 
 T = TypeVar("T")
@@ -36,6 +37,21 @@ def persistently(context: Context, cache: Cache[S], item: S, write: Callable[[S]
                 return
             item = cache.record(fresh)
     write(item)
+
+
+def attempt(context: Context, claim: NodeClaim, write: Callable[[], object]) -> bool:
+    """Whether it went through. What is refused for one claim, perhaps for good, must not hold up the others."""
+    try:
+        write()
+    except (ConflictError, NotFoundError):
+        return False
+    except ApiError as error:
+        # Without an answer, the others would only wait for time-outs of their own.
+        if not error.status:
+            raise
+        context.events.warning(NODE_CLAIM, claim.meta, "DisruptionFailed", str(error))
+        return False
+    return True
 
 
 def in_small_batches(context: Context, act: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -61,7 +77,7 @@ def end_reservations(context: Context, move_id: str, by: datetime) -> None:
             reservation = claim.reservation
             if reservation and reservation.plan == move_id and reservation.expires > by and not claim.meta.is_deleting:
                 shorter = replace(reservation, expires=by.replace(microsecond=0))
-                annotate(context, claim, {names.RESERVATION: shorter.encode()})
+                attempt(context, claim, partial(annotate, context, claim, {names.RESERVATION: shorter.encode()}))
 
 
 def announce(context: Context, claim: NodeClaim, reason: str, message: str) -> None:

@@ -104,8 +104,8 @@ def test_a_node_drifts_when_its_subnet_or_security_group_is_no_longer_selected(c
     ec2.delete_security_group(GroupId=group)
 
 
-@pytest.mark.sandbox(settings={"MOVE_BACK_OFF": "4s", "LEASE_DURATION": "3s"})
-def test_a_crash_leaves_no_taint_behind_and_a_move_that_was_fully_started_goes_on(cluster):
+@pytest.mark.sandbox(settings={"LEASE_DURATION": "3s"})
+def test_a_move_goes_on_after_a_crash_in_mid_start_and_after_a_restart(cluster):
     with Relay.to_api_server(cluster) as relay:
         cluster.configure(settings=cluster.options.settings | relay.settings_for(cluster, "provisioner"))
         old = full_nodes(cluster, 1, node_class(), node_pool(types=SMALL))
@@ -121,16 +121,14 @@ def test_a_crash_leaves_no_taint_behind_and_a_move_that_was_fully_started_goes_o
         until(lambda: not cluster.sandbox.processes.pid("provisioner"), "the crash")
         assert tainted(cluster) == [*old]
         cluster.start("provisioner")
-        until(lambda: any("interrupted" in each for each in messages(cluster, "DisruptionBackedOut")), "a back-out")
+        until(lambda: any("resuming" in each for each in messages(cluster, "DisruptionStarted")), "the move to resume")
 
-        until(lambda: any(condition(each, "DisruptionReason") for each in cluster.list("NodeClaim")), "a new try")
         cluster.restart("provisioner")
         cluster.ec2.clear()
         wait_replaced(cluster, old)
         cluster.wait_running("web", 1)
         cluster.wait_matched(1)
-        assert cluster.metric("provisioner", "karpenter_nodeclaims_created_total") == 0
-        assert tainted(cluster) == []
+        assert (len(cluster.ec2.instances()), messages(cluster, "DisruptionBackedOut"), tainted(cluster)) == (2, [], [])
 
 
 def test_the_instance_outlives_its_volume_attachment_and_the_driver_outlives_the_pod(cluster):

@@ -66,6 +66,8 @@ class MoveRecord(Struct, frozen=True, rename="camel"):
     """Of the replacements."""
     saving_per_hour: float = 0.0
     is_steered: bool = False
+    to_buy: int = 0
+    """How many replacements it takes. Unlike their names, this is known before they are bought."""
     v: int = VERSION
 
     def encode(self) -> str:
