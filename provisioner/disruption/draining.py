@@ -1,13 +1,16 @@
 """Empties the nodes of a move, wave by wave. Before each wave the pods are read afresh and must all still fit.
 
 The claim is deleted only when no pod is left to evict. Until then the node is whole, and the move can be backed out.
+Waiting is harmless, so it goes by the caches: a node's pods are listed once at the start, and then only to act on them.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
+
+import structlog
 
 from provisioner.claims import delete_claim, reserve
 from provisioner.context import Context, now
@@ -21,6 +24,7 @@ from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
 from rabbet.api.pools import NodePool
 from rabbet.api.taints import DISRUPTED
+from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import POD
 from rabbet.planner.disruption.blockers import Blocker, guards, has_deadline, is_protected
 from rabbet.planner.disruption.eviction import eviction_cost, is_evictable, is_movable, next_wave
@@ -28,6 +32,10 @@ from rabbet.planner.disruption.moves import Method, MoveRecord
 from rabbet.planner.disruption.recheck import Recheck
 from rabbet.planner.disruption.situation import Situation
 from rabbet.planner.disruption.surge import Outcome, surging
+
+log = structlog.get_logger()
+
+_SURGE_STARTING = "new pods are starting"
 
 
 class BackOutError(Exception):
@@ -44,6 +52,10 @@ class Source:
     node: Node
     pool: NodePool
 
+    @property
+    def name(self) -> str:
+        return self.node.meta.name
+
 
 @dataclass
 class Progress:
@@ -54,6 +66,7 @@ class Progress:
     awaited: dict[str, int] = field(default_factory=dict)
     """By workload: how many pods it will have on other nodes when the last wave's successors have landed."""
     awaited_until: datetime = field(default_factory=now)
+    has_read_pods: bool = False
     has_evicted: bool = False
 
 
@@ -71,27 +84,59 @@ class Drains:
         """Raises BackOutError."""
         if not self._have_landed(progress) or now() < progress.look_again_at:
             return
-        pods = {source.node.meta.name: self._read_pods(source.node) for source in sources}
-        situation = self._situation
-        waits: dict[str, str] = {}
+        try:
+            objections = self._look(record, sources, progress)
+        except ApiError as error:
+            # One move's trouble must not hold up the others.
+            log.warning("could not advance a move", move=record.id, error=str(error))
+            objections = [str(error)]
+        if objections and all(objections):
+            self._wait(objections, progress)
+
+    def _look(self, record: MoveRecord, sources: Sequence[Source], progress: Progress) -> list[str]:
+        """For each node whose turn it is, what it waits for, or the empty string if it got on."""
+        cached = self._context.watched.pods_by_node
+        pods = {source.name: [pod for pod in cached.get(source.name) if not pod.is_finished] for source in sources}
+        due = sources
+        if progress.has_read_pods:
+            waits = self._waits(record, sources, pods)
+            drained, busy = _in_turn(record, sources, pods)
+            due = [*drained, *(source for source in busy if source.name not in waits)]
+            if not due:
+                return [waits[source.name] for source in busy]
+        fresh = {source.name: self._read_pods(source.node) for source in due}
+        pods |= fresh
+        progress.has_read_pods = True
+        waits = self._waits(record, sources, pods)
+        self._check_room(record, pods, progress)
+        drained, busy = _in_turn(record, sources, pods)
+        for source in drained:
+            self._finish(record, source, is_last=not busy and source is drained[-1])
+        return [
+            waits.get(each.name) or (self._drain(record, each, pods[each.name], progress) if each.name in fresh else "")
+            for each in busy
+        ]
+
+    def _waits(self, record: MoveRecord, sources: Sequence[Source], pods: Mapping[str, list[Pod]]) -> dict[str, str]:
+        """By node, what keeps all of its pods there for now. Raises BackOutError for what waiting will not mend."""
+        waits = {}
         for source in sources:
-            here = pods[source.node.meta.name]
-            self._surged(here)
-            for blocker in guards(record.method, source.pool, source.claim, source.node.meta, here, situation):
+            here = pods[source.name]
+            ready, are_starting = self._surged(here)
+            if are_starting and not ready and not self._wave(record, here):
+                waits[source.name] = _SURGE_STARTING
+            for blocker in guards(record.method, source.pool, source.claim, source.node.meta, here, self._situation):
                 if blocker.code != "pdb":
                     raise BackOutError(blocker.message)
-                waits[source.claim.name] = blocker.message
-        self._check_room(record, pods, progress)
-        busy = [source for source in sources if any(map(is_evictable, pods[source.node.meta.name]))]
-        for source in sources:
-            if source not in busy:
-                self._finish(record, source, is_last=not busy and source is sources[-1])
-        objections = [
-            waits.get(source.claim.name) or self._drain(record, source, pods[source.node.meta.name], progress)
-            for source in (busy if record.is_steered else busy[:1])
-        ]
-        if objections and all(objections):
-            self._wait(objections[0], progress)
+                waits[source.name] = blocker.message
+        return waits
+
+    def _unprotected(self, pods: list[Pod]) -> list[Pod]:
+        return [pod for pod in pods if is_evictable(pod) and not is_protected(pod, self._situation.now)]
+
+    def _wave(self, record: MoveRecord, pods: list[Pod]) -> list[Pod]:
+        """Without the pods that have been set aside, which go when their successors are Ready."""
+        return [pod for pod in next_wave(self._unprotected(pods), record.is_steered) if not surging(pod)]
 
     @cached_property
     def _recheck(self) -> Recheck:
@@ -120,10 +165,8 @@ class Drains:
 
     def _drain(self, record: MoveRecord, source: Source, pods: list[Pod], progress: Progress) -> str:
         """Takes one wave a step further. Returns what it waits for, or the empty string if it got on."""
-        situation = self._situation
-        evictable = [pod for pod in pods if is_evictable(pod) and not is_protected(pod, situation.now)]
+        situation, evictable, wave = self._situation, self._unprotected(pods), self._wave(record, pods)
         ready, are_starting = self._surged(evictable)
-        wave = [pod for pod in next_wave(evictable, record.is_steered) if not surging(pod)]
         to_surge = [pod for pod in wave if situation.surges(pod, source.pool)]
         self._surges.begin(to_surge)
         plain = [pod for pod in wave if pod not in to_surge]
@@ -137,10 +180,13 @@ class Drains:
             self._await(evicted, elsewhere, progress)
             return ""
         if are_starting:
-            progress.at, progress.look_again_at = now(), now() + self._context.settings.disruption_interval / 4
-            return ""
+            return _SURGE_STARTING
         if has_deadline(record.method, source.claim):
-            # Termination goes on trying, and deletes what is left when the grace period ends.
+            # Termination goes on trying, and deletes what is left when the grace period ends. It does not surge.
+            if later := [pod for pod in evictable if situation.surges(pod, source.pool)]:
+                self._surges.begin(later)
+                self._known.moved(pod.workload for pod in later)
+                return _SURGE_STARTING
             self._finish(record, source, is_last=True)
             return ""
         return next(iter(answers), "its pods are protected")
@@ -186,12 +232,16 @@ class Drains:
             progress.awaited, progress.at = {}, now()
         return True
 
-    def _wait(self, objection: str, progress: Progress) -> None:
+    def _wait(self, objections: Sequence[str], progress: Progress) -> None:
         settings, stalled = self._context.settings, now() - progress.at
-        if stalled > settings.drain_timeout:
-            raise BackOutError(f"the drain made no progress: {objection}")
-        # Each look lists pods, which is dear in a large cluster.
-        progress.look_again_at = now() + min(stalled / 4, settings.disruption_interval)
+        if _SURGE_STARTING in objections:
+            # A surge has a time-out of its own.
+            progress.at, progress.look_again_at = now(), now() + settings.disruption_interval / 4
+        elif stalled > settings.drain_timeout:
+            raise BackOutError(f"the drain made no progress: {objections[0]}")
+        else:
+            # Only trying again shows whether a write is still refused, and each try lists pods.
+            progress.look_again_at = now() + min(stalled / 4, settings.disruption_interval)
 
     def _finish(self, record: MoveRecord, source: Source, is_last: bool) -> None:
         context = self._context
@@ -201,3 +251,12 @@ class Drains:
             message = f"Disrupting: {record.method}, {describe_saving(record.saving_per_hour)}"
             shared = f" together with {len(record.sources) - 1} more" if len(record.sources) > 1 else ""
             announce(context, source.claim, "DisruptionTerminating", message + shared)
+
+
+def _in_turn(
+    record: MoveRecord, sources: Sequence[Source], pods: Mapping[str, list[Pod]]
+) -> tuple[list[Source], list[Source]]:
+    """The nodes that have nothing left to evict, and those to evict from now."""
+    busy = {source.name: source for source in sources if any(map(is_evictable, pods[source.name]))}
+    drained = [source for source in sources if source.name not in busy]
+    return drained, list(busy.values())[: None if record.is_steered else 1]

@@ -37,13 +37,19 @@ class Surges:
     def restore_all_but(self, draining: Collection[str]) -> None:
         """`draining` are the names of the nodes whose moves are still going."""
         for pod in self._aside.get(EVERYTHING):
-            if pod.is_active and pod.node_name not in draining:
+            if pod.is_active and pod.node_name not in draining and not self._is_left_to_termination(pod):
                 try:
                     persistently(self._context, self._context.watched.pods, pod, self._restore)
                 except NotFoundError:
                     continue
                 except ApiError as error:
                     self._context.events.warning(POD, pod.meta, "SurgeUndoFailed", str(error))
+
+    def _is_left_to_termination(self, pod: Pod) -> bool:
+        """Given back a pod that has to go anyway, its ReplicaSet would remove the successor."""
+        node, saved = self._context.watched.nodes.get(pod.node_name), surging(pod)
+        claim = node and self._context.claim_of(node)
+        return bool(saved and claim and claim.meta.is_deleting and self.outcome(pod, saved)[0] is not Outcome.RESTORE)
 
     def _restore(self, pod: Pod) -> None:
         if saved := surging(pod):

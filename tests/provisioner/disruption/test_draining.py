@@ -1,0 +1,125 @@
+from provisioner.disruption.starting import start_moves
+from rabbet.api import names
+from rabbet.planner.disruption.moves import Method
+from rabbet.planner.disruption.rehousing import Rehousing
+
+LISTS = "GET pods"
+
+
+def ready_to_drain(rig, count, **pod):
+    """Drifted nodes with a pod each, and their replacements."""
+    old = [f"old-{index}" for index in range(count)]
+    for name in old:
+        rig.add_node(name)
+        rig.add_pod(f"on-{name}", name, **pod)
+    # A node of the new kind that works lets them all go together.
+    rig.add_node("canary")
+    rig.add_pod("proof", "canary")
+    rig.drift(*old)
+    rig.choose()
+    assert len(rig.tainted()) == count
+    return rig.join_bought()
+
+
+def is_set_aside(rig, name):
+    return names.SURGING in rig.pod(name).meta.annotations
+
+
+def test_a_hundred_nodes_that_wait_for_a_pod_budget_are_listed_once_and_again_only_to_evict(rig):
+    ready_to_drain(rig, 100, app="web")
+    rig.allow_evictions("web", 0)
+    rig.step(30, every=5)
+    assert (rig.api.count(LISTS), rig.api.count("POST .*/eviction")) == (100, 0)
+
+    rig.allow_evictions("web", 100)
+    rig.step()
+    assert (rig.api.count(LISTS), rig.api.count("POST .*/eviction")) == (200, 100)
+
+
+def test_nodes_that_wait_for_a_surge_are_not_listed_again(rig):
+    ready_to_drain(rig, 3, surges=True)
+    rig.step(60, every=1)
+    assert is_set_aside(rig, "on-old-0")
+    assert rig.api.count(LISTS) == 3
+
+
+def test_a_protection_that_the_cache_has_missed_during_a_wait_still_stops_the_eviction(rig):
+    ready_to_drain(rig, 1, app="web")
+    rig.allow_evictions("web", 0)
+    rig.step(20)
+    rig.api.objects["pods"]["default/on-old-0"]["metadata"]["annotations"] = {names.DO_NOT_DISRUPT: "true"}
+    rig.allow_evictions("web", 1)
+    rig.step()
+    assert (rig.pod("on-old-0").is_active, rig.tainted()) == (True, [])
+
+
+def test_without_steering_only_the_node_whose_turn_it_is_is_listed_again(rig):
+    rig.restart(steering=False)
+    for name in "abc":
+        rig.add_node(name)
+        rig.add_pod(name, name, cpu="100m")
+    situation = rig.known.situation(rig.context.snapshot())
+    merge = Rehousing(situation).rehouse(Method.UNDERUTILIZED, situation.snapshot.hosts[:2], {}, may_buy=False)
+    start_moves(rig.context, [merge], situation)
+    rig.api.refusals["POST .*/eviction"] = 429
+    rig.step(30)
+    assert rig.api.count(LISTS) == 1 + rig.api.count("POST pods/a/eviction") == 4
+
+
+def test_a_surge_that_is_refused_evicts_nothing_and_is_backed_out(rig):
+    ready_to_drain(rig, 1, surges=True)
+    rig.api.refusals["PATCH pods/.*"] = 403
+    rig.step(620, every=1)
+
+    assert (rig.pod("on-old-0").is_active, rig.tainted()) == (True, [])
+    assert "refused" in rig.told("DisruptionBackedOut")[0]
+    assert sorted(claim.name for claim in rig.claims()) == ["canary", "old-0"]
+    assert rig.api.count(LISTS) < 100
+
+
+def test_a_pod_that_cannot_be_put_back_holds_up_no_other_and_is_tried_again(rig):
+    ready_to_drain(rig, 2, surges=True)
+    rig.step()
+    rig.api.refusals["PATCH pods/on-old-0"] = 403
+    rig.set_pool(budget="0")
+    rig.step()
+    assert (is_set_aside(rig, "on-old-0"), is_set_aside(rig, "on-old-1")) == (True, False)
+    assert rig.told("SurgeUndoFailed")
+
+    rig.api.refusals.clear()
+    rig.step()
+    assert rig.pod("on-old-0").owner_kind == "ReplicaSet"
+
+
+def test_a_pod_whose_node_is_being_terminated_is_not_put_back_to_displace_its_successor(rig):
+    rig.add_node("old", terminationGracePeriod="1h")
+    rig.add_pod("web", "old", surges=True)
+    rig.drift("old")
+    rig.choose()
+    (new,) = rig.join_bought()
+    rig.step()
+    rig.add_pod("successor", new, app="web")
+    # A PodDisruptionBudget's status takes a moment to count the successor.
+    rig.api.refusals["POST .*/eviction"] = 429
+    rig.step(20)
+    assert (rig.claim("old").meta.is_deleting, is_set_aside(rig, "web")) == (True, True)
+
+    rig.step(600, every=600)
+    assert not is_set_aside(rig, "web")
+
+
+def test_a_grace_period_does_not_cost_a_later_wave_its_surge(rig):
+    rig.restart(steering=False)
+    rig.add_node("old", terminationGracePeriod="1h")
+    rig.add_pod("blocked", "old", cpu="1")
+    rig.add_pod("web", "old", cpu="100m", surges=True)
+    rig.api.refusals["POST pods/blocked/eviction"] = 429
+    rig.drift("old")
+    rig.choose()
+    (new,) = rig.join_bought()
+    rig.step(30)
+    assert (rig.claim("old").meta.is_deleting, is_set_aside(rig, "web")) == (False, True)
+
+    rig.add_pod("successor", new, app="web", cpu="100m")
+    rig.step(30)
+    assert (rig.claim("old").meta.is_deleting, rig.pod("web").is_active) == (True, False)
