@@ -1,22 +1,21 @@
 """Keeps on each claim what disruption knows of it: whether it has drifted, may be consolidated, and why it stays."""
 
-import contextlib
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
 from provisioner.claims import annotate, set_status
 from provisioner.context import Context, now
-from provisioner.disruption.writes import announce, in_small_batches, persistently
+from provisioner.disruption.writes import announce, attempt, in_small_batches, persistently
 from rabbet.api import names
 from rabbet.api.claims import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
 from rabbet.cloud.provider import Instance
 from rabbet.cluster.supplies import Usable, judge_pool
-from rabbet.kube.client import ConflictError, NotFoundError
 from rabbet.kube.kinds import NODE_POOL
 from rabbet.planner.disruption.blockers import Blocker, encode_stays, recorded_stays
+from rabbet.planner.disruption.delisting import delisted
 from rabbet.planner.disruption.drift import Blueprint, Drift
 from rabbet.planner.disruption.situation import Candidate, Situation
 
@@ -44,13 +43,23 @@ def mark_drift(context: Context) -> None:
         if not isinstance(usable, Usable) or not context.is_resolved(usable.node_class.meta):
             continue
         blueprint = Blueprint(usable.pool, usable.node_class)
-        for claim in watched.claims_by_pool.get(usable.pool.name):
-            if claim.is_launched and not claim.meta.is_deleting:
-                drift, stamp = blueprint.drift(claim) or _cloud_drift(context, claim, usable), blueprint.restamp(claim)
-                marked = find_condition(claim.conditions, DRIFTED)
-                if stamp or drift != (marked and Drift(marked.reason, marked.message)):
-                    writes.append(partial(_write_drift, context, claim, drift, stamp))
+        members = watched.claims_by_pool.get(usable.pool.name)
+        claims = [claim for claim in members if claim.is_launched and not claim.meta.is_deleting]
+        unsold = _unsold(context, claims, usable)
+        for claim in claims:
+            drift, stamp = blueprint.drift(claim) or _cloud_drift(context, claim, usable), blueprint.restamp(claim)
+            wanted = Condition(DRIFTED, TRUE, drift.reason, drift.message) if drift else unsold.get(claim.name)
+            marked = find_condition(claim.conditions, DRIFTED)
+            if stamp or wanted != (marked and Condition(DRIFTED, marked.status, marked.reason, marked.message)):
+                writes.append(partial(attempt, context, claim, partial(_write_drift, context, claim, wanted, stamp)))
     in_small_batches(context, lambda write: write(), writes)
+
+
+def _unsold(context: Context, claims: Sequence[NodeClaim], usable: Usable) -> dict[str, Condition]:
+    # A price file hides the types that it leaves out, and they are sold all the same.
+    if context.provider.price_source() == "file":
+        return {}
+    return delisted(claims, context.provider.instance_types(usable.node_class, usable.kubelet), now())
 
 
 def _cloud_drift(context: Context, claim: NodeClaim, usable: Usable) -> Drift | None:
@@ -69,37 +78,34 @@ def _cloud_drift(context: Context, claim: NodeClaim, usable: Usable) -> Drift | 
     return Drift(reason, f"class {usable.node_class.name} no longer selects its {_CLOUD_DRIFT.get(reason, 'settings')}")
 
 
-def _write_drift(context: Context, claim: NodeClaim, drift: Drift | None, stamp: Mapping[str, str]) -> None:
+def _write_drift(context: Context, claim: NodeClaim, wanted: Condition | None, stamp: Mapping[str, str]) -> None:
     def write(claim: NodeClaim) -> None:
-        if drift is None:
+        if wanted is None:
             set_status(context, claim, remove=[DRIFTED])
         else:
-            set_status(context, claim, Condition(DRIFTED, TRUE, drift.reason, drift.message))
+            set_status(context, claim, wanted)
 
-    with contextlib.suppress(NotFoundError):
-        persistently(context, context.watched.claims, annotate(context, claim, stamp) if stamp else claim, write)
+    persistently(context, context.watched.claims, annotate(context, claim, stamp) if stamp else claim, write)
 
 
 def record_reasons(context: Context, situation: Situation, stays: Mapping[str, list[Blocker]]) -> None:
     """Only what has changed is written, and only so much in one pass: none of it is urgent."""
-    by_claim: dict[str, list[Callable[[], object]]] = {}
+    due: list[tuple[NodeClaim, list[Callable[[], object]]]] = []
     for host in situation.snapshot.hosts:
         claim = host.claim and context.watched.claims.get(host.claim.name)
         if claim is None or not claim.is_initialized or claim.meta.is_deleting or names.MOVE in claim.meta.annotations:
             continue
         blockers, candidate = stays.get(host.name), situation.candidates.get(host.name)
+        writes: list[Callable[[], object]] = []
         if blockers and claim.meta.annotations.get(names.STAYS) != encode_stays(blockers):
-            by_claim[claim.name] = [partial(_write_reasons, context, claim, blockers)]
+            writes.append(partial(_write_reasons, context, claim, blockers))
         if candidate and (write := _quiet_write(context, claim, candidate, situation)):
-            by_claim.setdefault(claim.name, []).append(write)
-
-    def attempt(name: str) -> None:
-        with contextlib.suppress(ConflictError, NotFoundError):
-            for write in by_claim[name]:
-                write()
-
+            writes.append(write)
+        if writes:
+            due.append((claim, writes))
     # By lot, or nodes that change all the time would keep the others from their turn.
-    in_small_batches(context, attempt, random.sample(list(by_claim), min(len(by_claim), _MOST_WRITES)))
+    drawn = random.sample(due, min(len(due), _MOST_WRITES))
+    in_small_batches(context, lambda each: all(attempt(context, each[0], write) for write in each[1]), drawn)
 
 
 def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:
