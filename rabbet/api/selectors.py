@@ -1,10 +1,13 @@
 """Label selectors and node selector terms, turned from their wire form into requirements."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from rabbet.api.requirements import ANYTHING, Expression, RequirementError, Requirements
+
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
 
 class WireLabelSelector(Struct, rename="camel", omit_defaults=True):
@@ -34,6 +37,10 @@ class NodeTerm(Struct, frozen=True, cache_hash=True):
 ANY_NODE = (NodeTerm(),)
 
 
+def is_label_value(text: str) -> bool:
+    return _LABEL_VALUE.fullmatch(text) is not None
+
+
 def label_selector(wire: WireLabelSelector | None) -> Requirements | None:
     """None, an absent selector, selects nothing; an empty one selects everything."""
     if wire is None:
@@ -45,6 +52,9 @@ def node_terms(wire: Iterable[WireNodeTerm]) -> tuple[NodeTerm, ...]:
     """The terms that can match. For the scheduler an empty or malformed term matches no node."""
     terms = []
     for term in wire:
+        # The API server lets some of these through, and one that became a custom label would get its claim refused.
+        if not all(is_label_value(value) for each in term.match_expressions or () for value in each.values):
+            continue
         try:
             labels, fields = (
                 Requirements.parse(term.match_expressions or ()),

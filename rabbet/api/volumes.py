@@ -11,6 +11,9 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.selectors import ANY_NODE, NodeTerm, WireNodeSelector, node_terms
 
 EBS_DRIVER = "ebs.csi.aws.com"
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+_DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 _IN_TREE_EBS = "kubernetes.io/aws-ebs"
 _TOPOLOGY_LABELS = (names.ZONE, names.REGION, *(old for old in names.LEGACY_LABELS if old.startswith("failure-")))
 
@@ -25,14 +28,13 @@ class VolumeClaim(Struct, frozen=True):
 
     @property
     def is_bound(self) -> bool:
-        return bool(self.volume_name) and "pv.kubernetes.io/bind-completed" in self.meta.annotations
+        return bool(self.volume_name) and BIND_COMPLETED in self.meta.annotations
 
 
 class Volume(Struct, frozen=True):
     meta: Meta
     node_terms: tuple[NodeTerm, ...] = ANY_NODE
     driver: str = ""
-    is_local: bool = False
 
 
 class StorageClass(Struct, frozen=True):
@@ -43,7 +45,7 @@ class StorageClass(Struct, frozen=True):
 
     @property
     def is_default(self) -> bool:
-        return self.meta.annotations.get("storageclass.kubernetes.io/is-default-class") == "true"
+        return any(self.meta.annotations.get(key) == "true" for key in _DEFAULT_CLASS)
 
 
 class CsiNode(Struct, frozen=True):
@@ -101,8 +103,6 @@ class _VolumeSpec(Struct, rename="camel"):
     node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
     csi: _Source | None = None
     aws_elastic_block_store: _Source | None = None
-    local: _Source | None = None
-    host_path: _Source | None = None
 
 
 class _Volume(Struct):
@@ -123,7 +123,7 @@ def decode_volume(raw: bytes | msgspec.Raw) -> Volume:
     )
     driver = spec.csi.driver if spec.csi else EBS_DRIVER if spec.aws_elastic_block_store else ""
     terms = tuple(NodeTerm(term.labels & zones, term.fields) for term in terms)
-    return Volume(wire.metadata, terms, driver, is_local=bool(spec.local or spec.host_path))
+    return Volume(wire.metadata, terms, driver)
 
 
 class _TopologyValues(Struct):

@@ -5,11 +5,10 @@ from msgspec import Struct
 from rabbet.api.pods import Pod
 from rabbet.api.requirements import Requirements
 from rabbet.api.selectors import NodeTerm
-from rabbet.api.volumes import Storage, VolumeClaim
+from rabbet.api.volumes import NO_PROVISIONER, Storage, VolumeClaim
 from rabbet.planner.plans import Refusal
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
 class Mount(Struct, frozen=True):
@@ -73,7 +72,7 @@ def _unbound(claim: VolumeClaim, storage: Storage) -> tuple[str, tuple[NodeTerm,
     if not storage_class.waits_for_consumer:
         hint = f"set volumeBindingMode: WaitForFirstConsumer on StorageClass {name}"
         return driver, terms, _problem(key, "is not bound yet", hint, is_temporary=True)
-    if driver == _NO_PROVISIONER:
+    if driver == NO_PROVISIONER:
         return driver, terms, _problem(key, f"is not bound, and StorageClass {name} cannot create volumes")
     if selected := claim.meta.annotations.get(_SELECTED_NODE):
         only = Requirements.of_labels({"metadata.name": selected})

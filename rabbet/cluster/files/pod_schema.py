@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from rabbet.api.quantity import parse_quantity
+from rabbet.api.selectors import is_label_value
 from rabbet.cluster.files.checks import (
     Check,
     FieldError,
@@ -16,6 +17,7 @@ from rabbet.cluster.files.checks import (
     quantity,
     text,
     whole,
+    wrong,
 )
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -57,13 +59,23 @@ def _check_values(expression: dict[str, Any]) -> None:
         raise FieldError(f'{operator} needs exactly one whole number, as in ["4"]', "values")
 
 
-def _expressions(*operators: str) -> Check:
-    read = {"key": text, "operator": one_of("In", "NotIn", "Exists", "DoesNotExist", *operators), "values": TEXTS}
+def _label_value(value: object) -> object:
+    if not is_label_value(text(value)):
+        raise wrong(value, "is not a label value; give each an entry of its own, of letters, digits, '-', '_' and '.'")
+    return value
+
+
+def _expressions(*operators: str, value: Check = text) -> Check:
+    operator = one_of("In", "NotIn", "Exists", "DoesNotExist", *operators)
+    read = {"key": text, "operator": operator, "values": list_of(value)}
     return list_of(fields(read, required=("key", "operator"), rule=_check_values))
 
 
-_NODE_TERM = fields({"matchExpressions": _expressions("Gt", "Lt"), "matchFields": _expressions()})
-NODE_SELECTOR = fields({"nodeSelectorTerms": list_of(_NODE_TERM)}, required=["nodeSelectorTerms"])
+def _node_term(value: Check) -> Check:
+    return fields({"matchExpressions": _expressions("Gt", "Lt", value=value), "matchFields": _expressions()})
+
+
+NODE_SELECTOR = fields({"nodeSelectorTerms": list_of(_node_term(_label_value))}, required=["nodeSelectorTerms"])
 _LABEL_SELECTOR = fields({"matchLabels": labels, "matchExpressions": _expressions()})
 _POD_TERM = fields(
     {
@@ -82,7 +94,7 @@ def _weighted(key: str, term: Check) -> Check:
 _POD_AFFINITY = fields({_REQUIRED: list_of(_POD_TERM), _PREFERRED: _weighted("podAffinityTerm", _POD_TERM)})
 _AFFINITY = fields(
     {
-        "nodeAffinity": fields({_REQUIRED: NODE_SELECTOR, _PREFERRED: _weighted("preference", _NODE_TERM)}),
+        "nodeAffinity": fields({_REQUIRED: NODE_SELECTOR, _PREFERRED: _weighted("preference", _node_term(text))}),
         "podAffinity": _POD_AFFINITY,
         "podAntiAffinity": _POD_AFFINITY,
     }

@@ -98,7 +98,7 @@ SCHEMAS: Mapping[tuple[str, str], Check] = {
                     "csi": fields({"driver": text}, unread=""),
                     "claimRef": fields({"namespace": text, "name": text}, unread=""),
                     "storageClassName": text,
-                    **dict.fromkeys(("awsElasticBlockStore", "local", "hostPath"), PRESENT),
+                    "awsElasticBlockStore": PRESENT,
                 },
                 unread="iscsi",
             )

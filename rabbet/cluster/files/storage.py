@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from rabbet.api.meta import Meta
 from rabbet.api.volumes import (
+    BIND_COMPLETED,
     EBS_DRIVER,
+    NO_PROVISIONER,
     Storage,
     StorageClass,
     Volume,
@@ -19,9 +21,7 @@ from rabbet.api.volumes import (
 from rabbet.cluster.files.manifests import Manifest, Manifests
 from rabbet.cluster.objects import by_key
 
-_BOUND = {"pv.kubernetes.io/bind-completed": "yes"}
 _DEFAULT_CLASS = "(default)"
-_NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
 
 class StorageBuilder:
@@ -62,7 +62,7 @@ class StorageBuilder:
                     "some claims' PersistentVolumes are not in the files; any zone is taken to suit them"
                 )
                 self._volumes[volume] = Volume(Meta(volume), driver=EBS_DRIVER)
-            meta = replace(claim.meta, annotations={**claim.meta.annotations, **_BOUND})
+            meta = replace(claim.meta, annotations={**claim.meta.annotations, BIND_COMPLETED: "yes"})
             return replace(claim, meta=meta, volume_name=volume)
         if class_name is None:
             claim = replace(claim, storage_class=(class_name := _DEFAULT_CLASS))
@@ -76,7 +76,7 @@ class StorageBuilder:
             which = "a default StorageClass" if name == _DEFAULT_CLASS else f"StorageClass {name}"
             self._notes.append(f"{which} is not in the files; it is taken to make EBS volumes in any zone")
             self._classes[name] = StorageClass(Meta(name), EBS_DRIVER, waits_for_consumer=True)
-        elif not known.waits_for_consumer and known.driver != _NO_PROVISIONER:
+        elif not known.waits_for_consumer and known.driver != NO_PROVISIONER:
             if known.driver == EBS_DRIVER:
                 self._notes.append(f"StorageClass {name} binds at once, so real volumes may be in other zones")
             self._classes[name] = replace(known, waits_for_consumer=True)

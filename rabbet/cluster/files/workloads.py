@@ -17,6 +17,7 @@ from rabbet.cluster.files.manifests import Manifest, Manifests
 from rabbet.cluster.files.storage import StorageBuilder
 
 MAX_PODS = 250_000
+MAX_MOUNTS = 250_000
 
 _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
 _REVISION = "deployment.kubernetes.io/revision"
@@ -163,11 +164,20 @@ def _wanted(workload: Manifest) -> int:
     return int(max(0, min(parallelism, spec["completions"] - succeeded)))
 
 
+def _mounts_of_replica(workload: Manifest) -> int:
+    volumes = workload.spec["template"]["spec"].get("volumes", ())
+    claimed = sum("ephemeral" in each or "persistentVolumeClaim" in each for each in volumes)
+    return claimed + len(workload.spec.get("volumeClaimTemplates", ()))
+
+
 def _check_total(workloads: Iterable[Manifest]) -> None:
-    total = 0
+    """A few lines can ask for more pods and claims than memory holds."""
+    pods = mounts = 0
     for workload in workloads:
-        total += _wanted(workload)
-        if total > MAX_PODS:
-            field = "parallelism" if workload.document.kind == "Job" else "replicas"
-            problem = f"brings the replicas to {total:,} in all; the limit is {MAX_PODS:,}"
-            raise workload.document.error(("spec", field), problem)
+        pods += _wanted(workload)
+        mounts += _wanted(workload) * _mounts_of_replica(workload)
+        for what, total, limit in (("replicas", pods, MAX_PODS), ("volume claims of replicas", mounts, MAX_MOUNTS)):
+            if total > limit:
+                field = "parallelism" if workload.document.kind == "Job" else "replicas"
+                problem = f"brings the {what} to {total:,} in all; the limit is {limit:,}"
+                raise workload.document.error(("spec", field), problem)

@@ -13,6 +13,7 @@ from rabbet.cluster.files.errors import InputError
 from rabbet.cluster.zones import named_region, named_zones
 from rabbet.planner.mounts import mounts_of
 from tests.builders import pod_spec
+from tests.planner.builders import node_term, on_nodes
 
 VERSIONS = {"Job": "batch/v1", "PriorityClass": "scheduling.k8s.io/v1", "RuntimeClass": "node.k8s.io/v1"}
 VERSIONS |= dict.fromkeys(["Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"], "apps/v1")
@@ -123,6 +124,27 @@ def test_each_replica_gets_its_own_ephemeral_volume():
     objects = read(workload("Job", parallelism=2, pod={"volumes": volumes})).objects
     mounts = [mount for pod in objects.pods for mount in mounts_of(pod, objects.storage)]
     assert [(each.claim, each.problem) for each in mounts] == [(f"default/web-{n}-scratch", None) for n in (0, 1)]
+
+
+def test_the_volume_claims_of_replicas_have_a_limit_too():
+    templates = [{"metadata": {"name": f"data-{n}"}} for n in range(99)]
+    volumes = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}}]
+    volumes.append({"name": "shared", "persistentVolumeClaim": {"claimName": "shared"}})
+    with pytest.raises(InputError, match=r"spec\.replicas: .* volume claims .* to 252,500 in all"):
+        read(workload("StatefulSet", pod={"volumes": volumes}, replicas=2500, volumeClaimTemplates=templates))
+
+
+def test_the_beta_annotation_makes_a_storage_class_the_default():
+    old = manifest("StorageClass", "old", provisioner="old.example.com")
+    old["metadata"]["annotations"] = {"storageclass.beta.kubernetes.io/is-default-class": "true"}
+    objects = read(old, workload("StatefulSet", volumeClaimTemplates=[{"metadata": {"name": "data"}}])).objects
+    assert [mount.driver for mount in mounts_of(objects.pods[0], objects.storage)] == ["old.example.com"]
+
+
+@pytest.mark.parametrize(("value", "told"), [("a, b", "is not a label value"), ("${TEAM}", "export TEAM")])
+def test_required_node_affinity_takes_only_label_values(value, told):
+    with pytest.raises(InputError, match=told):
+        read(listed_pod("web", affinity=on_nodes(node_term(("team", "In", value)))))
 
 
 def test_priority_and_runtime_classes_apply_as_at_admission():
