@@ -61,11 +61,15 @@ def essential(choice: Choice, first: int) -> Ints:
     aisle, chosen = choice.aisle, [first]
     offers = np.concatenate([chosen, choice.offers])
     for requirement in aisle.min_values:
-        if requirement.key not in OFFERING_KEYS:
-            codes, values = aisle.catalogue.column(requirement.key)
-            codes = codes[aisle.entries[offers - aisle.span.start]]
-            firsts = np.sort(np.unique(codes, return_index=True)[1]).tolist()
-            chosen += [int(offers[i]) for i in firsts if values[codes[i]] is not None][: requirement.min_values]
+        codes, values = aisle.catalogue.column(requirement.key)
+        if requirement.key in OFFERING_KEYS:
+            # A type counts for every zone and capacity type that the pool permits it in.
+            rows, positions = (choice.types(offers)[:, None] == aisle.type_of).nonzero()
+        else:
+            rows, positions = np.arange(len(offers)), offers - aisle.span.start
+        codes = codes[aisle.entries[positions]]
+        firsts = np.sort(np.unique(codes, return_index=True)[1]).tolist()
+        chosen += [int(offers[rows[i]]) for i in firsts if values[codes[i]] is not None][: requirement.min_values]
     return np.array(list(dict.fromkeys(chosen))[:MAX_TYPES], dtype=np.int64)
 
 

@@ -15,7 +15,7 @@ from rabbet.api.taints import PREFER_NO_SCHEDULE
 from rabbet.planner.checker import Checker
 from rabbet.planner.cohorts import Cohort
 from rabbet.planner.eligibility import Cell, Eligibility
-from rabbet.planner.lots import Cargo
+from rabbet.planner.lots import Cargo, Draft
 from rabbet.planner.market import NEW_NODE, Market
 from rabbet.planner.packing.problem import Mask
 from rabbet.planner.snapshot import Host, MinValuesPolicy, Options, PreferencePolicy, Snapshot
@@ -57,7 +57,7 @@ class Assignment:
         checker: Checker,
         market: Market,
         usable: Mask,
-        planned: Mapping[str, int],
+        planned: Mapping[str, Draft],
         terms: Terms,
     ) -> None:
         """It places pods in the checker. `usable` are the offers that can be bought now."""
@@ -252,11 +252,11 @@ class Assignment:
         applicant = stance.applicant
         self._vacancies.take(host, pod, applicant.size)
         _record(stance, [r for r in applicant.counted_by if r.hosts is None or host.name in r.hosts], host.labels)
-        offer = self._planned.get(host.name)
-        if offer is None:
+        draft = self._planned.get(host.name)
+        if draft is None:
             self.seated.append((pod, host.name))
         else:
-            cell = self.eligibility.cell_of(offer, stance.offers, stance.keys, stance.scopes)
+            cell = self.eligibility.cell_of(draft.offer, stance.offers, stance.keys, stance.scopes)
             self.riders.append((pod, host.name, stance.cargo(cell)._replace(weights=frozenset(), limits=frozenset())))
 
     def _open_no_stray_domains(self) -> None:

@@ -48,17 +48,16 @@ class Aisle:
         self.type_of = catalogue.type_of[self.entries]
         self.span = slice(0)
         """Where its offers are among the market's."""
-        self.min_values = [each for each in pool.requirements if each.min_values > 1 and each.key in catalogue.keys]
+        self.min_values = [each for each in pool.requirements if each.min_values > 1]
+        """As in Karpenter, they count the labels of instance types, so one on a custom label is never met."""
 
     def column(self, key: str) -> Column:
         """Over the whole catalogue."""
         if key not in self._fixed and key not in self.catalogue.keys:
             key = names.LEGACY_LABELS.get(key, key)
-        fixed = self._fixed.get(key)
-        if key not in self.catalogue.keys:
-            return np.zeros(len(self.catalogue.price), dtype=np.int64), [fixed]
-        codes, values = self.catalogue.column(key)
-        return codes, [fixed if value is None else value for value in values]
+        if key in self.catalogue.keys:
+            return self.catalogue.column(key)
+        return np.zeros(len(self.catalogue.price), dtype=np.int64), [self._fixed.get(key)]
 
 
 def allowed_by(requirement: Requirement, column: Column) -> Mask:

@@ -110,7 +110,7 @@ def _assign(
     terms: Terms,
 ) -> Assignment:
     usable = market.is_available & headroom.affordable()
-    return Assignment(cohorts, layout.applied(snapshot, market), checker, market, usable, layout.offers(), terms)
+    return Assignment(cohorts, layout.applied(snapshot, market), checker, market, usable, layout.named_drafts(), terms)
 
 
 def _headroom(market: Market, drafts: tuple[Draft, ...]) -> Headroom:

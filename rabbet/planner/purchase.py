@@ -48,22 +48,31 @@ class Purchase:
 
     def buy(self, lots: Lots) -> list[Pod]:
         """Returns the pods that limits left no room for."""
-        market, waiting = self._market, {cargo: list(pods) for cargo, pods in lots.items()}
-        for weight in sorted({supply.pool.weight for supply in market.supplies}, reverse=True):
-            usable = market.is_available & self._headroom.affordable() & (market.weight <= weight)
-            is_last = not (usable & (market.weight < weight)).any()
-            is_sure = is_last and weight == market.supplies[0].pool.weight
-            tier = [c for c, pods in waiting.items() if pods and (is_sure or self._best_weight(c, usable) == weight)]
-            if tier and usable.any():
-                self._buy_tier(tier, waiting, usable & (market.weight == weight))
+        waiting = {cargo: list(pods) for cargo, pods in lots.items()}
+        for weight in sorted({supply.pool.weight for supply in self._market.supplies}, reverse=True):
+            self._buy_at(weight, waiting)
         return [pod for pods in waiting.values() for pod in pods]
+
+    def _buy_at(self, weight: int, waiting: dict[Cargo, list[Pod]]) -> None:
+        """The packer does not see `minValues`, so a pool that fails on them is set aside and its equals are tried."""
+        market = self._market
+        untried = market.is_available & (market.weight <= weight)
+        is_sure = weight == market.supplies[0].pool.weight and not (untried & (market.weight < weight)).any()
+        while (usable := untried & self._headroom.affordable()).any():
+            tier = [c for c, pods in waiting.items() if pods and (is_sure or self._best_weight(c, usable) == weight)]
+            declined = self._buy_tier(tier, waiting, usable & (market.weight == weight)) if tier else []
+            failed = [index for index in set(market.aisle_of[declined].tolist()) if market.aisles[index].min_values]
+            if not failed:
+                return
+            untried, is_sure = untried & ~np.isin(market.aisle_of, failed), False
 
     def _best_weight(self, cargo: Cargo, usable: Mask) -> int | None:
         market = self._market
         offers = (market.masks[cargo.offers] & usable & market.holding(cargo.size)).nonzero()[0]
         return int(market.weight[offers[market.rank[offers].argmin()]]) if len(offers) else None
 
-    def _buy_tier(self, cargoes: list[Cargo], waiting: dict[Cargo, list[Pod]], usable: Mask) -> None:
+    def _buy_tier(self, cargoes: list[Cargo], waiting: dict[Cargo, list[Pod]], usable: Mask) -> list[int]:
+        """Returns the offers of the nodes that it packed and then could not buy."""
         packing, offers = self._pack(cargoes, [len(waiting[cargo]) // cargo.pods for cargo in cargoes], usable)
         drafts, taken = [], [0] * len(cargoes)
         for pattern, nodes in packing:
@@ -77,13 +86,16 @@ class Purchase:
         for cargo, count in zip(cargoes, taken, strict=True):
             del waiting[cargo][:count]
         drafts.sort(key=lambda draft: -max(cargo.priority for cargo, _ in draft.parts))
+        declined = []
         for whole in drafts:
             for draft, is_sound in self._varied(whole, usable):
                 if is_sound and self._charge(draft):
                     self.drafts.append(draft)
                 else:
+                    declined.append(draft.offer)
                     for cargo, pods in draft.parts:
                         waiting[cargo] += pods
+        return declined
 
     def _charge(self, draft: Draft) -> bool:
         market, headroom = self._market, self._headroom

@@ -188,6 +188,9 @@ class _PoolCase:
         if not self._grounds.needs_variety or not all(lacking):
             return None
         wanted, count = lacking[0][0]
+        if wanted.key not in aisles[0].catalogue.keys:
+            message = f"pool {self._name} has minValues on {wanted.key}, which is not a label of instance types"
+            return self._say("min-values", message, f"remove minValues from {wanted.key}")
         when = " now" if is_temporary else ""
         message = (
             f"pool {self._name} needs {wanted.min_values} values of {wanted.key}; the types that fit{when} have {count}"
@@ -239,7 +242,10 @@ class _PoolCase:
             offers = offers & np.array([value in allowed for value in values], dtype=np.bool_)[codes]
             if not offers.any():
                 return refusal
-        return refused and self._say(refused.code, f"in pool {self._name}: {refused.message}", refused.hint, True)
+        if refused:
+            return self._say(refused.code, f"in pool {self._name}: {refused.message}", refused.hint, True)
+        self._offers = offers
+        return self._uniform(True)
 
     def _topology(self) -> Iterator[tuple[str, set[str | None], Refusal]]:
         """For each rule that bears on a new node: its key, the domains that it allows, and what to say of it."""

@@ -11,7 +11,7 @@ from rabbet.api.pods import Pod
 from rabbet.planner.checker import Checker
 from rabbet.planner.headroom import Headroom
 from rabbet.planner.lots import Cargo, Draft, Part
-from rabbet.planner.market import BASICS, Market
+from rabbet.planner.market import ATTACHMENTS, Market
 from rabbet.planner.ordering import Placement, binding_order
 from rabbet.planner.plans import Refusal
 from rabbet.planner.purchase import cheapest_like
@@ -31,9 +31,9 @@ class Layout(NamedTuple):
         grown = (Draft(d.offer, (*d.parts, *added.get(_name(index), ()))) for index, d in enumerate(self.drafts))
         return Layout((*self.seated, *seated), (*grown, *drafts))
 
-    def offers(self) -> dict[str, int]:
-        """By the name that each draft has as a host."""
-        return {_name(index): draft.offer for index, draft in enumerate(self.drafts)}
+    def named_drafts(self) -> dict[str, Draft]:
+        """By the name that each has as a host."""
+        return {_name(index): draft for index, draft in enumerate(self.drafts)}
 
     def applied(self, snapshot: Snapshot, market: Market) -> Snapshot:
         """The snapshot as it will be when the nodes have joined and the pods are bound."""
@@ -92,7 +92,7 @@ def _without(market: Market, draft: Draft, gone: set[int]) -> Draft | None:
     for cargo, pods in draft.parts:
         for start in range(0, len(pods), cargo.pods):
             if kept := [pod for pod in pods[start : start + cargo.pods] if id(pod) not in gone]:
-                parts.append((cargo if len(kept) == cargo.pods else _remnant(cargo, kept), kept))
+                parts.append((cargo if len(kept) == cargo.pods else _remnant(market, cargo, kept), kept))
     if not parts:
         return None
     draft = Draft(draft.offer, tuple(parts))
@@ -103,7 +103,10 @@ def _without(market: Market, draft: Draft, gone: set[int]) -> Draft | None:
     return cheapest_like(market, draft, np.logical_and(market.is_available, no_larger))
 
 
-def _remnant(bundle: Cargo, pods: list[Pod]) -> Cargo:
-    requests = [sum(pod.needs.requests.of(name) for pod in pods) for name in BASICS]
-    # Attachments are not among the requests, so of all but the basics it keeps the whole bundle's.
-    return bundle._replace(size=(*requests, *bundle.size[len(BASICS) :]), pods=len(pods))
+def _remnant(market: Market, bundle: Cargo, pods: list[Pod]) -> Cargo:
+    # Attachments are not among the requests, so it keeps the whole bundle's.
+    size = tuple(
+        whole if name.startswith(ATTACHMENTS) else sum(pod.needs.requests.of(name) for pod in pods)
+        for name, whole in zip(market.resources, bundle.size, strict=True)
+    )
+    return bundle._replace(size=size, pods=len(pods))

@@ -6,6 +6,7 @@ import numpy as np
 
 from rabbet.api.pods import Pod
 from rabbet.planner.checker import Checker
+from rabbet.planner.lots import Draft
 from rabbet.planner.market import ATTACHMENTS, Market, Size
 from rabbet.planner.packing.problem import Floats
 from rabbet.planner.snapshot import Host
@@ -14,9 +15,11 @@ from rabbet.planner.topology import Kind, admits
 
 
 class Vacancies:
-    def __init__(self, hosts: Sequence[Host], checker: Checker, market: Market, planned: Mapping[str, int]) -> None:
-        """`planned` has the offer of each host that is only a draft."""
+    def __init__(self, hosts: Sequence[Host], checker: Checker, market: Market, planned: Mapping[str, Draft]) -> None:
+        """`planned` has the hosts that are only drafts."""
         self._checker, self._market, self._planned = checker, market, planned
+        self._spare = {name: market.room[:, draft.offer] - draft.load for name, draft in planned.items()}
+        """By the packer's count, which charges a shared volume to each pod. A claim's alternatives go by that too."""
         self.hosts = sorted(
             (host for host in hosts if host.is_open and not host.is_leaving), key=lambda host: host.name
         )
@@ -58,6 +61,8 @@ class Vacancies:
     def take(self, host: Host, pod: Pod, size: Size) -> None:
         self._checker.place(pod, host.name)
         self._free[self._position[host.name]] -= self._needed(size)
+        if host.name in self._spare:
+            self._spare[host.name] -= size
 
     def _needed(self, size: Size) -> list[int]:
         return [size[row] for row in self._rows]
@@ -75,13 +80,17 @@ class Vacancies:
         return list(queues.values())[::-1]
 
     def _takes(self, host: Host, stance: Stance) -> bool:
-        applicant, offer = stance.applicant, self._planned.get(host.name)
+        applicant = stance.applicant
         return (
-            (offer is None or bool(self._market.masks[stance.offers][offer]))
+            (host.name not in self._planned or self._draft_suits(host.name, stance))
             and admits(stance.holds, applicant.counted_by, host.labels)
             and stance.likes(host)
             and self._checker.fit_refusal(applicant.waiting[-1], host.name) is None
         )
+
+    def _draft_suits(self, name: str, stance: Stance) -> bool:
+        is_accepted = self._market.masks[stance.offers][self._planned[name].offer]
+        return bool(is_accepted and (self._spare[name] >= stance.applicant.size).all())
 
 
 def _free(hosts: Sequence[Host], resources: Sequence[str]) -> Floats:

@@ -40,6 +40,8 @@ def assert_sound(snapshot, plan, launches=2):
             assert node.pool.requirements.matches(labels_of(node, instance_type, offering))
         for wanted in node.pool.requirements:
             values = {each.labels.get(wanted.key) for each, _ in options}
+            if wanted.key in (names.ZONE, names.CAPACITY_TYPE):
+                values = {offering.labels[wanted.key] for each, _ in options for offering in each.offerings}
             assert len(values) >= wanted.min_values or node.min_values_relaxed
         daemons = (each.pod for each in snapshot.daemon_sets if runs_on(each, "new", node.labels, node.pool.taints))
         assert node.requests == Resources({n: v for n, v in _requests([*node.pods, *daemons]).items() if v})

@@ -18,6 +18,7 @@ from tests.planner.builders import (
     only_refusal,
     planned,
     pods_by,
+    rather_on,
     storage,
     supply,
     types_of,
@@ -110,6 +111,20 @@ def test_pods_choose_the_values_of_an_open_custom_label():
     assert "5" in pods_by(result, "tier")
 
 
+def test_a_value_that_no_label_can_have_never_gets_onto_a_claim():
+    odd = pod(affinity=rather_on(node_term(("team", "In", "red, blue"))))
+    (node,) = planned([odd, pod()], supply(requires=[("team", "Exists")])).nodes
+    assert allowed(node, "team") == ["0"]
+    assert only_refusal(planned([pod(affinity=on_nodes(node_term(("team", "NotIn", "a b"))))])).code == "node-affinity"
+
+
+def test_a_pool_label_does_not_lend_a_type_what_it_lacks():
+    gpu_name = names.INSTANCE_PREFIX + "gpu-name"
+    types = (*M5, instance_type("g4dn.xlarge", "4", "14Gi", 0.5, labels={gpu_name: "t4"}, is_special=True))
+    result = planned([pod(nodeSelector={gpu_name: "t4"})], supply(types=types, labels={gpu_name: "t4"}))
+    assert types_of(result) == ["g4dn.xlarge"]
+
+
 def test_many_open_labels_do_not_multiply_the_offers_without_end():
     keys = [f"key-{n}" for n in range(6)]
     pods = [pod(nodeSelector=dict.fromkeys(keys, f"v{n}")) for n in range(10)]
@@ -157,6 +172,13 @@ def test_attach_limits_hold_on_new_nodes_and_on_their_alternatives():
         [pod(volumes=mounting(each)) for each in claims], supply(types=types), storage=storage(unbound=claims)
     )
     assert [allowed(node, names.INSTANCE_TYPE) for node in result.nodes] == [["m.x2"], ["m.x2"]]
+
+
+def test_pods_that_share_a_volume_at_a_limit_do_not_stop_the_plan():
+    types = [instance_type("m.x", "4", "16Gi", 0.1, attach_limits={EBS_DRIVER: 2})]
+    pods = [*replicas(5, cpu="100m", volumes=mounting("data")), pod(cpu="1")]
+    (node,) = planned(pods, supply(types=types, limits={"nodes": 1}), storage=storage({"data": "a"})).nodes
+    assert pods[-1] in node.pods
 
 
 def test_only_one_pod_gets_a_node_for_a_read_write_once_pod_claim():

@@ -26,10 +26,8 @@ def by_pool(result):
     return pods_by(result, names.NODE_POOL)
 
 
-def needing_families(count, types=WIDE, **fields):
-    return supply(
-        types=types, requirements=Requirements([Requirement(FAMILY, is_open=True, min_values=count)]), **fields
-    )
+def needing(key, count, types=WIDE, **fields):
+    return supply(types=types, requirements=Requirements([Requirement(key, is_open=True, min_values=count)]), **fields)
 
 
 def sold_out(each, where):
@@ -114,20 +112,49 @@ def test_spot_nodes_keep_fifteen_types_unless_a_pod_needs_a_rare_one():
 def test_min_values_keeps_nodes_to_sizes_that_enough_families_have():
     pods = replicas(64, cpu="1", nodeSelector={names.CAPACITY_TYPE: "on-demand"})
     assert types_of(planned(pods, supply(types=WIDE))) == ["f0.x32"] * 2
-    result = planned(pods, needing_families(20))
+    result = planned(pods, needing(FAMILY, 20))
     assert types_of(result) == ["f0.x8"] * 8
     assert all(node.requirements.get(FAMILY).min_values == 20 for node in result.nodes)
 
 
 def test_min_values_splits_a_node_that_too_few_types_could_hold():
     types = (instance_type("c.x", "8", "4Gi", 0.1), instance_type("r.x", "2", "32Gi", 0.2))
-    result = planned(replicas(8, cpu="1"), needing_families(2, types))
+    result = planned(replicas(8, cpu="1"), needing(FAMILY, 2, types))
     assert [len(node.pods) for node in result.nodes] == [2] * 4
 
 
 def test_min_values_out_of_reach_refuses_or_is_relaxed_by_policy():
-    refusal = only_refusal(planned([pod(cpu="20")], needing_families(2)))
+    refusal = only_refusal(planned([pod(cpu="20")], needing(FAMILY, 2)))
     assert (refusal.code, refusal.is_temporary) == ("min-values", False)
     lenient = Options(min_values_policy=MinValuesPolicy.BEST_EFFORT)
-    (node,) = planned([pod(cpu="20"), pod(cpu="1")], needing_families(2), options=lenient).nodes
+    (node,) = planned([pod(cpu="20"), pod(cpu="1")], needing(FAMILY, 2), options=lenient).nodes
     assert node.min_values_relaxed
+
+
+def test_min_values_on_a_label_that_no_type_has_cannot_be_met():
+    refusal = only_refusal(planned([pod()], needing("team", 2)))
+    assert (refusal.code, refusal.hint) == ("min-values", "remove minValues from team")
+    lenient = Options(min_values_policy=MinValuesPolicy.BEST_EFFORT)
+    (node,) = planned(replicas(2, cpu="500m"), needing("team", 2), options=lenient).nodes
+    assert node.min_values_relaxed
+
+
+def test_min_values_on_zones_counts_the_alternatives_too():
+    types = (instance_type("c.x", "2", "4Gi", 0.1, zones="ab"), instance_type("m.x", "2", "8Gi", 0.5))
+    (node,) = planned([pod()], needing(names.ZONE, 3, types)).nodes
+    assert (allowed(node, names.INSTANCE_TYPE), node.min_values_relaxed) == (["c.x", "m.x"], False)
+
+
+@pytest.mark.parametrize("policy", list(MinValuesPolicy))
+def test_a_pool_whose_limit_leaves_no_room_for_min_values_gives_way_to_its_equal(policy):
+    types = (instance_type("c.x", "2", "4Gi", 0.01), instance_type("m.x", "8", "8Gi", 0.02))
+    types += (instance_type("r.x", "2", "8Gi", 0.03),)
+    tight = needing(FAMILY, 2, types, name="tight", limits={"cpu": 4})
+    result = planned([pod()], tight, supply(), options=Options(min_values_policy=policy))
+    assert (len(result.nodes), result.unplaced) == (1, ())
+
+
+def test_min_values_is_named_when_a_spread_leaves_too_few_types():
+    types = (instance_type("c.x", "2", "4Gi", 0.1, zones="a"), instance_type("m.x", "2", "8Gi", 0.2, zones="ab"))
+    pods = replicas(2, topologySpreadConstraints=[spread(minDomains=2)])
+    assert only_refusal(planned(pods, needing(FAMILY, 2, types))).code == "min-values"
