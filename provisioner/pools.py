@@ -15,6 +15,7 @@ from rabbet.kube.queue import WorkQueue
 
 _ALWAYS_SHOWN = Resources({CPU: 0, MEMORY: 0, NODES: 0})
 _GATHER = timedelta(seconds=0.5)
+_GATHER_FOR_EACH_CLAIM = timedelta(milliseconds=5)
 _EVERY_POOL = "/"
 
 
@@ -37,7 +38,8 @@ class Pools:
 
     def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if (claim := new or old) and claim.pool_name:
-            self._queue.add(claim.pool_name, _GATHER)
+            # Each look adds up the whole pool, so a larger cluster gets fewer.
+            self._queue.add(claim.pool_name, max(_GATHER, _GATHER_FOR_EACH_CLAIM * len(self._context.watched.claims)))
 
     def _reconcile(self, name: str) -> timedelta | None:
         context, watched = self._context, self._context.watched
@@ -75,12 +77,12 @@ class Pools:
 
     def _check_types(self, usable: Usable) -> None:
         pool, types = usable.pool, self._context.provider.instance_types(usable.node_class, usable.kubelet)
+        wanted = [each for each in pool.requirements if each.key in WELL_KNOWN_LABELS]
         for instance_type in types:
-            for offering in instance_type.offerings:
-                labels = {**instance_type.labels, **offering.labels}
-                if all(
-                    each.allows(labels.get(each.key)) for each in pool.requirements if each.key in WELL_KNOWN_LABELS
-                ):
+            own = instance_type.labels
+            if all(each.allows(own[each.key]) for each in wanted if each.key in own):
+                offered = ({**own, **offering.labels} for offering in instance_type.offerings)
+                if any(all(each.allows(labels.get(each.key)) for each in wanted) for labels in offered):
                     return
         message = f"no instance type on offer through EC2NodeClass {pool.class_name} meets the pool's requirements"
         self._context.events.warning(NODE_POOL, pool.meta, "NoCompatibleInstanceTypes", message)

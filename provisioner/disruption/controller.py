@@ -6,12 +6,13 @@ One worker does both, so a move that is found half started was cut short and is 
 import time
 from datetime import timedelta
 
-from provisioner.context import Context
+from provisioner.context import Context, now
 from provisioner.disruption import metrics
 from provisioner.disruption.marks import mark_drift, record_reasons
 from provisioner.disruption.moving import Moving
 from provisioner.disruption.pod_events import PodEvents
 from provisioner.disruption.recollection import Recollection
+from provisioner.disruption.rest import Rest
 from provisioner.disruption.starting import start_moves
 from provisioner.disruption.undoing import clear_strays
 from rabbet.kube.queue import WorkQueue
@@ -19,7 +20,6 @@ from rabbet.planner.disruption.decisions import Sweep, decide
 
 _PASS, _STEP = "pass", "step"
 _STEP_INTERVAL = timedelta(seconds=0.5)
-_LONGEST_REST = timedelta(minutes=1)
 
 
 class Disruption:
@@ -30,6 +30,7 @@ class Disruption:
         self._moving = Moving(context, self._known)
         self._pod_events = PodEvents(context)
         self._sweep = Sweep()
+        self._rest: Rest | None = None
         self._specs: dict[str, object] = {}
 
     def start(self) -> None:
@@ -46,14 +47,13 @@ class Disruption:
             self._queue.add(_STEP, pause)
         if key == _STEP:
             return None
-        is_settled = self._pass()
-        # A large cluster with nothing to gain gets a tenth of a core, not all of it.
-        rest = timedelta(seconds=9 * (time.thread_time() - started)) if is_settled else interval
-        return max(interval, min(rest, _LONGEST_REST))
+        if self._rest is None or self._rest.is_over(self._context.watched.changes, now()):
+            self._pass()
+        return interval
 
-    def _pass(self) -> bool:
-        """Returns whether it looked at every node and found nothing to do."""
-        context = self._context
+    def _pass(self) -> None:
+        context, changes, started = self._context, self._context.watched.changes, time.thread_time()
+        self._rest = None
         deadline = time.monotonic() + context.settings.disruption_pass_time.total_seconds()
         clear_strays(context)
         mark_drift(context)
@@ -68,7 +68,8 @@ class Disruption:
         start_moves(context, decision.moves, situation)
         record_reasons(context, situation, decision.stays)
         metrics.publish(situation, decision)
-        return decision.is_complete and not decision.moves and not situation.moves
+        if decision.is_complete and not decision.moves and not situation.moves:
+            self._rest = Rest.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
 
     def _forgive_edited_pools(self) -> None:
         specs: dict[str, object] = {}

@@ -14,8 +14,9 @@ from rabbet.api.needs import Needs
 from rabbet.api.pod_spec import WirePodSpec, WireResources, read_needs
 from rabbet.api.quantity import Quantity
 
+_MIRROR = "kubernetes.io/config.mirror"
 # Other annotations can be hundreds of kilobytes, and nothing here reads them.
-_KEPT_ANNOTATIONS = ("karpenter.sh/", "rabbet.sh/", "controller.kubernetes.io/", "kubernetes.io/config.mirror")
+_KEPT_ANNOTATIONS = ("karpenter.sh/", "rabbet.sh/", "controller.kubernetes.io/", _MIRROR)
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -47,12 +48,12 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def is_mirror(self) -> bool:
-        return self.owner_kind == "Node" or "kubernetes.io/config.mirror" in self.meta.annotations
+        return self.owner_kind == "Node" or _MIRROR in self.meta.annotations
 
     @property
     def belongs_to_node(self) -> bool:
         """A DaemonSet or mirror pod: it goes with its node and never needs another."""
-        return self.owner_kind == "DaemonSet" or self.is_mirror
+        return self.owner_kind in ("DaemonSet", "Node") or _MIRROR in self.meta.annotations
 
     @property
     def is_unbound(self) -> bool:
@@ -62,7 +63,7 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def needs_new_room(self) -> bool:
         """No node has room, and no preemption is making any."""
-        return self.is_unbound and self.is_unschedulable and not self.nominated_node
+        return self.is_unschedulable and not self.nominated_node and self.is_unbound
 
     @property
     def workload(self) -> str:

@@ -15,6 +15,7 @@ import msgspec
 import structlog
 import urllib3
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rabbet.api.meta import Bare, Object
 from rabbet.kube.client import ApiError, Client, Query, error_from
@@ -26,6 +27,7 @@ log = structlog.get_logger()
 
 _WATCH_SECONDS = (45, 75)
 _RECONNECT_GRACE_SECONDS = 2.0
+_QUIET_SECONDS = 30
 
 
 class _WatchEvent(Struct):
@@ -39,6 +41,13 @@ _decode_bare = msgspec.json.Decoder(Bare).decode
 
 def _version(item: Object) -> int:
     return int(item.meta.resource_version or 0)
+
+
+def _reads_the_same(old: Object | None, new: Object | None) -> bool:
+    """Whether only fields that we do not keep have changed, as at a node's heartbeat."""
+    if old is None or new is None or not isinstance(old, Struct):
+        return False
+    return replace(old, meta=replace(old.meta, resource_version=new.meta.resource_version)) == new
 
 
 class Index(Generic[T]):
@@ -83,7 +92,7 @@ class Cache(Generic[T]):
         self._stream: urllib3.BaseHTTPResponse | None = None
         self._blind_since: float | None = None
         self.changes = 0
-        """Grows with every change, so that what is derived from the cache can be reused until then."""
+        """Grows with every change to what we keep, so that what is derived from the cache can be reused until then."""
 
     def index(self, group_of: Callable[[T], str]) -> Index[T]:
         index = Index(group_of, self._lock)
@@ -166,7 +175,7 @@ class Cache(Generic[T]):
             self._recorded.discard(key)
         else:
             self._items[key] = new
-        self.changes += 1
+        self.changes += not _reads_the_same(old, new)
         for index in self._indexes:
             index._change(key, old, new)
         for listener in self._listeners:
@@ -181,7 +190,7 @@ class Cache(Generic[T]):
                 stream.shutdown()
 
     def _run(self) -> None:
-        failures = 0
+        failures, quiet_until = 0, 0.0
         while not self._stopped.is_set():
             started, relists = time.monotonic(), self._relists
             try:
@@ -195,7 +204,8 @@ class Cache(Generic[T]):
             # 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
             if isinstance(problem, ApiError) and problem.status in (410, 504):
                 self._synced.clear()
-            elif problem and relists == self._relists and not self._stopped.is_set():
+            elif problem and relists == self._relists and not self._stopped.is_set() and started > quiet_until:
+                quiet_until = started + _QUIET_SECONDS
                 log.warning("watch failed", kind=self.kind.name, error=str(problem))
             failures = failures + 1 if time.monotonic() - started < 5 or isinstance(problem, ApiError) else 0
             if failures > 1:

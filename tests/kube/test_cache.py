@@ -129,3 +129,15 @@ def test_one_unreadable_object_does_not_stop_the_rest(script, cache):
     script.send("ADDED", item("odd", 11, status={"capacity": {"cpu": "many"}}))
     settle(script, cache, 12)
     assert (cache.get("odd"), script.watched_from) == (None, [10])
+
+
+def test_a_heartbeat_does_not_count_as_a_change(script, cache):
+    def report(version, status, at):
+        conditions = [{"type": "Ready", "status": status, "lastHeartbeatTime": at}]
+        script.send("MODIFIED", item("a", version, status={"conditions": conditions}))
+        until(lambda: cache.all()[0].meta.resource_version == str(version))
+        return cache.changes
+
+    first = report(11, "True", "2030-01-01T00:00:00Z")
+    assert report(12, "True", "2030-01-01T00:05:00Z") == first
+    assert report(13, "False", "2030-01-01T00:06:00Z") == first + 1
