@@ -15,7 +15,7 @@ from rabbet.api.manifests.findings import USER_DATA, Finding, find, finding
 from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION
 from rabbet.api.manifests.reading import Manifest, Reading, read_class, read_pool
 from rabbet.api.pools import NodePool
-from rabbet.cloud.aws.aliases import LAST_AL2_MINOR, LAST_MINOR_THAT_RUNS_AL2
+from rabbet.cloud.aws.aliases import LAST_AL2_MINOR, LAST_MINOR_THAT_RUNS_AL2, image_family
 from rabbet.cloud.aws.user_data import LARGEST_BYTES, check_user_data
 from rabbet.review.budgets import budget_warnings
 from rabbet.review.impact import class_impact, pool_impact
@@ -132,7 +132,7 @@ def _class_warnings(pool: NodePool, found: Reading[NodeClass] | None) -> list[Fi
         return [finding(at, "is not an EC2NodeClass yet", "the pool launches nothing until it is", pool.class_name)]
     if found.value is None:
         return [finding(at, "is not a valid EC2NodeClass", "the pool launches nothing until it is", pool.class_name)]
-    system = "windows" if found.value.spec.family.is_windows else "linux"
+    system = "windows" if image_family(found.value.spec).is_windows else "linux"
     if not pool.requirements.get(names.OS).allows(system):
         fix = f"allow {system} in {names.OS}, or use another class"
         return [finding(at, f"makes {system} nodes, which the requirements rule out", fix, pool.class_name)]

@@ -102,3 +102,10 @@ def test_hand_written_claim_is_checked():
     spec = pool()["spec"]["template"]["spec"] | {"requirements": [requirement("karpenter.sh/nodepool", "In")]}
     [problem] = verdict_on(pool({"kind": "NodeClaim", "spec": spec})).problems
     assert problem.field == "spec.requirements[0].values"
+
+
+def test_a_custom_class_with_a_windows_alias_suits_a_windows_pool():
+    windows = pool({REQUIREMENTS: [requirement("kubernetes.io/os", "In", "windows")]})
+    custom = node_class({"spec.amiFamily": "Custom", "spec.amiSelectorTerms": [{"alias": "windows2022@latest"}]})
+    verdict = next(review_documents(read_text(json.dumps([windows, custom])).documents)).verdict
+    assert (verdict.problems, verdict.warnings) == ((), ())
