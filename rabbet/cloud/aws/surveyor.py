@@ -104,10 +104,11 @@ class Surveyor:
             is_blocking = part == OFFERINGS and self.survey.zones_by_type is None
             first, longest = (lookup / 30, lookup / 2) if is_blocking else (lookup, lookup * 30)
             return min(interval, longest, first * 2.0 ** min(self._failures[part] - 1, 10))
-        self.errors.pop(part, None)
-        self._failures[part] = 0
         if changed:
             self.survey = structs.replace(changed, changed_at={**changed.changed_at, part: int(self._clock())})
+        # Only now, so that another thread finds either the error or the answer.
+        self.errors.pop(part, None)
+        self._failures[part] = 0
         return interval
 
     def _with_offerings(self) -> _Reading:

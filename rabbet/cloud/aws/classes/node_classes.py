@@ -235,8 +235,8 @@ class NodeClasses:
             failure = _failed(VALIDATED, error)
             fix = "outside EKS, set CLUSTER_ENDPOINT, CLUSTER_CA_BUNDLE and CLUSTER_CIDR"
             return found, structs.replace(failure, message=f"{failure.message}; {fix}")
-        if self._surveyor.survey.zones_by_type is None:
-            return found, _failed(VALIDATED, self._surveyor.errors[OFFERINGS])
+        if (unlisted := self._surveyor.errors.get(OFFERINGS)) and self._surveyor.survey.zones_by_type is None:
+            return found, _failed(VALIDATED, unlisted)
         verdict = known.verdict
         if verdict is None or known.verdict_lapses_at <= self._clock():
             verdict = known.verdict = self._verdict(found)
