@@ -129,6 +129,6 @@ class Relay:
             received, watched, data = await answers.get()
             while time.monotonic() < received + self.lag.get(watched, 0):
                 await asyncio.sleep(0.05)
-            if not data:
+            if not data or to_program.is_closing():
                 return
             to_program.write(data)
