@@ -76,7 +76,7 @@ class RabbetModel:
             cluster.evictions += len(move.pods)
             cluster.nodes = [node for node in cluster.nodes if node not in sources]
             return
-        for source in sources:
+        for source in sorted(sources, key=lambda node: node.name):
             if not self._drain(source, sources):
                 self.back_outs += 1
                 claims = with_setbacks(self._history.claims, (n.name for n in sources), "", *_BACK_OFF, cluster.now)

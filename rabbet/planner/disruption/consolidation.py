@@ -137,6 +137,9 @@ class _Search:
     def _toll_of(self, candidate: Candidate) -> float:
         pool = self._values.pools[candidate.pool.name]
         toll = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(candidate.pods)
+        if not self._policy.steering:
+            # The scheduler sends evicted pods to the emptiest nodes, which are the next to go: they tend to move twice.
+            toll *= 2
         if candidate.pool.consolidation_policy is not ConsolidationPolicy.BALANCED:
             return toll
         share = (1 + self._efforts[candidate.name]) / self._pool_efforts[candidate.pool.name]
@@ -189,12 +192,12 @@ class _Search:
         for estimate in self._estimator.estimate(window, sets) if sets else ():
             members = [window[index] for index in estimate.members]
             key = frozenset(each.name for each in members)
-            if estimate.saving < self._toll(members):
+            if estimate.gain < self._toll(members):
                 reasons[key] = _SMALL_SAVING if estimate.saving > _LEAST_SAVING else _NO_SAVING
             elif estimate.buys and (objection := self._why_not_buy(members)):
                 reasons[key] = objection
             else:
-                promising.append(_Prospect(estimate.saving / self._effort(members), members, estimate))
+                promising.append(_Prospect(estimate.gain / self._effort(members), members, estimate))
         return reasons, promising
 
     def _sets(self, window: Sequence[Candidate]) -> list[Members]:

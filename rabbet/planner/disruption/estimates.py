@@ -17,6 +17,8 @@ from rabbet.planner.disruption.values import Values
 _HOSTS_FOR_ALL = 48
 _HOSTS_FOR_EACH_TASTE = 12
 _SHUN = 0.9
+# Spare room is not free: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions.
+_ROOM_CHARGE = 0.7
 _SPOIL = 0.2
 _HAIR = 1e-4
 
@@ -28,6 +30,8 @@ class Estimate(Struct, frozen=True):
     members: Members
     saving: float
     """With the best use of spare room and new nodes."""
+    gain: float
+    """The saving, less a charge for the spare room that it uses up if it also buys."""
     buys: bool
     pods: Indexes
     hosts: Indexes
@@ -64,13 +68,16 @@ class Estimator:
         ranks = left[:, dearest].cumsum(axis=1)
         largest = np.array([requests[dearest[(ranks >= n).argmax(axis=1)]] * (ranks[:, -1:] >= n) for n in (1, 2)])
         cost = values.offers.cost(left @ requests, largest, has_taste, worth, fee).reshape(len(places), len(sets))
-        best = (cost + _SPOIL * np.vstack([spoiled, np.zeros(len(sets))])).argmin(axis=0)
+        spoiled = np.vstack([spoiled, np.zeros(len(sets))])
+        charged = cost + np.where(cost > 0, _ROOM_CHARGE, 0) * spoiled
+        best = np.where(cost > 0, charged, _SPOIL * spoiled).argmin(axis=0)
         prices = inside @ np.array([(each.price or 0.0) + fee for each in candidates])
         estimates, rows = [], np.append(rows, -1)
         for index, members in enumerate(sets):
             pods, spent = np.flatnonzero(moving[index]), float(cost[best[index], index])
+            saving, gain = float(prices[index] - spent), float(prices[index] - charged[best[index], index])
             hosts = rows[places[best[index], index, pods]]
-            estimates.append(Estimate(members, float(prices[index]) - spent, spent > 0, pods, hosts))
+            estimates.append(Estimate(members, saving, gain, spent > 0, pods, hosts))
         return estimates
 
     def hints(self, candidates: Sequence[Candidate], estimate: Estimate) -> Hints:

@@ -10,7 +10,6 @@ import numpy as np
 
 from rabbet.api.pods import Pod
 from rabbet.planner.checker import Checker
-from rabbet.planner.disruption.eviction import eviction_order
 from rabbet.planner.disruption.room import Room
 
 # Weights of: an empty node, balanced use of CPU and memory, few pods of the same workload, chance.
@@ -18,11 +17,13 @@ _SCHEDULERS = ((1.0, 0.0, 0.0, 0.0), (1.0, 1.0, 2.0, 0.02), (1.0, 1.0, 0.0, 0.2)
 
 
 def stranded_pod(checker: Checker, room: Room, pods: Sequence[Pod]) -> Pod | None:
-    """The first pod that one of them leaves without a node. `room` has every host that the scheduler could choose."""
-    ordered = eviction_order(pods)
+    """The first pod that one of them leaves without a node.
+
+    `room` has every host that the scheduler could choose, and `pods` are in the order in which they will be evicted.
+    """
     for seed, weights in enumerate(_SCHEDULERS):
         placed: list[tuple[Pod, str]] = []
-        stranded = _play(checker, room, ordered, weights, np.random.default_rng(seed), placed)
+        stranded = _play(checker, room, pods, weights, np.random.default_rng(seed), placed)
         for pod, host_name in placed:
             checker.remove(pod, host_name)
         if stranded:

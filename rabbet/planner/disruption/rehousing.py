@@ -126,7 +126,10 @@ class Rehousing:
             rows = np.flatnonzero((self.room.free >= smallest).all(axis=1))
             roomy = (self._checker.host(self.room.hosts[row].name) for row in rows)
             choices = Room([*(host for host in roomy if not host.is_leaving), *new], moving, self._checker)
-            pod = stranded_pod(self._checker, choices, moving)
+            # As they will be drained: one node at a time, by the names of their claims.
+            in_turn = sorted(move.sources, key=lambda host: host.claim.name if host.claim else "")
+            drains = [eviction_order(pod for pod in moving if pod.node_name == host.name) for host in in_turn]
+            pod = stranded_pod(self._checker, choices, [pod for drain in drains for pod in drain])
         if pod is None:
             return None
         return Blocker("unsteered", f"without the extender, the scheduler might leave {pod.workload} no room")
