@@ -18,7 +18,8 @@ _HOSTS_FOR_ALL = 48
 _HOSTS_FOR_EACH_TASTE = 12
 _SHUN = 0.9
 # Spare room is not free: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions.
-_ROOM_CHARGE = 0.7
+# The share of its worth that is charged follows the threshold, and is 0.7 by default.
+_ROOM_CHARGE = 3.5
 _SPOIL = 0.2
 _HAIR = 1e-4
 
@@ -45,7 +46,8 @@ class Estimator:
         self._admitted: dict[tuple[str, int], bool] = {}
 
     def estimate(self, candidates: Sequence[Candidate], sets: Sequence[Members]) -> list[Estimate]:
-        values, fee = self._values, self._rehousing.situation.policy.options.node_fee
+        values, policy = self._values, self._rehousing.situation.policy
+        fee = policy.options.node_fee
         loads = [values.loads[each.name] for each in candidates]
         requests, tastes = np.vstack([each.requests for each in loads]), np.concatenate([e.tastes for e in loads])
         owner = np.repeat(np.arange(len(loads)), [len(each.tastes) for each in loads])
@@ -69,7 +71,7 @@ class Estimator:
         largest = np.array([requests[dearest[(ranks >= n).argmax(axis=1)]] * (ranks[:, -1:] >= n) for n in (1, 2)])
         cost = values.offers.cost(left @ requests, largest, has_taste, worth, fee).reshape(len(places), len(sets))
         spoiled = np.vstack([spoiled, np.zeros(len(sets))])
-        charged = cost + np.where(cost > 0, _ROOM_CHARGE, 0) * spoiled
+        charged = cost + np.where(cost > 0, min(1, _ROOM_CHARGE * policy.threshold), 0) * spoiled
         best = np.where(cost > 0, charged, _SPOIL * spoiled).argmin(axis=0)
         prices = inside @ np.array([(each.price or 0.0) + fee for each in candidates])
         estimates, rows = [], np.append(rows, -1)

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.pods import Pod
-from rabbet.api.resources import NODES, NOTHING, Resources
 from rabbet.api.selectors import ANY_NODE
 from rabbet.api.taints import DISRUPTED
 from rabbet.planner.checker import Checker
 from rabbet.planner.disruption.blockers import Blocker
 from rabbet.planner.disruption.eviction import eviction_order, is_movable
+from rabbet.planner.disruption.limits import Limits
 from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.preferences import has_preferences, insisting
 from rabbet.planner.disruption.rehearsal import stranded_pod
@@ -40,7 +40,7 @@ class Rehousing:
         self.situation = situation
         self._also_moving = also_moving
         self._hosts = {host.name: host for host in situation.snapshot.hosts}
-        self._supplies = {supply.pool.name: supply for supply in situation.snapshot.supplies}
+        self._limits = Limits(situation)
         self._checker = Checker(situation.snapshot)
         self._insisting_pods: dict[str, Pod] = {}
         self.involved: set[str] = set()
@@ -149,9 +149,7 @@ class Rehousing:
             room.free[room.row[name]] -= room.requests(pods).sum(axis=0)
         for node in move.nodes:
             self._set(self._as_host(node, 0))
-            self._charge(node.pool.name, self._largest(node))
-        for pool_name, capacity in _capacities(move.sources).items():
-            self._charge(pool_name, capacity * -1)
+        self._limits.take(move)
 
     @cached_property
     def _destinations(self) -> dict[bool, Flags]:
@@ -268,12 +266,11 @@ class Rehousing:
     def _for_buying(
         self, sources: Sequence[Host], hosts: Mapping[str, Host], placed: Mapping[str, tuple[Pod, ...]], rest: list[Pod]
     ) -> Snapshot:
-        freed = _capacities(sources)
         supplies = []
-        for name, supply in self._supplies.items():
-            setback = self.situation.history.pools.get(name)
+        for supply in self._limits.without(sources):
+            setback = self.situation.history.pools.get(supply.pool.name)
             paused = supply.paused or (setback.why if setback and setback.until > self.situation.now else "")
-            supplies.append(replace(supply, in_use=supply.in_use - freed.get(name, NOTHING), paused=paused))
+            supplies.append(replace(supply, paused=paused))
         # Hosts matter here only to topology, and leaving them out spares the planner a look at every pod.
         matters = self._has_anti_affinity or any(_looks_at_others(pod) for pod in rest)
         closed = (replace(h, pods=(*h.pods, *placed.get(h.name, ())), is_open=False) for h in hosts.values())
@@ -292,28 +289,6 @@ class Rehousing:
         name, kind = f"planned/{len(self._hosts) + index}", node.instance_type
         labels = {**node.labels, names.HOSTNAME: name}
         return Host(name, labels, kind.allocatable, node.pool.taints, node.pods, kind.attach_limits, False, True)
-
-    def _largest(self, node: NewNode) -> Resources:
-        """What the pool's limits are charged until the fleet has chosen."""
-        supply, largest = self._supplies[node.pool.name], Resources({NODES: 1})
-        allowed = node.requirements.get(names.INSTANCE_TYPE)
-        for each in supply.types if node.pool.limits else ():
-            if allowed.allows(each.name):
-                largest = largest.at_least(each.capacity)
-        return largest
-
-    def _charge(self, pool_name: str, amount: Resources) -> None:
-        if supply := self._supplies.get(pool_name):
-            self._supplies[pool_name] = replace(supply, in_use=supply.in_use + amount)
-
-
-def _capacities(hosts: Iterable[Host]) -> dict[str, Resources]:
-    totals: dict[str, Resources] = {}
-    for host in hosts:
-        if host.claim and host.node:
-            name = host.claim.pool_name
-            totals[name] = totals.get(name, NOTHING) + host.node.capacity + Resources({NODES: 1})
-    return totals
 
 
 def _is_constrained(pod: Pod) -> bool:

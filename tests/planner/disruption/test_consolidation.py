@@ -11,9 +11,12 @@ from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import Resources
 from rabbet.planner.disruption.consolidation import best_move_for
 from rabbet.planner.disruption.decisions import decide
+from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.policy import Policy
+from rabbet.planner.disruption.rehousing import NEW_NODE, Rehousing
 from rabbet.planner.disruption.surge import Deployment
 from rabbet.planner.disruption.values import saving_to_be_had
+from rabbet.planner.snapshot import Supply
 from tests.builders import M5, daemon_set, instance_type, pod, replicas
 from tests.planner.disruption.fleet import (
     LARGE,
@@ -148,6 +151,43 @@ def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
     ]
     assert removed(decide(situation(*hosts))) == ["a"]
     assert codes(decide(situation(*hosts, policy=Policy())), "a") == ["unsteered"]
+
+
+def test_without_steering_the_rehearsal_drains_one_node_after_the_other():
+    """Largest first, both pods fit. But node a goes first, and its small pod takes the only wide gap."""
+    hosts = [running("a", LARGE, "600m"), running("b", LARGE, "1500m")]
+    subject = situation(*hosts, running("tight", XLARGE, "3300m"), running("wide", XLARGE, "2200m"), policy=Policy())
+    rehousing = Rehousing(subject)
+    move = rehousing.rehouse(Method.UNDERUTILIZED, hosts[::-1], {}, may_buy=False)
+    assert rehousing.rehearse(move).code == "unsteered"
+
+
+def test_without_steering_an_eviction_must_save_twice_as_much():
+    types = (XLARGE, instance_type("near", "3920m", "14Gi", 0.15))
+    subject = running("a", XLARGE, *["900m"] * 4)
+    assert bought(decide(situation(subject, types=types))) == ["near"]
+    assert codes(decide(situation(subject, types=types, policy=Policy())), "a") == ["small-saving"]
+
+
+def test_a_replacement_pays_for_the_spare_room_that_it_uses():
+    """With half of its pods in the spare room, node a could shrink. That room is worth more than the saving."""
+    types = (XLARGE, instance_type("half", "1960m", "7Gi", 0.125))
+    keep = {names.DO_NOT_DISRUPT: "true"}
+    hosts = [running("a", XLARGE, *["900m"] * 4), running("roomy", XLARGE, "1900m", annotations=keep)]
+    assert removed(decide(situation(*hosts, types=types))) == []
+    assert bought(decide(situation(*hosts, types=types, policy=replace(STEERED, threshold=0)))) == ["half"]
+
+
+def test_one_move_does_not_spend_the_limits_that_another_may_take_back():
+    """Node a shrinks, and b must grow into what that frees. Were a's move backed out, the pool would be over."""
+    limited = replace(OPEN, limits=Resources({"cpu": 10_000}))
+    a, b = running("a", XXLARGE, "1", of=limited), running("b", LARGE, "3", of=limited)
+    subject = situation(a, b, snapshot={"supplies": (Supply(limited, (LARGE, XLARGE), in_use=limited.limits),)})
+    rehousing = Rehousing(subject)
+    shrink = rehousing.rehouse(Method.DRIFTED, [a], {a.pods[0].meta.key: NEW_NODE}, may_buy=True)
+    rehousing.take(shrink)
+    grow = rehousing.rehouse(Method.DRIFTED, [b], {b.pods[0].meta.key: NEW_NODE}, may_buy=True)
+    assert (grow.code, "limit" in grow.message) == ("no-room", True)
 
 
 def test_pods_of_a_scheduler_that_does_not_call_the_extender_are_not_steered():
