@@ -11,6 +11,7 @@ from provisioner import metrics
 from provisioner.batching import Batch
 from provisioner.claims import SCALE_UP, annotate, create_claims, delete_claim, is_for_scale_up, new_plan_id, reserve
 from provisioner.context import EVERYTHING, Context, now
+from provisioner.isolation import plan_around_bugs
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.meta import Object
@@ -115,7 +116,7 @@ class ScaleUp:
         planned = Plan()
         if snapshot.pending:
             with metrics.PLANNING_SECONDS.time():
-                planned = plan(snapshot, self._context.settings.planning)
+                planned = plan_around_bugs(lambda each: plan(each, self._context.settings.planning), snapshot)
         metrics.UNSCHEDULABLE.set(sum(len(each.pods) for each in planned.unplaced))
         if planned.nodes:
             metrics.PLAN_GAP.set(planned.cost / planned.lower_bound - 1 if planned.lower_bound else 0)
