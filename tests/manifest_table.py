@@ -170,6 +170,7 @@ GOOD = [
     good("budget always closed", pool(budget(nodes="0%")), "for ever"),
     good("budget closed all day every day", old_pool(closed_at("@daily", "24h")), "for ever"),
     good("missing class", pool({f"{_REFERENCE}.name": "later"}), "is not an EC2NodeClass yet"),
+    good("minValues on a custom label", pool(requiring("team", "In", "a", "b", minValues=2)), "is never met"),
     good("windows pool with a linux class", pool(requiring("kubernetes.io/os", "In", "windows")), "makes linux nodes"),
     good("protection misspelt", pool({"metadata.annotations": {"rabbet.sh/protect": "yes"}}), "has no effect"),
     good("smallest class", node_class()),

@@ -102,6 +102,9 @@ def check_requirements(
         before, path = len(findings.problems), (*at, index)
         _check_key(each.key, (*path, "key"), findings)
         _check_values(each, (*path, "values"), findings)
+        if (each.min_values or 0) > 1 and stable_key(each.key) not in names.WELL_KNOWN_LABELS:
+            message = "is never met on a label that instance types do not have, so the pool launches nothing"
+            findings.warn((*path, "minValues"), message, "remove it", each.min_values)
         if len(findings.problems) == before and each.key and each.operator and findings.is_intact(path):
             sound.append((path, Requirement.parse(each.to_expression())))
     _check_together(sound, findings)
