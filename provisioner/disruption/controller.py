@@ -65,7 +65,7 @@ class Disruption:
             self._sweep = Sweep()
         if decision.moves:
             self._queue.add(_STEP)
-        start_moves(context, decision.moves, situation)
+        start_moves(context, decision.moves, situation, self._known)
         record_reasons(context, situation, decision.stays)
         metrics.publish(situation, decision)
         if decision.is_complete and not decision.moves and not situation.moves:

@@ -13,19 +13,21 @@ from msgspec.structs import replace
 from provisioner.claims import annotate, create_claims, new_plan_id, reserve, set_status
 from provisioner.context import Context, now
 from provisioner.disruption import metrics
+from provisioner.disruption.recollection import Recollection
 from provisioner.disruption.writes import announce, attempt, persistently, set_taint
 from rabbet.api import names
 from rabbet.api.claims import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import TRUE, Condition
 from rabbet.api.taints import DISRUPTED
 from rabbet.kube.kinds import NODE_CLAIM
+from rabbet.planner.disruption.history import UNCHANGEABLE
 from rabbet.planner.disruption.moves import Method, Move, MoveRecord
 from rabbet.planner.disruption.situation import Situation
 
 log = structlog.get_logger()
 
 
-def start_moves(context: Context, moves: Sequence[Move], situation: Situation) -> None:
+def start_moves(context: Context, moves: Sequence[Move], situation: Situation, known: Recollection) -> None:
     hosts = {host.name: host for host in situation.snapshot.hosts}
     seen = {host.claim.name: host.claim for host in hosts.values() if host.claim}
 
@@ -37,8 +39,14 @@ def start_moves(context: Context, moves: Sequence[Move], situation: Situation) -
                 seen.update((claim.name, claim) for claim in _start(context, move, destinations))
 
     for move in moves:
-        if first := move.sources[0].claim:
-            attempt(context, first, partial(start, move))
+        claims = [host.claim for host in move.sources if host.claim]
+        # One that was noted is backed out, and set back then. Any other would take its pool's budget in every pass.
+        if claims and not attempt(context, claims[0], partial(start, move)) and not _is_noted(context, claims[0]):
+            known.set_back((claim.name for claim in claims), UNCHANGEABLE)
+
+
+def _is_noted(context: Context, claim: NodeClaim) -> bool:
+    return names.MOVE in (context.watched.claims.get(claim.name) or claim).meta.annotations
 
 
 def resume_move(context: Context, record: MoveRecord, sources: Sequence[NodeClaim]) -> bool:

@@ -188,7 +188,7 @@ class Rig:
         mark_drift(self.context)
         situation = self.known.situation(self.context.snapshot())
         decision = decide(situation)
-        start_moves(self.context, decision.moves, situation)
+        start_moves(self.context, decision.moves, situation, self.known)
         record_reasons(self.context, situation, decision.stays)
 
     def step(self, seconds=10, every=10):

@@ -16,6 +16,7 @@ from rabbet.api.taints import DISRUPTED, is_tolerated
 from rabbet.api.workloads import DisruptionBudget
 from rabbet.planner.disruption.budgets import Allowance, active_until, closed_by
 from rabbet.planner.disruption.eviction import protection
+from rabbet.planner.disruption.history import UNCHANGEABLE
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.surge import surging
@@ -179,8 +180,8 @@ def _waits(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
     is_awaited = any(pod.node_name != candidate.name for pod in candidate.pods)
     if is_awaited or candidate.node.is_held or candidate.claim.name in situation.receiving:
         yield Blocker("reserved", "pods are on their way to it")
-    setback = situation.history.claims.get(candidate.claim.name)
-    if setback and setback.until > situation.now and candidate.method is not Method.EMPTY:
+    setback, is_empty = situation.history.claims.get(candidate.claim.name), candidate.method is Method.EMPTY
+    if setback and setback.until > situation.now and (not is_empty or setback.why == UNCHANGEABLE):
         yield Blocker("backed-out", f"the last try was backed out: {setback.why}", setback.until)
 
 

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 SECTION = "disruption"
 """Of the provisioner's ConfigMap."""
 VERSION = 1
+UNCHANGEABLE = "its claim could not be changed"
+"""The one setback that holds even an empty node."""
 _MOST_DOUBLINGS = 16
 
 

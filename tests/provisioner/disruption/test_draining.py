@@ -60,7 +60,7 @@ def test_without_steering_only_the_node_whose_turn_it_is_is_listed_again(rig):
         rig.add_pod(name, name, cpu="100m")
     situation = rig.known.situation(rig.context.snapshot())
     merge = Rehousing(situation).rehouse(Method.UNDERUTILIZED, situation.snapshot.hosts[:2], {}, may_buy=False)
-    start_moves(rig.context, [merge], situation)
+    start_moves(rig.context, [merge], situation, rig.known)
     rig.api.refusals["POST .*/eviction"] = 429
     rig.step(30)
     assert rig.api.count(LISTS) == 1 + rig.api.count("POST pods/a/eviction") == 4

@@ -124,6 +124,17 @@ def test_a_claim_that_cannot_be_patched_holds_up_no_other_node(rig, trouble):
     assert rig.told("DisruptionFailed")
 
 
+def test_a_claim_that_cannot_be_patched_does_not_use_up_the_budget(rig):
+    rig.set_pool(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "1"}]})
+    for name in "ab":
+        rig.add_node(name)
+    rig.api.refusals["PATCH nodeclaims/a.*"] = 403
+    for _ in range(2):
+        rig.choose()
+        rig.step()
+    assert [claim.name for claim in rig.claims()] == ["a"]
+
+
 def test_a_replacement_that_is_refused_leaves_no_taint_and_is_not_asked_for_again_at_once(rig):
     drifted_node(rig)
     rig.api.refusals["POST nodeclaims"] = 403
