@@ -5,9 +5,6 @@ The provisioner and the binder both ask here, so a pod that one counts on the ot
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from functools import lru_cache
-
-from msgspec.structs import replace
 
 from rabbet.api.needs import Needs
 from rabbet.api.pods import Pod
@@ -67,13 +64,12 @@ def _turn(pod: Pod) -> tuple[int, bool, bool, datetime, str]:
 def _fill(checker: Checker, host: Host, entry: Entry, candidates: Iterable[Pod]) -> list[Pod]:
     taken: list[Pod] = []
     refused: set[tuple[Needs, tuple[str, ...]]] = set()
-    kept = is_kept(host)
+    refusal = checker.fit_refusal if is_kept(host) else checker.refusal
     for pod in candidates:
         kind = (pod.needs, pod.volume_claims)
         if kind in refused:
             continue
-        judged = replace(pod, needs=_in_any_order(pod.needs)) if kept else pod
-        if not entry.covers(pod) or checker.refusal(judged, host.name) is not None:
+        if not entry.covers(pod) or refusal(pod, host.name) is not None:
             refused.add(kind)
             continue
         checker.place(pod, host.name)
@@ -81,8 +77,3 @@ def _fill(checker: Checker, host: Host, entry: Entry, candidates: Iterable[Pod])
         if len(taken) == entry.count:
             break
     return taken
-
-
-@lru_cache(maxsize=1024)
-def _in_any_order(needs: Needs) -> Needs:
-    return replace(needs, spreads=(), affinity=())
