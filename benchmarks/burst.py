@@ -2,7 +2,8 @@
 
 import argparse
 
-from benchmarks.racing import REGISTERED, STOCK, race, verdict
+from benchmarks.racing import REGISTERED, STOCK, race
+from benchmarks.targets import exit_status, verdict
 
 ON_EACH_NODE = [40, 60, 80, 124] * 25
 
@@ -27,3 +28,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    raise SystemExit(exit_status())

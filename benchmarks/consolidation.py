@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from benchmarks.karpenter_model import KarpenterModel
 from benchmarks.paper_cluster import PaperCluster
 from benchmarks.rabbet_model import RabbetModel
+from benchmarks.targets import exit_status, verdict
 from benchmarks.workloads import daemon_sets, pods_of, random_services, snapshot_of, workload
 from rabbet.planner.disruption.decisions import decide
 from rabbet.planner.disruption.policy import Policy
@@ -110,8 +111,7 @@ def one_pass(policy):
 
 
 def report(title, value, target):
-    print(f"  {title:<44} {value:8.3f}  at most {target:<6} {'met' if value <= target else 'MISSED'}", flush=True)
-    return value <= target
+    verdict(f"{title} at most {target}", f"{value:.3f}", value <= target)
 
 
 def compare(title, run, ours, theirs, targets):
@@ -123,11 +123,10 @@ def compare(title, run, ours, theirs, targets):
         cost, bound, evictions = np.mean(results, axis=0)
         print(f"  {label:<22} ${cost:8.2f}  {cost / bound:.3f} of the bound  {evictions:7.0f} evictions")
     costs = mine[:, 0] / other[:, 0]
-    return [
-        report(f"cost over the model's ({costs.min():.3f} to {costs.max():.3f})", costs.mean(), targets[0]),
-        report("cost over the bound", (mine[:, 0] / mine[:, 1]).mean(), targets[1]),
-        report("evictions over the model's", mine[:, 2].sum() / max(other[:, 2].sum(), 1), targets[2]),
-    ]
+    gaps = mine[:, 0] / mine[:, 1]
+    report(f"cost over the model's ({costs.min():.3f} to {costs.max():.3f})", costs.mean(), targets[0])
+    report(f"cost over the bound ({gaps.min():.3f} to {gaps.max():.3f})", gaps.mean(), targets[1])
+    report("evictions over the model's", mine[:, 2].sum() / max(other[:, 2].sum(), 1), targets[2])
 
 
 def main():
@@ -144,30 +143,28 @@ def main():
         seeds = range(arguments.first_seed, arguments.first_seed + count)
         return cache(lambda contender: [case(contender, name, seed) for seed in seeds])
 
-    met = []
     if "batch" in arguments.cases:
         print("A first batch shows no running saving: churn wears most of this lead away.")
         for name, target in (("services300", 0.90), ("micro30", 0.94)):
-            met += compare(f"{name}, one batch", runs(one_batch, name, 1), steered, model, (target, 1.01, 0))
+            compare(f"{name}, one batch", runs(one_batch, name, 1), steered, model, (target, 1.01, 0))
     if "half" in arguments.cases:
-        met += compare("services300, half gone", runs(half_gone, "services300"), steered, model, (0.98, 1.05, 0.60))
+        compare("services300, half gone", runs(half_gone, "services300"), steered, model, (0.98, 1.05, 0.60))
         small = runs(half_gone, "micro30", 4 * arguments.seeds)
-        met += compare("micro30, half gone", small, steered, model, (0.93, 1.05, 0.75))
+        compare("micro30, half gone", small, steered, model, (0.93, 1.05, 0.75))
     if "day" in arguments.cases:
         days, packing = runs(day, ""), model._replace(most_allocated=True)
-        met += compare("A day", days, steered, model, (0.965, 1.035, 0.45))
+        compare("A day", days, steered, model, (0.965, 1.035, 0.45))
         worst = max(ours.cost / theirs.cost for ours, theirs in zip(days(steered), days(model), strict=True))
-        met.append(report("the worst seed's bill over the model's", worst, 1))
+        report("the worst seed's bill over the model's", worst, 1)
         ours = steered._replace(most_allocated=True)
-        met += compare("A day, MostAllocated on both sides", days, ours, packing, (0.985, 1.035, 0.90))
-        met += compare("A day without the extender", days, unsteered, model, (1.00, 1.07, 0.30))
+        compare("A day, MostAllocated on both sides", days, ours, packing, (0.985, 1.035, 0.90))
+        compare("A day without the extender", days, unsteered, model, (1.00, 1.07, 0.30))
     if "pass" in arguments.cases:
         print(f"One pass over {PASS_NODES} nodes and {PASS_PODS} pods, with no time box")
         for title, threshold in (("moves until the budget is used", arguments.threshold), ("no move found", 1e9)):
             seconds, decision = one_pass(Policy(threshold, steering=True))
-            met.append(report(f"CPU seconds, {title} ({len(decision.moves)})", seconds, PASS_SECONDS))
-    print(f"{sum(met)} of {len(met)} targets met")
-    return 0 if all(met) else 1
+            report(f"CPU seconds, {title} ({len(decision.moves)})", seconds, PASS_SECONDS)
+    return exit_status()
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from benchmarks.racing import REGISTERED, Stopwatch, verdict
+from benchmarks.racing import REGISTERED, Stopwatch
+from benchmarks.targets import exit_status, verdict
 from tests.live.driver import Cluster, pod, until
 from tests.live.stage import in_parallel, join, reserve
 
@@ -115,3 +116,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    raise SystemExit(exit_status())

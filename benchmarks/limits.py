@@ -3,6 +3,7 @@
 import json
 import resource
 import time
+from collections import Counter
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -19,6 +20,7 @@ from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
 from rabbet.planner.disruption.decisions import decide
+from rabbet.planner.disruption.policy import Policy
 from rabbet.planner.disruption.situation import Situation
 from rabbet.planner.planning import plan
 from rabbet.planner.snapshot import Options
@@ -90,8 +92,10 @@ def main():
     now = datetime(2027, 1, 1, tzinfo=UTC)
     with measured("One snapshot"):
         snapshot = build_snapshot(watched.objects(), lambda *_: types, now)
-    with measured("One whole disruption pass"):
-        decide(Situation(snapshot, now))
+    for title, threshold in (("that uses up the budget", Policy().threshold), ("that finds no move", 1e9)):
+        with measured(f"A whole disruption pass {title}"):
+            decision = decide(Situation(snapshot, now, policy=Policy(threshold, steering=True)))
+        print(f"  {len(decision.moves)} moves; staying: {dict(Counter(b[0].code for b in decision.stays.values()))}")
     waiting = sample("pod-surging") | {"status": UNSCHEDULABLE}
     del waiting["spec"]["nodeName"]
     for count, more in ((1, 1), (PENDING, 300)):

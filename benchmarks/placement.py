@@ -3,7 +3,8 @@
 import argparse
 import random
 
-from benchmarks.racing import NODE_MILLIS, PACKING, REGISTERED, STOCK, UNREGISTERED, race, verdict
+from benchmarks.racing import NODE_MILLIS, PACKING, REGISTERED, STOCK, UNREGISTERED, race
+from benchmarks.targets import exit_status, verdict
 
 FULLNESS = 0.95
 SIZES = {100: 15, 200: 15, 300: 14, 500: 18, 1000: 16, 1500: 9, 2000: 7, 4000: 5}
@@ -57,3 +58,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    raise SystemExit(exit_status())

@@ -105,10 +105,6 @@ def race(options, plan, *, boot_spread_seconds, all_tried_first):
         return _result(watch, plan, len(overbooked_nodes(cluster)), cpu)
 
 
-def verdict(target, figure, is_met):
-    print(f"{'met   ' if is_met else 'MISSED'} {target}: {figure}")
-
-
 def _stage(cluster, watch, plan):
     sizes = Counter(size for pods in plan.values() for size in pods)
     cluster.apply([deployment(f"cpu-{size}", count, cpu=f"{size}m", memory="64Mi") for size, count in sizes.items()])

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.targets import exit_status, verdict
 from rabbet.kube.cache import Cache
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.sandbox.options import Options
@@ -36,10 +37,6 @@ def use_of(cluster, program):
         status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
         resident, peak = resident + int(status["VmRSS"].split()[0]), peak + int(status["VmHWM"].split()[0])
     return Use(ticks / os.sysconf("SC_CLK_TCK"), resident / 1024, peak / 1024, 0)
-
-
-def verdict(is_met):
-    return "met" if is_met else "MISSED"
 
 
 def set_up(cluster):
@@ -75,8 +72,8 @@ def there_and_back(nodes, idle_seconds):
         for name in PROGRAMS:
             use, calls = use_of(cluster, name), cluster.metric(name, "rest_client_requests_total")
             used[name] = use = use._replace(cpu_seconds=use.cpu_seconds - before[name].cpu_seconds, api_calls=calls)
-            figures = f"{use.cpu_seconds:.1f} CPU-s, {use.api_calls:.0f} API calls, peak {use.peak_mib:.0f} MiB"
-            print(f"  {name}: {figures} (400: {verdict(use.peak_mib < 400)})", flush=True)
+            print(f"{name}: {use.cpu_seconds:.1f} CPU-s, {use.api_calls:.0f} API calls")
+            verdict(f"{name} under 400 MiB", f"peak {use.peak_mib:.0f}", use.peak_mib < 400)
         return used
 
 
@@ -94,7 +91,10 @@ def rest(cluster, seconds):
     time.sleep(seconds)
     for name in PROGRAMS:
         share = (use_of(cluster, name).cpu_seconds - before[name].cpu_seconds) / seconds
-        print(f"  {name} idle: {share:.1%} of a core (3%: {verdict(share < 0.03)})", flush=True)
+        verdict(f"{name} under 3% of a core when idle", f"{share:.1%}", share < 0.03)
+    before = use_of(cluster, "provisioner").cpu_seconds
+    cluster.metric("provisioner", "rabbet_provisioner_leader")
+    print(f"One scrape of the provisioner's metrics: {use_of(cluster, 'provisioner').cpu_seconds - before:.2f} CPU-s")
 
 
 def compare_sizes(sizes, idle_seconds):
@@ -102,7 +102,8 @@ def compare_sizes(sizes, idle_seconds):
     for name in PROGRAMS[:2] if len(sizes) > 1 else ():
         small, large, most = used[0][name], used[-1][name], sizes[-1] / sizes[0]
         cpu, memory = large.cpu_seconds / small.cpu_seconds, large.peak_mib / small.peak_mib
-        print(f"{name}: CPU x{cpu:.1f} ({verdict(cpu <= most)}), memory x{memory:.1f} ({verdict(memory <= most)})")
+        for what, growth in (("CPU", cpu), ("memory", memory)):
+            verdict(f"the {name}'s {what} grows at most {most:g} times", f"{growth:.1f}", growth <= most)
 
 
 def fail_over():
@@ -117,7 +118,7 @@ def fail_over():
             stop(leader)
             cluster.apply(service(number, PODS_PER_NODE))
             took = until(lambda began=began: cluster.ec2.calls("CreateFleet", since=began), "a launch")[0].at - began
-            print(f"First launch after {how}: {took:.1f} s ({target}: {verdict(took <= target)})", flush=True)
+            verdict(f"a launch within {target} s of {how}", f"{took:.1f} s", took <= target)
             cluster.wait_running(f"service-{number}", PODS_PER_NODE)
             cluster.start(leader)
 
@@ -127,24 +128,27 @@ def churn(minutes):
     dice, samples, live = random.Random(0), [], []
     with Cluster.start_temporary(OPTIONS) as cluster:
         set_up(cluster)
-        for step in range(int(minutes * 4)):
+        pods = 0
+        for step in range(int(minutes * 6)):
             live.append(step)
-            cluster.apply(service(step, dice.randint(5, 40)))
-            cluster.scale(f"service-{dice.choice(live)}", dice.randint(0, 40))
+            pods += (replicas := dice.randint(5, 60))
+            cluster.apply(service(step, replicas))
+            cluster.scale(f"service-{dice.choice(live)}", dice.randint(0, 60))
             if len(live) > 4:
                 cluster.delete("Deployment", f"service-{live.pop(0)}")
-            time.sleep(15)
+            time.sleep(10)
             samples.append({name: use_of(cluster, name).resident_mib for name in PROGRAMS})
-        print(f"{len(cluster.ec2.instances())} instances in {minutes:g} minutes")
+        print(f"{len(cluster.ec2.instances())} instances and at least {pods} pods in {minutes:g} minutes")
     for name in PROGRAMS:
         marks = [samples[len(samples) * sixth // 6 - 1][name] for sixth in range(1, 7)]
-        print(f"  {name}, MiB at each sixth of the run: {', '.join(f'{mark:.0f}' for mark in marks)}")
+        figures = f"{', '.join(f'{mark:.1f}' for mark in marks)} MiB at each sixth of the run"
+        verdict(f"the {name} grows under 2% in the second half", figures, marks[-1] < 1.02 * marks[2])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000], help=f"with {PODS_PER_NODE} pods each")
-    parser.add_argument("--idle-seconds", type=float, default=60)
+    parser.add_argument("--idle-seconds", type=float, default=120)
     parser.add_argument("--fail-over", action="store_true", help="instead, time the change of leader")
     parser.add_argument("--churn", type=float, metavar="MINUTES", help="instead, follow memory under churn")
     arguments = parser.parse_args()
@@ -158,3 +162,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    raise SystemExit(exit_status())
