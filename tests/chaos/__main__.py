@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 from tests.chaos import crashes
@@ -44,11 +45,12 @@ def main():
     if arguments.crashes:
         crash_at_every_step()
     first, _, last = arguments.seeds.partition("-")
-    failed = []
+    failed, kinds = [], Counter()
     for seed in range(int(first), int(last or first) + 1):
         started = time.monotonic()
         with Cluster.start_temporary(options(seed)) as cluster:
             outcome = run(cluster, seed, arguments.faults)
+            kinds += outcome.kinds
             figures = f"{len(outcome.faults)} faults, {outcome.instances} instances, {outcome.moves} moves"
             verdict = "FAILED" if outcome.violations else "ok"
             print(f"seed {seed}: {verdict} ({figures}, {time.monotonic() - started:.0f} s)", flush=True)
@@ -57,6 +59,7 @@ def main():
                 print(
                     *outcome.violations, f"Logs: {keep_evidence(cluster, seed, outcome.faults)}", sep="\n  ", flush=True
                 )
+    print(f"{kinds.total()} faults: {', '.join(f'{count} {kind}' for kind, count in sorted(kinds.items()))}")
     if failed:
         sys.exit(f"Failed seeds: {failed}. Run one again with: python -m tests.chaos --seeds {failed[0]}")
 

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -31,6 +32,10 @@ SETTINGS = {
     "LAUNCH_RETRY_INTERVAL": "4s",
     "SUBNET_REFRESH_INTERVAL": "5s",
     "TERMINATION_POLL_INTERVAL": "1s",
+    "DISRUPTION_INTERVAL": "1s",
+    "MIN_NODE_AGE": "4s",
+    "WORKLOAD_COOLDOWN": "2s",
+    "MOVE_BACK_OFF": "3s",
 }
 QUIET_SECONDS = 12
 SETTLE_SECONDS = 300
@@ -47,6 +52,7 @@ def options(seed):
 class Outcome:
     faults: list = field(default_factory=list)
     violations: list = field(default_factory=list)
+    kinds: Counter = field(default_factory=Counter)
     instances: int = 0
     moves: int = 0
 
@@ -73,7 +79,8 @@ def run(cluster, seed, count):
         while len(outcome.faults) < count:
             if what := faults.strike():
                 outcome.faults.append(f"{time.strftime('%H:%M:%S', time.gmtime())} {what}")
-            if dice.random() < 0.5:
+                outcome.kinds[what.split()[0]] += 1
+            for _ in range(dice.randint(0, 2)):
                 faults.stir()
             faults.mend()
             time.sleep(dice.uniform(0.3, 2.7))

@@ -23,11 +23,11 @@ class Scene(Watcher):
         self.instances = [instance("i-1")]
         self.put(world.pool("batch"), pod_budget("web", minAvailable=1), claim("one", "i-1"), a_node(), a_pod("web"))
 
-    def put(self, *manifests):
+    def put(self, *manifests, at=1000):
         for manifest in manifests:
             name = manifest["metadata"]["name"]
             manifest["metadata"]["uid"] = name
-            self.on_change(manifest["kind"], name, copy.deepcopy(manifest), 1000)
+            self.on_change(manifest["kind"], name, copy.deepcopy(manifest), at)
 
     def verdict(self):
         self.check_instances(self.instances, {"i-foreign"})
@@ -95,6 +95,17 @@ def test_a_broken_rule_is_seen(complaint):
     scene.put(*CHANGES.get(complaint, ()))
     scene.instances = INSTANCES.get(complaint, scene.instances)
     assert any(complaint in each for each in scene.verdict()), scene.verdict()
+
+
+@pytest.mark.parametrize(("zones", "is_seen"), [("ab", False), ("aa", True)])
+def test_a_skewed_spread_is_seen(zones, is_seen):
+    scene = Scene()
+    scene.put(*(a_node(zone, labels={world.ZONE: zone}) for zone in "ab"), at=0)
+    rules = world.workload("even", 1)["spec"]["template"]["spec"]["topologySpreadConstraints"]
+    for number, zone in enumerate(zones):
+        fields = {"labels": {"app": "even"}, "annotations": {"rabbet.sh/bound-by": "binder"}}
+        scene.put(a_pod(f"even-{number}", on=zone, cpu="100m", topologySpreadConstraints=rules, **fields))
+    assert any("skews its spread" in each for each in scene.violations) == is_seen
 
 
 def test_a_pod_deleted_past_its_budget_is_seen():

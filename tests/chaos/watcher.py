@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime
 from fractions import Fraction
 
@@ -59,6 +59,10 @@ def is_evicted(pod):
     return condition(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
 
 
+def counts_for_spread(pod):
+    return pod is not None and "nodeName" in pod["spec"] and not is_deleting(pod) and not is_finished(pod)
+
+
 def selects(selector, pod):
     return selector["matchLabels"].items() <= dig(pod, "metadata", "labels", default={}).items()
 
@@ -100,6 +104,9 @@ class Watcher:
         self._instance_of = {}
         self._was_leaving_at = {}
         self._health_lost_at = defaultdict(float)
+        self._left_at = defaultdict(float)
+        """By app: when a pod last stopped counting for spread."""
+        self._born_at = {}
 
     def broke(self, rule, what):
         self.violations.append(f"rule {rule}: {what}")
@@ -141,6 +148,8 @@ class Watcher:
         stay = self._stays[self._provider_ids.get(node_name)].get(uid)
         if stay and (new is None or is_deleting(new) or is_finished(new)):
             stay[2] = min(stay[2], now, self._deleted_at(pod))
+        if counts_for_spread(old) and not counts_for_spread(new):
+            self._left_at[dig(pod, "metadata", "labels", "app")] = now
         if new and is_evicted(new) and not is_evicted(old):
             self._evicted(name, new, now)
         elif is_healthy(old) and not is_healthy(new) and not is_evicted(pod):
@@ -170,11 +179,28 @@ class Watcher:
         for other in together:
             if other is not pod and (repels(pod, other) or repels(other, pod) or host_ports(pod) & host_ports(other)):
                 self.broke(3, f"{name} shares {node_name} with {other['metadata']['name']}")
+        # The scheduler's own binds may land in another order than it decided them in.
+        if dig(pod, "metadata", "annotations", "rabbet.sh/bound-by"):
+            self._check_spread(name, pod, node, now)
         for taint in node["spec"].get("taints", ()):
             is_old = self._tainted_at[node["metadata"]["uid"], taint["key"]] < now - IN_FLIGHT_SECONDS
             is_hold = taint["key"].endswith("/unschedulable") and not dig(node, "metadata", "annotations", USERS_CORDON)
             if is_old and not is_hold and taint["effect"] != "PreferNoSchedule" and not tolerates(pod, taint):
                 self.broke(3, f"{name} does not tolerate {taint['key']} on {node_name}")
+
+    def _check_spread(self, name, pod, node, now):
+        """Judged only by what every scheduler must have known: old domains, and counts that have not just fallen."""
+        nodes = self.objects["Node"]
+        for rule in pod["spec"].get("topologySpreadConstraints", ()):
+            domains = {key: dig(each, "metadata", "labels", rule["topologyKey"]) for key, each in nodes.items()}
+            counted = (p for p in self.objects["Pod"].values() if counts_for_spread(p))
+            counts = Counter(domains.get(p["spec"]["nodeName"]) for p in counted if selects(rule["labelSelector"], p))
+            known = {domain for key, domain in domains.items() if self._born_at[key] < now - IN_FLIGHT_SECONDS} - {None}
+            here = counts[domains[node["metadata"]["name"]]]
+            is_settled = now > self._left_at[dig(pod, "metadata", "labels", "app")] + IN_FLIGHT_SECONDS
+            is_hard = rule["whenUnsatisfiable"] == "DoNotSchedule"
+            if is_hard and is_settled and any(here - counts[domain] > rule["maxSkew"] for domain in known):
+                self.broke(3, f"{name} skews its spread to {dict(counts)}")
 
     def _evicted(self, name, pod, now):
         self._moved(now)
@@ -190,6 +216,11 @@ class Watcher:
                 self.broke(4, f"evicting {name} left {left} healthy pods")
 
     def _node(self, name, old, new, now):
+        if old is None:
+            self._born_at[name] = now
+        elif new is None:
+            # Its pods stop counting with it.
+            self._left_at |= {dig(pod, "metadata", "labels", "app"): now for pod in self._pods_on(name)}
         if new:
             self._provider_ids[name] = new["spec"].get("providerID")
             had = {taint["key"] for taint in dig(old, "spec", "taints", default=())}

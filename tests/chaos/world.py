@@ -7,7 +7,8 @@ from tests.live.manifests import node_class, node_pool, pod_budget
 TYPES = [f"{family}.{size}" for family in ("m5", "c5", "m5a") for size in ("large", "xlarge", "2xlarge")]
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 BATCH = {"key": "team", "value": "batch", "effect": "NoSchedule"}
-REPLICAS = {"web": (3, 24), "api": (2, 12), "apart": (0, 3), "batch": (0, 6), "keep": (0, 2), "single": (1, 1)}
+REPLICAS = {"web": (3, 40), "api": (2, 16), "apart": (0, 3), "batch": (0, 10), "keep": (0, 2), "single": (1, 1)}
+REPLICAS |= {"even": (0, 9), "port": (0, 3)}
 """The least and the most of each app."""
 
 
@@ -21,7 +22,7 @@ def pool(name, edit=0):
         made = node_pool(name, types=TYPES, template={"taints": [BATCH]}, disruption=disruption, limits={"cpu": "16"})
     else:
         made = node_pool(name, types=TYPES, capacity_types=("spot", "on-demand"), disruption=disruption)
-        made["spec"]["limits"] = {"cpu": "64"}
+        made["spec"]["limits"] = {"cpu": "96"}
     made["spec"]["template"]["metadata"] = {"labels": {"team": name, "edit": str(edit)}}
     made["spec"]["template"]["spec"]["nodeClassRef"]["name"] = name
     return made
@@ -36,11 +37,16 @@ def workload(app, replicas, revision=0):
         "api": {"cpu": "300m", "memory": "2Gi", "topologySpreadConstraints": [spread]},
         "apart": {"cpu": "200m", "affinity": {"podAntiAffinity": apart}},
         "batch": {"cpu": "1", "nodeSelector": {"team": "batch"}, "tolerations": [BATCH]},
+        "even": {"cpu": "400m", "topologySpreadConstraints": [{**spread, "whenUnsatisfiable": "DoNotSchedule"}]},
+        "port": {"cpu": "200m"},
         "keep": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}},
         "single": {"annotations": {"rabbet.sh/surge": "true"}},
     }[app]
     spec["annotations"] = {**spec.get("annotations", {}), "chaos.test/revision": str(revision)}
-    return deployment(app, replicas, **spec)
+    made = deployment(app, replicas, **spec)
+    if app == "port":
+        made["spec"]["template"]["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 8080}]
+    return made
 
 
 def set_up(cluster, replicas):
