@@ -23,7 +23,6 @@ _BACK_OFF = (timedelta(minutes=1), timedelta(hours=1))
 class RabbetModel:
     def __init__(self, cluster, policy):
         self.cluster, self.policy = cluster, policy
-        self.back_outs = 0
         self._history = History()
 
     def provision(self, pods):
@@ -78,7 +77,6 @@ class RabbetModel:
             return
         for source in sorted(sources, key=lambda node: node.name):
             if not self._drain(source, sources):
-                self.back_outs += 1
                 claims = with_setbacks(self._history.claims, (n.name for n in sources), "", *_BACK_OFF, cluster.now)
                 self._history = replace(self._history, claims=claims)
                 return

@@ -137,7 +137,7 @@ class _Search:
     def _toll_of(self, candidate: Candidate) -> float:
         pool = self._values.pools[candidate.pool.name]
         toll = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(candidate.pods)
-        if not self._policy.steering:
+        if not self._policy.steers(candidate.pods):
             # The scheduler sends evicted pods to the emptiest nodes, which are the next to go: they tend to move twice.
             toll *= 2
         if candidate.pool.consolidation_policy is not ConsolidationPolicy.BALANCED:

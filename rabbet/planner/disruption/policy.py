@@ -1,10 +1,12 @@
 """How eager disruption may be."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 from msgspec import Struct
 
 from rabbet.api.needs import DEFAULT_SCHEDULER
+from rabbet.api.pods import Pod
 from rabbet.planner.snapshot import Options
 
 
@@ -22,3 +24,6 @@ class Policy(Struct, frozen=True):
     options: Options = Options()
     steered_schedulers: frozenset[str] = frozenset([DEFAULT_SCHEDULER])
     """Those that call the extender. On EKS that can only be a second scheduler."""
+
+    def steers(self, pods: Iterable[Pod]) -> bool:
+        return self.steering and all(pod.needs.scheduler_name in self.steered_schedulers for pod in pods)

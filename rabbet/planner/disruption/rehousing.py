@@ -112,9 +112,7 @@ class Rehousing:
             nodes = bought.nodes
         saving = sum(self.situation.price_of(host) or 0 for host in sources) - sum(n.offering.price for n in nodes)
         # Reservations live on claims, so a pod cannot be steered to a node that has none.
-        policy = self.situation.policy
-        is_steered = policy.steering and all(hosts[name].claim for name in existing)
-        is_steered &= all(pod.needs.scheduler_name in policy.steered_schedulers for pod in moving)
+        is_steered = self.situation.policy.steers(moving) and all(hosts[name].claim for name in existing)
         return Move(method, tuple(sources), existing, nodes, saving, is_steered)
 
     def rehearse(self, move: Move) -> Blocker | None:

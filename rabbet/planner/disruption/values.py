@@ -1,12 +1,10 @@
 """What CPU, memory and the rest are worth in each pool, and so what a pod is worth and what a node wastes."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 import numpy as np
 from msgspec import Struct
 
-from rabbet.planner.checker import Checker
 from rabbet.planner.disruption.offers import Offers, Taste
 from rabbet.planner.disruption.room import Floats, Indexes, Room
 from rabbet.planner.disruption.situation import Candidate, Situation
@@ -71,14 +69,6 @@ class Values:
         worth = np.mean(_unit_prices(sizes, prices + fee, nudged), axis=0)
         bound = float(_unit_prices(sizes, prices, [demand])[0] @ demand)
         return PoolValue(worth, bound, cost, sum(len(each.pods) for each in members))
-
-
-def saving_to_be_had(situation: Situation) -> Mapping[str, float]:
-    """By pool, in dollars an hour: the most that repacking its pods within the pool could save. Less is usual."""
-    hosts = [candidate.host for candidate in situation.candidates.values()]
-    pods = (pod for candidate in situation.candidates.values() for pod in candidate.pods)
-    values = Values(situation, Room(hosts, pods, Checker(situation.snapshot)))
-    return {name: max(0.0, pool.cost - pool.bound) for name, pool in values.pools.items()}
 
 
 def _unit_prices(sizes: Floats, prices: Floats, demands: list[Floats]) -> list[Floats]:

@@ -15,7 +15,6 @@ from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.policy import Policy
 from rabbet.planner.disruption.rehousing import NEW_NODE, Rehousing
 from rabbet.planner.disruption.surge import Deployment
-from rabbet.planner.disruption.values import saving_to_be_had
 from rabbet.planner.snapshot import Supply
 from tests.builders import M5, daemon_set, instance_type, pod, replicas
 from tests.planner.disruption.fleet import (
@@ -166,7 +165,8 @@ def test_without_steering_an_eviction_must_save_twice_as_much():
     types = (XLARGE, instance_type("near", "3920m", "14Gi", 0.15))
     subject = running("a", XLARGE, *["900m"] * 4)
     assert bought(decide(situation(subject, types=types))) == ["near"]
-    assert codes(decide(situation(subject, types=types, policy=Policy())), "a") == ["small-saving"]
+    for policy in (Policy(), replace(STEERED, steered_schedulers=frozenset(["second"]))):
+        assert codes(decide(situation(subject, types=types, policy=policy)), "a") == ["small-saving"]
 
 
 def test_a_replacement_pays_for_the_spare_room_that_it_uses():
@@ -205,11 +205,6 @@ def test_without_steering_moves_go_one_at_a_time():
 def test_what_a_protected_node_could_save_can_still_be_asked():
     subject = situation(running("a", XXLARGE, "1", annotations={names.DO_NOT_DISRUPT: "true"}))
     assert round(best_move_for(subject, "a").saving, 6) == 0.288
-
-
-def test_the_saving_to_be_had_is_cost_less_the_bound():
-    (saving,) = saving_to_be_had(situation(running("a", XXLARGE, "3955m"))).values()
-    assert round(saving, 6) == 0.192
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
