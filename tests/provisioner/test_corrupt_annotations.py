@@ -1,0 +1,85 @@
+"""One corrupt annotation never stops the rest. `CORRUPTIONS=5000 pytest` tries more of them."""
+
+import json
+import os
+import random
+
+import pytest
+
+from provisioner.context import EVERYTHING
+from provisioner.launch import Launcher
+from provisioner.registration import Registration
+from provisioner.scale_up import ScaleUp
+from provisioner.state_metrics import StateMetrics
+from rabbet.api import names
+from tests.builders import pod
+from tests.extender.rig import Rig as ExtenderRig
+from tests.fuzz import ODD, garbled, mangled
+from tests.stored.samples import sample
+
+TYPED_BY_USERS = {
+    "pods": {names.DO_NOT_DISRUPT: "1h", names.POD_DELETION_COST: "5"},
+    "nodes": {names.HOLD: sample("node")["metadata"]["annotations"][names.HOLD]},
+    "nodeclaims": {names.TERMINATION_TIMESTAMP: "2026-01-01T00:00:00Z"},
+}
+
+
+def corrupt(dice, rig):
+    """Any annotation of any claim, node or pod, whether we wrote it or a user might."""
+    places = [
+        (plural, key, name, text)
+        for plural, more in TYPED_BY_USERS.items()
+        for key, stored in rig.api.objects[plural].items()
+        for name, text in (more | stored["metadata"].get("annotations", {})).items()
+    ]
+    structured = [place for place in places if place[3].startswith("{")]
+    plural, key, name, text = dice.choice(structured if dice.random() < 0.8 else places)
+    if text.startswith("{"):
+        text = json.dumps(mangled(dice, json.loads(text)))
+    else:
+        text = dice.choice([garbled(dice, text), str(dice.choice(ODD))])
+    rig.api.edit(plural, key, {"metadata": {"annotations": {name: text}}})
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CORRUPTIONS", "40"))))
+def test_other_nodes_are_still_bought_and_removed(rig, seed):
+    dice = random.Random(seed)
+    rig.set_pool(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]})
+    rig.add_node("old")
+    rig.add_pod("web", "old", surges=True)
+    rig.drift("old")
+    rig.choose()
+    if dice.random() < 0.7:
+        rig.join_bought()
+        rig.step()
+    rig.add_pod("successor", app="web")
+    corrupt(dice, rig)
+    rig.restart()
+
+    rig.add_node("empty")
+    rig.api.edit("nodes", "empty", {"spec": {"taints": [{"key": "closed", "effect": "NoSchedule"}]}})
+    for _ in range(2):
+        rig.choose()
+        rig.step()
+    assert rig.claim("empty").meta.is_deleting
+
+    for number in range(4):
+        rig.add_pod(f"new-{number}")
+    scale_up, before = ScaleUp(rig.context), rig.api.count("POST nodeclaims")
+    scale_up._batch.close_if_due = lambda: None
+    rig.step()
+    scale_up._reconcile(EVERYTHING)
+    assert rig.api.count("POST nodeclaims") > before
+
+    Launcher(rig.context)._group(EVERYTHING)
+    registration = Registration(rig.context)
+    for node in rig.watched.nodes.all():
+        registration._reconcile(node.provider_id)
+    assert list(StateMetrics(rig.context).collect())
+
+    extender = ExtenderRig()
+    extender.put(*rig.watched.claims.all(), *rig.watched.nodes.all(), *rig.watched.pods.all())
+    extender.allowed(rig.pod("successor"), "elsewhere", *rig.watched.nodes.by_key())
+    extender.mirror.tidy()
+    extender.ready()
+    assert extender.allowed(pod("stranger"), "elsewhere") == ["elsewhere"]
