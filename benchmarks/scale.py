@@ -7,9 +7,14 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from benchmarks.targets import exit_status, verdict
+from rabbet.api import names
+from rabbet.api.claims import CONSOLIDATABLE
 from rabbet.kube.cache import Cache
 from rabbet.kube.kinds import NODE_CLAIM, POD
+from rabbet.planner.disruption.blockers import recorded_stays
 from rabbet.sandbox.options import Options
 from tests.live.driver import Cluster, condition, deployment, until
 from tests.live.manifests import node_class, node_pool
@@ -49,16 +54,25 @@ def service(number, replicas):
     return deployment(f"service-{number}", replicas, cpu="190m", memory=f"{256 + number}Mi")
 
 
+def fill(cluster, nodes):
+    """Returns the numbers of the services, once all their pods run."""
+    count, services = nodes * PODS_PER_NODE, range(max(1, nodes * PODS_PER_NODE // PODS_PER_SERVICE))
+    pods, began = Cache(cluster.client, POD).start(), time.monotonic()
+    ready = pods.index(lambda pod: "ready" if pod.is_ready else "")
+    cluster.apply([service(number, count // len(services)) for number in services])
+    until(lambda: len(ready.get("ready")) == count, "every pod to run", PATIENCE_SECONDS)
+    pods.stop()
+    print(f"{count} pods run on {len(cluster.instances())} nodes after {time.monotonic() - began:.0f} s", flush=True)
+    return services
+
+
 def there_and_back(nodes, idle_seconds):
     """Returns each program's use over the whole run."""
-    count, services = nodes * PODS_PER_NODE, range(max(1, nodes * PODS_PER_NODE // PODS_PER_SERVICE))
     with Cluster.start_temporary(OPTIONS) as cluster:
         set_up(cluster)
-        pods, claims = Cache(cluster.client, POD).start(), Cache(cluster.client, NODE_CLAIM).start()
-        before, began = {name: use_of(cluster, name) for name in PROGRAMS}, time.monotonic()
-        cluster.apply([service(number, count // len(services)) for number in services])
-        until(lambda: sum(pod.is_ready for pod in pods.all()) == count, "every pod to run", PATIENCE_SECONDS)
-        print(f"{count} pods run on {len(claims)} nodes after {time.monotonic() - began:.0f} s", flush=True)
+        claims = Cache(cluster.client, NODE_CLAIM).start()
+        before = {name: use_of(cluster, name) for name in PROGRAMS}
+        services = fill(cluster, nodes)
         rest(cluster, idle_seconds)
         began = time.monotonic()
         for number in services:
@@ -66,7 +80,6 @@ def there_and_back(nodes, idle_seconds):
         until(lambda: not len(claims), "every node to go", PATIENCE_SECONDS)
         took, launched = time.monotonic() - began, len(cluster.ec2.instances())
         print(f"Back to nothing after {took:.0f} s; {launched} instances launched, {len(cluster.instances())} left")
-        pods.stop()
         claims.stop()
         used = {}
         for name in PROGRAMS:
@@ -77,16 +90,24 @@ def there_and_back(nodes, idle_seconds):
         return used
 
 
-def rest(cluster, seconds):
-    """Measures idle CPU once the provisioner has finished tagging and noting."""
-    last = [0.0]
+def wait_for_rest(cluster):
+    """Until every claim is tagged and has on record that moving its pods would not pay."""
 
-    def is_quiet():
+    def is_at_rest():
         time.sleep(5)
-        last.append(use_of(cluster, "kube-apiserver").cpu_seconds)
-        return last[-1] - last[-2] < 2.5
+        return all(
+            claim.true_since(CONSOLIDATABLE)
+            and names.TAGGED in claim.meta.annotations
+            and (stays := recorded_stays(claim))
+            and stays.blockers[0].code.endswith("-saving")
+            for claim in cluster.client.list(NODE_CLAIM)
+        )
 
-    until(is_quiet, "the cluster to come to rest", PATIENCE_SECONDS)
+    until(is_at_rest, "the cluster to come to rest", PATIENCE_SECONDS)
+
+
+def rest(cluster, seconds):
+    wait_for_rest(cluster)
     before = {name: use_of(cluster, name) for name in PROGRAMS}
     time.sleep(seconds)
     for name in PROGRAMS:
@@ -106,13 +127,13 @@ def compare_sizes(sizes, idle_seconds):
             verdict(f"the {name}'s {what} grows at most {most:g} times", f"{growth:.1f}", growth <= most)
 
 
-def fail_over():
+def fail_over(nodes):
     """From the end of the leader to the next one's first launch, for a pod that is made at that moment."""
-    with Cluster.start_temporary(Options(replicas=2, boot_seconds=0)) as cluster:
+    with Cluster.start_temporary(replace(OPTIONS, replicas=2)) as cluster:
         set_up(cluster)
-        for number, (stop, how, target) in enumerate(
-            [(cluster.terminate, "SIGTERM", 3), (cluster.kill, "SIGKILL", 20)]
-        ):
+        endings = [(cluster.terminate, "SIGTERM", 3), (cluster.kill, "SIGKILL", 20)]
+        for number, (stop, how, target) in enumerate(endings, start=len(fill(cluster, nodes))):
+            wait_for_rest(cluster)
             leader = next(n for n in ("provisioner", "provisioner-2") if cluster.metric(n, "rabbet_provisioner_leader"))
             began = time.time()
             stop(leader)
@@ -149,11 +170,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000], help=f"with {PODS_PER_NODE} pods each")
     parser.add_argument("--idle-seconds", type=float, default=120)
-    parser.add_argument("--fail-over", action="store_true", help="instead, time the change of leader")
+    parser.add_argument("--fail-over", action="store_true", help="instead, time the change of leader at the last size")
     parser.add_argument("--churn", type=float, metavar="MINUTES", help="instead, follow memory under churn")
     arguments = parser.parse_args()
     if arguments.fail_over:
-        fail_over()
+        fail_over(arguments.nodes[-1])
     elif arguments.churn:
         churn(arguments.churn)
     else:
