@@ -20,6 +20,7 @@ from extender.holds import Holds
 from extender.layout import Layout
 from extender.mirror import Mirror
 from extender.placements import is_ours_to_bind, keeps_off, lanes, next_round, takes_binds
+from extender.scheduler_lag import SchedulerLag
 from extender.settings import ExtenderSettings
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
@@ -55,6 +56,7 @@ class Binder:
         self._client = client.with_own_limit(settings.bind_qps, int(settings.bind_qps))
         self._watched, self._mirror, self._election, self._events = watched, mirror, election, events
         self._holds = Holds(settings.node_wait, settings.plan_wait)
+        self._lag = SchedulerLag(watched.pods, self._scheduler_names)
         self._workers = ThreadPoolExecutor(_WORKERS, "bind")
         self._ready_at: dict[str, float] = {}
         self._aside_until: dict[str, float] = {}
@@ -81,7 +83,7 @@ class Binder:
             ready, stalled = next_round(layout, may_bind, now)
             judged = {name: node for _, name in ready if (node := layout.hosts[name].node)}
             binding = self._mirror.nodes_with_unseen_binds() | judged.keys()
-            due = self._holds.due(layout, may_bind, binding, stalled, now)
+            due = self._holds.due(layout, may_bind, binding, stalled, now, scheduler_may_lag=self._lag.is_possible(now))
         spent = time.thread_time() - started
         self._bind_all(ready, judged)
         list(self._workers.map(self._release, due))

@@ -30,6 +30,8 @@ class Holds:
         binding: Collection[str],
         stalled: Collection[str],
         now: datetime,
+        *,
+        scheduler_may_lag: bool = False,
     ) -> list[Node]:
         """The nodes to release. Those `binding` have binds under way; those `stalled` have pods that must wait."""
         held = [layout.hosts[name] for name in layout.held]
@@ -45,6 +47,7 @@ class Holds:
                 host.name in binding
                 or (waited < self._plan_wait and _plan_of(host) in unfinished)
                 or (waited < self._node_wait and (host.name in stalled or _expects_daemons(layout, host.name)))
+                or scheduler_may_lag
             )
 
         self._quiet_since = {host.name: self._quiet_since.get(host.name, now) for host in started if is_quiet(host)}

@@ -9,6 +9,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 import msgspec
@@ -91,6 +92,8 @@ class Cache(Generic[T]):
         self._stopped = threading.Event()
         self._stream: urllib3.BaseHTTPResponse | None = None
         self._blind_since: float | None = None
+        self.unreachable_at = datetime.now(UTC)
+        """When a list or watch last failed. Of the time before the cache was made, nothing is known."""
         self.changes = 0
         """Grows with every change to what we keep, so that what is derived from the cache can be reused until then."""
 
@@ -204,9 +207,11 @@ class Cache(Generic[T]):
             # 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
             if isinstance(problem, ApiError) and problem.status in (410, 504):
                 self._synced.clear()
-            elif problem and relists == self._relists and not self._stopped.is_set() and started > quiet_until:
-                quiet_until = started + _QUIET_SECONDS
-                log.warning("watch failed", kind=self.kind.name, error=str(problem))
+            elif problem and relists == self._relists and not self._stopped.is_set():
+                self.unreachable_at = datetime.now(UTC)
+                if started > quiet_until:
+                    quiet_until = started + _QUIET_SECONDS
+                    log.warning("watch failed", kind=self.kind.name, error=str(problem))
             failures = failures + 1 if time.monotonic() - started < 5 or isinstance(problem, ApiError) else 0
             if failures > 1:
                 self._stopped.wait(back_off(failures, 0.05, 3))

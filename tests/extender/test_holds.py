@@ -5,12 +5,12 @@ from tests.builders import daemon_set, pod
 from tests.extender.rig import SECOND, now
 
 
-def released_after(rig, name="new", binding=(), stalled=()):
+def released_after(rig, name="new", binding=(), stalled=(), **more):
     """Seconds, or None if the node is still held after two minutes."""
     holds, start = Holds(60 * SECOND, 30 * SECOND), now()
     with rig.mirror.current() as layout:
         for seconds in range(120):
-            due = holds.due(layout, rig.may_bind(layout), binding, stalled, start + seconds * SECOND)
+            due = holds.due(layout, rig.may_bind(layout), binding, stalled, start + seconds * SECOND, **more)
             if name in [node.meta.name for node in due]:
                 return seconds
     return None
@@ -50,6 +50,10 @@ def test_it_stays_held_while_binds_are_under_way_or_it_is_starting(rig):
     assert released_after(rig, stalled={"new"}) == 61
     rig.join("new", held=True, started=False)
     assert released_after(rig) is None
+
+
+def test_it_stays_held_while_the_scheduler_may_have_missed_our_binds(rig):
+    assert released_after(rig, scheduler_may_lag=True) is None
 
 
 def test_a_lapsed_hold_is_released_whatever_else(rig):

@@ -41,7 +41,7 @@ class Relay:
         self.on_answer = lambda request: None
         """Called for all but GETs, once the server has answered and before the program hears of it."""
         self._upstream = {"host": HOST, "port": port, "ssl": tls}
-        self._watches = set()
+        self._watches, self._token = set(), None
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, HOST, 0, backlog=512))
         self.url = f"http://{HOST}:{self._server.sockets[0].getsockname()[1]}"
@@ -58,6 +58,8 @@ class Relay:
         """Sends the program through this relay to the API server, still under its own service account."""
         config = json.loads(cluster.layout.kubeconfig_of(program).read_text())
         config["clusters"][0]["cluster"] = {"server": self.url}
+        # Go clients keep their token to themselves without TLS.
+        self._token = config["users"][0]["user"]["token"] if program.startswith("kube-") else None
         path = cluster.layout.pki / f"{program}-{self.url.rpartition(':')[2]}.kubeconfig"
         path.write_text(json.dumps(config))
         return {f"{program}.KUBECONFIG": str(path)}
@@ -110,6 +112,8 @@ class Relay:
                 body = await from_program.readexactly(int(length[1]) if length else 0)
                 requests[:] = [Request(*head.decode().split(" ", 2)[:2], body)]
                 (self._watches.add if requests[0].watched else self._watches.discard)(to_program)
+                if self._token:
+                    head = head[:-2] + f"Authorization: Bearer {self._token}\r\n\r\n".encode()
                 to_server.write(head + body)
 
     async def _receive(self, from_server, requests, answers):

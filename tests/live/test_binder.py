@@ -3,11 +3,13 @@
 import base64
 import ssl
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 import urllib3
 
 from rabbet.api import names
+from rabbet.api.meta import timestamp
 from tests.live.driver import deployment, holds, pod, until
 from tests.live.relay import Relay
 from tests.live.stage import (
@@ -103,6 +105,28 @@ def test_only_our_pods_are_bound_and_only_our_cordons_lifted(cluster):
     assert cluster.get("Node", "theirs")["spec"]["unschedulable"]
     [event] = until(lambda: cluster.events("Scheduled", "ours"), "the Scheduled event")
     assert event["message"].endswith("default/ours to held")
+
+
+def test_a_node_stays_held_until_the_scheduler_is_back_from_an_outage(cluster):
+    """Else a scheduler that has not heard of our bind gives the same room to the rival."""
+    with Relay.to_api_server(cluster) as relay:
+        (kubeconfig,) = relay.settings_for(cluster, "kube-scheduler").values()
+        cluster.configure(register_extender=False, scheduler_config={"clientConnection": {"kubeconfig": kubeconfig}})
+        ours, rival = (cluster.create(pod(name, cpu="3")) for name in ("ours", "rival"))
+        wait_unschedulable(cluster, 2)
+        relay.lag["pods"] = 600
+        cluster.kill("extender")
+        until(lambda: timestamp(datetime.now(UTC)) > rival["metadata"]["creationTimestamp"], "the next second")
+        cluster.start("extender")
+        reserve(cluster, "new", [ours])
+        join(cluster, "new")
+        wait_bound(cluster, 1)
+        holds(lambda: held_nodes(cluster), "the node to stay held", seconds=3)
+
+        relay.lag["pods"] = 0
+        cluster.create(pod("since", cpu="3"))
+        until(lambda: not held_nodes(cluster), "the node to be opened", timeout=30)
+        assert (node_of(cluster, "ours"), overbooked_nodes(cluster)) == ("new", [])
 
 
 def test_a_lagging_watch_neither_doubles_a_bind_nor_hides_a_lifted_hold(cluster):
