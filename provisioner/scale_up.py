@@ -73,7 +73,7 @@ class ScaleUp:
         if (still_open := self._batch.close_if_due()) is not None:
             return still_open
         context.brakes.keep_only({pod.meta.uid for pod in unbound})
-        if not in_transit and not any(pod.needs_new_room for pod in unbound):
+        if all(map(self._is_spent, in_transit)) and not any(pod.needs_new_room for pod in unbound):
             metrics.UNSCHEDULABLE.set(0)
             metrics.QUEUE_DEPTH.set(0)
             return None
@@ -92,6 +92,12 @@ class ScaleUp:
                 self._cancel_unneeded(untouched, unbound)
         # Pods that nothing fits must not keep a core busy.
         return max(context.settings.replan_interval, timedelta(seconds=5 * (time.thread_time() - started)))
+
+    def _is_spent(self, claim: NodeClaim) -> bool:
+        """It is being deleted, and has no pod left that will need room."""
+        node = self._context.node_of(claim)
+        pods = self._context.watched.pods_by_node.get(node.meta.name) if node else ()
+        return claim.meta.is_deleting and all(pod.belongs_to_node for pod in pods)
 
     def _worth_buying_for(self, snapshot: Snapshot) -> Snapshot:
         # A voluntary move has bought its own replacements, and backs out rather than buy more.
