@@ -18,6 +18,7 @@ from provisioner.expiry import Expiry
 from provisioner.garbage import GarbageCollection
 from provisioner.interruptions import Interruptions
 from provisioner.launch import Launcher
+from provisioner.object_metrics import object_metrics
 from provisioner.pools import Pools
 from provisioner.registration import Registration
 from provisioner.scale_up import ScaleUp
@@ -63,7 +64,7 @@ def main() -> None:
     controllers = [controller(context) for controller in CONTROLLERS]
     REGISTRY.register(StateMetrics(context))
     try:
-        serve_probes(settings, lambda: watched.is_fresh)
+        serve_probes(settings, lambda: watched.is_fresh, lambda: object_metrics(context))
     except OSError as error:
         log.error("cannot listen on METRICS_PORT or HEALTH_PROBE_PORT", error=str(error))
         raise SystemExit(2) from error

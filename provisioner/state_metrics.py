@@ -15,14 +15,6 @@ from rabbet.cluster.snapshots import usage_by_pool
 from rabbet.cluster.supplies import Usable, judge_pool
 
 
-def _snake(name: str) -> str:
-    return name.replace("-", "_").replace(".", "_").replace("/", "_").lower()
-
-
-_NODE_LABELS = {key: _snake(key.rpartition("/")[2]) for key in sorted(names.WELL_KNOWN_LABELS)}
-_POD_LABELS = (names.NODE_POOL, names.ZONE, names.ARCH, names.CAPACITY_TYPE, names.INSTANCE_TYPE)
-
-
 class StateMetrics(Collector):
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -43,9 +35,6 @@ class StateMetrics(Collector):
         yield GaugeMetricFamily("karpenter_cluster_state_node_count", "Nodes in the cluster.", len(watched.nodes))
         yield from self._pools()
         yield self._cost()
-        if not context.settings.disable_cluster_state_observability:
-            yield from self._nodes()
-            yield self._pods()
 
     def _pools(self) -> Iterator[Metric]:
         context = self._context
@@ -82,42 +71,16 @@ class StateMetrics(Collector):
                 cost.add_metric([name, capacity_type], total)
         return cost
 
-    def _nodes(self) -> Iterator[Metric]:
-        watched = self._context.watched
-        allocatable = GaugeMetricFamily("karpenter_nodes_allocatable", "What a node offers to pods.")
-        pods = GaugeMetricFamily("karpenter_nodes_total_pod_requests", "What a node's pods ask for.")
-        daemons = GaugeMetricFamily("karpenter_nodes_total_daemon_requests", "What a node's DaemonSet pods ask for.")
-        for node in watched.nodes.all():
-            labels = {label: node.meta.labels[key] for key, label in _NODE_LABELS.items() if key in node.meta.labels}
-            labels |= {"node_name": node.meta.name, "managed": str(names.NODE_POOL in node.meta.labels).lower()}
-            running = [pod for pod in watched.pods_by_node.get(node.meta.name) if not pod.is_finished]
-            _add(allocatable, labels, node.allocatable)
-            _add(pods, labels, Resources.total(pod.needs.requests for pod in running))
-            _add(daemons, labels, Resources.total(p.needs.requests for p in running if p.owner_kind == "DaemonSet"))
-        yield from (allocatable, pods, daemons)
 
-    def _pods(self) -> Metric:
-        watched = self._context.watched
-        state = GaugeMetricFamily("karpenter_pods_state", "One for each pod, with where and how it runs.")
-        for pod in watched.pods.all():
-            node, owner = watched.nodes.get(pod.node_name), pod.meta.controller
-            where = node.meta.labels if node else {}
-            labels = {_NODE_LABELS[key]: where.get(key, "") for key in _POD_LABELS}
-            labels |= {
-                "name": pod.meta.name,
-                "namespace": pod.meta.namespace,
-                "node": pod.node_name,
-                "phase": pod.phase,
-            }
-            flags = {"scheduled": bool(pod.node_name), "ready": pod.is_ready, "managed": names.NODE_POOL in where}
-            labels |= {name: str(flag).lower() for name, flag in flags.items()}
-            labels["owner"] = f"{owner.kind.lower()}/{owner.name}" if owner else ""
-            state.add_sample(state.name, labels, 1)
-        return state
+def samples_of(amounts: Resources) -> Iterator[tuple[str, float]]:
+    """Each resource's `resource_type` label and its value. CPU is in cores."""
+    return ((snake(name), amount / 1000 if name == CPU else amount) for name, amount in amounts.items())
+
+
+def snake(name: str) -> str:
+    return name.replace("-", "_").replace(".", "_").replace("/", "_").lower()
 
 
 def _add(metric: Metric, labels: Mapping[str, str], amounts: Resources) -> None:
-    for name, amount in amounts.items():
-        metric.add_sample(
-            metric.name, {**labels, "resource_type": _snake(name)}, amount / 1000 if name == CPU else amount
-        )
+    for resource, amount in samples_of(amounts):
+        metric.add_sample(metric.name, {**labels, "resource_type": resource}, amount)

@@ -14,7 +14,7 @@ Answer = tuple[int, str, bytes]
 _TEXT = "text/plain; charset=utf-8"
 
 
-def serve_probes(settings: Settings, is_ready: Callable[[], bool]) -> None:
+def serve_probes(settings: Settings, is_ready: Callable[[], bool], more_metrics: Callable[[], bytes] = bytes) -> None:
     """Returns at once. Raises OSError when a port is taken."""
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     health: dict[str, Callable[[], Answer]] = {
@@ -22,14 +22,14 @@ def serve_probes(settings: Settings, is_ready: Callable[[], bool]) -> None:
         "/readyz": lambda: (200, _TEXT, b"ok\n") if is_ready() else (503, _TEXT, b"not ready\n"),
     }
     routes = {settings.health_probe_port: health}
-    routes.setdefault(settings.metrics_port, {})["/metrics"] = _metrics
+    routes.setdefault(settings.metrics_port, {})["/metrics"] = lambda: _metrics(more_metrics())
     for port, served in routes.items():
         server = _Server(settings.bind_address, port, served)
         threading.Thread(target=server.serve_forever, args=(60,), name=f"http-{port}", daemon=True).start()
 
 
-def _metrics() -> Answer:
-    return 200, "text/plain; version=0.0.4; charset=utf-8", prometheus_client.generate_latest()
+def _metrics(more: bytes) -> Answer:
+    return 200, "text/plain; version=0.0.4; charset=utf-8", prometheus_client.generate_latest() + more
 
 
 class _Server(ThreadingHTTPServer):

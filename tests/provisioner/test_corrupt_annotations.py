@@ -8,6 +8,7 @@ import pytest
 
 from provisioner.context import EVERYTHING
 from provisioner.launch import Launcher
+from provisioner.object_metrics import object_metrics
 from provisioner.registration import Registration
 from provisioner.scale_up import ScaleUp
 from provisioner.state_metrics import StateMetrics
@@ -76,6 +77,7 @@ def test_other_nodes_are_still_bought_and_removed(rig, seed):
     for node in rig.watched.nodes.all():
         registration._reconcile(node.provider_id)
     assert list(StateMetrics(rig.context).collect())
+    assert object_metrics(rig.context)
 
     extender = ExtenderRig()
     extender.put(*rig.watched.claims.all(), *rig.watched.nodes.all(), *rig.watched.pods.all())
