@@ -1,7 +1,5 @@
 """Instance types as arrays with one entry for each offering. Built once for each `types` tuple and then reused."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from rabbet.api import names
@@ -13,6 +11,7 @@ Column = tuple[Ints, list[str | None]]
 """The values of one label, and for each entry the index of its value. None stands for a missing label."""
 
 OFFERING_KEYS = (names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE)
+_MOST_POOLS = 64
 
 
 def column_of(values: list[str | None]) -> Column:
@@ -64,23 +63,14 @@ def _floats(amounts: list[int]) -> Floats:
     return np.array(amounts, dtype=np.float64)
 
 
-class _Same:
-    """A cache key by identity. Holding the tuple keeps its id from being reused."""
-
-    def __init__(self, types: tuple[InstanceType, ...]) -> None:
-        self.types = types
-
-    def __hash__(self) -> int:
-        return id(self.types)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.types is self.types
+_latest: dict[str, tuple[tuple[InstanceType, ...], Catalogue]] = {}
 
 
-def catalogue_of(types: tuple[InstanceType, ...]) -> Catalogue:
-    return _cached(_Same(types))
-
-
-@lru_cache(maxsize=32)
-def _cached(same: _Same) -> Catalogue:
-    return Catalogue(same.types)
+def catalogue_of(pool_name: str, types: tuple[InstanceType, ...]) -> Catalogue:
+    """Only each pool's latest is kept: every new price makes new types, and those take megabytes."""
+    known = next((entry for entry in list(_latest.values()) if entry[0] is types), None)
+    _latest.pop(pool_name, None)
+    _latest[pool_name] = entry = known or (types, Catalogue(types))
+    for name in list(_latest)[:-_MOST_POOLS]:
+        _latest.pop(name, None)
+    return entry[1]

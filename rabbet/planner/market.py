@@ -78,7 +78,7 @@ class Market:
         self.aisles: list[Aisle] = []
         pools, self.count = [], 0
         for index, supply in enumerate(self.supplies):
-            catalogue = catalogue_of(supply.types)
+            catalogue = catalogue_of(supply.pool.name, supply.types)
             for custom in label_choices(custom_requirements(supply.pool, catalogue.keys), selectors, topology_keys):
                 aisle = Aisle(supply, catalogue, custom)
                 aisle.span = slice(self.count, self.count + len(aisle.entries))
