@@ -159,6 +159,8 @@ class Binder:
     def _bind(self, pod: Pod, node_name: str) -> bool:
         client = self._client.fenced(lambda: self._may_act() and self._still_takes(node_name, pod))
         is_bound = False
+        if pod.meta.uid not in self._unanswered and self._is_overtaken(pod, node_name):
+            return False
         self._mirror.assume(pod, node_name)
         try:
             with suppress(FencedError):
@@ -169,6 +171,13 @@ class Binder:
             if not is_bound and pod.meta.uid not in self._unanswered:
                 self._mirror.forget(pod)
         return is_bound
+
+    def _is_overtaken(self, pod: Pod, node_name: str) -> bool:
+        """The hold keeps the scheduler off the node, but since the round began it may have filled the node's zone."""
+        if not (pod.needs.spreads or pod.needs.affinity or pod.needs.anti_affinity):
+            return False
+        with self._mirror.current() as layout:
+            return node_name not in layout.hosts or layout.checker.refusal(pod, node_name) is not None
 
     def _still_takes(self, node_name: str, pod: Pod) -> bool:
         node = self._watched.nodes.get(node_name)

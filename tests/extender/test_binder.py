@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from extender import binder, mirror
 from extender.binding import Result, bind
+from rabbet.api import names
 from rabbet.kube.client import ApiError
 from tests.builders import pod, replicas
 from tests.extender.rig import deleting, on
@@ -118,3 +119,22 @@ def test_a_hold_lifted_behind_the_watchs_back_stops_the_binds(rig):
     rig.binder.run_round()
     assert rig.client.bindings == []
     assert not rig.mirror.is_being_bound(WEB)
+
+
+def test_a_pod_is_not_bound_once_the_scheduler_has_used_up_the_skew_of_its_zone(rig):
+    spread = {"topologyKey": names.ZONE, "maxSkew": 1, "labelSelector": {"matchLabels": {"app": "even"}}}
+    ours, theirs = (pod(name, labels={"app": "even"}, topologySpreadConstraints=[spread]) for name in "ab")
+    rig.put(ours, theirs)
+    rig.reserve("held", [ours])
+    for name, zone in (("held", "a"), ("open", "a"), ("far", "b")):
+        rig.join(name, held=name == "held", labels={names.ZONE: zone})
+    assert [name for each, name in rig.ready() if each.meta.name == "a"] == ["held"]
+    read = rig.client.get
+
+    def read_while_the_scheduler_binds(kind, key):
+        rig.put(on("open", theirs))
+        return read(kind, key)
+
+    rig.binder._client.get = read_while_the_scheduler_binds
+    rig.binder.run_round()
+    assert ("a", "held") not in rig.client.bindings
