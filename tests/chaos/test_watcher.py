@@ -108,6 +108,13 @@ def test_a_skewed_spread_is_seen(zones, is_seen):
     assert any("skews its spread" in each for each in scene.violations) == is_seen
 
 
+def test_a_node_whose_move_is_only_noted_so_far_does_not_count_against_the_limit():
+    scene, old = Scene(), claim("one", "i-1")
+    old["metadata"]["annotations"]["rabbet.sh/move"] = "{}"
+    scene.put(old, claim("two", "i-2", "16"))
+    assert scene.violations == []
+
+
 def test_a_pod_deleted_past_its_budget_is_seen():
     scene = Scene()
     scene.on_request("DELETE", "/api/v1/namespaces/default/pods/web")

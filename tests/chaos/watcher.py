@@ -104,8 +104,8 @@ class Watcher:
         self._instance_of = {}
         self._was_leaving_at = {}
         self._health_lost_at = defaultdict(float)
-        self._left_at = defaultdict(float)
-        """By app: when a pod last stopped counting for spread."""
+        self._recounted_at = defaultdict(float)
+        """By app: when its counts for spread last changed other than by the binder."""
         self._born_at = {}
 
     def broke(self, rule, what):
@@ -149,7 +149,7 @@ class Watcher:
         if stay and (new is None or is_deleting(new) or is_finished(new)):
             stay[2] = min(stay[2], now, self._deleted_at(pod))
         if counts_for_spread(old) and not counts_for_spread(new):
-            self._left_at[dig(pod, "metadata", "labels", "app")] = now
+            self._recounted_at[dig(pod, "metadata", "labels", "app")] = now
         if new and is_evicted(new) and not is_evicted(old):
             self._evicted(name, new, now)
         elif is_healthy(old) and not is_healthy(new) and not is_evicted(pod):
@@ -182,6 +182,8 @@ class Watcher:
         # The scheduler's own binds may land in another order than it decided them in.
         if dig(pod, "metadata", "annotations", "rabbet.sh/bound-by"):
             self._check_spread(name, pod, node, now)
+        else:
+            self._recounted_at[dig(pod, "metadata", "labels", "app")] = now
         for taint in node["spec"].get("taints", ()):
             is_old = self._tainted_at[node["metadata"]["uid"], taint["key"]] < now - IN_FLIGHT_SECONDS
             is_hold = taint["key"].endswith("/unschedulable") and not dig(node, "metadata", "annotations", USERS_CORDON)
@@ -189,7 +191,7 @@ class Watcher:
                 self.broke(3, f"{name} does not tolerate {taint['key']} on {node_name}")
 
     def _check_spread(self, name, pod, node, now):
-        """Judged only by what every scheduler must have known: old domains, and counts that have not just fallen."""
+        """Judged only by what every scheduler must have known: old domains, and counts that have not just changed."""
         nodes = self.objects["Node"]
         for rule in pod["spec"].get("topologySpreadConstraints", ()):
             domains = {key: dig(each, "metadata", "labels", rule["topologyKey"]) for key, each in nodes.items()}
@@ -197,7 +199,7 @@ class Watcher:
             counts = Counter(domains.get(p["spec"]["nodeName"]) for p in counted if selects(rule["labelSelector"], p))
             known = {domain for key, domain in domains.items() if self._born_at[key] < now - IN_FLIGHT_SECONDS} - {None}
             here = counts[domains[node["metadata"]["name"]]]
-            is_settled = now > self._left_at[dig(pod, "metadata", "labels", "app")] + IN_FLIGHT_SECONDS
+            is_settled = now > self._recounted_at[dig(pod, "metadata", "labels", "app")] + IN_FLIGHT_SECONDS
             is_hard = rule["whenUnsatisfiable"] == "DoNotSchedule"
             if is_hard and is_settled and any(here - counts[domain] > rule["maxSkew"] for domain in known):
                 self.broke(3, f"{name} skews its spread to {dict(counts)}")
@@ -220,7 +222,7 @@ class Watcher:
             self._born_at[name] = now
         elif new is None:
             # Its pods stop counting with it.
-            self._left_at |= {dig(pod, "metadata", "labels", "app"): now for pod in self._pods_on(name)}
+            self._recounted_at |= {dig(pod, "metadata", "labels", "app"): now for pod in self._pods_on(name)}
         if new:
             self._provider_ids[name] = new["spec"].get("providerID")
             had = {taint["key"] for taint in dig(old, "spec", "taints", default=())}
@@ -260,7 +262,9 @@ class Watcher:
         provider_id = dig(new, "status", "providerID")
         if provider_id and self._instance_of.setdefault(name, provider_id) != provider_id:
             self.broke(1, f"{name} was given a second instance")
-        if holds(new, "DisruptionReason") or holds(old, "DisruptionReason"):
+        # A replacement may launch once the move is noted, a moment before the condition is set.
+        is_noted = dig(new, "metadata", "annotations", "rabbet.sh/move")
+        if is_noted or holds(new, "DisruptionReason") or holds(old, "DisruptionReason"):
             self._was_leaving_at[name] = now
         pool = self.objects["NodePool"].get(dig(new, "metadata", "labels", POOL))
         if pool and provider_id and not dig(old, "status", "providerID"):
