@@ -43,8 +43,7 @@ def build_snapshot(
             moving += moves.values()
             host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in moves))
         hosts.append(host)
-    tried = objects.pods if every_unbound_pod else (pod for pod in objects.pods if pod.is_unschedulable)
-    waiting = [pod for pod in tried if (pod.is_unbound if every_unbound_pod else pod.needs_new_room)] + moving
+    waiting = [pod for pod in objects.pods if (pod.is_unbound if every_unbound_pod else pod.needs_new_room)] + moving
     in_use = usage_by_pool((host.node, host.claim) for host in hosts if not host.is_leaving)
     for host in hosts:
         _add_unlaunched(in_use, host, types)
