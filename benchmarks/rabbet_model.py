@@ -75,7 +75,7 @@ class RabbetModel:
             cluster.evictions += len(move.pods)
             cluster.nodes = [node for node in cluster.nodes if node not in sources]
             return
-        for source in sorted(sources, key=lambda node: node.name):
+        for source in sources:
             if not self._drain(source, sources):
                 claims = with_setbacks(self._history.claims, (n.name for n in sources), "", *_BACK_OFF, cluster.now)
                 self._history = replace(self._history, claims=claims)

@@ -8,10 +8,10 @@ from rabbet.api.claims import NodeClaim
 from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
 from rabbet.api.names import WELL_KNOWN_LABELS
 from rabbet.api.resources import CPU, MEMORY, NODES, Resources
-from rabbet.cluster.snapshots import usage_by_pool
 from rabbet.cluster.supplies import NODE_CLASS_READY, VALIDATION_SUCCEEDED, Usable, judge_pool
 from rabbet.kube.kinds import NODE_POOL
 from rabbet.kube.queue import WorkQueue
+from rabbet.planner.usage import usage_by_pool
 
 _ALWAYS_SHOWN = Resources({CPU: 0, MEMORY: 0, NODES: 0})
 _GATHER = timedelta(seconds=0.5)

@@ -19,12 +19,12 @@ from rabbet.api.pods import Pod
 from rabbet.api.reservations import owner_of
 from rabbet.api.resources import NOTHING
 from rabbet.cluster.ledger import is_kept
-from rabbet.cluster.snapshots import usage_by_pool
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.kube.queue import WorkQueue
 from rabbet.planner.planning import plan
 from rabbet.planner.plans import NewNode, Plan
 from rabbet.planner.snapshot import Host, Snapshot
+from rabbet.planner.usage import usage_by_pool
 
 log = structlog.get_logger()
 

@@ -11,8 +11,8 @@ from provisioner.context import Context, now
 from rabbet.api import names
 from rabbet.api.pods import Pod
 from rabbet.api.resources import CPU, Resources
-from rabbet.cluster.snapshots import usage_by_pool
 from rabbet.cluster.supplies import Usable, judge_pool
+from rabbet.planner.usage import usage_by_pool
 
 
 class StateMetrics(Collector):

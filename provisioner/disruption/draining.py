@@ -6,7 +6,7 @@ Waiting is harmless, so it goes by the caches: a node's pods are listed once at 
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -57,14 +57,24 @@ class Source:
         return self.node.meta.name
 
 
+@dataclass(frozen=True)
+class Landing:
+    """What a workload will look like when the successors of a wave's pods have nodes."""
+
+    leaving: frozenset[str]
+    """The uids of its pods that were on tainted nodes then. A node that is tainted later must not lower the count."""
+    count: int
+    """Of its other pods that have a node."""
+
+
 @dataclass
 class Progress:
     """Kept in memory only. A new leader starts the clocks again."""
 
     at: datetime = field(default_factory=now)
     look_again_at: datetime = field(default_factory=now)
-    awaited: dict[str, int] = field(default_factory=dict)
-    """By workload: how many pods it will have on other nodes when the last wave's successors have landed."""
+    awaited: dict[str, Landing] = field(default_factory=dict)
+    """By workload."""
     awaited_until: datetime = field(default_factory=now)
     has_read_pods: bool = False
     has_evicted: bool = False
@@ -170,14 +180,14 @@ class Drains:
         to_surge = [pod for pod in wave if situation.surges(pod, source.pool)]
         self._surges.begin(to_surge)
         plain = [pod for pod in wave if pod not in to_surge]
-        elsewhere = {workload: self._landed(workload) for workload in {pod.workload for pod in plain}}
+        before = {workload: self._as_it_stands(workload) for workload in {pod.workload for pod in plain}}
         answers = in_small_batches(
             self._context, lambda pod: evict(self._context, pod, record.method), [*plain, *ready]
         )
         evicted = [pod for pod, objection in zip(plain, answers, strict=False) if not objection]
         if to_surge or not all(answers):
             self._known.moved(pod.workload for pod in (*evicted, *to_surge))
-            self._await(evicted, elsewhere, progress)
+            self._await(evicted, before, progress)
             return ""
         if are_starting:
             return _SURGE_STARTING
@@ -203,10 +213,10 @@ class Drains:
                 are_starting |= outcome is Outcome.WAIT
         return ready, are_starting
 
-    def _await(self, evicted: list[Pod], elsewhere: dict[str, int], progress: Progress) -> None:
+    def _await(self, evicted: list[Pod], before: dict[str, Landing], progress: Progress) -> None:
         replaced = [pod for pod in evicted if pod.owner_kind]
-        counts = Counter(pod.workload for pod in replaced)
-        progress.awaited |= {workload: elsewhere[workload] + count for workload, count in counts.items()}
+        for workload, count in Counter(pod.workload for pod in replaced).items():
+            progress.awaited[workload] = replace(before[workload], count=before[workload].count + count)
         # A StatefulSet makes the next pod only when the last has gone.
         grace = max((pod.grace_seconds for pod in replaced if pod.owner_kind == "StatefulSet"), default=0)
         settings = self._context.settings
@@ -214,14 +224,20 @@ class Drains:
         progress.awaited_until = max(progress.awaited_until, now() + wait)
         progress.at, progress.has_evicted = now(), True
 
-    def _landed(self, workload: str) -> int:
-        pods, nodes = self._known.pods_by_workload.get(workload), self._context.watched.nodes
-        homes = (nodes.get(pod.node_name) for pod in pods if pod.is_active)
-        return sum(node is not None and not node.has_taint(DISRUPTED) for node in homes)
+    def _bound(self, workload: str) -> list[Pod]:
+        return [pod for pod in self._known.pods_by_workload.get(workload) if pod.node_name and pod.is_active]
+
+    def _as_it_stands(self, workload: str) -> Landing:
+        pods, nodes = self._bound(workload), self._context.watched.nodes
+        leaving = [pod for pod in pods if (node := nodes.get(pod.node_name)) is None or node.has_taint(DISRUPTED)]
+        return Landing(frozenset(pod.meta.uid for pod in leaving), len(pods) - len(leaving))
+
+    def _has_landed(self, workload: str, landing: Landing) -> bool:
+        return sum(pod.meta.uid not in landing.leaving for pod in self._bound(workload)) >= landing.count
 
     def _have_landed(self, progress: Progress) -> bool:
         """Until the last wave's successors have nodes, the room that is left cannot be known."""
-        missing = [workload for workload, count in progress.awaited.items() if self._landed(workload) < count]
+        missing = [workload for workload, each in progress.awaited.items() if not self._has_landed(workload, each)]
         if missing and now() < progress.awaited_until:
             return False
         # A successor that never came belongs to a workload that has shrunk. One that came and is stuck matters.

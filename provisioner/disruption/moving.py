@@ -72,11 +72,11 @@ class Moving:
     def _under_way(self) -> dict[MoveRecord, list[NodeClaim]]:
         """Oldest first. After a crash, only some of a move's claims may name its replacements."""
         claims, records = defaultdict(list), {}
-        for claim in sorted(self._noted.get(EVERYTHING), key=lambda claim: claim.name):
-            if record := move_of(claim):
-                claims[record.id].append(claim)
-                if record.id not in records or record.replacements:
-                    records[record.id] = record
+        noted = [(record, claim) for claim in self._noted.get(EVERYTHING) if (record := move_of(claim))]
+        for record, claim in sorted(noted, key=lambda pair: pair[0].sources.index(pair[1].name)):
+            claims[record.id].append(claim)
+            if record.id not in records or record.replacements:
+                records[record.id] = record
         return {each: claims[each.id] for each in sorted(records.values(), key=lambda each: (each.started, each.id))}
 
     def _resume(self, record: MoveRecord, claims: Sequence[NodeClaim]) -> bool:

@@ -36,9 +36,10 @@ class Recollection:
     def moved(self, workloads: Iterable[str]) -> None:
         self._history = self._history.with_moved(workloads, now())
 
-    def set_back(self, claims: Iterable[str], why: str, *, for_long: bool = False) -> None:
+    def set_back(self, claims: Iterable[str], why: str, *, for_long: bool = False, even_if_empty: bool = False) -> None:
         first, longest = self._context.settings.move_back_off, self._context.settings.longest_move_back_off
-        setbacks = with_setbacks(self._history.claims, claims, why, longest if for_long else first, longest, now())
+        wait = longest if for_long else first
+        setbacks = with_setbacks(self._history.claims, claims, why, wait, longest, now(), even_if_empty)
         self._history = replace(self._history, claims=setbacks)
 
     def replacement_failed(self, pools: Iterable[str], why: str) -> None:

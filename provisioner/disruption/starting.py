@@ -20,7 +20,6 @@ from rabbet.api.claims import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import TRUE, Condition
 from rabbet.api.taints import DISRUPTED
 from rabbet.kube.kinds import NODE_CLAIM
-from rabbet.planner.disruption.history import UNCHANGEABLE
 from rabbet.planner.disruption.moves import Method, Move, MoveRecord
 from rabbet.planner.disruption.situation import Situation
 
@@ -42,7 +41,7 @@ def start_moves(context: Context, moves: Sequence[Move], situation: Situation, k
         claims = [host.claim for host in move.sources if host.claim]
         # One that was noted is backed out, and set back then. Any other would take its pool's budget in every pass.
         if claims and not attempt(context, claims[0], partial(start, move)) and not _is_noted(context, claims[0]):
-            known.set_back((claim.name for claim in claims), UNCHANGEABLE)
+            known.set_back((claim.name for claim in claims), "its claim could not be changed", even_if_empty=True)
 
 
 def _is_noted(context: Context, claim: NodeClaim) -> bool:

@@ -10,7 +10,7 @@ from rabbet.api.claims import REGISTERED, NodeClaim
 from rabbet.api.nodes import Node
 from rabbet.api.offerings import InstanceType
 from rabbet.api.pods import Pod
-from rabbet.api.resources import NODES, NOTHING, Resources
+from rabbet.api.resources import NOTHING, Resources
 from rabbet.api.workloads import DaemonSet, DisruptionBudget, note_newest_daemon
 from rabbet.cluster.hosts import host_as_it_is, host_as_it_will_be
 from rabbet.cluster.ledger import match_reservations
@@ -19,8 +19,8 @@ from rabbet.cluster.supplies import TypesFor, Usable, judge_pool
 from rabbet.planner.checker import Checker
 from rabbet.planner.disruption.blockers import is_protected
 from rabbet.planner.snapshot import Host, Snapshot, Supply
+from rabbet.planner.usage import usage_by_pool
 
-_ONE_NODE = Resources({NODES: 1})
 _LONGEST_ADOPTED_START = timedelta(minutes=15)
 
 
@@ -57,16 +57,6 @@ def build_snapshot(
         broken,
     )
     return _with_reservations(snapshot, now) if waiting else snapshot
-
-
-def usage_by_pool(pairs: Iterable[tuple[Node | None, NodeClaim | None]]) -> dict[str, Resources]:
-    """Capacity and node count. Limits are compared with these, not with requests."""
-    parts: dict[str, list[Resources]] = {}
-    for node, claim in pairs:
-        pool = claim.pool_name if claim else node.meta.labels.get(names.NODE_POOL, "") if node else ""
-        reported = {name: amount for name, amount in node.capacity.items() if amount > 0} if node else {}
-        parts.setdefault(pool, []).append(Resources({**(claim.capacity if claim else {}), **reported, **_ONE_NODE}))
-    return {pool: Resources.total(each) for pool, each in parts.items()}
 
 
 def _daemon_sets(objects: Objects) -> tuple[DaemonSet, ...]:

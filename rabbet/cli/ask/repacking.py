@@ -6,11 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.resources import NOTHING
-from rabbet.cluster.snapshots import usage_by_pool
 from rabbet.planner.disruption.eviction import is_movable
 from rabbet.planner.planning import plan
 from rabbet.planner.plans import Plan
 from rabbet.planner.snapshot import Host, Options, Snapshot
+from rabbet.planner.usage import usage_by_pool
 
 _MOST_ROUNDS = 4
 

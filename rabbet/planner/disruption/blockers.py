@@ -16,7 +16,6 @@ from rabbet.api.taints import DISRUPTED, is_tolerated
 from rabbet.api.workloads import DisruptionBudget
 from rabbet.planner.disruption.budgets import Allowance, active_until, closed_by
 from rabbet.planner.disruption.eviction import protection
-from rabbet.planner.disruption.history import UNCHANGEABLE
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.surge import surging
@@ -32,6 +31,9 @@ class Blocker(Struct, frozen=True, rename="camel", omit_defaults=True):
     message: str
     clears_at: datetime | None = None
     """None when time alone does not clear it."""
+
+
+ONE_AT_A_TIME = Blocker("one-at-a-time", "another move is under way, and the scheduler chooses where pods land")
 
 
 class Stays(Struct, frozen=True):
@@ -181,7 +183,7 @@ def _waits(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
     if is_awaited or candidate.node.is_held or candidate.claim.name in situation.receiving:
         yield Blocker("reserved", "pods are on their way to it")
     setback, is_empty = situation.history.claims.get(candidate.claim.name), candidate.method is Method.EMPTY
-    if setback and setback.until > situation.now and (not is_empty or setback.why == UNCHANGEABLE):
+    if setback and setback.until > situation.now and (not is_empty or setback.holds_if_empty):
         yield Blocker("backed-out", f"the last try was backed out: {setback.why}", setback.until)
 
 

@@ -16,7 +16,7 @@ from rabbet.api import names
 from rabbet.api.durations import format_duration
 from rabbet.api.pools import ConsolidationPolicy
 from rabbet.planner.disruption.alternatives import within_price
-from rabbet.planner.disruption.blockers import Blocker
+from rabbet.planner.disruption.blockers import ONE_AT_A_TIME, Blocker
 from rabbet.planner.disruption.choice import Choice, Sweep
 from rabbet.planner.disruption.estimates import Estimate, Estimator, Members
 from rabbet.planner.disruption.eviction import eviction_cost
@@ -38,7 +38,6 @@ _SPOT_CHOICES = 15
 
 _NO_SAVING = Blocker("no-saving", "no cheaper place was found for its pods")
 _SMALL_SAVING = Blocker("small-saving", "moving its pods would save too little for the evictions that it takes")
-_ONE_AT_A_TIME = Blocker("one-at-a-time", "another move is under way, and the scheduler chooses where pods land")
 
 
 _Reasons = dict[frozenset[str], Blocker]
@@ -55,7 +54,7 @@ def consolidate(choice: Choice, candidates: Sequence[Candidate]) -> None:
     sweep = choice.sweep
     candidates = [each for each in candidates if choice.may_take([each])]
     if not choice.situation.policy.steering and _is_busy(choice):
-        sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in candidates)
+        sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in candidates)
     elif any(each.name not in sweep.reasons for each in candidates):
         _Search(choice, candidates).run()
 
@@ -121,7 +120,7 @@ class _Search:
                 return
             self._look_at(window)
             if choice.moves and not choice.moves[-1].is_steered and choice.moves[-1].method is Method.UNDERUTILIZED:
-                self._sweep.reasons.update((each.name, _ONE_AT_A_TIME) for each in self._ranked if is_open(each))
+                self._sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in self._ranked if is_open(each))
 
     def _waste(self, candidate: Candidate) -> float:
         worth = self._values.loads[candidate.name].requests.sum(axis=0) @ self._values.pools[candidate.pool.name].worth
@@ -243,7 +242,7 @@ class _Search:
         found = self._with_cheap_alternatives(found, members, toll)
         if isinstance(found, Blocker) or found.is_steered:
             return found
-        return _ONE_AT_A_TIME if _is_busy(self._choice) else rehousing.rehearse(found) or found
+        return ONE_AT_A_TIME if _is_busy(self._choice) else rehousing.rehearse(found) or found
 
     def _with_cheap_alternatives(self, move: Move, members: Sequence[Candidate], toll: float) -> Move | Blocker:
         planned = sum(node.offering.price for node in move.nodes)

@@ -1,6 +1,6 @@
 """Which pods a move has to find room for, what protects them, and the order in which they go."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from rabbet.api import names
@@ -69,6 +69,11 @@ def eviction_order(pods: Iterable[Pod]) -> list[Pod]:
         return is_critical(pod), -size, pod.workload, pod.meta.name
 
     return sorted(pods, key=rank)
+
+
+def drain_order(pods: Sequence[Pod], node_names: Iterable[str]) -> list[Pod]:
+    """The pods of those nodes as they go where the scheduler chooses: one node after the other."""
+    return [pod for name in node_names for pod in eviction_order(each for each in pods if each.node_name == name)]
 
 
 def next_wave(pods: Iterable[Pod], is_steered: bool) -> list[Pod]:

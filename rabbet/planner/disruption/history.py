@@ -10,8 +10,6 @@ from msgspec.structs import replace
 SECTION = "disruption"
 """Of the provisioner's ConfigMap."""
 VERSION = 1
-UNCHANGEABLE = "its claim could not be changed"
-"""The one setback that holds even an empty node."""
 _MOST_DOUBLINGS = 16
 
 
@@ -19,6 +17,8 @@ class Setback(Struct, frozen=True):
     why: str
     until: datetime
     count: int = 1
+    holds_if_empty: bool = False
+    """Most setbacks are about pods, and mean nothing once the node has none."""
 
 
 class History(Struct, frozen=True):
@@ -46,14 +46,20 @@ class History(Struct, frozen=True):
 
 
 def with_setbacks(
-    known: Mapping[str, Setback], names: Iterable[str], why: str, first: timedelta, longest: timedelta, now: datetime
+    known: Mapping[str, Setback],
+    names: Iterable[str],
+    why: str,
+    first: timedelta,
+    longest: timedelta,
+    now: datetime,
+    holds_if_empty: bool = False,
 ) -> dict[str, Setback]:
     """Each wait is twice the one before."""
     setbacks = dict(known)
     for name in names:
         before = known[name].count if name in known else 0
         wait = min(first * 2 ** min(before, _MOST_DOUBLINGS), longest)
-        setbacks[name] = Setback(why, now + wait, before + 1)
+        setbacks[name] = Setback(why, now + wait, before + 1, holds_if_empty)
     return setbacks
 
 

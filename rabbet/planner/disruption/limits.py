@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.resources import NODES, NOTHING, Resources
+from rabbet.api.resources import NOTHING, Resources
 from rabbet.planner.disruption.moves import Move
 from rabbet.planner.disruption.situation import Situation
 from rabbet.planner.plans import NewNode
 from rabbet.planner.snapshot import Host, Supply
-
-_ONE_NODE = Resources({NODES: 1})
+from rabbet.planner.usage import ONE_NODE, usage_by_pool
 
 
 class Limits:
@@ -47,7 +46,7 @@ class Limits:
 
     def _largest(self, node: NewNode) -> Resources:
         """What the pool is charged until the fleet has chosen."""
-        allowed, largest = node.requirements.get(names.INSTANCE_TYPE), _ONE_NODE
+        allowed, largest = node.requirements.get(names.INSTANCE_TYPE), ONE_NODE
         for each in self._supplies[node.pool.name].types if node.pool.limits else ():
             if allowed.allows(each.name):
                 largest = largest.at_least(each.capacity)
@@ -55,9 +54,4 @@ class Limits:
 
 
 def _capacities(hosts: Iterable[Host]) -> dict[str, Resources]:
-    totals: dict[str, Resources] = {}
-    for host in hosts:
-        if host.claim:
-            name, capacity = host.claim.pool_name, (host.node or host.claim).capacity
-            totals[name] = totals.get(name, NOTHING) + capacity + _ONE_NODE
-    return totals
+    return usage_by_pool((host.node, host.claim) for host in hosts)

@@ -38,6 +38,7 @@ class Method(StrEnum):
 class Move(Struct, frozen=True):
     method: Method
     sources: tuple[Host, ...]
+    """Where they drain one at a time, in this order."""
     existing: Mapping[str, tuple[Pod, ...]] = {}
     """The pods that go to spare room, by the host's name."""
     nodes: tuple[NewNode, ...] = ()

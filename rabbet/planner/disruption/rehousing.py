@@ -6,6 +6,7 @@ One `Rehousing` serves a whole pass. It takes in each move that is chosen, so th
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain, permutations
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,19 +17,20 @@ from rabbet.api.selectors import ANY_NODE
 from rabbet.api.taints import DISRUPTED
 from rabbet.planner.checker import Checker
 from rabbet.planner.disruption.blockers import Blocker
-from rabbet.planner.disruption.eviction import eviction_order, is_movable
+from rabbet.planner.disruption.eviction import drain_order, eviction_order, is_movable
 from rabbet.planner.disruption.limits import Limits
 from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.preferences import has_preferences, insisting
 from rabbet.planner.disruption.rehearsal import stranded_pod
 from rabbet.planner.disruption.room import Flags, Floats, Room, damage, usefulness
-from rabbet.planner.disruption.situation import Candidate, Situation
+from rabbet.planner.disruption.situation import Candidate, Placement, Situation
 from rabbet.planner.disruption.surge import set_aside
 from rabbet.planner.planning import plan
 from rabbet.planner.plans import NewNode, Refusal
 from rabbet.planner.snapshot import Host, PreferencePolicy, Snapshot
 
 _MOST_ASKED = 20
+_DECISIVE_FEE = 1000.0
 NEW_NODE = ""
 Hints = Mapping[str, str]
 """By pod key: the host to try first, or NEW_NODE to leave the pod for the nodes that are bought."""
@@ -45,6 +47,8 @@ class Rehousing:
         self._insisting_pods: dict[str, Pod] = {}
         self.involved: set[str] = set()
         """Hosts that a chosen move takes pods from or brings pods to."""
+        self.unsteered_drains = list(situation.unsteered_drains)
+        """With those of the chosen moves."""
 
     @cached_property
     def room(self) -> Room:
@@ -88,8 +92,10 @@ class Rehousing:
         rows, pools = self.room.row, self.situation.hosts_by_pool
         return {name: [rows[host.name] for host in hosts if host.name in rows] for name, hosts in pools.items()}
 
-    def rehouse(self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool) -> Move | Blocker:
-        """`sources` have the pods that are on them now."""
+    def rehouse(
+        self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool, buys_fewest: bool = False
+    ) -> Move | Blocker:
+        """`sources` have the pods that are on them now. With `buys_fewest`, price comes second."""
         moving, emptied = self._emptied(sources)
         judged = [(pod, self._insisting(pod)) for pod in eviction_order(moving)]
         with self._trying(emptied):
@@ -105,6 +111,7 @@ class Rehousing:
         if rest:
             # A pass tries many small plans, for which the planner's first is nearly always its best.
             options = replace(self.situation.policy.options, improve=False, finds_bound=False)
+            options = replace(options, node_fee=_DECISIVE_FEE) if buys_fewest else options
             bought = plan(self._for_buying(sources, hosts, existing, rest), options)
             if bought.unplaced:
                 first = bought.unplaced[0]
@@ -115,22 +122,27 @@ class Rehousing:
         is_steered = self.situation.policy.steers(moving) and all(hosts[name].claim for name in existing)
         return Move(method, tuple(sources), existing, nodes, saving, is_steered)
 
-    def rehearse(self, move: Move) -> Blocker | None:
-        """For a move that cannot be steered."""
+    def rehearse(self, move: Move, ahead: Sequence[Sequence[Placement]] = ()) -> Blocker | None:
+        """For a move that cannot be steered. It may drain before, between or after the drains that are `ahead`."""
         moving, emptied = self._emptied(move.sources)
+        drains = [drain_order(moving, [host.name for host in emptied]), *([pod for pod, _ in each] for each in ahead)]
+        pods, kept = list(chain(*drains)), [(pod, name) for pod, name in chain(*ahead) if name]
         new = [replace(self._as_host(node, index), pods=()) for index, node in enumerate(move.nodes)]
-        smallest = self.room.requests(moving).min(axis=0, initial=np.inf)
+        rows = np.flatnonzero((self.room.free >= self.room.requests(pods).min(axis=0, initial=np.inf)).all(axis=1))
+        roomy = dict.fromkeys([*(self.room.hosts[row].name for row in rows), *(name for _, name in kept)])
+        # The scheduler knows nothing of the room that is kept for them.
+        for pod, name in kept:
+            self._checker.remove(pod, name)
         with self._trying([*emptied, *new]):
-            rows = np.flatnonzero((self.room.free >= smallest).all(axis=1))
-            roomy = (self._checker.host(self.room.hosts[row].name) for row in rows)
-            choices = Room([*(host for host in roomy if not host.is_leaving), *new], moving, self._checker)
-            # As they will be drained: one node at a time, by the names of their claims.
-            in_turn = sorted(move.sources, key=lambda host: host.claim.name if host.claim else "")
-            drains = [eviction_order(pod for pod in moving if pod.node_name == host.name) for host in in_turn]
-            pod = stranded_pod(self._checker, choices, [pod for drain in drains for pod in drain])
-        if pod is None:
+            staying = (host for host in map(self._checker.host, roomy) if not host.is_leaving)
+            choices = Room([*staying, *new], pods, self._checker)
+            turns = (stranded_pod(self._checker, choices, list(chain(*turn))) for turn in permutations(drains))
+            stranded = next(filter(None, turns), None)
+        for pod, name in kept:
+            self._checker.place(pod, name)
+        if stranded is None:
             return None
-        return Blocker("unsteered", f"without the extender, the scheduler might leave {pod.workload} no room")
+        return Blocker("unsteered", f"without the extender, the scheduler might leave {stranded.workload} no room")
 
     def take(self, move: Move) -> None:
         room = self.room
@@ -145,8 +157,13 @@ class Rehousing:
             for pod in pods:
                 self._checker.place(pod, name)
             room.free[room.row[name]] -= room.requests(pods).sum(axis=0)
+        homes = {pod.meta.key: name for name, pods in move.existing.items() for pod in pods}
         for node in move.nodes:
-            self._set(self._as_host(node, 0))
+            self._set(host := self._as_host(node, 0))
+            homes.update((pod.meta.key, host.name) for pod in node.pods)
+        if homes and not move.is_steered:
+            drain = drain_order(move.pods, [host.name for host in move.sources])
+            self.unsteered_drains.append([(pod, homes[pod.meta.key]) for pod in drain])
         self._limits.take(move)
 
     @cached_property

@@ -18,7 +18,7 @@ from rabbet.api.pools import ConsolidationPolicy, NodePool
 from rabbet.api.workloads import DisruptionBudget
 from rabbet.planner.census import anchors, index_keys
 from rabbet.planner.disruption.budgets import Reason, closed_by
-from rabbet.planner.disruption.eviction import eviction_cost, is_movable, protection
+from rabbet.planner.disruption.eviction import drain_order, eviction_cost, is_movable, protection
 from rabbet.planner.disruption.expiry import expires_at
 from rabbet.planner.disruption.history import History
 from rabbet.planner.disruption.moves import Method, MoveRecord, move_of
@@ -27,6 +27,9 @@ from rabbet.planner.disruption.surge import Deployment, can_surge
 from rabbet.planner.snapshot import Host, Snapshot
 
 _REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
+
+Placement = tuple[Pod, str]
+"""A pod that is being moved, with the host that keeps room for it. The name is empty if none does."""
 
 
 class Candidate(Struct, frozen=True):
@@ -101,6 +104,19 @@ class Situation:
     def receiving(self) -> set[str]:
         """The names of the claims that moves under way send pods to."""
         return {name for move in self.moves.values() for name in (*move.replacements, *move.destinations)}
+
+    @cached_property
+    def unsteered_drains(self) -> list[list[Placement]]:
+        """For each move under way whose pods the scheduler will place: those that have yet to go, in their order."""
+        hosts, unsteered = self.snapshot.hosts, [move for move in self.moves.values() if not move.is_steered]
+        if not unsteered:
+            return []
+        living = {host.claim.name: host.name for host in hosts if host.claim and not host.claim.meta.is_deleting}
+        shown = {pod.meta.key: (pod, "") for pod in self.snapshot.pending}
+        shown |= {pod.meta.key: (pod, host.name) for host in hosts for pod in host.pods if pod.node_name != host.name}
+        pods = [pod for pod, _ in shown.values()]
+        drains = (drain_order(pods, [living[name] for name in move.sources if name in living]) for move in unsteered)
+        return [[shown[pod.meta.key] for pod in drain] for drain in drains if drain]
 
     @cached_property
     def rollouts(self) -> dict[str, datetime]:

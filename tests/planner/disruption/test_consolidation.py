@@ -157,8 +157,8 @@ def test_without_steering_the_rehearsal_drains_one_node_after_the_other():
     hosts = [running("a", LARGE, "600m"), running("b", LARGE, "1500m")]
     subject = situation(*hosts, running("tight", XLARGE, "3300m"), running("wide", XLARGE, "2200m"), policy=Policy())
     rehousing = Rehousing(subject)
-    move = rehousing.rehouse(Method.UNDERUTILIZED, hosts[::-1], {}, may_buy=False)
-    assert rehousing.rehearse(move).code == "unsteered"
+    a_first, b_first = (rehousing.rehouse(Method.UNDERUTILIZED, each, {}, False) for each in (hosts, hosts[::-1]))
+    assert (rehousing.rehearse(a_first).code, rehousing.rehearse(b_first)) == ("unsteered", None)
 
 
 def test_without_steering_an_eviction_must_save_twice_as_much():

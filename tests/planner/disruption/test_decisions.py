@@ -11,8 +11,9 @@ from rabbet.planner.disruption.decisions import Sweep, decide
 from rabbet.planner.disruption.expiry import expires_at
 from rabbet.planner.disruption.history import History, Setback
 from rabbet.planner.disruption.moves import Method
-from tests.builders import NOW, pod, pool, replicas
-from tests.planner.disruption.fleet import HOUR, OPEN, XLARGE, bought, codes, host, removed, situation
+from rabbet.planner.disruption.policy import Policy
+from tests.builders import NOW, instance_type, pod, pool, replicas
+from tests.planner.disruption.fleet import HOUR, LARGE, OPEN, XLARGE, bought, codes, host, removed, situation
 
 ONE_AT_A_TIME = (Budget(1, is_percent=False),)
 
@@ -85,6 +86,14 @@ def test_drift_halts_while_replacements_fail():
 def test_pods_are_not_moved_to_a_node_that_is_due_to_go_itself():
     hosts = [host(name, pods=replicas(1, name, cpu="1"), drifted=True) for name in "ab"]
     assert bought(decide(situation(*hosts))) == ["m5.large"]
+
+
+def test_without_steering_a_node_is_not_renewed_by_a_split_that_the_scheduler_would_spoil():
+    """The plan is the two large pods on one node and the three small on the other. The scheduler parts the large."""
+    pods = [*replicas(2, "large", cpu="960m"), *replicas(3, "small", cpu="640m")]
+    types, drifted = (LARGE, instance_type("dear", "3920m", "14Gi", 0.3)), host("a", pods=pods, drifted=True)
+    assert bought(decide(situation(drifted, types=types))) == ["m5.large", "m5.large"]
+    assert bought(decide(situation(drifted, types=types, policy=Policy()))) == ["dear"]
 
 
 def closed_for(reason):

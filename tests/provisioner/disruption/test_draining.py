@@ -1,5 +1,9 @@
+import pytest
+
 from provisioner.disruption.starting import start_moves
+from provisioner.disruption.writes import set_taint
 from rabbet.api import names
+from rabbet.planner.disruption.blockers import recorded_stays
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.rehousing import Rehousing
 
@@ -64,6 +68,44 @@ def test_without_steering_only_the_node_whose_turn_it_is_is_listed_again(rig):
     rig.api.refusals["POST .*/eviction"] = 429
     rig.step(30)
     assert rig.api.count(LISTS) == 1 + rig.api.count("POST pods/a/eviction") == 4
+
+
+def test_a_node_that_is_tainted_while_successors_land_does_not_hold_up_the_next_wave(rig):
+    rig.restart(steering=False)
+    for name in ("old", "other"):
+        rig.add_node(name)
+        rig.add_pod(f"on-{name}", name, app="web")
+    rig.add_pod("small", "old", cpu="100m")
+    rig.drift("old")
+    rig.choose()
+    (new,) = rig.join_bought()
+    rig.step()
+    assert (rig.pod("on-old").is_active, rig.pod("small").is_active) == (False, True)
+
+    set_taint(rig.context, rig.watched.nodes.get("other"), True)
+    rig.step()
+    assert rig.pod("small").is_active
+    rig.add_pod("successor", new, app="web")
+    rig.step()
+    assert not rig.pod("small").is_active
+
+
+@pytest.mark.parametrize(("sizes", "at_once"), [(["600m"] * 3, 3), (["700m", "600m", "600m"], 1)])
+def test_without_steering_drift_starts_only_the_moves_that_cannot_take_each_others_room(rig, sizes, at_once):
+    rig.restart(steering=False)
+    old = [f"old-{index}" for index in range(5)]
+    for name in old:
+        rig.add_node(name)
+        for index, size in enumerate(sizes):
+            rig.add_pod(f"{name}-{index}", name, cpu=size)
+    rig.add_node("canary")
+    rig.add_pod("proof", "canary", cpu="1900m")
+    rig.drift(*old)
+    # The second pass finds the moves of the first in the cluster.
+    for _ in range(2):
+        rig.choose()
+        assert len(rig.tainted()) == at_once
+        assert recorded_stays(rig.claim("old-4")).blockers[0].code == "one-at-a-time"
 
 
 def test_a_surge_that_is_refused_evicts_nothing_and_is_backed_out(rig):
