@@ -11,6 +11,7 @@ from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC, spec_digest
 from rabbet.review.verdicts import Surroundings, Verdict, review_class, review_pool
 from webhook.protocol import Decision, Request, annotations_of, metadata_of
 
+_STAMPS = (REVIEWED_SPEC, CHANGED_BY)
 _DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
 
 
@@ -29,8 +30,7 @@ def decide(request: Request, surroundings: Surroundings) -> Decision:
     spec, defaults = _with_defaults(written) if is_pool else (written, ())
     if old and old.get("spec") in (written, spec):
         # Whatever is wrong with the spec, finalizers and labels must stay free to change.
-        kept = {key: value for key, value in annotations_of(old).items() if key in (REVIEWED_SPEC, CHANGED_BY)}
-        patch = (*(() if old.get("spec") == written else defaults), *_annotate(new, kept))
+        patch = (*(() if old.get("spec") == written else defaults), *_with_old_stamps(new, old))
         return Decision(Verdict(warnings=_annotation_warnings(new, old, is_pool, surroundings)), patch)
     # A backup that is being restored was exported through v1, whichever version it was written in.
     is_restored = old is None and REVIEWED_SPEC in annotations_of(new)
@@ -68,9 +68,18 @@ def _annotate(manifest: Manifest, wanted: Mapping[str, object]) -> tuple[PatchSt
     missing = {key: value for key, value in wanted.items() if present.get(key) != value}
     if missing and not present:
         return (PatchStep("add", "/metadata/annotations", missing),)
-    return tuple(
-        PatchStep("add", "/metadata/annotations/" + key.replace("/", "~1"), value) for key, value in missing.items()
-    )
+    return tuple(PatchStep("add", _pointer_to(key), value) for key, value in missing.items())
+
+
+def _with_old_stamps(new: Manifest, old: Manifest) -> tuple[PatchStep, ...]:
+    """Only a review may write them, so one that the object did not have is taken off again."""
+    kept = {key: value for key, value in annotations_of(old).items() if key in _STAMPS}
+    forged = [key for key in _STAMPS if key in annotations_of(new) and key not in kept]
+    return (*_annotate(new, kept), *(PatchStep("remove", _pointer_to(key), None) for key in forged))
+
+
+def _pointer_to(annotation: str) -> str:
+    return "/metadata/annotations/" + annotation.replace("/", "~1")
 
 
 def _annotation_warnings(

@@ -21,7 +21,7 @@ from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
 from rabbet.planner.disruption.blockers import guards
 from rabbet.planner.disruption.budgets import closed_by
-from rabbet.planner.disruption.expiry import expires_at
+from rabbet.planner.disruption.expiry import has_expired
 from rabbet.planner.disruption.moves import Method, MoveRecord, move_of
 from rabbet.planner.disruption.situation import Situation
 from rabbet.planner.snapshot import Snapshot
@@ -94,8 +94,8 @@ class Moving:
         usable = stored and judge_pool(stored, context.watched.classes.by_key())
         if not isinstance(usable, Usable):
             raise BackOutError(f"pool {claim.pool_name} cannot be used")
-        pool, expiry = usable.pool, expires_at(claim, usable.pool)
-        if record.method.is_renewal and not claim.true_since(DRIFTED) and not (expiry and expiry <= moment):
+        pool = usable.pool
+        if record.method.is_renewal and not claim.true_since(DRIFTED) and not has_expired(claim, pool, moment):
             raise BackOutError(f"it is no longer {record.method.lower()}")
         if (index := closed_by(pool, record.method.budget_reason, moment)) is not None:
             raise BackOutError(f"spec.disruption.budgets[{index}] of pool {pool.name} now allows no node to go")

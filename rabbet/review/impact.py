@@ -1,6 +1,7 @@
-"""How many running nodes an edit would replace, by the provisioner's own test for drift."""
+"""How many running nodes an edit would replace, by the provisioner's own tests for drift and expiry."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from rabbet.api.manifests.findings import Finding, either
 from rabbet.api.meta import Meta
 from rabbet.api.pools import NodePool
 from rabbet.planner.disruption.drift import Blueprint, stamp
+from rabbet.planner.disruption.expiry import has_expired
 from rabbet.review.selectors import Reselection
 
 ListClaims = Callable[[], Sequence[NodeClaim]]
@@ -18,11 +20,14 @@ ListClaims = Callable[[], Sequence[NodeClaim]]
 
 def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_claims: ListClaims) -> list[Finding]:
     """`node_class` is that of the pool after the edit. The claims are listed only if the edit can matter."""
-    asks_the_same = (before.requirements, before.class_name) == (after.requirements, after.class_name)
-    if asks_the_same and stamp(before, node_class) == stamp(after, node_class):
+    asks = [
+        (each.requirements, each.class_name, each.expire_after, each.expires_gracefully) for each in (before, after)
+    ]
+    if asks[0] == asks[1] and stamp(before, node_class) == stamp(after, node_class):
         return []
     claims = _staying(list_claims())
-    return _replaced(Blueprint(before, node_class), Blueprint(after, node_class), claims) if claims else []
+    drifted = _replaced(Blueprint(before, node_class), Blueprint(after, node_class), claims) if claims else []
+    return drifted or _expired(before, after, claims)
 
 
 def class_impact(before: NodeClass, after: NodeClass, status: object, list_claims: ListClaims) -> list[Finding]:
@@ -58,3 +63,10 @@ def _replaced(before: Blueprint, after: Blueprint, claims: Sequence[NodeClaim]) 
     if not drifts:
         return []
     return [Finding((), f"this edit will replace {len(drifts)} of {len(claims)} nodes: {drifts[0].message}")]
+
+
+def _expired(before: NodePool, after: NodePool, claims: Sequence[NodeClaim]) -> list[Finding]:
+    now = datetime.now(UTC)
+    count = sum(has_expired(claim, after, now) and not has_expired(claim, before, now) for claim in claims)
+    message = f"this edit will replace {count} of {len(claims)} nodes: they are past the new expireAfter"
+    return [Finding((), message)] if count else []

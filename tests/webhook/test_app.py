@@ -99,6 +99,11 @@ def test_only_a_change_of_spec_moves_the_stamps(webhook):
     assert second[REVIEWED_SPEC] != first["metadata"]["annotations"][REVIEWED_SPEC]
 
 
+def test_an_object_from_before_the_webhook_cannot_stamp_itself(webhook):
+    forged = pool({"metadata.annotations": {CHANGED_BY: "eve", REVIEWED_SPEC: "v1:0", "note": "kept"}})
+    assert webhook.admitted(forged, pool())["metadata"]["annotations"] == {"note": "kept"}
+
+
 def test_a_mistyped_annotation_is_warned_of_though_the_spec_is_unchanged(webhook):
     paused = pool({"metadata.annotations": {"rabbet.sh/paused-until": "tomorrow"}})
     assert "the pause never ends" in webhook.answer(paused, pool())["warnings"][0]

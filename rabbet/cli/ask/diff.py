@@ -2,14 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.claims import DRIFTED, NodeClaim
 from rabbet.api.manifests.findings import either
-from rabbet.api.pools import NodePool
 from rabbet.cli.ask.changes import changed_fields
 from rabbet.cli.ask.proposal import Proposal
 from rabbet.cli.ask.repacking import repack
@@ -22,7 +20,7 @@ from rabbet.planner.disruption.blockers import guards
 from rabbet.planner.disruption.budgets import Reason, allowance
 from rabbet.planner.disruption.drift import Blueprint
 from rabbet.planner.disruption.eviction import is_movable
-from rabbet.planner.disruption.expiry import expires_at
+from rabbet.planner.disruption.expiry import has_expired
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.planning import plan
 from rabbet.planner.plans import Plan
@@ -145,20 +143,15 @@ def _replacements(before: Survey, after: Survey) -> dict[str, str]:
             continue
         was, will_be = old.get(claim.pool_name), new[claim.pool_name]
         claim = _stamped(claim, was) if was else claim
-        if was and (was.drift(claim) or _has_expired(claim, was.pool, before.now)):
+        if was and (was.drift(claim) or has_expired(claim, was.pool, before.now)):
             continue
         if found := will_be.drift(claim):
             reasons[host.name] = found.message
-        elif _has_expired(claim, will_be.pool, before.now):
+        elif has_expired(claim, will_be.pool, before.now):
             reasons[host.name] = "it is past the new expireAfter"
         elif was and (risks := reselections[claim.pool_name].risks(claim)):
             reasons[host.name] = f"class {claim.class_name} may now select other {either(risks)}"
     return reasons
-
-
-def _has_expired(claim: NodeClaim, pool: NodePool, now: datetime) -> bool:
-    due = expires_at(claim, pool)
-    return due is not None and due <= now
 
 
 def _stamped(claim: NodeClaim, blueprint: Blueprint) -> NodeClaim:

@@ -18,3 +18,8 @@ def expires_at(claim: NodeClaim, pool: NodePool) -> datetime | None:
         return None
     early = 0 if pool.is_v1beta1 else _JITTER * zlib.crc32(claim.name.encode()) / 2**32
     return claim.meta.created_at + pool.expire_after * (1 - early)
+
+
+def has_expired(claim: NodeClaim, pool: NodePool, now: datetime) -> bool:
+    due = expires_at(claim, pool)
+    return due is not None and due <= now

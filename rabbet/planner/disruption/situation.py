@@ -19,7 +19,7 @@ from rabbet.api.workloads import DisruptionBudget
 from rabbet.planner.census import anchors, index_keys
 from rabbet.planner.disruption.budgets import Reason, closed_by
 from rabbet.planner.disruption.eviction import drain_order, eviction_cost, is_movable, protection
-from rabbet.planner.disruption.expiry import expires_at
+from rabbet.planner.disruption.expiry import has_expired
 from rabbet.planner.disruption.history import History
 from rabbet.planner.disruption.moves import Method, MoveRecord, move_of
 from rabbet.planner.disruption.policy import Policy
@@ -177,9 +177,8 @@ class Situation:
         last_event = max(filter(None, events), default=self.now)
         quiet_at = None if pool.consolidate_after is None else last_event + pool.consolidate_after
         method = Method.EMPTY if all(eviction_cost(pod) <= 0 for pod in pods) else Method.UNDERUTILIZED
-        expiry = expires_at(claim, pool)
         renewal = Method.DRIFTED if claim.true_since(DRIFTED) else None
-        renewal = Method.EXPIRED if expiry and expiry <= self.now else renewal
+        renewal = Method.EXPIRED if has_expired(claim, pool, self.now) else renewal
         candidate = Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at, renewal)
         return candidate if renewal is None or self._need_not_renew(candidate) else replace(candidate, method=renewal)
 

@@ -1,0 +1,22 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from rabbet.api import names
+from rabbet.api.claims import NodeClaim
+from rabbet.api.classes import ClassSpec, NodeClass
+from rabbet.api.meta import Meta
+from rabbet.review.impact import pool_impact
+from tests.builders import pool
+
+DAY = timedelta(days=1)
+
+
+@pytest.mark.parametrize(("days", "replaced"), [(2, "2 of 4"), (7, "1 of 4"), (20, None), (60, None)])
+def test_a_shorter_graceful_expiry_counts_the_nodes_that_it_brings_due(days, replaced):
+    labels, now = {names.NODE_POOL: "default"}, datetime.now(UTC)
+    claims = [NodeClaim(Meta(f"n{age}", labels=labels, created_at=now - age * DAY)) for age in (1, 5, 10, 40)]
+    before, after = (pool(is_v1beta1=True, expire_after=each * DAY) for each in (30, days))
+    found = pool_impact(before, after, NodeClass(Meta("default"), ClassSpec()), lambda: claims)
+    told = f"this edit will replace {replaced} nodes: they are past the new expireAfter"
+    assert [each.message for each in found] == ([told] if replaced else [])
