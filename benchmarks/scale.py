@@ -113,9 +113,14 @@ def rest(cluster, seconds):
     for name in PROGRAMS:
         share = (use_of(cluster, name).cpu_seconds - before[name].cpu_seconds) / seconds
         verdict(f"{name} under 3% of a core when idle", f"{share:.1%}", share < 0.03)
+    print(f"One scrape of the provisioner's metrics: {min(scrape(cluster) for _ in range(3)):.2f} CPU-s")
+
+
+def scrape(cluster):
+    """Whatever else the provisioner does meanwhile is counted too."""
     before = use_of(cluster, "provisioner").cpu_seconds
     cluster.metric("provisioner", "rabbet_provisioner_leader")
-    print(f"One scrape of the provisioner's metrics: {use_of(cluster, 'provisioner').cpu_seconds - before:.2f} CPU-s")
+    return use_of(cluster, "provisioner").cpu_seconds - before
 
 
 def compare_sizes(sizes, idle_seconds):

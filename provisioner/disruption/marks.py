@@ -21,7 +21,7 @@ from rabbet.planner.disruption.situation import Candidate, Situation
 
 _CLOUD_DRIFT = {"AMIDrift": "image", "SubnetDrift": "subnet", "SecurityGroupDrift": "security groups"}
 _POD_EVENT_PRECISION = timedelta(seconds=10)
-_MOST_WRITES = 100
+_MOST_WRITES = 200
 _ABOUT_SAVINGS = (
     "no-saving",
     "small-saving",

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from rabbet.planner.disruption.decisions import Decision
 
-_QUICK = timedelta(seconds=0.2)
+_QUICK = timedelta(seconds=0.1)
 """After a change, a pass that takes less than this is not put off."""
 
 
@@ -19,8 +19,8 @@ class Rest(Struct, frozen=True):
 
     @classmethod
     def after(cls, decision: Decision, changes: int, cpu_time: timedelta, now: datetime) -> "Rest":
-        """Slow passes get about a fortieth of a core while the cluster changes, and a hundredth while it does not."""
-        soonest = now + min(39 * (cpu_time - _QUICK), timedelta(minutes=1))
+        """Slow passes get about a sixtieth of a core while the cluster changes, and a hundredth while it does not."""
+        soonest = now + min(59 * (cpu_time - _QUICK), timedelta(minutes=1))
         latest = now + min(99 * cpu_time, timedelta(minutes=5))
         clears = (each.clears_at for blockers in decision.stays.values() for each in blockers if each.clears_at)
         return cls(changes, soonest, max(soonest, min([latest, *clears])))

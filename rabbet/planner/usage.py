@@ -1,20 +1,24 @@
 """What nodes use of their pools' limits."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.nodes import Node
-from rabbet.api.resources import NODES, Resources
+from rabbet.api.resources import NODES, NOTHING, Resources
 
 ONE_NODE = Resources({NODES: 1})
 
 
 def usage_by_pool(pairs: Iterable[tuple[Node | None, NodeClaim | None]]) -> dict[str, Resources]:
     """Capacity and node count. Limits are compared with these, not with requests."""
-    parts: dict[str, list[Resources]] = {}
+    alike: Counter[tuple[str, Resources, Resources]] = Counter()
     for node, claim in pairs:
         pool = claim.pool_name if claim else node.meta.labels.get(names.NODE_POOL, "") if node else ""
-        reported = {name: amount for name, amount in node.capacity.items() if amount > 0} if node else {}
-        parts.setdefault(pool, []).append(Resources({**(claim.capacity if claim else {}), **reported, **ONE_NODE}))
-    return {pool: Resources.total(each) for pool, each in parts.items()}
+        alike[pool, claim.capacity if claim else NOTHING, node.capacity if node else NOTHING] += 1
+    usage: dict[str, Resources] = {}
+    for (pool, expected, reported), count in alike.items():
+        each = Resources({**expected, **{name: n for name, n in reported.items() if n > 0}, **ONE_NODE})
+        usage[pool] = usage.get(pool, NOTHING) + each * count
+    return usage

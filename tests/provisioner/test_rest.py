@@ -16,11 +16,11 @@ def after(seconds):
 @pytest.mark.parametrize(
     ("cpu_seconds", "has_changed", "clears_in", "rests"),
     [
-        (0.2, True, None, 0),
-        (1.2, True, None, 39),
+        (0.1, True, None, 0),
+        (1.1, True, None, 59),
         (1, False, None, 99),
-        (1, False, 50, 50),
-        (1.2, False, 1, 39),
+        (1, False, 70, 70),
+        (1.1, False, 1, 59),
         (60, True, None, 60),
         (60, False, None, 300),
     ],

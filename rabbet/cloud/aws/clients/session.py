@@ -4,6 +4,8 @@ import os
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,6 +15,7 @@ from botocore import exceptions, xform_name
 from botocore.config import Config
 from botocore.loaders import create_loader
 from botocore.parsers import ResponseParserError
+from botocore.utils import parse_timestamp
 from msgspec import Struct
 
 from rabbet.cloud.aws import metrics
@@ -62,6 +65,15 @@ def configured_region() -> str | None:
         return os.environ.get("AWS_REGION") or botocore.session.get_session().get_config_variable("region") or None
     except exceptions.BotoCoreError as error:
         raise _no_credentials("configuration", error) from None
+
+
+def _timestamp(value: Any) -> datetime:
+    """botocore's own parser takes a third of the time that a listing of instances takes."""
+    if isinstance(value, str) and value.endswith("Z"):
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
+    parsed: datetime = parse_timestamp(value)
+    return parsed
 
 
 class Session:
@@ -155,6 +167,7 @@ class Session:
         if self._session is None:
             self._session = botocore.session.get_session()
             self._session.register_component("data_loader", _loader())
+            self._session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
             # So that IRSA asks the regional STS endpoint.
             self._session.set_config_variable("region", settings.region)
         long_poll = settings.queue_wait.total_seconds() if service == "sqs" else 0
