@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.karpenter_model import KarpenterModel
-from benchmarks.paper_cluster import PaperCluster
+from benchmarks.paper_cluster import PaperCluster, balanced_too, least_allocated, most_allocated
 from benchmarks.rabbet_model import RabbetModel
 from benchmarks.targets import exit_status, verdict
 from benchmarks.workloads import daemon_sets, pods_of, random_services, snapshot_of, workload
@@ -27,10 +28,11 @@ PASS_NODES, PASS_PODS, PASS_SECONDS = 2000, 50_000, 5
 class Contender(NamedTuple):
     policy: Policy | None
     """None for the model of Karpenter."""
-    most_allocated: bool = False
+    scoring: Callable = least_allocated
+    calls_prioritize: bool = False
 
     def start(self):
-        cluster = PaperCluster(snapshot_of((), "cmr32").supplies[0], daemon_sets(), self.most_allocated)
+        cluster = PaperCluster(snapshot_of((), "cmr32").supplies[0], daemon_sets(), self.scoring, self.calls_prioritize)
         return cluster, KarpenterModel(cluster) if self.policy is None else RabbetModel(cluster, self.policy)
 
 
@@ -118,7 +120,7 @@ def compare(title, run, ours, theirs, targets):
     """`targets` are for cost over theirs, cost over the bound, and evictions over theirs."""
     mine, other = np.array(run(ours)), np.array(run(theirs))
     print(f"{title} ({len(mine)} seeds)")
-    rows = {"Karpenter model": run(Contender(None)), "  with MostAllocated": run(Contender(None, True)), "Rabbet": mine}
+    rows = {"Karpenter model": other, "  with MostAllocated": run(Contender(None, most_allocated)), "Rabbet": mine}
     for label, results in rows.items():
         cost, bound, evictions = np.mean(results, axis=0)
         print(f"  {label:<22} ${cost:8.2f}  {cost / bound:.3f} of the bound  {evictions:7.0f} evictions")
@@ -136,7 +138,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--threshold", type=float, default=Policy().threshold)
     arguments = parser.parse_args()
-    steered = Contender(Policy(arguments.threshold, steering=True))
+    steered = Contender(Policy(arguments.threshold, steering=True), calls_prioritize=True)
     unsteered, model = Contender(Policy(arguments.threshold)), Contender(None)
 
     def runs(case, name, count=arguments.seeds):
@@ -152,11 +154,14 @@ def main():
         small = runs(half_gone, "micro30", 4 * arguments.seeds)
         compare("micro30, half gone", small, steered, model, (0.93, 1.05, 0.75))
     if "day" in arguments.cases:
-        days, packing = runs(day, ""), model._replace(most_allocated=True)
+        days, packing = runs(day, ""), model._replace(scoring=most_allocated)
         compare("A day", days, steered, model, (0.965, 1.035, 0.45))
         worst = max(ours.cost / theirs.cost for ours, theirs in zip(days(steered), days(model), strict=True))
         report("the worst seed's bill over the model's", worst, 1)
-        ours = steered._replace(most_allocated=True)
+        compare("A day without prioritize", days, steered._replace(calls_prioritize=False), model, (0.965, 1.035, 0.45))
+        ours, theirs = (each._replace(scoring=balanced_too) for each in (steered, model))
+        compare("A day, BalancedAllocation on both sides", days, ours, theirs, (0.965, 1.035, 0.45))
+        ours = steered._replace(scoring=most_allocated)
         compare("A day, MostAllocated on both sides", days, ours, packing, (0.985, 1.035, 0.90))
         compare("A day without the extender", days, unsteered, model, (1.00, 1.07, 0.30))
     if "pass" in arguments.cases:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from extender.gaps import Gap
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
 from rabbet.planner.packing.highs import Program
 
@@ -24,9 +25,24 @@ class PaperNode:
     pods: list = field(default_factory=list)
 
 
+# Each scores nodes from 0 to 1, given the shares of their CPU and memory that the pod would leave free.
+def least_allocated(free):
+    return free.mean(axis=1)
+
+
+def most_allocated(free):
+    return 1 - free.mean(axis=1)
+
+
+def balanced_too(free):
+    """With NodeResourcesBalancedAllocation, which the stock scheduler also runs."""
+    return least_allocated(free) + 1 - free.std(axis=1)
+
+
 class PaperCluster:
-    def __init__(self, supply, daemon_sets, most_allocated=False):
-        self.supply, self.daemon_sets, self.most_allocated = supply, daemon_sets, most_allocated
+    def __init__(self, supply, daemon_sets, scoring=least_allocated, calls_prioritize=False):
+        self.supply, self.daemon_sets = supply, daemon_sets
+        self.scoring, self.calls_prioritize = scoring, calls_prioritize
         self.overhead = vector(Resources.total(each.pod.needs.requests for each in daemon_sets))
         self.types = sorted(supply.types, key=lambda each: (each.offerings[0].price, each.name))
         self.prices = np.array([each.offerings[0].price for each in self.types])
@@ -89,8 +105,11 @@ class PaperCluster:
         pending = []
         for pod in pods:
             left = free - self.request(pod)
-            share = (left[:, :2] / size[:, :2]).mean(axis=1)
-            score = np.where((left >= 0).all(axis=1), -share if self.most_allocated else share, -np.inf)
+            score = np.where((left >= 0).all(axis=1), self.scoring(left[:, :2] / size[:, :2]), -np.inf)
+            for row in np.flatnonzero(np.isfinite(score)) if self.calls_prioritize else ():
+                # Every node is consolidatable here, so one that is under half full counts as about to go.
+                gap = Gap(*free[row, :2], fullness=1 - (free[row, :2] / size[row, :2]).min())
+                score[row] += 0 if gap.is_wide else gap.score(*self.request(pod)[:2]) / 10
             best = int(score.argmax())
             if np.isinf(score[best]):
                 pending.append(pod)

@@ -1,45 +1,34 @@
-"""What `prioritize` answers: nodes that will stay come before those about to go, and fuller ones first.
+"""What `prioritize` answers: nodes that will stay come before those about to go, and then by how well the pod fits.
 
-Scores are worked out as nodes change, so that a call only looks them up.
+What is known of a node is worked out as it changes, so that a call has little left to do.
 """
 
-from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
+from extender.gaps import Gap
 from extender.protocol import HostPriority
 from rabbet.api.claims import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import is_true
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
-from rabbet.api.resources import CPU, MEMORY
+from rabbet.api.resources import CPU, MEMORY, Resources
 from rabbet.cluster.hosts import is_leaving
 from rabbet.cluster.watched import Watched
 from rabbet.kube.queue import WorkQueue
 
 _SOON = timedelta(minutes=15)
-_UNDERUSED = 0.5
 _BATCH_SECONDS = 0.25
+_UNKNOWN = Gap(0, 0, fullness=0)
 
 
-def score(node: Node, claim: NodeClaim | None, pods: Iterable[Pod], now: datetime) -> int:
-    """0 for a node that is about to go, else 5 to 10.
-
-    The scheduler multiplies this by ten, and itself gives an empty node up to 100 more than a full one. So a node that
-    stays never loses to one that goes for being fuller.
-    """
-    running = [pod for pod in pods if not pod.is_finished]
-    fullness = max(
-        min(1, sum(pod.needs.requests.of(name) for pod in running) / max(1, node.allocatable.of(name)))
-        for name in (CPU, MEMORY)
-    )
+def is_about_to_go(node: Node, claim: NodeClaim | None, gap: Gap, now: datetime) -> bool:
     if is_leaving(node, claim):
-        return 0
-    if claim is not None:
-        due = _expires_soon_from(claim)
-        is_spare = fullness < _UNDERUSED and is_true(claim.conditions, CONSOLIDATABLE)
-        if is_spare or is_true(claim.conditions, DRIFTED) or (due is not None and now >= due):
-            return 0
-    return 5 + round(5 * fullness)
+        return True
+    if claim is None:
+        return False
+    due = _expires_soon_from(claim)
+    is_spare = gap.is_wide and is_true(claim.conditions, CONSOLIDATABLE)
+    return is_spare or is_true(claim.conditions, DRIFTED) or (due is not None and now >= due)
 
 
 def has_preferences(pod: Pod) -> bool:
@@ -58,7 +47,8 @@ def _expires_soon_from(claim: NodeClaim) -> datetime | None:
 class Scores:
     def __init__(self, watched: Watched) -> None:
         self._watched = watched
-        self._scores: dict[str, HostPriority] = {}
+        self._gaps: dict[str, Gap | None] = {}
+        """By node. None for one that is about to go."""
         self._queue = WorkQueue("extender.scores")
         watched.pods.listen(self._pod_changed)
         watched.nodes.listen(self._node_changed)
@@ -71,16 +61,19 @@ class Scores:
         """A node that is left out counts as 0."""
         if has_preferences(pod) or not self._watched.is_fresh:
             return []
-        known = self._scores
-        return [known.get(name) or HostPriority(name, 5) for name in offered]
+        cpu, memory = pod.needs.requests.of(CPU), pod.needs.requests.of(MEMORY)
+        gaps = ((name, self._gaps.get(name, _UNKNOWN)) for name in offered)
+        return [HostPriority(name, gap.score(cpu, memory) if gap else 0) for name, gap in gaps]
 
     def rescore(self, name: str) -> timedelta | None:
         node, now = self._watched.nodes.get(name), datetime.now(UTC)
         if node is None:
-            self._scores.pop(name, None)
+            self._gaps.pop(name, None)
             return None
         claim = self._watched.claims_by_provider_id.first(node.provider_id)
-        self._scores[name] = HostPriority(name, score(node, claim, self._watched.pods_by_node.get(name), now))
+        pods = self._watched.pods_by_node.get(name)
+        gap = Gap.on(node.allocatable, Resources.total(pod.needs.requests for pod in pods if not pod.is_finished))
+        self._gaps[name] = None if is_about_to_go(node, claim, gap, now) else gap
         due = _expires_soon_from(claim) if claim else None
         return due - now if due and due > now else None
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from extender import app
-from extender.scores import score
+from extender.gaps import Gap
+from extender.scores import is_about_to_go
 from rabbet.api.claims import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import Condition, Meta
 from rabbet.api.pods import decode_pod
@@ -46,29 +47,30 @@ def test_other_preemption_is_handed_back_unchanged_in_both_forms(rig):
 def test_prioritize_favours_the_fuller_node_unless_the_pod_has_preferences(rig):
     for name in "ab":
         rig.join(name)
-        rig.put(pod(cpu="4", nodeName="b"))
+    rig.put(pod(cpu="2900m", memory="12Gi", nodeName="b"))
+    for name in "ab":
         rig.scores.rescore(name)
     answer = rig.http().post("/prioritize", json={"Pod": POD, "Nodes": NODES}).json
-    assert answer == [{"Host": "a", "Score": 5}, {"Host": "b", "Score": 10}]
+    assert answer == [{"Host": "a", "Score": 5}, {"Host": "b", "Score": 9}]
     soft = [spread("web")[0] | {"whenUnsatisfiable": "ScheduleAnyway"}]
     spreading = POD | {"spec": pod_spec(topologySpreadConstraints=soft)}
     assert rig.http().post("/prioritize", json={"Pod": spreading, "NodeNames": ["a", "b"]}).json == []
 
 
 @pytest.mark.parametrize(
-    ("fields", "cpu", "expected"),
+    ("fields", "fullness", "expected"),
     [
-        ({}, "1", 6),
-        ({"conditions": (Condition.met(DRIFTED),)}, "4", 0),
-        ({"conditions": (Condition.met(CONSOLIDATABLE),)}, "1", 0),
-        ({"conditions": (Condition.met(CONSOLIDATABLE),)}, "3", 9),
-        ({"expire_after": 3700 * SECOND}, "3", 0),
-        ({"expire_after": 7200 * SECOND}, "3", 9),
+        ({}, 0.25, False),
+        ({"conditions": (Condition.met(DRIFTED),)}, 1, True),
+        ({"conditions": (Condition.met(CONSOLIDATABLE),)}, 0.25, True),
+        ({"conditions": (Condition.met(CONSOLIDATABLE),)}, 0.75, False),
+        ({"expire_after": 3700 * SECOND}, 0.75, True),
+        ({"expire_after": 7200 * SECOND}, 0.75, False),
     ],
 )
-def test_a_node_about_to_go_scores_nothing(fields, cpu, expected):
+def test_which_nodes_are_about_to_go(fields, fullness, expected):
     claim = replace(NodeClaim(Meta("claim", created_at=NOW - 3600 * SECOND)), **fields)
-    assert score(node(), claim, [pod(cpu=cpu)], NOW) == expected
+    assert is_about_to_go(node(), claim, Gap(1, 1, fullness), NOW) == expected
 
 
 @pytest.mark.parametrize(("caller", "status"), [(None, 403), ("system:node:a", 403), ("scheduler", 200)])

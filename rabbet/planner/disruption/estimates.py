@@ -18,8 +18,8 @@ _HOSTS_FOR_ALL = 48
 _HOSTS_FOR_EACH_TASTE = 12
 _SHUN = 0.9
 # Spare room is not free: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions.
-# The share of its worth that is charged follows the threshold, and is 0.7 by default.
-_ROOM_CHARGE = 3.5
+# The share of its worth that is charged follows the threshold, and is 0.55 by default.
+_ROOM_CHARGE = 2.75
 _SPOIL = 0.2
 _HAIR = 1e-4
 
