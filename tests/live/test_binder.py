@@ -1,6 +1,7 @@
 """The binder and the verbs against the real scheduler, on nodes and reservations that the tests make by hand."""
 
 import base64
+import itertools
 import ssl
 from collections import Counter
 from datetime import UTC, datetime
@@ -87,6 +88,24 @@ def test_pods_are_scheduled_while_the_extender_hangs_and_while_it_is_down(either
     cluster.kill("extender")
     cluster.create(pod("while-down"))
     assert {bound_by(each) for each in wait_bound(cluster, 2)} == {None}
+
+
+def test_a_pod_goes_to_the_gap_of_its_own_shape_where_the_scheduler_alone_would_take_the_wider(either_cluster):
+    cluster, tries = either_cluster, itertools.count()
+    for name, cpu, memory in (("snug", "14900m", "55Gi"), ("wide", "4", "48Gi")):
+        join(cluster, name, held=False, cpu="16", memory="64Gi")
+        cluster.create(pod(f"on-{name}", cpu=cpu, memory=memory, nodeName=name))
+
+    def lands_on():
+        name = f"cache-{next(tries)}"
+        cluster.create(pod(name, cpu="1", memory="8Gi", terminationGracePeriodSeconds=0))
+        chosen = until(lambda: node_of(cluster, name), "the pod to be bound")
+        cluster.delete("Pod", name)
+        return chosen
+
+    wanted = "snug" if cluster.options.register_extender else "wide"
+    # The extender hears of a node's pods a moment after the scheduler.
+    until(lambda: lands_on() == wanted, f"a pod to land on {wanted}")
 
 
 def test_only_our_pods_are_bound_and_only_our_cordons_lifted(cluster):
