@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from extender.gaps import Gap
+from extender.gaps import Gap, scores
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
 from rabbet.planner.packing.highs import Program
 
@@ -37,6 +37,12 @@ def most_allocated(free):
 def balanced_too(free):
     """With NodeResourcesBalancedAllocation, which the stock scheduler also runs."""
     return least_allocated(free) + 1 - free.std(axis=1)
+
+
+def _gap(free, size):
+    """Every node is consolidatable here, so one that is under half full counts as about to go."""
+    gap = Gap(*free[:2], fullness=1 - (free[:2] / size[:2]).min())
+    return None if gap.is_wide else gap
 
 
 class PaperCluster:
@@ -106,10 +112,9 @@ class PaperCluster:
         for pod in pods:
             left = free - self.request(pod)
             score = np.where((left >= 0).all(axis=1), self.scoring(left[:, :2] / size[:, :2]), -np.inf)
-            for row in np.flatnonzero(np.isfinite(score)) if self.calls_prioritize else ():
-                # Every node is consolidatable here, so one that is under half full counts as about to go.
-                gap = Gap(*free[row, :2], fullness=1 - (free[row, :2] / size[row, :2]).min())
-                score[row] += 0 if gap.is_wide else gap.score(*self.request(pod)[:2]) / 10
+            if self.calls_prioritize:
+                rows = np.flatnonzero(np.isfinite(score))
+                score[rows] += np.array(scores(map(_gap, free[rows], size[rows]), *self.request(pod)[:2])) / 10
             best = int(score.argmax())
             if np.isinf(score[best]):
                 pending.append(pod)

@@ -5,7 +5,7 @@ What is known of a node is worked out as it changes, so that a call has little l
 
 from datetime import UTC, datetime, timedelta
 
-from extender.gaps import Gap
+from extender.gaps import Gap, scores
 from extender.protocol import HostPriority
 from rabbet.api.claims import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import is_true
@@ -61,9 +61,8 @@ class Scores:
         """A node that is left out counts as 0."""
         if has_preferences(pod) or not self._watched.is_fresh:
             return []
-        cpu, memory = pod.needs.requests.of(CPU), pod.needs.requests.of(MEMORY)
-        gaps = ((name, self._gaps.get(name, _UNKNOWN)) for name in offered)
-        return [HostPriority(name, gap.score(cpu, memory) if gap else 0) for name, gap in gaps]
+        gaps, requests = (self._gaps.get(name, _UNKNOWN) for name in offered), pod.needs.requests
+        return list(map(HostPriority, offered, scores(gaps, requests.of(CPU), requests.of(MEMORY))))
 
     def rescore(self, name: str) -> timedelta | None:
         node, now = self._watched.nodes.get(name), datetime.now(UTC)

@@ -216,7 +216,9 @@ class Drains:
     def _await(self, evicted: list[Pod], before: dict[str, Landing], progress: Progress) -> None:
         replaced = [pod for pod in evicted if pod.owner_kind]
         for workload, count in Counter(pod.workload for pod in replaced).items():
-            progress.awaited[workload] = replace(before[workload], count=before[workload].count + count)
+            # Another of the move's nodes may just have lost pods of the same workload.
+            landing = progress.awaited.get(workload, before[workload])
+            progress.awaited[workload] = replace(landing, count=landing.count + count)
         # A StatefulSet makes the next pod only when the last has gone.
         grace = max((pod.grace_seconds for pod in replaced if pod.owner_kind == "StatefulSet"), default=0)
         settings = self._context.settings

@@ -26,8 +26,7 @@ def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_c
     if asks[0] == asks[1] and stamp(before, node_class) == stamp(after, node_class):
         return []
     claims = _staying(list_claims())
-    drifted = _replaced(Blueprint(before, node_class), Blueprint(after, node_class), claims) if claims else []
-    return drifted or _expired(before, after, claims)
+    return _replaced(Blueprint(before, node_class), Blueprint(after, node_class), claims) if claims else []
 
 
 def class_impact(before: NodeClass, after: NodeClass, status: object, list_claims: ListClaims) -> list[Finding]:
@@ -59,14 +58,12 @@ def _without_pool_stamp(claim: NodeClaim) -> NodeClaim:
 
 
 def _replaced(before: Blueprint, after: Blueprint, claims: Sequence[NodeClaim]) -> list[Finding]:
-    drifts = [drift for claim in claims if (drift := after.drift(claim)) and drift != before.drift(claim)]
-    if not drifts:
+    now, reasons = datetime.now(UTC), []
+    for claim in claims:
+        if (drift := after.drift(claim)) and drift != before.drift(claim):
+            reasons.append(drift.message)
+        elif has_expired(claim, after.pool, now) and not has_expired(claim, before.pool, now):
+            reasons.append("the new expireAfter has passed")
+    if not reasons:
         return []
-    return [Finding((), f"this edit will replace {len(drifts)} of {len(claims)} nodes: {drifts[0].message}")]
-
-
-def _expired(before: NodePool, after: NodePool, claims: Sequence[NodeClaim]) -> list[Finding]:
-    now = datetime.now(UTC)
-    count = sum(has_expired(claim, after, now) and not has_expired(claim, before, now) for claim in claims)
-    message = f"this edit will replace {count} of {len(claims)} nodes: they are past the new expireAfter"
-    return [Finding((), message)] if count else []
+    return [Finding((), f"this edit will replace {len(reasons)} of {len(claims)} nodes: {reasons[0]}")]

@@ -51,7 +51,7 @@ def test_prioritize_favours_the_fuller_node_unless_the_pod_has_preferences(rig):
     for name in "ab":
         rig.scores.rescore(name)
     answer = rig.http().post("/prioritize", json={"Pod": POD, "Nodes": NODES}).json
-    assert answer == [{"Host": "a", "Score": 5}, {"Host": "b", "Score": 9}]
+    assert answer == [{"Host": "a", "Score": 6}, {"Host": "b", "Score": 10}]
     soft = [spread("web")[0] | {"whenUnsatisfiable": "ScheduleAnyway"}]
     spreading = POD | {"spec": pod_spec(topologySpreadConstraints=soft)}
     assert rig.http().post("/prioritize", json={"Pod": spreading, "NodeNames": ["a", "b"]}).json == []

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.gaps import Gap
+from extender.gaps import Gap, scores
 from rabbet.api.resources import CPU, GIB, MEMORY, Resources
 
 NODE = Resources({CPU: 16_000, MEMORY: 64 * GIB})
@@ -14,15 +14,17 @@ def leaving(cpu_millis, gib):
 
 def test_each_pod_prefers_the_gap_of_its_own_shape():
     gaps = [leaving(1000, 8), leaving(4000, 4)]
-    assert [gap.score(1000, 8 * GIB) for gap in gaps] == [10, 5]
-    assert [gap.score(1000, GIB) for gap in gaps] == [5, 10]
+    assert scores(gaps, 1000, 8 * GIB) == [10, 5]
+    assert scores(gaps, 1000, GIB) == [5, 10]
 
 
 def test_a_pod_with_no_shape_prefers_the_fuller_node():
     for requests in ((0, 0), (100, 0), (0, GIB)):
-        assert [leaving(1000 * n, 4 * n).score(*requests) for n in (1, 6, 16)] == [10, 8, 5]
+        assert scores([leaving(1000 * n, 4 * n) for n in (1, 6, 16)], *requests) == [10, 8, 5]
 
 
-@given(AMOUNTS, AMOUNTS, AMOUNTS)
-def test_any_node_that_stays_scores_from_5_to_10(allocatable, asked, requests):
-    assert 5 <= Gap.on(allocatable, asked).score(requests[CPU], requests[MEMORY]) <= 10
+@given(st.lists(st.builds(Gap.on, AMOUNTS, AMOUNTS), min_size=1, max_size=5), AMOUNTS)
+def test_some_node_that_stays_leads_one_that_is_about_to_go_by_all_that_emptiness_can_win(gaps, requests):
+    going, *staying = scores([None, *gaps], requests[CPU], requests[MEMORY])
+    assert (going, max(staying)) == (0, 10)
+    assert min(staying) >= 5

@@ -1,11 +1,13 @@
 """A short fault run. `make chaos` has the long one."""
 
+import pytest
+
 from tests.chaos.run import options, run
 from tests.live.driver import Cluster
 
 
-def test_no_rule_is_broken_under_faults():
-    seed = 0
+@pytest.mark.parametrize("seed", [0, 7], ids=["registered", "unregistered"])
+def test_no_rule_is_broken_under_faults(seed):
     with Cluster.start_temporary(options(seed)) as cluster:
         outcome = run(cluster, seed, 10)
     assert outcome.violations == [], f"seed {seed}, after:\n" + "\n".join(outcome.faults)

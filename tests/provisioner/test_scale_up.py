@@ -1,7 +1,11 @@
+import threading
+
 import pytest
 
 from provisioner.context import EVERYTHING
+from provisioner.disruption import controller
 from provisioner.scale_up import ScaleUp
+from rabbet.planner.disruption.decisions import decide
 
 
 @pytest.mark.parametrize(("has_gone", "bought"), [(False, 0), (True, 1)])
@@ -21,3 +25,20 @@ def test_a_node_keeps_its_share_of_the_limits_while_its_move_can_be_backed_out(r
     scale_up._reconcile(EVERYTHING)
 
     assert rig.api.count("POST nodeclaims") == 1 + bought
+
+
+def test_a_disruption_pass_does_not_hold_up_a_purchase(rig, monkeypatch):
+    scale_up, bought_meanwhile = ScaleUp(rig.context), []
+    scale_up._batch.close_if_due = lambda: None
+
+    def decide_slowly(*arguments):
+        rig.add_pod("pending")
+        buyer = threading.Thread(target=scale_up._reconcile, args=[EVERYTHING], daemon=True)
+        buyer.start()
+        buyer.join(timeout=60)
+        bought_meanwhile.append(rig.api.count("POST nodeclaims"))
+        return decide(*arguments)
+
+    monkeypatch.setattr(controller, "decide", decide_slowly)
+    controller.Disruption(rig.context)._pass()
+    assert bought_meanwhile == [1]

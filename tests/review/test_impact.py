@@ -1,11 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.classes import ClassSpec, NodeClass
 from rabbet.api.meta import Meta
+from rabbet.api.requirements import Requirements
 from rabbet.review.impact import pool_impact
 from tests.builders import pool
 
@@ -18,5 +20,14 @@ def test_a_shorter_graceful_expiry_counts_the_nodes_that_it_brings_due(days, rep
     claims = [NodeClaim(Meta(f"n{age}", labels=labels, created_at=now - age * DAY)) for age in (1, 5, 10, 40)]
     before, after = (pool(is_v1beta1=True, expire_after=each * DAY) for each in (30, days))
     found = pool_impact(before, after, NodeClass(Meta("default"), ClassSpec()), lambda: claims)
-    told = f"this edit will replace {replaced} nodes: they are past the new expireAfter"
+    told = f"this edit will replace {replaced} nodes: the new expireAfter has passed"
     assert [each.message for each in found] == ([told] if replaced else [])
+
+
+def test_nodes_that_drift_and_nodes_that_fall_due_are_counted_together():
+    born = datetime.now(UTC) - 10 * DAY
+    metas = (Meta(zone, labels={names.NODE_POOL: "default", names.ZONE: zone}, created_at=born) for zone in "abc")
+    before = pool(is_v1beta1=True, expire_after=30 * DAY)
+    after = replace(before, expire_after=2 * DAY, requirements=Requirements.of_labels({names.ZONE: "b"}))
+    (found,) = pool_impact(before, after, NodeClass(Meta("default"), ClassSpec()), lambda: list(map(NodeClaim, metas)))
+    assert "replace 3 of 3 nodes" in found.message

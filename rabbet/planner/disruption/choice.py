@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from rabbet.planner.disruption.blockers import Blocker, budget_blocker
+from rabbet.planner.disruption.blockers import ONE_AT_A_TIME, Blocker, budget_blocker
 from rabbet.planner.disruption.budgets import Allowance, allowance
 from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.rehousing import Rehousing
 from rabbet.planner.disruption.situation import Candidate, Situation
+
+_MOST_UNSTEERED = 3
+"""They drain one at a time. This many let the next nodes boot meanwhile, and more would only wait and be paid for."""
 
 
 @dataclass
@@ -49,6 +52,13 @@ class Choice:
             each.name not in self.rehousing.involved and pools.count(each.pool.name) <= self.left(each)
             for each in candidates
         )
+
+    def in_its_turn(self, found: Move | Blocker) -> Move | Blocker:
+        """The scheduler favours empty nodes, so unsteered moves' pods land on the nodes bought for each other."""
+        ahead = self.rehousing.unsteered_drains
+        if isinstance(found, Blocker) or found.is_steered or not found.pods or not ahead:
+            return found
+        return ONE_AT_A_TIME if len(ahead) >= _MOST_UNSTEERED or self.rehousing.rehearse(found, ahead) else found
 
     def take(self, move: Move) -> None:
         self.moves.append(move)

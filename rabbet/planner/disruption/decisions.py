@@ -58,6 +58,8 @@ def _remove_empty(choice: Choice, candidates: list[Candidate]) -> None:
             continue
         # Its pods cost nothing to evict, but without room for them a node would only be bought again.
         found = choice.rehousing.rehouse(Method.EMPTY, [candidate.host], {}, may_buy=False)
+        if isinstance(found, Move) and not found.is_steered:
+            found = choice.in_its_turn(choice.rehousing.rehearse(found) or found)
         if isinstance(found, Blocker):
             choice.sweep.reasons[candidate.name] = found
         else:

@@ -6,7 +6,7 @@ One `Rehousing` serves a whole pass. It takes in each move that is chosen, so th
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain, permutations
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from rabbet.planner.disruption.eviction import drain_order, eviction_order, is_m
 from rabbet.planner.disruption.limits import Limits
 from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.preferences import has_preferences, insisting
-from rabbet.planner.disruption.rehearsal import stranded_pod
+from rabbet.planner.disruption.rehearsal import Drain, stranded_pod
 from rabbet.planner.disruption.room import Flags, Floats, Room, damage, usefulness
 from rabbet.planner.disruption.situation import Candidate, Placement, Situation
 from rabbet.planner.disruption.surge import set_aside
@@ -125,9 +125,13 @@ class Rehousing:
     def rehearse(self, move: Move, ahead: Sequence[Sequence[Placement]] = ()) -> Blocker | None:
         """For a move that cannot be steered. It may drain before, between or after the drains that are `ahead`."""
         moving, emptied = self._emptied(move.sources)
-        drains = [drain_order(moving, [host.name for host in emptied]), *([pod for pod, _ in each] for each in ahead)]
-        pods, kept = list(chain(*drains)), [(pod, name) for pod, name in chain(*ahead) if name]
         new = [replace(self._as_host(node, index), pods=()) for index, node in enumerate(move.nodes)]
+        drains = [Drain(drain_order(moving, [host.name for host in emptied]), [host.name for host in new])]
+        for each in ahead:
+            starting = {name for _, name in each if name and self._hosts[name].is_starting}
+            drains.append(Drain([pod for pod, _ in each], starting))
+        pods = [pod for drain in drains for pod in drain.pods]
+        kept = [(pod, name) for pod, name in chain(*ahead) if name]
         rows = np.flatnonzero((self.room.free >= self.room.requests(pods).min(axis=0, initial=np.inf)).all(axis=1))
         roomy = dict.fromkeys([*(self.room.hosts[row].name for row in rows), *(name for _, name in kept)])
         # The scheduler knows nothing of the room that is kept for them.
@@ -135,9 +139,7 @@ class Rehousing:
             self._checker.remove(pod, name)
         with self._trying([*emptied, *new]):
             staying = (host for host in map(self._checker.host, roomy) if not host.is_leaving)
-            choices = Room([*staying, *new], pods, self._checker)
-            turns = (stranded_pod(self._checker, choices, list(chain(*turn))) for turn in permutations(drains))
-            stranded = next(filter(None, turns), None)
+            stranded = stranded_pod(self._checker, Room([*staying, *new], pods, self._checker), drains)
         for pod, name in kept:
             self._checker.place(pod, name)
         if stranded is None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from functools import partial
 
 from rabbet.api.claims import DRIFTED
 from rabbet.planner.disruption.blockers import ONE_AT_A_TIME, Blocker
@@ -10,8 +11,8 @@ from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.rehousing import NEW_NODE, Rehousing
 from rabbet.planner.disruption.situation import Candidate, Situation
 
-_MOST_UNSTEERED = 3
-"""They drain one at a time. This many let the next nodes boot meanwhile, and more would only wait and be paid for."""
+_MOST_PREMIUM = 2
+"""How many times dearer the fewest nodes may be than the cheapest."""
 
 
 def renew(choice: Choice, candidates: list[Candidate]) -> None:
@@ -36,7 +37,7 @@ def renew(choice: Choice, candidates: list[Candidate]) -> None:
             continue
         if choice.must_stop():
             return
-        found = _replacement(choice, candidate)
+        found = choice.in_its_turn(_replacement(choice.rehousing, candidate))
         is_queue_closed |= found is ONE_AT_A_TIME
         if isinstance(found, Blocker):
             choice.sweep.reasons[candidate.name] = found
@@ -72,19 +73,25 @@ def _trial(situation: Situation, pool: str) -> tuple[int, Blocker | None]:
     return 1, Blocker("canary", f"pool {pool} replaces one node first, to see that the new kind works")
 
 
-def _replacement(choice: Choice, candidate: Candidate) -> Move | Blocker:
-    found, ahead = _plainest_needed(choice.rehousing, candidate), choice.rehousing.unsteered_drains
-    if isinstance(found, Blocker) or found.is_steered or not found.pods or not ahead:
-        return found
-    # The scheduler favours empty nodes, so each move's pods will land on the nodes that were bought for the others.
-    return ONE_AT_A_TIME if len(ahead) >= _MOST_UNSTEERED or choice.rehousing.rehearse(found, ahead) else found
-
-
-def _plainest_needed(rehousing: Rehousing, candidate: Candidate) -> Move | Blocker:
+def _replacement(rehousing: Rehousing, candidate: Candidate) -> Move | Blocker:
     """The node has to go, so a plan that the scheduler might spoil gives way to one that leaves it less choice."""
+
+    def works(move: Move) -> bool:
+        return move.is_steered or rehousing.rehearse(move) is None
+
+    rehouse = partial(rehousing.rehouse, candidate.method, [candidate.host], may_buy=True)
     all_new = {pod.meta.key: NEW_NODE for pod in candidate.pods}
-    for hints, buys_fewest in (({}, False), (all_new, False), (all_new, True)):
-        found = rehousing.rehouse(candidate.method, [candidate.host], hints, may_buy=True, buys_fewest=buys_fewest)
-        if isinstance(found, Blocker) or found.is_steered or rehousing.rehearse(found) is None:
-            break
+    found = rehouse({})
+    if isinstance(found, Move) and found.existing and not works(found):
+        found = rehouse(all_new)
+    if isinstance(found, Blocker) or works(found):
+        return found
+    fewest = rehouse(all_new, buys_fewest=True)
+    if isinstance(fewest, Move) and _cost(fewest) <= _MOST_PREMIUM * _cost(found) and works(fewest):
+        return fewest
+    # If the scheduler does spoil it, the move is backed out with fewer pods left for the next.
     return found
+
+
+def _cost(move: Move) -> float:
+    return sum(node.offering.price for node in move.nodes)

@@ -13,7 +13,7 @@ from rabbet.planner.disruption.history import History, Setback
 from rabbet.planner.disruption.moves import Method
 from rabbet.planner.disruption.policy import Policy
 from tests.builders import NOW, instance_type, pod, pool, replicas
-from tests.planner.disruption.fleet import HOUR, LARGE, OPEN, XLARGE, bought, codes, host, removed, situation
+from tests.planner.disruption.fleet import HOUR, LARGE, OPEN, STEERED, XLARGE, bought, codes, host, removed, situation
 
 ONE_AT_A_TIME = (Budget(1, is_percent=False),)
 
@@ -88,12 +88,41 @@ def test_pods_are_not_moved_to_a_node_that_is_due_to_go_itself():
     assert bought(decide(situation(*hosts))) == ["m5.large"]
 
 
-def test_without_steering_a_node_is_not_renewed_by_a_split_that_the_scheduler_would_spoil():
+def sized(name, kind, *millis, **fields):
+    return host(name, kind, [pod(f"{name}-{n}", cpu=f"{each}m") for n, each in enumerate(millis)], **fields)
+
+
+@pytest.mark.parametrize(("price", "unsteered"), [(0.3, ["whole"]), (30, ["m5.large", "m5.large"])])
+def test_without_steering_a_split_that_the_scheduler_would_spoil_gives_way_to_one_node_if_that_is_not_dear(
+    price, unsteered
+):
     """The plan is the two large pods on one node and the three small on the other. The scheduler parts the large."""
-    pods = [*replicas(2, "large", cpu="960m"), *replicas(3, "small", cpu="640m")]
-    types, drifted = (LARGE, instance_type("dear", "3920m", "14Gi", 0.3)), host("a", pods=pods, drifted=True)
+    types = (LARGE, instance_type("whole", "3920m", "14Gi", price))
+    drifted = sized("a", XLARGE, 960, 960, 640, 640, 640, drifted=True)
     assert bought(decide(situation(drifted, types=types))) == ["m5.large", "m5.large"]
-    assert bought(decide(situation(drifted, types=types, policy=Policy()))) == ["dear"]
+    assert bought(decide(situation(drifted, types=types, policy=Policy()))) == unsteered
+
+
+def test_without_steering_a_renewal_buys_room_rather_than_count_on_the_scheduler_to_fill_gaps():
+    hosts = [sized("a", XLARGE, 1200, 900, 900, drifted=True), sized("b", XLARGE, 3220), sized("c", XLARGE, 2620)]
+    steered, unsteered = (decide(situation(*hosts, policy=each)).moves[0] for each in (STEERED, Policy()))
+    assert (list(steered.existing), list(unsteered.existing)) == (["c"], [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "others"), [([1500, 1100], [300], [700, 1200]), ([1300, 900, 800], [1200, 900], [500])]
+)
+def test_without_steering_a_move_does_not_count_on_the_new_node_of_another_being_up(first, second, others):
+    drifted = [sized("a", XLARGE, *first, drifted=True), sized("b", XLARGE, *second, drifted=True)]
+    staying = [sized(f"s{index}", LARGE, each) for index, each in enumerate(others)]
+    decision = decide(situation(*drifted, *staying, policy=Policy()))
+    assert (removed(decision), codes(decision, "b")) == (["a"], ["one-at-a-time"])
+
+
+def test_without_steering_nodes_whose_pods_cost_nothing_to_evict_queue_like_any_other():
+    cheap = {names.POD_DELETION_COST: str(-(2**28))}
+    hosts = [host(name, pods=replicas(1, name, cpu="100m", annotations=cheap)) for name in "abcde"]
+    assert len(decide(situation(*hosts, sized("room", XLARGE, 3000), policy=Policy())).moves) == 3
 
 
 def closed_for(reason):

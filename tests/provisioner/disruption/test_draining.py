@@ -108,6 +108,31 @@ def test_without_steering_drift_starts_only_the_moves_that_cannot_take_each_othe
         assert recorded_stays(rig.claim("old-4")).blockers[0].code == "one-at-a-time"
 
 
+def test_a_drain_waits_for_the_successors_from_each_of_its_nodes(rig):
+    for name in "abc":
+        rig.add_node(name)
+        rig.add_pod(name, name, app="web", cpu="100m")
+    situation = rig.known.situation(rig.context.snapshot())
+    merge = Rehousing(situation).rehouse(Method.UNDERUTILIZED, situation.snapshot.hosts[:2], {}, may_buy=False)
+    start_moves(rig.context, [merge], situation, rig.known)
+    rig.step()
+    for successor in ("first", "second"):
+        assert len(rig.claims()) == 3
+        rig.add_pod(successor, "c", app="web", cpu="100m")
+        rig.step()
+    assert len(rig.claims()) == 1
+
+
+def test_a_rollout_during_a_surge_puts_the_pod_back_and_ends_the_move(rig):
+    ready_to_drain(rig, 1, surges=True)
+    rig.step()
+    assert is_set_aside(rig, "on-old-0")
+    revision = {"deployment.kubernetes.io/revision": "2"}
+    rig.api.edit("deployments", "default/on-old-0", {"metadata": {"annotations": revision}})
+    rig.step()
+    assert (rig.pod("on-old-0").owner_kind, rig.pod("on-old-0").is_active, rig.tainted()) == ("ReplicaSet", True, [])
+
+
 def test_a_surge_that_is_refused_evicts_nothing_and_is_backed_out(rig):
     ready_to_drain(rig, 1, surges=True)
     rig.api.refusals["PATCH pods/.*"] = 403
