@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace as with_fields
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -23,8 +24,15 @@ class Recheck:
         hosts = situation.snapshot.hosts
         sources = {host.name for host in hosts if host.claim and host.claim.name in claims}
         moving = [pod for pod in situation.snapshot.pending if pod.node_name in sources]
+        theirs = {name for move in moves for name in (*move.replacements, *move.destinations)}
+        owners = {owner_of(pod) for pod in chain(moving, *(host.pods for host in hosts)) if pod.node_name in sources}
         self._hosts: dict[str, Host] = {}
         for host in hosts:
+            if host.claim and host.claim.name in theirs:
+                # A reservation names no pod, so the snapshot may have given this one to a like pod of another move.
+                guests = (pod for pod in host.pods if pod.node_name not in ("", host.name))
+                rivals = {pod.meta.key for pod in guests if pod.node_name not in sources and owner_of(pod) in owners}
+                host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in rivals))
             # The snapshot shows these pods in the room that is reserved for them, which is what is in question.
             if host.claim and host.claim.reservation and host.name not in sources:
                 moving += (pod for pod in host.pods if pod.node_name in sources)

@@ -171,13 +171,16 @@ class Rehousing:
     @cached_property
     def _destinations(self) -> dict[bool, Flags]:
         situation, lasting, settled = self.situation, [], []
+        # Between an eviction and the successor's arrival, the node that was bought for the pod looks empty.
+        filling = {name for move in situation.moves.values() for name in move.replacements}
         for host in self.room.hosts:
             candidate = situation.candidates.get(host.name)
             is_due = candidate is not None and candidate.method.is_renewal
             quiet_at = candidate and candidate.quiet_at
             is_held = host.node is not None and host.node.is_held
             lasting.append(not is_due and not is_held)
-            settled.append(lasting[-1] and not (quiet_at and quiet_at > situation.now))
+            is_filling = host.claim is not None and host.claim.name in filling
+            settled.append(lasting[-1] and not is_filling and not (quiet_at and quiet_at > situation.now))
         return {True: np.array(lasting, dtype=bool), False: np.array(settled, dtype=bool)}
 
     def _set(self, host: Host) -> None:

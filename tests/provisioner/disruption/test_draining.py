@@ -4,14 +4,14 @@ from provisioner.disruption.starting import start_moves
 from provisioner.disruption.writes import set_taint
 from rabbet.api import names
 from rabbet.planner.disruption.blockers import recorded_stays
-from rabbet.planner.disruption.moves import Method
+from rabbet.planner.disruption.moves import Method, move_of
 from rabbet.planner.disruption.rehousing import Rehousing
 
 LISTS = "GET pods"
 
 
-def ready_to_drain(rig, count, **pod):
-    """Drifted nodes with a pod each, and their replacements."""
+def start_renewing(rig, count, **pod):
+    """Drifted nodes with a pod each."""
     old = [f"old-{index}" for index in range(count)]
     for name in old:
         rig.add_node(name)
@@ -22,6 +22,11 @@ def ready_to_drain(rig, count, **pod):
     rig.drift(*old)
     rig.choose()
     assert len(rig.tainted()) == count
+
+
+def ready_to_drain(rig, count, **pod):
+    """Returns their replacements."""
+    start_renewing(rig, count, **pod)
     return rig.join_bought()
 
 
@@ -121,6 +126,23 @@ def test_a_drain_waits_for_the_successors_from_each_of_its_nodes(rig):
         rig.add_pod(successor, "c", app="web", cpu="100m")
         rig.step()
     assert len(rig.claims()) == 1
+
+
+@pytest.mark.parametrize("first", ["old-0", "old-1"])
+def test_a_move_does_not_lose_its_new_node_to_a_like_pod_of_a_move_that_still_waits(rig, first):
+    start_renewing(rig, 2, app="web")
+    rig.join(move_of(rig.claim(first)).replacements[0])
+    rig.step()
+    assert (rig.pod(f"on-{first}").is_active, rig.told("DisruptionBackedOut")) == (False, [])
+
+
+def test_a_new_node_is_not_spare_room_between_an_eviction_and_its_successor(rig):
+    rig.set_pool(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]})
+    ready_to_drain(rig, 1)
+    rig.step()
+    assert not rig.pod("on-old-0").is_active
+    rig.choose()
+    assert rig.tainted() == ["old-0"]
 
 
 def test_a_rollout_during_a_surge_puts_the_pod_back_and_ends_the_move(rig):
