@@ -23,8 +23,9 @@ from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.preferences import has_preferences, insisting
 from rabbet.planner.disruption.rehearsal import Drain, stranded_pod
 from rabbet.planner.disruption.room import Flags, Floats, Room, damage, usefulness
-from rabbet.planner.disruption.situation import Candidate, Placement, Situation
+from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.surge import set_aside
+from rabbet.planner.ordering import Placement
 from rabbet.planner.planning import plan
 from rabbet.planner.plans import NewNode, Refusal
 from rabbet.planner.snapshot import Host, PreferencePolicy, Snapshot

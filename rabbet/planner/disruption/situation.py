@@ -24,12 +24,10 @@ from rabbet.planner.disruption.history import History
 from rabbet.planner.disruption.moves import Method, MoveRecord, move_of
 from rabbet.planner.disruption.policy import Policy
 from rabbet.planner.disruption.surge import Deployment, can_surge
+from rabbet.planner.ordering import Placement
 from rabbet.planner.snapshot import Host, Snapshot
 
 _REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
-
-Placement = tuple[Pod, str]
-"""A pod that is being moved, with the host that keeps room for it. The name is empty if none does."""
 
 
 class Candidate(Struct, frozen=True):
@@ -107,7 +105,10 @@ class Situation:
 
     @cached_property
     def unsteered_drains(self) -> list[list[Placement]]:
-        """For each move under way whose pods the scheduler will place: those that have yet to go, in their order."""
+        """For each move under way whose pods the scheduler will place: those that have yet to go, in their order.
+
+        Each comes with the host that keeps room for it, or with an empty name if none does.
+        """
         hosts, unsteered = self.snapshot.hosts, [move for move in self.moves.values() if not move.is_steered]
         if not unsteered:
             return []
