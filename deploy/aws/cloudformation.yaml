@@ -119,6 +119,7 @@ Resources:
                 "ec2:DescribeInstances",
                 "ec2:DescribeLaunchTemplates",
                 "ec2:DescribeSecurityGroups",
+                "ec2:DescribeSpotInstanceRequests",
                 "ec2:DescribeSpotPriceHistory",
                 "ec2:DescribeSubnets"
               ],

@@ -4,6 +4,7 @@ from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import ZONE_IDS
 from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.instances import Host, Instances
+from rabbet.sandbox.ec2.spot_requests import spot_request_id
 from rabbet.sandbox.ec2.wire import AwsError, Document, tag_list
 
 MAX_IDS = 1000
@@ -48,6 +49,7 @@ class InstanceCalls:
             "Placement": {"AvailabilityZone": record.zone, "AvailabilityZoneId": ZONE_IDS[record.zone]},
             "ClientToken": record.client_token,
             "InstanceLifecycle": "spot" if record.capacity_type == "spot" else None,
+            "SpotInstanceRequestId": spot_request_id(host),
             "Tags": tag_list(record.tags),
             "PrivateDnsName": "",
         }

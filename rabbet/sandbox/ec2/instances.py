@@ -53,6 +53,7 @@ class Host:
     missing_memory_percent: float | None
     revision: int = 0
     state_reason: str = ""
+    has_spot_notice: bool = False
     is_announced: bool = True
     is_forgotten: bool = False
 
@@ -181,6 +182,7 @@ class Instances:
         spot = [host for host in self.alive() if host.record.capacity_type == "spot" and fault.covers(**host.facts)]
         seconds = SPOT_NOTICE_SECONDS if fault.seconds is None else fault.seconds
         for host in spot[: fault.times]:
+            host.has_spot_notice = True
             self._queues.publish(
                 "EC2 Spot Instance Interruption Warning", host.record.id, {"instance-action": "terminate"}
             )

@@ -19,6 +19,7 @@ ANSWERS = {
     "ec2:DescribeInstanceTypes": ec2_answers.InstanceTypes,
     "ec2:DescribeLaunchTemplates": ec2_answers.LaunchTemplates,
     "ec2:DescribeSecurityGroups": ec2_answers.SecurityGroups,
+    "ec2:DescribeSpotInstanceRequests": ec2_answers.SpotRequests,
     "ec2:DescribeSpotPriceHistory": ec2_answers.SpotPrices,
     "ec2:DescribeSubnets": ec2_answers.Subnets,
     "eks:DescribeCluster": eks._Answer,
@@ -89,6 +90,7 @@ def test_answers_are_read_by_their_published_names(model):
     [
         ("DescribeInstances", ["instance-id", "instance-state-name", "iam-instance-profile.arn", "tag-key"]),
         ("DescribeImages", ["image-id", "name", "state"]),
+        ("DescribeSpotInstanceRequests", ["status-code", "tag-key"]),
         ("DescribeSubnets", ["subnet-id"]),
         ("DescribeSecurityGroups", ["group-id", "group-name"]),
         ("DescribeLaunchTemplates", ["tag-key"]),

@@ -90,6 +90,10 @@ class Ec2:
         pages = self._session.pages("ec2", "DescribeInstances", _listing(filters), answers.Reservations)
         return tuple(instance for page in pages for item in page.items for instance in item.instances)
 
+    def spot_requests(self, filters: Filters) -> tuple[answers.SpotRequest, ...]:
+        pages = self._session.pages("ec2", "DescribeSpotInstanceRequests", _listing(filters), answers.SpotRequests)
+        return tuple(item for page in pages for item in page.items)
+
     def terminate(self, instance_ids: Sequence[str], *, is_retry: bool) -> None:
         if not is_retry:
             self._terminations.take(len(instance_ids))

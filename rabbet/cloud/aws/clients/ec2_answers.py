@@ -120,6 +120,14 @@ class Reservations(Page):
     items: tuple[Reservation, ...] = field(default=(), name="Reservations")
 
 
+class SpotRequest(Tagged, frozen=True):
+    instance_id: str = ""
+
+
+class SpotRequests(Page):
+    items: tuple[SpotRequest, ...] = field(default=(), name="SpotInstanceRequests")
+
+
 class EchoedOverride(Struct, frozen=True, rename="pascal"):
     instance_type: str = ""
     subnet_id: str = ""
