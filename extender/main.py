@@ -16,6 +16,8 @@ from rabbet.cluster.watched import Watched
 from rabbet.kube.client import Client
 from rabbet.kube.events import Events
 from rabbet.kube.kinds import LEASE
+from rabbet.kube.loops import run_forever
+from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
 from rabbet.program.start import election_for
 
@@ -32,7 +34,8 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
     mirror = Mirror(watched)
     advice = Advice(mirror, settings.steering_window)
     scores = Scores(watched)
-    nudges = Nudges(client, mirror, advice)
+    standby = Standby(client, settings.takeover_delay)
+    nudges = Nudges(client.fenced(lambda: not standby.karpenter), mirror, advice)
     events = Events(client, PROGRAM, quiet_seconds=600)
 
     def take_over() -> None:
@@ -40,20 +43,26 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
         watched.pods.relist()
         nudges.sweep_soon()
 
-    election = election_for(settings, client, take_over)
+    election = election_for(settings, client, standby, take_over)
     binder = Binder(settings, client, watched, mirror, election, events)
     has_synced = threading.Event()
 
     def begin() -> None:
-        watched.start().wait_until_synced()
+        watched.wait_until_synced()
         for part in (scores, nudges, binder, election):
             part.start()
         has_synced.set()
 
-    threading.Thread(target=begin, name="start", daemon=True).start()
+    watched.start()
+    standby.start()
+    run_forever("start", begin, has_synced)
     # `rabbet doctor` looks for this Event: nothing else in the API shows that a scheduler has us registered.
     lease = Meta(settings.leader_election_name, settings.lease_namespace)
-    note_call = partial(events.normal, LEASE, lease, "SchedulerCalled", "a scheduler is calling the extender")
+
+    def note_call() -> None:
+        if not standby.reason:
+            events.normal(LEASE, lease, "SchedulerCalled", "a scheduler is calling the extender")
+
     verb_client = client.with_own_limit(settings.bind_qps, int(settings.bind_qps))
     app = create_app(advice, scores, verb_client, settings.client_names, note_call)
     return Service(app, has_synced.is_set, election.release)

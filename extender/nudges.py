@@ -4,7 +4,6 @@ It retries a pod when the cluster changes, and the end of a steering window is n
 would wait five minutes. A new annotation on the pod is one.
 """
 
-import threading
 import time
 from datetime import UTC, datetime
 
@@ -16,8 +15,9 @@ from extender.mirror import Mirror
 from extender.protocol import REASON_PREFIX
 from rabbet.api import names
 from rabbet.api.meta import Condition, Meta
-from rabbet.kube.client import ApiError, Client
+from rabbet.kube.client import ApiError, Client, FencedError
 from rabbet.kube.kinds import POD
+from rabbet.kube.loops import run_forever
 
 log = structlog.get_logger()
 
@@ -39,22 +39,19 @@ class Nudges:
         self._must_sweep = True
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="nudges", daemon=True).start()
+        run_forever("nudges", self._step)
 
     def sweep_soon(self) -> None:
         """A replica has died, and its memory of whom it refused with it."""
         self._must_sweep = True
 
-    def _run(self) -> None:
-        while True:
-            started = time.thread_time()
-            try:
-                self._tick()
-            except ApiError as error:
-                log.warning("could not list the pending pods", error=str(error))
-            except Exception:
-                log.exception("nudging failed")
-            time.sleep(max(_TICK_SECONDS, 5 * (time.thread_time() - started)))
+    def _step(self) -> float:
+        started = time.thread_time()
+        try:
+            self._tick()
+        except ApiError as error:
+            log.warning("could not list the pending pods", error=str(error))
+        return max(_TICK_SECONDS, 5 * (time.thread_time() - started))
 
     def _tick(self) -> None:
         self._mirror.tidy()
@@ -71,6 +68,8 @@ class Nudges:
         annotations = {names.NUDGED: datetime.now(UTC).isoformat(timespec="milliseconds")}
         try:
             self._client.patch(POD, meta.key, {"metadata": {"uid": meta.uid, "annotations": annotations}})
+        except FencedError:
+            return True  # Rabbet stands by. The scheduler retries the pod by itself, and a new term sweeps.
         except ApiError as error:
             if error.status not in (404, 409):
                 log.warning("could not nudge the pod", pod=meta.key, error=str(error))

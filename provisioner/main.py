@@ -74,6 +74,7 @@ def main() -> None:
         signal.signal(number, lambda *_: stopping.set())
     gc.freeze()  # What has been imported is here for good, and need not be scanned at each collection.
     watched.start()
+    turn.standby.start()
     while not stopping.is_set() and not watched.wait_until_synced(0.2):
         pass
     turn.election.start()

@@ -8,6 +8,7 @@ import structlog
 from provisioner.memory import Memory
 from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube.client import ApiError, Client, FencedError
+from rabbet.kube.standby import Standby
 from rabbet.program.settings import LeaderSettings
 from rabbet.program.start import election_for
 
@@ -16,7 +17,8 @@ log = structlog.get_logger()
 
 class Turn:
     def __init__(self, settings: LeaderSettings, client: Client, watched: WatchedWithPools) -> None:
-        self.election = election_for(settings, client, self._elected)
+        self.standby = Standby(client, settings.takeover_delay)
+        self.election = election_for(settings, client, self.standby, self._elected)
         self.client = client.fenced(lambda: self.election.is_leading)
         self.memory = Memory(self.client, settings.system_namespace)
         self._watched = watched

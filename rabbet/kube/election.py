@@ -11,14 +11,19 @@ import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import structlog
 from msgspec import Struct, field
 
 from rabbet.api.meta import Meta
 from rabbet.kube import kinds
-from rabbet.kube.client import MERGE_PATCH, ApiError, Client, ConflictError, NotFoundError, guarded
+from rabbet.kube.client import ApiError, Client, ConflictError, NotFoundError
+from rabbet.kube.loops import run_forever
 
 log = structlog.get_logger()
+
+_RABBET = "_rabbet_"
+_USUAL_SECONDS = 15
 
 
 class LeaseSpec(Struct, frozen=True, rename="camel"):
@@ -32,32 +37,46 @@ class Lease(Struct, frozen=True):
     meta: Meta = field(name="metadata")
     spec: LeaseSpec = LeaseSpec()
 
+    @property
+    def is_rabbets(self) -> bool:
+        return _RABBET in (self.spec.holder_identity or "")
+
+    @property
+    def duration(self) -> timedelta:
+        return timedelta(seconds=self.spec.lease_duration_seconds or _USUAL_SECONDS)
+
 
 LEASE = kinds.LEASE.read_as(Lease)
 
 
 class Election:
-    """A replica that loses the Lease stays up and stands again. With `is_disabled` it always leads."""
+    """A replica that loses the Lease stays up and stands again. With `is_disabled` it leads without a Lease."""
 
     def __init__(
         self,
         client: Client,
         namespace: str,
         name: str,
-        duration: timedelta = timedelta(seconds=15),
+        duration: timedelta = timedelta(seconds=_USUAL_SECONDS),
         *,
         is_disabled: bool = False,
         on_elected: Callable[[], None] = lambda: None,
+        objection: Callable[[bool], str | None] = lambda is_leading: None,
     ) -> None:
-        """`on_elected` runs before each term begins, and must be quick."""
-        self.identity = f"{socket.gethostname()}_rabbet_{uuid.uuid4()}"
+        """`on_elected` runs before each term begins. `objection` says why this replica must not lead, given whether it
+        does: it then takes no Lease, and gives back the one it has. Both must be quick.
+        """
+        self.identity = f"{socket.gethostname()}{_RABBET}{uuid.uuid4()}"
         self._client = client.with_own_limit(20, 20)
         self._namespace, self._name = namespace, name
         self._seconds = duration.total_seconds()
         self._is_disabled = is_disabled
         self._on_elected = on_elected
+        self._objection = objection
+        self._logged_objection: str | None = None
         self._leads_until = 0.0
         self._seen: Lease | None = None
+        self._seen_body = b""
         self._seen_at = 0.0
         self._changed = threading.Condition()
         self._stopped = threading.Event()
@@ -66,48 +85,52 @@ class Election:
     @property
     def is_leading(self) -> bool:
         """Turns false with a third of the Lease still to run, even if the process was frozen meanwhile."""
-        return time.monotonic() < self._leads_until
+        return time.monotonic() < self._leads_until and not self._objection(True)
 
     def wait_until_leading(self, timeout: float | None = None) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self.is_leading, timeout)
 
     def start(self) -> "Election":
-        if self._is_disabled:
-            self._lead_until(math.inf)
-        else:
-            threading.Thread(target=self._run, name="election", daemon=True).start()
+        # Every request of a step has a time-out, and together they come to less than this.
+        run_forever("election", self._step, self._stopped, longest_step=60 + 4 * self._seconds)
         return self
 
     def release(self) -> None:
         """Stops leading for good, and lets the next replica take over at once."""
         self._stopped.set()
         with self._step_lock:
-            self._leads_until = 0
-            if self._seen and self._seen.spec.holder_identity == self.identity:
-                try:
-                    self._write(self._seen, {"holderIdentity": "", "leaseDurationSeconds": 1})
-                except ApiError as error:
-                    log.warning("could not release the Lease", lease=self._name, error=str(error))
+            try:
+                self._give_back()
+            except (ApiError, msgspec.DecodeError) as error:
+                log.warning("could not release the Lease", lease=self._name, error=str(error))
 
-    def _run(self) -> None:
-        while True:
-            with self._step_lock:
-                if self._stopped.is_set():
-                    return
-                try:
-                    renewed = self._step()
-                except ApiError as error:
-                    renewed = False
-                    if not isinstance(error, ConflictError):
-                        log.warning("could not reach the Lease", lease=self._name, error=str(error))
-            self._stopped.wait(self._seconds / (7.5 if renewed else 15))
+    def _step(self) -> float:
+        renewed = False
+        with self._step_lock:
+            try:
+                renewed = not self._stopped.is_set() and self._stand()
+            except ConflictError:
+                pass
+            except ApiError as error:
+                log.warning("could not reach the Lease", lease=self._name, error=str(error))
+        return self._seconds / (7.5 if renewed else 15)
 
-    def _step(self) -> bool:
+    def _stand(self) -> bool:
         started = time.monotonic()
-        lease = self._read()
-        if lease != self._seen:
-            self._seen, self._seen_at = lease, time.monotonic()
+        if not self._is_disabled:
+            self._read()
+        objection = self._objection(started < self._leads_until)
+        if objection and objection != self._logged_objection:
+            log.info("standing by", lease=self._name, reason=objection)
+        self._logged_objection = objection
+        if objection:
+            self._give_back()
+            return False
+        if self._is_disabled:
+            self._lead_until(math.inf)
+            return True
+        lease = self._seen
         spec = lease.spec if lease else LeaseSpec()
         is_ours = spec.holder_identity == self.identity
         has_lapsed = started - self._seen_at > (spec.lease_duration_seconds or self._seconds)
@@ -118,30 +141,43 @@ class Election:
         claim = {"holderIdentity": self.identity, "leaseDurationSeconds": math.ceil(self._seconds), "renewTime": now}
         if not is_ours:
             claim |= {"acquireTime": now, "leaseTransitions": spec.lease_transitions + (lease is not None)}
-        self._seen = self._write(lease, claim)
+        self._write(claim)
         self._lead_until(started + self._seconds * 2 / 3)
         return True
 
+    def _give_back(self) -> None:
+        self._leads_until = 0
+        if self._seen and self._seen.spec.holder_identity == self.identity:
+            self._write({"holderIdentity": "", "leaseDurationSeconds": 1})
+
     def _lead_until(self, deadline: float) -> None:
-        if not self.is_leading:
+        if time.monotonic() >= self._leads_until:
             log.info("leading", lease=self._name, identity=self.identity)
             self._on_elected()
         with self._changed:
             self._leads_until = deadline
             self._changed.notify_all()
 
-    def _read(self) -> Lease | None:
+    def _read(self) -> None:
         try:
-            path = LEASE.path(f"{self._namespace}/{self._name}")
-            return LEASE.decode(self._client.request("GET", path, timeout=self._seconds / 3, tries=1))
+            self._send("GET", self._name)
         except NotFoundError:
-            return None
+            self._seen = None
 
-    def _write(self, lease: Lease | None, spec: dict[str, object]) -> Lease:
-        if lease is None:
-            return self._client.create(LEASE, {"metadata": {"name": self._name}, "spec": spec}, self._namespace)
-        patch = {"metadata": guarded(lease.meta), "spec": spec}
-        path = LEASE.path(lease.meta.key)
-        return LEASE.decode(
-            self._client.request("PATCH", path, patch, content_type=MERGE_PATCH, timeout=self._seconds / 3, tries=1)
-        )
+    def _write(self, spec: dict[str, object]) -> None:
+        if self._seen is None:
+            manifest = {"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": {"name": self._name}}
+            self._send("POST", "", manifest | {"spec": spec})
+            return
+        # The API server gives leader election's priority to get, create and update, and not to patch. The whole object
+        # goes back, so that no field is lost and its resourceVersion catches a conflict.
+        whole = msgspec.json.decode(self._seen_body)
+        self._send("PUT", self._name, whole | {"spec": whole.get("spec", {}) | spec})
+
+    def _send(self, method: str, name: str, body: object = None) -> None:
+        path = LEASE.path(f"{self._namespace}/{name}")
+        answer = self._client.request(method, path, body, timeout=self._seconds / 3, tries=1)
+        lease = LEASE.decode(answer)
+        if lease != self._seen:
+            self._seen_at = time.monotonic()
+        self._seen, self._seen_body = lease, answer

@@ -6,12 +6,14 @@ import threading
 import time
 from collections import OrderedDict
 from datetime import UTC, datetime
+from functools import partial
 
 import structlog
 
 from rabbet.api.meta import Meta, Object, timestamp
 from rabbet.kube.client import ApiError, Client
 from rabbet.kube.kinds import EVENT, Kind
+from rabbet.kube.loops import run_forever
 
 log = structlog.get_logger()
 
@@ -30,7 +32,7 @@ class Events:
         # Pods can come by the thousand, and must not crowd out what is said about nodes and pools.
         self._outboxes = {is_pod: queue.Queue[tuple[str, object]](_MOST_WAITING) for is_pod in (True, False)}
         for outbox in self._outboxes.values():
-            threading.Thread(target=self._send, args=(outbox,), name="events", daemon=True).start()
+            run_forever("events", partial(self._send, outbox))
 
     def normal(self, kind: Kind[Object], meta: Meta, reason: str, message: str) -> None:
         self._emit(kind, meta, "Normal", reason, message)
@@ -71,9 +73,8 @@ class Events:
             return False
 
     def _send(self, outbox: queue.Queue[tuple[str, object]]) -> None:
-        while True:
-            namespace, event = outbox.get()
-            try:
-                self._client.request("POST", EVENT.path(f"{namespace}/"), event)
-            except ApiError as error:
-                log.debug("event dropped", error=str(error))
+        namespace, event = outbox.get()
+        try:
+            self._client.request("POST", EVENT.path(f"{namespace}/"), event)
+        except ApiError as error:
+            log.debug("event dropped", error=str(error))

@@ -10,6 +10,7 @@ import structlog
 from prometheus_client import Counter, Gauge, Histogram
 
 from rabbet.kube.client import ApiError, ConflictError, FencedError, NotFoundError
+from rabbet.kube.loops import run_forever
 from rabbet.kube.rate import back_off
 
 log = structlog.get_logger()
@@ -35,7 +36,7 @@ class WorkQueue:
         self._heap: list[tuple[float, str]] = []
         self._working: set[str] = set()
         self._failures: dict[str, int] = {}
-        self._is_closed = False
+        self._closed = threading.Event()
         _DEPTH.labels(name, name).set_function(self._depth)
 
     def add(self, key: str, after: timedelta | float = 0) -> None:
@@ -53,7 +54,7 @@ class WorkQueue:
     def take(self) -> str | None:
         """Waits for a key, which the caller must hand back to `done`. None once the queue is closed."""
         with self._changed:
-            while not self._is_closed:
+            while not self._closed.is_set():
                 if not self._heap:
                     self._changed.wait()
                     continue
@@ -84,13 +85,13 @@ class WorkQueue:
 
     def close(self) -> None:
         with self._changed:
-            self._is_closed = True
+            self._closed.set()
             self._changed.notify_all()
 
     def run(self, reconcile: Reconciler, workers: int = 1, wait_for_turn: Callable[[], object] = lambda: None) -> None:
         """Starts the workers. `wait_for_turn` blocks while this process must not act."""
         for _ in range(workers):
-            threading.Thread(target=self._work, args=(reconcile, wait_for_turn), name=self.name, daemon=True).start()
+            run_forever(self.name, lambda: self._work(reconcile, wait_for_turn), self._closed)
 
     def _schedule(self, key: str) -> None:
         heapq.heappush(self._heap, (self._due[key], key))
@@ -105,10 +106,14 @@ class WorkQueue:
             return sum(due <= now for due in self._due.values())
 
     def _work(self, reconcile: Reconciler, wait_for_turn: Callable[[], object]) -> None:
-        while (key := self.take()) is not None:
+        if (key := self.take()) is None:
+            return
+        result = "error"
+        try:
             wait_for_turn()
             with _SECONDS.labels(self.name).time():
                 result = self._reconcile(reconcile, key)
+        finally:
             _RECONCILES.labels(self.name, result).inc()
             _ERRORS.labels(self.name).inc(result == "error")
             self.done(key, failed=result in ("error", "requeue"))

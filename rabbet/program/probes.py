@@ -8,6 +8,7 @@ from socketserver import TCPServer
 
 import prometheus_client
 
+from rabbet.kube.loops import dead_loops
 from rabbet.program.settings import Settings
 
 Answer = tuple[int, str, bytes]
@@ -18,7 +19,7 @@ def serve_probes(settings: Settings, is_ready: Callable[[], bool], more_metrics:
     """Returns at once. Raises OSError when a port is taken."""
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     health: dict[str, Callable[[], Answer]] = {
-        "/healthz": lambda: (200, _TEXT, b"ok\n"),
+        "/healthz": _health,
         "/readyz": lambda: (200, _TEXT, b"ok\n") if is_ready() else (503, _TEXT, b"not ready\n"),
     }
     routes = {settings.health_probe_port: health}
@@ -26,6 +27,12 @@ def serve_probes(settings: Settings, is_ready: Callable[[], bool], more_metrics:
     for port, served in routes.items():
         server = _Server(settings.bind_address, port, served)
         threading.Thread(target=server.serve_forever, args=(60,), name=f"http-{port}", daemon=True).start()
+
+
+def _health() -> Answer:
+    if dead := dead_loops():
+        return 500, _TEXT, f"stopped or stuck: {', '.join(dead)}\n".encode()
+    return 200, _TEXT, b"ok\n"
 
 
 def _metrics(more: bytes) -> Answer:

@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from rabbet.api.durations import format_duration, parse_duration
+from rabbet.api.karpenter_deployment import LEASE_NAME
 from rabbet.api.needs import DEFAULT_SCHEDULER
+from rabbet.kube.standby import TAKEOVER_DELAY
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
@@ -58,9 +60,12 @@ class LeaderSettings(Settings):
     """What the provisioner and the extender take as well."""
 
     disable_leader_election: bool = setting(False, "Act without a Lease. Safe only with a single replica.")
-    leader_election_name: str = setting("karpenter-leader-election", "The name of the Lease.")
+    leader_election_name: str = setting(LEASE_NAME, "The name of the Lease.")
     leader_election_namespace: str = setting("", "The namespace of the Lease. Empty means Rabbet's own.")
     lease_duration: timedelta = setting(timedelta(seconds=15), "How long a silent leader keeps the Lease.")
+    takeover_delay: timedelta = setting(
+        TAKEOVER_DELAY, "How long Rabbet stands by after Karpenter's Deployment is deleted while it has replicas."
+    )
     scheduler_names: tuple[str, ...] = setting((DEFAULT_SCHEDULER,), "The schedulers whose pods Rabbet may bind.")
 
     def __post_init__(self) -> None:

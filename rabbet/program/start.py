@@ -3,16 +3,18 @@
 from collections.abc import Callable
 
 import structlog
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import CredentialsError
 from rabbet.kube.election import Election
+from rabbet.kube.standby import Standby
 from rabbet.program.settings import LeaderSettings, Settings
 
 log = structlog.get_logger()
 
 _REQUESTS = Counter("rest_client_requests", "Requests to the API server. Code 0 means no answer.", ["method", "code"])
+_STANDING_BY = Gauge("rabbet_standing_by", "1 while Rabbet does not act because Karpenter runs, or may be running.")
 
 
 def connect(settings: Settings, program: str) -> Client:
@@ -28,7 +30,10 @@ def connect(settings: Settings, program: str) -> Client:
     return client
 
 
-def election_for(settings: LeaderSettings, client: Client, on_elected: Callable[[], None] = lambda: None) -> Election:
+def election_for(
+    settings: LeaderSettings, client: Client, standby: Standby, on_elected: Callable[[], None]
+) -> Election:
+    _STANDING_BY.set_function(lambda: standby.reason is not None)
     return Election(
         client,
         settings.lease_namespace,
@@ -36,4 +41,5 @@ def election_for(settings: LeaderSettings, client: Client, on_elected: Callable[
         settings.lease_duration,
         is_disabled=settings.disable_leader_election,
         on_elected=on_elected,
+        objection=standby.objection,
     )

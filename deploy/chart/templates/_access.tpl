@@ -39,5 +39,15 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ . }}]
-  verbs: [get, {{ eq . "rabbet-scheduler" | ternary "update" "patch" }}]
+  verbs: [get, update]
+{{- end }}
+
+{{/* What a program reads in order to tell whether Karpenter runs, in any namespace and under any Lease name. */}}
+{{- define "rabbet.standbyRules" -}}
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list, watch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch]
 {{- end }}

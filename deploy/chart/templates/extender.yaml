@@ -8,6 +8,7 @@ kind: ServiceAccount
 ---
 {{ include "rabbet.role" (merge (dict "kind" "ClusterRole") $self) }}
   {{- include "rabbet.placementRules" . | nindent 2 }}
+  {{- include "rabbet.standbyRules" . | nindent 2 }}
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [get, list, watch]

@@ -27,6 +27,7 @@ kind: ServiceAccount
 ---
 {{ include "rabbet.role" (merge (dict "kind" "ClusterRole") $self) }}
   {{- include "rabbet.placementRules" . | nindent 2 }}
+  {{- include "rabbet.standbyRules" . | nindent 2 }}
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
