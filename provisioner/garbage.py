@@ -12,8 +12,9 @@ from rabbet.api import names
 from rabbet.api.claims import REGISTERED, NodeClaim
 from rabbet.api.meta import FALSE, Condition
 from rabbet.api.nodes import Node
+from rabbet.api.ownership import is_another_providers_node
 from rabbet.cloud.provider import CloudError, Instance
-from rabbet.kube.kinds import NODE, NODE_CLAIM
+from rabbet.kube.kinds import CLAIM_OF_ANY_PROVIDER, NODE
 from rabbet.kube.queue import WorkQueue
 
 log = structlog.get_logger()
@@ -63,14 +64,16 @@ class GarbageCollection:
         if not suspects:
             return
         # From the API server and after the instances, so no claim that owns one of them can be missed.
-        claims = context.client.list(NODE_CLAIM)
+        claims = context.client.list(CLAIM_OF_ANY_PROVIDER)
         owned = {claim.provider_id for claim in claims}
-        awaited = {claim.attempt.token for claim in claims if claim.attempt and not claim.is_launched}
+        awaited = {claim.awaited_token for claim in claims if claim.awaited_token}
         leaked = []
         for instance in suspects:
             if instance.provider_id in owned or instance.token in awaited:
                 continue
             node = context.watched.nodes_by_provider_id.first(instance.provider_id)
+            if node and is_another_providers_node(node):
+                continue
             if node and names.TERMINATION_FINALIZER in node.meta.finalizers:
                 # Deleting the node drains it. The instance is collected in a later round.
                 context.client.delete(NODE, node.meta)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from provisioner.context import Context
 from provisioner.state_metrics import samples_of, snake
 from rabbet.api import names
+from rabbet.api.nodes import Node
+from rabbet.api.ownership import is_our_node
 from rabbet.api.resources import Resources
 from rabbet.cluster.watched import Watched
 
@@ -28,12 +30,16 @@ def object_metrics(context: Context) -> bytes:
     return "".join([*_nodes(context.watched), *_pods(context.watched)]).encode()
 
 
+def _is_managed(watched: Watched, node: Node) -> bool:
+    return is_our_node(node) or watched.claims_by_provider_id.first(node.provider_id) is not None
+
+
 def _nodes(watched: Watched) -> Iterator[str]:
     rows = []
     for node in watched.nodes.all():
         own = node.meta.labels
         labels = {label: own[key] for key, label in _NODE_LABELS.items() if key in own}
-        labels |= {"node_name": node.meta.name, "managed": _TRUTH[names.NODE_POOL in own]}
+        labels |= {"node_name": node.meta.name, "managed": _TRUTH[_is_managed(watched, node)]}
         running = [pod for pod in watched.pods_by_node.get(node.meta.name) if not pod.is_finished]
         daemons = [pod for pod in running if pod.owner_kind == "DaemonSet"]
         asked = (Resources.total(pod.needs.requests for pod in pods) for pods in (running, daemons))
@@ -46,14 +52,17 @@ def _nodes(watched: Watched) -> Iterator[str]:
 
 
 def _pods(watched: Watched) -> Iterator[str]:
-    def place(name: str, labels: Mapping[str, str]) -> str:
+    def place(name: str, labels: Mapping[str, str], is_managed: bool) -> str:
         about = ((_NODE_LABELS[key], labels.get(key, "")) for key in _POD_LABELS)
-        return _joined([*about, ("node", name), ("managed", _TRUTH[names.NODE_POOL in labels])])
+        return _joined([*about, ("node", name), ("managed", _TRUTH[is_managed])])
 
     yield _heading(_POD_GAUGE, "One for each pod, with where and how it runs.")
-    places = {node.meta.name: place(node.meta.name, node.meta.labels) for node in watched.nodes.all()}
+    places = {
+        node.meta.name: place(node.meta.name, node.meta.labels, _is_managed(watched, node))
+        for node in watched.nodes.all()
+    }
     for pod in watched.pods.all():
-        meta, where = pod.meta, places.get(pod.node_name) or place(pod.node_name, {})
+        meta, where = pod.meta, places.get(pod.node_name) or place(pod.node_name, {}, False)
         # The API server limits the characters of a pod's name and namespace, but not of its owner or phase.
         owner = _escaped(f"{each.kind.lower()}/{each.name}") if (each := meta.controller) else ""
         state = (

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from rabbet.api import names
 from rabbet.api.durations import NEVER, format_duration, parse_duration
 from rabbet.api.meta import Condition, Meta, find_condition, is_true
+from rabbet.api.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.quantity import Quantity
 from rabbet.api.requirements import ANYTHING, Expression, Requirement, Requirements
 from rabbet.api.reservations import Reservation, decode_reservation
@@ -94,7 +95,7 @@ class NodeClaim(Struct, frozen=True):
 
     def spec_manifest(self) -> dict[str, object]:
         spec: dict[str, object] = {
-            "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": self.class_name},
+            "nodeClassRef": {"group": CLASS_GROUP, "kind": CLASS_KIND, "name": self.class_name},
             "requirements": self.requirements.to_expressions(),
             "resources": {"requests": self.requests.to_quantities()},
             "expireAfter": NEVER if self.expire_after is None else format_duration(self.expire_after),
@@ -104,6 +105,14 @@ class NodeClaim(Struct, frozen=True):
         if self.termination_grace_period is not None:
             spec["terminationGracePeriod"] = format_duration(self.termination_grace_period)
         return {name: value for name, value in spec.items() if value is not None}
+
+
+class ClaimedInstance(Struct, frozen=True):
+    """As much of any provider's claim as says which instance it owns or waits for."""
+
+    meta: Meta
+    provider_id: str
+    awaited_token: str | None
 
 
 class _ClassReference(Struct):
@@ -140,7 +149,22 @@ class _Claim(Struct):
     status: _Status = field(default_factory=_Status)
 
 
+class _InstanceStatus(Struct):
+    provider_id: str = field(default="", name="providerID")
+
+
+class _AnyClaim(Struct):
+    metadata: Meta
+    status: _InstanceStatus = field(default_factory=_InstanceStatus)
+
+
 _decode = msgspec.json.Decoder(_Claim).decode
+
+
+def decode_claimed_instance(raw: bytes | msgspec.Raw) -> ClaimedInstance:
+    wire = msgspec.json.decode(raw, type=_AnyClaim)
+    provider_id, attempt = wire.status.provider_id, _annotation(wire.metadata.annotations.get(names.LAUNCH), Attempt)
+    return ClaimedInstance(wire.metadata, provider_id, attempt.token if attempt and not provider_id else None)
 
 
 def decode_claim(raw: bytes | msgspec.Raw) -> NodeClaim:

@@ -231,7 +231,7 @@ class Cache(Generic[T]):
         position = 0
         for page in self._client.pages(self.kind, self._namespace, self._query):
             position = int(page.metadata.resource_version or 0)
-            for item in filter(None, map(self._decode, page.items or ())):
+            for item in filter(None, map(self._decode, filter(self.kind.includes, page.items or ()))):
                 known = self._items.get(item.meta.key)
                 # Keeping the known value stops a relist from doubling the memory in use.
                 listed[item.meta.key] = known if known and _version(known) == _version(item) else item
@@ -269,14 +269,15 @@ class Cache(Generic[T]):
     def _apply(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":
             raise error_from(event.object)
-        item = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") else None
+        is_gone = event.type == "DELETED" or not self.kind.includes(event.object)
+        item = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") and not is_gone else None
         seen: Object = item or _decode_bare(event.object)
         with self._lock:
             self._position = _version(seen)
             old = self._items.get(seen.meta.key)
             if item is not None:
                 self._put(item)
-            elif event.type == "DELETED" and old is not None and _version(old) <= self._position:
+            elif is_gone and old is not None and _version(old) <= self._position:
                 self._change(seen.meta.key, None)
 
 

@@ -1,16 +1,17 @@
 """The kinds that Rabbet reads and writes: where each lives in the API, and how it is decoded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from rabbet.api.claims import decode_claim
+from rabbet.api.claims import decode_claim, decode_claimed_instance
 from rabbet.api.classes import NodeClass
 from rabbet.api.meta import Bare, Object
 from rabbet.api.nodes import decode_node
+from rabbet.api.ownership import is_ours
 from rabbet.api.pods import decode_pod
 from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
@@ -34,6 +35,11 @@ class Kind(Generic[T]):
     name: str
     plural: str
     decode: Callable[[Raw], T]
+    includes: Callable[[Raw], bool] = lambda _: True
+    """Caches, lists and gets treat any other object of the kind as absent."""
+
+    def decode_all(self, items: Iterable[Raw]) -> list[T]:
+        return [self.decode(item) for item in items if self.includes(item)]
 
     def path(self, key: str = "", subresource: str = "") -> str:
         """`key` is `name`, `namespace/name`, `namespace/` for a namespace's collection, or empty for all of them."""
@@ -44,7 +50,7 @@ class Kind(Generic[T]):
 
     def read_as(self, type: type[U]) -> "Kind[U]":
         """The same kind, decoded into a struct of the caller's."""
-        return Kind(self.api_version, self.name, self.plural, msgspec.json.Decoder(type).decode)
+        return Kind(self.api_version, self.name, self.plural, msgspec.json.Decoder(type).decode, self.includes)
 
 
 def bare_kind(api_version: str, name: str, plural: str) -> Kind[Bare]:
@@ -79,6 +85,8 @@ CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", decode_csi_node)
 VOLUME_ATTACHMENT = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", decode_volume_attachment)
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", decode_daemon_set)
 DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", decode_disruption_budget)
-NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool)
-NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim)
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool, is_ours)
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim, is_ours)
+# Only for asking whether an instance has an owner.
+CLAIM_OF_ANY_PROVIDER = Kind(NODE_CLAIM.api_version, NODE_CLAIM.name, NODE_CLAIM.plural, decode_claimed_instance)
 NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", _decode_class)

@@ -24,11 +24,11 @@ from rabbet.api.manifests.fields import (
 )
 from rabbet.api.manifests.kubelet import KubeletManifest
 from rabbet.api.manifests.requirements import MOST_REQUIREMENTS, PoolRequirement
+from rabbet.api.ownership import CLASS_GROUP as CLASS_GROUP
+from rabbet.api.ownership import CLASS_KIND as CLASS_KIND
 from rabbet.api.pools import ConsolidationPolicy
 from rabbet.api.taints import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Taint
 
-CLASS_GROUP = "karpenter.k8s.aws"
-CLASS_KIND = "EC2NodeClass"
 WHEN_UNDERUTILIZED = "WhenUnderutilized"
 DEFAULT_BUDGET_NODES = "10%"
 REASONS = ("Underutilized", "Empty", "Drifted")
