@@ -186,9 +186,10 @@ class Client:
 
     def get(self, kind: Kind[T], key: str) -> T | None:
         try:
-            return kind.decode(self.request("GET", kind.path(key)))
+            raw = self.request("GET", kind.path(key))
         except NotFoundError:
             return None
+        return kind.decode(raw) if kind.includes(raw) else None
 
     def pages(self, kind: Kind[T], namespace: str = "", query: Query | None = None) -> Iterator[Page]:
         query = {"limit": _PAGE_SIZE, **(query or {})}
@@ -203,7 +204,7 @@ class Client:
     def list(self, kind: Kind[T], namespace: str = "", *, labels: str = "", fields: str = "") -> list[T]:
         """A whole, up-to-date listing."""
         query = {name: value for name, value in (("labelSelector", labels), ("fieldSelector", fields)) if value}
-        return [kind.decode(item) for page in self.pages(kind, namespace, query) for item in page.items or ()]
+        return [each for page in self.pages(kind, namespace, query) for each in kind.decode_all(page.items or ())]
 
     def create(self, kind: Kind[T], body: Mapping[str, object], namespace: str = "") -> T:
         manifest = {"apiVersion": kind.api_version, "kind": kind.name, **body}
