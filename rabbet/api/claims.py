@@ -26,6 +26,7 @@ DISRUPTION_REASON = "DisruptionReason"
 DRAINED = "Drained"
 VOLUMES_DETACHED = "VolumesDetached"
 INSTANCE_TERMINATING = "InstanceTerminating"
+INITIALIZATION_TIMEOUT = "InitializationTimeout"
 
 T = TypeVar("T")
 
@@ -88,6 +89,12 @@ class NodeClaim(Struct, frozen=True):
     @property
     def is_initialized(self) -> bool:
         return is_true(self.conditions, INITIALIZED)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Its node was not initialised in time, so nothing should wait for that any longer."""
+        condition = find_condition(self.conditions, INITIALIZED)
+        return condition is not None and condition.reason == INITIALIZATION_TIMEOUT
 
     def true_since(self, type: str) -> datetime | None:
         condition = find_condition(self.conditions, type)

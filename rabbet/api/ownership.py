@@ -4,6 +4,7 @@ The karpenter.sh kinds, labels and finalizer are shared by every provider in a c
 class reference tells whose an object is. It is read on its own, since the rest need not fit our schema.
 """
 
+import difflib
 from collections.abc import Mapping
 
 import msgspec
@@ -25,7 +26,7 @@ class ClassType(Struct, frozen=True, rename="camel"):
 
     @property
     def group_kind(self) -> tuple[str, str]:
-        return self.group or (self.api_version or "").partition("/")[0] or CLASS_GROUP, self.kind or CLASS_KIND
+        return (self.group or self.api_version or "").partition("/")[0] or CLASS_GROUP, self.kind or CLASS_KIND
 
     @property
     def is_ours(self) -> bool:
@@ -59,6 +60,17 @@ def class_type(manifest: Mapping[str, object] | bytes | msgspec.Raw) -> ClassTyp
 def is_ours(manifest: Mapping[str, object] | bytes | msgspec.Raw) -> bool:
     """Whether a NodePool or NodeClaim refers to an EC2NodeClass. Nothing else may be written to, counted or judged."""
     return class_type(manifest).is_ours
+
+
+def is_misspelt(manifest: Mapping[str, object]) -> bool:
+    """Whether a reference that is not ours was probably meant to be. It is left alone too, but worth a warning."""
+    written = class_type(manifest)
+    # Other providers' names are close to ours as well: karpenter.azure.com, AKSNodeClass, ECSNodeClass.
+    is_near = (
+        difflib.get_close_matches(part.lower()[:100], [ours.lower()], cutoff=0.93)
+        for part, ours in ((written.group or written.api_version or "", CLASS_GROUP), (written.kind or "", CLASS_KIND))
+    )
+    return not written.is_ours and (written.group_kind[0] in (CLASS_GROUP, "karpenter.sh") or any(is_near))
 
 
 def is_our_node(node: Node) -> bool:
