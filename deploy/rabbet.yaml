@@ -166,9 +166,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list, watch]
+  # `patch` removes one annotation when Karpenter comes back, so that it stamps the NodeClaims again.
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [get, list, watch, create, patch, delete]
@@ -453,6 +454,7 @@ spec:
         app.kubernetes.io/name: rabbet
     spec:
       serviceAccountName: "rabbet-extender"
+      automountServiceAccountToken: true
       enableServiceLinks: false
       priorityClassName: system-cluster-critical
       nodeSelector:
@@ -565,6 +567,7 @@ spec:
         app.kubernetes.io/name: rabbet
     spec:
       serviceAccountName: "rabbet-provisioner"
+      automountServiceAccountToken: true
       enableServiceLinks: false
       priorityClassName: system-cluster-critical
       nodeSelector:
@@ -673,6 +676,7 @@ spec:
         app.kubernetes.io/name: rabbet
     spec:
       serviceAccountName: "rabbet-webhook"
+      automountServiceAccountToken: true
       enableServiceLinks: false
       priorityClassName: system-cluster-critical
       nodeSelector:

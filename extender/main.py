@@ -35,7 +35,7 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
     advice = Advice(mirror, settings.steering_window)
     scores = Scores(watched)
     standby = Standby(client, settings.takeover_delay)
-    nudges = Nudges(client.fenced(lambda: not standby.karpenter), mirror, advice)
+    nudges = Nudges(client, mirror, advice)
     events = Events(client, PROGRAM, quiet_seconds=600)
 
     def take_over() -> None:

@@ -15,7 +15,7 @@ from extender.mirror import Mirror
 from extender.protocol import REASON_PREFIX
 from rabbet.api import names
 from rabbet.api.meta import Condition, Meta
-from rabbet.kube.client import ApiError, Client, FencedError
+from rabbet.kube.client import ApiError, Client
 from rabbet.kube.kinds import POD
 from rabbet.kube.loops import run_forever
 
@@ -68,8 +68,6 @@ class Nudges:
         annotations = {names.NUDGED: datetime.now(UTC).isoformat(timespec="milliseconds")}
         try:
             self._client.patch(POD, meta.key, {"metadata": {"uid": meta.uid, "annotations": annotations}})
-        except FencedError:
-            return True  # Rabbet stands by. The scheduler retries the pod by itself, and a new term sweeps.
         except ApiError as error:
             if error.status not in (404, 409):
                 log.warning("could not nudge the pod", pod=meta.key, error=str(error))

@@ -16,11 +16,20 @@ settings:
   clusterCABundle: ""
   # IRSA and Pod Identity set the region themselves.
   region: ""
-  # The SQS queue of spot and health events. Without one, interrupted nodes are not drained ahead of time.
+  # The SQS queue of spot and health events. Without one, spot requests are polled and maintenance is not noticed.
   interruptionQueue: ""
-  # Each of these keeps the program's default when empty.
+  # Named as in Karpenter's chart; `rabbet values` copies them from its Deployment. See docs/settings.md.
+  # Each keeps the program's default when empty.
   batchIdleDuration: ""
   batchMaxDuration: ""
+  preferencePolicy: ""
+  minValuesPolicy: ""
+  vmMemoryOverheadPercent: ""
+  reservedENIs: ""
+  subnetRefreshInterval: ""
+  isolatedVPC: false
+  disableDryRun: false
+  disableClusterStateObservability: false
   featureGates: {}
   # Schedulers whose pods Rabbet binds to the nodes that it launches for them. `scheduler.name` is added when enabled.
   schedulerNames: [default-scheduler]

@@ -2,12 +2,12 @@ groups:
   - name: rabbet
     rules:
       - alert: RabbetHasNoLeader
-        expr: absent(rabbet_provisioner_leader == 1)
+        expr: absent(rabbet_provisioner_leader == 1) unless on () rabbet_standing_by == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No provisioner leads, so no node is launched or removed.
-          description: Run `rabbet doctor`. A Karpenter that still runs holds the same Lease.
+          description: Run `rabbet doctor`.
       - alert: RabbetCachesAreStale
         expr: karpenter_cluster_state_synced == 0
         for: 5m

@@ -14,7 +14,7 @@ from rabbet.program.settings import LeaderSettings, Settings
 log = structlog.get_logger()
 
 _REQUESTS = Counter("rest_client_requests", "Requests to the API server. Code 0 means no answer.", ["method", "code"])
-_STANDING_BY = Gauge("rabbet_standing_by", "1 while Rabbet does not act because Karpenter runs, or may be running.")
+_STANDING_BY = Gauge("rabbet_standing_by", "1 while Rabbet does not act because Karpenter runs.")
 
 
 def connect(settings: Settings, program: str) -> Client:
@@ -33,7 +33,7 @@ def connect(settings: Settings, program: str) -> Client:
 def election_for(
     settings: LeaderSettings, client: Client, standby: Standby, on_elected: Callable[[], None]
 ) -> Election:
-    _STANDING_BY.set_function(lambda: standby.reason is not None)
+    _STANDING_BY.set_function(lambda: standby.karpenter is not None)
     return Election(
         client,
         settings.lease_namespace,

@@ -74,6 +74,8 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "rabbet.account" . | quote }}
+      {{- /* Karpenter's service account, which may be reused, turns this off. */}}
+      automountServiceAccountToken: true
       {{- /* A Service's variables, such as METRICS_PORT=tcp://..., would be read as settings. */}}
       enableServiceLinks: false
       {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}

@@ -4,14 +4,30 @@
 {{- range $gate, $on := $settings.featureGates }}
 {{- $gates = append $gates (printf "%s=%t" (title $gate) $on) }}
 {{- end }}
+{{- $isNamed := $settings.clusterName }}
+{{- range .Values.provisioner.env }}
+{{- $isNamed = or $isNamed (eq .name "CLUSTER_NAME") }}
+{{- end }}
+{{- if not $isNamed }}
+{{- fail "set settings.clusterName to the name of your cluster" }}
+{{- end }}
+{{- /* A number becomes text first, since 0 would count as unset. */}}
 {{- $env := dict
-  "CLUSTER_NAME" (required "set settings.clusterName to the name of your cluster" $settings.clusterName)
+  "CLUSTER_NAME" $settings.clusterName
   "CLUSTER_ENDPOINT" $settings.clusterEndpoint
   "CLUSTER_CA_BUNDLE" $settings.clusterCABundle
   "AWS_REGION" $settings.region
   "INTERRUPTION_QUEUE" $settings.interruptionQueue
   "BATCH_IDLE_DURATION" $settings.batchIdleDuration
   "BATCH_MAX_DURATION" $settings.batchMaxDuration
+  "PREFERENCE_POLICY" $settings.preferencePolicy
+  "MIN_VALUES_POLICY" $settings.minValuesPolicy
+  "VM_MEMORY_OVERHEAD_PERCENT" (dig "vmMemoryOverheadPercent" "" $settings | toString)
+  "RESERVED_ENIS" (dig "reservedENIs" "" $settings | toString)
+  "SUBNET_REFRESH_INTERVAL" $settings.subnetRefreshInterval
+  "ISOLATED_VPC" $settings.isolatedVPC
+  "DISABLE_DRY_RUN" $settings.disableDryRun
+  "DISABLE_CLUSTER_STATE_OBSERVABILITY" $settings.disableClusterStateObservability
   "FEATURE_GATES" (join "," $gates)
   "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self)
   "STEERING" (or .Values.extender.registered .Values.scheduler.enabled | toString)
@@ -34,9 +50,10 @@ kind: ServiceAccount
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [get, list, watch]
+  # `patch` removes one annotation when Karpenter comes back, so that it stamps the NodeClaims again.
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [get, list, watch, create, patch, delete]
