@@ -95,10 +95,7 @@ class Client:
         if credentials.server.startswith("https"):
             options |= {"ssl_context": credentials.tls_context(), "server_hostname": credentials.server_name}
             options |= {} if credentials.verifies else {"cert_reqs": "CERT_NONE", "assert_hostname": False}
-        make_pools: Callable[..., urllib3.PoolManager] = (
-            urllib3.ProxyManager if credentials.proxy else urllib3.PoolManager
-        )
-        self._pools = make_pools(*filter(None, [credentials.proxy]), **options)
+        self._pools = credentials.pools(**options)
 
     @classmethod
     def connect(

@@ -8,6 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+
+_NEVER_PROXIED = "localhost,127.0.0.0/8,::1"
 
 
 class CredentialsError(Exception):
@@ -27,6 +33,20 @@ class Credentials:
     proxy: str | None = None
     namespace: str = ""
     """The kubeconfig context's."""
+
+    def pools(self, **options: Any) -> urllib3.PoolManager:
+        """Connections to the server, through the proxy if there is one."""
+        if not self.proxy:
+            return urllib3.PoolManager(**options)
+        try:
+            url = urllib3.util.parse_url(self.proxy if "://" in self.proxy else f"http://{self.proxy}")
+            user, _, password = unquote(url.auth or "", "latin-1").partition(":")
+            headers = urllib3.make_headers(proxy_basic_auth=f"{user}:{password}" if url.auth else None)
+            return urllib3.ProxyManager(url._replace(auth=None).url, proxy_headers=headers, **options)
+        except ValueError:
+            # urllib3's message would quote the password.
+            fix = "write HTTPS_PROXY, or the kubeconfig's proxy-url, as http[s]://[user:password@]host:port"
+            raise CredentialsError(f"cannot use the proxy for {self.server}: {fix}") from None
 
     def tls_context(self) -> ssl.SSLContext:
         try:
@@ -50,7 +70,7 @@ def load_credentials(kubeconfig: str | Path | None = None, context: str | None =
 
     path = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
     in_cluster = not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-    found, namespace = client.Configuration(), ""
+    found, namespace, proxy = client.Configuration(), "", None
     path = path or "~/.kube/config"
     try:
         if in_cluster:
@@ -62,6 +82,7 @@ def load_credentials(kubeconfig: str | Path | None = None, context: str | None =
             loader = config.kube_config.KubeConfigLoader(merged, active_context=context, config_base_path=None)
             loader.load_and_set(found)
             namespace = loader.current_context["context"].get("namespace", "")
+            proxy = getattr(loader, "proxy", None)
     except Exception as error:  # The loader raises many types for a malformed file.
         source = "the pod's service account" if in_cluster else path
         raise CredentialsError(f"cannot load credentials from {source}: {' '.join(str(error).split())}") from error
@@ -82,6 +103,18 @@ def load_credentials(kubeconfig: str | Path | None = None, context: str | None =
         found.key_file,
         found.verify_ssl,
         found.tls_server_name,
-        found.proxy,
+        proxy or _environment_proxy(found.host),
         namespace,
     )
+
+
+def _environment_proxy(server: str) -> str | None:
+    """By client-go's rules. NO_PROXY takes names, addresses and CIDRs, and does not apply to a kubeconfig's proxy."""
+    from kubernetes.client.rest import should_bypass_proxies
+
+    def variable(name: str) -> str:
+        return os.environ.get(name) or os.environ.get(name.lower(), "")
+
+    exempt = f"{_NEVER_PROXIED},{variable('NO_PROXY').replace('*.', '.')}"
+    proxy = variable("HTTPS_PROXY" if server.startswith("https") else "HTTP_PROXY")
+    return proxy if proxy and not should_bypass_proxies(server, exempt) else None
