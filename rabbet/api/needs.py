@@ -71,5 +71,9 @@ class Needs(Struct, frozen=True, cache_hash=True, weakref=True):
     priority_class: str = ""
     scheduler_name: str = DEFAULT_SCHEDULER
     has_resource_claims: bool = False
+    is_in_gang: bool = False
+    """It names a scheduling group, whose pods the scheduler may have to bind all together or not at all."""
+    is_pinned: bool = False
+    """Its selector or required affinity allows one node only, by name or by hostname."""
     unmodelled: tuple[str, ...] = ()
     """Constraints that only the scheduler can judge. Such a pod is planned for, but never bound by us."""

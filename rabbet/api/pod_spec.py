@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from rabbet.api import names
 from rabbet.api.needs import DEFAULT_SCHEDULER, HostPort, Needs, PodTerm, PreferredNodes, Spread
 from rabbet.api.quantity import Quantity
 from rabbet.api.requirements import Expression, Requirements
@@ -140,6 +141,9 @@ class WirePodSpec(_Wire):
     scheduler_name: str = ""
     scheduling_gates: tuple[_Named, ...] = ()
     resource_claims: tuple[_Named, ...] = ()
+    # Kubernetes 1.35 has the first, and later versions the second.
+    workload_ref: _Present | None = None
+    scheduling_group: _Present | None = None
     termination_grace_period_seconds: int = 30
 
     def volume_claims(self, pod_name: str) -> tuple[str, ...]:
@@ -191,6 +195,7 @@ def _needs(
     near, apart = affinity.pod_affinity or _PodAffinity(), affinity.pod_anti_affinity or _PodAffinity()
     selector = Requirements.of_labels(spec.node_selector or {})
     terms = node_terms(nodes.required.node_selector_terms or ()) if nodes.required else ANY_NODE
+    terms = tuple(NodeTerm(term.labels & selector, term.fields) for term in terms)
 
     def required(side: _PodAffinity) -> tuple[PodTerm, ...]:
         return tuple(_pod_term(term, 0, namespace, labels) for term in side.required)
@@ -201,7 +206,7 @@ def _needs(
     operators = {toleration.operator for toleration in spec.tolerations} - {"", "Equal", "Exists"}
     return Needs(
         requests=_requests(spec, running),
-        node_terms=tuple(NodeTerm(term.labels & selector, term.fields) for term in terms),
+        node_terms=terms,
         preferred_nodes=tuple(
             PreferredNodes(each.weight, term) for each in nodes.preferred for term in node_terms([each.preference])
         ),
@@ -217,11 +222,24 @@ def _needs(
         priority_class=spec.priority_class_name,
         scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
         has_resource_claims=bool(spec.resource_claims),
+        is_in_gang=spec.workload_ref is not None or spec.scheduling_group is not None,
+        is_pinned=_is_pinned(terms),
         unmodelled=(
             *(["a disk named in the pod itself"] if has_inline_disk else []),
             *(f"the toleration operator {operator}" for operator in sorted(operators)),
         ),
     )
+
+
+def _is_pinned(terms: tuple[NodeTerm, ...]) -> bool:
+    def only_node(term: NodeTerm) -> str | None:
+        for allowed in (term.fields.get("metadata.name"), term.labels.get(names.HOSTNAME)):
+            if not allowed.is_open and len(allowed.values) == 1:
+                return next(iter(allowed.values))
+        return None
+
+    nodes = set(map(only_node, terms))
+    return len(nodes) == 1 and None not in nodes
 
 
 def _requests(spec: WirePodSpec, running: Mapping[str, Mapping[str, Quantity]]) -> Resources:

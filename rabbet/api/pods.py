@@ -7,9 +7,8 @@ from functools import lru_cache
 
 import msgspec
 from msgspec import Struct, field
-from msgspec.structs import replace
 
-from rabbet.api.meta import FALSE, READY, Meta, Owner
+from rabbet.api.meta import FALSE, READY, TRUE, Meta, Owner
 from rabbet.api.needs import Needs
 from rabbet.api.pod_spec import WirePodSpec, WireResources, read_needs
 from rabbet.api.quantity import Quantity
@@ -32,6 +31,10 @@ class Pod(Struct, frozen=True, gc=False):
     nominated_node: str = ""
     started_at: datetime | None = None
     grace_seconds: int = 30
+    has_node_name: bool = False
+    """Whoever made it set `nodeName`, so no scheduler placed it and no NoSchedule taint could keep it off."""
+    is_evicted: bool = False
+    """Someone has asked the Eviction API to end it."""
 
     @property
     def is_finished(self) -> bool:
@@ -96,8 +99,36 @@ class _Status(Struct, rename="camel", gc=False):
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
 
 
+class _Field(Struct, gc=False):
+    pass
+
+
+class _SpecFields(Struct, gc=False):
+    node_name: _Field | None = field(default=None, name="f:nodeName")
+
+
+class _Fields(Struct, gc=False):
+    spec: _SpecFields | None = field(default=None, name="f:spec")
+
+
+class _ManagedFields(Struct, gc=False):
+    manager: str = ""
+    fields: _Fields | None = field(default=None, name="fieldsV1")
+
+    @property
+    def has_node_name(self) -> bool:
+        """A Binding leaves the field without a manager."""
+        spec = self.fields.spec if self.fields else None
+        # The API server gives this manager every field of an object that had no managers.
+        return spec is not None and spec.node_name is not None and self.manager != "before-first-apply"
+
+
+class _PodMeta(Meta, frozen=True, gc=False, rename="camel"):
+    managed_fields: tuple[_ManagedFields, ...] | None = None
+
+
 class WirePod(Struct, gc=False):
-    metadata: Meta
+    metadata: _PodMeta
     spec: WirePodSpec
     status: _Status = field(default_factory=_Status)
 
@@ -110,15 +141,22 @@ def decode_pod(raw: bytes | msgspec.Raw) -> Pod:
 
 
 def read_pod(wire: WirePod) -> Pod:
-    meta, spec, status = wire.metadata, wire.spec, wire.status
+    given, spec, status = wire.metadata, wire.spec, wire.status
     conditions = {condition.type: condition for condition in status.conditions}
     scheduled, ready = conditions.get("PodScheduled"), conditions.get(READY)
-    meta = replace(
-        meta,
-        namespace=sys.intern(meta.namespace),
-        labels=_shared_labels(tuple(meta.labels.items())),
-        annotations=_shared_labels(tuple(i for i in meta.annotations.items() if i[0].startswith(_KEPT_ANNOTATIONS))),
-        owners=_shared_owners(meta.owners),
+    disrupted = conditions.get("DisruptionTarget")
+    meta = Meta(
+        name=given.name,
+        namespace=sys.intern(given.namespace),
+        uid=given.uid,
+        resource_version=given.resource_version,
+        generation=given.generation,
+        labels=_shared_labels(tuple(given.labels.items())),
+        annotations=_shared_labels(tuple(i for i in given.annotations.items() if i[0].startswith(_KEPT_ANNOTATIONS))),
+        created_at=given.created_at,
+        deleted_at=given.deleted_at,
+        owners=_shared_owners(given.owners),
+        finalizers=given.finalizers,
     )
     return Pod(
         meta,
@@ -132,6 +170,8 @@ def read_pod(wire: WirePod) -> Pod:
         nominated_node=status.nominated_node_name,
         started_at=status.start_time,
         grace_seconds=spec.termination_grace_period_seconds,
+        has_node_name=bool(spec.node_name) and any(each.has_node_name for each in given.managed_fields or ()),
+        is_evicted=disrupted is not None and (disrupted.status, disrupted.reason) == (TRUE, "EvictionByEvictionAPI"),
     )
 
 
