@@ -88,7 +88,7 @@ class Brakes:
         until = record.failed_at + self._first_pause * 2 ** min(record.rounds - 1, _MOST_DOUBLINGS)
         if now < until:
             return f"its nodes keep failing ({record.reason}); the next try is at {timestamp(until)}"
-        if any(not claim.is_initialized and not claim.meta.is_deleting for claim in claims):
+        if any(not (claim.is_initialized or claim.is_overdue or claim.meta.is_deleting) for claim in claims):
             return f"its nodes keep failing ({record.reason}); one is being tried"
         return ""
 

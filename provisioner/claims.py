@@ -9,6 +9,7 @@ import structlog
 
 from provisioner import metrics
 from provisioner.context import Context, now
+from provisioner.failed_nodes import note_failure
 from rabbet.api import names
 from rabbet.api.claims import INITIALIZED, LAUNCHED, REGISTERED, NodeClaim, Planned
 from rabbet.api.meta import UNKNOWN, Condition, Meta, Owner, find_condition, readiness, with_conditions
@@ -161,8 +162,8 @@ def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchange
 
 
 def give_up(context: Context, claim: NodeClaim, failure: Condition, reason: str) -> None:
-    """Deletes a claim that will not become a usable node, leaving word of why and counting it against its pool."""
+    """Deletes a claim that will not become a usable node, leaving word of why and avoiding the same again."""
     claim = set_status(context, claim, failure)
     context.events.warning(NODE_CLAIM, claim.meta, failure.reason, failure.message)
     if delete_claim(context, claim, reason):
-        context.brakes.failed(claim, failure.message, now())
+        note_failure(context, claim, failure.reason, failure.message)

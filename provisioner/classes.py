@@ -11,7 +11,7 @@ from rabbet.api.claims import NodeClaim
 from rabbet.api.classes import NodeClass
 from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
 from rabbet.api.stored import Stored
-from rabbet.cloud.provider import ClassStatus, CloudError
+from rabbet.cloud.provider import ClassContext, ClassStatus, CloudError
 from rabbet.cluster.supplies import VALIDATION_SUCCEEDED
 from rabbet.kube.client import guarded
 from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
@@ -66,9 +66,20 @@ class Classes:
                 (Condition(VALIDATION_SUCCEEDED, FALSE, "ValidationFailed", "; ".join(stored.problems)),), {}
             )
         try:
-            return self._context.provider.resolve(stored.value)
+            return self._context.provider.resolve(stored.value, self._context_of(stored))
         except CloudError as error:
             return ClassStatus((Condition(VALIDATION_SUCCEEDED, UNKNOWN, "CloudUnreachable", str(error)),), {})
+
+    def _context_of(self, stored: Stored[NodeClass]) -> ClassContext:
+        watched, name = self._context.watched, stored.meta.name
+        pools = (each.value for _, each in sorted(watched.pools.by_key().items()))
+        launched = (claim for claim in watched.claims_by_class.get(name) if claim.is_launched)
+        return ClassContext(
+            stored.conditions,
+            stored.status,
+            tuple(pool.requirements for pool in pools if pool and pool.class_name == name),
+            frozenset(claim.meta.labels.get(names.INSTANCE_TYPE, "") for claim in launched),
+        )
 
     def _release(self, stored: Stored[NodeClass]) -> timedelta | None:
         context, meta = self._context, stored.meta
@@ -85,7 +96,7 @@ class Classes:
             return _LOOK_AGAIN
         context.turn.require()
         try:
-            context.provider.release(meta.name, meta.uid)
+            context.provider.release(stored)
         except CloudError as error:
             context.events.warning(NODE_CLASS, meta, "FailedCleanup", str(error))
             return 6 * _LOOK_AGAIN

@@ -1,15 +1,17 @@
 """Sets the cloud provider up from the provisioner's settings and from what the cluster says of itself."""
 
+import base64
 import contextlib
 import itertools
 import os
 import time
+from pathlib import Path
 
 import msgspec
 import structlog
 from msgspec import Struct, field
 
-from provisioner.settings import ProvisionerSettings
+from provisioner.settings import RESERVED_CAPACITY, ProvisionerSettings
 from rabbet.api.meta import Meta
 from rabbet.cloud.aws.price_file import PriceFileError
 from rabbet.cloud.aws.provider import AwsProvider, AwsSettings
@@ -73,7 +75,7 @@ def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
         region=region,
         kubernetes_version=version,
         cluster_endpoint=settings.cluster_endpoint,
-        cluster_ca_bundle=settings.cluster_ca_bundle,
+        cluster_ca_bundle=_ca_bundle(settings, client),
         cluster_cidr=settings.cluster_cidr,
         cluster_dns=dns,
         interruption_queue=settings.interruption_queue,
@@ -82,7 +84,9 @@ def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
         reserved_enis=settings.reserved_enis,
         isolated_vpc=settings.isolated_vpc,
         disable_dry_run=settings.disable_dry_run,
-        lookup_interval=settings.subnet_refresh_interval,
+        use_open_reservations=not settings.is_enabled(RESERVED_CAPACITY),
+        subnet_interval=settings.subnet_refresh_interval,
+        image_interval=settings.ami_refresh_interval,
         unavailable_offering_ttl=settings.unavailable_offering_ttl,
         launch_template_ttl=settings.launch_template_ttl,
         launch_retry_interval=settings.launch_retry_interval,
@@ -93,6 +97,14 @@ def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
     except PriceFileError as error:
         log.error(f"PRICES_FILE: {error}")
         raise SystemExit(2) from error
+
+
+def _ca_bundle(settings: ProvisionerSettings, client: Client) -> str:
+    """Empty when EKS is to be asked. A cluster that is given its endpoint may not be an EKS cluster at all."""
+    own = client.credentials.ca_file
+    if settings.cluster_ca_bundle or not settings.cluster_endpoint or not own:
+        return settings.cluster_ca_bundle
+    return base64.b64encode(Path(own).read_bytes()).decode()
 
 
 def _cluster_dns(client: Client) -> str:

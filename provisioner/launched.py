@@ -13,7 +13,7 @@ from rabbet.api.offerings import InstanceType, Offering
 from rabbet.cloud.provider import Instance
 from rabbet.cluster.supplies import kubelet_of
 from rabbet.kube.client import ConflictError, NotFoundError
-from rabbet.kube.kinds import NODE_CLAIM
+from rabbet.kube.kinds import CLAIM_OF_ANY_PROVIDER, NODE_CLAIM
 
 log = structlog.get_logger()
 
@@ -66,9 +66,12 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
         "capacity": (instance_type.capacity if instance_type else claim.requests).to_quantities(),
         "allocatable": (instance_type.allocatable if instance_type else claim.requests).to_quantities(),
     }
+    # After a switch back, Karpenter keeps a class's earlier profile only while a claim names it.
+    stored = context.watched.classes.get(claim.class_name)
+    profile = instance.profile or (stored.status.get("instanceProfile") if stored else None)
     for tries_left in reversed(range(_TRIES)):
         try:
-            claim = patch_metadata(context, claim, labels=labels)
+            claim = patch_metadata(context, claim, labels=labels, annotations={names.INSTANCE_PROFILE: profile})
             set_status(context, claim, Condition.met(LAUNCHED), WAITING_FOR_NODE, fields=status)
             break
         except NotFoundError:
@@ -89,7 +92,7 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
 def _end_surplus(context: Context, provider_ids: Sequence[str]) -> None:
     """Their claims went while they were being launched. Garbage collection would find them too, but later."""
     # The cache may not show a write whose answer was lost, and an instance that has joined needs draining.
-    owned = {claim.provider_id for claim in context.client.list(NODE_CLAIM)} if provider_ids else set()
+    owned = {claim.provider_id for claim in context.client.list(CLAIM_OF_ANY_PROVIDER)} if provider_ids else set()
     joined = context.watched.nodes_by_provider_id
     if surplus := [each for each in provider_ids if each not in owned and not joined.first(each)]:
         context.turn.require()

@@ -10,9 +10,10 @@ from rabbet.program.settings import LeaderSettings, setting
 
 NODE_REPAIR = "NodeRepair"
 SPOT_TO_SPOT = "SpotToSpotConsolidation"
+RESERVED_CAPACITY = "ReservedCapacity"
+_GATES = {NODE_REPAIR: "false", SPOT_TO_SPOT: "false", RESERVED_CAPACITY: "true"}
 # Karpenter's chart always passes these, so they are accepted while they ask for nothing that is missing here.
 _MISSING_FEATURES = ("NodeOverlay", "StaticCapacity", "CapacityBuffer")
-_WITHOUT_EFFECT = ("ReservedCapacity",)
 _CALM = Policy()
 
 
@@ -26,18 +27,24 @@ class ProvisionerSettings(LeaderSettings):
 
     cluster_name: str = setting("", "The cluster's name, as in its ownership tags. Required.")
     cluster_endpoint: str = setting("", "The API server's address for new nodes. Empty means ask EKS.")
-    cluster_ca_bundle: str = setting("", "The API server's CA for new nodes, in base64. Empty means ask EKS.")
+    cluster_ca_bundle: str = setting(
+        "",
+        "The CA for new nodes, in base64. Empty means ask EKS or, with CLUSTER_ENDPOINT, use the pod's own.",
+    )
     cluster_cidr: str = setting("", "The range of Service addresses, which AL2023 needs. Empty means ask EKS.")
     cluster_dns: str = setting("", "The DNS address for new nodes. Empty means that of the kube-dns Service.")
     aws_region: str = setting("", "The region. Required, unless AWS_DEFAULT_REGION is set.")
     aws_call_timeout: timedelta = setting(_seconds(60), "How long to wait for an answer from AWS.")
-    interruption_queue: str = setting("", "The SQS queue of interruption notices. Empty turns handling off.")
+    interruption_queue: str = setting(
+        "", "The SQS queue of interruption notices. Without it, spot requests are polled."
+    )
     prices_file: Path | None = setting(None, "A CSV of prices, for when the Pricing API cannot be reached.")
     isolated_vpc: bool = setting(False, "Never call the Pricing API, nor IAM unless a class has a role.")
     disable_dry_run: bool = setting(False, "Do not check permissions with dry runs.")
     vm_memory_overhead_percent: float = setting(0.075, "The share of memory that a VM is guessed to lose, 0 to 1.")
     reserved_enis: int = setting(0, "Network interfaces that hold no pods.")
-    subnet_refresh_interval: timedelta = setting(_seconds(60), "How often subnets are looked up; images, less often.")
+    subnet_refresh_interval: timedelta = setting(_seconds(60), "How often subnets are looked up.")
+    ami_refresh_interval: timedelta = setting(_seconds(600), "How often images are looked up, in EC2 and in SSM.")
     launch_template_ttl: timedelta = setting(_seconds(600), "How long an unused launch template is kept.")
     launch_retry_interval: timedelta = setting(_seconds(60), "The wait after a launch was denied or refused.")
     unavailable_offering_ttl: timedelta = setting(_seconds(180), "How long an offering that failed is avoided.")
@@ -50,12 +57,19 @@ class ProvisionerSettings(LeaderSettings):
     min_values_policy: MinValuesPolicy = setting(MinValuesPolicy.STRICT, "Whether minValues may be relaxed.")
     steering: bool = setting(False, "The extender is registered, so evicted pods land where they are planned.")
     steered_schedulers: tuple[str, ...] = setting((), "The schedulers that call it. Empty means all SCHEDULER_NAMES.")
-    feature_gates: tuple[str, ...] = setting((), f"{NODE_REPAIR}=true and {SPOT_TO_SPOT}=true, with commas between.")
+    feature_gates: tuple[str, ...] = setting(
+        (), f"Any of {NODE_REPAIR}=true, {SPOT_TO_SPOT}=true and {RESERVED_CAPACITY}=false, with commas between."
+    )
 
     launch_timeout: timedelta = setting(_seconds(300), "A claim that has no instance by then is deleted.")
     registration_timeout: timedelta = setting(_seconds(900), "An instance that has not joined by then is replaced.")
-    initialization_timeout: timedelta = setting(_seconds(900), "A node that is not usable by then is replaced.")
+    initialization_timeout: timedelta = setting(
+        _seconds(900), "A node that is not usable by then is replaced, unless a workload's pod runs on it."
+    )
     hold_duration: timedelta = setting(_seconds(600), "The longest that a new node is kept for its planned pods.")
+    binder_lease_name: str = setting(
+        "rabbet-binder", "The extender's LEADER_ELECTION_NAME. Nodes are held only while that Lease is renewed."
+    )
     reservation_linger: timedelta = setting(_seconds(120), "How long a reservation outlasts its node's hold.")
     cancel_after: timedelta = setting(
         _seconds(10), "A starting node that no pod has needed for this long is cancelled."
@@ -93,6 +107,8 @@ class ProvisionerSettings(LeaderSettings):
         if self.vm_memory_overhead_percent >= 1:
             raise ValueError("VM_MEMORY_OVERHEAD_PERCENT is a fraction: write 0.075 for 7.5%")
         for name in (
+            "subnet_refresh_interval",
+            "ami_refresh_interval",
             "replan_interval",
             "termination_poll_interval",
             "garbage_collection_interval",
@@ -104,7 +120,7 @@ class ProvisionerSettings(LeaderSettings):
             _check_gate(gate)
 
     def is_enabled(self, gate: str) -> bool:
-        return dict(map(_gate, self.feature_gates)).get(gate) == "true"
+        return (_GATES | dict(map(_gate, self.feature_gates))).get(gate) == "true"
 
     @property
     def planning(self) -> Options:
@@ -128,5 +144,5 @@ def _check_gate(text: str) -> None:
         raise ValueError(f"FEATURE_GATES: write {name}=true or {name}=false")
     if name in _MISSING_FEATURES and value == "true":
         raise ValueError(f"FEATURE_GATES: {name} is not supported yet; set it to false")
-    if name not in (NODE_REPAIR, SPOT_TO_SPOT, *_MISSING_FEATURES, *_WITHOUT_EFFECT):
-        raise ValueError(f"FEATURE_GATES: {name} is unknown; the gates are {NODE_REPAIR} and {SPOT_TO_SPOT}")
+    if name not in (*_GATES, *_MISSING_FEATURES):
+        raise ValueError(f"FEATURE_GATES: {name} is unknown; the gates are {', '.join(_GATES)}")

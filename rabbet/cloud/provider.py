@@ -13,6 +13,7 @@ from rabbet.api.meta import Condition
 from rabbet.api.offerings import InstanceType
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
+from rabbet.api.stored import Stored
 from rabbet.api.taints import Taint
 
 
@@ -29,6 +30,17 @@ class ClassStatus(Struct, frozen=True):
     """The parts of readiness, without Ready itself."""
     fields: Mapping[str, object]
     """The rest of the class's status, as it is to be stored."""
+
+
+class ClassContext(Struct, frozen=True):
+    """What the cluster holds about a class besides its spec."""
+
+    conditions: tuple[Condition, ...] = ()
+    status: Mapping[str, object] = {}
+    """As stored, perhaps by an earlier leader or by Karpenter."""
+    pools: tuple[Requirements, ...] = ()
+    """Of each pool that uses the class."""
+    launched_types: frozenset[str] = frozenset()
 
 
 class Instance(Struct, frozen=True):
@@ -49,6 +61,21 @@ class Instance(Struct, frozen=True):
     has_ended: bool = False
     """Terminated."""
     state_reason: str = ""
+    profile: str = ""
+    """The name of its instance profile. Empty when not known."""
+
+
+class FailedNode(Struct, frozen=True):
+    """An instance that never became a usable node."""
+
+    instance: Instance
+    node_class: NodeClass
+    kubelet: Kubelet
+    requirements: Requirements
+    """Of its claim: what else would have done."""
+    reason: str
+    working: tuple[Instance, ...]
+    """The class's instances that did become usable nodes."""
 
 
 class LaunchRequest(Struct, frozen=True):
@@ -106,13 +133,13 @@ class Notice(Struct, frozen=True):
 
 
 class Provider(Protocol):
-    def resolve(self, node_class: NodeClass) -> ClassStatus:
+    def resolve(self, node_class: NodeClass, context: ClassContext) -> ClassStatus:
         """Looks up what the class selects, makes what it needs, and remembers both for the methods below.
 
         Cheap to call often: it asks the cloud again only when the spec has changed or its answers are old.
         """
 
-    def release(self, node_class_name: str, node_class_uid: str) -> None:
+    def release(self, stored: Stored[NodeClass]) -> None:
         """Deletes what was made for a class that no claim uses any more."""
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
@@ -150,10 +177,22 @@ class Provider(Protocol):
     def avoid(self, instance_type: str, zone: str, capacity_type: str, reason: str) -> None:
         """Makes an offering unavailable for a few minutes."""
 
+    def avoid_cause_of(self, failed: FailedNode) -> bool:
+        """Blocks the type, subnet or image that is likely at fault, where the claim had another to choose.
+
+        Returns whether that explains the class's failures so far, so that its pool need not be held back.
+        """
+
     def notices(self) -> Sequence[Notice] | None:
         """Waits a while for interruption notices. None when no queue is set."""
 
     def acknowledge(self, notices: Sequence[Notice]) -> None: ...
+
+    def spot_notices(self) -> Sequence[Notice]:
+        """The spot interruptions of the last hours, asked for without the queue. They need no acknowledgement.
+
+        The error code is `Denied` when the provisioner lacks the permission, which the message names.
+        """
 
     def maintain(self) -> None:
         """Called every few seconds. Does what is due: refreshing prices and types, deleting unused templates."""

@@ -1,12 +1,15 @@
-"""Offerings and subnets that have just failed, and are left alone for a few minutes."""
+"""Offerings, subnets and images that have just failed, and are left alone for a while."""
 
+import hashlib
 import re
 import threading
 from collections.abc import Iterable
 from functools import lru_cache
 
+import msgspec
 from msgspec import Struct
 
+from rabbet.api.classes import ClassSpec
 from rabbet.cloud.aws.pace import Clock
 
 _QUOTA_GROUPS = {"g": "g", "gr": "g", "vt": "g"} | {
@@ -20,8 +23,18 @@ def quota_group(instance_type: str) -> str:
     return _QUOTA_GROUPS.get(re.split("[^a-z]", instance_type)[0], "standard")
 
 
+@lru_cache(maxsize=256)
+def spec_key(spec: ClassSpec) -> str:
+    """Ties a block to a class as it is now, so that an edit, which may be the fix, lifts the block."""
+    return hashlib.sha256(msgspec.json.encode(spec)).hexdigest()[:12]
+
+
+def family_of(instance_type: str) -> str:
+    return instance_type.partition(".")[0]
+
+
 class Scope(Struct, frozen=True, order=True, omit_defaults=True, rename="camel"):
-    """One offering; a size and larger in a quota group; a capacity type; or a subnet."""
+    """A subnet, or the offerings that match every field that is set."""
 
     instance_type: str = ""
     zone: str = ""
@@ -29,6 +42,10 @@ class Scope(Struct, frozen=True, order=True, omit_defaults=True, rename="camel")
     quota_group: str = ""
     least_vcpus: int = 0
     subnet_id: str = ""
+    family: str = ""
+    image_id: str = ""
+    spec: str = ""
+    """The `spec_key` of the only class that it holds for."""
 
 
 class Block(Struct, frozen=True):
@@ -49,11 +66,15 @@ class Blocked:
             if not block.scope.subnet_id:
                 self._by_type.setdefault(block.scope.instance_type, []).append(block)
 
-    def of_type(self, instance_type: str, vcpus: int) -> list[Block]:
+    def for_class(self, spec: ClassSpec) -> "Blocked":
+        return Blocked(block for block in self.blocks if block.scope.spec in ("", spec_key(spec)))
+
+    def of_type(self, instance_type: str, vcpus: int, image_id: str) -> list[Block]:
         wide = (
             block
             for block in self._by_type.get("", ())
             if block.scope.quota_group in ("", quota_group(instance_type)) and vcpus >= block.scope.least_vcpus
+            if block.scope.family in ("", family_of(instance_type)) and block.scope.image_id in ("", image_id)
         )
         return [*self._by_type.get(instance_type, ()), *wide]
 

@@ -1,5 +1,6 @@
 """What an AWS error code means for us."""
 
+import re
 from enum import Enum, auto
 
 from rabbet.cloud.provider import CloudError
@@ -47,8 +48,13 @@ _CODES = {
     ),
     Cause.STALE_CREDENTIALS: ("RequestExpired", "ExpiredToken", "ExpiredTokenException"),
     Cause.CONFIGURATION: (
-        *("InvalidSubnetID.NotFound", "InvalidGroup.NotFound", "InvalidBlockDeviceMapping"),
-        *("InvalidUserData.Malformed", "InvalidSnapshot.NotFound"),
+        *(
+            "InvalidGroup.NotFound",
+            "InvalidBlockDeviceMapping",
+            "InvalidUserData.Malformed",
+            "InvalidSnapshot.NotFound",
+        ),
+        *("InvalidInstanceType", "UnsupportedOperation", "AttachmentLimitExceeded"),
     ),
     Cause.TOO_LARGE: ("InvalidInput",),
     Cause.BAD_REQUEST: ("InvalidFleetConfig",),
@@ -64,7 +70,14 @@ def cause_of(code: str, message: str) -> Cause:
         return Cause.PROFILE_UNKNOWN
     if code.startswith(("AccessDenied", "AuthFailure.")):
         return Cause.DENIED
-    return Cause.CONFIGURATION if code.startswith(("InvalidAMIID.", "InvalidParameter")) else Cause.OTHER
+    return (
+        Cause.CONFIGURATION if code.startswith(("InvalidAMIID.", "InvalidSubnet", "InvalidParameter")) else Cause.OTHER
+    )
+
+
+def words_of(message: str) -> set[str]:
+    """The ids and instance types that an error names are among these, also where they are part of an ARN."""
+    return set(re.findall(r"[\w.-]*\w", message))
 
 
 class AwsError(CloudError):

@@ -48,6 +48,8 @@ class Learned(Struct, frozen=True):
     survey: Survey
     blocks: tuple[Block, ...] = ()
     sizes: Mapping[str, Observed] = {}
+    images_kept_until: Mapping[str, int] = field(default={}, name="imagesKeptUntil")
+    """By the uid of each class that still has the images that it was taken over with."""
 
 
 def read_learned(data: bytes | None) -> Learned | None:
@@ -65,13 +67,19 @@ def adjusted_types(
     sizes: Mapping[str, Observed],
     blocked: Blocked,
     subnet_zones: Mapping[str, str],
+    images: Sequence[tuple[str, Requirements]],
 ) -> tuple[InstanceType, ...]:
-    """With observed sizes and blocks applied. A type that neither touches stays the same object."""
+    """With observed sizes and blocks applied. A type that neither touches stays the same object.
+
+    `images` has the id of each of the class's images, with the types that it serves.
+    """
+    images = images if any(block.scope.image_id for block in blocked.blocks) else ()
     usable = {zone for subnet, zone in subnet_zones.items() if subnet not in blocked.subnets}
     full_zones = {zone: blocked.subnets[subnet] for subnet, zone in subnet_zones.items() if zone not in usable}
     adjusted = []
     for each in types:
-        blocks = blocked.of_type(each.name, each.capacity.of(CPU) // 1000)
+        image_id = next((image_id for image_id, serves in images if serves.matches(each.labels)), "")
+        blocks = blocked.of_type(each.name, each.capacity.of(CPU) // 1000, image_id)
         if blocks or full_zones:
             each = structs.replace(each, offerings=tuple(_marked(o, blocks, full_zones) for o in each.offerings))
         if observed := sizes.get(observation_key(setup, each.name)):
@@ -87,7 +95,7 @@ def _marked(offering: Offering, blocks: Sequence[Block], full_zones: Mapping[str
     reasons = (
         block.reason
         for block in blocks
-        if block.scope.capacity_type == offering.capacity_type and block.scope.zone in ("", offering.zone)
+        if block.scope.capacity_type in ("", offering.capacity_type) and block.scope.zone in ("", offering.zone)
     )
     reason = next(reasons, full_zones.get(offering.zone))
     return structs.replace(offering, unavailable=reason) if reason else offering
@@ -100,6 +108,7 @@ class _StoredSubnet(Struct):
 
 
 class _StoredImage(Struct):
+    id: str = ""
     requirements: tuple[Expression, ...] = ()
 
 
@@ -119,16 +128,17 @@ def learned_types(
     learned = learned or Learned(VERSION, Survey(region))
     try:
         stored = msgspec.convert(status, _StoredStatus)
-        images = [Requirements.parse(_well_known(image.requirements)) for image in stored.amis or ()]
+        images = [(image.id, Requirements.parse(_well_known(image.requirements))) for image in stored.amis or ()]
     except ValueError:
         stored, images = _StoredStatus(), []
     subnets = stored.subnets or ()
     zone_ids = dict(sorted((subnet.zone, subnet.zone_id) for subnet in subnets))
     zone_ids = zone_ids or dict.fromkeys(default_zones(learned.survey.region), "")
-    types = build_types(learned.survey.market(), spec, kubelet, zone_ids, images or assumed_images(spec))
-    blocked = Blocked(block for block in learned.blocks if block.until > now.timestamp())
+    served = [serves for _, serves in images] or assumed_images(spec)
+    types = build_types(learned.survey.market(), spec, kubelet, zone_ids, served)
+    blocked = Blocked(block for block in learned.blocks if block.until > now.timestamp()).for_class(spec)
     subnet_zones = {subnet.id: subnet.zone for subnet in subnets}
-    return adjusted_types(types, setup_key(spec, kubelet), learned.sizes, blocked, subnet_zones)
+    return adjusted_types(types, setup_key(spec, kubelet), learned.sizes, blocked, subnet_zones, images)
 
 
 def _well_known(expressions: Iterable[Expression]) -> list[Expression]:

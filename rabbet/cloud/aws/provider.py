@@ -11,17 +11,18 @@ from rabbet.api.classes import NodeClass
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.offerings import InstanceType
 from rabbet.api.resources import Resources
+from rabbet.api.stored import Stored
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.blocks import Block, Blocks, Scope
 from rabbet.cloud.aws.catalogue import bundled_shapes
 from rabbet.cloud.aws.classes.node_classes import NodeClasses
-from rabbet.cloud.aws.classes.selection import image_for
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.instances import Instances
 from rabbet.cloud.aws.interruptions import read_notice
+from rabbet.cloud.aws.launching.failed_nodes import FailedNodes
 from rabbet.cloud.aws.launching.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.launching.launcher import Launcher
 from rabbet.cloud.aws.learned import VERSION, Learned, read_learned
@@ -29,9 +30,19 @@ from rabbet.cloud.aws.observations import Observations, observation_key, setup_k
 from rabbet.cloud.aws.pace import Clock, Pace
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.shapes import shape_labels
+from rabbet.cloud.aws.spot_requests import spot_notices
 from rabbet.cloud.aws.stock import Stock
 from rabbet.cloud.aws.surveyor import Surveyor
-from rabbet.cloud.provider import ClassStatus, CloudError, Instance, LaunchRequest, LaunchResult, Notice
+from rabbet.cloud.provider import (
+    ClassContext,
+    ClassStatus,
+    CloudError,
+    FailedNode,
+    Instance,
+    LaunchRequest,
+    LaunchResult,
+    Notice,
+)
 
 __all__ = ["AwsProvider", "AwsSettings"]
 
@@ -43,7 +54,7 @@ class AwsProvider:
     def __init__(self, settings: AwsSettings, clock: Clock = time.time) -> None:
         """Makes no call. Raises PriceFileError."""
         session = Session(settings)
-        ec2 = Ec2(session)
+        self._ec2 = ec2 = Ec2(session)
         self._settings, self._clock = settings, clock
         self._surveyor = Surveyor(session, settings, clock)
         self._blocks = Blocks(clock)
@@ -54,17 +65,18 @@ class AwsProvider:
         self._templates = LaunchTemplates(ec2, settings.cluster_name, ttl, self._tidying, clock)
         self._classes = NodeClasses(session, settings, self._surveyor, self._templates, clock)
         self._launcher = Launcher(ec2, settings, self._classes, self._stock, self._blocks, self._templates, clock)
+        self._failed_nodes = FailedNodes(self._stock, self._blocks, settings.unavailable_offering_ttl, clock)
         self._instances = Instances(ec2, settings.cluster_name)
         self._queue = Queue(session, settings.interruption_queue) if settings.interruption_queue else None
         self._maintaining = threading.Lock()
         self._encoded: tuple[Learned, bytes] | None = None
 
-    def resolve(self, node_class: NodeClass) -> ClassStatus:
-        return self._classes.resolve(node_class).status()
+    def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> ClassStatus:
+        return self._classes.resolve(node_class, context).status()
 
-    def release(self, node_class_name: str, node_class_uid: str) -> None:
-        self._classes.release(node_class_name, node_class_uid)
-        self._stock.forget(node_class_name)
+    def release(self, stored: Stored[NodeClass]) -> None:
+        self._classes.release(stored)
+        self._stock.forget(stored.meta.name)
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
         resolution = self._classes.last(node_class.name)
@@ -101,8 +113,7 @@ class AwsProvider:
             return None
         shapes = {shape.name: shape for shape in self._surveyor.survey.new_shapes}
         shape = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
-        image = image_for(found.images, shape_labels(shape)) if shape else None
-        if image and instance.image_id and instance.image_id != image.id:
+        if instance.image_id and found.has_replaced(instance.image_id, shape_labels(shape) if shape else None):
             return "AMIDrift"
         if found.subnets and instance.subnet_id and all(subnet.id != instance.subnet_id for subnet in found.subnets):
             return "SubnetDrift"
@@ -122,6 +133,10 @@ class AwsProvider:
             until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
             self._blocks.add([Block(Scope(instance_type, zone, capacity_type), reason or "avoided", until)])
 
+    def avoid_cause_of(self, failed: FailedNode) -> bool:
+        found = self._classes.last(failed.node_class.name)
+        return bool(found and self._failed_nodes.report(failed, found))
+
     def notices(self) -> Sequence[Notice] | None:
         if self._queue is None:
             return None
@@ -130,6 +145,9 @@ class AwsProvider:
     def acknowledge(self, notices: Sequence[Notice]) -> None:
         if self._queue:
             self._queue.delete([notice.receipt for notice in notices])
+
+    def spot_notices(self) -> Sequence[Notice]:
+        return spot_notices(self._ec2, self._settings.cluster_name)
 
     def maintain(self) -> None:
         chores = (
@@ -147,7 +165,8 @@ class AwsProvider:
                     log.warning("could not tidy up in AWS; it will be tried again", error=str(error))
 
     def learned(self) -> bytes:
-        learned = Learned(VERSION, self._surveyor.survey, self._blocks.now().blocks, self._observations.sizes)
+        blocks, kept = self._blocks.now().blocks, dict(self._classes.images_kept_until)
+        learned = Learned(VERSION, self._surveyor.survey, blocks, self._observations.sizes, kept)
         encoded = self._encoded
         if encoded is None or encoded[0] != learned:
             encoded = self._encoded = (learned, msgspec.json.encode(learned, order="deterministic"))
@@ -159,5 +178,6 @@ class AwsProvider:
             self._surveyor.restore(stored.survey)
             self._blocks.add(stored.blocks)
             self._observations.merge(stored.sizes)
+            self._classes.images_kept_until |= stored.images_kept_until
         elif learned:
             log.warning("the stored state of the cloud is of another version or region, and is not used")

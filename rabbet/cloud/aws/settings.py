@@ -26,9 +26,13 @@ class AwsSettings:
     isolated_vpc: bool = False
     """The Pricing API is never called, nor IAM except for a class with a role."""
     disable_dry_run: bool = False
+    use_open_reservations: bool = False
+    """On-demand instances may take up any open capacity reservation of the account that matches them."""
 
     lookup_interval: timedelta = timedelta(minutes=1)
-    """For subnets and security groups. Images, profiles and the cluster are looked up at multiples of it."""
+    """For security groups. Profiles and the cluster are looked up at multiples of it."""
+    subnet_interval: timedelta = timedelta(minutes=1)
+    image_interval: timedelta = timedelta(minutes=10)
     offerings_interval: timedelta = timedelta(hours=12)
     prices_interval: timedelta = timedelta(hours=12)
     spot_prices_interval: timedelta = timedelta(hours=1)

@@ -41,9 +41,11 @@ class Stock:
             shelf = Shelf(market, inputs, build_types(market, spec, kubelet, zone_ids, images) if is_surveyed else ())
         sizes, blocked = self._observations.sizes, self._blocks.now()
         subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}
-        adjustments = (sizes, blocked, subnet_zones)
+        by_image = [(image.id, image.serves) for image in resolution.images]
+        adjustments = (sizes, blocked, subnet_zones, by_image)
         if shelf.adjustments != adjustments:
-            types = adjusted_types(shelf.estimated, setup_key(spec, kubelet), sizes, blocked, subnet_zones)
+            setup = setup_key(spec, kubelet)
+            types = adjusted_types(shelf.estimated, setup, sizes, blocked.for_class(spec), subnet_zones, by_image)
             types = before.types if before and before.types == types else types
             shelf = Shelf(shelf.market, inputs, shelf.estimated, adjustments, types)
             if before is None and len(self._shelves) >= _MOST_KEPT:

@@ -24,6 +24,13 @@ KINDS = {
     "throttle": Kind("Calls are refused for exceeding the request rate", ("action", "times")),
     "server-error": Kind("Calls fail with `code` (InternalError) and do nothing", ("action", "code", "times")),
     "denied": Kind("Calls are refused as if the IAM policy lacked them", ("action", "times")),
+    "denied-launch": Kind(
+        "A policy denies running some instances; with `action` CreateFleet, any call that offers one",
+        (*_OFFERING, "subnet", "image", "action"),
+    ),
+    "denied-parameter": Kind("SSM denies the parameters that name `image`", ("image",)),
+    "deleted-subnet": Kind("Subnets are no longer listed, and a call that names one is refused", ("zone", "subnet")),
+    "deregistered-image": Kind("Images are no longer listed, and cannot be launched", ("image",)),
     "partial-listing": Kind("DescribeInstances sends one instance, then fails on the next page", ("times",)),
     "lost-response": Kind("CreateFleet or `action` is carried out, and the connection drops", ("action", "times")),
     "held-response": Kind(
@@ -86,6 +93,8 @@ class Fault(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
             least, most = (1 if field == "times" else 0), (99 if field == "percent" else 10**9)
             if not isinstance(value, str) and not least <= value <= most:
                 raise ValueError(f"{name} must be between {least} and {most:,}, not {value}")
+        if self.kind == "denied-launch" and self.action not in (None, "RunInstances", "CreateFleet"):
+            raise ValueError(f"the action of denied-launch is RunInstances or CreateFleet, not {self.action!r}")
         if self.kind == "fleet-error" and not self.code:
             raise ValueError("fleet-error needs a code, such as RequestLimitExceeded")
 

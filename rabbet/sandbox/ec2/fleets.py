@@ -56,7 +56,11 @@ class Fleets:
         return answer
 
     def create(self, params: Document, by_controller: bool) -> Document:
-        request = read_fleet_request(params, self.templates, self.network.subnets())
+        request = read_fleet_request(params, self.templates, self.network.undeleted_subnets())
+        for override in request.overrides if by_controller else ():
+            self.checks.check_policy(
+                "CreateFleet", request.capacity_type, override.instance_type, override.subnet, override.image_id
+            )
         fleet_id = f"fleet{new_id('')}"
         launched: list[Document] = []
         errors: list[Document] = []
@@ -123,6 +127,9 @@ class Fleets:
             if any(entry.fault.action for entry in self.faults.matching("denied", action="RunInstances")):
                 self.faults.strike("denied", action="RunInstances")
                 raise denial("ec2", "ec2:RunInstances")
+            self.checks.check_policy(
+                "RunInstances", request.capacity_type, override.instance_type, override.subnet, image.id
+            )
             used = [template.id, image.id, override.subnet.id, *template.settings.group_ids]
             self.permissions.require("ec2", self.permissions.for_launch(used, tags, role))
             throttled = AwsError("RequestLimitExceeded", "Request limit exceeded.")

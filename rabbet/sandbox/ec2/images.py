@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import DISCOVERY_TAGS, REGION
+from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.wire import AwsError, Document, new_id, tag_list, tag_map, timestamp
 
 LAST_AL2_MINOR = 32
@@ -123,8 +124,8 @@ def _windows(version: str, minor: int) -> Iterator[tuple[str, Image]]:
 
 
 class Images:
-    def __init__(self, account_id: str, kubernetes_version: str) -> None:
-        self._account_id = account_id
+    def __init__(self, account_id: str, kubernetes_version: str, faults: FaultList | None = None) -> None:
+        self._account_id, self._faults = account_id, faults or FaultList()
         self._version = kubernetes_version
         self.parameters: dict[str, Image] = {}
         for minor in range(OLDEST_MINOR, int(kubernetes_version.split(".")[1]) + 1):
@@ -149,13 +150,16 @@ class Images:
     def get(self, wanted: str) -> Image:
         if not wanted.startswith("ami-"):
             raise AwsError("InvalidAMIID.Malformed", f'Invalid id: "{wanted}" (expecting "ami-...")')
-        if wanted not in self.by_id:
+        if wanted not in self.by_id or self.has_fault("deregistered-image", self.by_id[wanted]):
             raise AwsError("InvalidAMIID.NotFound", f"The image id '[{wanted}]' does not exist")
         return self.by_id[wanted]
 
+    def has_fault(self, kind: str, image: Image) -> bool:
+        return any(self._faults.matching(kind, image=(image.id, image.name)))
+
     def describe(self, params: Document) -> Document:
         images = [self.get(wanted) for wanted in params.get("ImageIds", ())] or self.by_id.values()
-        views = [image.view() for image in images]
+        views = [image.view() for image in images if not self.has_fault("deregistered-image", image)]
         if owners := {self._account_id if owner == "self" else owner for owner in params.get("Owners", ())}:
             views = [view for view in views if owners & {view["OwnerId"], view["ImageOwnerAlias"]}]
         items, token = listing.page(listing.select(views, params, _FILTERS), params, ("ImageId",), most=1000)

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from rabbet.sandbox.ec2 import instance_types
+from rabbet.sandbox.ec2.account import REGION
 from rabbet.sandbox.ec2.faults import ActiveFault, FaultList
 from rabbet.sandbox.ec2.fleet_request import FleetRequest, Override
 from rabbet.sandbox.ec2.images import Image, Images
 from rabbet.sandbox.ec2.instances import Instances
 from rabbet.sandbox.ec2.launch_templates import LaunchSettings
 from rabbet.sandbox.ec2.moto_account import MotoAccount
-from rabbet.sandbox.ec2.network import Network
-from rabbet.sandbox.ec2.wire import AwsError
+from rabbet.sandbox.ec2.network import Network, Subnet
+from rabbet.sandbox.ec2.permissions import denial
+from rabbet.sandbox.ec2.wire import AwsError, Document
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,13 @@ class Supply:
     room: int
     error: AwsError
     fault: ActiveFault | None = None
+
+
+def _check_disks(settings: LaunchSettings, image: Image) -> None:
+    for device, size in settings.disks_gib.items():
+        if size < image.disks_gib.get(device, 1):
+            message = f"Volume of size {size}GB on {device} is smaller than its snapshot"
+            raise AwsError("InvalidBlockDeviceMapping", message)
 
 
 @dataclass
@@ -46,12 +55,41 @@ class LaunchChecks:
         if request.capacity_type != "spot" and "spot-instances-request" in request.tags_for(override.template):
             message = "'spot-instances-request' is not a valid taggable resource type for this operation."
             raise AwsError("InvalidParameterValue", message)
-        for device, size in settings.disks_gib.items():
-            if size < image.disks_gib.get(device, 1):
-                message = f"Volume of size {size}GB on {device} is smaller than its snapshot"
-                raise AwsError("InvalidBlockDeviceMapping", message)
+        _check_disks(settings, image)
         self._check_network(override)
         return image, self._role(settings)
+
+    def check_policy(self, action: str, capacity_type: str, instance_type: str, subnet: Subnet, image_id: str) -> None:
+        """As IAM does, a denial names the subnet or image that it is about, and never the type."""
+        image = self.images.by_id.get(image_id)
+        for entry in self.faults.matching(
+            "denied-launch",
+            instance_type=instance_type,
+            zone=subnet.zone,
+            capacity_type=capacity_type,
+            subnet=subnet.id,
+            image=(image_id, image.name if image else ""),
+        ):
+            fault = entry.fault
+            if (fault.action or "RunInstances") == action:
+                entry.strikes += 1
+                own = f"{self.moto.id}:" + (f"subnet/{subnet.id}" if fault.subnet else "instance/*")
+                resource = f":image/{image_id}" if fault.image else own
+                raise denial("ec2", f"ec2:{action}", f"arn:aws:ec2:{REGION}:{resource}")
+
+    def check_dry_run(self, params: Document, by_controller: bool) -> None:
+        """Of RunInstances, which finds more than missing permissions."""
+        settings = LaunchSettings(params)
+        image, subnets = self.images.get(params.get("ImageId", "")), self.network.undeleted_subnets()
+        for wanted in filter(None, (interface.get("SubnetId") for interface in settings.interfaces)):
+            if wanted not in subnets:
+                raise AwsError("InvalidSubnetID.NotFound", f"The subnet ID '{wanted}' does not exist")
+            if by_controller:
+                self.check_policy(
+                    "RunInstances", "on-demand", params.get("InstanceType", ""), subnets[wanted], image.id
+                )
+        _check_disks(settings, image)
+        self._role(settings)
 
     def _check_network(self, override: Override) -> None:
         settings = override.template.settings

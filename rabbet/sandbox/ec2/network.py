@@ -6,6 +6,7 @@ from ipaddress import IPv4Network
 
 from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import ZONE_IDS
+from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.moto_account import MotoAccount
 from rabbet.sandbox.ec2.wire import Document, tag_list
 
@@ -32,13 +33,20 @@ class Subnet:
 
 
 class Network:
-    def __init__(self, moto: MotoAccount) -> None:
-        self._moto = moto
+    def __init__(self, moto: MotoAccount, faults: FaultList) -> None:
+        self._moto, self._faults = moto, faults
         self._taken: defaultdict[str, set[str]] = defaultdict(set)
         self._turn: defaultdict[str, int] = defaultdict(int)
 
     def subnets(self) -> dict[str, Subnet]:
         return {s.id: Subnet(s.id, s.availability_zone, s.vpc_id, s.cidr) for s in self._moto.subnets()}
+
+    def undeleted_subnets(self) -> dict[str, Subnet]:
+        return {
+            subnet.id: subnet
+            for subnet in self.subnets().values()
+            if not any(self._faults.matching("deleted-subnet", zone=subnet.zone, subnet=subnet.id))
+        }
 
     def cluster_subnet(self, zone: str | None = None) -> Subnet:
         ours = (subnet for subnet in self.subnets().values() if subnet.vpc_id == self._moto.vpc_id)
@@ -65,7 +73,7 @@ class Network:
         self._taken[subnet_id].discard(address)
 
     def describe_subnets(self, params: Document) -> Document:
-        subnets = self.subnets()
+        subnets = self.undeleted_subnets()
         views = [
             {
                 "SubnetId": kept.id,
@@ -81,6 +89,7 @@ class Network:
                 "Tags": tag_list(self._moto.tags(kept.id)),
             }
             for kept in self._moto.subnets()
+            if kept.id in subnets
         ]
         chosen = listing.named(views, "SubnetId", params.get("SubnetIds"), "InvalidSubnetID.NotFound")
         items, token = listing.page(listing.select(chosen, params, _SUBNET_FILTERS), params, ("SubnetId",), most=1000)

@@ -21,6 +21,7 @@ from rabbet.sandbox.ec2.prices import Prices
 from rabbet.sandbox.ec2.queues import Queues
 from rabbet.sandbox.ec2.rate_limits import TERMINATED_INSTANCES, UNFILTERED_LISTING, RateLimits
 from rabbet.sandbox.ec2.records import Call, Cluster
+from rabbet.sandbox.ec2.spot_requests import describe_spot_requests
 from rabbet.sandbox.ec2.tags import check_tags
 from rabbet.sandbox.ec2.wire import AwsError, Document, Request, Response
 
@@ -48,8 +49,8 @@ class Region:
         self.moto = moto = MotoAccount()
         self.queues = Queues(clock, moto.id, self.lock.notify_all)
         self._prices = prices = Prices(on_demand)
-        self._network = network = Network(moto)
-        self._images = images = Images(moto.id, cluster.version)
+        self._network = network = Network(moto, faults)
+        self._images = images = Images(moto.id, cluster.version, faults)
         self.templates = templates = LaunchTemplates(clock, faults)
         self.instances = instances = Instances(clock, faults, network, self.queues, self.lock.notify_all)
         self._instance_calls = InstanceCalls(instances, faults, moto.id)
@@ -71,6 +72,7 @@ class Region:
             "DescribeLaunchTemplateVersions": templates.describe_versions,
             "DescribeLaunchTemplates": templates.describe,
             "DescribeSecurityGroups": network.describe_security_groups,
+            "DescribeSpotInstanceRequests": lambda params: describe_spot_requests(instances, params, clock()),
             "DescribeSpotPriceHistory": lambda params: prices.describe_spot_price_history(params, clock()),
             "DescribeSubnets": network.describe_subnets,
             "RegisterImage": lambda params: images.register(params, clock()),
@@ -105,6 +107,8 @@ class Region:
         if by_controller:
             self._permissions.check(request)
         if request.params.get("DryRun"):
+            if request.action == "RunInstances" and "ImageId" in request.params:
+                self._checks.check_dry_run(request.params, by_controller)
             raise AwsError("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
         own = self._answer_ec2(request, by_controller) if request.service == "ec2" else self._answer_other(request)
         return self.moto.forward(request) if own is None else own
@@ -119,6 +123,9 @@ class Region:
             raise AwsError(code, "The request could not be carried out.", _SERVER_STATUSES.get(code, 400))
         if self.faults.strike("denied", action=action):
             raise denial(request.service, action[1])
+        image = self._images.parameters.get(request.params["Name"]) if request.action == "GetParameter" else None
+        if image and self._images.has_fault("denied-parameter", image):
+            raise denial("ssm", action[1], f"arn:aws:ssm:{REGION}::parameter{request.params['Name']}")
 
     def _within_limits(self, request: Request) -> bool:
         if request.service != "ec2":

@@ -19,17 +19,9 @@ CAPACITY_CODES = [
     *("SpotMaxPriceTooLow", "InsufficientCapacity", "InsufficientHostCapacity", "InvalidFleetConfiguration"),
     "ReservationCapacityExceeded",
 ]
-DENIALS = [
-    "UnauthorizedOperation",
-    "AuthFailure",
-    "AccessDeniedException",
-    "PendingVerification",
-    "Blocked",
-    "OptInRequired",
-]
-MISTAKES = [
-    *("InvalidAMIID.NotFound", "InvalidSubnetID.NotFound", "InvalidGroup.NotFound", "InvalidBlockDeviceMapping"),
-    *("InvalidUserData.Malformed", "InvalidParameterCombination", "InvalidFleetConfig"),
+OF_EVERY_LAUNCH = [
+    *("AuthFailure", "AccessDeniedException", "PendingVerification", "Blocked"),
+    *("InvalidGroup.NotFound", "InvalidUserData.Malformed", "InvalidFleetConfig"),
 ]
 
 
@@ -199,8 +191,8 @@ def test_a_failure_to_make_the_template_launches_nothing_and_says_so(provider, f
     assert provider.launch(request()).shortfall is Shortfall.RETRY
 
 
-def test_denials_and_mistakes_set_a_condition_for_a_minute_and_block_nothing(provider, failing, aws, clock):
-    for tries, code in enumerate(DENIALS + MISTAKES, start=1):
+def test_what_would_fail_any_launch_sets_a_condition_for_a_minute_and_blocks_nothing(provider, failing, aws, clock):
+    for tries, code in enumerate(OF_EVERY_LAUNCH, start=1):
         failing(code)
         result = provider.launch(request())
         assert (result.shortfall, result.code, result.retry_after) == (Shortfall.RETRY, code, A_MINUTE)
@@ -212,13 +204,6 @@ def test_denials_and_mistakes_set_a_condition_for_a_minute_and_block_nothing(pro
         clock.advance(61)
         assert ready(provider).is_true
     assert unavailable(provider) == {}
-
-
-def test_one_type_s_mistake_does_not_stop_its_class(provider, fault):
-    fault("fleet-error", instance_type="m5.large", code="InvalidParameterValue")
-    assert len(provider.launch(request(["m5.large", "m5.xlarge"])).instances) == 1
-    assert provider.launch(request(["m5.large"])).retry_after == A_MINUTE
-    assert ready(provider).is_true
 
 
 @pytest.mark.parametrize("code", ["RequestExpired", "ExpiredToken"])

@@ -41,7 +41,7 @@ def test_many_alike_instances_take_one_call_and_carry_the_tags(provider, aws):
 def test_a_launch_tells_what_a_listing_will(provider):
     (launched,) = provider.launch(request(kinds=["spot"])).instances
     (listed,) = provider.instances()
-    assert structs.replace(launched, launched_at=listed.launched_at) == listed
+    assert structs.replace(launched, launched_at=listed.launched_at, profile="") == listed
 
 
 @pytest.mark.parametrize("pick", ["least-cpu", "least-memory", "fewest-pods", "dearest"])

@@ -8,6 +8,7 @@ from msgspec import structs
 from rabbet.api import names
 from rabbet.api.classes import Alias, ConnectionTracking, Disk, Family, MetadataOptions, SelectorTerm
 from rabbet.api.meta import find_condition
+from rabbet.api.stored import Stored
 from rabbet.cloud.provider import CloudError
 from rabbet.sandbox.ec2.images import image_id
 from tests.builders import resources
@@ -26,6 +27,10 @@ def template_data(ec2):
     (template,) = templates(ec2)
     versions = ec2.describe_launch_template_versions(LaunchTemplateId=template["LaunchTemplateId"])
     return versions["LaunchTemplateVersions"][0]["LaunchTemplateData"]
+
+
+def stored(of, **status):
+    return Stored(of.meta, of, status=status)
 
 
 def profiles(aws):
@@ -220,6 +225,29 @@ def test_efa_interfaces_are_attached_only_when_asked_for(provider, ec2):
     assert [(i["InterfaceType"], i.get("NetworkCardIndex", 0)) for i in interfaces] == [("efa", n) for n in range(4)]
 
 
+@pytest.mark.parametrize(
+    ("cidr", "expected"),
+    [
+        ("127.200.0.0/16", {"Ipv4PrefixCount": 2}),
+        ("fd00::/108", {"Ipv6PrefixCount": 2, "Ipv6AddressCount": 1, "PrimaryIpv6": True}),
+    ],
+)
+def test_every_efa_interface_gets_the_same_addresses(new_provider, ec2, cidr, expected):
+    efa, zones = resources(**{"vpc.amazonaws.com/efa": 1}), [A[:-1] + z for z in "abcd"]
+    new_provider(cluster_cidr=cidr).launch(
+        request(["p4d.24xlarge"], zones=zones, requests=efa, of=node_class(ip_prefix_count=2))
+    )
+    assert [each.items() >= expected.items() for each in template_data(ec2)["NetworkInterfaces"]] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"), [({}, {"CapacityReservationPreference": "none"}), ({"use_open_reservations": True}, None)]
+)
+def test_on_demand_nodes_leave_open_reservations_alone_unless_told_otherwise(new_provider, ec2, changes, expected):
+    new_provider(**changes).launch(request())
+    assert template_data(ec2).get("CapacityReservationSpecification") == expected
+
+
 def test_templates_are_shared_by_content_and_deleted_once_unused(provider, new_provider, aws, ec2, clock):
     for asked in (request(), request(["c5.large"]), request(kinds=["spot"])):
         provider.launch(asked)
@@ -268,7 +296,7 @@ def test_a_role_change_makes_a_new_profile_and_the_old_goes_with_its_last_instan
 def test_release_removes_the_class_s_templates_and_profile_and_no_other_s(provider, new_provider, aws, ec2):
     for name in ("gone", "kept"):
         provider.launch(request(of=node_class(name, role="demo-node")))
-    new_provider().release("gone", "uid-gone")
+    new_provider().release(stored(node_class("gone", role="demo-node")))
     assert [profile["Path"] for profile in profiles(aws)] == ["/karpenter/ap-northeast-2/demo/uid-kept/"]
     assert [{"Key": names.NODE_CLASS, "Value": "kept"} in each["Tags"] for each in templates(ec2)] == [True]
 
@@ -276,10 +304,48 @@ def test_release_removes_the_class_s_templates_and_profile_and_no_other_s(provid
 def test_release_needs_iam_only_for_a_class_with_a_role(provider, fault):
     provider.resolve(node_class("managed", role="demo-node"))
     fault("denied", action="iam:*")
-    provider.release("default", "uid-default")
+    provider.release(stored(node_class()))
     assert types_of(provider) == {}
-    with pytest.raises(CloudError, match="ListInstanceProfiles"):
-        provider.release("managed", "uid-managed")
+    with pytest.raises(CloudError, match="GetInstanceProfile"):
+        provider.release(stored(node_class("managed", generation=2)))
+
+
+def test_a_role_that_may_not_list_profiles_still_deletes_them_by_name_even_after_a_restart(new_provider, fault, aws):
+    fault("denied", action="ListInstanceProfiles")
+    aws.client("iam").create_role(RoleName="later", AssumeRolePolicyDocument="{}")
+    earlier = new_provider().resolve(node_class(role="demo-node")).fields["instanceProfile"]
+    new_provider().resolve(changed := node_class(role="later", generation=2))
+    assert len(profiles(aws)) == 2
+    new_provider().release(stored(changed, instanceProfile=earlier))
+    assert profiles(aws) == []
+
+
+def test_a_role_that_may_not_list_profiles_still_deletes_the_one_of_an_earlier_role(provider, fault, aws, clock):
+    fault("denied", action="ListInstanceProfiles")
+    aws.client("iam").create_role(RoleName="newer", AssumeRolePolicyDocument="{}")
+    provider.resolve(node_class(role="demo-node"))
+    provider.resolve(node_class(role="newer", generation=2))
+    clock.advance(601)
+    provider.maintain()
+    assert [profile["Roles"][0]["RoleName"] for profile in profiles(aws)] == ["newer"]
+
+
+def test_release_leaves_the_user_s_own_profile_alone(provider, fault, aws):
+    fault("denied", action="ListInstanceProfiles")
+    provider.release(stored(node_class(), instanceProfile="demo-node"))
+    assert [call.action for call in aws.control.calls() if call.action.startswith(("Remove", "DeleteInstance"))] == []
+
+
+@pytest.mark.parametrize(("owner", "is_left"), [("demo", False), ("another", True)])
+def test_release_deletes_the_profile_that_an_old_karpenter_made_for_this_cluster(provider, aws, owner, is_left):
+    # The name is from Go's hashstructure, as Karpenter calls it, for "ap-northeast-2default".
+    name, iam = "demo_11693340466802365569", aws.client("iam")
+    tags = {f"kubernetes.io/cluster/{owner}": "owned", names.REGION: A[:-1], names.NODE_CLASS: "default"}
+    iam.create_instance_profile(InstanceProfileName=name, Tags=[{"Key": k, "Value": v} for k, v in tags.items()])
+    provider.release(stored(node_class(role="demo-node")))
+    assert (
+        name in [each["InstanceProfileName"] for each in iam.list_instance_profiles()["InstanceProfiles"]]
+    ) == is_left
 
 
 def test_drift_names_what_differs_and_is_none_when_in_doubt(provider):

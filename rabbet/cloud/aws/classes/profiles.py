@@ -1,23 +1,32 @@
 """The instance profiles that are made for classes with a `role`."""
 
 import hashlib
+from collections.abc import Collection
 
 import structlog
 
 from rabbet.api import names
 from rabbet.api.classes import NodeClass
 from rabbet.cloud.aws.clients.ec2 import Ec2
-from rabbet.cloud.aws.clients.iam import Iam
-from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.clients.iam import Iam, Profile
+from rabbet.cloud.aws.errors import AwsError, Cause
 from rabbet.cloud.aws.instances import NOT_ENDED
 from rabbet.cloud.aws.settings import AwsSettings
-from rabbet.cloud.aws.tags import class_tags
+from rabbet.cloud.aws.tags import class_tags, cluster_key
 
 log = structlog.get_logger()
 
 
 def profile_path(settings: AwsSettings, class_uid: str) -> str:
     return f"/karpenter/{settings.region}/{settings.cluster_name}/{class_uid or '-'}/"
+
+
+def legacy_name(settings: AwsSettings, class_name: str) -> str:
+    """What Karpenter before 1.7 named a class's profile: the cluster, and a 64-bit FNV-1 hash."""
+    digest = 0xCBF29CE484222325
+    for byte in (settings.region + class_name).encode():
+        digest = (digest * 0x100000001B3 % 2**64) ^ byte
+    return f"{settings.cluster_name}_{digest}"
 
 
 class Profiles:
@@ -48,19 +57,37 @@ class Profiles:
                 raise
         return name
 
-    def delete_unused(self, class_uid: str, current: str) -> bool:
+    def delete_unused(self, class_uid: str, current: str, known_names: Collection[str]) -> bool:
         """Deletes the class's earlier profiles that no instance has. Returns whether none is left."""
         is_done = True
-        for profile in self._iam.profiles(profile_path(self._settings, class_uid)):
+        for profile in self._of_class(class_uid, known_names):
             if profile.name == current:
                 continue
-            if self._ec2.instances({"iam-instance-profile.arn": [f"*/{profile.name}"], **NOT_ENDED}):
+            if self._is_in_use(profile):
                 is_done = False
             else:
                 self._iam.delete_profile(profile)
                 log.info("deleted an unused instance profile", profile=profile.name)
         return is_done
 
-    def delete_all(self, class_uid: str) -> None:
-        for profile in self._iam.profiles(profile_path(self._settings, class_uid)):
+    def delete_all(self, class_name: str, class_uid: str, known_names: Collection[str]) -> None:
+        for profile in self._of_class(class_uid, known_names):
             self._iam.delete_profile(profile)
+        legacy = self._iam.profile(legacy_name(self._settings, class_name))
+        owned = (cluster_key(self._settings.cluster_name), "owned")
+        if legacy and owned in ((tag.key, tag.value) for tag in legacy.tags) and not self._is_in_use(legacy):
+            self._iam.delete_profile(legacy)
+
+    def _of_class(self, class_uid: str, known_names: Collection[str]) -> list[Profile]:
+        """A role made for Karpenter before 1.7 may not list profiles, but may read each by its name."""
+        path = profile_path(self._settings, class_uid)
+        try:
+            return list(self._iam.profiles(path))
+        except AwsError as error:
+            if error.cause is not Cause.DENIED:
+                raise
+        # A name may be that of the user's own `instanceProfile`, which is at another path.
+        return [profile for profile in map(self._iam.profile, sorted(known_names)) if profile and profile.path == path]
+
+    def _is_in_use(self, profile: Profile) -> bool:
+        return bool(self._ec2.instances({"iam-instance-profile.arn": [f"*/{profile.name}"], **NOT_ENDED}))

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from rabbet.api.classes import NodeClass
 from rabbet.api.meta import Condition
-from rabbet.cloud.aws.classes.selection import ChosenImage
+from rabbet.api.requirements import Requirements
+from rabbet.cloud.aws.classes.selection import ChosenImage, image_for
 from rabbet.cloud.aws.clients.ec2_answers import SecurityGroup, Subnet
 from rabbet.cloud.aws.user_data import Cluster
 from rabbet.cloud.provider import ClassStatus
@@ -29,10 +30,22 @@ class Resolution(Struct, frozen=True):
     images: tuple[ChosenImage, ...] = ()
     profile: str = ""
     conditions: tuple[Condition, ...] = ()
+    doubted: tuple[Requirements, ...] = ()
+    """The types whose image may be one that could not be looked up."""
+    use_open_reservations: bool = False
 
     @property
     def zone_ids(self) -> Mapping[str, str]:
         return {subnet.zone: subnet.zone_id for subnet in self.subnets}
+
+    def has_replaced(self, image_id: str, labels: Mapping[str, str] | None) -> bool:
+        """Whether a type with these labels surely no longer gets that image. `labels` is None for an unknown type."""
+        if not self.images or any(labels is None or serves.matches(labels) for serves in self.doubted):
+            return False
+        if labels is None:
+            return all(image.id != image_id for image in self.images)
+        image = image_for(self.images, labels)
+        return image is None or image.id != image_id
 
     def status(self) -> ClassStatus:
         fields: dict[str, object] = {

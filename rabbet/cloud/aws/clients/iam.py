@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
+from rabbet.cloud.aws.clients.ec2_answers import Tag
 from rabbet.cloud.aws.clients.session import Nothing, Page, Session
 from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.tags import tag_list
@@ -18,6 +19,9 @@ class Role(Struct, frozen=True):
 class Profile(Struct, frozen=True, rename="pascal"):
     name: str = field(name="InstanceProfileName")
     roles: tuple[Role, ...] = ()
+    path: str = ""
+    tags: tuple[Tag, ...] = ()
+    """A listing leaves them out."""
 
 
 class _OneProfile(Struct, rename="pascal"):

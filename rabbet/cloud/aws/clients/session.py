@@ -84,6 +84,10 @@ class Session:
         self._clients: dict[tuple[str, int], Any] = {}
         self._buckets: dict[str, TokenBucket] = {}
 
+    @property
+    def settings(self) -> AwsSettings:
+        return self._settings
+
     def call(self, service: str, action: str, request: Request, answer: type[T], expected: Collection[str] = ()) -> T:
         """Errors with an `expected` code are raised like any other, but not counted."""
         self._bucket(service, action).take()

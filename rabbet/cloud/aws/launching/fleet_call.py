@@ -110,6 +110,7 @@ class FleetCall(Struct, frozen=True):
                     pool_name=self.templates[0].tags[names.NODE_POOL],
                     subnet_id=subnet_id,
                     security_groups=frozenset(group.id for group in self.resolution.groups),
+                    profile=self.resolution.profile,
                 )
                 for instance_id in entry.instance_ids
             ]

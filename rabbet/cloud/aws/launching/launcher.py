@@ -7,15 +7,14 @@ reached EC2 unanswered, no refusal of a later copy proves anything about it.
 import random
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 import structlog
 from msgspec import structs
 
-from rabbet.api.classes import ClassSpec
 from rabbet.cloud.aws import metrics
-from rabbet.cloud.aws.blocks import Block, Blocks
+from rabbet.cloud.aws.blocks import Block, Blocks, Scope
 from rabbet.cloud.aws.classes.node_classes import NodeClasses
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
@@ -23,7 +22,7 @@ from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
 from rabbet.cloud.aws.launching.choices import MOST_TYPES, Choice, allowed_choices, best_choices
 from rabbet.cloud.aws.launching.fleet_call import FleetCall, make_call
 from rabbet.cloud.aws.launching.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.launching.reactions import SCARCITY, Failure, deciding_failure, scopes_to_block
+from rabbet.cloud.aws.launching.reactions import SCARCITY, Failure, deciding_failure, refused_scopes, scopes_to_block
 from rabbet.cloud.aws.launching.subnets import SubnetUse
 from rabbet.cloud.aws.pace import Clock
 from rabbet.cloud.aws.settings import AwsSettings
@@ -35,6 +34,8 @@ log = structlog.get_logger()
 _MOST_ANSWERS_KEPT = 2000
 _MOST_CALLS_KEPT = 500
 _SMALLER_REQUESTS_SECONDS = 3600
+_TRIES_AT_ONCE = 2
+_UNKNOWN_ERRORS_BEFORE_BLOCKING = 3
 _CLASS_FAULTS = {
     Cause.DENIED: "CreateFleetAuthCheckFailed",
     Cause.CONFIGURATION: "LaunchRefused",
@@ -74,8 +75,8 @@ class Launcher:
         """A lower limit, and until when it holds."""
         self._profile_doubts: dict[str, float] = {}
         """When EC2 first failed to know each profile."""
-        self._proven: dict[str, ClassSpec] = {}
-        """The spec with which each class last launched something."""
+        self._one_type_until: dict[str, float] = {}
+        """By class. A call that is refused whole does not say for which type, so the next ones offer only one."""
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
         if answered := self._answered.get(request.token):
@@ -99,12 +100,14 @@ class Launcher:
         if unmet := next((condition for condition in resolution.conditions if not condition.is_true), None):
             wait = self._settings.launch_retry_interval.total_seconds() / 4
             return _short(Shortfall.RETRY, "NodeClassNotReady", unmet.message, wait)
-        shelf = self._stock.shelf(resolution, resolution.node_class.spec, request.kubelet)
+        spec = resolution.node_class.spec
+        shelf = self._stock.shelf(resolution, spec, request.kubelet)
         allowed = allowed_choices(shelf.types, request.requirements, request.requests)
-        choices = best_choices(allowed, request.requirements, self._type_limit())
+        is_narrowed = self._clock() < self._one_type_until.get(request.node_class.name, 0)
+        choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
         if not choices:
             return _nothing_available(allowed)
-        subnets = self._subnets.roomiest(resolution.subnets, self._blocks.now().subnets)
+        subnets = self._subnets.roomiest(resolution.subnets, self._blocks.now().for_class(spec).subnets)
         try:
             return make_call(request, resolution, shelf.market, choices, subnets)
         except UserDataError as error:
@@ -134,14 +137,17 @@ class Launcher:
     def _refused(self, request: LaunchRequest, call: FleetCall, error: AwsError, may_exist: bool) -> LaunchResult:
         log.warning("a launch failed", token=call.token, error=str(error), request_id=error.request_id)
         failures = [Failure(error.cause, error.code, error.text, call.overrides)]
-        self._block(call, failures)
-        result = self._react(request, call, failures[0], error.request_id)
+        self._block(scopes_to_block(failures, call.capacity_type))
+        result = self._after_refusals(request, call, failures) or self._react(request, call, failures, error.request_id)
         if error.cause is Cause.TOKEN_SPENT:
             return _short(Shortfall.TOKEN_SPENT, error.code, error.text)
         if may_exist:
             # Any other refusal would only be repeated, so the instances have to be looked for.
             can_pass = error.is_transient or error.cause in (Cause.DENIED, Cause.TEMPLATE_MISSING)
-            return structs.replace(result, shortfall=Shortfall.UNKNOWN if can_pass else Shortfall.TOKEN_SPENT)
+            # The same call goes out again, whatever has been blocked.
+            wait = self._settings.launch_retry_interval if failures[0].may_be_partial else result.retry_after
+            shortfall = Shortfall.UNKNOWN if can_pass else Shortfall.TOKEN_SPENT
+            return structs.replace(result, shortfall=shortfall, retry_after=wait)
         with self._lock:
             self._unanswered.pop(call.token, None)
         return result
@@ -154,6 +160,7 @@ class Launcher:
                 e.code,
                 AwsError("CreateFleet", e.code, e.message).text,
                 call.overrides_like(e.echo.overrides),
+                is_specific=bool(e.echo.overrides.instance_type),
             )
             for e in fleet.errors
         ]
@@ -169,9 +176,10 @@ class Launcher:
             errors=codes,
             request_id=request_id,
         )
-        self._block(call, failures)
+        self._block(scopes_to_block(failures, call.capacity_type))
         if instances:
             self._note_success(call, instances)
+            self._block_refused(call, failures)
         if len(instances) >= call.count:
             return LaunchResult(instances)
         unexplained = Failure(
@@ -180,18 +188,65 @@ class Launcher:
         if may_exist and not failures:
             # EC2 promises to do nothing for a repeated token, but not to list again what it did the first time.
             return LaunchResult(instances, Shortfall.TOKEN_SPENT, unexplained.code, unexplained.message)
-        failure = deciding_failure(failures or [unexplained])
-        return structs.replace(self._react(request, call, failure, request_id), instances=instances)
+        result = None if instances else self._after_refusals(request, call, failures)
+        result = result or self._react(request, call, failures or [unexplained], request_id)
+        return structs.replace(result, instances=instances)
 
-    def _block(self, call: FleetCall, failures: Sequence[Failure]) -> None:
-        if scopes := scopes_to_block(failures, call.capacity_type):
+    def _block(self, scopes: Mapping[Scope, str]) -> None:
+        if scopes:
             until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
             self._blocks.add(Block(scope, code, until) for scope, code in scopes.items())
+
+    def _block_refused(self, call: FleetCall, failures: Sequence[Failure]) -> bool:
+        """Returns whether the refusals among the failures pointed to anything."""
+        scopes = refused_scopes([failure for failure in failures if failure.may_be_partial], call)
+        self._block(scopes)
+        if any(scope.subnet_id or scope.image_id for scope in scopes):
+            self._classes.look_again(call.resolution.node_class.name)
+        return bool(scopes)
+
+    def _after_refusals(
+        self, request: LaunchRequest, call: FleetCall, failures: Sequence[Failure]
+    ) -> LaunchResult | None:
+        """For a call that launched nothing. Blocks what was refused, unless dry runs show that everything is.
+
+        None when the refusals, if there are any, do not decide what happens next.
+        """
+        node_class, failure = call.resolution.node_class, deciding_failure(failures) if failures else None
+        if failure is None or not failure.may_be_partial:
+            self._block_refused(call, failures)
+            return None
+        if not self._classes.passes_again(node_class, failure.code):
+            wait = self._settings.launch_retry_interval.total_seconds()
+            return _short(Shortfall.RETRY, failure.code, failure.message, wait)
+        if not self._block_refused(call, failures):
+            if len(self._choices_left(request, call, 1)) < len({each.instance_type for each in call.overrides}):
+                ttl = self._settings.unavailable_offering_ttl.total_seconds()
+                self._one_type_until[node_class.name] = self._clock() + ttl
+            else:
+                self._block_refused(call, [structs.replace(failure, is_specific=True)])
+        # A call that is refused whole rules out one type at most, so a run of those is slowed down.
+        tries = 0 if failure.is_specific else self._count_failure(node_class.name) - _TRIES_AT_ONCE
+        return self._try_the_rest(request, call, failure, self._longest_wait(tries) if tries > 0 else 0)
+
+    def _choices_left(self, request: LaunchRequest, call: FleetCall, most_types: int) -> list[Choice]:
+        shelf = self._stock.shelf(call.resolution, call.resolution.node_class.spec, request.kubelet)
+        allowed = allowed_choices(shelf.types, request.requirements, request.requests)
+        return best_choices(allowed, request.requirements, most_types)
+
+    def _try_the_rest(self, request: LaunchRequest, call: FleetCall, failure: Failure, wait: float = 0) -> LaunchResult:
+        if self._choices_left(request, call, 1):
+            return _short(Shortfall.RETRY, failure.code, failure.advice, wait)
+        return _short(Shortfall.NO_CAPACITY, failure.code, failure.advice)
+
+    def _count_failure(self, class_name: str) -> int:
+        with self._lock:
+            self._failures[class_name] += 1
+            return self._failures[class_name]
 
     def _note_success(self, call: FleetCall, instances: Sequence[Instance]) -> None:
         with self._lock:
             self._throttles = 0
-            self._proven[call.resolution.node_class.name] = call.resolution.node_class.spec
             self._failures.pop(call.resolution.node_class.name, None)
             self._profile_doubts.pop(call.resolution.profile, None)
         addresses = {override.instance_type: override.addresses for override in call.overrides}
@@ -199,14 +254,17 @@ class Launcher:
             if taken := sum(addresses.get(each.instance_type, 0) for each in instances if each.subnet_id == subnet.id):
                 self._subnets.take(subnet, taken)
 
-    def _react(self, request: LaunchRequest, call: FleetCall, failure: Failure, request_id: str) -> LaunchResult:
+    def _react(
+        self, request: LaunchRequest, call: FleetCall, failures: Sequence[Failure], request_id: str
+    ) -> LaunchResult:
+        failure = deciding_failure(failures)
+        if (failure.cause in SCARCITY and failure.overrides) or failure.may_be_partial:
+            return self._try_the_rest(request, call, failure)
+        is_lasting = self._failures[call.resolution.node_class.name] >= _UNKNOWN_ERRORS_BEFORE_BLOCKING
+        if failure.cause is Cause.OTHER and failure.is_specific and is_lasting:
+            self._block(refused_scopes([each for each in failures if each.cause is Cause.OTHER], call))
+            return self._try_the_rest(request, call, failure)
         message = failure.advice
-        if failure.cause in SCARCITY and failure.overrides:
-            shelf = self._stock.shelf(call.resolution, call.resolution.node_class.spec, request.kubelet)
-            left = best_choices(
-                allowed_choices(shelf.types, request.requirements, request.requests), request.requirements
-            )
-            return _short(Shortfall.RETRY if left else Shortfall.NO_CAPACITY, failure.code, message)
         if failure.cause is Cause.OTHER and request_id:
             message += f" (request {request_id})"
         return _short(Shortfall.RETRY, failure.code, message, self._wait_after(call, failure))
@@ -226,14 +284,9 @@ class Launcher:
                 self._most_types = (types // 2, self._clock() + _SMALLER_REQUESTS_SECONDS)
                 return 0
         elif cause in _CLASS_FAULTS:
-            # One pod's odd instance type must not stop the launches of a class that is known to work.
-            has_worked = self._proven.get(class_name) == call.resolution.node_class.spec
-            if not (has_worked and failure.may_depend_on_type):
-                self._classes.report_failure(class_name, _CLASS_FAULTS[cause], f"{failure.code}: {failure.message}")
+            self._classes.report_failure(class_name, _CLASS_FAULTS[cause], f"{failure.code}: {failure.message}")
             return settings.launch_retry_interval.total_seconds()
-        with self._lock:
-            self._failures[class_name] += 1
-            failures = self._failures[class_name]
+        failures = self._count_failure(class_name)
         if cause is Cause.TEMPLATE_MISSING:
             self._templates.doubt(call.templates)
             failures -= 1

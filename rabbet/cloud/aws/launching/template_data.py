@@ -43,6 +43,7 @@ def make_template(
     options = spec.metadata_options
     # Tags for a spot request make an on-demand launch fail.
     tagged = ("network-interface", "spot-instances-request") if capacity_type == names.SPOT else ("network-interface",)
+    opts_out = capacity_type == names.ON_DEMAND and not resolution.use_open_reservations
     data = _present(
         ImageId=image_id,
         UserData=base64.b64encode(user_data.encode()).decode() or None,
@@ -59,6 +60,7 @@ def make_template(
         Monitoring={"Enabled": bool(spec.detailed_monitoring)},
         NetworkInterfaces=_interfaces(resolution, efa_interfaces, network_cards),
         CpuOptions={"NestedVirtualization": "enabled"} if spec.nested_virtualization == "enabled" else None,
+        CapacityReservationSpecification={"CapacityReservationPreference": "none"} if opts_out else None,
         TagSpecifications=tag_specifications(tags, *tagged),
     )
     digest = hashlib.sha256(msgspec.json.encode((data, tags), order="sorted")).hexdigest()
@@ -97,14 +99,12 @@ def _interfaces(resolution: Resolution, efa_interfaces: int, network_cards: int)
             UdpStreamTimeout=tracking.udp_stream_timeout,
             UdpTimeout=tracking.udp_timeout,
         ),
-    )
-    primary = _present(
-        DeviceIndex=0,
-        AssociatePublicIpAddress=spec.associate_public_ip,
         Ipv4PrefixCount=None if is_ipv6 else spec.ip_prefix_count or None,
         Ipv6PrefixCount=spec.ip_prefix_count or None if is_ipv6 else None,
         Ipv6AddressCount=1 if is_ipv6 else None,
         PrimaryIpv6=is_ipv6 or None,
     )
+    # EC2 gives no public address to an instance with several interfaces, so the others need not refuse one.
+    primary = _present(DeviceIndex=0, AssociatePublicIpAddress=spec.associate_public_ip)
     others = ({"NetworkCardIndex": card, "DeviceIndex": 1} for card in range(1, min(efa_interfaces, network_cards)))
     return [common | primary, *(common | other for other in others)]
