@@ -1,8 +1,8 @@
 """Reads on-demand prices from a CSV file, however a spreadsheet saved it."""
 
-import codecs
 import csv
 import io
+import json
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -23,12 +23,6 @@ _DOLLARS = re.compile(r"^(us\$|\$|usd)|(us\$|\$|usd)$")
 # No instance costs a thousand dollars an hour, so a lone comma or point is always the decimal mark.
 _NUMBER = re.compile(r"\+?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]{1,2})?")
 _NO_PRICE = ("", "-", "n/a", "#n/a", "na", "null", "none")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class PriceFileError(ValueError):
@@ -78,14 +72,8 @@ def _text(data: bytes, name: str) -> str:
         raise PriceFileError(f"{name}: a price file may be at most {LARGEST_FILE_BYTES >> 20} MiB; drop other regions")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise PriceFileError(f"{name}: this is a workbook or an archive, not text; save it as CSV")
-    encoding = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        # The columns that are read are ASCII, so any one-byte code page gives the same prices.
-        text = data.decode("cp1252", errors="replace")
+    # The columns that are read are ASCII, so a byte that is replaced in a title or a note changes no price.
+    text = data.decode(json.detect_encoding(data), errors="replace")
     return re.sub("[\ufeff\u200b\x1a\0]", "", text)
 
 

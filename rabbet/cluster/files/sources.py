@@ -1,6 +1,6 @@
-"""Finds the files that `-f` names, and gets their text whatever saved them."""
+"""Finds the files that `-f` names, and reads their text."""
 
-import codecs
+import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,12 +15,6 @@ MAX_BYTES = 128 * 2**20
 STDIN = "-"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -96,18 +90,14 @@ def _read(path: Path | None, room: int) -> bytes | None:
 
 
 def decode_text(name: str, raw: bytes) -> str:
-    encoding = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if raw.startswith(mark)), None)
-    if encoding is None and raw[:2].count(0) == 1:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
     try:
-        text = raw.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise InputError(f"{name}: it starts as {encoding.upper()} and is not; save it as UTF-8") from None
-        # What Windows editors call ANSI.
-        text = raw.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        problem = f"byte 0x{error.object[error.start]:02X} is not {error.encoding.upper()} text"
+        raise InputError(f"{name}:{line}: {problem}; retype that character, or save the file as UTF-8") from None
     # Files joined with cat keep their byte order marks.
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a\0")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise InputError(f"{name}:{line}: control character {control[0]!r}; this is not a YAML or JSON text file")

@@ -51,6 +51,7 @@ def test_a_file_as_spreadsheets_save_it_gives_the_same_prices(data):
             (CLEAN + f"us-east-1,c5.large,{bad}", "p.csv:4: .* is not a price")
             for bad in ("0", "-1", "nan", "€1", "1e99")
         ),
+        (CLEAN.encode() + b"us-east-1,c5.large,0.0\xb85", "p.csv:4: .* is not a price"),
         (HEADER.replace("\n", ",Region\n"), "two columns called region"),
     ],
     ids=lambda _: "",

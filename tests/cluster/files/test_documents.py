@@ -53,7 +53,6 @@ def refusal(text):
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.encode("utf-16-be"),
         CLEAN.encode("utf-32"),
-        CLEAN.encode("cp1252") + b"\x1a",
         f"---\n# nothing\n---\n{CLEAN}...\n---\n".encode(),
         CLEAN.replace("---\n", "---\n\ufeff").encode(),
         json.dumps({"kind": "List", "items": BODIES}, indent="\t").encode(),
@@ -67,6 +66,21 @@ def refusal(text):
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, raw):
     (tmp_path / "f").write_bytes(raw)
     assert bodies(read_documents([tmp_path / "f"])) == BODIES
+
+
+@pytest.mark.parametrize(
+    ("raw", "start"),
+    [
+        (CLEAN.encode() + b"# don\x92t\n", "f:16: byte 0x92 is not UTF-8"),
+        (codecs.BOM_UTF8 + CLEAN.replace("\n", "\r\n").encode("cp1252"), "f:4: byte 0xE9 is not UTF-8"),
+        (CLEAN.encode("utf-16") + b"#", "f:16: byte 0x23 is not UTF-16"),
+    ],
+    ids=["one stray byte", "Windows code page", "cut short"],
+)
+def test_a_byte_that_is_not_text_is_refused_with_its_line_and_never_guessed_at(tmp_path, raw, start):
+    (tmp_path / "f").write_bytes(raw)
+    with pytest.raises(InputError, match=f"{start}.*save the file as UTF-8"):
+        read_documents([tmp_path / "f"])
 
 
 def test_unquoted_scalars_mean_what_they_mean_to_kubectl():
@@ -147,7 +161,7 @@ def test_folders_are_read_whole_and_each_file_once(tmp_path, monkeypatch):
 
 
 def test_missing_binary_and_oversized_files_are_refused(tmp_path, monkeypatch):
-    (tmp_path / "binary").write_bytes(b"\x1f\x8b\x08\x00a")
+    (tmp_path / "binary").write_bytes(b"PK\x03\x04a")
     (tmp_path / "one").write_text("#" * 60)
     (tmp_path / "two").write_text("#" * 60)
     monkeypatch.setattr(sources, "MAX_BYTES", 100)
