@@ -128,14 +128,20 @@ def _convert_pool(draft: _Draft) -> None:
         "consolidateAfter": "0s",
         **disruption,
     }
-    if node.get("expireAfter") != NEVER and annotations.get(names.EXPIRY) != "graceful":
-        message = (
-            f"in v1 a node is drained after {node.get('expireAfter', '720h')} whatever the budgets, "
-            "without waiting for a replacement, and changing that time replaces nodes"
-        )
-        draft.note(
-            (*DISRUPTION, "expireAfter"), message, f"to keep budgets in force, annotate {names.EXPIRY}: graceful"
-        )
+    if node.get("expireAfter") != NEVER:
+        _keep_expiry_graceful(draft)
+
+
+def _keep_expiry_graceful(draft: _Draft) -> None:
+    """In v1 an expired node is otherwise drained at once, whatever the budgets, with no replacement waiting."""
+    annotations = draft.manifest["metadata"].setdefault("annotations", {})
+    if annotations.get(names.EXPIRY) == "forceful":
+        message = "takes effect in v1, where overdue nodes are then drained together, whatever the budgets"
+        draft.note(("metadata", "annotations", names.EXPIRY), message, "to keep budgets in force, write graceful")
+    elif annotations.get(names.EXPIRY) != "graceful":
+        annotations[names.EXPIRY] = "graceful"
+        message = f"still obeys budgets through the annotation {names.EXPIRY}: graceful, which Karpenter does not read"
+        draft.note((*DISRUPTION, "expireAfter"), message)
 
 
 def _convert_class(draft: _Draft) -> None:

@@ -38,6 +38,7 @@ def test_a_good_manifest_becomes_valid_v1_that_converts_to_itself(case):
     if is_pool:
         kept = set(before.__struct_fields__) - {"meta", "is_v1beta1", "kubelet"}
         assert all(getattr(before, field) == getattr(after, field) for field in kept)
+        assert before.expire_after is None or before.expires_gracefully == after.expires_gracefully
     elif before.spec.family != "Ubuntu":
         assert before.spec == after.spec
     assert converted(*manifests).manifests == manifests
@@ -80,8 +81,25 @@ def test_what_cannot_be_converted_gives_no_output(manifest, says):
     assert says in str(conversion.problems[0].finding)
 
 
+@pytest.mark.parametrize(
+    ("manifest", "annotations"),
+    [
+        (old_pool(), {"rabbet.sh/expiry": "graceful"}),
+        (old_pool({"spec.disruption.expireAfter": "${AGE}"}), {"rabbet.sh/expiry": "graceful"}),
+        (old_pool({"metadata.annotations": {"a": "b"}}), {"a": "b", "rabbet.sh/expiry": "graceful"}),
+        (old_pool({"metadata.annotations": {"rabbet.sh/expiry": "Graceful"}}), {"rabbet.sh/expiry": "graceful"}),
+        (old_pool({"spec.disruption.expireAfter": "Never"}), None),
+        (pool(), None),
+    ],
+)
+def test_expiry_that_obeyed_budgets_still_does(manifest, annotations):
+    assert converted(manifest).manifests[0]["metadata"].get("annotations") == annotations
+
+
 def test_changes_of_meaning_are_noted():
-    assert "whatever the budgets" in notes(converted(old_pool()))
+    assert "still obeys budgets" in notes(converted(old_pool()))
+    forceful = old_pool({"metadata.annotations": {"rabbet.sh/expiry": "forceful"}})
+    assert "whatever the budgets" in notes(converted(forceful))
     assert "httpPutResponseHopLimit" in notes(converted(old_class()))
     assert notes(converted(old_pool({"spec.disruption.expireAfter": "Never"}), pool({"metadata.name": "b"}))) == ""
 
