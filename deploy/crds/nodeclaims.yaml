@@ -188,7 +188,7 @@ spec:
                       description: The taint's key.
                       type: string
                       pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
-                      maxLength: 316
+                      maxLength: 317
                     value:
                       description: The taint's value.
                       type: string
@@ -218,7 +218,7 @@ spec:
                       description: The taint's key.
                       type: string
                       pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
-                      maxLength: 316
+                      maxLength: 317
                     value:
                       description: The taint's value.
                       type: string

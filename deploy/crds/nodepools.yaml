@@ -197,7 +197,7 @@ spec:
                               description: The taint's key.
                               type: string
                               pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
-                              maxLength: 316
+                              maxLength: 317
                             value:
                               description: The taint's value.
                               type: string
@@ -227,7 +227,7 @@ spec:
                               description: The taint's key.
                               type: string
                               pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
-                              maxLength: 316
+                              maxLength: 317
                             value:
                               description: The taint's value.
                               type: string
@@ -712,7 +712,7 @@ spec:
                               description: The taint's key.
                               type: string
                               pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
-                              maxLength: 316
+                              maxLength: 317
                             value:
                               description: The taint's value.
                               type: string
@@ -742,7 +742,7 @@ spec:
                               description: The taint's key.
                               type: string
                               pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
-                              maxLength: 316
+                              maxLength: 317
                             value:
                               description: The taint's value.
                               type: string

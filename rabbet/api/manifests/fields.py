@@ -7,7 +7,7 @@ manifest still be checked.
 import re
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache, cached_property
 from typing import Annotated, Any, ClassVar, Self, TypeVar, Union, get_args, get_origin
@@ -20,6 +20,8 @@ from rabbet.api.durations import DurationError, parse_duration
 from rabbet.api.manifests.findings import choose_from
 
 T = TypeVar("T")
+
+_LONGEST_DOMAIN = 253
 
 
 class Version(StrEnum):
@@ -111,6 +113,19 @@ class DurationText(Text):
 
 
 @dataclass(frozen=True)
+class QualifiedName(Text):
+    """A name with an optional prefix. No pattern that Go takes can also limit the prefix's length."""
+
+    def matches(self, value: str) -> bool:
+        return value.find("/") <= _LONGEST_DOMAIN and super().matches(value)
+
+    def check(self, value: str) -> str:
+        if (length := value.find("/")) > _LONGEST_DOMAIN:
+            raise RefusalError(f"has a prefix of {length} characters", f"use at most {_LONGEST_DOMAIN} before the '/'")
+        return super().check(value)
+
+
+@dataclass(frozen=True)
 class OneOf(_Check):
     choices: tuple[str, ...]
 
@@ -169,12 +184,17 @@ _NAME_FIX = "use up to 63 letters, digits, '-', '_' and '.', starting and ending
 _TIME = r"([0-9]+[smh])+"
 _TIME_FIX = "use whole hours, minutes and seconds, as in 720h, 1h30m or 0s"
 
-LABEL_KEY = Text(
-    "a label key", f"({_DOMAIN}/)?{_NAME}", f"after an optional lower-case prefix and '/', {_NAME_FIX}", 316
+LABEL_KEY = QualifiedName(
+    "a label key",
+    f"({_DOMAIN}/)?{_NAME}",
+    f"after an optional lower-case prefix of up to {_LONGEST_DOMAIN} characters and '/', {_NAME_FIX}",
+    317,
 )
+# Karpenter's NodeClaim CRD takes one character fewer than Kubernetes does.
+REQUIREMENT_KEY = replace(LABEL_KEY, longest=316)
 LABEL_VALUE = Text("a label value", f"({_NAME})?", _NAME_FIX, 63)
 TAINT_VALUE = Text("a taint value", _NAME, f"leave it out, or {_NAME_FIX}", 63)
-OBJECT_NAME = Text("an object's name", _DOMAIN, "use lower-case letters, digits, '-' and '.'", 253)
+OBJECT_NAME = Text("an object's name", _DOMAIN, "use lower-case letters, digits, '-' and '.'", _LONGEST_DOMAIN)
 
 Filled = Annotated[str, Text("allowed to be empty", r"[\s\S]+", "give a value")]
 Duration = Annotated[str, DurationText("a duration", _TIME, _TIME_FIX, 64)]

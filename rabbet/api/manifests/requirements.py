@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar
 
 from rabbet.api import names
-from rabbet.api.manifests.fields import LABEL_KEY, LABEL_VALUE, About, Between, Cel, Model, OneOf
+from rabbet.api.manifests.fields import LABEL_VALUE, REQUIREMENT_KEY, About, Between, Cel, Model, OneOf, RefusalError
 from rabbet.api.manifests.findings import Findings, Path, choose_from, closest, format_path
 from rabbet.api.requirements import Expression, Requirement, Requirements
 
@@ -38,7 +38,7 @@ class RequirementManifest(Model):
         ),
     )
 
-    key: Annotated[str, LABEL_KEY, About("The node label to constrain.", required=True)] = ""
+    key: Annotated[str, REQUIREMENT_KEY, About("The node label to constrain.", required=True)] = ""
     operator: Annotated[
         str,
         OneOf(("In", "NotIn", "Exists", "DoesNotExist", *NUMERIC_OPERATORS)),
@@ -92,8 +92,10 @@ def check_requirements(
     sound: list[tuple[Path, Requirement]] = []
     for key, value in labels.items():
         before, path = len(findings.problems), (*labels_at, key)
-        if not LABEL_KEY.matches(key):
-            findings.refuse(path, "is not a label key", LABEL_KEY.fix)
+        try:
+            REQUIREMENT_KEY.check(key)
+        except RefusalError as refusal:
+            findings.refuse(path, refusal.message, refusal.fix)
         _check_key(key, path, findings)
         _check_value(stable_key(key), value, path, findings)
         if len(findings.problems) == before:

@@ -1,8 +1,10 @@
 """The fields of a pod that bear on scheduling, with the rules that the API server holds them to."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
+from rabbet.api.manifests.fields import LABEL_KEY, LABEL_VALUE, Text
 from rabbet.api.quantity import parse_quantity
 from rabbet.api.selectors import is_label_value
 from rabbet.cluster.files.checks import (
@@ -19,27 +21,58 @@ from rabbet.cluster.files.checks import (
     whole,
     wrong,
 )
+from rabbet.cluster.files.variables import VARIABLE
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _STANDARD_RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+")
+_ANNOTATION_KEY = replace(LABEL_KEY, noun="an annotation key")
 
 TEXTS = list_of(text)
 QUANTITIES = map_of(quantity)
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
-def labels(value: object) -> Any:
-    """The API server reads a label with no value as an empty one."""
+def _check_form(form: Text, written: str, *path: str) -> str:
+    """A variable that is not set may stand for anything."""
+    if not form.matches(written) and not VARIABLE.search(written):
+        raise FieldError(f"is not {form.noun}; {form.fix}", *path)
+    return written
+
+
+def label_key(value: object) -> str:
+    return _check_form(LABEL_KEY, text(value))
+
+
+def label_value(value: object) -> str:
+    return _check_form(LABEL_VALUE, text(value))
+
+
+def _text_map(value: object, item: Check) -> Any:
+    """The API server reads a key with no value as having an empty one."""
     filled = {key: "" if each is None else each for key, each in value.items()} if isinstance(value, dict) else value
-    return map_of(text)(filled)
+    return map_of(item)(filled)
+
+
+def labels(value: object) -> Any:
+    checked = _text_map(value, label_value)
+    for key in checked:
+        _check_form(LABEL_KEY, key, key)
+    return checked
+
+
+def _annotations(value: object) -> Any:
+    checked = _text_map(value, text)
+    for key in checked:
+        _check_form(_ANNOTATION_KEY, key.lower(), key)
+    return checked
 
 
 METADATA = fields(
     {
         **dict.fromkeys(("name", "generateName", "namespace", "uid", "creationTimestamp", "deletionTimestamp"), text),
         "labels": labels,
-        "annotations": labels,
+        "annotations": _annotations,
         "ownerReferences": list_of(
             fields({"kind": text, "name": text, "uid": text, "controller": flag}, unread="apiVersion")
         ),
@@ -59,7 +92,7 @@ def _check_values(expression: dict[str, Any]) -> None:
         raise FieldError(f'{operator} needs exactly one whole number, as in ["4"]', "values")
 
 
-def _label_value(value: object) -> object:
+def _selected_value(value: object) -> object:
     if not is_label_value(text(value)):
         raise wrong(value, "is not a label value; give each an entry of its own, of letters, digits, '-', '_' and '.'")
     return value
@@ -67,7 +100,7 @@ def _label_value(value: object) -> object:
 
 def _expressions(*operators: str, value: Check = text) -> Check:
     operator = one_of("In", "NotIn", "Exists", "DoesNotExist", *operators)
-    read = {"key": text, "operator": operator, "values": list_of(value)}
+    read = {"key": label_key, "operator": operator, "values": list_of(value)}
     return list_of(fields(read, required=("key", "operator"), rule=_check_values))
 
 
@@ -75,13 +108,14 @@ def _node_term(value: Check) -> Check:
     return fields({"matchExpressions": _expressions("Gt", "Lt", value=value), "matchFields": _expressions()})
 
 
-NODE_SELECTOR = fields({"nodeSelectorTerms": list_of(_node_term(_label_value))}, required=["nodeSelectorTerms"])
+NODE_SELECTOR = fields({"nodeSelectorTerms": list_of(_node_term(_selected_value))}, required=["nodeSelectorTerms"])
 _LABEL_SELECTOR = fields({"matchLabels": labels, "matchExpressions": _expressions()})
 _POD_TERM = fields(
     {
-        "topologyKey": text,
+        "topologyKey": label_key,
         **dict.fromkeys(("labelSelector", "namespaceSelector"), _LABEL_SELECTOR),
-        **dict.fromkeys(("namespaces", "matchLabelKeys", "mismatchLabelKeys"), TEXTS),
+        **dict.fromkeys(("matchLabelKeys", "mismatchLabelKeys"), list_of(label_key)),
+        "namespaces": TEXTS,
     },
     required=["topologyKey"],
 )
@@ -106,20 +140,28 @@ _SPREAD = fields(
         "whenUnsatisfiable": one_of("DoNotSchedule", "ScheduleAnyway"),
         "labelSelector": _LABEL_SELECTOR,
         "minDomains": whole(1),
-        "matchLabelKeys": TEXTS,
+        "matchLabelKeys": list_of(label_key),
         **dict.fromkeys(("nodeAffinityPolicy", "nodeTaintsPolicy"), one_of("Honor", "Ignore")),
     },
     required=("topologyKey", "maxSkew"),
 )
+
+
+def _check_toleration(toleration: dict[str, Any]) -> None:
+    if toleration.get("operator", "") in ("", "Equal"):
+        _check_form(LABEL_VALUE, toleration.get("value", ""), "value")
+
+
 TOLERATIONS = list_of(
     fields(
         {
-            "key": text,
+            "key": lambda key: key if key == "" else label_key(key),
             "operator": one_of("", "Equal", "Exists", "Gt", "Lt"),
             "value": text,
             "effect": one_of("", *EFFECTS),
             "tolerationSeconds": whole(),
-        }
+        },
+        rule=_check_toleration,
     )
 )
 

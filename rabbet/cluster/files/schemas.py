@@ -17,6 +17,8 @@ from rabbet.cluster.files.pod_schema import (
     QUANTITIES,
     TEXTS,
     TOLERATIONS,
+    label_key,
+    label_value,
     labels,
 )
 
@@ -55,8 +57,10 @@ def _status(read: Mapping[str, Check], unread: str = "") -> Check:
 
 
 _HELD = list_of(fields({"name": text, "resources": fields({"requests": QUANTITIES}, unread="")}, unread=""))
-_TAINT = fields({"key": text, "value": text, "effect": one_of(*EFFECTS), "timeAdded": text}, required=("key", "effect"))
-_TOPOLOGY = fields({"matchLabelExpressions": list_of(fields({"key": text, "values": TEXTS}, required=["key"]))})
+_TAINT = fields(
+    {"key": label_key, "value": label_value, "effect": one_of(*EFFECTS), "timeAdded": text}, required=("key", "effect")
+)
+_TOPOLOGY = fields({"matchLabelExpressions": list_of(fields({"key": label_key, "values": TEXTS}, required=["key"]))})
 
 SCHEMAS: Mapping[tuple[str, str], Check] = {
     ("apps", "Deployment"): _workload({"replicas": _COUNT}, "strategy paused progressDeadlineSeconds"),
