@@ -41,6 +41,8 @@ class AuditRecord(Struct, frozen=True, kw_only=True, rename="camel"):
     """Of the admission request."""
     user: str
     groups: tuple[str, ...] = ()
+    is_verified: bool = msgspec.field(default=False, name="verified")
+    """Whether the caller proved that it is the API server. Any other could have made the request up."""
     operation: str
     kind: str
     version: str

@@ -41,22 +41,33 @@ def audit(
 
     start = None if since is None else _moment(since, datetime.now(UTC))
 
-    def choose(records: Iterable[AuditRecord]) -> list[AuditRecord]:
-        chosen = {
-            (record.time, record.uid): record
-            for record in records
-            if (start is None or record.time >= start)
-            and user in (None, record.user)
-            and name in (None, record.name)
-            and (not denied or record.verdict is Outcome.DENIED)
-        }
-        return sorted(chosen.values(), key=lambda record: record.time)
+    def choose(records: Iterable[AuditRecord]) -> tuple[list[AuditRecord], datetime | None]:
+        """Also gives the time of the oldest record, chosen or not."""
+        chosen, oldest = {}, None
+        for record in records:
+            oldest = min(oldest or record.time, record.time)
+            if (
+                (start is None or record.time >= start)
+                and user in (None, record.user)
+                and name in (None, record.name)
+                and (not denied or record.verdict is Outcome.DENIED)
+            ):
+                chosen[record.time, record.uid] = record
+        return sorted(chosen.values(), key=lambda record: record.time), oldest
 
     if paths := [*(files or ()), *(more or ())]:
-        records = choose(record for path in paths for record in from_path(path))
+        records, oldest = choose(record for path in paths for record in from_path(path))
+        if start and oldest and start < oldest:
+            note(f"note: these logs reach back only to {timestamp(oldest)}")
     else:
         with connected(kubeconfig, context) as client:
-            records = choose(from_pods(client, namespace, start))
+            logs = from_pods(client, namespace)
+        records, _ = choose(logs.records)
+        if logs.complete_since and (start is None or start < logs.complete_since):
+            note(
+                f"note: the pods' logs reach back only to {timestamp(logs.complete_since)}, so earlier changes may be "
+                "missing; for those, export the webhook's output from your log store and read it with -f"
+            )
     if output is Format.JSON:
         print_json(records)
         return
@@ -79,7 +90,8 @@ def _moment(text: str, now: datetime) -> datetime:
 
 def _lines(record: AuditRecord) -> Iterable[str]:
     attempt = f"{record.operation.lower()} {record.kind} {record.name}{' (dry run)' if record.dry_run else ''}"
-    yield f"{timestamp(record.time)}  {record.verdict:7}  {record.user}  {attempt}"
+    mark = "" if record.is_verified else "  (unverified)"
+    yield f"{timestamp(record.time)}  {record.verdict:7}  {record.user}  {attempt}{mark}"
     # The diff of a creation or a deletion is the whole object.
     if record.operation == "UPDATE":
         changes = [change for change in record.diff if "last-applied-configuration" not in change.path]

@@ -1,20 +1,20 @@
 """Reads audit records from files and from the webhook pods' logs."""
 
-import codecs
 import gzip
 import io
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import Annotated
 
 import msgspec
+from msgspec import Struct
 
 from rabbet.api.audit import VERSION, AuditRecord
-from rabbet.api.meta import timestamp
 from rabbet.cli.output import give_up, note
 from rabbet.kube.client import ApiError, Client, error_from
 from rabbet.kube.kinds import POD, bare_kind
@@ -22,25 +22,37 @@ from rabbet.kube.kinds import POD, bare_kind
 _WEBHOOK_PODS = "app.kubernetes.io/name=rabbet,app.kubernetes.io/component=webhook"
 _LONGEST_LINE = 16 * 2**20
 _MOST_NOTES = 5
-_LINE_START = '{"v":'
-_VERSION = re.compile(r'\{"v": ?([0-9]{1,9}),')
+_LINE_START = b'{"v":'
+_VERSION = re.compile(rb'\{"v": ?([0-9]{1,9}),')
 
 _decode = msgspec.json.Decoder(AuditRecord).decode
+
+
+class PodLogs(Struct, frozen=True):
+    records: list[AuditRecord]
+    complete_since: datetime | None
+    """Replicas share the requests, so the log that begins last decides."""
+
+
+class _Timed(Struct):
+    """An audit record, or one of the program's own messages."""
+
+    time: Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 def from_path(given: str) -> Iterator[AuditRecord]:
     """A folder stands for the logs in it, rotated ones included."""
     try:
         if given == "-":
-            yield from _records("stdin", sys.stdin.buffer)
+            yield from _records("stdin", sys.stdin.buffer.readline)
             return
         path = Path(given)
         paths = sorted(each for each in path.iterdir() if _is_log(each)) if path.is_dir() else [path]
         if not paths:
             give_up(f"{given}: this folder has no .jsonl or .log file")
         for each in paths:
-            with each.open("rb") as file:
-                yield from _records(str(each), file)
+            with gzip.open(each) if each.suffix == ".gz" else each.open("rb") as file:
+                yield from _records(str(each), file.readline)
     except (OSError, EOFError, zlib.error) as error:
         give_up(f"{given}: cannot read it: {getattr(error, 'strerror', None) or error}")
 
@@ -49,65 +61,70 @@ def _is_log(path: Path) -> bool:
     return path.is_file() and not {".jsonl", ".log"}.isdisjoint(path.suffixes)
 
 
-def from_pods(client: Client, namespace: str | None, since: datetime | None) -> Iterator[AuditRecord]:
+def from_pods(client: Client, namespace: str | None) -> PodLogs:
     pods = client.list(bare_kind(POD.api_version, POD.name, POD.plural), namespace or "", labels=_WEBHOOK_PODS)
     if not pods:
         where = f"namespace {namespace}" if namespace else "this cluster"
         give_up(f"there is no rabbet-webhook pod in {where}; to read a file, use -f")
+    records: list[AuditRecord] = []
+    starts: list[datetime | None] = []
     failures: list[ApiError] = []
     for pod in pods:
-        query = {"container": "webhook", **({"sinceTime": timestamp(since)} if since else {})}
         for run in ({"previous": "true"}, {}):
             try:
-                yield from _log(client, pod.meta.key, query | run)
+                log = _log(client, pod.meta.key, {"container": "webhook", **run})
             except ApiError as error:
                 # Most containers have had no earlier run.
                 if not run:
                     failures.append(error)
                     note(f"note: the log of pod {pod.meta.key} is left out: {error}")
+                continue
+            records += _records(f"pod {pod.meta.key}", io.BytesIO(log).readline, is_mixed=True)
+            # The kubelet serves only the newest file of a rotated log, so an earlier run may end long before this.
+            if not run:
+                starts.append(_first_time(log) or pod.meta.created_at)
     if len(failures) == len(pods):
         raise failures[0]
+    return PodLogs(records, max(filter(None, starts), default=None))
 
 
-def _log(client: Client, pod: str, query: dict[str, str]) -> Iterator[AuditRecord]:
+def _log(client: Client, pod: str, query: dict[str, str]) -> bytes:
     # The kubelet rotates a container's log at 10 MiB unless told otherwise, so it fits in memory.
     response = client.open("GET", POD.path(pod, "log"), query, 60, preload=True)
     if response.status != 200:
         raise error_from(response.data, response.status)
-    yield from _records(f"pod {pod}", io.BytesIO(response.data), is_mixed=True)
+    return response.data
 
 
-def _records(name: str, file: IO[bytes], *, is_mixed: bool = False) -> Iterator[AuditRecord]:
+def _first_time(log: bytes) -> datetime | None:
+    for line in io.BytesIO(log):
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(line, type=_Timed).time
+    return None
+
+
+def _records(name: str, readline: Callable[[int], bytes], *, is_mixed: bool = False) -> Iterator[AuditRecord]:
     """Lines that are not records are passed over, since a container's log has the program's own messages too."""
     found = others = broken = 0
-    for number, line in enumerate(_lines(file), start=1):
+    for number, line in enumerate(iter(lambda: readline(_LONGEST_LINE), b""), start=1):
         # `kubectl logs --prefix` and `--timestamps` put their own text first.
-        text = line[max(line.find("{"), 0) :].strip()
+        text = line[max(line.find(b"{"), 0) :].strip()
         if (version := _VERSION.match(text)) and int(version[1]) > VERSION:
-            give_up(f"{name}:{number}: the record has version {version[1]}; upgrade rabbet to read it")
+            give_up(f"{name}:{number}: the record has version {int(version[1])}; upgrade rabbet to read it")
         try:
             record = _decode(text)
         except (ValueError, RecursionError):
-            if text and _LINE_START.startswith(text.replace(" ", "")[: len(_LINE_START)]):
+            if text and _LINE_START.startswith(text.replace(b" ", b"")[: len(_LINE_START)]):
                 broken += 1
                 if broken <= _MOST_NOTES:
-                    note(f"note: {name}:{number}: skipped a record that is cut short or unreadable")
+                    note(f"note: {name}:{number}: skipped a record that is cut short, damaged or not UTF-8")
             else:
-                others += bool(text) and '"level"' not in text
+                others += bool(text) and b'"level"' not in text
             continue
         found += 1
         yield record
     if broken > _MOST_NOTES:
         note(f"note: {name}: skipped {broken} records in all")
     if others and not found and not is_mixed:
-        give_up(f"{name}: this is not an audit log, which has one JSON record on each line")
-
-
-def _lines(file: IO[bytes]) -> Iterator[str]:
-    buffered = file if isinstance(file, io.BufferedReader) else io.BufferedReader(io.BytesIO(file.read()))
-    start = buffered.peek(2)[:2]
-    source = gzip.GzipFile(fileobj=buffered) if start == b"\x1f\x8b" else buffered
-    # Windows PowerShell saves a command's output as UTF-16.
-    encoding = "utf-16" if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    text = io.TextIOWrapper(source, encoding, errors="replace")
-    yield from iter(lambda: text.readline(_LONGEST_LINE), "")
+        fix = "save it as UTF-8, and end the name of a gzipped one in .gz"
+        give_up(f"{name}: this is not an audit log, which has one JSON record on each line; if it is one, {fix}")
