@@ -118,9 +118,9 @@ def test_what_cannot_be_planned_is_one_line_and_status_2(arguments, text, told):
 
 
 def test_users_text_is_neither_markup_nor_terminal_codes():
-    result = run(manifests=[node_pool(), pod("[red]a\x1b[2J", cpu="99")])
+    result = run(manifests=[node_pool(), pod("[red]a\x1b[2J", {"app": "a"}, cpu="99")])
     assert "default/[red]a [2J" in result.stdout
-    assert "Pod a [2J: spec" in run(manifests=[pod("a\x1b[2J", cpu="x")]).stderr
+    assert "Pod a [2J: spec" in run(manifests=[pod("a\x1b[2J", {"app": "a"}, cpu="x")]).stderr
 
 
 def test_a_shell_pattern_after_one_f_is_read_whole():
