@@ -329,7 +329,6 @@ BAD = [
         f"{_REFERENCE}.group",
         "without a version",
     ),
-    bad("another cloud", pool({f"{_REFERENCE}.kind": "AKSNodeClass"}), f"{_REFERENCE}.kind", "EC2NodeClass"),
     floor(
         "both references",
         pool({f"{_REFERENCE}.apiVersion": "karpenter.k8s.aws/v1"}),

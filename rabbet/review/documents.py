@@ -10,6 +10,7 @@ from rabbet.api.manifests.findings import Finding, closest, either, finding
 from rabbet.api.manifests.pool import CLASS_KIND
 from rabbet.api.manifests.reading import CLAIM_KIND, GROUPS, POOL_KIND, Reading, claim_problems, read_class
 from rabbet.cluster.files.documents import Document
+from rabbet.cluster.files.manifests import is_another_providers
 from rabbet.review.verdicts import UnknownError, Verdict, review_class, review_pool
 
 _SUCCESSORS = {"Provisioner": POOL_KIND, "AWSNodeTemplate": CLASS_KIND, "Machine": CLAIM_KIND}
@@ -43,7 +44,7 @@ def is_karpenters(document: Document) -> bool:
 
 
 def review_documents(documents: Sequence[Document]) -> Iterator[Reviewed]:
-    ours = [document for document in documents if is_karpenters(document)]
+    ours = [document for document in documents if is_karpenters(document) and not is_another_providers(document)]
     files, first = _Files(ours), dict[tuple[str, str], Document]()
     for document in ours:
         verdict = _review(document, files)

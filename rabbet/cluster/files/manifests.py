@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from rabbet.api.ownership import is_misspelt, is_ours
 from rabbet.cluster.files.checks import FieldError, closest
 from rabbet.cluster.files.documents import Document
 from rabbet.cluster.files.schemas import SCHEMAS
@@ -50,7 +51,9 @@ class Manifests:
         self._namespace = namespace
         skipped: Counter[str] = Counter()
         for index, document in enumerate(documents):
-            if _is_read(document):
+            if is_another_providers(document):
+                skipped[f"{document.kind} of another provider"] += 1
+            elif _is_read(document):
                 self._add(document, index)
             else:
                 skipped[document.kind[:60]] += 1
@@ -73,6 +76,11 @@ class Manifests:
         if earlier and earlier.body != document.body:
             self.notes.append(f"{document.where()}: {document.title} replaces the one at {earlier.where()}")
         self._by_kind[document.kind][key] = document
+
+
+def is_another_providers(document: Document) -> bool:
+    """A class reference that is only misspelt does not count, so that its author is told."""
+    return document.kind in (POOL, "NodeClaim") and not is_ours(document.body) and not is_misspelt(document.body)
 
 
 def _is_read(document: Document) -> bool:
