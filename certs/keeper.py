@@ -2,7 +2,6 @@
 
 import math
 import ssl
-import threading
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,6 +16,7 @@ from certs.sources import Source
 from certs.tls import server_context
 from certs.trust import WebhookTrust
 from rabbet.kube.client import ApiError, ConflictError
+from rabbet.kube.loops import run_forever
 
 log = structlog.get_logger()
 
@@ -47,7 +47,7 @@ class Keeper:
     def start(self) -> None:
         _DAYS_LEFT.labels("serving").set_function(self._leaf_days)
         _DAYS_LEFT.labels("ca").set_function(self._authority_days)
-        threading.Thread(target=self._run, name="certificates", daemon=True).start()
+        run_forever("certificates", self._step)
 
     def refresh(self) -> None:
         """Raises CertificateError or ApiError. Trouble with the configuration does not stop the leaf's renewal."""
@@ -83,20 +83,16 @@ class Keeper:
             log.info("serving a certificate", expires=bundle.leaf.expires.isoformat())
         self._bundle, self._client_authorities = bundle, clients
 
-    def _run(self) -> None:
-        while True:
-            pause = min(1.0, self._interval_seconds)
-            try:
-                self.refresh()
-                pause = self._interval_seconds
-            except ConflictError:
-                pass
-            except (ApiError, CertificateError) as error:
-                log.warning("could not refresh the certificates", error=str(error))
-                pause = self._interval_seconds if self.is_ready else pause
-            except Exception:
-                log.exception("could not refresh the certificates")
-            time.sleep(pause)
+    def _step(self) -> float:
+        soon = min(1.0, self._interval_seconds)
+        try:
+            self.refresh()
+        except ConflictError:
+            return soon
+        except (ApiError, CertificateError) as error:
+            log.warning("could not refresh the certificates", error=str(error))
+            return self._interval_seconds if self.is_ready else soon
+        return self._interval_seconds
 
     def _leaf_days(self) -> float:
         return _days_until(self._bundle.leaf.expires) if self._bundle.leaf else math.nan

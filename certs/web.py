@@ -1,14 +1,17 @@
 """The Flask app that webhook and extender start from: JSON in, JSON out, and a clean 4xx for anything else."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 import msgspec
+import structlog
 from flask import Flask, Response, request
-from werkzeug.exceptions import BadRequest, HTTPException, RequestEntityTooLarge, UnsupportedMediaType
+from werkzeug.exceptions import BadRequest, Forbidden, HTTPException, RequestEntityTooLarge, UnsupportedMediaType
 
 T = TypeVar("T")
+
+log = structlog.get_logger()
 
 
 def new_app(name: str, *, largest_body: int) -> Flask:
@@ -48,6 +51,16 @@ def caller_name() -> str | None:
     certificate = connection.getpeercert() if isinstance(connection, ssl.SSLSocket) else None
     subject: tuple[tuple[tuple[str, str], ...], ...] = (certificate or {}).get("subject", ())  # type: ignore[assignment]
     return next((value for part in subject for name, value in part if name == "commonName"), None)
+
+
+def require_certificate(app: Flask, names: Collection[str]) -> None:
+    """Refuses every request whose caller has not shown a trusted certificate with one of these common names."""
+
+    @app.before_request
+    def check_caller() -> None:
+        if (name := caller_name()) not in names:
+            log.warning("refused a caller", address=request.remote_addr, common_name=name)
+            raise Forbidden("show a client certificate signed by CLIENT_CA_FILE and named in CLIENT_NAMES")
 
 
 def _refusal(error: HTTPException) -> Response:

@@ -3,6 +3,24 @@
 #   kubectl apply --server-side -f deploy/crds
 #   CLUSTER_NAME=... IMAGE_REPOSITORY=... envsubst < deploy/rabbet.yaml | kubectl apply -f -
 ---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: "rabbet-extender"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: extender
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: rabbet
+      app.kubernetes.io/component: extender
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8081}]
+    - ports: [{port: 8080}]
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -222,6 +240,13 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [list]
+  # To only warn while Karpenter runs.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch]
   # To publish its CA, unless cert-manager does.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -780,6 +805,20 @@ webhooks:
     failurePolicy: Ignore
     timeoutSeconds: 5
     sideEffects: NoneOnDryRun
+    matchConditions:
+      - name: is-not-another-providers
+        expression: >-
+          request.kind.kind != 'NodePool' || [dyn(object), dyn(oldObject)].exists(pool, pool != null &&
+          [pool.?spec.?template.?spec.?nodeClassRef.orValue({})].all(ref,
+          ref.?kind.orValue('').lowerAscii() == 'ec2nodeclass' || ref.?group.orValue('') in ['karpenter.k8s.aws', 'karpenter.sh'] ||
+          ref.?kind.orValue('') in ['', 'EC2NodeClass'] &&
+          (ref.?group.orValue('') != '' ? ref.group : ref.?apiVersion.orValue('')).split('/')[0] in ['', 'karpenter.k8s.aws']))
+      # A running Karpenter must not wait for this webhook to write its finalizers and hashes.
+      - name: is-not-karpenters-bookkeeping
+        expression: >-
+          !(request.operation == 'UPDATE' && request.userInfo.username.startsWith('system:serviceaccount:') &&
+          [':karpenter', '-karpenter'].exists(name, request.userInfo.username.endsWith(name)) &&
+          object.?spec == oldObject.?spec)
     rules:
       - apiGroups: [karpenter.sh]
         apiVersions: [v1, v1beta1]
@@ -789,3 +828,50 @@ webhooks:
         apiVersions: [v1, v1beta1]
         resources: [ec2nodeclasses]
         operations: [CREATE, UPDATE, DELETE]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "rabbet-protect"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [karpenter.sh]
+        apiVersions: [v1, v1beta1]
+        resources: [nodepools]
+        operations: [DELETE]
+      - apiGroups: [karpenter.k8s.aws]
+        apiVersions: [v1, v1beta1]
+        resources: [ec2nodeclasses]
+        operations: [DELETE]
+  matchConditions:
+    - name: is-protected
+      expression: dyn(oldObject).metadata.?annotations[?'rabbet.sh/protect'].orValue('') == 'true'
+    - name: is-not-another-providers
+      expression: >-
+        request.kind.kind != 'NodePool' || [dyn(object), dyn(oldObject)].exists(pool, pool != null &&
+        [pool.?spec.?template.?spec.?nodeClassRef.orValue({})].all(ref,
+        ref.?kind.orValue('') in ['', 'EC2NodeClass'] &&
+        (ref.?group.orValue('') != '' ? ref.group : ref.?apiVersion.orValue('')).split('/')[0] in ['', 'karpenter.k8s.aws']))
+  validations:
+    - expression: has(dyn(oldObject).metadata.deletionTimestamp)
+      reason: Forbidden
+      messageExpression: >-
+        request.kind.kind + ' ' + oldObject.metadata.name + ' is protected by the annotation rabbet.sh/protect; ' +
+        'to delete it, first run: kubectl annotate ' + request.kind.kind.lowerAscii() + ' ' + oldObject.metadata.name +
+        ' rabbet.sh/protect-'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "rabbet-protect"
+  labels:
+    app.kubernetes.io/name: rabbet
+    app.kubernetes.io/component: webhook
+spec:
+  policyName: rabbet-protect
+  validationActions: [Deny]

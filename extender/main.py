@@ -4,6 +4,7 @@ import threading
 from functools import partial
 
 from certs.server import Service, serve
+from certs.web import require_certificate
 from extender.advice import Advice
 from extender.app import create_app
 from extender.binder import Binder
@@ -65,4 +66,6 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
 
     verb_client = client.with_own_limit(settings.bind_qps, int(settings.bind_qps))
     app = create_app(advice, scores, verb_client, settings.client_names, note_call)
+    if settings.client_ca_file:
+        require_certificate(app, settings.client_names)
     return Service(app, has_synced.is_set, election.release)

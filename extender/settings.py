@@ -23,8 +23,12 @@ class ExtenderSettings(ServerSettings, LeaderSettings):
         timedelta(seconds=30), "How long a started node stays held for the other nodes of its plan."
     )
     bind_qps: float = setting(1000.0, "Bindings a second. They do not count against KUBE_CLIENT_QPS.")
-    client_ca_file: Path | None = setting(None, "Authorities of the scheduler's client certificate, for /bind.")
-    client_names: tuple[str, ...] = setting(("system:kube-scheduler",), "The common names that may call /bind.")
+    client_ca_file: Path | None = setting(
+        None, "Authorities of the scheduler's client certificate. Other callers are then refused. /bind needs it."
+    )
+    client_names: tuple[str, ...] = setting(
+        ("system:kube-scheduler",), "The common names that this certificate may have."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from flask import Flask, Response
 from prometheus_client import Counter, Histogram
 
-from certs.web import json_response, new_app, read_json
+from certs.web import caller_name, json_response, new_app, read_json
 from rabbet.api.manifests.reading import read_class, read_pool
 from rabbet.review.supply import load_catalogue
 from rabbet.review.verdicts import Surroundings
 from webhook.audit_log import AuditLog
-from webhook.decisions import decide, is_ours
-from webhook.protocol import Decision, answer, decode_request
+from webhook.decisions import as_warnings, decide, is_ours, leave_alone
+from webhook.protocol import answer, decode_request
 from webhook.records import audit_annotations, record_of
 from webhook.turns import Turns
 
@@ -28,7 +28,9 @@ _DURATION = Histogram(
 _VERDICTS = Counter("rabbet_webhook_admissions_total", "Changes reviewed.", ["kind", "operation", "verdict"])
 
 
-def create_app(audit_log: AuditLog, look_around: Callable[[], Surroundings]) -> Flask:
+def create_app(
+    audit_log: AuditLog, look_around: Callable[[], Surroundings], is_standing_by: Callable[[], bool]
+) -> Flask:
     app = new_app(__name__, largest_body=LARGEST_BODY)
     load_catalogue()
     # The models build their validators on first use.
@@ -42,10 +44,12 @@ def create_app(audit_log: AuditLog, look_around: Callable[[], Surroundings]) -> 
         started = time.perf_counter()
         request = read_json(decode_request)
         if not is_ours(request):
-            return json_response(answer(request, Decision(), {}))
+            return json_response(answer(request, leave_alone(request), {}))
         with turns.take():
             decision = decide(request, look_around())
-            record = record_of(request, decision, datetime.now(UTC))
+            if is_standing_by():
+                decision = as_warnings(decision)
+            record = record_of(request, decision, datetime.now(UTC), is_verified=caller_name() is not None)
             audit_log.write(record)
         _VERDICTS.labels(record.kind, record.operation, record.verdict).inc()
         _DURATION.observe(time.perf_counter() - started)

@@ -19,6 +19,7 @@ import structlog
 from prometheus_client import Counter
 
 from rabbet.api.audit import AuditRecord
+from rabbet.kube.loops import run_forever
 
 log = structlog.get_logger()
 
@@ -108,7 +109,8 @@ class _Writer:
         self._lines: queue.SimpleQueue[tuple[bytes, threading.Event]] = queue.SimpleQueue()
         self._failures = _FAILURES.labels(name)
         self.is_stuck = False
-        threading.Thread(target=self._run, name=f"audit-{name}", daemon=True).start()
+        self._is_failing = False
+        run_forever(f"audit-{name}", self._write_next)
 
     def submit(self, line: bytes) -> threading.Event:
         done = threading.Event()
@@ -119,22 +121,20 @@ class _Writer:
             done.set()
         return done
 
-    def _run(self) -> None:
-        is_failing = False
-        while True:
-            line, done = self._lines.get()
-            try:
-                self._sink.write(line)
-                is_failing = False
-            except OSError as error:
-                self._failures.inc()
-                if not is_failing:
-                    # The log may be on the same full disk.
-                    with suppress(OSError):
-                        log.error("cannot write the audit log", sink=self._name, error=str(error))
-                is_failing = True
-            self.is_stuck = False
-            done.set()
+    def _write_next(self) -> None:
+        line, done = self._lines.get()
+        try:
+            self._sink.write(line)
+            self._is_failing = False
+        except OSError as error:
+            self._failures.inc()
+            if not self._is_failing:
+                # The log may be on the same full disk.
+                with suppress(OSError):
+                    log.error("cannot write the audit log", sink=self._name, error=str(error))
+            self._is_failing = True
+        self.is_stuck = False
+        done.set()
 
 
 class AuditLog:

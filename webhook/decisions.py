@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
-from rabbet.api import names
+from rabbet.api import names, ownership
 from rabbet.api.audit import PatchStep
-from rabbet.api.manifests.findings import Finding
-from rabbet.api.manifests.pool import CLASS_KIND, DEFAULT_BUDGET_NODES
+from rabbet.api.manifests.findings import Finding, finding
+from rabbet.api.manifests.pool import DEFAULT_BUDGET_NODES
+from rabbet.api.manifests.pool_rules import CLASS_REFERENCE
 from rabbet.api.manifests.reading import GROUPS, POOL_KIND, Manifest
 from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC, spec_digest
+from rabbet.api.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.review.verdicts import Surroundings, Verdict, review_class, review_pool
 from webhook.protocol import Decision, Request, annotations_of, metadata_of
 
@@ -18,7 +20,27 @@ _DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
 def is_ours(request: Request) -> bool:
     kind = request.kind
     is_reviewed_kind = kind.kind in (POOL_KIND, CLASS_KIND) and kind.group == GROUPS[kind.kind]
-    return is_reviewed_kind and not request.sub_resource and request.operation != "CONNECT"
+    if not is_reviewed_kind or request.sub_resource or request.operation == "CONNECT":
+        return False
+    # An edit that would hand a pool to another provider is still ours to refuse, since its nodes would stay behind.
+    return kind.kind == CLASS_KIND or any(
+        ownership.is_ours(pool) for pool in (request.new, request.old) if pool is not None
+    )
+
+
+def leave_alone(request: Request) -> Decision:
+    """A slip in the class reference makes a pool that no provider serves, and nothing else would say so."""
+    if request.kind.kind != POOL_KIND or request.sub_resource or not ownership.is_misspelt(request.new or {}):
+        return Decision()
+    message = "is not an EC2NodeClass, so Rabbet leaves this pool alone"
+    fix = f"if it is meant for Rabbet, write group: {CLASS_GROUP} and kind: {CLASS_KIND}"
+    written = str(ownership.class_type(request.new or {}))
+    return Decision(Verdict(warnings=(finding(CLASS_REFERENCE, message, fix, written),)))
+
+
+def as_warnings(decision: Decision) -> Decision:
+    """While Rabbet stands by, what is valid is for Karpenter to say, and the object is not ours to change."""
+    return Decision(Verdict(warnings=decision.verdict.warnings), waived=decision.verdict.problems)
 
 
 def decide(request: Request, surroundings: Surroundings) -> Decision:

@@ -45,7 +45,7 @@ class ClusterLookups:
         # Version 0 is answered from the API server's cache, in one page.
         body = self._get(NODE_CLAIM.path(), {"labelSelector": selector, "resourceVersion": 0})
         try:
-            return [NODE_CLAIM.decode(item) for item in msgspec.json.decode(body or b"", type=Page).items or ()]
+            return NODE_CLAIM.decode_all(msgspec.json.decode(body or b"", type=Page).items or ())
         except ValueError:
             raise _unknown() from None
 

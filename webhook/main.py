@@ -2,9 +2,12 @@
 
 import gc
 import sys
+import threading
 
 from certs.server import Service, serve
+from certs.web import require_certificate
 from rabbet.kube.client import Client
+from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
 from webhook.app import create_app
 from webhook.audit_log import AuditLog, RotatingFile, Sink, Stream
@@ -22,9 +25,28 @@ def main() -> None:
         if settings.audit_log_path:
             largest = settings.audit_log_max_megabytes * 10**6
             sinks["file"] = RotatingFile(settings.audit_log_path, largest, settings.audit_log_backups)
-        app = create_app(AuditLog(sinks), lambda: ClusterLookups(client))
+        standby = Standby(client, settings.takeover_delay).start()
+        has_synced = threading.Event()
+
+        def is_ready() -> bool:
+            if standby.is_fresh:
+                has_synced.set()
+            return has_synced.is_set()
+
+        # A break in the watches changes nothing: what was last seen holds.
+        app = create_app(
+            AuditLog(sinks), lambda: ClusterLookups(client), lambda: not is_ready() or bool(standby.karpenter)
+        )
+        if settings.client_ca_file:
+            require_certificate(app, settings.client_names)
         # What is loaded by now stays for good, and a full collection over it would hold up every request.
         gc.freeze()
-        return Service(app)
+        return Service(app, is_ready)
 
-    serve(settings, PROGRAM, start, webhook_configuration=settings.webhook_configuration)
+    serve(
+        settings,
+        PROGRAM,
+        start,
+        webhook_configuration=settings.webhook_configuration,
+        client_ca_file=settings.client_ca_file,
+    )

@@ -1,12 +1,13 @@
 """AdmissionReview, as the API server sends it and expects it back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 
 from rabbet.api.audit import PatchStep
+from rabbet.api.manifests.findings import Finding
 from rabbet.api.manifests.reading import Manifest
 from rabbet.review.verdicts import Verdict
 
@@ -56,6 +57,12 @@ class _Review(Struct, rename="camel"):
 class Decision(Struct, frozen=True):
     verdict: Verdict = field(default_factory=Verdict)
     patch: tuple[PatchStep, ...] = ()
+    waived: tuple[Finding, ...] = ()
+    """Problems that are only warned of, because Rabbet stands by."""
+
+    def warnings(self, show_problem: Callable[[Finding], str] = str) -> list[str]:
+        waived = (f"Rabbet will refuse this once it leads: {show_problem(problem)}" for problem in self.waived)
+        return [*waived, *map(str, self.verdict.warnings)]
 
 
 _decode = msgspec.json.Decoder(_Review).decode
@@ -85,8 +92,8 @@ def answer(request: Request, decision: Decision, audit_annotations: Mapping[str,
         "allowed": verdict.is_allowed,
         "auditAnnotations": audit_annotations,
     }
-    if verdict.warnings:
-        response["warnings"] = [str(warning) for warning in verdict.warnings]
+    if warnings := decision.warnings():
+        response["warnings"] = warnings
     if decision.patch:
         # msgspec writes bytes as base64, which is what the API server wants.
         response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(decision.patch)}

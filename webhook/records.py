@@ -21,7 +21,7 @@ _LONGEST_TEXT = 512
 _LARGEST_LIST = 16_384
 
 
-def record_of(request: Request, decision: Decision, now: datetime) -> AuditRecord:
+def record_of(request: Request, decision: Decision, now: datetime, *, is_verified: bool) -> AuditRecord:
     verdict = decision.verdict
     try:
         old, new = _audited(request.old), _audited(request.new)
@@ -35,6 +35,7 @@ def record_of(request: Request, decision: Decision, now: datetime) -> AuditRecor
         uid=request.uid,
         user=request.user_info.username,
         groups=request.user_info.groups or (),
+        is_verified=is_verified,
         operation=request.operation,
         kind=request.kind.kind,
         version=request.kind.version,
@@ -42,7 +43,7 @@ def record_of(request: Request, decision: Decision, now: datetime) -> AuditRecor
         dry_run=bool(request.dry_run),
         verdict=Outcome.ALLOWED if verdict.is_allowed else Outcome.DENIED,
         reasons=tuple(map(_reason, verdict.problems)),
-        warnings=tuple(map(str, verdict.warnings)),
+        warnings=tuple(decision.warnings(_reason)),
         patch=decision.patch,
         diff=changes[:_MOST_CHANGES],
         is_diff_cut=is_cut,

@@ -1,9 +1,11 @@
 """The webhook's own settings."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from certs.settings import ServerSettings
+from rabbet.kube.standby import TAKEOVER_DELAY
 from rabbet.program.settings import setting
 
 
@@ -15,6 +17,14 @@ class WebhookSettings(ServerSettings):
     audit_log_path: Path | None = setting(None, "A file that gets the audit log too. It always goes to stdout.")
     audit_log_max_megabytes: int = setting(100, "The size at which that file is rotated.")
     audit_log_backups: int = setting(5, "How many rotated files are kept.")
+    takeover_delay: timedelta = setting(
+        TAKEOVER_DELAY,
+        "How long it goes on only warning after Karpenter's Deployment is deleted while it has replicas.",
+    )
+    client_ca_file: Path | None = setting(
+        None, "Authorities of the API server's client certificate. Other callers are then refused."
+    )
+    client_names: tuple[str, ...] = setting(("kube-apiserver",), "The common names that this certificate may have.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -76,6 +76,8 @@ webhook:
   # With Ignore, a change made while the webhook is down is stored, and the provisioner checks it before use.
   failurePolicy: Ignore
   timeoutSeconds: 5
+  # A Secret whose ca.crt signs the API server's client certificate. Other callers are then refused. EKS cannot use it.
+  clientCASecret: ""
 
 extender:
   replicas: 2
@@ -93,7 +95,7 @@ extender:
   service:
     # A fixed address, for a scheduler on the host network, which cannot resolve Service names.
     clusterIP: ""
-  # A Secret whose ca.crt signs the scheduler's client certificate. The bind verb is refused without one.
+  # A Secret whose ca.crt signs the scheduler's client certificate. Other callers are then refused. The bind verb needs it.
   clientCASecret: ""
 
 # A second kube-scheduler with the extender registered, for managed clusters. Pods choose it by `schedulerName`.
@@ -107,12 +109,24 @@ scheduler:
     tag: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+  # A TLS Secret with its client certificate, which `extender.clientCASecret` calls for.
+  clientCertSecret: ""
 
 # Have cert-manager issue the serving certificates. Otherwise the programs issue and rotate their own.
 certManager:
   enabled: false
   # An issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: internal}. The chart makes one when empty.
   issuerRef: {}
+
+# Who may connect, where the network plug-in enforces NetworkPolicies. Each list holds NetworkPolicy peers.
+networkPolicy:
+  enabled: true
+  # The API server, such as an ipBlock for each of an EKS cluster's own subnets. Anyone when empty.
+  webhookFrom: []
+  # Your own kube-scheduler. When empty, anyone if `extender.registered` is set. The chart's scheduler always may.
+  extenderFrom: []
+  # Prometheus. Anyone when empty.
+  metricsFrom: []
 
 # For the Prometheus operator.
 serviceMonitor:

@@ -17,11 +17,12 @@ from rabbet.api.manifests.class_rules import FAMILY, OWNER_TAGS
 from rabbet.api.manifests.fields import Version
 from rabbet.api.manifests.findings import USER_DATA, Finding, Path
 from rabbet.api.manifests.node_class import HOP_LIMITS
-from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, WHEN_UNDERUTILIZED
+from rabbet.api.manifests.pool import WHEN_UNDERUTILIZED
 from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION, NODE_SPEC
 from rabbet.api.manifests.reading import CLAIM_KIND, GROUPS, POOL_KIND
 from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC
 from rabbet.api.manifests.structure import EXPAND_FIRST, plain
+from rabbet.api.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.pools import ConsolidationPolicy
 from rabbet.cluster.files.documents import Document
 from rabbet.review.documents import review_documents

@@ -7,8 +7,8 @@ from msgspec import Struct
 from rabbet.api.claims import NodeClaim
 from rabbet.api.classes import NodeClass
 from rabbet.api.manifests.findings import Finding, closest, either, finding
-from rabbet.api.manifests.pool import CLASS_KIND
 from rabbet.api.manifests.reading import CLAIM_KIND, GROUPS, POOL_KIND, Reading, claim_problems, read_class
+from rabbet.api.ownership import CLASS_KIND
 from rabbet.cluster.files.documents import Document
 from rabbet.cluster.files.manifests import is_another_providers
 from rabbet.review.verdicts import UnknownError, Verdict, review_class, review_pool

@@ -37,6 +37,7 @@ _PACE = {
     "WORKLOAD_COOLDOWN": "10s",
 }
 _WEBHOOK_KIND = "MutatingWebhookConfiguration"
+_POLICY_KINDS = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 
 
 def crds() -> list[Manifest]:
@@ -63,10 +64,13 @@ def register_webhook(objects: Objects, layout: Layout) -> None:
         path = webhook["clientConfig"]["service"]["path"]
         webhook["clientConfig"] = {"url": f"https://{HOST}:{layout.port('webhook')}{path}"}
     objects.apply(configuration)
+    for kind in _POLICY_KINDS:
+        objects.apply(_find(kind, "webhook"))
 
 
 def unregister_webhook(objects: Objects) -> None:
-    objects.delete(_WEBHOOK_KIND, _find(_WEBHOOK_KIND, "webhook")["metadata"]["name"])
+    for kind in (_WEBHOOK_KIND, *_POLICY_KINDS):
+        objects.delete(kind, _find(kind, "webhook")["metadata"]["name"])
 
 
 def is_webhook_trusted(objects: Objects) -> bool:

@@ -16,6 +16,7 @@ OURS = "app.kubernetes.io/name=rabbet"
 KINDS = (
     *("Deployment", "Service", "PodDisruptionBudget", "Secret", "ConfigMap", "MutatingWebhookConfiguration"),
     *("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"),
+    *("NetworkPolicy", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
 )
 
 

@@ -19,9 +19,10 @@ class NoCluster:
 
 
 class Webhook:
-    def __init__(self):
+    def __init__(self, is_standing_by=False):
         self.lines = []
-        self.http = create_app(AuditLog({"memory": SimpleNamespace(write=self.lines.append)}), NoCluster).test_client()
+        audit_log = AuditLog({"memory": SimpleNamespace(write=self.lines.append)})
+        self.http = create_app(audit_log, NoCluster, lambda: is_standing_by).test_client()
 
     @staticmethod
     def review(new, old=None, user="ada", **more):
@@ -55,3 +56,8 @@ class Webhook:
 @pytest.fixture(scope="session")
 def webhook():
     return Webhook()
+
+
+@pytest.fixture(scope="session")
+def standing_by():
+    return Webhook(is_standing_by=True)

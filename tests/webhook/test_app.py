@@ -165,6 +165,7 @@ def test_the_record_says_who_did_what(webhook):
         "uid": "1234",
         "user": "ada",
         "groups": ["platform"],
+        "verified": False,
         "operation": "UPDATE",
         "dryRun": True,
         "kind": "NodePool",

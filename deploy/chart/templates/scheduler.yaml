@@ -13,6 +13,10 @@ extenders:
     enableHTTPS: true
     tlsConfig:
       caFile: /etc/rabbet/ca/ca.crt
+      {{- if .Values.scheduler.clientCertSecret }}
+      certFile: /etc/rabbet/client/tls.crt
+      keyFile: /etc/rabbet/client/tls.key
+      {{- end }}
     filterVerb: filter
     prioritizeVerb: prioritize
     preemptVerb: preempt
@@ -23,6 +27,9 @@ extenders:
 {{- end }}
 {{- if .Values.scheduler.enabled }}
 {{- $self := dict "root" $ "component" "scheduler" }}
+{{- if and .Values.extender.clientCASecret (not .Values.scheduler.clientCertSecret) }}
+{{- fail "with extender.clientCASecret the extender answers only callers with a certificate; set scheduler.clientCertSecret" }}
+{{- end }}
 {{- $config := include "rabbet.schedulerConfig" . }}
 {{- $image := .Values.scheduler.image }}
 {{- include "rabbet.workload" (merge (dict "podAnnotations" (dict "rabbet.sh/config-checksum" (sha256sum $config))) $self) }}
@@ -47,7 +54,13 @@ extenders:
           volumeMounts:
             - {name: config, mountPath: /etc/rabbet/config, readOnly: true}
             - {name: ca, mountPath: /etc/rabbet/ca, readOnly: true}
+            {{- if .Values.scheduler.clientCertSecret }}
+            - {name: client, mountPath: /etc/rabbet/client, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.scheduler.clientCertSecret }}
+        - {name: client, secret: {secretName: {{ . | quote }}}}
+        {{- end }}
         - {name: config, configMap: {name: rabbet-scheduler}}
         # Naming the key leaves the private keys out, and holds the pod back until the CA has been issued.
         - name: ca

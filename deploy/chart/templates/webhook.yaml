@@ -1,3 +1,15 @@
+{{- /* rabbet/api/ownership.py in CEL, so that the API server leaves other providers' pools alone without asking us. */}}
+{{- define "rabbet.isOurs" -}}
+- name: is-not-another-providers
+  expression: >-
+    request.kind.kind != 'NodePool' || [dyn(object), dyn(oldObject)].exists(pool, pool != null &&
+    [pool.?spec.?template.?spec.?nodeClassRef.orValue({})].all(ref,
+    {{- if .alsoMisspelt }}
+    ref.?kind.orValue('').lowerAscii() == 'ec2nodeclass' || ref.?group.orValue('') in ['karpenter.k8s.aws', 'karpenter.sh'] ||
+    {{- end }}
+    ref.?kind.orValue('') in ['', 'EC2NodeClass'] &&
+    (ref.?group.orValue('') != '' ? ref.group : ref.?apiVersion.orValue('')).split('/')[0] in ['', 'karpenter.k8s.aws']))
+{{- end }}
 {{- $self := dict "root" $ "component" "webhook" }}
 {{- $env := dict "WEBHOOK_CONFIGURATION" "rabbet" }}
 {{- include "rabbet.program" (merge (dict "env" $env) $self) }}
@@ -14,6 +26,8 @@ kind: ServiceAccount
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [list]
+  # To only warn while Karpenter runs.
+  {{- include "rabbet.standbyRules" . | nindent 2 }}
   # To publish its CA, unless cert-manager does.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -42,6 +56,15 @@ webhooks:
     failurePolicy: {{ .Values.webhook.failurePolicy }}
     timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
     sideEffects: NoneOnDryRun
+    matchConditions:
+      {{- /* A reference that is nearly ours is sent for a warning, unless a webhook that is down would block it. */}}
+      {{- include "rabbet.isOurs" (dict "alsoMisspelt" (eq .Values.webhook.failurePolicy "Ignore")) | nindent 6 }}
+      # A running Karpenter must not wait for this webhook to write its finalizers and hashes.
+      - name: is-not-karpenters-bookkeeping
+        expression: >-
+          !(request.operation == 'UPDATE' && request.userInfo.username.startsWith('system:serviceaccount:') &&
+          [':karpenter', '-karpenter'].exists(name, request.userInfo.username.endsWith(name)) &&
+          object.?spec == oldObject.?spec)
     rules:
       - apiGroups: [karpenter.sh]
         apiVersions: [v1, v1beta1]
