@@ -4,7 +4,6 @@ It works in rounds: decide, bind in parallel, wait for the answers. Each round s
 so no bind ever depends on another that may yet fail.
 """
 
-import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -24,12 +23,14 @@ from extender.scheduler_lag import SchedulerLag
 from extender.settings import ExtenderSettings
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
+from rabbet.cluster.holds import HeldNodes
 from rabbet.cluster.hosts import is_leaving
 from rabbet.cluster.watched import Watched
 from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError
 from rabbet.kube.election import Election
 from rabbet.kube.events import Events
 from rabbet.kube.kinds import NODE, POD
+from rabbet.kube.loops import run_forever
 from rabbet.planner.ordering import Placement
 
 log = structlog.get_logger()
@@ -40,6 +41,8 @@ _TICK_SECONDS = 0.2
 _ASIDE_SECONDS = 10.0
 _RETRY_SECONDS = 5.0
 _ANSWER_SECONDS = 20.0
+# Requests that all time out can stretch a round to minutes. By now every hold has lapsed.
+_LONGEST_ROUND_SECONDS = 600.0
 
 
 class Binder:
@@ -56,6 +59,7 @@ class Binder:
         self._client = client.with_own_limit(settings.bind_qps, int(settings.bind_qps))
         self._watched, self._mirror, self._election, self._events = watched, mirror, election, events
         self._holds = Holds(settings.node_wait, settings.plan_wait)
+        self._held = HeldNodes(watched, events)
         self._lag = SchedulerLag(watched.pods, self._scheduler_names)
         self._workers = ThreadPoolExecutor(_WORKERS, "bind")
         self._ready_at: dict[str, float] = {}
@@ -65,7 +69,7 @@ class Binder:
         mirror.on_bound = self._count_placement
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="binder", daemon=True).start()
+        run_forever("binder", self._step, longest_step=_LONGEST_ROUND_SECONDS)
 
     def run_round(self) -> float:
         """Returns the CPU seconds that it took to find that there was nothing to bind."""
@@ -84,22 +88,19 @@ class Binder:
             judged = {name: node for _, name in ready if (node := layout.hosts[name].node)}
             binding = self._mirror.nodes_with_unseen_binds() | judged.keys()
             due = self._holds.due(layout, may_bind, binding, stalled, now, scheduler_may_lag=self._lag.is_possible(now))
+            held = (node for name in layout.held if (node := layout.hosts[name].node))
+            due += [node for node in held if self._held.is_drained(node) and node not in due]
         spent = time.thread_time() - started
         self._bind_all(ready, judged)
         list(self._workers.map(self._release, due))
         return 0.0 if ready else spent
 
-    def _run(self) -> None:
-        while True:
-            self._election.wait_until_leading(1)
-            self._mirror.changed.wait(_TICK_SECONDS)
-            self._mirror.changed.clear()
-            try:
-                # Under a stream of changes, this leaves the watches and the scheduler's calls half of the time.
-                time.sleep(self.run_round())
-            except Exception:
-                log.exception("the binder's round failed")
-                time.sleep(1)
+    def _step(self) -> float:
+        self._election.wait_until_leading(1)
+        self._mirror.changed.wait(_TICK_SECONDS)
+        self._mirror.changed.clear()
+        # Under a stream of changes, this pause leaves the watches and the scheduler's calls half of the time.
+        return self.run_round()
 
     def _may_act(self) -> bool:
         return self._election.is_leading and self._mirror.is_fresh
@@ -182,7 +183,7 @@ class Binder:
     def _still_takes(self, node_name: str, pod: Pod) -> bool:
         node = self._watched.nodes.get(node_name)
         claim = self._watched.claims_by_provider_id.first(node.provider_id) if node else None
-        if node is None or claim is None or is_leaving(node, claim):
+        if node is None or claim is None or is_leaving(node, claim) or self._held.is_drained(node):
             return False
         return takes_binds(node, datetime.now(UTC)) and not keeps_off(node, pod)
 
@@ -209,8 +210,7 @@ class Binder:
     def _release(self, node: Node) -> None:
         try:
             with suppress(ConflictError, NotFoundError, FencedError):
-                client = self._client.fenced(self._may_act)
-                self._watched.nodes.record(client.patch(NODE, node.meta.name, node.release_patch()))
+                self._held.release(self._client.fenced(self._may_act), node)
                 log.info("released", node=node.meta.name)
         except ApiError as error:
             log.warning("could not release the node", node=node.meta.name, error=str(error))

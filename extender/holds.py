@@ -7,6 +7,7 @@ from functools import cache
 from extender.bookings import Family
 from extender.layout import Layout
 from rabbet.api import names
+from rabbet.api.initialization import what_node_lacks
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
 from rabbet.planner.snapshot import Host
@@ -36,7 +37,7 @@ class Holds:
         """The nodes to release. Those `binding` have binds under way; those `stalled` have pods that must wait."""
         held = [layout.hosts[name] for name in layout.held]
         # A leaving node keeps its cordon until the hold lapses: there is nothing to gain from opening it.
-        started = [host for host in held if names.INITIALIZED in host.labels and not host.is_leaving]
+        started = [host for host in held if _has_started(host) and not host.is_leaving]
         self._started_at = {host.name: self._started_at.get(host.name, now) for host in started}
         unfinished = _unfinished_plans(layout, may_bind, now) if started else set()
         unfinished |= {_plan_of(host) for host in held if host.name in binding or host.name in stalled}
@@ -57,6 +58,13 @@ class Holds:
             if (node := host.node) and node.hold
             if now >= node.hold.until or not node.is_cordoned or now - self._quiet_since.get(host.name, now) >= _QUIET
         ]
+
+
+def _has_started(host: Host) -> bool:
+    """The label is the provisioner's to set, and the node must open without it when that is down."""
+    if host.claim and host.node and what_node_lacks(host.claim, host.node) is None:
+        return True
+    return names.INITIALIZED in host.labels
 
 
 def _plan_of(host: Host) -> str:

@@ -1,17 +1,17 @@
-"""What a node gets from its claim when it joins, and what it must have before it counts as usable."""
+"""What a node gets from its claim when it joins."""
 
 from rabbet.api import names
-from rabbet.api.claims import INITIALIZED, NodeClaim
-from rabbet.api.meta import UNKNOWN, Condition, Owner
+from rabbet.api.claims import NodeClaim
+from rabbet.api.meta import Owner
 from rabbet.api.nodes import Hold, Node
-from rabbet.api.taints import UNREGISTERED, is_temporary
+from rabbet.api.taints import UNREGISTERED
 from rabbet.kube.client import guarded
 from rabbet.kube.kinds import NODE_CLAIM
 
 _ABOUT_THE_CLAIM = (names.RESERVATION, names.PLANNED, names.LAUNCH, names.TAGGED)
 
 
-def registration_patch(claim: NodeClaim, node: Node, hold: Hold) -> dict[str, object]:
+def registration_patch(claim: NodeClaim, node: Node, hold: Hold | None) -> dict[str, object]:
     """One guarded patch, so the node is never open between losing its taint and being held.
 
     The guard also means that a start-up taint which a driver has just removed is not written back.
@@ -24,7 +24,7 @@ def registration_patch(claim: NodeClaim, node: Node, hold: Hold) -> dict[str, ob
     annotations = {key: value for key, value in claim.meta.annotations.items() if key not in _ABOUT_THE_CLAIM}
     spec: dict[str, object] = {"taints": taints}
     # A cordon that is there already is someone else's, and releasing a hold would lift it.
-    if claim.reservation is not None and not node.is_cordoned:
+    if hold and claim.reservation is not None and not node.is_cordoned:
         annotations[names.HOLD] = hold.encode()
         spec["unschedulable"] = True
     owner = Owner(NODE_CLAIM.api_version, NODE_CLAIM.name, claim.name, claim.meta.uid, block_owner_deletion=True)
@@ -36,20 +36,3 @@ def registration_patch(claim: NodeClaim, node: Node, hold: Hold) -> dict[str, ob
         ownerReferences=[*(each for each in node.meta.owners if each.uid != owner.uid), owner],
     )
     return {"metadata": metadata, "spec": spec}
-
-
-def what_node_lacks(claim: NodeClaim, node: Node) -> Condition | None:
-    def waiting(reason: str, message: str) -> Condition:
-        return Condition(INITIALIZED, UNKNOWN, reason, message)
-
-    if not node.is_ready:
-        return waiting("NodeNotReady", "the node is not Ready")
-    for taint in node.taints:
-        if any(map(taint.is_same_kind, claim.startup_taints)):
-            return waiting("StartupTaintsExist", f"the start-up taint {taint} is still there")
-        if is_temporary(taint):
-            return waiting("KnownEphemeralTaintsExist", f"the taint {taint} is still there")
-    for name, amount in sorted(claim.requests.items()):
-        if amount > 0 and not node.allocatable.of(name):
-            return waiting("ResourceNotRegistered", f"the node does not advertise {name}")
-    return None

@@ -1,5 +1,6 @@
 """Takes a launched claim to a usable node: register, hold, initialise, or give up in time."""
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 import structlog
@@ -8,29 +9,40 @@ from msgspec.structs import replace
 from provisioner import metrics
 from provisioner.claims import delete_claim, give_up, is_for_scale_up, patch_metadata, set_status
 from provisioner.context import Context, now
-from provisioner.joining import registration_patch, what_node_lacks
+from provisioner.joining import registration_patch
 from rabbet.api import names
-from rabbet.api.claims import INITIALIZED, LAUNCHED, REGISTERED, NodeClaim
+from rabbet.api.claims import INITIALIZATION_TIMEOUT, INITIALIZED, LAUNCHED, REGISTERED, NodeClaim
 from rabbet.api.durations import format_duration
-from rabbet.api.meta import FALSE, Condition
+from rabbet.api.initialization import what_node_lacks
+from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.api.nodes import Hold, Node
+from rabbet.api.pods import Pod
 from rabbet.api.taints import UNREGISTERED
+from rabbet.cluster.holds import HeldNodes
 from rabbet.cluster.supplies import kubelet_of
-from rabbet.kube.kinds import NODE, NODE_CLAIM
+from rabbet.kube.heartbeat import Heartbeat
+from rabbet.kube.kinds import NODE, NODE_CLAIM, POD
 from rabbet.kube.queue import WorkQueue
 from rabbet.planner.disruption.drift import stamp
 
 log = structlog.get_logger()
+
+# Long enough for another replica to take the Lease, and for the last Binding of the old one to land.
+_BINDER_GRACE = timedelta(seconds=5)
+_OVERDUE_RECHECK = timedelta(minutes=1)
 
 
 class Registration:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("nodeclaim.lifecycle", longest_retry=10)
+        self._held = HeldNodes(context.watched, context.events)
+        self._binder = Heartbeat(context.client, context.settings.binder_lease_name, _BINDER_GRACE)
         context.watched.claims.listen(self._changed)
         context.watched.nodes.listen(self._changed)
 
     def start(self) -> None:
+        self._binder.start()
         self._context.run(self._queue, self._reconcile, workers=8)
 
     def _changed(self, old: Node | NodeClaim | None, new: Node | NodeClaim | None) -> None:
@@ -44,9 +56,13 @@ class Registration:
     def _reconcile(self, provider_id: str) -> timedelta | None:
         watched = self._context.watched
         claim, node = watched.claims_by_provider_id.first(provider_id), watched.nodes_by_provider_id.first(provider_id)
-        if node and node.hold and (node.hold.until <= now() or not node.is_cordoned):
-            node = self._patch(node, node.release_patch())
-        deadlines = [node.hold.until] if node and node.hold else []
+        deadlines = []
+        if node and node.hold:
+            ends = min(node.hold.until, self._binder.lapses_at() or now())
+            if ends <= now() or not node.is_cordoned:
+                node = self._held.release(self._context.client, node)
+            else:
+                deadlines.append(ends)
         if claim and not claim.meta.is_deleting and not (node and node.meta.is_deleting):
             deadline = self._advance(claim, node) if node else self._wait_for_node(claim)
             deadlines += [deadline] if deadline else []
@@ -83,7 +99,7 @@ class Registration:
             return None
         named = None if claim.node_name == node.meta.name else {"nodeName": node.meta.name}
         if lack := what_node_lacks(claim, node):
-            return self._wait_for_start(set_status(context, claim, Condition.met(REGISTERED), lack, fields=named), lack)
+            return self._wait_for_start(claim, node, lack, named)
         if names.INITIALIZED not in node.meta.labels:
             self._patch(node, {"metadata": {"uid": node.meta.uid, "labels": {names.INITIALIZED: "true"}}})
         set_status(context, claim, Condition.met(REGISTERED), Condition.met(INITIALIZED), fields=named)
@@ -97,7 +113,9 @@ class Registration:
         if not node.has_taint(UNREGISTERED):
             message = f"the node joined without {UNREGISTERED}, so pods may have landed on it early; add it in userData"
             context.events.warning(NODE_CLAIM, claim.meta, "UnregisteredTaintMissing", message)
-        node = self._patch(node, registration_patch(claim, node, Hold(now() + context.settings.hold_duration)))
+        has_binder = (lapses_at := self._binder.lapses_at()) is not None and now() < lapses_at
+        hold = Hold(now() + context.settings.hold_duration) if has_binder else None
+        node = self._patch(node, registration_patch(claim, node, hold))
         metrics.NODES_CREATED.labels(claim.pool_name, claim.meta.labels.get(names.ZONE, "")).inc()
         log.info("registered", claim=claim.name, node=node.meta.name, held=node.is_held)
         return node
@@ -116,18 +134,32 @@ class Registration:
                 node_class, kubelet_of(pool, node_class), instance_type, node.capacity, node.allocatable
             )
 
-    def _wait_for_start(self, claim: NodeClaim, lack: Condition) -> datetime | None:
-        # Karpenter has no such time-out, and taking its nodes over must not replace any.
-        if claim.attempt is None:
-            return None
-        timeout = self._context.settings.initialization_timeout
+    def _wait_for_start(
+        self, claim: NodeClaim, node: Node, lack: Condition, fields: Mapping[str, str] | None
+    ) -> datetime | None:
+        context, name = self._context, node.meta.name
+        timeout = context.settings.initialization_timeout
         deadline = (claim.true_since(REGISTERED) or now()) + timeout
-        if now() < deadline:
-            return deadline
-        message = f"node {claim.node_name} was not usable within {format_duration(timeout)}: {lack.message}"
-        failure = Condition(INITIALIZED, FALSE, "InitializationTimeout", message)
-        give_up(self._context, claim, failure, "initialization_timeout")
-        return None
+        # Karpenter has no such time-out, and taking its nodes over must not replace any.
+        if claim.attempt is None or now() < deadline:
+            set_status(context, claim, Condition.met(REGISTERED), lack, fields=fields)
+            return deadline if claim.attempt else None
+        message = f"node {name} was not usable within {format_duration(timeout)}: {lack.message}"
+        # The cache may be behind, and a deletion cannot be undone.
+        if not (
+            _runs_workload(context.watched.pods_by_node.get(name))
+            or _runs_workload(context.client.list(POD, fields=f"spec.nodeName={name}"))
+        ):
+            give_up(
+                context, claim, Condition(INITIALIZED, FALSE, INITIALIZATION_TIMEOUT, message), "initialization_timeout"
+            )
+            return None
+        message += "; it is kept while pods run on it"
+        # Karpenter stops looking at a claim whose condition is False, should it be handed this one.
+        set_status(context, claim, Condition(INITIALIZED, UNKNOWN, INITIALIZATION_TIMEOUT, message), fields=fields)
+        context.events.warning(NODE_CLAIM, claim.meta, INITIALIZATION_TIMEOUT, message)
+        context.events.warning(NODE, node.meta, INITIALIZATION_TIMEOUT, message)
+        return now() + min(timeout, _OVERDUE_RECHECK)
 
     def _shorten_reservation(self, claim: NodeClaim, node: Node) -> None:
         """It was written to outlast a slow boot. On an open node it only has to cover pods that are on their way."""
@@ -135,3 +167,7 @@ class Registration:
         if reservation and is_for_scale_up(reservation) and not node.hold and reservation.expires > latest:
             shorter = replace(reservation, expires=latest.replace(microsecond=0))
             patch_metadata(self._context, claim, annotations={names.RESERVATION: shorter.encode()})
+
+
+def _runs_workload(pods: Iterable[Pod]) -> bool:
+    return any(pod.phase == "Running" and pod.is_active and not pod.belongs_to_node for pod in pods)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -36,6 +37,8 @@ class Node(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     hold: Hold | None = None
     """Set while the annotation is there, even if someone has lifted the cordon."""
+    is_cordon_taken_over: bool = False
+    """Someone else has set the cordon since the hold began, which ends the hold."""
 
     @property
     def is_ready(self) -> bool:
@@ -43,14 +46,16 @@ class Node(Struct, frozen=True):
 
     @property
     def is_held(self) -> bool:
-        return self.is_cordoned and self.hold is not None
+        return self.is_cordoned and self.hold is not None and not self.is_cordon_taken_over
 
     def has_taint(self, taint: Taint) -> bool:
         return any(taint.is_same_kind(present) for present in self.taints)
 
-    def release_patch(self) -> dict[str, object]:
+    def release_patch(self, *, keep_cordon: bool = False) -> dict[str, object]:
         """The merge patch that ends the hold. It fails if the node has changed since it was read."""
         metadata = {"resourceVersion": self.meta.resource_version, "annotations": {names.HOLD: None}}
+        if keep_cordon or self.is_cordon_taken_over:
+            return {"metadata": metadata}
         return {"metadata": metadata, "spec": {"unschedulable": None}}
 
 
@@ -72,11 +77,25 @@ class _Node(Struct):
     status: _Status = field(default_factory=_Status)
 
 
+class _Manager(Struct):
+    fields: dict[str, dict[str, Any]] = field(default_factory=dict, name="fieldsV1")
+
+
+class _Managers(Struct, rename="camel"):
+    managed_fields: tuple[_Manager, ...] = ()
+
+
+class _Managed(Struct):
+    metadata: _Managers
+
+
 _decode = msgspec.json.Decoder(_Node).decode
 
 
 def decode_node(raw: bytes | msgspec.Raw) -> Node:
     wire = _decode(raw)
+    hold = _hold(wire.metadata.annotations.get(names.HOLD))
+    is_taken_over = hold is not None and wire.spec.unschedulable and _has_cordon_of_another(raw)
     return Node(
         wire.metadata,
         wire.spec.provider_id,
@@ -85,7 +104,17 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
         _resources(tuple(wire.status.capacity.items())),
         _resources(tuple((wire.status.allocatable or wire.status.capacity).items())),
         wire.status.conditions,
-        _hold(wire.metadata.annotations.get(names.HOLD)),
+        _LAPSED if is_taken_over else hold,
+        is_taken_over,
+    )
+
+
+def _has_cordon_of_another(raw: bytes | msgspec.Raw) -> bool:
+    """The API server records who set each field, which shows an uncordon and a cordon that no watch saw apart."""
+    return any(
+        "f:unschedulable" in manager.fields.get("f:spec", {})
+        and f"f:{names.HOLD}" not in manager.fields.get("f:metadata", {}).get("f:annotations", {})
+        for manager in msgspec.json.decode(raw, type=_Managed).metadata.managed_fields
     )
 
 

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from rabbet.api.meta import Bare, Object
 from rabbet.kube.client import ApiError, Client, Query, error_from
 from rabbet.kube.kinds import Kind
+from rabbet.kube.loops import run_forever
 from rabbet.kube.rate import back_off
 
 T = TypeVar("T", bound=Object)
@@ -92,6 +93,8 @@ class Cache(Generic[T]):
         self._stopped = threading.Event()
         self._stream: urllib3.BaseHTTPResponse | None = None
         self._blind_since: float | None = None
+        self._failures = 0
+        self._quiet_until = 0.0
         self.unreachable_at = datetime.now(UTC)
         """When a list or watch last failed. Of the time before the cache was made, nothing is known."""
         self.changes = 0
@@ -116,7 +119,7 @@ class Cache(Generic[T]):
                 listener(None, item)
 
     def start(self) -> "Cache[T]":
-        threading.Thread(target=self._run, name=f"watch-{self.kind.plural}", daemon=True).start()
+        run_forever(f"watch-{self.kind.plural}", self._step, self._stopped)
         return self
 
     def stop(self) -> None:
@@ -192,29 +195,27 @@ class Cache(Generic[T]):
             with contextlib.suppress(ValueError, RuntimeError, OSError):
                 stream.shutdown()
 
-    def _run(self) -> None:
-        failures, quiet_until = 0, 0.0
-        while not self._stopped.is_set():
-            started, relists = time.monotonic(), self._relists
-            try:
-                if not self._synced.is_set():
-                    self._list()
-                self._watch()
-                problem = None
-            except (ApiError, urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
-                problem = error
+    def _step(self) -> float | None:
+        started, relists = time.monotonic(), self._relists
+        try:
+            if not self._synced.is_set():
+                self._list()
+            self._watch()
+            problem = None
+        except (ApiError, urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
+            problem = error
+        finally:
             self._blind_since = self._blind_since or time.monotonic()
-            # 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
-            if isinstance(problem, ApiError) and problem.status in (410, 504):
-                self._synced.clear()
-            elif problem and relists == self._relists and not self._stopped.is_set():
-                self.unreachable_at = datetime.now(UTC)
-                if started > quiet_until:
-                    quiet_until = started + _QUIET_SECONDS
-                    log.warning("watch failed", kind=self.kind.name, error=str(problem))
-            failures = failures + 1 if time.monotonic() - started < 5 or isinstance(problem, ApiError) else 0
-            if failures > 1:
-                self._stopped.wait(back_off(failures, 0.05, 3))
+        # 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
+        if isinstance(problem, ApiError) and problem.status in (410, 504):
+            self._synced.clear()
+        elif problem and relists == self._relists and not self._stopped.is_set():
+            self.unreachable_at = datetime.now(UTC)
+            if started > self._quiet_until:
+                self._quiet_until = started + _QUIET_SECONDS
+                log.warning("watch failed", kind=self.kind.name, error=str(problem))
+        self._failures = self._failures + 1 if time.monotonic() - started < 5 or isinstance(problem, ApiError) else 0
+        return back_off(self._failures, 0.05, 3) if self._failures > 1 else None
 
     def _decode(self, raw: msgspec.Raw) -> T | None:
         try:

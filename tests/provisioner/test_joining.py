@@ -5,9 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from provisioner.drain import next_tier
-from provisioner.joining import registration_patch, what_node_lacks
+from provisioner.joining import registration_patch
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
+from rabbet.api.initialization import what_node_lacks
 from rabbet.api.meta import Meta
 from rabbet.api.nodes import Hold
 from rabbet.api.reservations import Reservation
