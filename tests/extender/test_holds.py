@@ -48,8 +48,13 @@ def test_it_waits_30_seconds_for_pods_that_we_will_bind_to_other_nodes_of_its_pl
 def test_it_stays_held_while_binds_are_under_way_or_it_is_starting(rig):
     assert released_after(rig, binding={"new"}) is None
     assert released_after(rig, stalled={"new"}) == 61
-    rig.join("new", held=True, started=False)
+    rig.join("new", held=True, started=False, ready=False)
     assert released_after(rig) is None
+
+
+def test_a_usable_node_opens_though_no_provisioner_has_labelled_it(rig):
+    rig.join("new", held=True, started=False)
+    assert released_after(rig) == 1
 
 
 def test_it_stays_held_while_the_scheduler_may_have_missed_our_binds(rig):

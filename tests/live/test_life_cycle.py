@@ -124,8 +124,8 @@ def test_taints_and_custom_labels_reach_the_node_and_a_broken_pool_stops_nothing
     assert condition(cluster.get("NodePool", "orphan"), "Ready")["reason"] == "NodeClassNotFound"
 
 
-@pytest.mark.sandbox(programs=("provisioner",), register_extender=False, settings={"HOLD_DURATION": "3s"})
-def test_with_no_binder_the_hold_lapses_and_the_scheduler_takes_over(cluster):
+@pytest.mark.sandbox(programs=("provisioner",), register_extender=False)
+def test_with_no_binder_the_scheduler_takes_over(cluster):
     cluster.apply(node_class(), node_pool(), pod("web"))
 
     (running,) = cluster.wait_running("web", 1)

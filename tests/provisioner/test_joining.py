@@ -1,10 +1,7 @@
-from datetime import timedelta
-
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from provisioner.drain import next_tier
 from provisioner.joining import registration_patch
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
@@ -13,7 +10,7 @@ from rabbet.api.meta import Meta
 from rabbet.api.nodes import Hold
 from rabbet.api.reservations import Reservation
 from rabbet.api.taints import UNREGISTERED, Taint
-from tests.builders import NOW, node, pod, resources
+from tests.builders import NOW, node, resources
 
 AGENT = Taint("ebs.csi.aws.com/agent-not-ready", "NoExecute")
 CLAIM = NodeClaim(Meta("claim", uid="1"), startup_taints=(AGENT,), reservation=Reservation("plan", NOW, NOW, ()))
@@ -46,17 +43,3 @@ def test_a_node_is_usable_only_when_ready_untainted_and_equipped():
     assert what_node_lacks(CLAIM, tainted(AGENT)).reason == "StartupTaintsExist"
     assert what_node_lacks(needs_gpu, node()).reason == "ResourceNotRegistered"
     assert what_node_lacks(CLAIM, tainted(Taint("team", "NoSchedule"))) is None
-
-
-def test_pods_leave_in_four_tiers_and_some_are_not_waited_for():
-    critical = {"priorityClassName": "system-node-critical"}
-    tiers = [pod(), pod(owner="DaemonSet/logs"), pod(**critical), pod(owner="DaemonSet/network", **critical)]
-    stuck = pod()
-    ignored = [
-        pod(owner="Node/a"),
-        pod(tolerations=[{"operator": "Exists"}]),
-        pod(status={"phase": "Succeeded"}),
-        replace(stuck, meta=replace(stuck.meta, deleted_at=NOW - timedelta(minutes=2))),
-    ]
-    for gone in range(5):
-        assert next_tier([*ignored, *reversed(tiers[gone:])], NOW) == tiers[gone : gone + 1]
