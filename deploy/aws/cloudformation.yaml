@@ -4,7 +4,7 @@ Description: What Rabbet needs in an AWS account - its own role, a role for node
 Parameters:
   ClusterName:
     Type: String
-    Description: The EKS cluster, which must exist. The interruption queue gets the same name.
+    Description: The EKS cluster, which must exist.
     AllowedPattern: "[0-9A-Za-z][A-Za-z0-9_-]*"
     # IAM role names, which are built from it, end at 64 characters.
     MaxLength: 47
@@ -27,11 +27,33 @@ Parameters:
     Type: String
     Default: EC2_LINUX
     AllowedValues: [EC2_LINUX, EC2_WINDOWS, None]
-    Description: The kind of EKS access entry that lets nodes join. With None, map the node role in aws-auth yourself.
+    Description: >-
+      The kind of EKS access entry that lets nodes join. It needs the cluster's authentication mode to be API or
+      API_AND_CONFIG_MAP. With None, map the node role in aws-auth yourself.
+  OtherNodeRoleArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Roles that your EC2NodeClasses use besides this stack's, such as Karpenter's node role.
+    AllowedPattern: "(arn:[a-z-]+:iam::[0-9]{12}:role/.+)?"
+    ConstraintDescription: must be role ARNs, separated by commas
+  QueueName:
+    Type: String
+    Default: ""
+    Description: The interruption queue's name. The cluster's name when empty, which is also what Karpenter's stack uses.
+    AllowedPattern: "[A-Za-z0-9_-]{0,80}"
+    ConstraintDescription: must be a queue's name, not its URL or ARN
+  CreateQueue:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: With false, the queue and the EventBridge rules that feed it exist already, as beside Karpenter's stack.
 
 Conditions:
   UsesPodIdentity: !Equals [!Ref OidcProvider, ""]
   CreatesAccessEntry: !Not [!Equals [!Ref NodeAccess, None]]
+  HasOtherNodeRoles: !Not [!Equals [!Join ["", !Ref OtherNodeRoleArns], ""]]
+  HasQueueName: !Not [!Equals [!Ref QueueName, ""]]
+  CreatesQueue: !Equals [!Ref CreateQueue, "true"]
 
 Resources:
   NodeRole:
@@ -99,200 +121,212 @@ Resources:
       ServiceAccount: !Ref ServiceAccount
       RoleArn: !GetAtt ControllerRole.Arn
 
-  # The same statements as controller-policy.json. Inline, as a long cluster name would overfill a managed policy.
-  ControllerPolicy:
-    Type: AWS::IAM::RolePolicy
+  # These two have the statements of controller-policy.json, which with long names would overfill one managed policy.
+  InstancesPolicy:
+    Type: AWS::IAM::ManagedPolicy
     Properties:
-      RoleName: !Ref ControllerRole
-      PolicyName: rabbet
+      Roles: [!Ref ControllerRole]
+      PolicyDocument: !Sub
+        - |
+          {
+            "Version": "2012-10-17",
+            "Statement": [
+              {
+                "Sid": "ReadTheRegion",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:DescribeImages",
+                  "ec2:DescribeInstanceTypeOfferings",
+                  "ec2:DescribeInstanceTypes",
+                  "ec2:DescribeInstances",
+                  "ec2:DescribeLaunchTemplates",
+                  "ec2:DescribeSecurityGroups",
+                  "ec2:DescribeSpotInstanceRequests",
+                  "ec2:DescribeSpotPriceHistory",
+                  "ec2:DescribeSubnets"
+                ],
+                "Resource": "*",
+                "Condition": {
+                  "StringEquals": {
+                    "aws:RequestedRegion": "${AWS::Region}"
+                  }
+                }
+              },
+              {
+                "Sid": "ReadPricesAndProfileNames",
+                "Effect": "Allow",
+                "Action": [
+                  "pricing:GetProducts",
+                  "iam:ListInstanceProfiles"
+                ],
+                "Resource": "*"
+              },
+              {
+                "Sid": "ReadPublicImageIds",
+                "Effect": "Allow",
+                "Action": "ssm:GetParameter",
+                "Resource": "arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*"
+              },
+              {
+                "Sid": "ReadTheCluster",
+                "Effect": "Allow",
+                "Action": "eks:DescribeCluster",
+                "Resource": "arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}"
+              },
+              {
+                "Sid": "LaunchFromAnyImageAndNetwork",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:CreateFleet",
+                  "ec2:RunInstances"
+                ],
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}::image/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
+                ]
+              },
+              {
+                "Sid": "LaunchFromOwnTemplates",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:CreateFleet",
+                  "ec2:RunInstances"
+                ],
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*"
+                ],
+                "Condition": {
+                  "StringEquals": {
+                    "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "owned"
+                  },
+                  "StringLike": {
+                    "aws:ResourceTag/karpenter.sh/nodepool": "*"
+                  }
+                }
+              },
+              {
+                "Sid": "CreateOnlyWithOwnershipTags",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:CreateFleet",
+                  "ec2:RunInstances",
+                  "ec2:CreateLaunchTemplate"
+                ],
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:fleet/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*"
+                ],
+                "Condition": {
+                  "StringEquals": {
+                    "aws:RequestTag/kubernetes.io/cluster/${ClusterName}": "owned",
+                    "aws:RequestTag/eks:eks-cluster-name": "${ClusterName}"
+                  },
+                  "StringLike": {
+                    "aws:RequestTag/karpenter.sh/nodepool": "*"
+                  }
+                }
+              },
+              {
+                "Sid": "TagWhileCreating",
+                "Effect": "Allow",
+                "Action": "ec2:CreateTags",
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:fleet/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*"
+                ],
+                "Condition": {
+                  "StringEquals": {
+                    "aws:RequestTag/kubernetes.io/cluster/${ClusterName}": "owned",
+                    "aws:RequestTag/eks:eks-cluster-name": "${ClusterName}",
+                    "ec2:CreateAction": [
+                      "CreateFleet",
+                      "RunInstances",
+                      "CreateLaunchTemplate"
+                    ]
+                  },
+                  "StringLike": {
+                    "aws:RequestTag/karpenter.sh/nodepool": "*"
+                  }
+                }
+              },
+              {
+                "Sid": "NameOwnInstances",
+                "Effect": "Allow",
+                "Action": "ec2:CreateTags",
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*"
+                ],
+                "Condition": {
+                  "StringEquals": {
+                    "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "owned"
+                  },
+                  "StringLike": {
+                    "aws:ResourceTag/karpenter.sh/nodepool": "*"
+                  },
+                  "StringEqualsIfExists": {
+                    "aws:RequestTag/eks:eks-cluster-name": "${ClusterName}"
+                  },
+                  "ForAllValues:StringEquals": {
+                    "aws:TagKeys": [
+                      "Name",
+                      "karpenter.sh/nodeclaim",
+                      "eks:eks-cluster-name"
+                    ]
+                  }
+                }
+              },
+              {
+                "Sid": "RemoveOnlyWhatIsOwned",
+                "Effect": "Allow",
+                "Action": [
+                  "ec2:TerminateInstances",
+                  "ec2:DeleteLaunchTemplate"
+                ],
+                "Resource": [
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*"
+                ],
+                "Condition": {
+                  "StringEquals": {
+                    "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "owned"
+                  },
+                  "StringLike": {
+                    "aws:ResourceTag/karpenter.sh/nodepool": "*"
+                  }
+                }
+              },
+              {
+                "Sid": "ConsumeInterruptions",
+                "Effect": "Allow",
+                "Action": [
+                  "sqs:GetQueueUrl",
+                  "sqs:ReceiveMessage",
+                  "sqs:DeleteMessage"
+                ],
+                "Resource": "arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${Queue}"
+              }
+            ]
+          }
+        - Queue: !If [HasQueueName, !Ref QueueName, !Ref ClusterName]
+
+  InstanceProfilesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Roles: [!Ref ControllerRole]
       PolicyDocument: !Sub |
         {
           "Version": "2012-10-17",
           "Statement": [
-            {
-              "Sid": "ReadTheRegion",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:DescribeImages",
-                "ec2:DescribeInstanceTypeOfferings",
-                "ec2:DescribeInstanceTypes",
-                "ec2:DescribeInstances",
-                "ec2:DescribeLaunchTemplates",
-                "ec2:DescribeSecurityGroups",
-                "ec2:DescribeSpotInstanceRequests",
-                "ec2:DescribeSpotPriceHistory",
-                "ec2:DescribeSubnets"
-              ],
-              "Resource": "*",
-              "Condition": {
-                "StringEquals": {
-                  "aws:RequestedRegion": "${AWS::Region}"
-                }
-              }
-            },
-            {
-              "Sid": "ReadPricesAndProfileNames",
-              "Effect": "Allow",
-              "Action": [
-                "pricing:GetProducts",
-                "iam:ListInstanceProfiles"
-              ],
-              "Resource": "*"
-            },
-            {
-              "Sid": "ReadPublicImageIds",
-              "Effect": "Allow",
-              "Action": "ssm:GetParameter",
-              "Resource": "arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*"
-            },
-            {
-              "Sid": "ReadTheCluster",
-              "Effect": "Allow",
-              "Action": "eks:DescribeCluster",
-              "Resource": "arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}"
-            },
-            {
-              "Sid": "LaunchFromAnyImageAndNetwork",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:CreateFleet",
-                "ec2:RunInstances"
-              ],
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}::image/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
-              ]
-            },
-            {
-              "Sid": "LaunchFromOwnTemplates",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:CreateFleet",
-                "ec2:RunInstances"
-              ],
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*"
-              ],
-              "Condition": {
-                "StringEquals": {
-                  "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "owned"
-                },
-                "StringLike": {
-                  "aws:ResourceTag/karpenter.sh/nodepool": "*"
-                }
-              }
-            },
-            {
-              "Sid": "CreateOnlyWithOwnershipTags",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:CreateFleet",
-                "ec2:RunInstances",
-                "ec2:CreateLaunchTemplate"
-              ],
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:fleet/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*"
-              ],
-              "Condition": {
-                "StringEquals": {
-                  "aws:RequestTag/kubernetes.io/cluster/${ClusterName}": "owned",
-                  "aws:RequestTag/eks:eks-cluster-name": "${ClusterName}"
-                },
-                "StringLike": {
-                  "aws:RequestTag/karpenter.sh/nodepool": "*"
-                }
-              }
-            },
-            {
-              "Sid": "TagWhileCreating",
-              "Effect": "Allow",
-              "Action": "ec2:CreateTags",
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:fleet/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*"
-              ],
-              "Condition": {
-                "StringEquals": {
-                  "aws:RequestTag/kubernetes.io/cluster/${ClusterName}": "owned",
-                  "aws:RequestTag/eks:eks-cluster-name": "${ClusterName}",
-                  "ec2:CreateAction": [
-                    "CreateFleet",
-                    "RunInstances",
-                    "CreateLaunchTemplate"
-                  ]
-                },
-                "StringLike": {
-                  "aws:RequestTag/karpenter.sh/nodepool": "*"
-                }
-              }
-            },
-            {
-              "Sid": "NameOwnInstances",
-              "Effect": "Allow",
-              "Action": "ec2:CreateTags",
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*"
-              ],
-              "Condition": {
-                "StringEquals": {
-                  "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "owned"
-                },
-                "StringLike": {
-                  "aws:ResourceTag/karpenter.sh/nodepool": "*"
-                },
-                "StringEqualsIfExists": {
-                  "aws:RequestTag/eks:eks-cluster-name": "${ClusterName}"
-                },
-                "ForAllValues:StringEquals": {
-                  "aws:TagKeys": [
-                    "Name",
-                    "karpenter.sh/nodeclaim",
-                    "eks:eks-cluster-name"
-                  ]
-                }
-              }
-            },
-            {
-              "Sid": "RemoveOnlyWhatIsOwned",
-              "Effect": "Allow",
-              "Action": [
-                "ec2:TerminateInstances",
-                "ec2:DeleteLaunchTemplate"
-              ],
-              "Resource": [
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:instance/*",
-                "arn:${AWS::Partition}:ec2:${AWS::Region}:*:launch-template/*"
-              ],
-              "Condition": {
-                "StringEquals": {
-                  "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "owned"
-                },
-                "StringLike": {
-                  "aws:ResourceTag/karpenter.sh/nodepool": "*"
-                }
-              }
-            },
-            {
-              "Sid": "ConsumeInterruptions",
-              "Effect": "Allow",
-              "Action": [
-                "sqs:GetQueueUrl",
-                "sqs:ReceiveMessage",
-                "sqs:DeleteMessage"
-              ],
-              "Resource": "arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:${InterruptionQueue.QueueName}"
-            },
             {
               "Sid": "GiveNodesTheirRole",
               "Effect": "Allow",
@@ -370,16 +404,34 @@ Resources:
           ]
         }
 
+  OtherNodeRolesPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasOtherNodeRoles
+    Properties:
+      Roles: [!Ref ControllerRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: GiveNodesTheirRole
+            Effect: Allow
+            Action: iam:PassRole
+            Resource: !Ref OtherNodeRoleArns
+            Condition:
+              StringEquals:
+                iam:PassedToService: [ec2.amazonaws.com, ec2.amazonaws.com.cn]
+
   InterruptionQueue:
     Type: AWS::SQS::Queue
+    Condition: CreatesQueue
     Properties:
-      QueueName: !Ref ClusterName
+      QueueName: !If [HasQueueName, !Ref QueueName, !Ref ClusterName]
       # A spot notice is worthless after two minutes.
       MessageRetentionPeriod: 300
       SqsManagedSseEnabled: true
 
   InterruptionQueuePolicy:
     Type: AWS::SQS::QueuePolicy
+    Condition: CreatesQueue
     Properties:
       Queues: [!Ref InterruptionQueue]
       PolicyDocument:
@@ -409,6 +461,7 @@ Resources:
 
   NoticeRule:
     Type: AWS::Events::Rule
+    Condition: CreatesQueue
     Properties:
       Description: EC2 is about to take an instance back, or may soon.
       EventPattern:
@@ -423,6 +476,7 @@ Resources:
 
   StateChangeRule:
     Type: AWS::Events::Rule
+    Condition: CreatesQueue
     Properties:
       Description: An instance is stopping or ending.
       EventPattern:
@@ -436,6 +490,7 @@ Resources:
 
   MaintenanceRule:
     Type: AWS::Events::Rule
+    Condition: CreatesQueue
     Properties:
       Description: AWS has scheduled work on an instance.
       EventPattern:
@@ -457,4 +512,4 @@ Outputs:
     Value: !Ref NodeRole
   InterruptionQueueName:
     Description: The value of the provisioner's INTERRUPTION_QUEUE setting.
-    Value: !GetAtt InterruptionQueue.QueueName
+    Value: !If [HasQueueName, !Ref QueueName, !Ref ClusterName]

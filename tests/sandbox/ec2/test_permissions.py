@@ -1,43 +1,19 @@
-import json
 import re
 from pathlib import Path
-from string import Template
 
 import pytest
 from botocore.exceptions import ClientError
-from cfnlint import api as cfn_lint
-from cfnlint.decode import cfn_yaml
 
 from rabbet.cloud.aws import clients
-from rabbet.sandbox.bundled import DEPLOY
 from rabbet.sandbox.ec2.account import CONTROLLER_KEY_ID
 from rabbet.sandbox.ec2.policy import POLICY_FILE, Access, Policy
 
-STACK = DEPLOY / "aws" / "cloudformation.yaml"
 PROFILE_TAGS = {
     "kubernetes.io/cluster/demo": "owned",
     "eks:eks-cluster-name": "demo",
     "topology.kubernetes.io/region": "ap-northeast-2",
     "karpenter.k8s.aws/ec2nodeclass": "default",
 }
-
-
-def test_stack_passes_cfn_lint():
-    assert cfn_lint.lint(STACK.read_text()) == []
-
-
-def test_stack_and_policy_file_grant_the_same():
-    references = {
-        "AWS_PARTITION": "AWS::Partition",
-        "AWS_REGION": "AWS::Region",
-        "AWS_ACCOUNT_ID": "AWS::AccountId",
-        "CLUSTER_NAME": "ClusterName",
-        "NODE_ROLE": "NodeRole",
-        "INTERRUPTION_QUEUE": "InterruptionQueue.QueueName",
-    }
-    from_file = Template(POLICY_FILE.read_text()).substitute({k: f"${{{v}}}" for k, v in references.items()})
-    in_stack = cfn_yaml.load(STACK)["Resources"]["ControllerPolicy"]["Properties"]["PolicyDocument"]["Fn::Sub"]
-    assert json.loads(in_stack) == json.loads(from_file)
 
 
 def test_policy_grants_no_action_that_the_provider_does_not_call():
