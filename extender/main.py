@@ -5,6 +5,7 @@ from functools import partial
 
 from certs.server import Service, serve
 from certs.web import require_certificate
+from extender.abandoned_moves import AbandonedMoves
 from extender.advice import Advice
 from extender.app import create_app
 from extender.binder import Binder
@@ -15,6 +16,7 @@ from extender.settings import ExtenderSettings
 from rabbet.api.meta import Meta
 from rabbet.cluster.watched import Watched
 from rabbet.kube.client import Client
+from rabbet.kube.election import Election
 from rabbet.kube.events import Events
 from rabbet.kube.kinds import LEASE
 from rabbet.kube.loops import run_forever
@@ -46,12 +48,17 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
 
     election = election_for(settings, client, standby, take_over)
     binder = Binder(settings, client, watched, mirror, election, events)
+    abandoned_moves = AbandonedMoves(client, watched, election)
     has_synced = threading.Event()
 
     def begin() -> None:
         watched.wait_until_synced()
-        for part in (scores, nudges, binder, election):
+        for part in (scores, nudges, binder, abandoned_moves, election):
             part.start()
+        if settings.disable_leader_election:
+            # The provisioner holds new nodes only while this Lease is renewed.
+            namespace, name = settings.lease_namespace, settings.leader_election_name
+            Election(client, namespace, name, settings.lease_duration, objection=standby.objection).start()
         has_synced.set()
 
     watched.start()

@@ -23,6 +23,7 @@ from provisioner.pools import Pools
 from provisioner.registration import Registration
 from provisioner.scale_up import ScaleUp
 from provisioner.settings import ProvisionerSettings
+from provisioner.stand_down import StandDown
 from provisioner.state_metrics import StateMetrics
 from provisioner.tagging import Tagging
 from provisioner.termination import Termination
@@ -62,6 +63,7 @@ def main() -> None:
     turn = Turn(settings, client, watched)
     context = Context(settings, turn, watched, connect_cloud(settings, client), Events(client, PROGRAM))
     controllers = [controller(context) for controller in CONTROLLERS]
+    stand_down = StandDown(client, watched, turn.standby, context.events)
     REGISTRY.register(StateMetrics(context))
     try:
         serve_probes(settings, lambda: watched.is_fresh, lambda: object_metrics(context))
@@ -80,6 +82,7 @@ def main() -> None:
     turn.election.start()
     for controller in controllers:
         controller.start()
+    stand_down.start()
     _start_upkeep(context)
     log.info("started", cluster=settings.cluster_name)
 
