@@ -27,6 +27,7 @@ settings:
   vmMemoryOverheadPercent: ""
   reservedENIs: ""
   subnetRefreshInterval: ""
+  amiRefreshInterval: ""
   isolatedVPC: false
   disableDryRun: false
   disableClusterStateObservability: false

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -23,7 +24,7 @@ _SWITCH = re.compile(r"(disable|enable|ignore)-.*|isolated-vpc|eks-control-plane
 class Variable(Struct, frozen=True, rename="camel", omit_defaults=True):
     name: str
     value: str = ""
-    value_from: Mapping[str, object] | None = None
+    value_from: Mapping[str, Any] | None = None
 
 
 class Container(Struct, frozen=True, rename="camel"):
@@ -32,7 +33,7 @@ class Container(Struct, frozen=True, rename="camel"):
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: tuple[Variable, ...] = ()
-    env_from: tuple[Mapping[str, object], ...] = ()
+    env_from: tuple[Mapping[str, Any], ...] = ()
 
     @property
     def flags(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rabbet.cli import audit, convert, demo, plan, sandbox, validate
+from rabbet.cli import audit, convert, demo, owned, plan, sandbox, validate, values
 from rabbet.cli.ask import commands as ask
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -24,6 +24,8 @@ app.command()(ask.status)
 app.add_typer(ask.why, name="why")
 app.command()(ask.diff)
 app.command()(ask.doctor)
+app.command()(values.values)
+app.command()(owned.owned)
 app.add_typer(sandbox.app, name="sandbox")
 
 

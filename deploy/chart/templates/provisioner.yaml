@@ -25,6 +25,7 @@
   "VM_MEMORY_OVERHEAD_PERCENT" (dig "vmMemoryOverheadPercent" "" $settings | toString)
   "RESERVED_ENIS" (dig "reservedENIs" "" $settings | toString)
   "SUBNET_REFRESH_INTERVAL" $settings.subnetRefreshInterval
+  "AMI_REFRESH_INTERVAL" $settings.amiRefreshInterval
   "ISOLATED_VPC" $settings.isolatedVPC
   "DISABLE_DRY_RUN" $settings.disableDryRun
   "DISABLE_CLUSTER_STATE_OBSERVABILITY" $settings.disableClusterStateObservability

@@ -6,15 +6,17 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from rich.text import Text
 
-from rabbet.cli.ask import program_checks, setup_checks
+from rabbet.cli.ask import interruption_checks, leader_checks, program_checks, setup_checks
 from rabbet.cli.ask.findings import Check, Finding, Result, Visit
 from rabbet.cli.display import Cell, Screen, counted
 from rabbet.kube.client import ApiError, Client
 
 _CHECKS: dict[str, Check] = {
     "crds": setup_checks.crds,
-    "provisioner": program_checks.provisioner,
-    "binder": program_checks.binder,
+    "leader": leader_checks.leader,
+    "provisioner": leader_checks.provisioner,
+    "binder": leader_checks.binder,
+    "settings": leader_checks.settings,
     "webhook": program_checks.webhook,
     "certificates": program_checks.certificates,
     "extender": program_checks.extender,
@@ -23,6 +25,7 @@ _CHECKS: dict[str, Check] = {
     "aws-dry-run": setup_checks.aws_dry_runs,
     "discovery": setup_checks.discovery,
     "pools": setup_checks.pools,
+    "interruptions": interruption_checks.spot_notices,
     "unsupported": setup_checks.unsupported,
 }
 _STYLES = {Result.OK: "green", Result.WARN: "yellow", Result.FAIL: "bold red", Result.SKIP: "dim"}

@@ -13,10 +13,12 @@ from rabbet.api.classes import NodeClass
 from rabbet.api.meta import Meta
 from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
-from rabbet.cli.ask.installation import BINDER_LEASE, PROVISIONER_LEASE, USUAL_NAMESPACE, find_lease
+from rabbet.cli.ask.installation import BINDER_LEASE, USUAL_NAMESPACE, find_named
+from rabbet.cli.ask.leadership import Leadership, find_leadership
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
-from rabbet.kube.election import Lease
+from rabbet.kube.election import LEASE, Lease
+from rabbet.kube.standby import CONTROLLER
 
 
 class Result(StrEnum):
@@ -53,6 +55,15 @@ class HookConfiguration(Struct):
     webhooks: tuple[Hook, ...] = ()
 
 
+class _RolloutStatus(Struct, rename="camel"):
+    ready_replicas: int = 0
+
+
+class _Rollout(Struct):
+    meta: Meta = field(name="metadata")
+    status: _RolloutStatus = field(default_factory=_RolloutStatus)
+
+
 MUTATING_HOOKS, VALIDATING_HOOKS = (
     kinds.bare_kind("admissionregistration.k8s.io/v1", name, f"{name.lower()}s").read_as(HookConfiguration)
     for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
@@ -69,12 +80,12 @@ class Visit:
     aws_cluster: str | None = None
 
     @cached_property
-    def provisioner_lease(self) -> Lease | None:
-        return find_lease(self.client, PROVISIONER_LEASE, self.given_namespace)
+    def leadership(self) -> Leadership:
+        return find_leadership(self.client, self.given_namespace, self.now)
 
     @cached_property
     def binder_lease(self) -> Lease | None:
-        return find_lease(self.client, BINDER_LEASE, self.given_namespace)
+        return find_named(self.client, LEASE, BINDER_LEASE, self.given_namespace)
 
     @cached_property
     def hook(self) -> Hook | None:
@@ -101,6 +112,13 @@ class Visit:
     @cached_property
     def classes(self) -> list[Stored[NodeClass]]:
         return self.client.list(kinds.NODE_CLASS)
+
+    def has_no_ready_pod(self, deployment: str) -> bool:
+        """False when there is no such Deployment, or it may not be read."""
+        with suppress(ApiError):
+            if found := self.client.get(CONTROLLER.read_as(_Rollout), f"{self.namespace}/{deployment}"):
+                return not found.status.ready_replicas
+        return False
 
     def logs(self, program: str) -> str:
         return f"kubectl -n {self.namespace} logs deploy/rabbet-{program}"

@@ -14,6 +14,7 @@ from rabbet.kube.kinds import Kind
 T = TypeVar("T", bound=Object)
 
 PROVISIONER_LEASE = "karpenter-leader-election"
+PROVISIONER_DEPLOYMENT = "rabbet-provisioner"
 BINDER_LEASE = "rabbet-binder"
 USUAL_NAMESPACE = "kube-system"
 RABBET, KARPENTER = "Rabbet", "Karpenter"
@@ -22,16 +23,21 @@ RABBET, KARPENTER = "Rabbet", "Karpenter"
 _CLOCK_ALLOWANCE = timedelta(seconds=15)
 
 
+def find_all_named(client: Client, kind: Kind[T], name: str, namespace: str | None) -> list[T]:
+    """In every namespace. One who may not list those gets it from the namespace given, or else the usual one."""
+    try:
+        return client.list(kind, fields=f"metadata.name={name}")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return [*filter(None, [client.get(kind, f"{namespace or USUAL_NAMESPACE}/{name}")])]
+
+
 def find_named(client: Client, kind: Kind[T], name: str, namespace: str | None) -> T | None:
     """In the namespace given, or else in any. Raises a 403 only if even the usual namespace is forbidden."""
     if namespace:
         return client.get(kind, f"{namespace}/{name}")
-    try:
-        found = client.list(kind, fields=f"metadata.name={name}")
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return client.get(kind, f"{USUAL_NAMESPACE}/{name}")
+    found = find_all_named(client, kind, name, None)
     return min(found, key=lambda each: (each.meta.namespace != USUAL_NAMESPACE, each.meta.namespace), default=None)
 
 
@@ -43,9 +49,9 @@ def leader_of(lease: Lease | None, now: datetime) -> str | None:
     """Rabbet takes Karpenter's own Lease, and marks its identity."""
     if lease is None or not lease.spec.holder_identity or lease.spec.renew_time is None:
         return None
-    if lease.spec.renew_time + timedelta(seconds=lease.spec.lease_duration_seconds or 0) + _CLOCK_ALLOWANCE < now:
+    if lease.spec.renew_time + lease.duration + _CLOCK_ALLOWANCE < now:
         return None
-    return RABBET if "_rabbet_" in lease.spec.holder_identity else KARPENTER
+    return RABBET if lease.is_rabbets else KARPENTER
 
 
 def cluster_region(objects: Objects) -> str:

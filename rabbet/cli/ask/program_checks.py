@@ -13,12 +13,11 @@ from rabbet.api.manifests.stamps import REVIEWED_SPEC
 from rabbet.api.meta import Meta
 from rabbet.cli.ask.events import latest_event
 from rabbet.cli.ask.findings import Finding, Result, Visit
-from rabbet.cli.ask.installation import BINDER_LEASE, KARPENTER, leader_of
+from rabbet.cli.ask.installation import BINDER_LEASE
 from rabbet.cli.display import span
 from rabbet.cluster.memory import read_memory
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError
-from rabbet.kube.election import Lease
 
 _RENEW_BY = timedelta(days=14)
 _PROBE = {
@@ -42,27 +41,6 @@ class _Secret(Struct):
 
 
 _SECRET = kinds.SECRET.read_as(_Secret)
-
-
-def _leader(visit: Visit, lease: Lease | None, program: str, consequence: str) -> Finding:
-    leader = leader_of(lease, visit.now)
-    if lease is None or leader is None:
-        renewed = lease and lease.spec.renew_time
-        since = f"for {span(visit.now - renewed)}" if renewed else "yet"
-        return Finding(Result.FAIL, f"none has led {since}, so {consequence}", visit.logs(program))
-    holder = (lease.spec.holder_identity or "").partition("_")[0]
-    if leader == KARPENTER:
-        fix = "to switch, scale Karpenter to zero; see docs/migrating.md"
-        return Finding(Result.WARN, f"Karpenter ({holder}) holds Lease {lease.meta.key}, so Rabbet does not act", fix)
-    return Finding(Result.OK, f"{holder} holds Lease {lease.meta.key}")
-
-
-def provisioner(visit: Visit) -> Iterator[Finding]:
-    yield _leader(visit, visit.provisioner_lease, "provisioner", "no node is bought or removed")
-
-
-def binder(visit: Visit) -> Iterator[Finding]:
-    yield _leader(visit, visit.binder_lease, "extender", "planned pods are not bound to their nodes")
 
 
 def webhook(visit: Visit) -> Iterator[Finding]:
@@ -126,6 +104,9 @@ def _signed(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
 
 def extender(visit: Visit) -> Iterator[Finding]:
     """A scheduler's configuration cannot be read through the API, so this goes by the calls that were reported."""
+    if visit.leadership.standby:
+        yield Finding(Result.SKIP, "not checked: it reports no calls while Rabbet stands by")
+        return
     lease = Meta(BINDER_LEASE, visit.namespace)
     called = latest_event(visit.client, lease, "SchedulerCalled")
     is_steering = read_memory(visit.client, visit.namespace).stance.is_steering
