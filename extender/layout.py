@@ -17,6 +17,7 @@ from rabbet.api.volumes import CsiNode, Storage
 from rabbet.api.workloads import DaemonSet
 from rabbet.cluster.hosts import host_as_it_is, is_leaving
 from rabbet.planner.checker import Checker
+from rabbet.planner.disruption.eviction import is_movable
 from rabbet.planner.snapshot import Host, Snapshot
 
 _NO_PODS: Mapping[str, Pod] = {}
@@ -165,8 +166,7 @@ class Layout:
 
     def _is_moving(self, pod: Pod) -> bool:
         host = self.hosts.get(pod.node_name)
-        # Other controllers replace a pod as soon as it is told to stop. A StatefulSet waits until it has gone.
-        return host is not None and host.is_leaving and (pod.is_active or pod.owner_kind == "StatefulSet")
+        return host is not None and host.is_leaving and is_movable(pod)
 
 
 def _host(node: Node, claim: NodeClaim | None, csi: CsiNode | None) -> Host:

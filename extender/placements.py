@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from extender.bookings import Family
 from extender.layout import Layout
-from rabbet.api import names
+from rabbet.api import names, pod_kinds
 from rabbet.api.needs import Needs
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
@@ -33,14 +33,12 @@ class Round(NamedTuple):
 
 
 def is_ours_to_bind(pod: Pod, storage: Storage, scheduler_names: Collection[str]) -> bool:
-    needs = pod.needs
     claims = (storage.claims.get(f"{pod.meta.namespace}/{name}") for name in pod.volume_claims)
     return (
         pod.is_unbound
         and not pod.nominated_node
-        and needs.scheduler_name in scheduler_names
-        and not needs.has_resource_claims
-        and not needs.unmodelled
+        and pod_kinds.may_bind(pod, scheduler_names)
+        and not pod.needs.unmodelled
         and all(claim is not None and claim.is_bound for claim in claims)
     )
 

@@ -3,16 +3,41 @@
 from datetime import timedelta
 
 from provisioner.context import Context, now
+from rabbet.api.claims import INSTANCE_TERMINATING
+from rabbet.api.meta import is_true
 from rabbet.api.pods import Pod
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError
 from rabbet.kube.kinds import NODE, POD
 from rabbet.kube.queue import WorkQueue
 from rabbet.kube.rate import back_off
-from rabbet.planner.disruption.blockers import is_protected
+from rabbet.planner.disruption.eviction import is_protected
+from rabbet.planner.disruption.pod_budgets import objection_to_ending
 
 
 def evict(context: Context, pod: Pod, why: str) -> str:
-    """One try. Returns the API server's objection, or the empty string if the pod is on its way out or gone."""
+    """One try. Returns the objection, which also goes on the node, or the empty string if the pod is on its way out."""
+    objection = _unseen_objection(context, pod) or _request(context, pod, why)
+    if objection and (node := context.watched.nodes.get(pod.node_name)):
+        context.events.warning(NODE, node.meta, "FailedDraining", f"cannot evict {pod.meta.key}: {objection}")
+    return objection
+
+
+def ending_pods(context: Context) -> list[Pod]:
+    """The pods that were left on instances that are shutting down."""
+    watched = context.watched
+    deleting = (claim for claim in watched.claims.all() if claim.meta.is_deleting)
+    ending = (claim for claim in deleting if is_true(claim.conditions, INSTANCE_TERMINATING))
+    return [pod for claim in ending for pod in watched.pods_by_node.get(claim.node_name) if pod.is_active]
+
+
+def _unseen_objection(context: Context, pod: Pod) -> str | None:
+    """The API server does not know of the ending pods yet, and would let their share of a budget be spent twice."""
+    budgets = [budget for budget in context.watched.budgets.all() if budget.covers(pod)]
+    ending = ending_pods(context) if budgets else []
+    return objection_to_ending([pod], (budget for budget in budgets if any(map(budget.covers, ending))), ending)
+
+
+def _request(context: Context, pod: Pod, why: str) -> str:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -21,13 +46,15 @@ def evict(context: Context, pod: Pod, why: str) -> str:
     }
     try:
         context.client.request("POST", POD.path(pod.meta.key, "eviction"), eviction, tries=1)
-    except (NotFoundError, ConflictError):
-        return ""
     except ApiError as error:
-        # 429 is a budget at its limit, 500 a pod under two budgets, and 400 or 403 an admission policy.
-        if error.status in (400, 403, 429, 500):
-            return str(error)
-        raise
+        if not error.status:
+            raise
+        # These mean that the pod has gone or been replaced, but an admission webhook may refuse with any code.
+        if isinstance(error, NotFoundError | ConflictError):
+            fresh = context.client.get(POD, pod.meta.key)
+            if fresh is None or fresh.meta.uid != pod.meta.uid or not fresh.is_active:
+                return ""
+        return str(error) or f"the API server answered {error.status}"
     context.events.normal(POD, pod.meta, "Evicted", f"Evicted pod: {why}")
     return ""
 
@@ -56,8 +83,6 @@ class Evictions:
             self._refusals.pop(key, None)
             return None
         objection = evict(context, pod, f"node {pod.node_name} is being terminated")
-        if objection and (node := context.watched.nodes.get(pod.node_name)):
-            context.events.warning(NODE, node.meta, "FailedDraining", f"cannot evict {name}: {objection}")
         # After a success too: the pod is forgotten only once the cache shows it leaving.
         self._refusals[key] = self._refusals.get(key, 0) + 1
         return timedelta(seconds=back_off(self._refusals[key], 0.2, 5) if objection else 2)

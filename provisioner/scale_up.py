@@ -21,6 +21,7 @@ from rabbet.api.resources import NOTHING
 from rabbet.cluster.ledger import is_kept
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.kube.queue import WorkQueue
+from rabbet.planner.disruption.eviction import is_movable
 from rabbet.planner.planning import plan
 from rabbet.planner.plans import NewNode, Plan
 from rabbet.planner.snapshot import Host, Snapshot
@@ -97,7 +98,7 @@ class ScaleUp:
         """It is being deleted, and has no pod left that will need room."""
         node = self._context.node_of(claim)
         pods = self._context.watched.pods_by_node.get(node.meta.name) if node else ()
-        return claim.meta.is_deleting and all(pod.belongs_to_node for pod in pods)
+        return claim.meta.is_deleting and not any(map(is_movable, pods))
 
     def _worth_buying_for(self, snapshot: Snapshot) -> Snapshot:
         # A voluntary move has bought its own replacements, and backs out rather than buy more.

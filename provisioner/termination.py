@@ -1,6 +1,7 @@
 """Ends a deleted claim or node in order: taint, drain, wait for volumes, end the instance, lift the finalizers."""
 
 import contextlib
+import threading
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -9,26 +10,35 @@ import structlog
 from provisioner import metrics
 from provisioner.claims import annotate, delete_claim, patch_metadata, set_status
 from provisioner.context import Context, now
-from provisioner.drain import delete_by, must_leave, next_tier
-from provisioner.eviction import Evictions
+from provisioner.drain import Drain, delete_by, next_tier
+from provisioner.eviction import Evictions, ending_pods
 from provisioner.shutdown import Shutdown
 from rabbet.api import names
 from rabbet.api.claims import DRAINED, INSTANCE_TERMINATING, VOLUMES_DETACHED, NodeClaim
-from rabbet.api.meta import UNKNOWN, Condition, is_true, timestamp
+from rabbet.api.meta import UNKNOWN, Condition, Meta, is_true, timestamp
 from rabbet.api.nodes import Node
+from rabbet.api.ownership import is_our_node
+from rabbet.api.pod_kinds import TOLERATING
 from rabbet.api.pods import Pod
+from rabbet.api.reservations import owner_of
 from rabbet.api.taints import DISRUPTED
 from rabbet.api.volumes import VolumeAttachment
-from rabbet.kube.client import NotFoundError, guarded
-from rabbet.kube.kinds import NODE, POD
+from rabbet.kube.client import ApiError, NotFoundError, guarded
+from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, POD
 from rabbet.kube.queue import WorkQueue
-from rabbet.planner.disruption.blockers import is_protected
+from rabbet.planner.disruption.eviction import is_evictable, is_protected
+from rabbet.planner.disruption.pod_budgets import objection_to_ending
+from rabbet.planner.disruption.returns import noted_returns
 
 log = structlog.get_logger()
 
 _LOOK_AGAIN = timedelta(seconds=5)
+_LOOK_SOON = timedelta(seconds=1)
 _REPAIR_LEAD = timedelta(minutes=1)
 _CLAIM, _NODE = "claim/", "node/"
+
+Wait = tuple[Condition, timedelta]
+"""What a drain waits for, and when to look again."""
 
 
 class Termination:
@@ -38,6 +48,7 @@ class Termination:
         self._evictions = Evictions(context)
         self._shutdown = Shutdown(context, lambda claim_name: self._queue.add(_CLAIM + claim_name))
         self._tainted_at: dict[str, datetime] = {}
+        self._spending_budgets = threading.Lock()
         watched = context.watched
         watched.claims.listen(self._claim_changed)
         watched.nodes.listen(self._node_changed)
@@ -61,6 +72,8 @@ class Termination:
         if old and not new:
             self._tainted_at.pop(old.meta.name, None)
             self._queue.discard(_NODE + old.meta.name)
+            if (claim := self._context.claim_of(old)) and claim.meta.is_deleting:
+                self._queue.add(_CLAIM + claim.name)
         elif new and new.meta.is_deleting:
             self._queue.add(_NODE + new.meta.name)
 
@@ -81,10 +94,14 @@ class Termination:
                 delete_claim(self._context, claim, "node_deleted")
             self._queue.add(_CLAIM + claim.name)
             return None
-        if not node.meta.is_deleting or names.TERMINATION_FINALIZER not in node.meta.finalizers:
+        if (
+            not node.meta.is_deleting
+            or names.TERMINATION_FINALIZER not in node.meta.finalizers
+            or not is_our_node(node)
+        ):
             return None
         # Someone has forced its claim away. Once the node is gone too, garbage collection ends the instance.
-        if waiting := self._empty(node, None):
+        if waiting := self._empty(node, None, None) or self._held_by_budget(node, None):
             return waiting[1]
         self._remove(node)
         return None
@@ -94,21 +111,22 @@ class Termination:
         if claim.is_launched and not self._shutdown.has_ended(claim):
             if is_true(claim.conditions, INSTANCE_TERMINATING):
                 return None
-            waiting = None
+            waiting, deadline = None, None
             if node is not None:
                 claim, deadline = self._with_deadline(claim)
-                waiting = self._empty(node, deadline)
+                waiting = self._empty(node, claim, deadline)
+            waiting = waiting or self._end_instance(claim, node, deadline)
             if waiting is None:
-                set_status(context, claim, *map(Condition.met, (DRAINED, VOLUMES_DETACHED, INSTANCE_TERMINATING)))
                 return None
             if node is not None and not node.is_ready:
                 # The instance may be dead already, and then there is nothing to wait for.
                 self._shutdown.check(claim)
             set_status(context, claim, waiting[0])
             return waiting[1]
-        if node is not None:
-            self._remove(node)
+        if node is not None and not self._remove(node):
+            return _LOOK_AGAIN
         if names.TERMINATION_FINALIZER in claim.meta.finalizers:
+            self._delete_ended_pods(claim)
             # The guard matters: if a launch has just given it an instance, the claim must stay to end that.
             patch_metadata(context, claim, finalizers=_without_ours(claim.meta.finalizers))
             labels = claim.meta.labels
@@ -120,12 +138,46 @@ class Termination:
             log.info("terminated", claim=claim.name, node=claim.node_name, provider_id=claim.provider_id)
         return None
 
+    def _end_instance(self, claim: NodeClaim, node: Node | None, deadline: datetime | None) -> Wait | None:
+        # One node at a time, or two would each count on the last disruption that a budget allows.
+        with self._spending_budgets:
+            if node is not None and (waiting := self._held_by_budget(node, deadline)):
+                return waiting
+            set_status(self._context, claim, *map(Condition.met, (DRAINED, VOLUMES_DETACHED, INSTANCE_TERMINATING)))
+        return None
+
+    def _held_by_budget(self, node: Node, deadline: datetime | None) -> Wait | None:
+        """The pods that are left on a drained node end without an eviction, so their budgets are asked here."""
+        context, moment = self._context, now()
+        if deadline is not None and moment >= deadline:
+            return None
+        pods = context.watched.pods_by_node.get(node.meta.name)
+        cached = [budget for budget in context.watched.budgets.all() if any(map(budget.covers, pods))]
+        fresh = [budget for each in cached if (budget := context.client.get(DISRUPTION_BUDGET, each.meta.key))]
+        objection = objection_to_ending(pods, fresh, ending_pods(context)) if fresh else None
+        if objection is None:
+            return None
+        message = f"{objection}, which no eviction can move off the node"
+        context.events.warning(NODE, node.meta, "FailedDraining", message)
+        look_again = _LOOK_AGAIN if deadline is None else min(_LOOK_AGAIN, deadline - moment)
+        return Condition(DRAINED, UNKNOWN, "Draining", message), look_again
+
+    def _delete_ended_pods(self, claim: NodeClaim) -> None:
+        """Until Kubernetes collects them, a minute later, their budgets would count them as healthy."""
+        watched = self._context.watched
+        # A new instance can have the address, and so the name, of one that has ended.
+        if watched.nodes.get(claim.node_name) and not self._context.node_of(claim):
+            return
+        for pod in watched.pods_by_node.get(claim.node_name):
+            if pod.is_active and any(budget.covers(pod) for budget in watched.budgets.all()):
+                with contextlib.suppress(ApiError):
+                    self._context.client.delete(POD, pod.meta, grace_seconds=0)
+
     def _with_deadline(self, claim: NodeClaim) -> tuple[NodeClaim, datetime | None]:
-        with contextlib.suppress(KeyError, ValueError, OverflowError):
-            noted = datetime.fromisoformat(claim.meta.annotations[names.TERMINATION_TIMESTAMP]).astimezone(UTC)
-            # One from long before the deletion was left by a repair that never happened, and must not force this drain.
-            if noted > (claim.meta.deleted_at or now()) - _REPAIR_LEAD:
-                return claim, noted
+        noted = _noted_time(claim.meta, names.TERMINATION_TIMESTAMP)
+        # One from long before the deletion was left by a repair that never happened, and must not force this drain.
+        if noted and noted > (claim.meta.deleted_at or now()) - _REPAIR_LEAD:
+            return claim, noted
         if claim.termination_grace_period is None:
             return claim, None
         deadline = (claim.meta.deleted_at or now()) + claim.termination_grace_period
@@ -134,31 +186,43 @@ class Termination:
             self._context.events.warning(NODE, node.meta, "TerminationGracePeriodExpiring", message)
         return annotate(self._context, claim, {names.TERMINATION_TIMESTAMP: timestamp(deadline)}), deadline
 
-    def _empty(self, node: Node, deadline: datetime | None) -> tuple[Condition, timedelta] | None:
-        """Takes the drain one step on. Says what it waits for and for how long, or None when nothing is left."""
+    def _empty(self, node: Node, claim: NodeClaim | None, deadline: datetime | None) -> Wait | None:
+        """Takes the drain one step on. None when nothing is left to evict."""
         context, name = self._context, node.meta.name
-        settled_at = self._taint(node) + context.settings.min_drain_time
-        if waiting := self._drain(node, context.watched.pods_by_node.get(name), deadline):
+        drain = Drain(self._taint(node), context.settings.min_drain_time, noted_returns(claim))
+        settled_at = self._tainted_at.setdefault(name, now()) + context.settings.min_drain_time
+        if waiting := self._drain(node, drain, context.watched.pods_by_node.get(name), deadline):
             return waiting
         if now() < settled_at:
             return Condition(DRAINED, UNKNOWN, "Draining", "waiting for binds that are under way"), settled_at - now()
         # The cache may be behind, and what comes next cannot be undone.
         pods = context.client.list(POD, fields=f"spec.nodeName={name}")
-        return self._drain(node, [context.watched.pods.record(pod) for pod in pods], deadline)
+        return self._drain(node, drain, [context.watched.pods.record(pod) for pod in pods], deadline)
 
     def _taint(self, node: Node) -> datetime:
-        if not node.has_taint(DISRUPTED) or names.EXCLUDE_FROM_LOAD_BALANCERS not in node.meta.labels:
+        """Returns when the drain began, which is kept on the node so that a new leader evicts no pod's successor."""
+        noted = _noted_time(node.meta, names.DRAINING_SINCE)
+        since = noted or now().replace(microsecond=0)
+        if not noted or not node.has_taint(DISRUPTED) or names.EXCLUDE_FROM_LOAD_BALANCERS not in node.meta.labels:
             taints = [*(taint for taint in node.taints if not taint.is_same_kind(DISRUPTED)), DISRUPTED]
-            metadata = guarded(node.meta, labels={names.EXCLUDE_FROM_LOAD_BALANCERS: "karpenter"})
+            metadata = guarded(
+                node.meta,
+                labels={names.EXCLUDE_FROM_LOAD_BALANCERS: "karpenter"},
+                annotations={names.DRAINING_SINCE: timestamp(since)},
+            )
             patch = {"metadata": metadata, "spec": {"taints": taints}}
             self._context.watched.nodes.record(self._context.client.patch(NODE, node.meta.name, patch))
-        return self._tainted_at.setdefault(node.meta.name, now())
+        return since
 
-    def _drain(self, node: Node, pods: Sequence[Pod], deadline: datetime | None) -> tuple[Condition, timedelta] | None:
+    def _drain(self, node: Node, drain: Drain, pods: Sequence[Pod], deadline: datetime | None) -> Wait | None:
         context, moment = self._context, now()
-        look_again = _LOOK_AGAIN if deadline is None else self._enforce(pods, deadline, moment)
+        leaving, look_again = drain.leaving(pods, moment), _LOOK_AGAIN
+        if deadline is not None:
+            look_again = self._enforce(node, [pod for pod in leaving if drain.may_evict(pod, moment)], deadline)
         is_overdue = deadline is not None and moment >= deadline
-        tier = next_tier(pods, moment)
+        # A pod that came back is not evicted again, but its annotation protects it like any other.
+        returned = (pod for pod in pods if drain.has_returned(pod) and not pod.belongs_to_node)
+        tier = next_tier([*leaving, *(pod for pod in returned if is_protected(pod, moment))])
         # A volume's driver runs in a DaemonSet, which must outlive the unmounting.
         if all(pod.belongs_to_node for pod in tier) and not is_overdue and (volumes := self._detaching(node, pods)):
             message = f"waiting for {', '.join(volumes)} to detach"
@@ -170,23 +234,40 @@ class Termination:
             if pod.is_active and is_protected(pod, moment):
                 message = f"waiting for {pod.meta.key}, which is annotated {names.DO_NOT_DISRUPT}"
                 context.events.warning(NODE, node.meta, "FailedDraining", message)
-            elif pod.is_active:
+            elif drain.may_evict(pod, moment) and not self._awaits_room(pod, drain, moment):
                 self._evictions.ask(pod)
+            elif pod.is_active:
+                look_again = min(look_again, _LOOK_SOON)
         return Condition(DRAINED, UNKNOWN, "Draining", "pods are being evicted"), look_again
 
-    def _enforce(self, pods: Sequence[Pod], deadline: datetime, moment: datetime) -> timedelta:
+    def _awaits_room(self, pod: Pod, drain: Drain, moment: datetime) -> bool:
+        """A pod that tolerates the taint is evicted only once, so not before its successor has a node to go to."""
+        if not pod.owner_kind or not TOLERATING.matches(pod) or not is_evictable(pod):
+            return False
+        if moment > drain.since + self._context.settings.replacement_timeout:
+            return False
+        claims = self._context.watched.claims.all()
+        return any(
+            entry.owner == owner_of(pod) and entry.covers(pod)
+            for claim in claims
+            if claim.reservation and not claim.is_initialized and not claim.meta.is_deleting
+            for entry in claim.reservation.entries
+        )
+
+    def _enforce(self, node: Node, pods: Sequence[Pod], deadline: datetime) -> timedelta:
         """Deletes the pods whose time is up, and says when the next one's is."""
+        context, moment = self._context, now()
         upcoming = [moment + _LOOK_AGAIN, max(deadline, moment + timedelta(seconds=1))]
         for pod in pods:
-            if not must_leave(pod, moment) or pod.meta.is_deleting:
-                continue
             if moment < delete_by(pod, deadline):
                 upcoming.append(delete_by(pod, deadline))
-            elif self._context.client.delete(
-                POD, pod.meta, grace_seconds=max(1, int((deadline - moment).total_seconds()))
-            ):
-                message = f"deleted, because the terminationGracePeriod of node {pod.node_name} is running out"
-                self._context.events.normal(POD, pod.meta, "Disrupted", message)
+                continue
+            try:
+                if context.client.delete(POD, pod.meta, grace_seconds=max(1, int((deadline - moment).total_seconds()))):
+                    message = f"deleted, because the terminationGracePeriod of node {pod.node_name} is running out"
+                    context.events.normal(POD, pod.meta, "Disrupted", message)
+            except ApiError as error:
+                context.events.warning(NODE, node.meta, "FailedDraining", f"cannot delete {pod.meta.key}: {error}")
         return min(upcoming) - moment
 
     def _detaching(self, node: Node, pods: Sequence[Pod]) -> list[str]:
@@ -202,15 +283,28 @@ class Termination:
         attached = {each.volume_name for each in watched.attachments_by_node.get(node.meta.name) if each.volume_name}
         return sorted(attached - in_use)
 
-    def _remove(self, node: Node) -> None:
-        client = self._context.client
+    def _remove(self, node: Node) -> bool:
+        """Returns whether the node has gone. Another controller's finalizer may keep it."""
+        context, client = self._context, self._context.client
         if not node.meta.is_deleting:
             client.delete(NODE, node.meta)
         fresh = client.get(NODE, node.meta.name)
-        if fresh and fresh.meta.uid == node.meta.uid and names.TERMINATION_FINALIZER in fresh.meta.finalizers:
+        if fresh is None or fresh.meta.uid != node.meta.uid:
+            return True
+        others = _without_ours(fresh.meta.finalizers)
+        if names.TERMINATION_FINALIZER in fresh.meta.finalizers:
             with contextlib.suppress(NotFoundError):
-                finalizers = _without_ours(fresh.meta.finalizers)
-                client.patch(NODE, node.meta.name, {"metadata": guarded(fresh.meta, finalizers=finalizers)})
+                client.patch(NODE, node.meta.name, {"metadata": guarded(fresh.meta, finalizers=others)})
+        if others:
+            context.events.normal(NODE, node.meta, "AwaitingFinalizers", f"waiting for {', '.join(others)}")
+        return not others
+
+
+def _noted_time(meta: Meta, annotation: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(meta.annotations[annotation]).astimezone(UTC)
+    except (KeyError, ValueError, OverflowError):
+        return None
 
 
 def _without_ours(finalizers: Sequence[str]) -> list[str]:

@@ -8,16 +8,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 import structlog
 
-from provisioner.claims import delete_claim, reserve
+from provisioner.claims import annotate, delete_claim, reserve
 from provisioner.context import Context, now
 from provisioner.disruption.recollection import Recollection
 from provisioner.disruption.starting import describe_saving, reservation_end
 from provisioner.disruption.surges import Surges
-from provisioner.disruption.writes import announce, end_reservations, in_small_batches
+from provisioner.disruption.writes import announce, attempt, end_reservations, in_small_batches
 from provisioner.eviction import evict
 from rabbet.api.claims import NodeClaim
 from rabbet.api.nodes import Node
@@ -26,16 +26,18 @@ from rabbet.api.pools import NodePool
 from rabbet.api.taints import DISRUPTED
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import POD
-from rabbet.planner.disruption.blockers import Blocker, guards, has_deadline, is_protected
-from rabbet.planner.disruption.eviction import eviction_cost, is_evictable, is_movable, next_wave
+from rabbet.planner.disruption.blockers import Blocker, guards, has_deadline
+from rabbet.planner.disruption.eviction import eviction_cost, is_evictable, is_movable, is_protected, next_wave
 from rabbet.planner.disruption.moves import Method, MoveRecord
 from rabbet.planner.disruption.recheck import Recheck
+from rabbet.planner.disruption.returns import new_returns, noted_returns, with_returns
 from rabbet.planner.disruption.situation import Situation
 from rabbet.planner.disruption.surge import Outcome, surging
 
 log = structlog.get_logger()
 
 _SURGE_STARTING = "new pods are starting"
+_TRIES_WITH_STRANDED_PODS = 3
 
 
 class BackOutError(Exception):
@@ -92,7 +94,7 @@ class Drains:
 
     def advance(self, record: MoveRecord, sources: Sequence[Source], progress: Progress) -> None:
         """Raises BackOutError."""
-        if not self._have_landed(progress) or now() < progress.look_again_at:
+        if not self._have_landed(sources, progress) or now() < progress.look_again_at:
             return
         try:
             objections = self._look(record, sources, progress)
@@ -107,19 +109,20 @@ class Drains:
         """For each node whose turn it is, what it waits for, or the empty string if it got on."""
         cached = self._context.watched.pods_by_node
         pods = {source.name: [pod for pod in cached.get(source.name) if not pod.is_finished] for source in sources}
-        due = sources
+        due = sources = [self._note_returns(source, pods[source.name]) for source in sources]
         if progress.has_read_pods:
             waits = self._waits(record, sources, pods)
-            drained, busy = _in_turn(record, sources, pods)
+            drained, busy = _in_turn(record, sources, pods, waits)
             due = [*drained, *(source for source in busy if source.name not in waits)]
             if not due:
                 return [waits[source.name] for source in busy]
         fresh = {source.name: self._read_pods(source.node) for source in due}
         pods |= fresh
         progress.has_read_pods = True
+        sources = [self._note_returns(source, pods[source.name]) for source in sources]
         waits = self._waits(record, sources, pods)
         self._check_room(record, pods, progress)
-        drained, busy = _in_turn(record, sources, pods)
+        drained, busy = _in_turn(record, sources, pods, waits)
         for source in drained:
             self._finish(record, source, is_last=not busy and source is drained[-1])
         return [
@@ -127,13 +130,19 @@ class Drains:
             for each in busy
         ]
 
+    def _note_returns(self, source: Source, pods: list[Pod]) -> Source:
+        returned = new_returns(source.claim, pods, self._context.settings.disruption_settle_time)
+        if not returned:
+            return source
+        return replace(source, claim=annotate(self._context, source.claim, with_returns(source.claim, returned, pods)))
+
     def _waits(self, record: MoveRecord, sources: Sequence[Source], pods: Mapping[str, list[Pod]]) -> dict[str, str]:
         """By node, what keeps all of its pods there for now. Raises BackOutError for what waiting will not mend."""
         waits = {}
         for source in sources:
             here = pods[source.name]
             ready, are_starting = self._surged(here)
-            if are_starting and not ready and not self._wave(record, here):
+            if are_starting and not ready and not self._wave(record, source, here):
                 waits[source.name] = _SURGE_STARTING
             for blocker in guards(record.method, source.pool, source.claim, source.node.meta, here, self._situation):
                 if blocker.code != "pdb":
@@ -141,12 +150,12 @@ class Drains:
                 waits[source.name] = blocker.message
         return waits
 
-    def _unprotected(self, pods: list[Pod]) -> list[Pod]:
-        return [pod for pod in pods if is_evictable(pod) and not is_protected(pod, self._situation.now)]
+    def _unprotected(self, source: Source, pods: list[Pod]) -> list[Pod]:
+        return [pod for pod in _to_evict(source, pods) if not is_protected(pod, self._situation.now)]
 
-    def _wave(self, record: MoveRecord, pods: list[Pod]) -> list[Pod]:
+    def _wave(self, record: MoveRecord, source: Source, pods: list[Pod]) -> list[Pod]:
         """Without the pods that have been set aside, which go when their successors are Ready."""
-        return [pod for pod in next_wave(self._unprotected(pods), record.is_steered) if not surging(pod)]
+        return [pod for pod in next_wave(self._unprotected(source, pods), record.is_steered) if not surging(pod)]
 
     @cached_property
     def _recheck(self) -> Recheck:
@@ -175,7 +184,7 @@ class Drains:
 
     def _drain(self, record: MoveRecord, source: Source, pods: list[Pod], progress: Progress) -> str:
         """Takes one wave a step further. Returns what it waits for, or the empty string if it got on."""
-        situation, evictable, wave = self._situation, self._unprotected(pods), self._wave(record, pods)
+        situation, evictable, wave = self._situation, self._unprotected(source, pods), self._wave(record, source, pods)
         ready, are_starting = self._surged(evictable)
         to_surge = [pod for pod in wave if situation.surges(pod, source.pool)]
         self._surges.begin(to_surge)
@@ -237,7 +246,7 @@ class Drains:
     def _has_landed(self, workload: str, landing: Landing) -> bool:
         return sum(pod.meta.uid not in landing.leaving for pod in self._bound(workload)) >= landing.count
 
-    def _have_landed(self, progress: Progress) -> bool:
+    def _have_landed(self, sources: Sequence[Source], progress: Progress) -> bool:
         """Until the last wave's successors have nodes, the room that is left cannot be known."""
         missing = [workload for workload, each in progress.awaited.items() if not self._has_landed(workload, each)]
         if missing and now() < progress.awaited_until:
@@ -245,10 +254,20 @@ class Drains:
         # A successor that never came belongs to a workload that has shrunk. One that came and is stuck matters.
         for workload in missing:
             if stuck := [pod for pod in self._known.pods_by_workload.get(workload) if pod.needs_new_room]:
+                self._stop_retrying(sources, stuck)
                 raise BackOutError(f"pod {stuck[0].meta.key} has found no node")
         if progress.awaited:
             progress.awaited, progress.at = {}, now()
         return True
+
+    def _stop_retrying(self, sources: Sequence[Source], stuck: list[Pod]) -> None:
+        """They will go back to the nodes that they came from. If that keeps happening, they then keep those nodes."""
+        context, setbacks = self._context, self._situation.history.claims
+        for source in sources:
+            claim = source.claim
+            if claim.name in setbacks and setbacks[claim.name].count + 1 >= _TRIES_WITH_STRANDED_PODS:
+                note = with_returns(claim, stuck, context.watched.pods_by_node.get(source.name))
+                attempt(context, claim, partial(annotate, context, claim, note))
 
     def _wait(self, objections: Sequence[str], progress: Progress) -> None:
         settings, stalled = self._context.settings, now() - progress.at
@@ -271,10 +290,15 @@ class Drains:
             announce(context, source.claim, "DisruptionTerminating", message + shared)
 
 
+def _to_evict(source: Source, pods: list[Pod]) -> list[Pod]:
+    returned = noted_returns(source.claim)
+    return [pod for pod in pods if is_evictable(pod) and pod.meta.uid not in returned]
+
+
 def _in_turn(
-    record: MoveRecord, sources: Sequence[Source], pods: Mapping[str, list[Pod]]
+    record: MoveRecord, sources: Sequence[Source], pods: Mapping[str, list[Pod]], waits: Mapping[str, str]
 ) -> tuple[list[Source], list[Source]]:
-    """The nodes that have nothing left to evict, and those to evict from now."""
-    busy = {source.name: source for source in sources if any(map(is_evictable, pods[source.name]))}
+    """The nodes that have nothing left to evict or to wait for, and those whose turn it is."""
+    busy = {source.name: source for source in sources if source.name in waits or _to_evict(source, pods[source.name])}
     drained = [source for source in sources if source.name not in busy]
     return drained, list(busy.values())[: None if record.is_steered else 1]

@@ -11,13 +11,13 @@ from rabbet.api.nodes import Node
 from rabbet.api.offerings import InstanceType
 from rabbet.api.pods import Pod
 from rabbet.api.resources import NOTHING, Resources
-from rabbet.api.workloads import DaemonSet, DisruptionBudget, note_newest_daemon
+from rabbet.api.workloads import DaemonSet, note_newest_daemon
 from rabbet.cluster.hosts import host_as_it_is, host_as_it_will_be
 from rabbet.cluster.ledger import match_reservations
 from rabbet.cluster.objects import Objects, by_key
 from rabbet.cluster.supplies import TypesFor, Usable, judge_pool
 from rabbet.planner.checker import Checker
-from rabbet.planner.disruption.blockers import is_protected
+from rabbet.planner.disruption.eviction import will_move
 from rabbet.planner.snapshot import Host, Snapshot, Supply
 from rabbet.planner.usage import usage_by_pool
 
@@ -39,7 +39,9 @@ def build_snapshot(
     moving: list[Pod] = []
     for host in _hosts(objects, types, now):
         if host.is_leaving:
-            moves = {pod.meta.key: pod for pod in host.pods if _will_move(pod, host, objects.budgets, now)}
+            has_deadline = host.claim is not None and host.claim.termination_grace_period is not None
+            bound = (pod for pod in host.pods if pod.node_name)
+            moves = {pod.meta.key: pod for pod in bound if will_move(pod, objects.budgets, now, has_deadline)}
             moving += moves.values()
             host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in moves))
         hosts.append(host)
@@ -72,7 +74,7 @@ def _is_starting(claim: NodeClaim, now: datetime) -> bool:
     """An adopted node is never timed out, so at some point it has to stop being counted on."""
     registered = claim.true_since(REGISTERED)
     is_stuck = claim.attempt is None and registered is not None and now > registered + _LONGEST_ADOPTED_START
-    return not claim.is_initialized and not is_stuck
+    return not claim.is_initialized and not is_stuck and not claim.is_overdue
 
 
 def _add_unlaunched(in_use: dict[str, Resources], host: Host, types: Mapping[str, Mapping[str, InstanceType]]) -> None:
@@ -125,18 +127,6 @@ def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], no
         host = starting(claim, None)
         # It had a node and has lost it, so it is about to be deleted.
         yield replace(host, is_open=False, is_leaving=True) if claim.is_registered else host
-
-
-def _will_move(pod: Pod, host: Host, budgets: Iterable[DisruptionBudget], now: datetime) -> bool:
-    """Whether a pod on a draining node will need room elsewhere that no pending pod is asking for yet."""
-    if pod.belongs_to_node or not pod.owner_kind or not pod.node_name:
-        return False
-    if pod.meta.is_deleting:
-        # Other controllers have replaced the pod already. A StatefulSet waits until it has gone.
-        return pod.owner_kind == "StatefulSet"
-    if host.claim is not None and host.claim.termination_grace_period is not None:
-        return True
-    return not is_protected(pod, now) and not any(budget.never_allows and budget.covers(pod) for budget in budgets)
 
 
 def _with_reservations(snapshot: Snapshot, now: datetime) -> Snapshot:

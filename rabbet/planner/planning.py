@@ -11,6 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.pod_kinds import unplannable_kind
 from rabbet.api.pods import Pod
 from rabbet.planner.assignment import Assignment, Terms
 from rabbet.planner.checker import Checker
@@ -31,9 +32,9 @@ _DEFAULTS = Options()
 
 def plan(snapshot: Snapshot, options: Options = _DEFAULTS) -> Plan:
     """The same pods, hosts and pools give the same plan, in whatever order they come."""
-    pods = in_order(snapshot.pending)
+    pods, unplannable = _plannable(in_order(snapshot.pending))
     if not pods:
-        return Plan()
+        return Plan(unplaced=unplannable)
     checker = Checker(snapshot)
     cohorts, unmountable = form_cohorts(pods, snapshot, checker)
     market = _market(snapshot, cohorts)
@@ -50,9 +51,22 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS) -> Plan:
     return Plan(
         tuple(nodes),
         {host: tuple(existing[host]) for host in sorted(existing)},
-        (*_unplaced(snapshot, market, attempt, options), *unmountable),
+        (*_unplaced(snapshot, market, attempt, options), *unmountable, *unplannable),
         bound_for(market, layout.drafts, attempt.duals, options.improve) if options.finds_bound else 0.0,
     )
+
+
+def _plannable(pods: list[Pod]) -> tuple[list[Pod], tuple[Unplaced, ...]]:
+    """The pods to plan for, and those of a kind that gets no node."""
+    plannable = []
+    refused: dict[tuple[str, Refusal], list[Pod]] = {}
+    for pod in pods:
+        if kind := unplannable_kind(pod):
+            refusal = Refusal(kind.code, f"no node is bought for a pod that {kind.why}")
+            refused.setdefault((pod.workload, refusal), []).append(pod)
+        else:
+            plannable.append(pod)
+    return plannable, tuple(Unplaced(tuple(alike), (refusal,)) for (_, refusal), alike in refused.items())
 
 
 class _Attempt(NamedTuple):

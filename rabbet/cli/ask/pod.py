@@ -12,6 +12,7 @@ from rich.text import Text
 from rabbet.api.claims import LAUNCHED, NodeClaim
 from rabbet.api.meta import find_condition
 from rabbet.api.nodes import Node
+from rabbet.api.pod_kinds import GATED, Keep, keeping_kind, unplannable_kind
 from rabbet.api.pods import Pod
 from rabbet.api.resources import CPU, MEMORY, PODS, readable_amount
 from rabbet.api.selectors import ANY_NODE, NodeTerm
@@ -115,8 +116,11 @@ def _settled(pod: Pod, survey: Survey) -> PodAnswer | None:
             summary += " That node is leaving."
         elif pod.phase == "Pending":
             summary += " Its containers have not started; `kubectl describe pod` says why."
+        if host and host.claim and not host.is_leaving and (kind := keeping_kind(pod)):
+            until = " until that drifts or expires" if kind.keep is Keep.UNTIL_RENEWAL else ""
+            summary += f" It keeps its node{until}, because it {kind.why}."
         return PodAnswer(state=PodState.BOUND, summary=summary, node=pod.node_name)
-    if pod.is_gated:
+    if GATED.matches(pod):
         return PodAnswer(state=PodState.GATED, summary="It has scheduling gates. No node is bought until they go.")
     if pod.belongs_to_node:
         return _daemon(pod, survey)
@@ -204,7 +208,9 @@ def _new_node(pod: Pod, node: NewNode, survey: Survey) -> PodAnswer:
 
 def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], survey: Survey) -> PodAnswer:
     checker, existing = Checker(survey.snapshot), dict[str, int]()
-    for host in survey.snapshot.hosts:
+    # Of a pod that is refused for its kind, the checker cannot tell which nodes would take it.
+    hosts = () if unplannable_kind(pod) else survey.snapshot.hosts
+    for host in hosts:
         refusal = checker.refusal(pod, host.name)
         code = refusal.code if refusal else "leaving" if host.is_leaving else "not-ready"
         existing[code] = existing.get(code, 0) + 1

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.claims import DRIFTED
+from rabbet.api.pod_kinds import keeping_kind
 from rabbet.api.resources import CPU, MEMORY, readable_amount
 from rabbet.cli.ask.repacking import repack, requested_share
 from rabbet.cli.ask.survey import Freshness, Survey, show_freshness
@@ -140,7 +141,11 @@ def _idle_share(host: Host) -> float:
 def _saving(survey: Survey) -> Saving:
     situation = survey.situation
     settled = replace(survey.snapshot, pending=())
-    priced = {name: each.host for name, each in situation.candidates.items() if survey.price_of(each.host)}
+    priced = {
+        name: each.host
+        for name, each in situation.candidates.items()
+        if survey.price_of(each.host) and not any(map(keeping_kind, each.host.pods))
+    }
     blocked = {
         name: codes
         for name, host in priced.items()

@@ -1,6 +1,6 @@
 """Why a node may not go. Each reason is a value, so that the record, the Event and `rabbet why node` agree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -10,13 +10,14 @@ from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.durations import format_duration
 from rabbet.api.meta import Meta
+from rabbet.api.pod_kinds import TOLERATING, Keep, can_return, keeping_kind
 from rabbet.api.pods import Pod
 from rabbet.api.pools import ConsolidationPolicy, NodePool
-from rabbet.api.taints import DISRUPTED, is_tolerated
-from rabbet.api.workloads import DisruptionBudget
 from rabbet.planner.disruption.budgets import Allowance, active_until, closed_by
-from rabbet.planner.disruption.eviction import protection
+from rabbet.planner.disruption.eviction import is_movable, protection
 from rabbet.planner.disruption.moves import Method
+from rabbet.planner.disruption.pod_budgets import allows, is_budgeted, objection_to_ending
+from rabbet.planner.disruption.returns import noted_returns
 from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.surge import surging
 from rabbet.planner.snapshot import Host
@@ -98,9 +99,9 @@ def own_blockers(host: Host, situation: Situation) -> list[Blocker]:
 
 
 def guards(
-    method: Method, pool: NodePool, claim: NodeClaim, node: Meta, pods: Iterable[Pod], situation: Situation
+    method: Method, pool: NodePool, claim: NodeClaim, node: Meta, pods: Sequence[Pod], situation: Situation
 ) -> Iterator[Blocker]:
-    """What people have asked for. These are checked again, on pods read afresh, before anything is evicted."""
+    """What people and pods ask for. These are checked again, on pods read afresh, before anything is evicted."""
     if paused := pause_of(pool, situation.now):
         yield paused
     for meta in (node, claim.meta):
@@ -108,17 +109,33 @@ def guards(
             yield Blocker("node-protected", f"the node has {names.DO_NOT_DISRUPT}")
         if meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" and not method.is_renewal:
             yield Blocker("node-protected", f"the node has {names.DO_NOT_CONSOLIDATE}")
+    returned = noted_returns(claim)
+    yield from _unmovable(method, pods, returned)
     if has_deadline(method, claim):
         return
     for pod in pods:
         if protected := protection(pod, situation.now):
             yield Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", protected[1])
-        if situation.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, situation)):
+        if situation.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, situation, pod.meta.uid in returned)):
             yield blocker
+    if situation.pod_budgets:
+        # No eviction gets these off the node, so they will all end at once.
+        staying = [pod for pod in pods if pod.meta.uid in returned or (not is_movable(pod) and can_return(pod))]
+        budgets = {budget.meta.key: budget for pod in staying for budget in situation.pod_budgets_of(pod)}
+        # A budget that allows nothing has been named above.
+        unspent = (budget for budget in budgets.values() if budget.disruptions_allowed)
+        if objection := objection_to_ending(staying, unspent):
+            yield Blocker("pdb", f"{objection}, which no eviction can move off the node")
 
 
-def is_protected(pod: Pod, now: datetime) -> bool:
-    return protection(pod, now) is not None
+def _unmovable(method: Method, pods: Sequence[Pod], returned: frozenset[str]) -> Iterator[Blocker]:
+    for pod in pods:
+        kind = keeping_kind(pod)
+        if kind and (kind.keep is Keep.YES or not method.is_renewal):
+            yield Blocker("pod-unmovable", f"pod {pod.meta.key} {kind.why}")
+        # One that merely tolerates the taint will run elsewhere once the node has gone.
+        elif pod.meta.uid in returned and pod.is_active and (pod.has_node_name or not TOLERATING.matches(pod)):
+            yield Blocker("pod-returned", f"pod {pod.meta.key} came back to this node after an eviction")
 
 
 def has_deadline(method: Method, claim: NodeClaim) -> bool:
@@ -151,31 +168,19 @@ def budget_blocker(pool: NodePool, allowance: Allowance, method: Method, now: da
     return Blocker("budget", f"{which} is used up for {reason} by nodes that are leaving or not Ready")
 
 
-def _pod_budget_blocker(pod: Pod, pool: NodePool, situation: Situation) -> Blocker | None:
-    # The eviction API does not consult budgets for a pod that has not started.
-    if not pod.is_active or pod.phase == "Pending" or pod.owner_kind == "Node":
-        return None
-    budgets = situation.pod_budgets_of(pod)
-    if not budgets or is_tolerated(DISRUPTED, pod.needs.tolerations):
+def _pod_budget_blocker(pod: Pod, pool: NodePool, situation: Situation, has_returned: bool) -> Blocker | None:
+    budgets = situation.pod_budgets_of(pod) if is_budgeted(pod) else []
+    if not budgets:
         return None
     if len(budgets) > 1:
         both = " and ".join(sorted(budget.meta.name for budget in budgets))
         return Blocker("pdb", f"pod {pod.meta.key} cannot be evicted: PodDisruptionBudgets {both} all cover it")
     budget = budgets[0]
-    if _allows(budget, pod, situation.surges(pod, pool) or surging(pod) is not None):
+    surges = situation.surges(pod, pool) and is_movable(pod) and not has_returned
+    if allows(budget, pod, surges or surging(pod) is not None):
         return None
     how = "never allows" if budget.never_allows else "does not allow"
     return Blocker("pdb", f"PodDisruptionBudget {budget.meta.key} {how} evicting pod {pod.meta.key}")
-
-
-def _allows(budget: DisruptionBudget, pod: Pod, surges: bool) -> bool:
-    if budget.disruptions_allowed > 0:
-        return True
-    is_met = budget.current_healthy >= budget.desired_healthy > 0
-    if not pod.is_ready:
-        return budget.always_allows_unhealthy or is_met
-    # A surge adds a healthy pod and leaves the number wanted as it is.
-    return surges and is_met
 
 
 def _waits(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:

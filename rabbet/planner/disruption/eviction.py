@@ -1,28 +1,50 @@
-"""Which pods a move has to find room for, what protects them, and the order in which they go."""
+"""Which pods leave with a node, what protects them, and the order in which they go."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from rabbet.api import names
 from rabbet.api.durations import parse_duration
+from rabbet.api.pod_kinds import DAEMON, STATIC, TOLERATING, Move, how_to_move, may_launch_for
 from rabbet.api.pods import Pod
 from rabbet.api.resources import CPU, GIB, MEMORY
-from rabbet.api.taints import DISRUPTED, is_tolerated
+from rabbet.api.workloads import DisruptionBudget
 
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
+_STUCK_AFTER = timedelta(minutes=1)
 
 
 def is_movable(pod: Pod) -> bool:
-    """It needs room elsewhere when its node goes. A terminating StatefulSet pod has no successor yet."""
-    if pod.is_finished or pod.belongs_to_node:
-        return False
-    return pod.meta.deleted_at is None or pod.owner_kind == "StatefulSet"
+    """It needs room elsewhere when its node goes."""
+    return how_to_move(pod) is Move.YES
 
 
 def is_evictable(pod: Pod) -> bool:
-    """A pod that tolerates our taint would only come back, so it goes with its node."""
-    return pod.is_active and not pod.belongs_to_node and not is_tolerated(DISRUPTED, pod.needs.tolerations)
+    """A move evicts it. A terminating StatefulSet pod still needs room, but no eviction."""
+    return pod.is_active and is_movable(pod)
+
+
+def will_move(pod: Pod, budgets: Iterable[DisruptionBudget], now: datetime, has_deadline: bool) -> bool:
+    """Room is bought for it while its node drains. That takes a successor, and an eviction that can succeed."""
+    if not pod.owner_kind or not is_movable(pod) or not may_launch_for(pod):
+        return False
+    if pod.meta.is_deleting or has_deadline:
+        return True
+    return not is_protected(pod, now) and not any(budget.never_allows and budget.covers(pod) for budget in budgets)
+
+
+def must_leave(pod: Pod, now: datetime) -> bool:
+    """Termination waits for it. Unlike a move, it also waits for pods that go with their node or are still ending."""
+    if pod.is_finished or is_never_evicted(pod):
+        return False
+    # Its kubelet is not answering, and only the end of the instance will end it.
+    return pod.meta.deleted_at is None or now < pod.meta.deleted_at + _STUCK_AFTER
+
+
+def is_never_evicted(pod: Pod) -> bool:
+    """Its kubelet or its DaemonSet would start it again at once, so it runs until the instance ends."""
+    return STATIC.matches(pod) or (DAEMON.matches(pod) and TOLERATING.matches(pod))
 
 
 def is_critical(pod: Pod) -> bool:
@@ -49,6 +71,10 @@ def protection(pod: Pod, now: datetime) -> tuple[str, datetime | None] | None:
     return (names.DO_NOT_DISRUPT, end) if end is None or end > now else None
 
 
+def is_protected(pod: Pod, now: datetime) -> bool:
+    return protection(pod, now) is not None
+
+
 def eviction_cost(pod: Pod) -> float:
     """Karpenter's measure: 1 for an ordinary pod, and from -10 to 10 with its priority and deletion cost."""
     cost = 1 + pod.needs.priority / 2**25
@@ -61,12 +87,15 @@ def eviction_cost(pod: Pod) -> float:
 
 
 def eviction_order(pods: Iterable[Pod]) -> list[Pod]:
-    """Critical pods last. Otherwise the largest first, while there is still most room to choose from."""
+    """Critical pods last. Otherwise the largest first, while there is still most room to choose from.
 
-    def rank(pod: Pod) -> tuple[bool, float, str, str]:
+    Before those come the pods that tolerate the taint: the emptier their node, the likelier they are to be sent back.
+    """
+
+    def rank(pod: Pod) -> tuple[bool, bool, float, str, str]:
         requests = pod.needs.requests
         size = max(requests.of(CPU), requests.of(MEMORY) / _BYTES_PER_MILLICORE)
-        return is_critical(pod), -size, pod.workload, pod.meta.name
+        return is_critical(pod), not TOLERATING.matches(pod), -size, pod.workload, pod.meta.name
 
     return sorted(pods, key=rank)
 

@@ -1,0 +1,69 @@
+import pytest
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.planner.disruption.decisions import decide
+from rabbet.planner.planning import plan
+from rabbet.planner.snapshot import Snapshot, Supply
+from tests.builders import M5, pod, pool, replicas
+from tests.planner.disruption.fleet import HOUR, LARGE, codes, host, pod_budget, removed, situation
+
+ANYWHERE = {"tolerations": [{"operator": "Exists"}]}
+PINNED = {"nodeSelector": {names.HOSTNAME: "a"}}
+DEVICE = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
+WEB = {"labels": {"app": "web"}}
+
+
+def outcome(pods, *, drifted, budgets=(), **claim):
+    """For node a, beside a node that has room for all its pods and cannot go itself."""
+    roomy = host("b", pods=[pod()], annotations={names.DO_NOT_DISRUPT: "true"})
+    decision = decide(situation(host("a", LARGE, pods, drifted=drifted, **claim), roomy, pod_budgets=budgets))
+    return "goes" if removed(decision) == ["a"] else codes(decision, "a")[0]
+
+
+@pytest.mark.parametrize(
+    ("subject", "to_save", "when_drifted"),
+    [
+        (pod(owner="web", **ANYWHERE), "goes", "goes"),
+        (replace(pod(owner="web"), has_node_name=True), "pod-unmovable", "pod-unmovable"),
+        (replace(pod(), has_node_name=True), "goes", "goes"),
+        (pod(**PINNED, **ANYWHERE), "goes", "goes"),
+        (pod(**PINNED, **DEVICE), "goes", "goes"),
+        (pod(**PINNED, annotations={names.DO_NOT_DISRUPT: "true"}), "pod-protected", "pod-protected"),
+        (pod(owner="StatefulSet/db", **PINNED), "pod-unmovable", "goes"),
+        (pod(owner="web", **DEVICE), "pod-unmovable", "pod-unmovable"),
+        (pod(owner="DaemonSet/monitor", **DEVICE), "goes", "goes"),
+        (pod(owner="Job/train", schedulingGroup={"podGroupName": "all"}), "pod-unmovable", "goes"),
+        (pod(owner="Job/report"), "goes", "goes"),
+    ],
+)
+def test_a_pod_keeps_its_node_as_the_table_says(subject, to_save, when_drifted):
+    assert [outcome([subject], drifted=each) for each in (False, True)] == [to_save, when_drifted]
+
+
+def test_a_grace_period_does_not_send_a_pod_with_resource_claims_to_a_node_without_its_device():
+    assert outcome([pod(owner="web", **DEVICE)], drifted=True, termination_grace_period=HOUR) == "pod-unmovable"
+
+
+@pytest.mark.parametrize("drifted", [False, True])
+@pytest.mark.parametrize(
+    "spec", [{"owner": "web", **ANYWHERE}, PINNED, {"owner": "DaemonSet/web", **ANYWHERE}, {"owner": "Node/a"}]
+)
+def test_the_budget_of_any_pod_keeps_its_node(spec, drifted):
+    pods = [pod(**WEB, **spec)]
+    assert [outcome(pods, drifted=drifted, budgets=[pod_budget("web", n)]) for n in (0, 1)] == ["pdb", "goes"]
+
+
+def test_pods_that_no_eviction_can_move_need_their_budget_all_at_once():
+    pods = replicas(2, **PINNED, **ANYWHERE)
+    assert [outcome(pods, drifted=True, budgets=[pod_budget("web", n)]) for n in (1, 2)] == ["pdb", "goes"]
+
+
+def test_no_node_is_bought_for_resource_claims_or_pinned_pods_and_the_plan_says_why():
+    plain = pod(cpu="1")
+    pending = (*replicas(2, "model", cpu="1", **DEVICE), pod(cpu="1", **PINNED), plain)
+    made = plan(Snapshot((Supply(pool(), M5),), pending=pending))
+    assert [node.pods for node in made.nodes] == [(plain,)]
+    pinned, claiming = made.unplaced
+    assert (len(claiming.pods), claiming.refusals[0].code) == (2, "resource-claims")
+    assert names.HOSTNAME in pinned.reason
