@@ -55,6 +55,10 @@ class Classes:
                 stored = self._set_finalizers(stored, [*stored.meta.finalizers, names.CLASS_FINALIZER])
             status = self._resolve(stored)
             report(context, cache, cache.get(name) or stored, status.conditions, status.fields)
+            for condition in status.conditions:
+                # It leaves the class Ready, so few would look for it in the status.
+                if condition.is_true and condition.message:
+                    context.events.warning(NODE_CLASS, stored.meta, condition.reason, condition.message)
         finally:
             # Whatever went wrong with this class, the others must not wait for it.
             context.mark_resolved(stored.meta)

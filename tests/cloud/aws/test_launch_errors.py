@@ -20,8 +20,11 @@ CAPACITY_CODES = [
     "ReservationCapacityExceeded",
 ]
 OF_EVERY_LAUNCH = [
-    *("AuthFailure", "AccessDeniedException", "PendingVerification", "Blocked"),
-    *("InvalidGroup.NotFound", "InvalidUserData.Malformed", "InvalidFleetConfig"),
+    "PendingVerification",
+    "Blocked",
+    "InvalidGroup.NotFound",
+    "InvalidUserData.Malformed",
+    "InvalidFleetConfig",
 ]
 
 
@@ -204,6 +207,13 @@ def test_what_would_fail_any_launch_sets_a_condition_for_a_minute_and_blocks_not
         clock.advance(61)
         assert ready(provider).is_true
     assert unavailable(provider) == {}
+
+
+@pytest.mark.parametrize("code", ["AuthFailure", "AccessDeniedException", "InvalidClientTokenId"])
+def test_credentials_that_are_refused_stop_the_class(provider, fault, code):
+    fault("server-error", action="CreateFleet", code=code)
+    assert provider.launch(request()).retry_after == A_MINUTE
+    assert (code in ready(provider).message, unavailable(provider)) == (True, {})
 
 
 @pytest.mark.parametrize("code", ["RequestExpired", "ExpiredToken"])

@@ -57,7 +57,7 @@ def validation(provider, *pools, of=None, **more):
         ("denied-launch", {"action": "CreateFleet"}),
         ("fleet-error", {"code": "InvalidParameterValue"}),
         ("fleet-error", {"code": "InvalidParameterCombination"}),
-        ("fleet-error", {"code": "UnsupportedOperation"}),
+        ("fleet-error", {"code": "AuthFailure"}),
     ],
 )
 def test_a_refused_type_is_blocked_for_a_while_and_its_class_goes_on(provider, fault, aws, clock, kind, settings):
@@ -112,10 +112,11 @@ def test_a_bad_image_costs_only_the_types_that_it_serves(provider, fault, kind, 
 
 
 def test_a_deregistered_image_gives_way_to_the_next_that_the_terms_select(provider, fault, aws):
-    provider.resolve(of := node_class(image_terms=(SelectorTerm(name="demo-al2023-*"),), generation=2))
+    of = node_class(image_terms=(SelectorTerm(name="demo-al2023-*"),), generation=2)
+    assert validation(provider, pool_of(INTEL), of=of).is_true
     fault("deregistered-image", image="demo-al2023-x86_64-v2")
     provider.launch(request(of=of))
-    provider.resolve(of)
+    assert ready(provider, of).is_true
     launch_in_the_end(provider, INTEL, of=of)
     assert aws.control.instances()[0].image_name == "demo-al2023-x86_64-v1"
 

@@ -148,13 +148,13 @@ class NodeClasses:
             known.stale_before = self._clock()
 
     def passes_again(self, node_class: NodeClass, code: str) -> bool:
-        """Repeats the dry runs after a launch was refused with this code, unless they have only just been repeated."""
+        """Repeats the lookups and dry runs after a launch was refused with this code, unless that was just done."""
         known = self._known.get(node_class.name)
         if known is None or known.resolution is None:
             return True
         with known.resolving:
             if known.rechecked_at + self._retry_seconds <= self._clock():
-                known.rechecked_at = self._clock()
+                known.rechecked_at = known.stale_before = self._clock()
                 known.validation.launch_error, known.validation.due_at = code, -math.inf
         # The class may have been edited since the launch was prepared.
         return self.resolve(known.resolution.node_class).conditions[-1].status != FALSE

@@ -15,7 +15,9 @@ SCARCITY = (Cause.NO_SPOT_ROLE, Cause.QUOTA, Cause.FULL_SUBNET, Cause.NO_CAPACIT
 _PRECEDENCE = (Cause.THROTTLED, Cause.TEMPLATE_MISSING, Cause.PROFILE_UNKNOWN, *SCARCITY, Cause.DENIED)
 # A throttled fleet also reports other capacity errors, for overrides that it never tried.
 _TRUSTED_WHEN_THROTTLED = ("InsufficientInstanceCapacity", "Unsupported")
-# Refusals that one type, subnet or image can cause. The rest are about the account, or about the whole class.
+# Refusals that are about the account or the whole class, even where Fleet reports them for each override.
+_OF_EVERY_LAUNCH = ("PendingVerification", "Blocked", "InvalidGroup.NotFound", "InvalidUserData.Malformed")
+# Refusals that one image, subnet or type can cause, even where they fail the whole call.
 _OF_AN_IMAGE = ("InvalidAMIID.", "OptInRequired")
 _OF_A_SUBNET = ("InvalidSubnet",)
 _OF_ANY_PART = (
@@ -39,8 +41,9 @@ class Failure(Struct, frozen=True):
     @property
     def may_be_partial(self) -> bool:
         """Whether it is a refusal that a launch with another type, subnet or image might not get."""
-        is_refusal = self.cause in (Cause.DENIED, Cause.CONFIGURATION)
-        return is_refusal and (self.is_about_image or self.code.startswith((*_OF_A_SUBNET, *_OF_ANY_PART)))
+        if self.cause not in (Cause.DENIED, Cause.CONFIGURATION) or self.code in _OF_EVERY_LAUNCH:
+            return False
+        return self.is_specific or self.is_about_image or self.code.startswith((*_OF_A_SUBNET, *_OF_ANY_PART))
 
     @property
     def is_about_image(self) -> bool:
