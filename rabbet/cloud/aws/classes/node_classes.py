@@ -334,7 +334,7 @@ class NodeClasses:
             found = structs.replace(found, cluster=self._completed(found.cluster, found.node_class.spec.family))
         except AwsError as error:
             failure = _failed(VALIDATED, error)
-            fix = "outside EKS, set CLUSTER_ENDPOINT, CLUSTER_CA_BUNDLE and CLUSTER_CIDR"
+            fix = "outside EKS, set CLUSTER_ENDPOINT and, for AL2023, CLUSTER_CIDR"
             return found, structs.replace(failure, message=f"{failure.message}; {fix}")
         if (unlisted := self._surveyor.errors.get(OFFERINGS)) and self._surveyor.survey.zones_by_type is None:
             return found, _failed(VALIDATED, unlisted)
