@@ -1,5 +1,5 @@
 # Spot where there is some, and on-demand when there is none.
-# Set INTERRUPTION_QUEUE too, so that a replacement is launched when the two-minute notice comes.
+# A node is drained, and its replacement launched, when the two-minute notice comes.
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:

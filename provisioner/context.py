@@ -55,6 +55,8 @@ class Context:
         """Held while a plan's claims are created, so that the launcher sees them together and shares calls."""
         self.instances: Mapping[str, Instance] = {}
         """By provider id, as of garbage collection's last listing."""
+        self.spot_notice_problem: str | None = None
+        """Why no spot interruption notice can arrive. Empty when they can, and None until this process has tried."""
         self._resolved: dict[str, tuple[str, int]] = {}
         self._threads = ThreadPoolExecutor(12, "writes")
         self.memory.keep(CLOUD, provider.learned, provider.restore)

@@ -1,15 +1,18 @@
 """Acts on notice that an instance is about to go. Deleting its claim starts both the drain and the replacement."""
 
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 import structlog
 
 from provisioner import metrics
 from provisioner.claims import delete_claim
 from provisioner.context import EVERYTHING, Context, now
+from provisioner.failed_nodes import note_failure
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from rabbet.cluster.spot_notices import allows_spot, is_spot
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import NODE, NODE_CLAIM
 from rabbet.kube.queue import WorkQueue
@@ -17,6 +20,10 @@ from rabbet.kube.queue import WorkQueue
 log = structlog.get_logger()
 
 _MOST_REMEMBERED = 1000
+# The drain has what this leaves of the two minutes.
+_POLL_INTERVAL = timedelta(seconds=5)
+# With no spot node, or no permission, a poll only shows whether it is allowed.
+_IDLE_POLL_INTERVAL = timedelta(minutes=1)
 _EVENTS = {
     NoticeKind.SPOT_INTERRUPTED: ("SpotInterrupted", "EC2 is taking this spot instance back"),
     NoticeKind.REBALANCE_RECOMMENDED: ("SpotRebalanceRecommendation", "EC2 may take this spot instance back soon"),
@@ -40,10 +47,14 @@ class Interruptions:
         self._recent: dict[str, Notice] = {}
         self._overtaken = WorkQueue("interruption.early")
         context.watched.claims.listen(self._claim_changed)
+        self._polls = WorkQueue("interruption.poll", first_retry=1)
+        self._has_working_queue = True
+        self._polled_at: datetime | None = None
 
     def start(self) -> None:
         self._context.run(self._queue, self._receive)
         self._context.run(self._overtaken, self._catch_up)
+        self._context.run(self._polls, self._poll)
 
     def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and not (old and old.is_launched) and _instance_id(new) in self._recent:
@@ -65,19 +76,58 @@ class Interruptions:
         try:
             notices = context.provider.notices()
             if notices is None:
+                self._start_polling()
                 return None
+            self._has_working_queue, context.spot_notice_problem = True, ""
             # The wait can be long, and a stale cache would take our own instances for strangers.
             if not context.turn.is_ours:
                 return timedelta()
             for notice in notices:
                 self._remember(notice)
-                self._avoid(notice)
-            handled = context.each(self._handle, notices)
-            context.provider.acknowledge([notice for notice, is_done in zip(notices, handled, strict=True) if is_done])
+            context.provider.acknowledge(self._handle_all(notices))
         except CloudError as error:
             log.warning("could not read interruption notices", error=str(error))
+            self._start_polling()
             return timedelta(seconds=10)
         return timedelta()
+
+    def _start_polling(self) -> None:
+        self._has_working_queue = False
+        self._polls.add(EVERYTHING)
+
+    def _poll(self, _: str) -> timedelta | None:
+        """Stands in for the queue. Each answer repeats the earlier notices, so one that is missed comes again."""
+        context = self._context
+        if self._has_working_queue:
+            return None
+        if not self._is_poll_due():
+            return _POLL_INTERVAL
+        self._polled_at = now()
+        try:
+            notices = context.provider.spot_notices()
+        except CloudError as error:
+            log.warning("could not poll for spot interruptions", error=str(error))
+            if error.code == "Denied" and not self._has_working_queue:
+                context.spot_notice_problem = str(error).removeprefix("Denied: ")
+            return _POLL_INTERVAL
+        context.spot_notice_problem = ""
+        self._handle_all([each for each in notices if any(not claim.meta.is_deleting for claim in self._claims(each))])
+        return _POLL_INTERVAL
+
+    def _is_poll_due(self) -> bool:
+        watched = self._context.watched
+        has_spot = any(map(is_spot, watched.claims.all()))
+        if has_spot and not self._context.spot_notice_problem:
+            return True
+        is_idle_poll_due = self._polled_at is None or now() - self._polled_at >= _IDLE_POLL_INTERVAL
+        return is_idle_poll_due and (has_spot or any(map(allows_spot, watched.pools.all())))
+
+    def _handle_all(self, notices: Sequence[Notice]) -> list[Notice]:
+        """Returns those that have been dealt with."""
+        for notice in notices:
+            self._avoid(notice)
+        handled = self._context.each(self._handle, notices)
+        return [notice for notice, is_done in zip(notices, handled, strict=True) if is_done]
 
     def _claims(self, notice: Notice) -> list[NodeClaim]:
         return [claim for instance_id in notice.instance_ids for claim in self._by_instance_id.get(instance_id)]
@@ -89,7 +139,7 @@ class Interruptions:
             self._context.provider.avoid(instance_type, zone, names.SPOT, "SpotInterrupted")
 
     def _handle(self, notice: Notice) -> bool:
-        """False leaves the notice in the queue, to come again."""
+        """False leaves the notice to come again."""
         metrics.NOTICES.labels(notice.kind.value).inc()
         try:
             self._act_on(notice)
@@ -113,7 +163,7 @@ class Interruptions:
         if not is_advice and delete_claim(context, claim, kind.value):
             tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being moved")
             if kind is NoticeKind.INSTANCE_TERMINATED and not claim.is_registered:
-                context.brakes.failed(claim, f"{claim.provider_id} ended before it joined", now())
+                note_failure(context, claim, "InstanceEnded", f"{claim.provider_id} ended before it joined")
 
 
 def _instance_id(claim: NodeClaim) -> str:

@@ -8,6 +8,7 @@ from rabbet.api.claims import NodeClaim
 from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
 from rabbet.api.names import WELL_KNOWN_LABELS
 from rabbet.api.resources import CPU, MEMORY, NODES, Resources
+from rabbet.cluster.spot_notices import spot_warning
 from rabbet.cluster.supplies import NODE_CLASS_READY, VALIDATION_SUCCEEDED, Usable, judge_pool
 from rabbet.kube.kinds import NODE_POOL
 from rabbet.kube.queue import WorkQueue
@@ -17,6 +18,7 @@ _ALWAYS_SHOWN = Resources({CPU: 0, MEMORY: 0, NODES: 0})
 _GATHER = timedelta(seconds=0.5)
 _GATHER_FOR_EACH_CLAIM = timedelta(milliseconds=5)
 _EVERY_POOL = "/"
+_SPOT_NOTICES = "/spot-notices"
 
 
 class Pools:
@@ -24,6 +26,8 @@ class Pools:
         self._context = context
         self._queue = WorkQueue("nodepool.readiness")
         self._unreviewed = Unreviewed(context)
+        self._spot_notice_problem: str | None = None
+        self._queue.add(_SPOT_NOTICES)
         watched = context.watched
         watched.pools.listen(self._pool_changed)
         watched.classes.listen(lambda old, new: self._queue.add(_EVERY_POOL))
@@ -43,6 +47,11 @@ class Pools:
 
     def _reconcile(self, name: str) -> timedelta | None:
         context, watched = self._context, self._context.watched
+        if name == _SPOT_NOTICES:
+            if (problem := context.spot_notice_problem) != self._spot_notice_problem:
+                self._spot_notice_problem = problem
+                self._queue.add(_EVERY_POOL)
+            return timedelta(seconds=2)
         if name == _EVERY_POOL:
             for each in watched.pools.by_key():
                 self._queue.add(each)
@@ -72,7 +81,11 @@ class Pools:
             "nodes": usage.of(NODES),
             "nodeClassObservedGeneration": class_generation,
         }
-        report(context, watched.pools, stored, parts.values(), fields, context.brakes.health(name))
+        notes = [context.brakes.health(name)]
+        if warning := spot_warning(stored, claims, context.spot_notice_problem):
+            notes.append(warning)
+            context.events.warning(NODE_POOL, stored.meta, warning.reason, warning.message)
+        report(context, watched.pools, stored, parts.values(), fields, *notes)
         return None
 
     def _check_types(self, usable: Usable) -> None:

@@ -95,3 +95,44 @@ def test_no_queue_gives_none_and_a_wrong_one_an_error(new_provider):
     assert new_provider().notices() is None
     with pytest.raises(CloudError, match="GetQueueUrl"):
         new_provider(interruption_queue="misspelt").notices()
+
+
+def polled(provider):
+    return {each for notice in provider.spot_notices() for each in notice.instance_ids}
+
+
+def ids(result):
+    return [instance.provider_id.rpartition("/")[2] for instance in result.instances]
+
+
+def test_a_poll_shows_a_reclaimed_instance_while_it_still_runs(provider, aws, ec2, fault):
+    doomed, ended, _ = ids(provider.launch(request(kinds=["spot"], count=3)))
+    ec2.terminate_instances(InstanceIds=[ended])
+    assert polled(provider) == set()
+
+    fault("spot-notice", instance=doomed)
+
+    assert polled(provider) == {doomed}
+    assert doomed in {each.id for each in aws.control.running()}
+    [shown] = ec2.describe_spot_instance_requests(Filters=[{"Name": "instance-id", "Values": [doomed]}])[
+        "SpotInstanceRequests"
+    ]
+    assert (shown["State"], shown["Status"]["Code"]) == ("closed", "instance-terminated-no-capacity")
+
+
+def test_a_poll_reads_every_page_and_only_this_clusters_requests(provider, new_provider, aws, fault):
+    launched = ids(provider.launch(request(kinds=["spot"], count=1001)))
+    fault("spot-notice")
+    assert len(launched) == 1001
+    assert polled(provider) == set(launched)
+    assert polled(new_provider(cluster_name="other")) == set()
+
+
+def test_a_denied_poll_names_the_action_and_a_throttled_one_is_not_taken_for_it(new_provider, fault):
+    provider = new_provider(own_clients=True, call_attempts=1)
+    fault("throttle", action="DescribeSpotInstanceRequests", times=1)
+    fault("denied", action="DescribeSpotInstanceRequests")
+    with pytest.raises(CloudError, match=r"^RequestLimitExceeded"):
+        provider.spot_notices()
+    with pytest.raises(CloudError, match=r"^Denied: .* ec2:DescribeSpotInstanceRequests"):
+        provider.spot_notices()
