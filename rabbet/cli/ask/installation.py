@@ -8,12 +8,11 @@ from rabbet.api.meta import Object
 from rabbet.cluster.objects import Objects
 from rabbet.cluster.zones import FALLBACK_REGION, named_region
 from rabbet.kube.client import ApiError, Client
-from rabbet.kube.election import LEASE, Lease
+from rabbet.kube.election import Lease
 from rabbet.kube.kinds import Kind
 
 T = TypeVar("T", bound=Object)
 
-PROVISIONER_LEASE = "karpenter-leader-election"
 PROVISIONER_DEPLOYMENT = "rabbet-provisioner"
 BINDER_LEASE = "rabbet-binder"
 USUAL_NAMESPACE = "kube-system"
@@ -39,10 +38,6 @@ def find_named(client: Client, kind: Kind[T], name: str, namespace: str | None) 
         return client.get(kind, f"{namespace}/{name}")
     found = find_all_named(client, kind, name, None)
     return min(found, key=lambda each: (each.meta.namespace != USUAL_NAMESPACE, each.meta.namespace), default=None)
-
-
-def find_lease(client: Client, name: str, namespace: str | None) -> Lease | None:
-    return find_named(client, LEASE, name, namespace)
 
 
 def leader_of(lease: Lease | None, now: datetime) -> str | None:

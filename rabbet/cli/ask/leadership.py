@@ -44,11 +44,13 @@ class Leadership:
         return ours[0] if ours else None
 
 
-def find_leadership(client: Client, namespace: str | None, now: datetime) -> Leadership:
-    """`namespace` is where one looks who may not look everywhere. Raises a 403 if no Lease may be read."""
+def find_leadership(
+    client: Client, namespace: str | None, now: datetime, deployments: Sequence[Controller] | None = None
+) -> Leadership:
+    """Looks only in `namespace` if it may not look everywhere. Raises a 403 if no Lease may be read."""
     leases = find_all_named(client, LEASE, LEASE_NAME, namespace)
     try:
-        karpenters = [each for each in client.list(CONTROLLER) if each.karpenter]
+        karpenters = [each for each in deployments or client.list(CONTROLLER) if each.karpenter]
     except ApiError as error:
         if error.status != 403:
             raise

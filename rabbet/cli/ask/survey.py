@@ -1,6 +1,6 @@
 """A cluster as the commands see it: its objects, what its provisioner has learned, and how old all that is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,9 +11,11 @@ from msgspec import Struct, structs
 
 from rabbet.api import names
 from rabbet.api.classes import ClassSpec, NodeClass
+from rabbet.api.karpenter_deployment import Controller
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.offerings import InstanceType
-from rabbet.cli.ask.installation import KARPENTER, PROVISIONER_LEASE, cluster_region, find_lease, find_named, leader_of
+from rabbet.cli.ask.installation import KARPENTER, cluster_region, find_named
+from rabbet.cli.ask.leadership import Leadership, find_leadership
 from rabbet.cli.display import Screen, span
 from rabbet.cli.output import give_up, note
 from rabbet.cli.shopping import price_file
@@ -44,6 +46,8 @@ class Freshness(Struct, frozen=True, rename="camel"):
     """Of live prices: when the provisioner last found them changed."""
     state_saved_at: datetime | None
     """When the provisioner last learned something new about prices, capacity or its own moves."""
+    standby: str | None = None
+    """Why Rabbet stands by, or would if it were installed."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Survey:
     learned: aws.Learned
     remembered: memory.Remembered
     leader: str | None = None
+    standby: str | None = None
 
     def with_objects(self, objects: Objects) -> "Survey":
         return replace(self, objects=objects)
@@ -63,7 +68,7 @@ class Survey:
         source, changes = self.learned.survey.prices.source, self.learned.survey.changed_at
         changed = max((at for part, at in changes.items() if part != "offerings"), default=0)
         changed_at = datetime.fromtimestamp(changed, UTC) if changed and source == "live" else None
-        return Freshness(read_at, self.leader, source, changed_at, self.remembered.saved_at)
+        return Freshness(read_at, self.leader, source, changed_at, self.remembered.saved_at, self.standby)
 
     @cached_property
     def options(self) -> Options:
@@ -115,13 +120,20 @@ class Survey:
         return ("node " if host.node else "NodeClaim ") + host.name + (f" ({facts})" if facts else "")
 
 
-def take_survey(client: Client, namespace: str | None, prices: Path | None, watched: Objects | None = None) -> Survey:
+def take_survey(
+    client: Client,
+    namespace: str | None,
+    prices: Path | None,
+    watched: Objects | None = None,
+    deployments: Sequence[Controller] | None = None,
+) -> Survey:
     """`namespace` is Rabbet's own. With objects that are `watched`, notes are not repeated."""
     now = datetime.now(UTC)
     objects = watched or _list(client)
     tell = note if watched is None else lambda message: None
-    lease = _if_allowed(lambda: find_lease(client, PROVISIONER_LEASE, namespace), "who leads", tell)
-    leader = leader_of(lease, now)
+    found = _if_allowed(lambda: find_leadership(client, namespace, now, deployments), "who leads", tell)
+    leadership = found or Leadership((), None, now)
+    leader, lease = leadership.leader, leadership.rabbets_lease
     home = namespace or (lease.meta.namespace if lease else None)
     stored = _if_allowed(
         lambda: find_named(client, memory.STATE_MAP, memory.NAME, home), "the provisioner's prices and stock", tell
@@ -136,7 +148,7 @@ def take_survey(client: Client, namespace: str | None, prices: Path | None, watc
         learned = structs.replace(learned, survey=structs.replace(learned.survey, prices=given))
     if learned.survey.prices.note:
         tell(f"note: {learned.survey.prices.note}")
-    return Survey(objects, now, learned, remembered, leader)
+    return Survey(objects, now, learned, remembered, leader, leadership.standby)
 
 
 def _list(client: Client) -> Objects:
@@ -164,4 +176,5 @@ def show_freshness(screen: Screen, data: Freshness) -> None:
     if data.state_saved_at:
         told += f"; Rabbet's state last changed {span(data.read_at - data.state_saved_at)} ago"
     leader = {None: " No autoscaler is leading.", KARPENTER: " Karpenter runs this cluster."}.get(data.autoscaler, "")
-    screen.line(f"{told}.{leader}", "dim")
+    standby = f" Rabbet stands by: {data.standby}." if data.standby else ""
+    screen.line(f"{told}.{leader}{standby}", "dim")

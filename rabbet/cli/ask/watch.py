@@ -17,7 +17,9 @@ from rabbet.cli.display import Screen
 from rabbet.cli.output import Format, note, silence_logs
 from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube import kinds
+from rabbet.kube.cache import Cache
 from rabbet.kube.client import ApiError, Client
+from rabbet.kube.standby import CONTROLLER
 
 _SECONDS_BETWEEN = 2
 _SECONDS_A_SAVING_LASTS = 30
@@ -29,6 +31,11 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
     silence_logs()
     client.request("GET", kinds.VOLUME_ATTACHMENT.path(), query={"limit": 1})
     watched = WatchedWithPools(client).start()
+    deployments = Cache(client, CONTROLLER).start()
+
+    def take() -> Survey:
+        return take_survey(client, namespace, prices, watched.objects(), deployments.all())
+
     screen, shown = Screen(), None
     saving: Saving | None = None
     saving_key: object = None
@@ -38,11 +45,12 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
             status = make_status(survey, saving if key == saving_key else None)
             saving, saving_key = status.saving, key
             shown = _show(status, survey, shown, screen, output)
-            survey = _next_survey(watched, lambda: take_survey(client, namespace, prices, watched.objects()))
+            survey = _next_survey(watched, take)
     except KeyboardInterrupt:
         raise typer.Exit from None
     finally:
         watched.stop()
+        deployments.stop()
 
 
 def _next_survey(watched: WatchedWithPools, take: Callable[[], Survey]) -> Survey:
@@ -60,7 +68,8 @@ def _next_survey(watched: WatchedWithPools, take: Callable[[], Survey]) -> Surve
 
 def _show(status: Status, survey: Survey, shown: bytes | None, screen: Screen, output: Format) -> bytes:
     """A terminal is redrawn. Anything else is given a new report only when more than the time has changed."""
-    timeless = msgspec.json.encode([status.pools, status.saving, replace(status.pending, oldest_seconds=0)])
+    pending = replace(status.pending, oldest_seconds=0)
+    timeless = msgspec.json.encode([status.pools, status.saving, pending, status.data.autoscaler, status.data.standby])
     if output is Format.JSON:
         if timeless != shown:
             print(msgspec.json.encode(status).decode())
