@@ -106,7 +106,8 @@ def _first_time(log: bytes) -> datetime | None:
 def _records(name: str, readline: Callable[[int], bytes], *, is_mixed: bool = False) -> Iterator[AuditRecord]:
     """Lines that are not records are passed over, since a container's log has the program's own messages too."""
     found = others = broken = 0
-    for number, line in enumerate(iter(lambda: readline(_LONGEST_LINE), b""), start=1):
+    lines = (line for piece in iter(lambda: readline(_LONGEST_LINE), b"") for line in piece.splitlines())
+    for number, line in enumerate(lines, start=1):
         # `kubectl logs --prefix` and `--timestamps` put their own text first.
         text = line[max(line.find(b"{"), 0) :].strip()
         if (version := _VERSION.match(text)) and int(version[1]) > VERSION:

@@ -64,11 +64,12 @@ def test_a_torn_last_line_is_skipped_with_a_note(length):
     "saved",
     [
         LOG.replace(b"\n", b"\r\n"),
+        LOG.replace(b"\n", b"\r"),
         b"\xef\xbb\xbf" + LOG + b"\n\n",
         b"".join(b"[pod/a/webhook] 2026-01-01T00:00:00Z " + each for each in (MESSAGE + LOG).splitlines(True)),
         LOG + LOG,
     ],
-    ids=["CRLF", "byte order mark", "kubectl logs", "repeated"],
+    ids=["CRLF", "CR", "byte order mark", "kubectl logs", "repeated"],
 )
 def test_a_log_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "audit.jsonl").write_bytes(saved)
