@@ -34,6 +34,8 @@ log = structlog.get_logger()
 
 _LOOK_AGAIN = timedelta(seconds=5)
 _LOOK_SOON = timedelta(seconds=1)
+_LONGEST_SPOT_WAIT = timedelta(minutes=1)
+"""Half of a spot notice. The pods of the later tiers need the rest."""
 _REPAIR_LEAD = timedelta(minutes=1)
 _CLAIM, _NODE = "claim/", "node/"
 
@@ -234,17 +236,18 @@ class Termination:
             if pod.is_active and is_protected(pod, moment):
                 message = f"waiting for {pod.meta.key}, which is annotated {names.DO_NOT_DISRUPT}"
                 context.events.warning(NODE, node.meta, "FailedDraining", message)
-            elif drain.may_evict(pod, moment) and not self._awaits_room(pod, drain, moment):
+            elif drain.may_evict(pod, moment) and not self._awaits_room(pod, node, moment - drain.since):
                 self._evictions.ask(pod)
             elif pod.is_active:
                 look_again = min(look_again, _LOOK_SOON)
         return Condition(DRAINED, UNKNOWN, "Draining", "pods are being evicted"), look_again
 
-    def _awaits_room(self, pod: Pod, drain: Drain, moment: datetime) -> bool:
+    def _awaits_room(self, pod: Pod, node: Node, waited: timedelta) -> bool:
         """A pod that tolerates the taint is evicted only once, so not before its successor has a node to go to."""
         if not pod.owner_kind or not TOLERATING.matches(pod) or not is_evictable(pod):
             return False
-        if moment > drain.since + self._context.settings.replacement_timeout:
+        is_spot = node.meta.labels.get(names.CAPACITY_TYPE) == names.SPOT
+        if waited > (_LONGEST_SPOT_WAIT if is_spot else self._context.settings.replacement_timeout):
             return False
         claims = self._context.watched.claims.all()
         return any(

@@ -105,6 +105,16 @@ def test_a_tolerating_pod_is_not_evicted_before_the_node_that_was_bought_for_it_
     assert drain(rig) == ["web"]
 
 
+@pytest.mark.parametrize(("capacity_type", "evicted"), [(names.SPOT, ["web"]), (names.ON_DEMAND, [])])
+def test_a_slow_replacement_does_not_use_up_a_spot_notice(rig, capacity_type, evicted):
+    rig.add_node("old")
+    rig.api.edit("nodes", "old", {"metadata": {"labels": {names.CAPACITY_TYPE: capacity_type}}})
+    add(rig, "web", ANYWHERE)
+    delete(rig, "old")
+    create_claims(rig.context, plan(rig.context.snapshot()).nodes, "plan", SCALE_UP)
+    assert drain(rig, turns=70) == evicted
+
+
 def test_the_last_disruption_of_a_budget_is_not_spent_twice(rig):
     for name in ("old", "other", "third"):
         rig.add_node(name)
