@@ -9,6 +9,7 @@ from rabbet.api import names
 from rabbet.api.claims import decode_claim
 from rabbet.api.meta import READY, Condition, find_condition
 from rabbet.api.nodes import Node, decode_node
+from rabbet.api.pod_kinds import NODE_NAME
 from rabbet.api.pods import Pod
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
 from rabbet.api.volumes import decode_csi_node
@@ -86,7 +87,7 @@ def _daemon_set(manifest: Manifest, admission: Admission) -> DaemonSet:
 def _on_known_nodes(pods: Sequence[Pod], nodes: Iterable[Node], notes: list[str]) -> list[Pod]:
     known = {"", *(node.meta.name for node in nodes)}
     stray = [replace(pod, node_name="") for pod in pods if pod.node_name not in known]
-    if count := sum(pod.is_unbound for pod in stray):
+    if count := sum(pod.is_unbound and not NODE_NAME.matches(pod) for pod in stray):
         notes.append(f"pods bound to nodes that are not in the files are planned afresh ({count:,} of them)")
     return [pod for pod in pods if pod.node_name in known] + stray
 

@@ -102,6 +102,7 @@ class Workloads:
         if kind == "Deployment":
             owner = replace(owner, kind="ReplicaSet", name=f"{name}-{labels[names.POD_TEMPLATE_HASH]}")
         sample = workload.decode(decode_pod, {"metadata": {"namespace": namespace, "labels": labels}, "spec": spec})
+        sample = replace(sample, has_node_name=bool(sample.node_name))
         shared = tuple(e["persistentVolumeClaim"]["claimName"] for e in spec["volumes"] if "persistentVolumeClaim" in e)
         ephemeral = [each.get("name", "") for each in spec["volumes"] if "ephemeral" in each]
         owners, running = (owner,), {pod.meta.name for pod in present}
