@@ -17,13 +17,13 @@ from provisioner.context import Context, now
 from provisioner.disruption.recollection import Recollection
 from provisioner.disruption.starting import describe_saving, reservation_end
 from provisioner.disruption.surges import Surges
-from provisioner.disruption.writes import announce, attempt, end_reservations, in_small_batches
+from provisioner.disruption.writes import announce, attempt, end_reservations, in_small_batches, set_taint
 from provisioner.eviction import evict
 from rabbet.api.claims import NodeClaim
 from rabbet.api.nodes import Node
 from rabbet.api.pods import Pod
 from rabbet.api.pools import NodePool
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import DISRUPTED, has_disruption_taint
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import POD
 from rabbet.planner.disruption.blockers import Blocker, guards, has_deadline
@@ -190,6 +190,9 @@ class Drains:
         self._surges.begin(to_surge)
         plain = [pod for pod in wave if pod not in to_surge]
         before = {workload: self._as_it_stands(workload) for workload in {pod.workload for pod in plain}}
+        if plain or ready:
+            # No sooner: load balancers drop the node, and its pods may have been waiting for a budget or a surge.
+            set_taint(self._context, source.node, DISRUPTED)
         answers = in_small_batches(
             self._context, lambda pod: evict(self._context, pod, record.method), [*plain, *ready]
         )
@@ -240,7 +243,7 @@ class Drains:
 
     def _as_it_stands(self, workload: str) -> Landing:
         pods, nodes = self._bound(workload), self._context.watched.nodes
-        leaving = [pod for pod in pods if (node := nodes.get(pod.node_name)) is None or node.has_taint(DISRUPTED)]
+        leaving = [pod for pod in pods if not (node := nodes.get(pod.node_name)) or has_disruption_taint(node.taints)]
         return Landing(frozenset(pod.meta.uid for pod in leaving), len(pods) - len(leaving))
 
     def _has_landed(self, workload: str, landing: Landing) -> bool:

@@ -15,7 +15,7 @@ from provisioner.disruption.undoing import back_out
 from rabbet.api import names
 from rabbet.api.claims import DISRUPTION_REASON, DRIFTED, NodeClaim
 from rabbet.api.durations import format_duration
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import has_disruption_taint
 from rabbet.cluster.supplies import Usable, judge_pool
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
@@ -89,7 +89,7 @@ class Moving:
         """Checks, from the caches, that the reasons for the move still hold."""
         context, moment = self._context, now()
         node, stored = context.node_of(claim), context.watched.pools.get(claim.pool_name)
-        if node is None or not node.has_taint(DISRUPTED) or not claim.true_since(DISRUPTION_REASON):
+        if node is None or not has_disruption_taint(node.taints) or not claim.true_since(DISRUPTION_REASON):
             raise BackOutError("it was interrupted")
         usable = stored and judge_pool(stored, context.watched.classes.by_key())
         if not isinstance(usable, Usable):

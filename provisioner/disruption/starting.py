@@ -18,7 +18,7 @@ from provisioner.disruption.writes import announce, attempt, persistently, set_t
 from rabbet.api import names
 from rabbet.api.claims import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import TRUE, Condition
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import DISRUPTING, has_disruption_taint
 from rabbet.kube.kinds import NODE_CLAIM
 from rabbet.planner.disruption.moves import Method, Move, MoveRecord
 from rabbet.planner.disruption.situation import Situation
@@ -60,7 +60,7 @@ def resume_move(context: Context, record: MoveRecord, sources: Sequence[NodeClai
         for claim in context.watched.claims.all()
         if claim.reservation and claim.reservation.plan == record.id and claim.name not in record.destinations
     )
-    tainted = [claim for claim in sources if (node := context.node_of(claim)) and node.has_taint(DISRUPTED)]
+    tainted = [claim for claim in sources if (node := context.node_of(claim)) and has_disruption_taint(node.taints)]
     if (len(bought), len(tainted)) != (record.to_buy, len(record.sources)):
         return False
     note = {names.MOVE: replace(record, replacements=bought).encode()}
@@ -101,7 +101,8 @@ def _start(context: Context, move: Move, destinations: dict[str, NodeClaim]) -> 
         to_buy=len(move.nodes),
     )
     sources = [annotate(context, claim, {names.MOVE: record.encode(), names.STAYS: None}) for claim in sources]
-    context.each(lambda node: set_taint(context, node, True), [host.node for host in move.sources if host.node])
+    nodes = [host.node for host in move.sources if host.node]
+    context.each(lambda node: set_taint(context, node, DISRUPTING), nodes)
     bought = create_claims(context, move.nodes, record.id, reason, expires=until) if move.nodes else []
     if bought:
         record = replace(record, replacements=tuple(claim.name for claim in bought))

@@ -12,7 +12,7 @@ from provisioner.disruption.writes import announce, attempt, end_reservations, p
 from rabbet.api import names
 from rabbet.api.claims import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import find_condition
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import has_disruption_taint
 from rabbet.kube.kinds import POD
 from rabbet.planner.disruption.eviction import is_movable
 from rabbet.planner.disruption.moves import MoveRecord, move_of
@@ -43,7 +43,7 @@ def clear_strays(context: Context) -> None:
     """Taints and marks that belong to no move that we can read."""
     for claim in context.watched.claims.all():
         node, is_noted = context.node_of(claim), names.MOVE in claim.meta.annotations
-        is_marked = find_condition(claim.conditions, DISRUPTION_REASON) or (node and node.has_taint(DISRUPTED))
+        is_marked = find_condition(claim.conditions, DISRUPTION_REASON) or (node and has_disruption_taint(node.taints))
         is_stray = (is_marked or is_noted) and not claim.meta.is_deleting and move_of(claim) is None
         if is_stray and _reopen(context, claim) and is_noted:
             _remove_note(context, claim)
@@ -53,7 +53,7 @@ def _reopen(context: Context, claim: NodeClaim) -> bool:
     """The taint comes off even if the mark will not."""
     node, unmark = context.node_of(claim), partial(set_status, context, remove=[DISRUPTION_REASON])
     is_unmarked = attempt(context, claim, partial(persistently, context, context.watched.claims, claim, unmark))
-    is_untainted = node is None or attempt(context, claim, partial(set_taint, context, node, False))
+    is_untainted = node is None or attempt(context, claim, partial(set_taint, context, node, None))
     return is_unmarked and is_untainted
 
 

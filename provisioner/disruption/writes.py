@@ -13,7 +13,7 @@ from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.meta import Object
 from rabbet.api.nodes import Node
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import Taint, is_disruption_taint
 from rabbet.kube.cache import Cache
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError, guarded
 from rabbet.kube.kinds import NODE, NODE_CLAIM
@@ -59,13 +59,16 @@ def in_small_batches(context: Context, act: Callable[[T], R], items: Sequence[T]
     return [done for start in range(0, len(items), _BATCH) for done in context.each(act, items[start : start + _BATCH])]
 
 
-def set_taint(context: Context, node: Node, is_wanted: bool) -> None:
+def set_taint(context: Context, node: Node, wanted: Taint | None) -> None:
+    """Leaves the node with this disruption taint and no other. One write swaps them, so the node is never open."""
+
     def write(node: Node) -> None:
         # Termination marks the nodes that it has taken over, and those keep the taint.
         is_ending = node.meta.is_deleting or node.meta.labels.get(names.EXCLUDE_FROM_LOAD_BALANCERS) == "karpenter"
-        if node.has_taint(DISRUPTED) != is_wanted and not is_ending:
-            others = [taint for taint in node.taints if not taint.is_same_kind(DISRUPTED)]
-            patch = {"metadata": guarded(node.meta), "spec": {"taints": [*others, DISRUPTED] if is_wanted else others}}
+        others = [taint for taint in node.taints if not is_disruption_taint(taint)]
+        taints = [*others, wanted] if wanted else others
+        if set(taints) != set(node.taints) and not is_ending:
+            patch = {"metadata": guarded(node.meta), "spec": {"taints": taints}}
             context.watched.nodes.record(context.client.patch(NODE, node.meta.name, patch))
 
     persistently(context, context.watched.nodes, node, write)

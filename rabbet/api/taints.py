@@ -39,10 +39,22 @@ class Toleration(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 UNREGISTERED = Taint("karpenter.sh/unregistered", NO_EXECUTE)
 DISRUPTED = Taint("karpenter.sh/disrupted", NO_SCHEDULE)
+"""On a node that is being drained. The AWS Load Balancer Controller deregisters a node that has it."""
+DISRUPTING = Taint("rabbet.sh/disrupting", NO_SCHEDULE)
+"""On a node that waits to be drained. It keeps new pods off, while those that run there still get their traffic."""
 CORDONED = Taint("node.kubernetes.io/unschedulable", NO_SCHEDULE)
 NOT_READY_KEY = "node.kubernetes.io/not-ready"
 UNREACHABLE_KEY = "node.kubernetes.io/unreachable"
 UNINITIALIZED_KEY = "node.cloudprovider.kubernetes.io/uninitialized"
+
+
+def is_disruption_taint(taint: Taint) -> bool:
+    return taint.is_same_kind(DISRUPTING) or taint.is_same_kind(DISRUPTED)
+
+
+def has_disruption_taint(taints: Iterable[Taint]) -> bool:
+    """Whether the node is being drained, or waits to be."""
+    return any(map(is_disruption_taint, taints))
 
 
 def is_tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import DISRUPTED, DISRUPTING, has_disruption_taint
 from rabbet.kube.cache import Cache
 from rabbet.kube.kinds import NODE, POD
 
@@ -24,8 +24,8 @@ def name_of(manifest):
 
 
 def tainted(cluster):
-    nodes = cluster.list("Node")
-    return [name_of(each) for each in nodes if any(t["key"] == DISRUPTED.key for t in each["spec"].get("taints", []))]
+    nodes, keys = cluster.list("Node"), (DISRUPTING.key, DISRUPTED.key)
+    return [name_of(each) for each in nodes if any(t["key"] in keys for t in each["spec"].get("taints", []))]
 
 
 def set_disruption(cluster, **fields):
@@ -66,5 +66,5 @@ class Witness:
             self.gone.add(old.meta.name)
 
     def _node_changed(self, *_):
-        out = sum(node.has_taint(DISRUPTED) or node.meta.is_deleting for node in self._nodes.all())
+        out = sum(has_disruption_taint(node.taints) or node.meta.is_deleting for node in self._nodes.all())
         self.most_out = max(out, self.most_out)

@@ -23,7 +23,7 @@ from provisioner.disruption.undoing import clear_strays
 from provisioner.settings import ProvisionerSettings
 from rabbet.api import names
 from rabbet.api.meta import timestamp
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import has_disruption_taint
 from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
@@ -212,7 +212,7 @@ class Rig:
         return self.watched.pods.get(f"default/{name}")
 
     def tainted(self):
-        return sorted(node.meta.name for node in self.watched.nodes.all() if node.has_taint(DISRUPTED))
+        return sorted(node.meta.name for node in self.watched.nodes.all() if has_disruption_taint(node.taints))
 
     def told(self, reason):
         return [call.args[3] for call in self.events.method_calls if call.args[2] == reason]

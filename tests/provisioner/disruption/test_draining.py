@@ -3,6 +3,7 @@ import pytest
 from provisioner.disruption.starting import start_moves
 from provisioner.disruption.writes import set_taint
 from rabbet.api import names
+from rabbet.api.taints import DISRUPTING
 from rabbet.planner.disruption.blockers import recorded_stays
 from rabbet.planner.disruption.moves import Method, move_of
 from rabbet.planner.disruption.rehousing import Rehousing
@@ -87,7 +88,7 @@ def test_a_node_that_is_tainted_while_successors_land_does_not_hold_up_the_next_
     rig.step()
     assert (rig.pod("on-old").is_active, rig.pod("small").is_active) == (False, True)
 
-    set_taint(rig.context, rig.watched.nodes.get("other"), True)
+    set_taint(rig.context, rig.watched.nodes.get("other"), DISRUPTING)
     rig.step()
     assert rig.pod("small").is_active
     rig.add_pod("successor", new, app="web")
