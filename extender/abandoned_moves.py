@@ -5,13 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from rabbet.api import names
-from rabbet.api.claims import NodeClaim
 from rabbet.api.karpenter_deployment import LEASE_NAME
 from rabbet.api.nodes import Node
-from rabbet.api.taints import DISRUPTED
+from rabbet.cluster.reopening import reopening_patch
 from rabbet.cluster.watched import Watched
-from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError, guarded
+from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError
 from rabbet.kube.election import Election
 from rabbet.kube.heartbeat import Heartbeat
 from rabbet.kube.kinds import NODE
@@ -19,18 +17,9 @@ from rabbet.kube.loops import run_forever
 
 log = structlog.get_logger()
 
-# Time for a restart or another replica. A provisioner that comes later taints the nodes again.
+# Time for a restart or another replica. A provisioner that comes later backs these moves out.
 _PROVISIONER_GRACE = timedelta(seconds=15)
 _TICK_SECONDS = 1.0
-_MOVE_TAINTS = (DISRUPTED,)
-
-
-def reopening_patch(node: Node, claim: NodeClaim) -> dict[str, object] | None:
-    """None if no move has closed the node, or it is too late: a deleted claim's instance may be shutting down."""
-    if names.MOVE not in claim.meta.annotations or claim.meta.is_deleting or node.meta.is_deleting:
-        return None
-    others = [taint for taint in node.taints if not any(map(taint.is_same_kind, _MOVE_TAINTS))]
-    return {"metadata": guarded(node.meta), "spec": {"taints": others}} if len(others) < len(node.taints) else None
 
 
 class AbandonedMoves:

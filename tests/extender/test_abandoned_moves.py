@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from extender.abandoned_moves import AbandonedMoves
 from rabbet.api import names
-from rabbet.api.taints import DISRUPTED, Taint
+from rabbet.api.taints import DISRUPTED, DISRUPTING, Taint
 from tests.extender.rig import SECOND, deleting, now
 
 TEAM = Taint("team", "NoSchedule")
@@ -22,7 +22,7 @@ def taints_written(rig, *, lapsed_for=1, taint=DISRUPTED, change=lambda claim: c
     return [call.args[2]["spec"]["taints"] for call in rig.client.patch.call_args_list]
 
 
-@pytest.mark.parametrize("taint", [DISRUPTED])
+@pytest.mark.parametrize("taint", [DISRUPTING, DISRUPTED])
 def test_a_moves_taint_is_lifted_once_the_provisioner_is_down(rig, taint):
     assert taints_written(rig, taint=taint) == [[TEAM]]
 

@@ -64,7 +64,7 @@ def test_another_providers_objects_are_never_written_to_and_outlast_the_uninstal
     path = f"PATH={Path(sys.executable).parent}:{cluster.layout.bin_dir}:/usr/bin:/bin"
     cluster.run("env", path, "bash", "-c", uninstall_steps())
 
-    until(lambda: everything().keys() == theirs.keys(), "only their objects to be left")
+    assert everything().keys() == theirs.keys()
     holds(lambda: everything().keys() == theirs.keys(), "their objects' being there", seconds=2)
     assert (len(cluster.ec2.instances()), cluster.instances(), cluster.list("EC2NodeClass")) == (1, [], [])
     for (kind, name), found in everything().items():

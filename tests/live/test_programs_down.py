@@ -5,6 +5,7 @@ import pytest
 from tests.live.driver import daemon_set, deployment, pod, until
 from tests.live.manifests import node_class, node_pool, pod_budget
 from tests.live.stage import bound_by, held_nodes
+from tests.live.witness import QUICK
 
 pytestmark = pytest.mark.sandbox(settings={"LEASE_DURATION": "4s"})
 
@@ -41,6 +42,7 @@ def test_a_users_drain_or_cordon_outlasts_the_hold_and_a_dead_binder_holds_nothi
     assert cordoned(cluster) == [drained, recordoned]
 
 
+@pytest.mark.sandbox(settings=QUICK | {"MOVE_BACK_OFF": "1s"})
 def test_a_node_that_a_dead_provisioner_was_moving_pods_off_takes_pods_again(cluster):
     pool = node_pool(types=["m5.large"], disruption={"consolidateAfter": "Never", "budgets": [{"nodes": "1"}]})
     cluster.apply(node_class(), pool, deployment("web", cpu="1"), pod_budget("web", maxUnavailable=1))
@@ -57,7 +59,7 @@ def test_a_node_that_a_dead_provisioner_was_moving_pods_off_takes_pods_again(clu
     cluster.delete("Pod", "small")
     cluster.ec2.clear()
     cluster.start("provisioner")
-    until(lambda: cluster.get("Node", old) is None, "the move to be finished")
+    until(lambda: cluster.get("Node", old) is None, "the move to be made again")
     [new] = cluster.wait_matched(1)
     assert new["metadata"]["labels"]["edit"] == "1"
     cluster.wait_running("web", 1)

@@ -107,7 +107,7 @@ def _check_taints(node: NodeSpec, findings: Findings) -> None:
             first = seen.setdefault((taint.key, taint.effect), at)
             if first != at and taint.key and taint.effect:
                 findings.refuse(at, f"has the key and effect of {format_path(first)}", "remove one of the two")
-            elif taint.key == taints.DISRUPTED.key:
+            elif taint.key in (taints.DISRUPTED.key, taints.DISRUPTING.key):
                 findings.warn((*at, "key"), "is the taint of a node that is being removed", "use another", taint.key)
 
 
