@@ -29,6 +29,7 @@ bench: $(VENV)/.dev
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos --crashes
+	$(BIN)/python -m tests.chaos --upgrade
 	$(BIN)/python -m tests.chaos
 
 $(BIN)/python:

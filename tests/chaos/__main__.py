@@ -1,4 +1,4 @@
-"""`python -m tests.chaos [--seeds 1-20] [--faults 25] [--crashes]`"""
+"""`python -m tests.chaos [--seeds 1-20] [--faults 25] [--crashes | --upgrade]`"""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.chaos import crashes
+from tests.chaos import crashes, upgrade
 from tests.chaos.run import options, run
 from tests.live.driver import Cluster
 
@@ -24,15 +24,15 @@ def keep_evidence(cluster, seed, faults):
     return folder
 
 
-def crash_at_every_step():
-    with Cluster.start_temporary(crashes.OPTIONS) as cluster:
+def run_scenario(name, options, scenario):
+    with Cluster.start_temporary(options) as cluster:
         steps, violations = [], ["the run did not finish"]
         try:
-            steps, violations = crashes.crash_at_every_step(cluster)
+            steps, violations = scenario(cluster)
         finally:
             if violations:
-                print(*violations, f"Logs: {keep_evidence(cluster, 'crashes', steps)}", sep="\n  ")
-    print(*(step[:160] for step in steps), f"Crashed after each of {len(steps)} writes.", sep="\n")
+                print(*violations, f"Logs: {keep_evidence(cluster, name, steps)}", sep="\n  ")
+    print(*(step[:160] for step in steps), f"{name}: {len(steps)} steps, {len(violations)} rules broken", sep="\n")
     sys.exit(bool(violations))
 
 
@@ -41,9 +41,12 @@ def main():
     parser.add_argument("--seeds", default="1-20", help="one seed, or a range")
     parser.add_argument("--faults", type=int, default=25, help="for each seed")
     parser.add_argument("--crashes", action="store_true", help="instead, crash the provisioner after each write")
+    parser.add_argument("--upgrade", action="store_true", help="instead, take over from the last release")
     arguments = parser.parse_args()
     if arguments.crashes:
-        crash_at_every_step()
+        run_scenario("crashes", crashes.OPTIONS, crashes.crash_at_every_step)
+    if arguments.upgrade:
+        run_scenario("upgrade", upgrade.OPTIONS, upgrade.upgrade_in_mid_flight)
     first, _, last = arguments.seeds.partition("-")
     failed, kinds = [], Counter()
     for seed in range(int(first), int(last or first) + 1):

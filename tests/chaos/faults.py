@@ -2,12 +2,14 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from rabbet.kube.client import ApiError
 from rabbet.sandbox.ec2.control import ControlError
 from rabbet.sandbox.ec2.faults import KINDS, PICKS, RESOURCES, Fault
-from tests.chaos import world
-from tests.chaos.watcher import FOREIGN, USERS_CORDON, dig, is_deleting
+from tests.chaos import bystanders, unusual_pods, world
+from tests.chaos.objects import FOREIGN, USERS_CORDON, dig, is_deleting
+from tests.chaos.watcher import IN_FLIGHT_SECONDS
 from tests.live.manifests import ZONES
 
 LEASE_SECONDS = 5
@@ -23,10 +25,10 @@ class Faults:
         self.processes = cluster.sandbox.processes
         self._mends = []
         self._busy = set()
-        self._edits = 0
+        self._edits = self._visits = 0
         self._revisions = dict.fromkeys(replicas, 0)
 
-    def strike(self):
+    def strike(self, fault=None):
         """One fault, described; or None if the one that was drawn had nothing to strike."""
         weights = {
             self.kill: 5,
@@ -43,9 +45,11 @@ class Faults:
             self.delete_pool: 1,
             self.delete_class: 0.5,
             self.delete_node: 1,
+            self.outage: 1,
+            self.unusual_pods: 2,
         }
         with suppress(ApiError, ControlError):
-            return self.random.choices(list(weights), weights.values())[0]()
+            return (fault or self.random.choices(list(weights), weights.values())[0])()
 
     def stir(self):
         """What users do all day: scale a workload, or roll it."""
@@ -73,6 +77,11 @@ class Faults:
         self._mends.append((time.monotonic() + seconds, mend, subject))
         self._busy.add(subject)
 
+    def _mend_after(self, seconds, mend):
+        """No sooner, even when everything is to be mended."""
+        due = time.monotonic() + seconds
+        self._mend_in(seconds, lambda: time.monotonic() >= due and mend())
+
     def _start(self, name):
         self.processes.start(name, self.processes.command(name))
 
@@ -97,6 +106,41 @@ class Faults:
     def kill_leader(self):
         leader = self._leader(self.random.choice(list(LEASES)))
         return leader and self.kill(leader)
+
+    def outage(self):
+        program = self.random.choice(["provisioner", "extender", "webhook"])
+        killed = [self.kill(program + suffix, (20, 40)) for suffix in ("", "-2")]
+        return any(killed) and f"outage of the {program}"
+
+    def karpenter_returns(self):
+        """It stays long enough for every program to hear of it, and then goes in one of the two usual ways."""
+        leave = partial(self.cluster.apply, bystanders.karpenter(0))
+        if self.random.random() < 0.5:
+            leave = partial(self.cluster.delete, "Deployment", "karpenter", "karpenter")
+
+        def arrive():
+            self.cluster.apply(bystanders.karpenter(2))
+            # Changes that Rabbet would act on if it led.
+            self._mend_after(IN_FLIGHT_SECONDS, lambda: [self.stir(), self.edit()])
+            self._mend_after(IN_FLIGHT_SECONDS + 6, leave)
+
+        self._mend_in(0, arrive)
+        return "karpenter returns"
+
+    def unusual_pods(self):
+        """Puts them on one node, which is then deleted or made to drift."""
+        name = self._node()
+        node = name and self.cluster.get("Node", name)
+        if not node:
+            return None
+        self._visits += 1
+        manifests = unusual_pods.on_node(node, self._visits)
+        names = [(each["kind"], each["metadata"]["name"]) for each in manifests]
+        self._mend_in(self.random.uniform(15, 25), lambda: [self.cluster.delete(*each) for each in names])
+        self.cluster.apply(manifests)
+        self._mend_in(1, lambda: self.cluster.delete(*names[-1]))
+        self._mend_in(2, self.random.choice([self.edit, lambda: self.cluster.delete("Node", name)]))
+        return f"unusual pods on {name}"
 
     def restart_api_server(self):
         return self.kill("kube-apiserver", (0, 2))

@@ -16,6 +16,7 @@ KINDS = {
     "/registry/pods/": "Pod",
     "/registry/minions/": "Node",
     "/registry/poddisruptionbudgets/": "PodDisruptionBudget",
+    "/registry/deployments/karpenter/": "Karpenter",
     "/registry/karpenter.sh/nodepools/": "NodePool",
     "/registry/karpenter.sh/nodeclaims/": "NodeClaim",
 }

@@ -5,17 +5,20 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from rabbet.kube.client import ApiError
 from rabbet.sandbox.options import Options
-from tests.chaos import world
+from tests.chaos import outages, world
 from tests.chaos.faults import LEASE_SECONDS, PROGRAMS, Faults
 from tests.chaos.history import API_SERVER_FLAGS, History
-from tests.chaos.watcher import Watcher, dig, is_deleting, is_protected
+from tests.chaos.objects import dig, is_deleting, is_protected
+from tests.chaos.watcher import Watcher
 from tests.live.relay import Relay
 
 SETTINGS = {
     "LEASE_DURATION": f"{LEASE_SECONDS}s",
+    "TAKEOVER_DELAY": "3s",
     "STEERING_WINDOW": "10s",
     "REPLAN_INTERVAL": "1s",
     "CANCEL_AFTER": "3s",
@@ -70,21 +73,29 @@ def run(cluster, seed, count):
     with ExitStack() as stack:
         watcher, history = stack.enter_context(watching(cluster))
         relays = {name: stack.enter_context(Relay.to_api_server(cluster)) for name in ("provisioner", "extender")}
-        relays["provisioner"].on_answer = lambda request: watcher.on_request(request.method, request.path)
+        for relay in relays.values():
+            relay.on_answer = lambda request: watcher.on_request(
+                request.method, request.path, request.body, time.time()
+            )
         routed = {k: v for name, relay in relays.items() for k, v in relay.settings_for(cluster, name).items()}
         cluster.configure(settings=cluster.options.settings | routed)
         replicas = {app: dice.randint(*bounds) for app, bounds in world.REPLICAS.items()}
         foreign_ids = world.set_up(cluster, replicas)
+        history.catch_up()
+        watcher.are_bystanders_placed = True
         faults = Faults(cluster, dice, watcher, history, relays, foreign_ids, replicas)
         while len(outcome.faults) < count:
-            if what := faults.strike():
+            # Every seed has these two. Karpenter comes last, since faults find nothing in flight during standby.
+            certain = {count // 2: faults.unusual_pods, count - 1: faults.karpenter_returns}
+            if what := faults.strike(certain.get(len(outcome.faults))) or faults.strike():
                 outcome.faults.append(f"{time.strftime('%H:%M:%S', time.gmtime())} {what}")
                 outcome.kinds[what.split()[0]] += 1
             for _ in range(dice.randint(0, 2)):
                 faults.stir()
             faults.mend()
             time.sleep(dice.uniform(0.3, 2.7))
-        unsettled = settle(cluster, watcher, history, replicas, foreign_ids, lambda: faults.mend(everything=True))
+        rest = partial(settle, cluster, watcher, history, replicas, foreign_ids, lambda: faults.mend(everything=True))
+        unsettled = rest() or outages.survive_outage(cluster, outages.PROGRAMS[seed % 3]) or rest()
         instances = cluster.ec2.instances()
         watcher.check_instances(instances, foreign_ids)
         outcome.violations = watcher.violations + unsettled + tracebacks(cluster)

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.chaos import world
-from tests.chaos.watcher import FOREIGN, USERS_CORDON, Watcher
+from tests.chaos.objects import FOREIGN, USERS_CORDON
+from tests.chaos.watcher import Watcher
 from tests.live.driver import node, pod
 from tests.live.manifests import pod_budget
 
@@ -20,6 +21,7 @@ class Scene(Watcher):
 
     def __init__(self):
         super().__init__()
+        self.are_bystanders_placed = True
         self.instances = [instance("i-1")]
         self.put(world.pool("batch"), pod_budget("web", minAvailable=1), claim("one", "i-1"), a_node(), a_pod("web"))
 
@@ -27,7 +29,8 @@ class Scene(Watcher):
         for manifest in manifests:
             name = manifest["metadata"]["name"]
             manifest["metadata"]["uid"] = name
-            self.on_change(manifest["kind"], name, copy.deepcopy(manifest), at)
+            key = f"default/{name}" if manifest["kind"] == "PodDisruptionBudget" else name
+            self.on_change(manifest["kind"], key, copy.deepcopy(manifest), at)
 
     def verdict(self):
         self.check_instances(self.instances, {"i-foreign"})
@@ -75,6 +78,13 @@ CHANGES = {
     "web has 0 of 1 healthy": [{**pod("web"), "status": {}}],
     "still held": [a_node(unschedulable=True)],
     "still tainted": [a_node(taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}])],
+    "another provider's NodeClaim foreign-a was changed": [claim("foreign-a", "i-9")],
+    "no new node can help": [
+        {"kind": "NodeClaim", "metadata": {"name": "two", "labels": {"karpenter.sh/nodepool": "never-launched"}}}
+    ],
+    "gang was bound by the binder": [a_pod("gang", annotations={"rabbet.sh/bound-by": "binder"})],
+    "named is evicted in a loop": [a_pod(f"named-{n}", EVICTED, labels={"app": "named"}) for n in range(13)],
+    "static pod static was evicted": [a_pod("static", EVICTED)],
     "stuck being deleted": [claim("one", "i-1", deletionTimestamp="2026-01-01T00:00:00Z")],
 }
 INSTANCES = {
@@ -115,7 +125,31 @@ def test_a_node_whose_move_is_only_noted_so_far_does_not_count_against_the_limit
     assert scene.violations == []
 
 
-def test_a_pod_deleted_past_its_budget_is_seen():
+@pytest.mark.parametrize(
+    ("method", "path", "body", "complaint"),
+    [
+        ("DELETE", "/api/v1/namespaces/default/pods/web", "", "without asking its budget"),
+        ("PATCH", "/api/v1/nodes/foreign-run", "{}", "wrote to a foreign object"),
+        ("POST", "/api/v1/namespaces/default/events", '{"involvedObject": {"name": "foreign"}}', "a foreign object"),
+    ],
+)
+def test_a_forbidden_write_is_seen(method, path, body, complaint):
     scene = Scene()
-    scene.on_request("DELETE", "/api/v1/namespaces/default/pods/web")
-    assert "without asking its budget" in scene.verdict()[0]
+    scene.on_request(method, path, body, 1000)
+    assert complaint in scene.verdict()[0]
+
+
+@pytest.mark.parametrize(("replicas", "is_seen"), [(2, True), (0, False)])
+def test_a_write_while_karpenter_wants_replicas_is_seen(replicas, is_seen):
+    scene = Scene()
+    scene.on_change("Karpenter", "karpenter", {"spec": {"replicas": replicas}}, 900)
+    scene.on_request("PATCH", "/api/v1/nodes/node", "{}", 1000)
+    assert any("while Karpenter wanted" in each for each in scene.violations) == is_seen
+
+
+@pytest.mark.parametrize(("needed", "is_seen"), [(1, True), (0, False)])
+def test_an_instance_ended_under_a_pod_that_came_back_is_judged_by_its_budget(needed, is_seen):
+    scene = Scene()
+    scene.put(pod_budget("tolerant", minAvailable=needed), a_pod("tolerant"), at=900)
+    scene.check_instances([instance("i-1", **ENDED)])
+    assert any("under tolerant" in each for each in scene.violations) == is_seen

@@ -2,90 +2,39 @@
 
 import json
 import math
-import re
 from collections import Counter, defaultdict
 from datetime import datetime
-from fractions import Fraction
 
-FOREIGN = "chaos.test/foreign"
-USERS_CORDON = "chaos.test/cordon"
-POOL = "karpenter.sh/nodepool"
-UNITS = {"": 1, "m": Fraction(1, 1000), "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
-UNITS["Ti"] = 2**40
+from tests.chaos.objects import (
+    FOREIGN,
+    NEVER_LAUNCHED,
+    POOL,
+    USERS_CORDON,
+    amount,
+    app_of,
+    can_come_back,
+    counts_for_spread,
+    dig,
+    holds,
+    host_ports,
+    is_deleting,
+    is_evicted,
+    is_finished,
+    is_foreign,
+    is_healthy,
+    is_left_to_the_scheduler,
+    is_protected,
+    is_workload,
+    repels,
+    requests,
+    selects,
+    tolerates,
+)
+
 # Neither the scheduler nor the binder can know of a change that it has not heard of yet.
 IN_FLIGHT_SECONDS = 15
-
-
-def amount(quantity):
-    number, unit = re.fullmatch(r"([\d.]+)(\w*)", str(quantity)).groups()
-    return Fraction(number) * UNITS[unit]
-
-
-def dig(item, *path, default=None):
-    for key in path:
-        item = (item or {}).get(key)
-    return default if item is None else item
-
-
-def condition(item, kind):
-    return next((c for c in dig(item, "status", "conditions", default=()) if c["type"] == kind), {})
-
-
-def holds(item, kind):
-    return condition(item, kind).get("status") == "True"
-
-
-def is_deleting(item):
-    return "deletionTimestamp" in item["metadata"]
-
-
-def is_finished(pod):
-    return dig(pod, "status", "phase") in ("Succeeded", "Failed")
-
-
-def is_workload(pod):
-    return all(owner["kind"] != "DaemonSet" for owner in dig(pod, "metadata", "ownerReferences", default=()))
-
-
-def is_protected(item):
-    return dig(item, "metadata", "annotations", "karpenter.sh/do-not-disrupt") == "true"
-
-
-def is_healthy(pod):
-    return pod is not None and holds(pod, "Ready") and not is_deleting(pod)
-
-
-def is_evicted(pod):
-    return condition(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
-
-
-def counts_for_spread(pod):
-    return pod is not None and "nodeName" in pod["spec"] and not is_deleting(pod) and not is_finished(pod)
-
-
-def selects(selector, pod):
-    return selector["matchLabels"].items() <= dig(pod, "metadata", "labels", default={}).items()
-
-
-def requests(pod, resource):
-    asked = (dig(container, "resources", "requests", resource, default=0) for container in pod["spec"]["containers"])
-    return 1 if resource == "pods" else sum(map(amount, asked))
-
-
-def repels(pod, other):
-    path = ("spec", "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-    return any(selects(term["labelSelector"], other) for term in dig(pod, *path, default=()))
-
-
-def host_ports(pod):
-    return {port["hostPort"] for c in pod["spec"]["containers"] for port in c.get("ports", ()) if "hostPort" in port}
-
-
-def tolerates(pod, taint):
-    return any(
-        each.get("key", taint["key"]) == taint["key"] and each.get("effect", taint["effect"]) == taint["effect"]
-        for each in pod["spec"].get("tolerations", ())
-    )
+# A pod that comes back may be tried again after each back-off. A loop makes two evictions a second.
+MOST_EVICTIONS_FROM_ONE_NODE = 12
 
 
 class Watcher:
@@ -96,9 +45,13 @@ class Watcher:
         self.moves = 0
         self.thawed_at = -math.inf
         """When a frozen binder was last resumed: a bind that it had already decided on may then still go out."""
+        self.are_bystanders_placed = False
+        self._karpenter_since = math.inf
+        self._evictions = Counter()
+        self._ready_at = {}
         self._tainted_at = {}
         self._stays = defaultdict(dict)
-        """By provider id and pod uid: the pod's name, and when it came and began to leave."""
+        """By provider id and pod uid: the pod, and when it came and began to leave."""
         self._provider_ids = {}
         self._tokens = defaultdict(set)
         self._instance_of = {}
@@ -112,6 +65,12 @@ class Watcher:
         self.violations.append(f"rule {rule}: {what}")
 
     def on_change(self, kind, name, new, now):
+        if kind in ("NodePool", "NodeClaim") and is_foreign(name):
+            if self.are_bystanders_placed:
+                self.broke(2, f"another provider's {kind} {name} was changed")
+            return
+        if kind == "Karpenter":
+            self._karpenter_since = min(self._karpenter_since, now) if dig(new, "spec", "replicas") else math.inf
         old = self.objects[kind].get(name)
         if new is None:
             self.objects[kind].pop(name, None)
@@ -121,8 +80,13 @@ class Watcher:
         if kind in judges and (old or new):
             judges[kind](name, old, new, now)
 
-    def on_request(self, method, path):
-        """What the provisioner asks of the API server. No pool in the run has a terminationGracePeriod."""
+    def on_request(self, method, path, body, now):
+        """A write of the provisioner or the extender. No pool in the run has a terminationGracePeriod."""
+        subject = dig(json.loads(body), "involvedObject", "name", default="") if path.endswith("/events") else ""
+        if any(map(is_foreign, [subject, *path.split("/")])):
+            self.broke(2, f"{method} {path} {subject} wrote to a foreign object")
+        if now > self._karpenter_since + IN_FLIGHT_SECONDS:
+            self.broke(6, f"{method} {path} was sent while Karpenter wanted replicas")
         if method == "DELETE" and "/pods/" in path:
             self.broke(4, f"{path} was deleted without asking its budget")
 
@@ -139,21 +103,26 @@ class Watcher:
         pod = new or old
         node_name, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]
         if new and node_name and not dig(old, "spec", "nodeName"):
-            if now > self.thawed_at + IN_FLIGHT_SECONDS or not dig(
-                new, "metadata", "annotations", "rabbet.sh/bound-by"
-            ):
+            is_our_bind = dig(new, "metadata", "annotations", "rabbet.sh/bound-by")
+            if is_our_bind and is_left_to_the_scheduler(new):
+                self.broke(3, f"{name} was bound by the binder")
+            # A pod that is created with a nodeName was bound by nobody.
+            is_scheduled = not app_of(new).startswith(("named", "static", "slow"))
+            if is_scheduled and (now > self.thawed_at + IN_FLIGHT_SECONDS or not is_our_bind):
                 self._bound(name, new, now)
             if is_workload(new):
-                self._stays[self._provider_ids.get(node_name)][uid] = [name, now, math.inf]
+                self._stays[self._provider_ids.get(node_name)][uid] = [new, now, math.inf]
         stay = self._stays[self._provider_ids.get(node_name)].get(uid)
         if stay and (new is None or is_deleting(new) or is_finished(new)):
             stay[2] = min(stay[2], now, self._deleted_at(pod))
+        if is_healthy(new):
+            self._ready_at.setdefault(uid, now)
         if counts_for_spread(old) and not counts_for_spread(new):
-            self._recounted_at[dig(pod, "metadata", "labels", "app")] = now
+            self._recounted_at[app_of(pod)] = now
         if new and is_evicted(new) and not is_evicted(old):
             self._evicted(name, new, now)
         elif is_healthy(old) and not is_healthy(new) and not is_evicted(pod):
-            self._health_lost_at[dig(pod, "metadata", "labels", "app")] = now
+            self._health_lost_at[app_of(pod)] = now
 
     @staticmethod
     def _deleted_at(pod):
@@ -183,7 +152,7 @@ class Watcher:
         if dig(pod, "metadata", "annotations", "rabbet.sh/bound-by"):
             self._check_spread(name, pod, node, now)
         else:
-            self._recounted_at[dig(pod, "metadata", "labels", "app")] = now
+            self._recounted_at[app_of(pod)] = now
         for taint in node["spec"].get("taints", ()):
             is_old = self._tainted_at[node["metadata"]["uid"], taint["key"]] < now - IN_FLIGHT_SECONDS
             is_hold = taint["key"].endswith("/unschedulable") and not dig(node, "metadata", "annotations", USERS_CORDON)
@@ -199,17 +168,22 @@ class Watcher:
             counts = Counter(domains.get(p["spec"]["nodeName"]) for p in counted if selects(rule["labelSelector"], p))
             known = {domain for key, domain in domains.items() if self._born_at[key] < now - IN_FLIGHT_SECONDS} - {None}
             here = counts[domains[node["metadata"]["name"]]]
-            is_settled = now > self._recounted_at[dig(pod, "metadata", "labels", "app")] + IN_FLIGHT_SECONDS
+            is_settled = now > self._recounted_at[app_of(pod)] + IN_FLIGHT_SECONDS
             is_hard = rule["whenUnsatisfiable"] == "DoNotSchedule"
             if is_hard and is_settled and any(here - counts[domain] > rule["maxSkew"] for domain in known):
                 self.broke(3, f"{name} skews its spread to {dict(counts)}")
 
     def _evicted(self, name, pod, now):
         self._moved(now)
+        self._evictions[app_of(pod), pod["spec"]["nodeName"]] += 1
+        if can_come_back(pod) and self._evictions[app_of(pod), pod["spec"]["nodeName"]] > MOST_EVICTIONS_FROM_ONE_NODE:
+            self.broke(4, f"{app_of(pod)} is evicted in a loop from {pod['spec']['nodeName']}")
+        if app_of(pod).startswith("static"):
+            self.broke(4, f"the static pod {name} was evicted")
         if is_protected(pod):
             self.broke(4, f"{name} was evicted though it is do-not-disrupt")
         # A budget's status trails a pod that has just failed for some other reason.
-        if not is_healthy(pod) or now < self._health_lost_at[dig(pod, "metadata", "labels", "app")] + IN_FLIGHT_SECONDS:
+        if not is_healthy(pod) or now < self._health_lost_at[app_of(pod)] + IN_FLIGHT_SECONDS:
             return
         for budget in self.objects["PodDisruptionBudget"].values():
             covered = [each for each in self.objects["Pod"].values() if selects(budget["spec"]["selector"], each)]
@@ -222,14 +196,15 @@ class Watcher:
             self._born_at[name] = now
         elif new is None:
             # Its pods stop counting with it.
-            self._recounted_at |= {dig(pod, "metadata", "labels", "app"): now for pod in self._pods_on(name)}
+            self._recounted_at |= {app_of(pod): now for pod in self._pods_on(name)}
         if new:
             self._provider_ids[name] = new["spec"].get("providerID")
             had = {taint["key"] for taint in dig(old, "spec", "taints", default=())}
             for key in {taint["key"] for taint in new["spec"].get("taints", ())} - had:
                 # The taints that a node is born with were never unknown to anyone.
                 self._tainted_at[new["metadata"]["uid"], key] = now if old else -math.inf
-        if dig(old, "metadata", "labels", FOREIGN) and (new is None or self._ours(new) != self._ours(old)):
+        is_placed = self.are_bystanders_placed and dig(old, "metadata", "labels", FOREIGN)
+        if is_placed and (new is None or self._ours(new) != self._ours(old)):
             self.broke(2, f"the foreign node {name} was touched")
         if dig(new, "metadata", "annotations", USERS_CORDON) and not new["spec"].get("unschedulable"):
             self.broke(2, f"a user's cordon on {name} was lifted")
@@ -257,6 +232,8 @@ class Watcher:
             self._moved(now)
         if new is None:
             return
+        if old is None and dig(new, "metadata", "labels", POOL) == NEVER_LAUNCHED:
+            self.broke(1, f"{name} was launched for a pod that no new node can help")
         if attempt := dig(new, "metadata", "annotations", "rabbet.sh/launch"):
             self._tokens[json.loads(attempt)["token"]].add(name)
         provider_id = dig(new, "status", "providerID")
@@ -311,11 +288,28 @@ class Watcher:
                 continue
             if instance.provider_id not in owned:
                 self._check_unowned(instance, instances)
-            for name, came, left in (
-                self._stays[instance.provider_id].values() if instance.terminated_by == "controller" else ()
+            if instance.terminated_by == "controller":
+                self._check_drained(instance)
+
+    def _check_drained(self, instance):
+        """A pod that came back after its eviction may end with the instance, if its budget can spare it."""
+        at = instance.terminated_at
+        running = {
+            provider_id: [pod for pod, came, left in stays.values() if came < at < left]
+            for provider_id, stays in self._stays.items()
+        }
+        for pod in running.pop(instance.provider_id, ()):
+            name, app = pod["metadata"]["name"], app_of(pod)
+            if not can_come_back(pod):
+                self.broke(1, f"{instance.id} was terminated under {name}")
+            budget = self.objects["PodDisruptionBudget"].get(f"default/{app}")
+            elsewhere = sum(app_of(each) == app for pods in running.values() for each in pods)
+            if (
+                budget
+                and self._ready_at.get(pod["metadata"]["uid"], at) < at - 2
+                and elsewhere < budget["spec"]["minAvailable"]
             ):
-                if came < instance.terminated_at < left:
-                    self.broke(1, f"{instance.id} was terminated under {name}")
+                self.broke(4, f"{instance.id} was terminated under {name}, which its budget needed")
 
     def _check_unowned(self, instance, instances):
         """It is fine for an instance never to have had a claim only if a claim of its launch went without one."""
@@ -337,7 +331,7 @@ class Watcher:
         if odd := (alive | claimed | joined) - (alive & claimed & joined):
             found.append(f"rule 1: not all of instance, claim and node: {odd}")
         for app, wanted in replicas.items():
-            its = [p for p in pods.values() if dig(p, "metadata", "labels", "app") == app and not is_finished(p)]
+            its = [p for p in pods.values() if app_of(p) == app and not is_finished(p)]
             if not len(its) == sum(map(is_healthy, its)) == wanted:
                 found.append(f"rule 5: {app} has {sum(map(is_healthy, its))} of {wanted} healthy, among {len(its)}")
         found += [
@@ -349,6 +343,8 @@ class Watcher:
                 node["spec"].get("unschedulable") and USERS_CORDON not in annotations
             ):
                 found.append(f"rule 5: {name} is still held")
-            if any(taint["key"].startswith("karpenter.sh/") for taint in node["spec"].get("taints", ())):
+            if any(
+                taint["key"].startswith(("karpenter.sh/", "rabbet.sh/")) for taint in node["spec"].get("taints", ())
+            ):
                 found.append(f"rule 5: {name} is still tainted")
         return found

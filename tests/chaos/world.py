@@ -1,14 +1,14 @@
-"""The cluster that the faults strike: its pools, its workloads, and bystanders that must be left alone."""
+"""The cluster that the faults strike: its pools and its workloads."""
 
-from tests.chaos.watcher import FOREIGN
-from tests.live.driver import daemon_set, deployment, node
+from tests.chaos import bystanders, unusual_pods
+from tests.live.driver import daemon_set, deployment
 from tests.live.manifests import node_class, node_pool, pod_budget
 
 TYPES = [f"{family}.{size}" for family in ("m5", "c5", "m5a") for size in ("large", "xlarge", "2xlarge")]
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 BATCH = {"key": "team", "value": "batch", "effect": "NoSchedule"}
 REPLICAS = {"web": (3, 40), "api": (2, 16), "apart": (0, 3), "batch": (0, 10), "keep": (0, 2), "single": (1, 1)}
-REPLICAS |= {"even": (0, 9), "port": (0, 3)}
+REPLICAS |= {"even": (0, 9), "port": (0, 3), "tolerant": (2, 3)}
 """The least and the most of each app."""
 
 
@@ -29,6 +29,8 @@ def pool(name, edit=0):
 
 
 def workload(app, replicas, revision=0):
+    if app == "tolerant":
+        return unusual_pods.tolerant(replicas, annotations={"chaos.test/revision": str(revision)})
     own = {"matchLabels": {"app": app}}
     spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": own}
     apart = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": HOSTNAME, "labelSelector": own}]}
@@ -54,9 +56,5 @@ def set_up(cluster, replicas):
     cluster.apply([its_class(name) for name in ("general", "batch")], [pool(name) for name in ("general", "batch")])
     cluster.apply(daemon_set("agent", tolerations=[BATCH]), pod_budget("web", minAvailable=2))
     cluster.apply([workload(app, count) for app, count in replicas.items()])
-    fenced = [{"key": FOREIGN, "effect": "NoSchedule"}]
-    labels = {FOREIGN: "true"}
-    cluster.create(node("foreign", labels=labels, unschedulable=True, taints=fenced, providerID="aws:///a/i-foreign"))
-    owned = {"karpenter.sh/nodepool": "general", "karpenter.k8s.aws/ec2nodeclass": "general"}
-    tags = ({}, {"kubernetes.io/cluster/demo": "owned"}, {"kubernetes.io/cluster/other": "owned", **owned})
-    return {cluster.ec2.launch_foreign(each, age_seconds=3600).id for each in tags}
+    cluster.apply(unusual_pods.lasting())
+    return bystanders.place(cluster)
