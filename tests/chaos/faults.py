@@ -191,6 +191,9 @@ class Faults:
         }
         if kind == "fleet-error":
             choices["code"] = random.choice(["RequestLimitExceeded", "UnfulfillableCapacity", "InternalError", "Novel"])
+        if kind in ("denied-launch", "denied-parameter", "deleted-subnet", "deregistered-image"):
+            choices |= {"action": None, "image": "*x86_64*" if kind == "deregistered-image" else None}
+            choices |= {"instance_type": random.choice(world.TYPES), "zone": random.choice(ZONES)}
         if kind in ("not-ready", "unreachable", "spot-notice"):
             choices |= {"instance": self._node(), "zone": None, "capacity_type": None}
         fault = Fault(kind, **{name: value for name, value in choices.items() if name in KINDS[kind].fields})

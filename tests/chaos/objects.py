@@ -57,7 +57,7 @@ def can_come_back(pod):
 
 
 def is_left_to_the_scheduler(pod):
-    return app_of(pod) in ("gang", "device", "gated", "other-scheduler")
+    return app_of(pod) in ("device", "gated", "other-scheduler")
 
 
 def is_protected(item):

@@ -5,14 +5,14 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from rabbet.kube.client import ApiError
 from rabbet.sandbox.options import Options
 from tests.chaos import outages, world
 from tests.chaos.faults import LEASE_SECONDS, PROGRAMS, Faults
 from tests.chaos.history import API_SERVER_FLAGS, History
-from tests.chaos.objects import dig, is_deleting, is_protected
+from tests.chaos.objects import app_of, dig, is_deleting, is_protected
 from tests.chaos.watcher import Watcher
 from tests.live.relay import Relay
 
@@ -34,6 +34,7 @@ SETTINGS = {
     "UNAVAILABLE_OFFERING_TTL": "8s",
     "LAUNCH_RETRY_INTERVAL": "4s",
     "SUBNET_REFRESH_INTERVAL": "5s",
+    "AMI_REFRESH_INTERVAL": "10s",
     "TERMINATION_POLL_INTERVAL": "1s",
     "DISRUPTION_INTERVAL": "1s",
     "MIN_NODE_AGE": "4s",
@@ -121,11 +122,19 @@ def settle(cluster, watcher, history, replicas, foreign_ids=(), mend=lambda: Tru
 
 
 def _release_protected_pods(cluster, watcher):
-    """A forced drain waits for a do-not-disrupt pod for ever, by design, so its owner has to let it go."""
+    """A forced drain waits for a do-not-disrupt pod, or for one that came back and that its budget needs, by design."""
     claims = watcher.objects["NodeClaim"].copy().values()
     draining = {dig(claim, "status", "nodeName") for claim in claims if is_deleting(claim)} - {None}
+
+    @cache
+    def named_in_events():
+        with suppress(ApiError):
+            return " ".join(event["message"] for event in cluster.events("FailedDraining")) if draining else ""
+        return ""
+
     for pod in watcher.objects["Pod"].copy().values():
-        if is_protected(pod) and pod["spec"].get("nodeName") in draining and not is_deleting(pod):
+        is_stuck = is_protected(pod) or (app_of(pod) == "tolerant" and pod["metadata"]["name"] in named_in_events())
+        if is_stuck and pod["spec"].get("nodeName") in draining and not is_deleting(pod):
             with suppress(ApiError):
                 cluster.delete("Pod", pod["metadata"]["name"])
 

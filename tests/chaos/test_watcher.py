@@ -82,7 +82,7 @@ CHANGES = {
     "no new node can help": [
         {"kind": "NodeClaim", "metadata": {"name": "two", "labels": {"karpenter.sh/nodepool": "never-launched"}}}
     ],
-    "gang was bound by the binder": [a_pod("gang", annotations={"rabbet.sh/bound-by": "binder"})],
+    "gated was bound by the binder": [a_pod("gated", annotations={"rabbet.sh/bound-by": "binder"})],
     "named is evicted in a loop": [a_pod(f"named-{n}", EVICTED, labels={"app": "named"}) for n in range(13)],
     "static pod static was evicted": [a_pod("static", EVICTED)],
     "stuck being deleted": [claim("one", "i-1", deletionTimestamp="2026-01-01T00:00:00Z")],

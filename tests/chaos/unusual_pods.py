@@ -1,4 +1,7 @@
-"""One workload for each kind of pod that is not ordinary. docs/pods.md says how Rabbet treats each."""
+"""One workload for each kind of pod that is not ordinary. docs/pods.md says how Rabbet treats each.
+
+Gangs are missing: the sandbox's Kubernetes is older than their fields.
+"""
 
 from tests.chaos.objects import NEVER_LAUNCHED
 from tests.live.driver import deployment, pod
@@ -33,13 +36,11 @@ def lasting():
     job = deployment("job", restartPolicy="Never", annotations={"sandbox.rabbet.sh/run-seconds": "8"})
     job |= {"apiVersion": "batch/v1", "kind": "Job"}
     job["spec"] = {"template": job["spec"]["template"], "completions": 6, "parallelism": 2, "backoffLimit": 100}
-    gang = {"scheduling.x-k8s.io/pod-group": "gang"}
     return [
         *waiting(),
         pod_budget("tolerant", minAvailable=1),
         job,
         pod("bare"),
-        deployment("gang", 2, labels=gang),
         pod("other-scheduler", schedulerName="other"),
     ]
 

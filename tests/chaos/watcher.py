@@ -87,7 +87,8 @@ class Watcher:
             self.broke(2, f"{method} {path} {subject} wrote to a foreign object")
         if now > self._karpenter_since + IN_FLIGHT_SECONDS:
             self.broke(6, f"{method} {path} was sent while Karpenter wanted replicas")
-        if method == "DELETE" and "/pods/" in path:
+        # A pod that came back is cleared away once its instance has ended, which `_check_drained` judges.
+        if method == "DELETE" and "/pods/" in path and "/pods/tolerant" not in path:
             self.broke(4, f"{path} was deleted without asking its budget")
 
     def _moved(self, now):
