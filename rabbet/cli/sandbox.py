@@ -36,6 +36,9 @@ def up(
     no_extender: Annotated[
         bool, typer.Option("--no-extender", help="Leave the extender out of the scheduler, as on managed EKS.")
     ] = False,
+    real_time: Annotated[
+        bool, typer.Option("--real-time", help="Keep Rabbet's default waits and the controller manager's stock pace.")
+    ] = False,
     prices: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV price file, instead of the estimate.")
     ] = None,
@@ -56,6 +59,7 @@ def up(
         replicas=replicas,
         settings=dict(_parse_assignment(assignment) for assignment in assignments or []),
         register_extender=not no_extender,
+        real_time=real_time,
         boot_seconds=boot_seconds,
         prices=str(prices.resolve()) if prices else None,
     )

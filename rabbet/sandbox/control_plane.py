@@ -58,7 +58,7 @@ def api_server(layout: Layout) -> Command:
     return Command(argv, {"GOGC": "200"}, ready_url=f"{layout.api_url}/readyz")
 
 
-def controller_manager(layout: Layout) -> Command:
+def controller_manager(layout: Layout, options: Options) -> Command:
     argv = [
         str(layout.bin_dir / "kube-controller-manager"),
         f"--kubeconfig={layout.kubeconfig_of('kube-controller-manager')}",
@@ -67,14 +67,14 @@ def controller_manager(layout: Layout) -> Command:
         f"--service-account-private-key-file={layout.pki / 'service-accounts.key'}",
         f"--root-ca-file={layout.ca_file}",
         f"--flex-volume-plugin-dir={layout.root / 'run' / 'volume-plugins'}",
-        "--kube-api-qps=1000",
-        "--kube-api-burst=2000",
     ]
+    if not options.real_time:
+        argv += ["--kube-api-qps=1000", "--kube-api-burst=2000"]
     return Command(argv)
 
 
 def scheduler(layout: Layout, options: Options, extender_ca: bytes | None) -> Command:
-    """Runs deploy/scheduler-config.yaml at this sandbox's addresses; without a CA, it runs no extender."""
+    """Runs deploy/scheduler-config.yaml at this sandbox's addresses; without a CA, the stock configuration."""
     (config,) = parse_manifests((DEPLOY / "scheduler-config.yaml").read_text())
     overrides = dict(options.scheduler_config)
     extender_overrides = overrides.pop("extender", {})
@@ -89,6 +89,8 @@ def scheduler(layout: Layout, options: Options, extender_ca: bytes | None) -> Co
                 "keyFile": str(layout.pki / "client.key"),
             }
         config["extenders"] = [_merged(extender, extender_overrides)]
+    else:
+        del config["percentageOfNodesToScore"]
     config["clientConnection"] = {"kubeconfig": str(layout.kubeconfig_of("kube-scheduler"))}
     config["leaderElection"] = {"leaderElect": False}
     path = str(layout.root / "scheduler-config.json")

@@ -130,7 +130,7 @@ def _replica(layout: Layout, options: Options, program: str, replica: int) -> Co
         "HEALTH_PROBE_PORT": str(health_port),
     }
     if program == "provisioner":
-        env |= layout.aws_env(CONTROLLER_KEY_ID) | _PACE
+        env |= layout.aws_env(CONTROLLER_KEY_ID) | ({} if options.real_time else _PACE)
         env |= {
             "CLUSTER_NAME": CLUSTER_NAME,
             "INTERRUPTION_QUEUE": QUEUE_NAME,

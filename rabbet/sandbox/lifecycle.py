@@ -115,7 +115,7 @@ class Sandbox:
         if not self._has_crds:
             self._install_crds()
         if options.controller_manager:
-            run({"kube-controller-manager": control_plane.controller_manager(layout)})
+            run({"kube-controller-manager": control_plane.controller_manager(layout, options)})
         if options.ec2:
             announce("Starting the simulated EC2 and kubelets")
             self._wait_ready("ec2")

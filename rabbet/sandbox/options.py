@@ -22,6 +22,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     scheduler_config: dict[str, Any] = {}
     """Merged into the KubeSchedulerConfiguration. The key `extender` is merged into Rabbet's entry."""
     controller_manager: bool = True
+    real_time: bool = False
+    """Rabbet waits as long as it does by default, and the controller manager keeps its stock rate limit."""
     flags: dict[str, list[str]] = {}
     """More arguments, by process name."""
 

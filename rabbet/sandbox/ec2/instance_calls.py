@@ -100,6 +100,17 @@ class InstanceCalls:
         ]
         return {"Reservations": reservations, "NextToken": token}
 
+    def describe_attribute(self, params: Document) -> Document:
+        (host,) = self._instances.find([params.get("InstanceId", "")])
+        attributes = {
+            "userData": {"UserData": {"Value": host.order.settings.data.get("UserData")}},
+            "instanceType": {"InstanceType": {"Value": host.record.instance_type}},
+            "groupSet": {"Groups": [{"GroupId": group} for group in host.order.settings.group_ids]},
+        }
+        if params.get("Attribute") not in attributes:
+            raise AwsError("InvalidParameterValue", f"The sandbox serves only the attributes {', '.join(attributes)}")
+        return {"InstanceId": host.record.id, **attributes[params["Attribute"]]}
+
     def describe_status(self, params: Document) -> Document:
         views = [
             {

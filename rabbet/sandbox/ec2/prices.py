@@ -58,6 +58,8 @@ class Prices:
             "product-description": "ProductDescription",
         }
         keys = ("InstanceType", "AvailabilityZone")
+        # EC2 takes a larger MaxResults here, and Karpenter sends 2000.
+        params = {**params, "MaxResults": min(params.get("MaxResults", 1000), 1000)}
         items, token = listing.page(listing.select(views, params, filters), params, keys, most=1000, always=True)
         # Unlike the other listings, this one ends with an empty token.
         return {"SpotPriceHistory": items, "NextToken": token or ""}

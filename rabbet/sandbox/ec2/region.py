@@ -66,6 +66,7 @@ class Region:
             "DeleteTags": self._delete_tags,
             "DeregisterImage": images.deregister,
             "DescribeImages": images.describe,
+            "DescribeInstanceAttribute": self._instance_calls.describe_attribute,
             "DescribeInstanceStatus": self._instance_calls.describe_status,
             "DescribeInstanceTypeOfferings": instance_types.describe_instance_type_offerings,
             "DescribeInstanceTypes": instance_types.describe_instance_types,

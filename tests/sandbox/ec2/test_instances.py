@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -157,3 +158,14 @@ def test_machine_carries_its_user_data_disk_and_faults(account):
     assert (first.never_joins, second.never_joins) == (True, False)
     assert (second.user_data, second.disk_gib, second.device_delay, second.role) == ("#!/bin/sh", 80, 7, "demo-node")
     assert second.hardware.devices == {"nvidia.com/gpu": 1}
+
+
+def test_an_instance_tells_its_user_data(account):
+    (instance_id,) = account.launch()
+    answer = account.ec2.describe_instance_attribute(InstanceId=instance_id, Attribute="userData")
+    assert base64.b64decode(answer["UserData"]["Value"]) == b"#!/bin/sh"
+
+
+def test_spot_prices_are_listed_at_the_page_size_that_karpenter_asks_for(account):
+    answer = account.ec2.describe_spot_price_history(InstanceTypes=["m5.large"], MaxResults=2000)
+    assert {each["InstanceType"] for each in answer["SpotPriceHistory"]} == {"m5.large"}
