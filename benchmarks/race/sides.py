@@ -1,0 +1,84 @@
+"""Starts one autoscaler, at its default settings, on a sandbox of its own."""
+
+import fcntl
+import os
+import re
+import socket
+import struct
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.race.scenarios import BOOT_SECONDS
+from rabbet.sandbox.ec2.account import CLUSTER_NAME
+from rabbet.sandbox.layout import PROGRAMS
+from rabbet.sandbox.options import Options
+from rabbet.sandbox.processes import Command
+from tests.live.driver import Cluster, condition, until
+from tests.manifest_builders import node_class
+
+KARPENTER, RABBET, WITH_EXTENDER = SIDES = ("karpenter", "rabbet", "rabbet-extender")
+_SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
+
+
+def _has_only_loopback():
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
+
+
+def bring_up_loopback():
+    """A new network namespace starts with it down."""
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", _UP_LOOPBACK_RUNNING))
+
+
+def start_karpenter(cluster, binary):
+    if not _has_only_loopback():
+        raise SystemExit("Karpenter listens on every interface, so it runs only where loopback is the only one.")
+    env = cluster.layout.aws_env() | {"KUBECONFIG": str(cluster.kubeconfig), "CLUSTER_NAME": CLUSTER_NAME}
+    env |= dict.fromkeys(("LEADER_ELECTION_NAMESPACE", "SYSTEM_NAMESPACE"), "kube-system")
+    cluster.sandbox.processes.start(KARPENTER, Command([str(binary)], env))
+
+
+@contextmanager
+def running(side, arguments, pool, **options):
+    """Yields the cluster once the pool is Ready and prices are loaded."""
+    defaults = {
+        "programs": () if side == KARPENTER else PROGRAMS,
+        "register_extender": side == WITH_EXTENDER,
+        "real_time": True,
+        "boot_seconds": BOOT_SECONDS,
+        "prices": arguments.prices and str(arguments.prices),
+        "settings": dict(each.split("=", 1) for each in arguments.set),
+    }
+    with Cluster.start_temporary(Options(**defaults | options)) as cluster:
+        try:
+            if side == KARPENTER:
+                cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", arguments.karpenter_crds)
+                cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+                start_karpenter(cluster, arguments.karpenter)
+            cluster.apply(node_class(), pool)
+            until(lambda: condition(cluster.get("NodePool", "default"), "Ready").get("status") == "True", "Ready", 300)
+            until(lambda: _has_prices(cluster), "prices to be listed", 300)
+            yield cluster
+        finally:
+            for name in _processes(cluster):
+                arguments.result.with_suffix(f".{name}.log").write_text(cluster.log(name))
+
+
+def _has_prices(cluster):
+    times = [call.at for call in cluster.ec2.calls() if call.action == "GetProducts"]
+    return times and time.time() > max(times) + 5
+
+
+def _processes(cluster):
+    return [name for name in cluster.sandbox.processes.names() if name in (*PROGRAMS, KARPENTER)]
+
+
+def usage(cluster):
+    """The CPU seconds so far and the peak memory of all of the autoscaler's processes."""
+    cluster.sandbox.check_running(*_processes(cluster))
+    ticks = kib = 0
+    for pid in (pid for name in _processes(cluster) for pid in cluster.sandbox.processes.pids(name)):
+        ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+        kib += int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+    return ticks / os.sysconf("SC_CLK_TCK"), kib / 1024
