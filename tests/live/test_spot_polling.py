@@ -3,7 +3,9 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
+from rabbet.cli.main import app
 from tests.live.driver import deployment, until
 from tests.live.manifests import node_class, node_pool
 
@@ -16,7 +18,8 @@ pytestmark = pytest.mark.sandbox(
 
 def test_a_spot_node_is_drained_and_replaced_before_ec2_takes_it_and_a_denied_poll_is_reported(cluster):
     def warnings():
-        checks = json.loads(cluster.run("rabbet", "doctor", "-o", "json", check=False).stdout)["checks"]
+        result = CliRunner().invoke(app, ["doctor", "-o", "json", "--kubeconfig", str(cluster.kubeconfig)])
+        checks = json.loads(result.stdout)["checks"]
         return [(row["result"], row["message"]) for row in checks if row["check"] == "interruptions"]
 
     cluster.apply(node_class(), node_pool(types=["m5.large"], capacity_types=["spot"]))
