@@ -162,7 +162,7 @@ def test_machine_carries_its_user_data_disk_and_faults(account):
 
 def test_an_instance_tells_its_user_data(account):
     (instance_id,) = account.launch()
-    answer = account.ec2.describe_instance_attribute(InstanceId=instance_id, Attribute="userData")
+    answer = account.aws.client("ec2").describe_instance_attribute(InstanceId=instance_id, Attribute="userData")
     assert base64.b64decode(answer["UserData"]["Value"]) == b"#!/bin/sh"
 
 
