@@ -32,7 +32,16 @@ _ABOUT_SAVINGS = (
     "spot-to-spot",
     "price-unknown",
 )
-_ABOUT_GUARDS = ("pod-protected", "node-protected", "pdb", "paused", "canary", "pool-unusable")
+_ABOUT_GUARDS = (
+    "pod-protected",
+    "pod-unmovable",
+    "pod-returned",
+    "node-protected",
+    "pdb",
+    "paused",
+    "canary",
+    "pool-unusable",
+)
 
 
 def mark_drift(context: Context) -> None:
@@ -45,9 +54,12 @@ def mark_drift(context: Context) -> None:
         blueprint = Blueprint(usable.pool, usable.node_class)
         members = watched.claims_by_pool.get(usable.pool.name)
         claims = [claim for claim in members if claim.is_launched and not claim.meta.is_deleting]
-        unsold = _unsold(context, claims, usable)
+        drifts = {claim.name: blueprint.drift(claim) or _cloud_drift(context, claim, usable) for claim in claims}
+        # An edit can take a type out of what the class offers, which says nothing about the catalogue.
+        current = [claim for claim in claims if drifts[claim.name] is None]
+        unsold = _unsold(context, current, usable, classes[usable.node_class.name].conditions)
         for claim in claims:
-            drift, stamp = blueprint.drift(claim) or _cloud_drift(context, claim, usable), blueprint.restamp(claim)
+            drift, stamp = drifts[claim.name], blueprint.restamp(claim)
             wanted = Condition(DRIFTED, TRUE, drift.reason, drift.message) if drift else unsold.get(claim.name)
             marked = find_condition(claim.conditions, DRIFTED)
             if stamp or wanted != (marked and Condition(DRIFTED, marked.status, marked.reason, marked.message)):
@@ -55,9 +67,11 @@ def mark_drift(context: Context) -> None:
     in_small_batches(context, lambda write: write(), writes)
 
 
-def _unsold(context: Context, claims: Sequence[NodeClaim], usable: Usable) -> dict[str, Condition]:
-    # A price file hides the types that it leaves out, and they are sold all the same.
-    if context.provider.price_source() == "file":
+def _unsold(
+    context: Context, claims: Sequence[NodeClaim], usable: Usable, class_conditions: Sequence[Condition]
+) -> dict[str, Condition]:
+    # A price file hides the types that it leaves out, and so does an image that could not be looked up.
+    if context.provider.price_source() == "file" or any(each.reason == "AMIsIncomplete" for each in class_conditions):
         return {}
     return delisted(claims, context.provider.instance_types(usable.node_class, usable.kubelet), now())
 

@@ -2,7 +2,8 @@
 
 A claim is stamped with hashes of what it was made from. They cover meaning, not spelling, so rewriting a manifest
 from v1beta1 to v1 changes nothing. Any change to what is hashed must come with a new VERSION: claims stamped with
-another version, Karpenter's included, are stamped again and never replaced for it.
+another version, Karpenter's included, are stamped again and never replaced for it. One that had drifted by then
+keeps its old hash, which can match none of ours, so it stays drifted.
 """
 
 import hashlib
@@ -13,18 +14,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.claims import NodeClaim
+from rabbet.api.claims import DRIFTED, NodeClaim
 from rabbet.api.classes import ClassSpec, Disk, Family, NodeClass
 from rabbet.api.durations import NEVER, format_duration
 from rabbet.api.kubelet import Kubelet, Pairs
+from rabbet.api.meta import find_condition
 from rabbet.api.pools import NodePool
 from rabbet.api.resources import GIB, Resources
 from rabbet.api.taints import Taint
+from rabbet.planner.disruption.delisting import TYPE_NOT_FOUND
 
 VERSION = "rabbet-1"
 POOL_DRIFTED = "NodePoolDrifted"
 REQUIREMENTS_DRIFTED = "RequirementsDrifted"
 CLASS_DRIFTED = "NodeClassDrift"
+# These need no hash: they are found again from the node's labels and its instance, and end when their cause does.
+_FOUND_AGAIN = (REQUIREMENTS_DRIFTED, TYPE_NOT_FOUND, "AMIDrift", "SubnetDrift", "SecurityGroupDrift")
+_NO_HASH = "unknown"
 
 _UBUNTU_DISK = Disk("/dev/sda1", is_root=True, size_bytes=20 * GIB, volume_type="gp3", encrypted=True)
 
@@ -60,6 +66,10 @@ class Blueprint:
         pool, class_name = self.pool, self.node_class.name
         if claim.class_name != pool.class_name:
             return Drift(POOL_DRIFTED, f"pool {pool.name} now uses class {pool.class_name}, not {claim.class_name}")
+        if _had_drifted(claim, names.POOL_HASH, names.POOL_HASH_VERSION):
+            return Drift(POOL_DRIFTED, f"it had drifted from pool {pool.name} when Rabbet took it over")
+        if _had_drifted(claim, names.CLASS_HASH, names.CLASS_HASH_VERSION):
+            return Drift(CLASS_DRIFTED, f"it had drifted from class {class_name} when Rabbet took it over")
         template, expiry = self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION)
         if template:
             what = "labels, annotations, taints or terminationGracePeriod"
@@ -81,7 +91,8 @@ class Blueprint:
         changes: dict[str, str] = {}
         for key, version in ((names.POOL_HASH, names.POOL_HASH_VERSION), (names.CLASS_HASH, names.CLASS_HASH_VERSION)):
             if annotations.get(version) != VERSION or key not in annotations:
-                changes |= {key: self._stamp[key], version: VERSION}
+                old = annotations.get(key, _NO_HASH)
+                changes |= {key: old if _had_drifted(claim, key, version) else self._stamp[key], version: VERSION}
         # v1beta1 reads expiry live. The stamp follows it, or a later rewrite to v1 would look like an edit.
         if self.pool.is_v1beta1 and self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION) == (False, True):
             changes[names.POOL_HASH] = self._stamp[names.POOL_HASH]
@@ -104,6 +115,19 @@ class Blueprint:
             return None
         has = labels.get(unmet.key, "no such label")
         return Drift(REQUIREMENTS_DRIFTED, f"pool {self.pool.name} requires {unmet}, and the node has {has}")
+
+
+def _had_drifted(claim: NodeClaim, key: str, version: str) -> bool:
+    """Whether the claim had drifted from what that hash covers before it was stamped with this VERSION."""
+    annotations = claim.meta.annotations
+    if annotations.get(version) == VERSION:
+        # Ours have two parts, and Karpenter's are one number.
+        return key in annotations and "-" not in annotations[key]
+    marked = find_condition(claim.conditions, DRIFTED)
+    if marked is None or not marked.is_true or marked.reason in _FOUND_AGAIN:
+        return False
+    # Any other reason, such as CapacityReservationDrift, comes from the cloud provider and so is about the class.
+    return (marked.reason == POOL_DRIFTED) == (key == names.POOL_HASH)
 
 
 def _template_hash(pool: NodePool) -> str:
