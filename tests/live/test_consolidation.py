@@ -7,7 +7,7 @@ import pytest
 
 from rabbet.api import names
 from tests.live.driver import condition, deployment, holds, pod, until
-from tests.live.manifests import node_class, node_pool, pod_budget
+from tests.live.manifests import ZONES, node_class, node_pool, pod_budget
 from tests.live.relay import Relay
 from tests.live.witness import UNLIMITED, Witness, messages, name_of, quick, set_disruption, tainted
 
@@ -136,3 +136,15 @@ def test_a_rollout_to_small_pods_ends_on_small_nodes(cluster):
 
     until(lambda: types(cluster) == {"m5.large": 4}, "four small nodes")
     cluster.wait_running("web", 4)
+
+
+def test_replicas_that_prefer_two_zones_keep_them(cluster):
+    pool = node_pool(types=["m5.large"], disruption={"consolidateAfter": "0s", "budgets": UNLIMITED})
+    pool["spec"]["template"]["spec"]["requirements"].append({"key": names.ZONE, "operator": "In", "values": ZONES[:2]})
+    spread = {"maxSkew": 1, "topologyKey": names.ZONE, "whenUnsatisfiable": "ScheduleAnyway"}
+    spread["labelSelector"] = {"matchLabels": {"app": "web"}}
+    cluster.apply(node_class(), pool, deployment("web", 3, cpu="200m", topologySpreadConstraints=[spread]))
+    cluster.wait_running("web", 3)
+
+    until(lambda: any("would shrink from 2 domains" in each["message"] for each in reasons(cluster)), "the reason")
+    assert len({each["spec"]["nodeName"] for each in cluster.pods("web")}) == 2

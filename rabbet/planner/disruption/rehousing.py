@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.needs import Needs
 from rabbet.api.pods import Pod
 from rabbet.api.selectors import ANY_NODE
 from rabbet.api.taints import DISRUPTED
@@ -24,6 +25,7 @@ from rabbet.planner.disruption.preferences import has_preferences, insisting
 from rabbet.planner.disruption.rehearsal import Drain, stranded_pod
 from rabbet.planner.disruption.room import Flags, Floats, Room, damage, usefulness
 from rabbet.planner.disruption.situation import Candidate, Situation
+from rabbet.planner.disruption.soft_spread import SoftSpread, kept_in_domains, worsened
 from rabbet.planner.disruption.surge import set_aside
 from rabbet.planner.ordering import Placement
 from rabbet.planner.planning import plan
@@ -45,7 +47,8 @@ class Rehousing:
         self._hosts = {host.name: host for host in situation.snapshot.hosts}
         self._limits = Limits(situation)
         self._checker = Checker(situation.snapshot)
-        self._insisting_pods: dict[str, Pod] = {}
+        self._ignores_preferences = situation.policy.options.preference_policy is PreferencePolicy.IGNORE
+        self._insisting_pods: dict[tuple[str, Needs], Pod] = {}
         self.involved: set[str] = set()
         """Hosts that a chosen move takes pods from or brings pods to."""
         self.unsteered_drains = list(situation.unsteered_drains)
@@ -122,6 +125,24 @@ class Rehousing:
         # Reservations live on claims, so a pod cannot be steered to a node that has none.
         is_steered = self.situation.policy.steers(moving) and all(hosts[name].claim for name in existing)
         return Move(method, tuple(sources), existing, nodes, saving, is_steered)
+
+    def consolidate(self, sources: Sequence[Host], hints: Hints, may_buy: bool) -> Move | Blocker:
+        """As `rehouse`, but no soft spread gets worse. If it would, its pods keep their zones or get new nodes."""
+        move = self.rehouse(Method.UNDERUTILIZED, sources, hints, may_buy)
+        if isinstance(move, Blocker) or not (harms := self._worsened(move)):
+            return move
+        by_node = [each for each in harms if each.key == names.HOSTNAME]
+        to_buy = {pod.meta.key: NEW_NODE for pod in move.pods if any(each.counts(pod) for each in by_node)}
+        kept = [kept_in_domains(host, list(harms)) for host in sources]
+        second = self.rehouse(Method.UNDERUTILIZED, kept, {**hints, **to_buy}, may_buy)
+        if isinstance(second, Move) and second.saving > 0:
+            second = replace(second, sources=tuple(sources))
+            if not self._worsened(second):
+                return second
+        return Blocker("constraint", next(iter(harms.values())))
+
+    def _worsened(self, move: Move) -> dict[SoftSpread, str]:
+        return {} if self._ignores_preferences else dict(worsened(move, self._hosts, self._checker.census))
 
     def rehearse(self, move: Move, ahead: Sequence[Sequence[Placement]] = ()) -> Blocker | None:
         """For a move that cannot be steered. It may drain before, between or after the drains that are `ahead`."""
@@ -268,12 +289,15 @@ class Rehousing:
         return placed, rest + [pod for pod, _ in waiting]
 
     def _insisting(self, pod: Pod) -> Pod:
-        is_ignored = self.situation.policy.options.preference_policy is PreferencePolicy.IGNORE
-        if is_ignored or not has_preferences(pod.needs) or pod.node_name not in self.situation.candidates:
+        if (
+            self._ignores_preferences
+            or not has_preferences(pod.needs)
+            or pod.node_name not in self.situation.candidates
+        ):
             return pod
-        if pod.meta.key not in self._insisting_pods:
-            self._insisting_pods[pod.meta.key] = insisting(pod, pod.node_name, self._checker)
-        return self._insisting_pods[pod.meta.key]
+        if (key := (pod.meta.key, pod.needs)) not in self._insisting_pods:
+            self._insisting_pods[key] = insisting(pod, pod.node_name, self._checker)
+        return self._insisting_pods[key]
 
     def _nearest(self, pod: Pod) -> str:
         """Which constraint is in the way, where it is not a plain lack of room."""
