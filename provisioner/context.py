@@ -85,7 +85,8 @@ class Context:
         }
 
     def _stance(self) -> bytes:
-        stance = Stance(self.settings.planning, self.settings.steering, self._paused())
+        settings = self.settings
+        stance = Stance(settings.planning, settings.steering, self._paused(), policy=settings.disruption)
         return msgspec.json.encode(stance, order="sorted")
 
     def pool(self, name: str) -> NodePool | None:

@@ -6,13 +6,11 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from provisioner.context import Context, now
-from rabbet.kube.kinds import Kind
+from rabbet.cluster.objects import Objects
+from rabbet.cluster.situations import DEPLOYMENT, build_situation
 from rabbet.planner.disruption.history import SECTION, History, decode_history, with_setbacks
 from rabbet.planner.disruption.situation import Situation
-from rabbet.planner.disruption.surge import decode_deployment
 from rabbet.planner.snapshot import Snapshot
-
-DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", decode_deployment)
 
 
 class Recollection:
@@ -26,8 +24,16 @@ class Recollection:
     def situation(self, snapshot: Snapshot, pod_events: Mapping[str, datetime] | None = None) -> Situation:
         context, settings, moment = self._context, self._context.settings, now()
         self._history = self._history.without_old(settings.workload_cooldown, settings.longest_move_back_off, moment)
-        budgets, deployments = context.watched.budgets.all(), self.deployments.by_key()
-        return Situation(snapshot, moment, budgets, deployments, self._history, pod_events or {}, settings.disruption)
+        # The snapshot stands for the other objects, and listing every pod at each step of a move would be slow.
+        objects = Objects(budgets=context.watched.budgets.all(), deployments=self.deployments.by_key())
+        return build_situation(
+            objects,
+            snapshot,
+            history=self._history,
+            policy=settings.disruption,
+            pod_events=pod_events or {},
+            now=moment,
+        )
 
     def situation_without_hosts(self) -> Situation:
         """Enough to judge single pods, and cheap."""

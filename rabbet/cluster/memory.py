@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from rabbet.api.meta import Meta
 from rabbet.kube import kinds
 from rabbet.kube.client import Client
+from rabbet.planner.disruption.policy import Policy
 from rabbet.planner.snapshot import Options
 
 NAME = "rabbet-state"
@@ -31,7 +32,13 @@ class Stance(Struct, frozen=True):
     is_steering: bool = False
     paused: Mapping[str, str] = {}
     """Pools that may buy nothing, each with the reason."""
+    policy: Policy | None = None
+    """None in state that was saved without it."""
     v: int = 1
+
+    @property
+    def disruption(self) -> Policy:
+        return self.policy or Policy(steering=self.is_steering, options=self.options)
 
 
 class Remembered(Struct, frozen=True):

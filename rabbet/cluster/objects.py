@@ -14,6 +14,7 @@ from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
 from rabbet.api.volumes import CsiNode, Storage
 from rabbet.api.workloads import DaemonSet, DisruptionBudget
+from rabbet.planner.disruption.surge import Deployment
 
 T = TypeVar("T", bound=Object)
 
@@ -30,6 +31,8 @@ class Objects(Struct, frozen=True):
     csi_nodes: Mapping[str, CsiNode] = {}
     namespaces: Mapping[str, Mapping[str, str]] = {}
     """Labels by namespace."""
+    deployments: Mapping[str, Deployment] = {}
+    """By `namespace/name`. Only surge needs them, so only those who judge disruption read them."""
 
 
 def by_key(items: Iterable[T]) -> dict[str, T]:

@@ -17,13 +17,14 @@ import urllib3
 from provisioner.context import Context
 from provisioner.disruption.marks import mark_drift, record_reasons
 from provisioner.disruption.moving import Moving
-from provisioner.disruption.recollection import DEPLOYMENT, Recollection
+from provisioner.disruption.recollection import Recollection
 from provisioner.disruption.starting import start_moves
 from provisioner.disruption.undoing import clear_strays
 from provisioner.settings import ProvisionerSettings
 from rabbet.api import names
 from rabbet.api.meta import timestamp
 from rabbet.api.taints import has_disruption_taint
+from rabbet.cluster.situations import DEPLOYMENT
 from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials

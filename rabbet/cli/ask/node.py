@@ -10,6 +10,7 @@ from rabbet.api import names
 from rabbet.api.claims import DISRUPTION_REASON, DRIFTED, NodeClaim
 from rabbet.api.meta import find_condition
 from rabbet.api.resources import CPU, MEMORY
+from rabbet.api.workloads import MORE_REPLICAS, NEVER_ALLOWS
 from rabbet.cli.ask.repacking import requested_share
 from rabbet.cli.ask.survey import Freshness, Survey, show_freshness
 from rabbet.cli.display import Screen, counted, hourly, moment, some_of
@@ -17,11 +18,13 @@ from rabbet.cli.output import give_up
 from rabbet.planner.disruption.blockers import Blocker, blockers_of, budget_blocker, recorded_stays
 from rabbet.planner.disruption.budgets import allowance
 from rabbet.planner.disruption.consolidation import best_move_for
-from rabbet.planner.disruption.eviction import is_evictable, is_movable, protection
+from rabbet.planner.disruption.eviction import is_movable, protection
 from rabbet.planner.disruption.expiry import expires_at
 from rabbet.planner.disruption.moves import Move, move_of
+from rabbet.planner.disruption.pod_budgets import allows, is_budgeted
 from rabbet.planner.disruption.rehousing import Rehousing
 from rabbet.planner.disruption.situation import Candidate
+from rabbet.planner.disruption.surge import surging
 from rabbet.planner.snapshot import Host
 
 _MOST_ROWS = 15
@@ -33,6 +36,8 @@ _CLEARED_BY = {
     "starting": "when it has started",
     "node-protected": "when the annotation is removed",
     "pod-protected": "when the pod ends or loses the annotation",
+    "pod-unmovable": "when the pod ends",
+    "pod-returned": "when the pod ends or is deleted",
     "pdb": "when the budget allows a disruption",
     "paused": "when the annotation is removed",
     "policy": "when the pool is changed",
@@ -133,18 +138,22 @@ def _why_leaving(claim: NodeClaim | None) -> str:
 
 def _drain_blockers(host: Host, survey: Survey) -> list[Blocker]:
     # The snapshot shows a draining node without the pods that are expected to move.
-    pods = [pod for pod in survey.objects.pods if pod.node_name == host.name and is_movable(pod)]
-    deadline = _deadline(host.claim)
+    pods = [pod for pod in survey.objects.pods if pod.node_name == host.name and not pod.is_finished]
+    situation, claim, deadline = survey.situation, host.claim, _deadline(host.claim)
+    pool = situation.pools.get(claim.pool_name) if claim else None
+    # Only a move surges, and it ends when the claim is deleted.
+    may_surge = claim is not None and not claim.meta.is_deleting
     found, others = [], 0
     for pod in pods:
-        spent = [each for each in survey.situation.pod_budgets_of(pod) if each.disruptions_allowed <= 0]
+        budgets = situation.pod_budgets_of(pod) if is_budgeted(pod) else []
+        surges = surging(pod) is not None or (may_surge and situation.surges(pod, pool))
+        spent = [each for each in budgets if not allows(each, pod, surges)]
         if protected := protection(pod, survey.now):
             end = min(filter(None, (protected[1], deadline)), default=None)
             found.append(Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", end))
-        elif spent and is_evictable(pod):
-            message = f"PodDisruptionBudget {spent[0].meta.key} does not allow evicting pod {pod.meta.key}"
-            found.append(Blocker("pdb", message, deadline))
-        else:
+        elif spent:
+            found.append(Blocker("pdb", spent[0].objection(pod), deadline))
+        elif is_movable(pod):
             others += 1
     return found + [Blocker("draining", f"{counted(others, 'pod')} still to be evicted or to end")] * bool(others)
 
@@ -163,6 +172,8 @@ def _what_if(candidate: Candidate, survey: Survey) -> tuple[str, list[Blocker], 
     allowed = allowance(pool, situation.hosts_by_pool[pool.name], method.budget_reason, survey.now)
     if allowed.left == 0:
         blockers.append(budget_blocker(pool, allowed, method, survey.now))
+    if any(each.code == "pod-unmovable" for each in blockers):
+        return "", blockers, None
     if method.is_renewal:
         move = Rehousing(situation).rehouse(method, [candidate.host], {}, may_buy=True)
     else:
@@ -221,6 +232,8 @@ def _rows(blockers: list[Keeps], now: datetime) -> list[list[str]]:
 def _clears(blocker: Keeps, now: datetime) -> str:
     if blocker.clears_at:
         return moment(blocker.clears_at, now)
-    if blocker.code == "pdb" and "never allows" in blocker.message:
+    if blocker.code == "pdb" and MORE_REPLICAS in blocker.message:
+        return "never, until the workload or the budget is changed"
+    if blocker.code == "pdb" and NEVER_ALLOWS in blocker.message:
         return "never, until the budget is changed"
     return _CLEARED_BY.get(blocker.code, "when pods, pools or prices change")

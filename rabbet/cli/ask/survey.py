@@ -23,12 +23,12 @@ from rabbet.cloud.aws import learned as aws
 from rabbet.cloud.aws.instance_types import Market
 from rabbet.cluster import memory
 from rabbet.cluster.listing import list_objects
-from rabbet.cluster.objects import Objects
+from rabbet.cluster.objects import Objects, by_key
+from rabbet.cluster.situations import DEPLOYMENT, build_situation
 from rabbet.cluster.snapshots import build_snapshot
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client, NotFoundError
 from rabbet.planner.disruption.history import SECTION, decode_history
-from rabbet.planner.disruption.policy import Policy
 from rabbet.planner.disruption.situation import Situation
 from rabbet.planner.snapshot import Host, Options, Snapshot
 
@@ -93,9 +93,9 @@ class Survey:
 
     @cached_property
     def situation(self) -> Situation:
-        policy = Policy(steering=self.remembered.stance.is_steering, options=self.options)
-        history = decode_history(self.remembered.section(SECTION))
-        return Situation(self.snapshot, self.now, self.objects.budgets, history=history, policy=policy)
+        history, policy = decode_history(self.remembered.section(SECTION)), self.remembered.stance.disruption
+        # The provisioner writes the time of each node's last pod event on its claim.
+        return build_situation(self.objects, self.snapshot, history=history, policy=policy, pod_events={}, now=self.now)
 
     def price_of(self, host: Host) -> float | None:
         """Also of a node whose pool cannot be used, or that has none."""
@@ -153,10 +153,12 @@ def take_survey(
 
 def _list(client: Client) -> Objects:
     try:
-        return list_objects(client)
+        objects = list_objects(client)
     except NotFoundError:
         server, version = client.credentials.server, kinds.NODE_POOL.api_version
         give_up(f"the cluster at {server} does not serve {version}: it has neither Rabbet nor Karpenter 1.0 or later")
+    deployments = _if_allowed(lambda: client.list(DEPLOYMENT), "Deployments, which show what can surge", note)
+    return structs.replace(objects, deployments=by_key(deployments or ()))
 
 
 def _if_allowed(read: Callable[[], T], what: str, tell: Callable[[str], None]) -> T | None:

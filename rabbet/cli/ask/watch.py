@@ -15,6 +15,7 @@ from rabbet.cli.ask.status import Saving, Status, make_status, show_status
 from rabbet.cli.ask.survey import Survey, take_survey
 from rabbet.cli.display import Screen
 from rabbet.cli.output import Format, note, silence_logs
+from rabbet.cluster.situations import DEPLOYMENT
 from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube import kinds
 from rabbet.kube.cache import Cache
@@ -31,10 +32,11 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
     silence_logs()
     client.request("GET", kinds.VOLUME_ATTACHMENT.path(), query={"limit": 1})
     watched = WatchedWithPools(client).start()
-    deployments = Cache(client, CONTROLLER).start()
+    controllers, deployments = Cache(client, CONTROLLER).start(), Cache(client, DEPLOYMENT).start()
 
     def take() -> Survey:
-        return take_survey(client, namespace, prices, watched.objects(), deployments.all())
+        objects = replace(watched.objects(), deployments=deployments.by_key())
+        return take_survey(client, namespace, prices, objects, controllers.all())
 
     screen, shown = Screen(), None
     saving: Saving | None = None

@@ -179,8 +179,7 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, situation: Situation, has_retu
     surges = situation.surges(pod, pool) and is_movable(pod) and not has_returned
     if allows(budget, pod, surges or surging(pod) is not None):
         return None
-    how = "never allows" if budget.never_allows else "does not allow"
-    return Blocker("pdb", f"PodDisruptionBudget {budget.meta.key} {how} evicting pod {pod.meta.key}")
+    return Blocker("pdb", budget.objection(pod))
 
 
 def _waits(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:

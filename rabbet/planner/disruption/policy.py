@@ -11,6 +11,8 @@ from rabbet.planner.snapshot import Options
 
 
 class Policy(Struct, frozen=True):
+    """It is saved in the state ConfigMap, so the names of its fields are a stored format."""
+
     threshold: float = 0.2
     """What each eviction must save, as a share of the hourly cost of an average pod of its pool."""
     min_node_age: timedelta = timedelta(minutes=5)
