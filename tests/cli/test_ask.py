@@ -183,7 +183,7 @@ def test_diff_counts_nodes_pods_cost_and_what_would_be_stranded(diff, shown):
     assert (answer.restarted_pods, answer.single_replicas) == ({"default/old": 1, "default/web": 2}, ["default/old"])
     assert [(each.workload, each.count) for each in answer.unschedulable] == [("default/old", 1)]
     # Node b stays for the pod that has nowhere to go. Being drifted, it takes no others.
-    assert (answer.cost_before_per_hour, answer.cost_after_per_hour) == (0.5, 0.18)
+    assert (answer.cost_now_per_hour, answer.cost_before_per_hour, answer.cost_after_per_hour) == (0.5, 0.2, 0.18)
     assert answer.failures == ["1 pod would have nowhere to run", "2 nodes would be replaced; --max-replaced is 1"]
     assert "Replaces 2 of 2 nodes, and restarts 3 pods." in shown(show_diff, answer, cluster)
 
@@ -237,6 +237,21 @@ def test_diff_fails_on_user_data_that_the_webhook_would_refuse(diff):
     answer = diff(survey([], [machine("a")]), node_class(userData="#" * 20_000))
     assert "EC2NodeClass default: spec.userData" in answer.failures[0]
     assert answer.replaced == []
+
+
+def test_diff_does_not_credit_a_change_with_what_consolidation_would_save(diff, shown):
+    cluster = survey(replicas(2, cpu="500m", nodeName="a"), [machine("a")])
+    answer = diff(cluster, node_class(tags={"team": "web"}))
+    assert (answer.cost_now_per_hour, answer.cost_before_per_hour, answer.cost_after_per_hour) == (0.4, 0.1, 0.1)
+    text = shown(show_diff, answer, cluster)
+    assert "The change itself costs and saves nothing." in text
+    assert "repacking the replaced nodes: $0.4000 -> $0.1000 an hour" in text
+
+
+def test_diff_shows_that_a_change_costs_more_even_where_the_bill_would_fall(diff):
+    cluster = survey(replicas(2, cpu="500m", nodeName="a"), [machine("a")])
+    answer = diff(cluster, node_pool(types=["m5.xlarge"], disruption=CONSOLIDATING))
+    assert (answer.cost_now_per_hour, answer.cost_before_per_hour, answer.cost_after_per_hour) == (0.4, 0.1, 0.2)
 
 
 def test_diff_shows_pending_pods_that_a_change_would_help(diff):

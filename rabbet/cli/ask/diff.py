@@ -10,7 +10,7 @@ from rabbet.api.claims import DRIFTED, NodeClaim
 from rabbet.api.manifests.findings import either
 from rabbet.cli.ask.changes import changed_fields
 from rabbet.cli.ask.proposal import Proposal
-from rabbet.cli.ask.repacking import repack
+from rabbet.cli.ask.repacking import Repacking, repack
 from rabbet.cli.ask.survey import Freshness, Survey, show_freshness
 from rabbet.cli.display import HOURS_A_MONTH, Screen, counted, hourly, some_of
 from rabbet.cli.plan_report import Unschedulable, by_workload, show_unschedulable, unschedulable
@@ -52,7 +52,10 @@ class Diff(Struct, rename="camel", kw_only=True):
     """By pool, what its budgets allow now."""
     restarted_pods: Mapping[str, int]
     single_replicas: list[str]
+    cost_now_per_hour: float
+    """Of the nodes as they are, and of those that pending pods need."""
     cost_before_per_hour: float
+    """Without the change, but with the nodes that it replaces packed afresh, as they are in the cost after it."""
     cost_after_per_hour: float
     unschedulable: list[Unschedulable]
     """The pods that have a place without the change, and none with it."""
@@ -67,6 +70,8 @@ def make_diff(proposal: Proposal, before: Survey, max_replaced: int | None) -> D
     hosts = [after.hosts[name] for name in reasons]
     without = plan(before.snapshot, before.options)
     repacked = repack(after.snapshot, reasons.keys(), after.options)
+    # What fresh packing saves is not the change's doing, so the same nodes are repacked without it.
+    baseline = repack(before.snapshot, [host.name for host in repacked.removed], before.options, closed=reasons.keys())
     stuck_before, stuck_after = _unplaced_keys(without), _unplaced_keys(repacked.first)
     lost = [
         replace(e, pods=tuple(p for p in e.pods if p.meta.key not in stuck_before)) for e in repacked.first.unplaced
@@ -76,7 +81,11 @@ def make_diff(proposal: Proposal, before: Survey, max_replaced: int | None) -> D
     replicas = Counter(pod.workload for pod in before.objects.pods if pod.is_active)
     managed = [host for host in before.snapshot.hosts if host.claim and not host.is_leaving]
     running = sum(before.price_of(host) or 0 for host in managed)
-    removed = sum(before.price_of(before.hosts[host.name]) or 0 for host in repacked.removed)
+
+    def cost(repacking: Repacking) -> float:
+        removed = sum(before.price_of(before.hosts[host.name]) or 0 for host in repacking.removed)
+        return round(running - removed + repacking.plan.cost, 6)
+
     diff = Diff(
         changes=list(_changes(proposal, before.objects, after.objects)),
         nodes=len(managed),
@@ -84,8 +93,9 @@ def make_diff(proposal: Proposal, before: Survey, max_replaced: int | None) -> D
         at_once=_at_once(hosts, after),
         restarted_pods=restarted,
         single_replicas=[workload for workload in restarted if replicas[workload] == 1],
-        cost_before_per_hour=round(running + without.cost, 6),
-        cost_after_per_hour=round(running - removed + repacked.plan.cost, 6),
+        cost_now_per_hour=round(running + without.cost, 6),
+        cost_before_per_hour=cost(baseline),
+        cost_after_per_hour=cost(repacked),
         unschedulable=unschedulable(Plan(unplaced=tuple(lost))),
         newly_schedulable=by_workload(freed),
         failures=[*proposal.problems, *_newly_broken(before, after)],
@@ -184,12 +194,7 @@ def show_diff(diff: Diff, survey: Survey) -> None:
     if diff.changes:
         screen.line()
     _show_replaced(diff, screen)
-    before, after = diff.cost_before_per_hour, diff.cost_after_per_hour
-    if before == after:
-        screen.line(f"Cost stays at {hourly(before)} an hour.")
-    else:
-        monthly = f"{'+' if after > before else '-'}${abs(after - before) * HOURS_A_MONTH:,.2f}"
-        screen.line(f"Cost: {hourly(before)} -> {hourly(after)} an hour ({monthly} a month).")
+    _show_cost(diff, screen)
     if diff.newly_schedulable:
         pods = counted(sum(diff.newly_schedulable.values()), "pending pod")
         screen.line(f"{pods} would get a node: {some_of(diff.newly_schedulable)}.", "green")
@@ -200,6 +205,23 @@ def show_diff(diff: Diff, survey: Survey) -> None:
     show_freshness(screen, diff.data)
     for failure in diff.failures:
         screen.line(f"FAIL: {failure}", "bold red")
+
+
+def _show_cost(diff: Diff, screen: Screen) -> None:
+    now, before, after = diff.cost_now_per_hour, diff.cost_before_per_hour, diff.cost_after_per_hour
+    if before != after:
+        screen.line(f"Cost: {_cost_change(before, after)}.")
+    elif now == before:
+        screen.line(f"Cost stays at {hourly(before)} an hour.")
+    else:
+        screen.line("The change itself costs and saves nothing.")
+    if now != before:
+        screen.line(f"Apart from the change, repacking the replaced nodes: {_cost_change(now, before)}.")
+
+
+def _cost_change(before: float, after: float) -> str:
+    monthly = f"{'+' if after > before else '-'}${abs(after - before) * HOURS_A_MONTH:,.2f}"
+    return f"{hourly(before)} -> {hourly(after)} an hour ({monthly} a month)"
 
 
 def _show_replaced(diff: Diff, screen: Screen) -> None:

@@ -23,10 +23,11 @@ class Repacking(Struct, frozen=True):
     plan: Plan
 
 
-def repack(snapshot: Snapshot, names: Collection[str], options: Options) -> Repacking:
-    going = set(names)
+def repack(snapshot: Snapshot, names: Collection[str], options: Options, closed: Collection[str] = ()) -> Repacking:
+    """The `closed` nodes take no pods, whether or not they are emptied."""
+    going, due = set(names), {*names, *closed}
     # One that turns out to have to stay is still due to go, so nothing is moved onto it.
-    hosts = tuple(replace(host, is_open=False) if host.name in going else host for host in snapshot.hosts)
+    hosts = tuple(replace(host, is_open=False) if host.name in due else host for host in snapshot.hosts)
     snapshot = replace(snapshot, hosts=hosts)
     first = latest = _without(snapshot, going, options)
     for round_number in range(1, _MOST_ROUNDS + 1):
