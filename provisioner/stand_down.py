@@ -15,9 +15,8 @@ from provisioner.context import now
 from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.meta import Object
-from rabbet.api.nodes import Node
-from rabbet.api.taints import DISRUPTED
 from rabbet.cluster.holds import HeldNodes
+from rabbet.cluster.reopening import reopening_patch
 from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube.cache import Cache
 from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError, guarded
@@ -30,7 +29,6 @@ from rabbet.planner.disruption.surge import restore_patch, surging
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()
 
-_OUR_TAINTS = "rabbet.sh/"
 _PAUSE_SECONDS = 1.0
 
 
@@ -65,7 +63,7 @@ class StandDown:
         if node and node.hold:
             node = self._held.release(self._client, node)
             log.info("released", node=node.meta.name)
-        if node and (patch := _untaint_patch(node, claim)):
+        if node and (patch := reopening_patch(node, claim)):
             self._patch(self._watched.nodes, node, patch)
         # The move's annotation goes last: it is how a later pass knows whose taint that is.
         if stale := dict.fromkeys(_stale_annotations(claim, now())):
@@ -99,18 +97,6 @@ def _left_for_next_pass(item: Object) -> Iterator[None]:
         pass
     except ApiError as error:
         log.warning("could not hand back to Karpenter", key=item.meta.key, error=str(error))
-
-
-def _untaint_patch(node: Node, claim: NodeClaim) -> object | None:
-    """A node that is being deleted keeps Karpenter's taint, and Karpenter finishes its drain."""
-    is_moving = names.MOVE in claim.meta.annotations and not (claim.meta.is_deleting or node.meta.is_deleting)
-    kept = [
-        taint
-        for taint in node.taints
-        if taint in claim.taints
-        or not (taint.key.startswith(_OUR_TAINTS) or (is_moving and taint.is_same_kind(DISRUPTED)))
-    ]
-    return {"metadata": guarded(node.meta), "spec": {"taints": kept}} if len(kept) < len(node.taints) else None
 
 
 def _stale_annotations(claim: NodeClaim, at: datetime) -> Iterator[str]:

@@ -38,6 +38,11 @@ class Lease(Struct, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
     @property
+    def holder(self) -> str:
+        """The name of its pod."""
+        return (self.spec.holder_identity or "").partition("_")[0]
+
+    @property
     def is_rabbets(self) -> bool:
         return _RABBET in (self.spec.holder_identity or "")
 

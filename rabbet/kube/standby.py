@@ -30,7 +30,7 @@ def karpenter_activity(deployments: Iterable[Controller], live_leases: Iterable[
             return f"Karpenter's Deployment {each.meta.key} {state}"
     for lease in live_leases:
         if lease.spec.holder_identity and not lease.is_rabbets:
-            return f"Karpenter ({lease.spec.holder_identity}) holds the Lease {lease.meta.key}"
+            return f"Karpenter ({lease.holder}) holds Lease {lease.meta.key}"
     return None
 
 

@@ -110,6 +110,8 @@ def test_doctor_does_not_vouch_for_the_leader_without_reading_deployments():
 def test_standing_by_is_no_failure_unless_the_provisioner_could_not_take_over():
     cluster = Cluster(karpenter(), karpenters())
     assert told("provisioner", cluster)[0].startswith("warn: Rabbet stands by")
+    assert told("binder", cluster) == ["fail: Rabbet is not installed"]
+    cluster.objects.append(lease("", "kube-system", name="rabbet-binder"))
     assert told("binder", cluster)[0].startswith("ok: it stands by")
 
     cluster.objects.append(provisioner("--set=settings.clusterName=demo"))

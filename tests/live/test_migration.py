@@ -137,6 +137,7 @@ def test_the_guides_way_back_leaves_objects_that_karpenters_crds_accept(swappabl
     cluster.kubectl("apply", "-f", tmp_path / "manifests")
     held, cordoned = node("held", unschedulable=True), node("cordoned", unschedulable=True)
     held["metadata"]["annotations"] = {names.HOLD: "{}"}
+    held["spec"]["taints"] = [{"key": "rabbet.sh/disrupting", "effect": "NoSchedule"}]
     for each in (held, cordoned):
         cluster.create(each)
     blocks = re.findall(r"```sh\n(.*?)```", GUIDE.read_text().partition("## The way back")[2], re.DOTALL)
@@ -149,3 +150,4 @@ def test_the_guides_way_back_leaves_objects_that_karpenters_crds_accept(swappabl
     cluster.kubectl("apply", "--server-side", "-f", "-", stdin=converted)
     assert "apiVersion" not in cluster.get("NodePool", "default")["spec"]["template"]["spec"]["nodeClassRef"]
     assert [cluster.get("Node", name)["spec"].get("unschedulable") for name in ("held", "cordoned")] == [None, True]
+    assert "rabbet.sh/disrupting" not in str(cluster.get("Node", "held")["spec"])

@@ -95,7 +95,7 @@ def test_rabbet_gives_the_cluster_back_when_karpenter_returns_and_takes_it_only_
         "Karpenter's Deployment default/nodes wants 2 replicas",
     )
     before = versions()
-    cluster.apply(deployment("second", 1, cpu="20"))
+    cluster.apply(deployment("second", 1, cpu="6"))
     hold_lease(cluster, "")
     holds(lambda: versions() == before, "Rabbet to write nothing while Karpenter restarts")
     hold_lease(cluster, "nodes-1_1")
@@ -129,7 +129,7 @@ def test_rabbet_takes_over_once_a_deleted_karpenters_lease_and_the_delay_have_ru
 
     shared.delete("Deployment", "nodes")
 
-    until(lambda: "holds the Lease default/own" in standby.reason, "its Lease to be the reason")
+    until(lambda: "holds Lease default/own" in standby.reason, "its Lease to be the reason")
     holds(lambda: not election.is_leading, "Rabbet to wait", seconds=1)
     hold_lease(shared, "nodes-0_1", seconds=1, name="own")
     assert election.wait_until_leading(60)

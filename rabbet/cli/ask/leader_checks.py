@@ -12,13 +12,9 @@ from rabbet.kube.election import Lease
 _HAND_OVER = "to switch, scale Karpenter to zero; see docs/migrating.md"
 
 
-def _holder(lease: Lease) -> str:
-    return (lease.spec.holder_identity or "").partition("_")[0]
-
-
 def leader(visit: Visit) -> Iterator[Finding]:
     found = visit.leadership
-    holders = [f"{leader_of(each, visit.now)} ({_holder(each)}) holds Lease {each.meta.key}" for each in found.live]
+    holders = [f"{leader_of(each, visit.now)} ({each.holder}) holds Lease {each.meta.key}" for each in found.live]
     if len(holders) > 1:
         fix = "scale one of them to zero at once, since both buy and remove nodes"
         yield Finding(Result.FAIL, f"there is more than one leader: {'; '.join(holders)}", fix)
@@ -55,13 +51,15 @@ def binder(visit: Visit) -> Iterator[Finding]:
         yield _holding(visit, visit.binder_lease, "extender", "planned pods are not bound to their nodes")
     elif visit.has_no_ready_pod("rabbet-extender"):
         yield Finding(Result.FAIL, "none of its pods is ready, so it could not take over", visit.logs("extender"))
+    elif visit.binder_lease is None and visit.hook is None:
+        yield Finding(Result.FAIL, "Rabbet is not installed", "install it beside Karpenter; see docs/migrating.md")
     else:
         yield Finding(Result.OK, f"it stands by, and takes the Lease {BINDER_LEASE} once Karpenter has stopped")
 
 
 def _holding(visit: Visit, lease: Lease | None, program: str, consequence: str) -> Finding:
     if lease and leader_of(lease, visit.now):
-        return Finding(Result.OK, f"{_holder(lease)} holds Lease {lease.meta.key}")
+        return Finding(Result.OK, f"{lease.holder} holds Lease {lease.meta.key}")
     renewed = lease and lease.spec.renew_time
     since = f"for {span(visit.now - renewed)}" if renewed else "yet"
     return Finding(Result.FAIL, f"none has led {since}, so {consequence}", visit.logs(program))
