@@ -6,12 +6,14 @@ import re
 import socket
 import struct
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import urllib3
 
 from benchmarks.race.scenarios import BOOT_SECONDS
 from rabbet.sandbox.ec2.account import CLUSTER_NAME
-from rabbet.sandbox.layout import PROGRAMS
+from rabbet.sandbox.layout import HOST, PROGRAMS
 from rabbet.sandbox.options import Options
 from rabbet.sandbox.processes import Command
 from tests.live.driver import Cluster, condition, until
@@ -56,18 +58,32 @@ def running(side, arguments, pool, **options):
                 cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", arguments.karpenter_crds)
                 cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
                 start_karpenter(cluster, arguments.karpenter)
+            _wait_for_prices(cluster, side)
             cluster.apply(node_class(), pool)
             until(lambda: condition(cluster.get("NodePool", "default"), "Ready").get("status") == "True", "Ready", 300)
-            until(lambda: _has_prices(cluster), "prices to be listed", 300)
             yield cluster
         finally:
             for name in _processes(cluster):
                 arguments.result.with_suffix(f".{name}.log").write_text(cluster.log(name))
 
 
-def _has_prices(cluster):
-    times = [call.at for call in cluster.ec2.calls() if call.action == "GetProducts"]
-    return times and time.time() > max(times) + 5
+def _price_pages(cluster, side):
+    if side != KARPENTER:
+        return len(cluster.ec2.calls("GetProducts"))
+    # It has the account's own keys, whose calls EC2 does not record.
+    with suppress(urllib3.exceptions.HTTPError):
+        metrics = urllib3.request("GET", f"http://{HOST}:8080/metrics", timeout=30).data.decode()
+        return re.findall(r'aws_sdk_go_request_total\{action="GetProducts".*', metrics)
+    return None
+
+
+def _wait_for_prices(cluster, side):
+    def are_listed():
+        pages = _price_pages(cluster, side)
+        time.sleep(5)
+        return pages and pages == _price_pages(cluster, side)
+
+    until(are_listed, "prices to be listed", 300)
 
 
 def _processes(cluster):
