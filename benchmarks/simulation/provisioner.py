@@ -1,0 +1,66 @@
+"""Runs the product's own scale-up and disruption controllers in one thread, on virtual time.
+
+Computing takes no time here. In clusters of this size a real pass is too quick to be cut short or put off.
+"""
+
+import time
+import uuid
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from provisioner.context import Context, now
+from provisioner.disruption.controller import Disruption
+from provisioner.scale_up import ScaleUp
+from rabbet.kube.queue import WorkQueue
+
+CONTROLLERS = (ScaleUp, Disruption)
+_QUEUE_SECONDS = 0.01
+
+
+class _SerialContext(Context):
+    def each(self, act, items):
+        return [act(item) for item in items]
+
+
+def _nothing(*_):
+    return None
+
+
+@contextmanager
+def running(cluster, api, settings, on_event):
+    """Yields the controllers' context. Nothing else in the process should read a clock meanwhile."""
+    clock, reconcilers = cluster.clock, {}
+
+    def add(queue, key, after=0):
+        seconds = after.total_seconds() if isinstance(after, timedelta) else after
+        clock.once(max(seconds, _QUEUE_SECONDS), reconcile, queue, key)
+
+    def reconcile(queue, key):
+        if (again := reconcilers[queue](key)) is not None:
+            add(queue, key, again)
+
+    patches = (
+        patch.dict(now.__globals__, datetime=SimpleNamespace(now=lambda _: clock.now())),
+        patch.multiple(time, monotonic=lambda: clock.seconds, thread_time=lambda: 0.0),
+        patch.object(uuid, "uuid4", lambda: uuid.UUID(int=cluster.random.getrandbits(128))),
+        patch.multiple(WorkQueue, add=add, run=lambda queue, reconciler, *_: reconcilers.update({queue: reconciler})),
+    )
+    provider = SimpleNamespace(
+        instance_types=lambda *_: cluster.catalogue.known,
+        price_source=lambda: "file",
+        **dict.fromkeys(("drift", "learned", "restore"), _nothing),
+    )
+    turn = SimpleNamespace(client=api, memory=SimpleNamespace(keep=_nothing), wait=_nothing)
+    with ExitStack() as stack:
+        for each in patches:
+            stack.enter_context(each)
+        context = _SerialContext(
+            settings, turn, api.watched, provider, SimpleNamespace(normal=on_event, warning=on_event)
+        )
+        for stored in api.watched.classes.all():
+            context.mark_resolved(stored.meta)
+        for controller in [each(context) for each in CONTROLLERS]:
+            controller.start()
+        yield context

@@ -1,0 +1,79 @@
+"""The stock kube-scheduler: its filters, and the scores that tell these nodes apart, at their default weights."""
+
+import math
+from collections import Counter
+
+from benchmarks.simulation.cluster import LATENCY, fits, size_of
+
+_SPREAD_WEIGHT, _TAINT_WEIGHT = 2, 3
+_DEFAULT_HOST_SKEW, _DEFAULT_ZONE_SKEW = 3, 5
+
+
+def least_allocated(cpu, memory):
+    """Given the shares that would be in use."""
+    return (int(100 * (1 - cpu)) + int(100 * (1 - memory))) // 2
+
+
+def most_allocated(cpu, memory):
+    return (int(100 * cpu) + int(100 * memory)) // 2
+
+
+class Scheduler:
+    def __init__(self, cluster, scoring=least_allocated):
+        self._cluster, self._scoring = cluster, scoring
+        self.nominees = lambda pod: ()
+        """The nodes that are tried first, without scoring."""
+        cluster.pod_listeners.append(self._changed)
+        cluster.node_listeners.append(self._changed)
+
+    def feasible(self, pod, nodes):
+        """Those that pass every filter but taints and cordons."""
+        service, cluster = pod.service, self._cluster
+        nodes = [node for node in nodes if fits(pod.requests, node.free)]
+        if service.one_per_node:
+            nodes = [node for node in nodes if all(other.service is not service for other in node.pods)]
+        if service.spreads_over_zones and nodes:
+            # A zone counts as long as it has a node, even one that is tainted or cordoned.
+            counts = Counter(other.node.zone for other in cluster.active[service.name] if other.node)
+            fewest = min(counts[node.zone] for node in cluster.nodes if node.has_joined)
+            nodes = [node for node in nodes if counts[node.zone] == fewest]
+        return nodes
+
+    def _changed(self, _):
+        if self._cluster.unbound:
+            self._cluster.clock.once(LATENCY, self._schedule)
+
+    def _schedule(self):
+        cluster, refused = self._cluster, set()
+        open_nodes = [node for node in cluster.nodes if node.is_open]
+        for pod in list(cluster.unbound):
+            if pod.service not in refused and (nodes := self.feasible(pod, open_nodes)):
+                nominee = next((node for node in self.nominees(pod) if node in nodes), None)
+                cluster.bind(pod, nominee or self._best(pod, nodes))
+                continue
+            refused.add(pod.service)
+            if not pod.is_unschedulable:
+                cluster.update(pod, is_unschedulable=True)
+
+    def _best(self, pod, nodes):
+        def score(node, spread):
+            size = size_of(node.instance_type.allocatable)
+            cpu, memory = (1 - (node.free[index] - pod.requests[index]) / size[index] for index in (0, 1))
+            balanced = int(100 * (1 - abs(cpu - memory) / 2))
+            weighted = _SPREAD_WEIGHT * spread - _TAINT_WEIGHT * 100 * node.is_avoided
+            return self._scoring(cpu, memory) + balanced + weighted, self._cluster.random.random()
+
+        return max(zip(nodes, self._spread_scores(pod, nodes), strict=True), key=lambda pair: score(*pair))[0]
+
+    def _spread_scores(self, pod, nodes):
+        """The default constraints, which apply to a pod that has none of its own, count its ReplicaSet's pods."""
+        if pod.service.spreads_over_zones:
+            return [0] * len(nodes)
+        siblings = (each for each in self._cluster.active[pod.service.name] if each.revision == pod.revision)
+        hosts = [each.node for each in siblings if each.node]
+        by_host, by_zone = Counter(hosts), Counter(node.zone for node in hosts)
+        host_weight, zone_weight = math.log(len(nodes) + 2), math.log(len({node.zone for node in nodes}) + 2)
+        skews = _DEFAULT_HOST_SKEW - 1 + _DEFAULT_ZONE_SKEW - 1
+        raw = [round(by_host[node] * host_weight + by_zone[node.zone] * zone_weight + skews) for node in nodes]
+        lowest, highest = min(raw), max(raw)
+        return [100 * (highest + lowest - each) // highest for each in raw]
