@@ -22,13 +22,14 @@ class Surges:
 
     def begin(self, pods: Sequence[Pod]) -> None:
         context, known = self._context, self._recollection
-        deadline = (now() + context.settings.surge_timeout).replace(microsecond=0)
+        timeout = (now() + context.settings.surge_timeout).replace(microsecond=0)
         # Counted before the first is set aside, since each must wait for all the successors.
         siblings = {pod.workload: known.pods_by_workload.get(pod.workload) for pod in pods}
         for pod in pods:
             if deployment := known.deployments.get(pod.workload):
+                deadline = timeout + deployment.min_ready
                 self._patch(pod, set_aside_patch(pod, deployment, siblings[pod.workload], deadline))
-                context.events.normal(POD, pod.meta, "Surging", "it keeps running until a new pod is Ready")
+                context.events.normal(POD, pod.meta, "Surging", "it keeps running until a new pod is available")
 
     def outcome(self, pod: Pod, saved: Surging) -> tuple[Outcome, str]:
         key, known = f"{pod.meta.namespace}/{saved.deployment}", self._recollection

@@ -1,9 +1,11 @@
 """Surge before drain on a real control plane."""
 
+from datetime import datetime, timedelta
+
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import deployment, until
+from tests.live.driver import condition, deployment, until
 from tests.live.manifests import node_class, node_pool, pod_budget
 from tests.live.witness import Witness, messages, name_of, quick, set_disruption, tainted
 
@@ -72,3 +74,26 @@ def test_the_old_pod_is_put_back_on_a_time_out_even_after_a_crash_and_goes_with_
         until(lambda: any("wants no pods" in each for each in messages(cluster, "DisruptionBackedOut")))
     finally:
         cluster.delete("ResourceQuota", "one", "default")
+
+
+def test_the_old_pod_and_its_node_serve_until_the_new_pod_is_available(cluster):
+    web = deployment("web", annotations={names.SURGE: "true"})
+    web["spec"]["minReadySeconds"] = 4
+    cluster.apply(node_class(), node_pool(types=["m5.large"]), web)
+    old = home(cluster)
+
+    def taints():
+        return [each["key"] for each in cluster.get("Node", old)["spec"].get("taints", [])]
+
+    def ready_successor():
+        others = (each for each in cluster.pods("web") if each["spec"].get("nodeName") not in (None, old))
+        return next((each for each in others if condition(each, "Ready").get("status") == "True"), None)
+
+    cluster.apply(node_class(tags={"new": "tag"}))
+    until(lambda: set_aside(cluster), "the pod to be set aside")
+    assert taints() == ["rabbet.sh/disrupting"]
+    ready_at = datetime.fromisoformat(condition(until(ready_successor), "Ready")["lastTransitionTime"])
+
+    (evicted, *_) = until(lambda: cluster.events("Evicted"), "the eviction")
+    assert datetime.fromisoformat(evicted["firstTimestamp"]) >= ready_at + timedelta(seconds=4)
+    until(lambda: not cluster.get("Node", old), f"{old} to go")

@@ -1,11 +1,11 @@
-"""Surge before drain: a Deployment's new pod is Ready before the old one is evicted.
+"""Surge before drain: a Deployment's new pod is available before the old one is evicted.
 
 The Deployment is never edited. The old pod loses its `pod-template-hash` label, so its ReplicaSet no longer counts
 it and starts another, while Services and PodDisruptionBudgets, which do not select that label, still do.
 """
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Annotated
 
@@ -27,14 +27,22 @@ class Deployment(Struct, frozen=True):
     replicas: int = 1
     revision: str = ""
     recreates: bool = False
+    min_ready: timedelta = timedelta(0)
+
+    def is_available(self, pod: Pod, now: datetime) -> bool:
+        """As a rollout judges it: Ready, and for `minReadySeconds` without a break."""
+        if not pod.is_active or not pod.is_ready:
+            return False
+        return not self.min_ready or (pod.ready_since is not None and pod.ready_since + self.min_ready <= now)
 
 
 class _Strategy(Struct):
     type: str = ""
 
 
-class _DeploymentSpec(Struct):
+class _DeploymentSpec(Struct, rename="camel"):
     replicas: int = 1
+    min_ready_seconds: int = 0
     strategy: _Strategy = field(default_factory=_Strategy)
 
 
@@ -48,7 +56,11 @@ def decode_deployment(raw: bytes | msgspec.Raw) -> Deployment:
     meta, spec = wire.metadata, wire.spec
     revision = meta.annotations.get(_REVISION, "")
     return Deployment(
-        replace(meta, annotations={}, labels={}), spec.replicas, revision, spec.strategy.type == "Recreate"
+        replace(meta, annotations={}, labels={}),
+        replicas=spec.replicas,
+        revision=revision,
+        recreates=spec.strategy.type == "Recreate",
+        min_ready=timedelta(seconds=spec.min_ready_seconds),
     )
 
 
@@ -147,9 +159,10 @@ def outcome(
         return Outcome.RESTORE, f"Deployment {saved.deployment} wants no pods any more"
     if deployment.revision != saved.revision:
         return Outcome.RESTORE, f"Deployment {saved.deployment} began a rollout"
-    ready = sum(pod.is_active and pod.is_ready and names.SURGING not in pod.meta.annotations for pod in siblings)
-    is_replaced = ready >= min(saved.ready, deployment.replicas)
+    available = sum(deployment.is_available(pod, now) for pod in siblings if names.SURGING not in pod.meta.annotations)
+    is_replaced = available >= min(saved.ready, deployment.replicas)
     if now >= saved.deadline:
-        what = "old pod could not be evicted" if is_replaced else "new pod was not Ready"
+        state = "available" if deployment.min_ready else "Ready"
+        what = "old pod could not be evicted" if is_replaced else f"new pod was not {state}"
         return Outcome.RESTORE, f"the {what} in time for Deployment {saved.deployment}"
     return Outcome.EVICT if is_replaced else Outcome.WAIT, ""

@@ -1,14 +1,17 @@
+from datetime import timedelta
+
 import msgspec
 import pytest
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.meta import Meta, Owner
+from rabbet.api.meta import Meta, Owner, timestamp
 from rabbet.api.volumes import Storage, VolumeClaim
 from rabbet.planner.disruption.surge import (
     Deployment,
     Outcome,
     can_surge,
+    decode_deployment,
     outcome,
     restore_patch,
     set_aside_patch,
@@ -76,3 +79,12 @@ def test_the_old_pod_goes_only_once_a_new_one_is_ready(deployment, siblings, now
     before = web_pod()
     aside = patched(before, set_aside_patch(before, WEB, [before], NOW + HOUR))
     assert outcome(surging(aside), deployment, [aside, *siblings], now)[0] is expected
+
+
+@pytest.mark.parametrize(("ready_for", "expected"), [(0, Outcome.WAIT), (59, Outcome.WAIT), (60, Outcome.EVICT)])
+def test_the_new_pod_must_have_been_ready_for_min_ready_seconds(ready_for, expected):
+    deployment = decode_deployment(b'{"metadata": {"name": "web"}, "spec": {"minReadySeconds": 60}}')
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": timestamp(NOW - timedelta(seconds=ready_for))}
+    old, new = web_pod(), web_pod(status={"phase": "Running", "conditions": [ready]})
+    aside = patched(old, set_aside_patch(old, deployment, [old], NOW + HOUR))
+    assert outcome(surging(aside), deployment, [aside, new], NOW)[0] is expected

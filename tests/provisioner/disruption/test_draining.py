@@ -213,3 +213,16 @@ def test_a_grace_period_does_not_cost_a_later_wave_its_surge(rig):
     rig.add_pod("successor", new, app="web", cpu="100m")
     rig.step(30)
     assert (rig.claim("old").meta.is_deleting, rig.pod("web").is_active) == (True, False)
+
+
+def test_a_surge_outlasts_its_time_out_by_min_ready_seconds(rig):
+    (new,) = ready_to_drain(rig, 1, app="web", surges=True)
+    seconds = int(rig.context.settings.surge_timeout.total_seconds()) + 120
+    rig.api.edit("deployments", "default/web", {"spec": {"minReadySeconds": seconds}})
+    rig.step()
+    rig.add_pod("successor", new, app="web")
+    rig.step(seconds - 10)
+    assert (is_set_aside(rig, "on-old-0"), rig.pod("on-old-0").is_active) == (True, True)
+
+    rig.step(20)
+    assert not rig.pod("on-old-0").is_active
