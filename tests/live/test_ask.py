@@ -102,6 +102,19 @@ def test_a_reader_sees_the_saving_on_a_cluster_that_has_no_rabbet(reader, tmp_pa
         assert (diff["exit"], len(diff["replaced"]), diff["costAfterPerHour"]) == (status, 2, 0.1)
 
 
+def test_why_node_does_without_deployments_that_it_may_not_read_and_says_so(karpenters, tmp_path):
+    role = yaml.safe_load((DEPLOY / "reader.yaml").read_text()) | {"metadata": {"name": "no-deployments"}}
+    for rule in role["rules"]:
+        rule["resources"] = [each for each in rule["resources"] if each != "deployments"]
+    karpenters.apply(role)
+    kubeconfig = signed_in_as(karpenters, "no-deployments", tmp_path / "config", "no-deployments")
+    until(lambda: ask(kubeconfig, "why", "node", "a").exit_code == 0, "the role to take effect")
+
+    result = ask(kubeconfig, "why", "node", "a", "-o", "json")
+    assert json.loads(result.stdout)["savingPerHour"] > 0
+    assert "no permission to read Deployments, which show what can surge" in result.stderr
+
+
 def test_watch_reports_a_change_and_ends_cleanly_on_ctrl_c(karpenters, reader):
     command = [*RABBET, "status", "--watch", "-o", "json", "--kubeconfig", reader]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as watch:
