@@ -21,7 +21,7 @@ from rabbet.api.ownership import is_our_node
 from rabbet.api.pod_kinds import TOLERATING
 from rabbet.api.pods import Pod
 from rabbet.api.reservations import owner_of
-from rabbet.api.taints import DISRUPTED
+from rabbet.api.taints import DISRUPTED, is_disruption_taint
 from rabbet.api.volumes import VolumeAttachment
 from rabbet.kube.client import ApiError, NotFoundError, guarded
 from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, POD
@@ -206,7 +206,7 @@ class Termination:
         noted = _noted_time(node.meta, names.DRAINING_SINCE)
         since = noted or now().replace(microsecond=0)
         if not noted or not node.has_taint(DISRUPTED) or names.EXCLUDE_FROM_LOAD_BALANCERS not in node.meta.labels:
-            taints = [*(taint for taint in node.taints if not taint.is_same_kind(DISRUPTED)), DISRUPTED]
+            taints = [*(taint for taint in node.taints if not is_disruption_taint(taint)), DISRUPTED]
             metadata = guarded(
                 node.meta,
                 labels={names.EXCLUDE_FROM_LOAD_BALANCERS: "karpenter"},

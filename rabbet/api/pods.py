@@ -25,6 +25,7 @@ class Pod(Struct, frozen=True, gc=False):
     volume_claims: tuple[str, ...] = ()
     phase: str = "Pending"
     is_ready: bool = False
+    ready_since: datetime | None = None
     is_unschedulable: bool = False
     """The scheduler has tried it and found no node."""
     is_gated: bool = False
@@ -84,10 +85,11 @@ class _ContainerStatus(Struct, gc=False):
     resources: WireResources | None = None
 
 
-class _Condition(Struct, gc=False):
+class _Condition(Struct, gc=False, rename="camel"):
     type: str = ""
     status: str = ""
     reason: str = ""
+    last_transition_time: datetime | None = None
 
 
 class _Status(Struct, rename="camel", gc=False):
@@ -165,6 +167,7 @@ def read_pod(wire: WirePod) -> Pod:
         volume_claims=spec.volume_claims(meta.name),
         phase=sys.intern(status.phase),
         is_ready=ready is not None and ready.status == "True",
+        ready_since=ready.last_transition_time if ready and ready.status == TRUE else None,
         is_unschedulable=scheduled is not None and (scheduled.status, scheduled.reason) == (FALSE, "Unschedulable"),
         is_gated=bool(spec.scheduling_gates),
         nominated_node=status.nominated_node_name,
