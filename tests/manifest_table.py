@@ -99,7 +99,7 @@ _FULL_CLASS = {
     "spec.context": "context-1234",
 }
 _MIME = 'MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary="B"\n\n'
-_NODE_CONFIG = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {kubelet: {config: {maxPods: 42}}}\n"
+_NODE_CONFIG = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {kubelet: {config: {eventBurst: 9}}}\n"
 _ROCKET = images({"alias": "bottlerocket@v1.20.4"})
 _POLICY, _AFTER = "spec.disruption.consolidationPolicy", "spec.disruption.consolidateAfter"
 _LABELS, _REFERENCE = "spec.template.metadata.labels", f"{NODE}.nodeClassRef"
@@ -196,7 +196,7 @@ GOOD = [
     good("alias with custom user data", node_class(images({"alias": "al2023@latest"}, family="Custom"))),
     good("ssm parameter", node_class(images({"ssmParameter": "/images/latest"}, family="Bottlerocket"))),
     good("toml", node_class(_ROCKET | {"spec.userData": '[settings.kubernetes]\n"kube-api-qps" = 30\n'})),
-    good("mime", node_class({"spec.userData": f"{_MIME}--B\nContent-Type: text/x-shellscript\n\necho\n--B--\n"})),
+    good("mime", node_class({"spec.userData": f"{_MIME}--B\nContent-Type: text/x-shellscript\n\n#!/bin/sh\n--B--\n"})),
     good("node config", old_class({"spec.userData": _NODE_CONFIG})),
     good("snapshot", node_class(disk(snapshotID="snap-0123456789", volumeInitializationRate=100))),
     good("eighteen tebibytes", node_class(disk(volumeSize="18Ti"))),

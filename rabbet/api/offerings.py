@@ -5,7 +5,15 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
+
+_NAMING_KEYS = (names.INSTANCE_TYPE, "beta.kubernetes.io/instance-type", names.INSTANCE_PREFIX + "family")
+
+
+def names_its_types(requirements: Requirements) -> bool:
+    """Whether they list types or families, so that any type that meets them was asked for by name."""
+    return any(key in requirements and not requirements.get(key).is_open for key in _NAMING_KEYS)
 
 
 class Offering(Struct, frozen=True, gc=False):
@@ -36,6 +44,8 @@ class InstanceType(Struct, frozen=True):
     """How many volumes each CSI driver can attach."""
     is_special: bool = False
     """Metal, or with a GPU or accelerator: bought only for pods that need it, or when nothing else fits."""
+    has_partial_gpu: bool = False
+    """Its share of a GPU is advertised as a whole one, so it is bought only for a pod or pool that names it."""
 
     def offering(self, zone: str, capacity_type: str) -> Offering | None:
         return next((o for o in self.offerings if (o.zone, o.capacity_type) == (zone, capacity_type)), None)

@@ -26,13 +26,15 @@ class Choice(NamedTuple):
     """The best offer of each type that would do, cheapest first."""
     zones: list[str]
     capacity_types: list[str]
+    accepted: Mask
+    """The aisle's offers that the pods and their volumes allow."""
 
     def types(self, offers: Ints) -> Ints:
         types: Ints = self.aisle.type_of[offers - self.aisle.span.start]
         return types
 
 
-def choice_for(market: Market, first: int, suits: Mask) -> Choice:
+def choice_for(market: Market, first: int, suits: Mask, accepted: Mask) -> Choice:
     """`suits` marks the offers that would hold the node's pods and keep their constraints."""
     aisle, _, offering = market.describe(first)
     type_of, span = aisle.type_of, aisle.span
@@ -53,7 +55,7 @@ def choice_for(market: Market, first: int, suits: Mask) -> Choice:
     is_last_resort = market.is_special[span][offers] & ~market.is_special[first]
     offers = offers[np.lexsort((offers != position, market.price[span][offers], ~own_kind[offers], is_last_resort))]
     offers = offers[np.sort(np.unique(type_of[offers], return_index=True)[1])]
-    return Choice(aisle, offers + span.start, _named(zones, zone_names), _named(kinds, kind_names))
+    return Choice(aisle, offers + span.start, _named(zones, zone_names), _named(kinds, kind_names), accepted[span])
 
 
 def essential(choice: Choice, first: int) -> Ints:
@@ -63,8 +65,8 @@ def essential(choice: Choice, first: int) -> Ints:
     for requirement in aisle.min_values:
         codes, values = aisle.catalogue.column(requirement.key)
         if requirement.key in OFFERING_KEYS:
-            # A type counts for every zone and capacity type that the pool permits it in.
-            rows, positions = (choice.types(offers)[:, None] == aisle.type_of).nonzero()
+            # A type counts for every zone and capacity type that the pool and the pods permit it in.
+            rows, positions = ((choice.types(offers)[:, None] == aisle.type_of) & choice.accepted).nonzero()
         else:
             rows, positions = np.arange(len(offers)), offers - aisle.span.start
         codes = codes[aisle.entries[positions]]
@@ -95,7 +97,8 @@ def claim_requirements(choice: Choice, offers: Ints) -> tuple[Requirements, bool
     }
     requirements = [Requirement.one_of(key, values) for key, values in listed.items()]
     is_relaxed = False
-    for wanted, count in zip(aisle.min_values, variety(aisle, types), strict=True) if aisle.min_values else ():
+    counts = variety(aisle, types, choice.accepted) if aisle.min_values else []
+    for wanted, count in zip(aisle.min_values, counts, strict=True):
         is_relaxed |= count < wanted.min_values
         values = {each.labels.get(wanted.key) for each in chosen}
         if None not in values:

@@ -29,6 +29,7 @@ class Catalogue:
         self.price = np.array([offering.price for offering in self.offerings], dtype=np.float64)
         self.is_available = np.array([not offering.unavailable for offering in self.offerings], dtype=np.bool_)
         self.is_special = np.array([each.is_special for each in self.types], dtype=np.bool_)[self.type_of]
+        self.has_partial_gpu = np.array([each.has_partial_gpu for each in self.types], dtype=np.bool_)[self.type_of]
         self._columns = {
             names.ZONE: column_of([offering.zone for offering in self.offerings]),
             names.ZONE_ID: column_of([offering.zone_id or None for offering in self.offerings]),

@@ -59,6 +59,7 @@ class Eligibility:
         market, needs = self._market, cohort.needs
         yield "taint", market.tolerated(needs.tolerations)
         yield "node-affinity", market.matching(needs.node_terms)
+        yield "partial-gpu", market.offered(needs.node_terms)
         if needs.os:
             yield "os", market.meeting(Requirement(names.OS, frozenset([needs.os]), allows_absent=True))
         for mount in cohort.mounts:
@@ -105,7 +106,7 @@ class Eligibility:
                 firsts = usable[
                     np.sort(np.unique(self._partition(keys, scopes)[usable], return_index=True)[1])
                 ].tolist()
-            found = (self._with_variety(self.cell_of(first, offers, keys, scopes), size) for first in firsts)
+            found = (self._with_variety(self.cell_of(first, offers, keys, scopes), offers, size) for first in firsts)
             cells = self._cells[offers, size, keys, scopes] = [cell for cell in found if cell]
         return cells
 
@@ -130,7 +131,7 @@ class Eligibility:
             self._partitions[keys, scopes] = partition
         return self._partitions[keys, scopes]
 
-    def _with_variety(self, cell: Cell, size: Size) -> Cell | None:
+    def _with_variety(self, cell: Cell, accepted: int, size: Size) -> Cell | None:
         """Without the pools whose `minValues` even one such pod would break."""
         if not self._varied:
             return cell
@@ -138,7 +139,7 @@ class Eligibility:
         offers = market.masks[cell.offers].copy()
         usable = offers & self._usable & market.holding(size)
         for aisle in self._varied:
-            if lacking_variety(aisle, aisle.type_of[usable[aisle.span]]):
+            if lacking_variety(aisle, aisle.type_of[usable[aisle.span]], market.masks[accepted][aisle.span]):
                 offers[aisle.span] = False
         return cell._replace(offers=market.number(offers)) if (offers & usable).any() else None
 
@@ -148,16 +149,19 @@ def required_keys(needs: Needs) -> list[str]:
     return [each.topology_key for each in needs.spreads if each.is_required] + [t.topology_key for t in needs.affinity]
 
 
-def variety(aisle: Aisle, types: Ints) -> list[int]:
-    """For each of the pool's `minValues`, how many values those types have between them."""
+def variety(aisle: Aisle, types: Ints, accepted: Mask) -> list[int]:
+    """For each of the pool's `minValues`, how many values those types have between them.
+
+    `accepted` marks the aisle's offers that the pods and their volumes allow, before topology picks a domain.
+    """
     chosen = np.zeros(len(aisle.catalogue.types), dtype=np.bool_)
     chosen[types] = True
-    entries = aisle.entries[chosen[aisle.type_of]]
+    entries = aisle.entries[chosen[aisle.type_of] & accepted]
     columns = (aisle.catalogue.column(each.key) for each in aisle.min_values)
     return [sum(values[code] is not None for code in np.unique(codes[entries]).tolist()) for codes, values in columns]
 
 
-def lacking_variety(aisle: Aisle, types: Ints) -> list[tuple[Requirement, int]]:
+def lacking_variety(aisle: Aisle, types: Ints, accepted: Mask) -> list[tuple[Requirement, int]]:
     """The `minValues` that those types miss, each with the number that they reach."""
-    counts = zip(aisle.min_values, variety(aisle, types), strict=True)
+    counts = zip(aisle.min_values, variety(aisle, types, accepted), strict=True)
     return [(requirement, count) for requirement, count in counts if count < requirement.min_values]

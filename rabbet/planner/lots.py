@@ -1,6 +1,7 @@
 """What the packer is given and what it gives back, still tied to pods."""
 
 from collections.abc import Hashable, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from rabbet.api.pods import Pod
@@ -82,3 +83,7 @@ class Draft(NamedTuple):
         for cargo, _ in self.parts:
             offers = market.meet(offers, cargo.offers)
         return offers
+
+    def unpinned(self, market: Market) -> int:
+        """The same, before they were given their topology domains."""
+        return reduce(market.meet, (cargo.unpinned for cargo, _ in self.parts))

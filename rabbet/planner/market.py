@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from rabbet.api import names
-from rabbet.api.offerings import InstanceType, Offering
+from rabbet.api.offerings import InstanceType, Offering, names_its_types
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, MEMORY, PODS
 from rabbet.api.selectors import NodeTerm
@@ -41,11 +41,14 @@ class Aisle:
         self.supply, self.pool, self.catalogue, self.custom = supply, pool, catalogue, custom
         self._fixed = {**custom, **pool.node_labels, **ADDED_LATER, names.HOSTNAME: NEW_NODE}
         permitted = np.ones(len(catalogue.price), dtype=np.bool_)
-        for requirement in pool.requirements & Requirements.of_labels(pool.labels):
+        requirements = pool.requirements & Requirements.of_labels(pool.labels)
+        for requirement in requirements:
             permitted &= allowed_by(requirement, self.column(requirement.key))
         self.entries = permitted.nonzero()[0]
         """Which of the catalogue's offerings the pool permits."""
         self.type_of = catalogue.type_of[self.entries]
+        self.must_be_named = catalogue.has_partial_gpu[self.entries] & (not names_its_types(requirements))
+        """Which of its offers are only for pods that name their type or family."""
         self.span = slice(0)
         """Where its offers are among the market's."""
         self.min_values = [each for each in pool.requirements if each.min_values > 1]
@@ -90,6 +93,7 @@ class Market:
         self.weight = np.array([each.pool.weight for each in self.supplies], dtype=np.int64)[self.pool_of]
         self.price = _joined(aisle.catalogue.price[aisle.entries] for aisle in self.aisles)
         self.is_special = _joined(aisle.catalogue.is_special[aisle.entries] for aisle in self.aisles) > 0
+        self._must_be_named = _joined(aisle.must_be_named for aisle in self.aisles) > 0
         self.is_available = _joined(aisle.catalogue.is_available[aisle.entries] for aisle in self.aisles) > 0
         self.is_available &= self.of_pools([not each.paused for each in self.supplies])
         self._columns: dict[str, Column] = {}
@@ -152,6 +156,10 @@ class Market:
                 matching |= mask
             self._matching[terms] = matching
         return self._matching[terms]
+
+    def offered(self, terms: tuple[NodeTerm, ...]) -> Mask:
+        """All but the types with part of a GPU that neither their pool nor one of the terms names."""
+        return ~self._must_be_named | self.matching(tuple(term for term in terms if names_its_types(term.labels)))
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         """Start-up taints do not count: they will be gone."""

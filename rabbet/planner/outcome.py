@@ -41,9 +41,9 @@ def _requests(market: Market, offer: int, load: Size) -> Resources:
 class _Range:
     """What could be launched for a node. Nodes that the same offers suit share one."""
 
-    def __init__(self, market: Market, first: int, suits: Mask) -> None:
+    def __init__(self, market: Market, first: int, suits: Mask, accepted: Mask) -> None:
         self.pool = int(market.pool_of[first])
-        self.choice = choice_for(market, first, suits)
+        self.choice = choice_for(market, first, suits, accepted)
         self.needed = essential(self.choice, first)
         self.claims: dict[bytes, tuple[int, Requirements, bool]] = {}
 
@@ -53,19 +53,21 @@ class _Claims:
 
     def __init__(self, market: Market) -> None:
         self._market, self._headroom = market, Headroom(market)
-        self._by_load: dict[tuple[int, int, Size], _Range] = {}
-        self._by_holders: dict[tuple[int, int, bytes], _Range] = {}
+        self._by_load: dict[tuple[int, int, int, Size], _Range] = {}
+        self._by_holders: dict[tuple[int, int, int, bytes], _Range] = {}
         self._unsettled: Counter[int] = Counter()
 
     def reserve(self, draft: Draft, load: Size) -> _Range:
         """Charges the least that the node needs. Every node is reserved before any is settled."""
-        market, offers = self._market, draft.offers(self._market)
-        found = self._by_load.get((draft.offer, offers, load))
+        market, offers, unpinned = self._market, draft.offers(self._market), draft.unpinned(self._market)
+        found = self._by_load.get((draft.offer, offers, unpinned, load))
         if found is None:
             holding = market.holding(load)
-            key = (draft.offer, offers, np.packbits(holding).tobytes())
-            found = self._by_holders.get(key) or _Range(market, draft.offer, market.masks[offers] & holding)
-            self._by_load[draft.offer, offers, load] = self._by_holders[key] = found
+            key = (draft.offer, offers, unpinned, np.packbits(holding).tobytes())
+            found = self._by_holders.get(key) or _Range(
+                market, draft.offer, market.masks[offers] & holding, market.masks[unpinned]
+            )
+            self._by_load[draft.offer, offers, unpinned, load] = self._by_holders[key] = found
         if self._headroom.resources:
             self._headroom.left[found.pool] -= self._largest(found.needed)
             self._unsettled[found.pool] += 1

@@ -20,7 +20,8 @@ from rabbet.planner.stand_ins import thin_offers
 
 
 def choice_of(market: Market, draft: Draft) -> Choice:
-    return choice_for(market, draft.offer, market.masks[draft.offers(market)] & market.holding(draft.load))
+    suits = market.masks[draft.offers(market)] & market.holding(draft.load)
+    return choice_for(market, draft.offer, suits, market.masks[draft.unpinned(market)])
 
 
 def charge_of(market: Market, headroom: Headroom, draft: Draft) -> Floats:
@@ -147,7 +148,8 @@ class Purchase:
 
     def _variety(self, draft: Draft) -> Ints:
         choice = choice_of(self._market, draft)
-        return np.array(variety(choice.aisle, choice.types(essential(choice, draft.offer))), dtype=np.int64)
+        types = choice.types(essential(choice, draft.offer))
+        return np.array(variety(choice.aisle, types, choice.accepted), dtype=np.int64)
 
 
 def _merged(parts: list[Part]) -> tuple[Part, ...]:

@@ -1,6 +1,7 @@
 """Why pods got no node: for each pool, the first thing that rules out the last of its offers."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,14 @@ _NEAREST_FIRST = (
 )
 
 
+class _Distance(IntEnum):
+    """What a pod's node affinity says of a pool. It ranks a pool's refusal before the code does."""
+
+    SELECTED = 0
+    OTHER = 1
+    EXCLUDED = 2
+
+
 class Grounds(NamedTuple):
     """The state of things when the pods were given up on."""
 
@@ -37,14 +46,26 @@ class Grounds(NamedTuple):
 def refusals(grounds: Grounds, stance: Stance, refused: Refusal | None) -> tuple[Refusal, ...]:
     """`refused` is what the checker said, if the pods were planned onto a node and taken off it again."""
     cases = [_PoolCase(grounds, stance, index) for index in range(len(grounds.market.supplies))]
-    judged = [(case.refusal(refused), case.shortfall) for case in cases]
     rank = {code: index for index, code in enumerate(_NEAREST_FIRST)}
-    found = [each for each, _ in sorted(judged, key=lambda each: (rank.get(each[0].code, rank["spread"]), each[1]))]
-    found += [
-        Refusal("pool-broken", f"pool {name} cannot be used: {why}", name, True, f"mend NodePool {name} or its class")
-        for name, why in sorted(grounds.broken_pools.items())
-    ]
+    judged = []
+    for case in cases:
+        refusal = case.refusal(refused)
+        judged.append(((case.distance(), rank.get(refusal.code, rank["spread"]), case.shortfall), refusal))
+    for name, why in sorted(grounds.broken_pools.items()):
+        refusal = Refusal(
+            "pool-broken", f"pool {name} cannot be used: {why}", name, True, f"mend NodePool {name} or its class"
+        )
+        judged.append(((_distance(stance.applicant.cohort.needs.node_terms, name), len(rank), 0), refusal))
+    found = [refusal for _, refusal in sorted(judged, key=lambda each: each[0])]
     return tuple(found) or (Refusal("no-pool", "no node has room and there is no NodePool", hint="create a NodePool"),)
+
+
+def _distance(terms: Iterable[NodeTerm], pool: str) -> _Distance:
+    """Going by the pool's name alone."""
+    allowing = [wanted for term in terms if (wanted := term.labels.get(names.NODE_POOL)).allows(pool)]
+    if not allowing:
+        return _Distance.EXCLUDED
+    return _Distance.OTHER if all(wanted.is_open for wanted in allowing) else _Distance.SELECTED
 
 
 class _PoolCase:
@@ -54,23 +75,44 @@ class _PoolCase:
         self._supply = self._market.supplies[index]
         self._name = self._supply.pool.name
         self._offers: Mask = self._market.pool_of == index
+        self._accepted = self._offers
+        """Those that the pods and their volumes allow, whatever their size."""
         self.shortfall = 0.0
         """Once `refusal` has found the types too small: the share of the request that the largest lacks."""
 
+    def distance(self) -> _Distance:
+        market, terms = self._market, self._cohort.needs.node_terms
+        by_name, offers = _distance(terms, self._name), market.pool_of == self._index
+        may_suit = (offers & market.matching(terms)).any() if offers.any() else self._supply.paused
+        return _Distance.SELECTED if may_suit and by_name is _Distance.OTHER else by_name
+
     def refusal(self, refused: Refusal | None) -> Refusal:
+        if self._cohort.needs.node_terms and self.distance() is _Distance.EXCLUDED:
+            return self._excluded()
         if not self._offers.any():
             if self._supply.paused:
                 return self._paused()
+            if not self._supply.types:
+                message = f"the class of pool {self._name} can run no instance type"
+                return self._say("no-types", message, "check its images, its disks and what its kubelet reserves")
             hint = f"widen the requirements of pool {self._name}"
             return self._say("no-types", f"no instance type meets the requirements of pool {self._name}", hint)
         for code, mask in self._grounds.eligibility.stages(self._cohort):
             if not (self._offers & mask).any():
                 return self._unmet(code)
             self._offers = self._offers & mask
+        self._accepted = self._offers
         return self._too_small() or self._uniform(False) or self._not_now() or self._crowded(refused) or self._full()
 
     def _say(self, code: str, message: str, hint: str = "", is_temporary: bool = False) -> Refusal:
         return Refusal(code, message, self._name, is_temporary, hint)
+
+    def _excluded(self) -> Refusal:
+        """No edit to this pool would help, since a pool cannot choose that label."""
+        wanted = self._cohort.needs.node_terms[0].labels.get(names.NODE_POOL)
+        pools = [*(each.pool.name for each in self._market.supplies), *self._grounds.broken_pools]
+        hint = "" if any(map(wanted.allows, pools)) else "create that NodePool, or select one that exists"
+        return self._say("node-affinity", f"needs {wanted}, which rules out pool {self._name}", hint)
 
     def _unmet(self, code: str) -> Refusal:
         name, needs = self._name, self._cohort.needs
@@ -80,6 +122,10 @@ class _PoolCase:
                 return self._say(code, f"does not tolerate {taint} of pool {name}", f"add a toleration for {taint}")
             case "node-affinity":
                 return self._mismatch(code, "", needs.node_terms)
+            case "partial-gpu":
+                message = f"the types that it accepts in pool {name} have only part of a GPU"
+                hint = f"name one by {names.INSTANCE_PREFIX}family in the pod or the pool, or allow other types"
+                return self._say("node-affinity", message, hint)
             case "os":
                 return self._mismatch(code, "", [NodeTerm()], Requirement.one_of(names.OS, [needs.os]))
             case "volume-topology":
@@ -134,7 +180,8 @@ class _PoolCase:
             has = f"pool {name} has that, but not with the other labels that it needs"
         else:
             has = f"pool {name} has {_some(values)}" if values else f"pool {name} has no such label"
-        return self._say(code, f"{who}needs {wanted}; {has}", f"allow {wanted} in pool {name}")
+        hint = "give a pool that class" if key == names.NODE_CLASS else f"allow {wanted} in pool {name}"
+        return self._say(code, f"{who}needs {wanted}; {has}", hint)
 
     def _too_small(self) -> Refusal | None:
         market, name, offers = self._market, self._name, self._offers & self._market.holds_daemons
@@ -176,7 +223,7 @@ class _PoolCase:
         message = f"needs {needed}; the largest type {'that it accepts ' * bool(is_narrowed)}in pool {name} has "
         message += readable_amount(resource, most) + " after DaemonSets" * is_shared
         more = (
-            "give its class a larger root volume"
+            "enlarge the volume that holds pods in its class"
             if resource == "ephemeral-storage"
             else f"allow larger types in pool {name}"
         )
@@ -184,13 +231,23 @@ class _PoolCase:
 
     def _uniform(self, is_temporary: bool) -> Refusal | None:
         aisles = [aisle for aisle in self._market.aisles if self._offers[aisle.span].any()]
-        lacking = [lacking_variety(aisle, aisle.type_of[self._offers[aisle.span]]) for aisle in aisles]
+        lacking = [
+            lacking_variety(aisle, aisle.type_of[self._offers[aisle.span]], self._accepted[aisle.span])
+            for aisle in aisles
+        ]
         if not self._grounds.needs_variety or not all(lacking):
             return None
         wanted, count = lacking[0][0]
         if wanted.key not in aisles[0].catalogue.keys:
             message = f"pool {self._name} has minValues on {wanted.key}, which is not a label of instance types"
             return self._say("min-values", message, f"remove minValues from {wanted.key}")
+        left = self._market.values(wanted.key, self._accepted)
+        if len(left) < wanted.min_values <= len(self._market.values(wanted.key, self._market.pool_of == self._index)):
+            who = "the pod and its volumes leave" if self._cohort.mounts else "the pod leaves"
+            message = f"pool {self._name} needs {wanted.min_values} values of {wanted.key}; {who} {len(left)}"
+            return self._say(
+                "min-values", message, f"lower minValues to {len(left)}, or set MIN_VALUES_POLICY=BestEffort"
+            )
         when = " now" if is_temporary else ""
         message = (
             f"pool {self._name} needs {wanted.min_values} values of {wanted.key}; the types that fit{when} have {count}"

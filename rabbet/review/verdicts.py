@@ -16,7 +16,7 @@ from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, 
 from rabbet.api.manifests.reading import Manifest, Reading, read_class, read_pool
 from rabbet.api.pools import NodePool
 from rabbet.cloud.aws.aliases import LAST_AL2_MINOR, LAST_MINOR_THAT_RUNS_AL2, image_family
-from rabbet.cloud.aws.user_data import LARGEST_BYTES, check_user_data
+from rabbet.cloud.aws.user_data import LARGEST_BYTES, check_user_data, user_data_warnings
 from rabbet.review.budgets import budget_warnings
 from rabbet.review.impact import class_impact, pool_impact
 from rabbet.review.supply import supply_warnings
@@ -76,6 +76,8 @@ def review_class(
     problems, warnings = list(reading.problems), list(reading.warnings)
     if reading.draft and (problem := _user_data_problem(reading.draft.spec)):
         problems.append(Finding(USER_DATA, problem))
+    elif reading.draft:
+        warnings += [Finding(USER_DATA, each) for each in user_data_warnings(reading.draft.spec)]
     before = read_class(old, is_stored=True).value if old else None
     if before and reading.draft and str(manifest.get("apiVersion")).endswith(f"/{Version.V1BETA1}"):
         problems += _identity_changes(before, reading.draft)

@@ -7,7 +7,7 @@ from rabbet.api import names
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.planner.snapshot import MinValuesPolicy, Options
 from tests.builders import M5, instance_type, pod, replicas
-from tests.planner.builders import allowed, only_refusal, planned, pods_by, spread, supply, types_of
+from tests.planner.builders import allowed, mounting, only_refusal, planned, pods_by, spread, storage, supply, types_of
 
 FAMILY = names.INSTANCE_PREFIX + "family"
 CHEAP = (instance_type("t3.large", "1930m", "6903Mi", 0.08),)
@@ -158,3 +158,17 @@ def test_min_values_is_named_when_a_spread_leaves_too_few_types():
     types = (instance_type("c.x", "2", "4Gi", 0.1, zones="a"), instance_type("m.x", "2", "8Gi", 0.2, zones="ab"))
     pods = replicas(2, topologySpreadConstraints=[spread(minDomains=2)])
     assert only_refusal(planned(pods, needing(FAMILY, 2, types))).code == "min-values"
+
+
+@pytest.mark.parametrize("spec", [{"volumes": mounting("disk")}, {"nodeSelector": {names.ZONE: "b"}}])
+def test_min_values_counts_only_the_zones_that_a_pod_and_its_volumes_allow(spec):
+    pods, pool, disks = [pod(**spec)], needing(names.ZONE, 2, M5), storage({"disk": "b"})
+    refusal = only_refusal(planned(pods, pool, storage=disks))
+    assert (refusal.code, refusal.is_temporary, refusal.message[-2:]) == ("min-values", False, " 1")
+    (node,) = planned(pods, pool, storage=disks, options=Options(min_values_policy=MinValuesPolicy.BEST_EFFORT)).nodes
+    assert (allowed(node, names.ZONE), node.min_values_relaxed) == (["b"], True)
+
+
+def test_min_values_on_zones_does_not_stop_pods_from_spreading():
+    pods = replicas(3, topologySpreadConstraints=[spread()])
+    assert sorted(node.labels[names.ZONE] for node in planned(pods, needing(names.ZONE, 2, M5)).nodes) == list("abc")

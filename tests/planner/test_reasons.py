@@ -76,3 +76,19 @@ def test_each_workload_has_its_own_entry_even_without_a_pool():
         ("default/api", 1, "no-pool"),
         ("default/web", 2, "no-pool"),
     ]
+
+
+@pytest.mark.parametrize("selector", [{names.NODE_POOL: "gpu"}, {"lane": "gpu"}])
+def test_the_pool_that_a_pod_selects_comes_first_and_names_the_missing_toleration(selector):
+    gpu = supply("gpu", taints=(Taint("gpu", "NoSchedule"),), labels={"lane": "gpu"})
+    (unplaced,) = planned([pod(nodeSelector=selector)], supply(), gpu).unplaced
+    first, second = unplaced.refusals
+    assert (first.pool, first.hint) == ("gpu", "add a toleration for gpu:NoSchedule")
+    assert names.NODE_POOL not in second.hint
+
+
+def test_a_selected_pool_comes_first_even_if_it_is_broken():
+    pods = [pod(nodeSelector={names.NODE_POOL: "gpu"})]
+    (unplaced,) = planned(pods, supply(), broken_pools={"gpu": "its class is missing"}).unplaced
+    assert [each.pool for each in unplaced.refusals] == ["gpu", "default"]
+    assert "create that NodePool" in only_refusal(planned(pods)).hint

@@ -19,6 +19,7 @@ CLOSED_SETS = {
 }
 _OTHER_SPELLINGS = {"x86_64": "amd64", "x86-64": "amd64", "x86": "amd64", "x64": "amd64", "aarch64": "arm64"}
 _RESERVED_DOMAINS = ("karpenter.sh", "karpenter.k8s.aws")
+_OTHERS_DOMAINS = (".kubernetes.io", ".k8s.io", ".k8s.aws", ".amazonaws.com")
 _WRITABLE_LABELS = sorted(names.WELL_KNOWN_LABELS - {names.NODE_POOL})
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,18}")
 
@@ -133,8 +134,17 @@ def _check_key(key: str, at: Path, findings: Findings) -> None:
         guess = _same_name(name) or closest(key, _WRITABLE_LABELS, 0.8)
         fix = f"did you mean `{guess}`?" if guess else "use a domain of your own for a label of your own"
         findings.refuse(at, f"is not a known label, and {domain} is reserved", fix, key)
-    elif "k" in domain and (guess := closest(key, _WRITABLE_LABELS, 0.9)):
+    elif guess := _meant_label(key):
         findings.warn(at, "is a custom label, which does not narrow the instances", f"did you mean `{guess}`?", key)
+
+
+def _meant_label(key: str) -> str | None:
+    """The well-known label that a custom key was probably meant to be."""
+    domain, _, name = key.rpartition("/")
+    is_borrowed = f".{domain}".endswith(_OTHERS_DOMAINS) or "karpenter" in domain
+    if (is_borrowed or (not domain and name.startswith("instance-"))) and (guess := _same_name(name)):
+        return guess
+    return closest(key, _WRITABLE_LABELS, 0.9) if "k" in domain else None
 
 
 def _same_name(name: str) -> str | None:

@@ -2,8 +2,10 @@
 
 from rabbet.api.classes import ClassSpec, Disk, Family
 from rabbet.api.resources import GIB
+from rabbet.cloud.aws.aliases import image_family
 
 _DEFAULT_BYTES = 20 * GIB
+_SYSTEM_DEVICE = "/dev/xvda"
 
 
 def _gp3(device_name: str, gib: int) -> Disk:
@@ -15,7 +17,7 @@ def _family_disks(family: Family) -> tuple[Disk, ...]:
     if family.is_windows:
         return (_gp3("/dev/sda1", 50),)
     return {
-        Family.BOTTLEROCKET: (_gp3("/dev/xvda", 4), _gp3("/dev/xvdb", 20)),
+        Family.BOTTLEROCKET: (_gp3(_SYSTEM_DEVICE, 4), _gp3("/dev/xvdb", 20)),
         Family.UBUNTU: (_gp3("/dev/sda1", 20),),
         Family.CUSTOM: (),
     }.get(family, (_gp3("/dev/xvda", 20),))
@@ -28,7 +30,12 @@ def disks_of(spec: ClassSpec) -> tuple[Disk, ...]:
 
 def pod_storage_bytes(spec: ClassSpec) -> int:
     """The size of the EBS volume that holds images and ephemeral storage."""
-    usual = _family_disks(spec.family)[-1:]
+    is_bottlerocket = image_family(spec) is Family.BOTTLEROCKET
+    # Bottlerocket's first disk holds only its read-only system, whatever `rootVolume` says.
+    marked = [
+        disk for disk in spec.disks if disk.is_root and not (is_bottlerocket and disk.device_name == _SYSTEM_DEVICE)
+    ]
+    usual = _family_disks(Family.BOTTLEROCKET if is_bottlerocket else spec.family)[-1:]
     on_usual_device = [disk for disk in spec.disks if usual and disk.device_name == usual[0].device_name]
-    candidates = (*(disk for disk in spec.disks if disk.is_root), *on_usual_device, *(usual or spec.disks[-1:]))
+    candidates = (*marked, *on_usual_device, *(usual or spec.disks[-1:]))
     return next((disk.size_bytes for disk in candidates if disk.size_bytes), _DEFAULT_BYTES)

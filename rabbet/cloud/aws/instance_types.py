@@ -45,18 +45,27 @@ def build_types(
         labels = {**shape_labels(shape), **common}
         if not _can_run(spec, shape) or not any(image.matches(labels) for image in images):
             continue
-        if offerings := _offerings(market, shape, zone_ids):
-            size = sizer.size(shape)
-            is_special = shape.is_metal or bool(shape.gpu or shape.accelerator)
-            limits = sizer.attach_limits(shape)
+        if (offerings := _offerings(market, shape, zone_ids)) and (size := sizer.size(shape)).can_start:
             types.append(
-                InstanceType(shape.name, labels, size.capacity, size.allocatable, offerings, limits, is_special)
+                InstanceType(
+                    shape.name,
+                    labels,
+                    size.capacity,
+                    size.allocatable,
+                    offerings,
+                    sizer.attach_limits(shape),
+                    is_special=shape.is_metal or bool(shape.gpu or shape.accelerator),
+                    has_partial_gpu=bool(shape.gpu and shape.gpu.is_partial),
+                )
             )
     return tuple(types)
 
 
 def _can_run(spec: ClassSpec, shape: Shape) -> bool:
     if image_family(spec).is_windows and shape.arch != "amd64":
+        return False
+    # AL2023 needs ARMv8.2, which the first Graviton lacks.
+    if image_family(spec) is Family.AL2023 and shape.family == "a1":
         return False
     if spec.nested_virtualization == "enabled" and not shape.can_nest:
         return False

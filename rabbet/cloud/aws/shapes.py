@@ -23,6 +23,8 @@ class Device(Struct, frozen=True, array_like=True, gc=False):
     """Of each."""
     cores: int = 0
     """Of each. Only Neuron devices have any."""
+    is_partial: bool = False
+    """Whether each is a share of a physical GPU."""
 
 
 class Shape(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
@@ -112,6 +114,8 @@ class _Device(Struct, rename="pascal"):
     name: str = ""
     manufacturer: str = "AWS"  # A Neuron device names none.
     count: int = 0
+    logical_gpu_count: int = 0
+    gpu_partition_size: float = 1
     memory_info: _Memory = field(default_factory=_Memory)
     core_info: _Count = field(default_factory=_Count)
 
@@ -225,9 +229,15 @@ def read_shape(item: object) -> Shape | None:
 def _device(devices: tuple[_Device, ...]) -> Device | None:
     if not devices:
         return None
-    first, count = devices[0], sum(device.count for device in devices)
+    # EC2 counts only whole GPUs in `Count`.
+    first, count = devices[0], sum(device.count or device.logical_gpu_count for device in devices)
     return Device(
-        _label_value(first.name), _label_value(first.manufacturer), count, first.memory_info.mib, first.core_info.count
+        _label_value(first.name),
+        _label_value(first.manufacturer),
+        count,
+        first.memory_info.mib,
+        first.core_info.count,
+        is_partial=0 < first.gpu_partition_size < 1,
     )
 
 

@@ -12,6 +12,7 @@ from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, Resources
 from rabbet.cloud.aws.aliases import image_family
 from rabbet.cloud.aws.disks import disks_of, pod_storage_bytes
 from rabbet.cloud.aws.shapes import Shape
+from rabbet.cloud.aws.user_data.reservations import effective_kubelet
 
 EFA = "vpc.amazonaws.com/efa"
 POD_ENI = "vpc.amazonaws.com/pod-eni"
@@ -32,12 +33,15 @@ class Overheads(Struct, frozen=True, rename="camel"):
 class Size(Struct, frozen=True):
     capacity: Resources
     allocatable: Resources
+    can_start: bool
+    """A kubelet exits if it is told to reserve more than the instance has."""
 
 
 class Sizer:
     """Sizes the shapes of one class under one set of kubelet settings."""
 
     def __init__(self, spec: ClassSpec, kubelet: Kubelet, overheads: Overheads) -> None:
+        kubelet = effective_kubelet(spec, kubelet)
         self._spec, self._kubelet, self._overheads = spec, kubelet, overheads
         self._family = image_family(spec)
         self._kube_reserved = _reserved(kubelet.kube_reserved)
@@ -70,8 +74,9 @@ class Sizer:
         reserved |= self._kube_reserved
         reserved[MEMORY] += _threshold(self._eviction.get("memory.available", "100Mi"), memory)
         reserved[STORAGE] += _threshold(self._eviction.get("nodefs.available", "10%"), storage)
-        left = {name: max(0, capacity[name] - reserved[name] - self._system_reserved.get(name, 0)) for name in reserved}
-        return Size(Resources(capacity), Resources(capacity | left))
+        left = {name: capacity[name] - reserved[name] - self._system_reserved.get(name, 0) for name in reserved}
+        allocatable = capacity | {name: max(0, amount) for name, amount in left.items()}
+        return Size(Resources(capacity), Resources(allocatable), min(left.values()) >= 0)
 
     def attach_limits(self, shape: Shape) -> dict[str, int]:
         # Where the limit is shared, the VPC CNI's spare interface takes a slot.

@@ -27,7 +27,7 @@ from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.sizes import Overheads
 
 log = structlog.get_logger()
-OFFERINGS, ON_DEMAND, SPOT = "offerings", "onDemand", "spot"
+OFFERINGS, SHAPES, ON_DEMAND, SPOT = "offerings", "shapes", "onDemand", "spot"
 _PAGES_PER_INTERVAL = 2
 
 T = TypeVar("T")
@@ -50,6 +50,7 @@ class Surveyor:
         self._has_begun = False
         self._parts: dict[str, tuple[Callable[[], _Reading], float]] = {
             OFFERINGS: (self._with_offerings, settings.offerings_interval.total_seconds()),
+            SHAPES: (self._with_shapes, settings.offerings_interval.total_seconds()),
             SPOT: (self._with_spot, settings.spot_prices_interval.total_seconds()),
         }
         if not settings.isolated_vpc and pricing_region(settings.region):
@@ -82,12 +83,14 @@ class Surveyor:
             self.survey = structs.replace(stored, overheads=self.survey.overheads, prices=prices)
             for part, (_, interval) in self._parts.items():
                 self._due_at[part] = min(stored.changed_at.get(part, -math.inf), self._clock()) + interval
+            # The last leader may not have got that far. It costs no call if it did.
+            self._due_at[SHAPES] = -math.inf
             self._has_begun = True
 
     def _try(self, part: str, reading: _Reading, interval: float) -> float:
         """Returns how long to wait before the next try."""
         # AWS does not say how long a page's token lasts, so a failure may have come of the pauses.
-        can_pause = part in self.survey.changed_at and not self._failures[part]
+        can_pause = part != SHAPES and part in self.survey.changed_at and not self._failures[part]
         try:
             while not can_pause or self._pace.take_turn():
                 next(reading)
@@ -113,26 +116,28 @@ class Surveyor:
 
     def _with_offerings(self) -> _Reading:
         offerings = yield from _gathered(self._ec2.offering_pages())
-        survey = self.survey
         zones: dict[str, tuple[str, ...]] = {}
         for name, zone in sorted({(each.instance_type, each.location) for each in offerings}):
             zones[name] = (*zones.get(name, ()), zone)
         _expect_some(zones, "DescribeInstanceTypeOfferings")
-        # A type's hardware never changes, so only those newer than the catalogue are described.
+        self._due_at[SHAPES] = -math.inf
+        return None if zones == self.survey.zones_by_type else structs.replace(self.survey, zones_by_type=zones)
+
+    def _with_shapes(self) -> _Reading:
+        """A type's hardware never changes, so only those that the catalogue lacks are described."""
+        yield from ()
+        survey = self.survey
         known = bundled_shapes().keys() | {shape.name for shape in survey.new_shapes}
-        try:
-            new = self._ec2.shapes([name for name in zones if name not in known and not name.startswith("mac")])
-        except AwsError as error:
-            log.warning("could not describe the newest instance types; doing without them", error=str(error))
-            new = ()
-        if zones == survey.zones_by_type and not new:
-            return None
-        return structs.replace(survey, zones_by_type=zones, new_shapes=survey.new_shapes + new)
+        sold = survey.zones_by_type or ()
+        new = self._ec2.shapes([name for name in sold if name not in known and not name.startswith("mac")])
+        return structs.replace(survey, new_shapes=survey.new_shapes + new) if new else None
 
     def _with_on_demand(self) -> _Reading:
         pairs = yield from _gathered(on_demand_pages(self._session, self._settings.region))
         prices, found = self.survey.prices, dict(pairs)
         _expect_some(found, "GetProducts")
+        # A listing can have gaps. Whether a type is still sold is for the offerings to say.
+        found = {**prices.on_demand, **found} if prices.source == "live" else found
         if (prices.source, prices.on_demand) == ("live", found):
             return None
         return structs.replace(self.survey, prices=Prices("live", found, prices.spot))
@@ -144,6 +149,7 @@ class Surveyor:
         for entry in sorted(entries, key=lambda entry: entry.timestamp):
             found.setdefault(entry.instance_type, {})[entry.availability_zone] = float(entry.spot_price)
         _expect_some(found, "DescribeSpotPriceHistory")
+        found = {name: {**prices.spot.get(name, {}), **found.get(name, {})} for name in {**prices.spot, **found}}
         return (
             None if found == prices.spot else structs.replace(self.survey, prices=structs.replace(prices, spot=found))
         )

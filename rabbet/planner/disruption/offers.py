@@ -45,7 +45,7 @@ class Offers:
         suits = np.zeros((market.count, len(tastes)), dtype=bool)
         for column, taste in enumerate(tastes):
             masks = [market.is_available, market.tolerated(taste.tolerations), *map(market.matching, taste.terms)]
-            suits[:, column] = np.logical_and.reduce(masks)
+            suits[:, column] = np.logical_and.reduce([*masks, market.offered(taste.terms[0])])
         rows = _worthwhile(market.room.T, market.price, suits, market.pool_of)
         self.sizes, self.prices, self.suits = market.room.T[rows], market.price[rows], suits[rows]
         self.pools = np.array([each.pool.name for each in market.supplies], dtype=str)[market.pool_of[rows]]

@@ -79,7 +79,7 @@ def hardware(name: str) -> Hardware:
     devices: Counter[str] = Counter()
     for gpu in info.get("GpuInfo", {}).get("Gpus", ()):
         if gpu["Manufacturer"] in _GPU_RESOURCES:
-            devices[_GPU_RESOURCES[gpu["Manufacturer"]]] += gpu["Count"]
+            devices[_GPU_RESOURCES[gpu["Manufacturer"]]] += gpu["Count"] or gpu["LogicalGpuCount"]
     for chip in info.get("NeuronInfo", {}).get("NeuronDevices", ()):
         devices["aws.amazon.com/neuron"] += chip["Count"]
         devices["aws.amazon.com/neuroncore"] += chip["Count"] * chip["CoreInfo"]["Count"]

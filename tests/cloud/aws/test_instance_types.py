@@ -53,7 +53,8 @@ def test_allocatable_matches_the_published_table():
     )
     ours, matches = types(), []
     for row in csv.DictReader((DATA / "allocatable.csv").read_text().splitlines()):
-        if each := ours.get(row["instance_type"]):
+        # The table gives no GPU to the types that have part of one.
+        if (each := ours.get(row["instance_type"])) and not each.has_partial_gpu:
             found = (
                 *summary(each.allocatable),
                 each.allocatable["ephemeral-storage"] / MIB,

@@ -4,9 +4,11 @@ import json
 import os
 import zlib
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
+from rabbet.api.classes import Family
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.resources import MEMORY, Resources
 from rabbet.cloud.aws import surveyor
@@ -221,3 +223,48 @@ def test_missing_credentials_are_named_and_picked_up_once_they_exist(aws, new_pr
         with pytest.raises(CloudError, match=r"NoCredentials.*IRSA"):
             provider.instances()
     assert provider.instances() == []
+
+
+@pytest.mark.parametrize("has_new_leader", [False, True])
+def test_types_that_could_not_be_described_are_asked_for_again_soon(aws, fault, clock, monkeypatch, has_new_leader):
+    monkeypatch.setattr(
+        surveyor, "bundled_shapes", lambda: {n: s for n, s in bundled_shapes().items() if n != "m5.large"}
+    )
+    fault("server-error", action="DescribeInstanceTypes", times=1)
+    fault("denied", action="DescribeSpotPriceHistory")
+    provider = AwsProvider(settings(isolated_vpc=True, disable_dry_run=True), clock)
+    assert ready(provider).is_true
+    stored = provider.learned()
+    assert read_learned(stored).survey.new_shapes == ()
+    if has_new_leader:
+        provider = AwsProvider(settings(isolated_vpc=True, disable_dry_run=True), clock)
+        provider.restore(stored)
+    clock.advance(61)
+    provider.maintain()
+    assert read_learned(provider.learned()).survey.new_shapes == (bundled_shapes()["m5.large"],)
+    assert len(aws.control.calls("DescribeInstanceTypes")) == 2
+
+
+def test_a_type_that_a_price_listing_omits_keeps_its_earlier_price(overdue, clock, monkeypatch):
+    spot = price(overdue, "spot")
+    entry = SimpleNamespace(instance_type="c5.large", availability_zone=A, spot_price="4", timestamp=0)
+    monkeypatch.setattr(surveyor, "on_demand_pages", lambda *_: [[("c5.large", 9.0)]])
+    monkeypatch.setattr(surveyor.Ec2, "spot_price_pages", lambda *_: [[entry]])
+    for _ in range(10):
+        overdue.maintain()
+        clock.advance(61)
+    listed = types_of(overdue)["c5.large"]
+    assert (listed.offering(A, "on-demand").price, listed.offering(A, "spot").price) == (9, 4)
+    assert (price(overdue), price(overdue, "spot")) == (7, spot)
+
+
+def test_a_class_with_a_misspelt_setting_stays_ready_and_names_it_until_it_is_corrected(provider):
+    def validation(key, generation):
+        own = f"[settings.kubernetes]\n{key} = 30\n"
+        found = provider.resolve(node_class(family=Family.BOTTLEROCKET, generation=generation, user_data=own))
+        return next(each for each in found.conditions if each.type == "ValidationSucceeded")
+
+    warned, corrected = validation("kube-api-qsp", 2), validation("kube-api-qps", 3)
+    assert (warned.is_true, warned.reason) == (True, "UserDataWarning")
+    assert "settings.kubernetes.kube-api-qsp" in warned.message
+    assert (corrected.is_true, corrected.message) == (True, "")

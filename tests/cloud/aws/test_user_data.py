@@ -10,7 +10,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rabbet.api.classes import ClassSpec, Family
+from rabbet.api.classes import Alias, ClassSpec, Family
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.taints import Taint
 from rabbet.cloud.aws.user_data import Cluster, UserDataError, check_user_data, render_user_data
@@ -268,3 +268,34 @@ def test_any_user_data_is_either_merged_or_explained(family, own):
     if check_user_data(ClassSpec(family, user_data=own)) is None and family in (Family.AL2, Family.AL2023):
         message = email.message_from_string(render(family, own))
         assert "karpenter.sh/unregistered" in message.get_payload()[-1].get_payload()
+
+
+def test_settings_that_would_stop_bottlerocket_s_boot_are_left_out():
+    own = """
+    [settings.kubernetes]
+    kube-api-qsp = 30
+    reserved-cpus = "0"
+    static-pods.agent = {enabled = true, manifset = "e30="}
+    """
+    table = tomllib.loads(render(Family.BOTTLEROCKET, own))["settings"]["kubernetes"]
+    assert "kube-api-qsp" not in table
+    assert (table["reserved-cpus"], table["static-pods"]) == ("0", {"agent": {"enabled": True}})
+
+
+@pytest.mark.parametrize(
+    ("version", "image", "names_folders"),
+    [
+        ("latest", "", False),
+        ("v1.46.0", "", False),
+        ("1.100.2", "", False),
+        ("v1.45.9", "", True),
+        (None, "bottlerocket-aws-k8s-1.33-x86_64-v1.46.0-431fe75a", False),
+        (None, "bottlerocket-aws-k8s-1.33-x86_64-v1.9.2-431fe75a", True),
+        (None, "hardened-v2.0.0", True),
+    ],
+)
+def test_bottlerocket_binds_every_folder_to_the_local_disks_where_its_release_can(version, image, names_folders):
+    spec = ClassSpec(Family.BOTTLEROCKET, version and Alias(Family.BOTTLEROCKET, version), instance_store_raid0=True)
+    found = tomllib.loads(render_user_data(spec, CLUSTER, Kubelet(), 17, {}, (), image))["settings"]
+    bind = found["bootstrap-commands"]["000-mount-instance-storage"]["commands"][1]
+    assert (bind[2], "--dirs" in bind) == ("bind", names_folders)

@@ -37,12 +37,13 @@ from rabbet.cloud.aws.pace import Clock, Pace
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.surveyor import OFFERINGS, Surveyor
 from rabbet.cloud.aws.tags import tag_problem
-from rabbet.cloud.aws.user_data import Cluster, check_user_data
+from rabbet.cloud.aws.user_data import Cluster, check_user_data, user_data_warnings
 from rabbet.cloud.provider import ClassContext
 
 T = TypeVar("T")
 # In lookup intervals.
 _PROFILE_INTERVALS, _CLUSTER_INTERVALS = 15, 720
+_MOST_WARNINGS = 20
 
 
 @dataclass
@@ -340,7 +341,11 @@ class NodeClasses:
             return found, _failed(VALIDATED, unlisted)
         if known.validation.due_at <= self._clock():
             self._run_checks(found, known)
-        return found, known.validation.verdict
+        if not known.validation.verdict.is_true:
+            return found, known.validation.verdict
+        warnings = [f"spec.userData: {each}" for each in user_data_warnings(found.node_class.spec)[:_MOST_WARNINGS]]
+        warned = Condition(VALIDATED, TRUE, "UserDataWarning", " | ".join(warnings))
+        return found, warned if warnings else Condition.met(VALIDATED)
 
     def _completed(self, given: Cluster, family: Family) -> Cluster:
         has_enough = given.endpoint and given.ca_bundle and (given.service_cidr or family is not Family.AL2023)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from rabbet.api import names
-from rabbet.api.offerings import InstanceType, Offering
+from rabbet.api.offerings import InstanceType, Offering, names_its_types
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 
@@ -27,10 +27,13 @@ def allowed_choices(types: Iterable[InstanceType], requirements: Requirements, r
     """Unavailable offerings too."""
     of_type = Requirements(each for each in requirements if each.key in _TYPE_KEYS)
     of_offering = Requirements(each for each in requirements if each.key in _OFFERING_KEYS)
+    are_named = names_its_types(requirements)
     choices = (
         Choice(each, tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)))
         for each in types
-        if of_type.matches(each.labels) and requests.fits_in(each.allocatable)
+        if of_type.matches(each.labels)
+        and requests.fits_in(each.allocatable)
+        and (are_named or not each.has_partial_gpu)
     )
     return [choice for choice in choices if choice.offerings]
 

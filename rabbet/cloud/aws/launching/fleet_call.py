@@ -144,7 +144,9 @@ def make_call(
         if key not in templates:
             if len(templates) == _MOST_TEMPLATES:
                 continue
-            user_data = render_user_data(spec, resolution.cluster, request.kubelet, pods, labels, request.taints)
+            user_data = render_user_data(
+                spec, resolution.cluster, request.kubelet, pods, labels, request.taints, image.name
+            )
             templates[key] = make_template(resolution, image.id, user_data, capacity_type, launch_tags, *efa)
         # The VPC CNI starts by filling two interfaces.
         addresses = min(2, shape.enis) * shape.addresses_per_eni

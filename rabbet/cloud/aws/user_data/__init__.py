@@ -7,11 +7,11 @@ from rabbet.api.classes import ClassSpec, Family
 from rabbet.api.kubelet import Kubelet
 from rabbet.api.taints import UNREGISTERED, Taint
 from rabbet.cloud.aws.user_data import bottlerocket, nodeadm, shell, windows
-from rabbet.cloud.aws.user_data.bootstrap import Bootstrap, Cluster, UserDataError
+from rabbet.cloud.aws.user_data.bootstrap import LARGEST_BYTES, Bootstrap, Cluster, UserDataError
+from rabbet.cloud.aws.user_data.checks import user_data_warnings
 
-__all__ = ["LARGEST_BYTES", "Cluster", "UserDataError", "check_user_data", "render_user_data"]
+__all__ = ["LARGEST_BYTES", "Cluster", "UserDataError", "check_user_data", "render_user_data", "user_data_warnings"]
 
-LARGEST_BYTES = 16384
 _RENDERERS = {
     Family.AL2: shell.render,
     Family.UBUNTU: shell.render,
@@ -29,6 +29,7 @@ def render_user_data(
     max_pods: int,
     labels: Mapping[str, str],
     taints: Iterable[Taint],
+    image_name: str = "",
 ) -> str:
     """Adds the unregistered taint, and leaves out the labels that a kubelet may not give itself."""
     text = spec.user_data
@@ -44,6 +45,7 @@ def render_user_data(
         {**allowed, names.DO_NOT_SYNC_TAINTS: "true"},
         tuple(taint for _, taint in sorted(unique.items())),
         spec.instance_store_raid0,
+        spec.alias.version if spec.alias else image_name,
     )
     text = (windows.render if spec.family.is_windows else _RENDERERS[spec.family])(bootstrap, text)
     _check_size(text, "with the settings that join the node to the cluster it is")

@@ -9,6 +9,8 @@ from msgspec import Struct
 from rabbet.api.kubelet import Kubelet, Pairs
 from rabbet.api.taints import Taint
 
+LARGEST_BYTES = 16384
+
 
 class UserDataError(ValueError):
     """The message says what to change."""
@@ -30,6 +32,8 @@ class Bootstrap(Struct, frozen=True):
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
     raid0: bool
+    release: str = ""
+    """The version in the class's alias, or else the name of the image."""
 
     @property
     def dns_ips(self) -> tuple[str, ...]:

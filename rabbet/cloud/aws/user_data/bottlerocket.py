@@ -1,22 +1,44 @@
 """Bottlerocket: the user's TOML, with the settings that decide how the node joins written over it."""
 
+import re
 import tomllib
 
 import tomli_w
 
 from rabbet.cloud.aws.user_data.bootstrap import Bootstrap, UserDataError
+from rabbet.cloud.aws.user_data.bottlerocket_settings import drop_unknown
 
+# From this release, `bind` without a list takes every folder that it can, the snapshotters' too. Before, it needs one.
+_FIRST_TO_BIND_ALL = (1, 46)
 _ON_LOCAL_DISKS = ["/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods"]
+_TOO_DEEP = "it is nested too deeply"
 
 
 def render(bootstrap: Bootstrap, own: str) -> str:
+    document = parse(own)
+    drop_unknown(document)
+    _configure(document, bootstrap)
     try:
-        document: dict[str, object] = tomllib.loads(own.removeprefix("\ufeff"))
-        _configure(document, bootstrap)
         return tomli_w.dumps(document)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        raise UserDataError(f"Bottlerocket takes TOML, and this is not ({cause}); correct it") from None
+    except RecursionError:
+        raise _not_toml(_TOO_DEEP) from None
+
+
+def parse(own: str) -> dict[str, object]:
+    try:
+        return tomllib.loads(own.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise _not_toml(_TOO_DEEP if isinstance(error, RecursionError) else str(error)) from None
+
+
+def _not_toml(cause: str) -> UserDataError:
+    return UserDataError(f"Bottlerocket takes TOML, and this is not ({cause}); correct it")
+
+
+def _binds_all(release: str) -> bool:
+    """An image is named as in bottlerocket-aws-k8s-1.33-x86_64-v1.46.0-431fe75a."""
+    found = re.search(r"(?:^v?|^bottlerocket-.*-v)([0-9]{1,4})\.([0-9]{1,4})\.[0-9]", release)
+    return release == "latest" or bool(found and (int(found[1]), int(found[2])) >= _FIRST_TO_BIND_ALL)
 
 
 def _configure(document: dict[str, object], bootstrap: Bootstrap) -> None:
@@ -47,8 +69,9 @@ def _configure(document: dict[str, object], bootstrap: Bootstrap) -> None:
     _table(document, "settings", "kubernetes", "node-labels").update(sorted(bootstrap.labels.items()))
     if bootstrap.raid0:
         storage = ["apiclient", "ephemeral-storage"]
+        folders = [] if _binds_all(bootstrap.release) else ["--dirs", *_ON_LOCAL_DISKS]
         _table(document, "settings", "bootstrap-commands")["000-mount-instance-storage"] = {
-            "commands": [[*storage, "init"], [*storage, "bind", "--dirs", *_ON_LOCAL_DISKS]],
+            "commands": [[*storage, "init"], [*storage, "bind", *folders]],
             "essential": True,
             "mode": "always",
         }

@@ -3,16 +3,50 @@
 import email
 import email.errors
 from collections.abc import Sequence
+from email.message import Message
 
 from rabbet.cloud.aws.user_data.bootstrap import UserDataError
+from rabbet.cloud.aws.user_data.formats import BLANK
 
 SHELL = "text/x-shellscript"
-_TYPES_BY_FIRST_LINE = {"#!": SHELL, "#cloud-config": "text/cloud-config", "#cloud-boothook": "text/cloud-boothook"}
+CLOUD_CONFIG = "text/cloud-config"
+NODE_CONFIG = "application/node.eks.aws"
+TYPES_BY_FIRST_LINE = {
+    "#!": SHELL,
+    "#cloud-config-archive": "text/cloud-config-archive",
+    "#cloud-config-jsonp": "text/cloud-config-jsonp",
+    "#cloud-config": CLOUD_CONFIG,
+    "#cloud-boothook": "text/cloud-boothook",
+    "#include-once": "text/x-include-once-url",
+    "#include": "text/x-include-url",
+    "#part-handler": "text/part-handler",
+    "## template: jinja": "text/jinja2",
+}
+"""As cloud-init tells them apart. The first that matches counts."""
 _BROKEN = (
     email.errors.NoBoundaryInMultipartDefect,
     email.errors.StartBoundaryNotFoundDefect,
     email.errors.MultipartInvariantViolationDefect,
 )
+
+
+def is_mime(text: str) -> bool:
+    return text.lstrip(BLANK).lower().startswith(("mime-version:", "content-type:"))
+
+
+def type_by_first_line(text: str) -> str | None:
+    return next((kind for line, kind in TYPES_BY_FIRST_LINE.items() if text[: len(line)].lower() == line), None)
+
+
+def leaves(message: Message) -> list[Message]:
+    return [each for each in message.walk() if not each.is_multipart()]
+
+
+def body(leaf: Message) -> str:
+    """With its transfer encoding undone."""
+    is_encoded = str(leaf.get("Content-Transfer-Encoding")).lower() in ("base64", "quoted-printable")
+    payload = leaf.get_payload(decode=True) if is_encoded else leaf.get_payload()
+    return payload.decode(errors="replace") if isinstance(payload, bytes) else str(payload)
 
 
 def part(content_type: str, text: str) -> str:
@@ -23,15 +57,11 @@ def part(content_type: str, text: str) -> str:
 
 def user_parts(text: str, other_type: str = SHELL) -> list[str]:
     """The parts of the user's text. Text that is not MIME is one part, typed by its first line or as `other_type`."""
-    start = text.lstrip("\ufeff \t\r\n")
+    start = text.lstrip(BLANK)
     if not start:
         return []
-    if not start.lower().startswith(("mime-version:", "content-type:")):
-        return [
-            part(
-                next((kind for line, kind in _TYPES_BY_FIRST_LINE.items() if start.startswith(line)), other_type), start
-            )
-        ]
+    if not is_mime(start):
+        return [part(type_by_first_line(start) or other_type, start)]
     try:
         message = email.message_from_string(start)
         if any(isinstance(defect, _BROKEN) for each in message.walk() for defect in each.defects):

@@ -1,12 +1,14 @@
 """AL2023: the user's parts, then a NodeConfig. nodeadm merges them in order, so ours wins."""
 
+import email
+
 import msgspec
 import yaml
 
 from rabbet.cloud.aws.user_data import mime
 from rabbet.cloud.aws.user_data.bootstrap import Bootstrap, UserDataError
-
-_NODE_CONFIG = "application/node.eks.aws"
+from rabbet.cloud.aws.user_data.formats import BLANK, Format, format_of
+from rabbet.cloud.aws.user_data.node_config import API_VERSION, KIND
 
 
 def render(bootstrap: Bootstrap, own: str) -> str:
@@ -34,11 +36,9 @@ def render(bootstrap: Bootstrap, own: str) -> str:
     }
     if bootstrap.raid0:
         spec["instance"] = {"localStorage": {"strategy": "RAID0"}}
-    document = yaml.dump(
-        {"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}, Dumper=_Dumper, width=2**20
-    )
-    parts = mime.user_parts(own, _NODE_CONFIG if _is_node_config(own) else mime.SHELL)
-    return mime.multipart([*parts, mime.part(_NODE_CONFIG, document)])
+    document = yaml.dump({"apiVersion": API_VERSION, "kind": KIND, "spec": spec}, Dumper=_Dumper, width=2**20)
+    parts = mime.user_parts(own, mime.NODE_CONFIG if is_node_config(own) else mime.SHELL)
+    return mime.multipart([*parts, mime.part(mime.NODE_CONFIG, document)])
 
 
 class _Dumper(yaml.SafeDumper):
@@ -52,14 +52,23 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _is_node_config(text: str) -> bool:
-    if not text or text.lstrip("\ufeff \t\r\n").lower().startswith(("#!", "#cloud-", "mime-version:", "content-type:")):
+def own_configs(text: str) -> list[str]:
+    """The parts of the user's text that go to nodeadm."""
+    start = text.lstrip(BLANK)
+    if not mime.is_mime(start):
+        return [start] if is_node_config(start) else []
+    parts = mime.leaves(email.message_from_string(start))
+    return [mime.body(each) for each in parts if each.get_content_type() == mime.NODE_CONFIG]
+
+
+def is_node_config(text: str) -> bool:
+    if mime.is_mime(text) or mime.type_by_first_line(text.lstrip(BLANK)):
         return False
     try:
         # Composing does not expand aliases, so the work is bounded by the length of the text.
         documents = list(yaml.compose_all(text, Loader=yaml.SafeLoader))
-    except (yaml.YAMLError, RecursionError) as error:
-        if "node.eks.aws/" not in text:
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        if format_of(text) is not Format.NODE_CONFIG:
             return False
         where = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise UserDataError(f"it looks like a NodeConfig, but is not valid YAML{where}; correct it") from None

@@ -19,9 +19,8 @@ def render(bootstrap: Bootstrap, own: str) -> str:
     if bootstrap.dns_ips:
         options["DNSClusterIP"] = bootstrap.dns_ips[0]
     arguments = " ".join(f"-{name} {_quoted(value)}" for name, value in options.items())
-    own = own.removeprefix("\ufeff").strip()
     lines = (
-        (wrapped[1].strip() if (wrapped := _WRAPPED.fullmatch(own)) else own),
+        own_script(own),
         '[string]$EKSBootstrapScriptFile = "$env:ProgramFiles\\Amazon\\EKS\\Start-EKSBootstrap.ps1"',
         f"& $EKSBootstrapScriptFile {arguments}",
     )
@@ -29,6 +28,11 @@ def render(bootstrap: Bootstrap, own: str) -> str:
     if _TAG.search(script):
         raise UserDataError("it goes inside a <powershell> block; give only the script, without tags")
     return f"<powershell>\n{script}\n</powershell>"
+
+
+def own_script(text: str) -> str:
+    text = text.removeprefix("\ufeff").strip()
+    return wrapped[1].strip() if (wrapped := _WRAPPED.fullmatch(text)) else text
 
 
 def _quoted(text: str) -> str:
