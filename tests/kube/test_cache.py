@@ -1,5 +1,6 @@
 """The ways a watch can go wrong, played by a scripted server on the loopback address."""
 
+import dataclasses
 import json
 import queue
 import threading
@@ -129,6 +130,14 @@ def test_one_unreadable_object_does_not_stop_the_rest(script, cache):
     script.send("ADDED", item("odd", 11, status={"capacity": {"cpu": "many"}}))
     settle(script, cache, 12)
     assert (cache.get("odd"), script.watched_from) == (None, [10])
+
+
+def test_an_object_that_the_kind_does_not_include_is_absent_even_if_it_was_there_before(script, cache):
+    cache.kind = dataclasses.replace(NODE, includes=lambda raw: b"theirs" not in bytes(raw))
+    script.send("ADDED", item("theirs", 11))
+    script.send("MODIFIED", item("a", 12, spec={"providerID": "theirs"}))
+    settle(script, cache, 13)
+    assert list(cache.by_key()) == ["marker-13"]
 
 
 def test_a_heartbeat_does_not_count_as_a_change(script, cache):

@@ -24,8 +24,7 @@ from rabbet.api.manifests.fields import (
 )
 from rabbet.api.manifests.kubelet import KubeletManifest
 from rabbet.api.manifests.requirements import MOST_REQUIREMENTS, PoolRequirement
-from rabbet.api.ownership import CLASS_GROUP as CLASS_GROUP
-from rabbet.api.ownership import CLASS_KIND as CLASS_KIND
+from rabbet.api.ownership import CLASS_GROUP
 from rabbet.api.pools import ConsolidationPolicy
 from rabbet.api.taints import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Taint
 

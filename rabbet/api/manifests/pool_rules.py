@@ -11,8 +11,6 @@ from rabbet.api.manifests.findings import Findings, Path, closest, format_path
 from rabbet.api.manifests.kubelet import KubeletManifest, check_kubelet
 from rabbet.api.manifests.metadata import check_annotations
 from rabbet.api.manifests.pool import (
-    CLASS_GROUP,
-    CLASS_KIND,
     REASONS,
     WHEN_UNDERUTILIZED,
     BudgetManifest,
@@ -25,6 +23,7 @@ from rabbet.api.manifests.requirements import check_requirements, to_requirement
 from rabbet.api.manifests.schedules import standard_schedule
 from rabbet.api.manifests.structure import parse
 from rabbet.api.meta import Meta
+from rabbet.api.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.pools import DEFAULT_EXPIRE_AFTER, Budget, ConsolidationPolicy, NodePool
 from rabbet.api.quantity import parse_quantity
 from rabbet.api.resources import CPU, MEMORY, NODES, PODS, STORAGE, Resources

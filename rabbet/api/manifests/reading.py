@@ -20,13 +20,14 @@ from rabbet.api.manifests.findings import Finding, Findings, Path, closest, find
 from rabbet.api.manifests.memo import remembered
 from rabbet.api.manifests.metadata import Metadata, check_metadata
 from rabbet.api.manifests.node_class import ClassSpecManifest
-from rabbet.api.manifests.pool import CLASS_GROUP, CLASS_KIND, PoolSpec
+from rabbet.api.manifests.pool import PoolSpec
 from rabbet.api.manifests.pool_rules import CLASS_REFERENCE, check_pool, check_pool_version, converted_kubelet, to_pool
 from rabbet.api.manifests.requirements import check_claim_requirements
 from rabbet.api.manifests.stamps import REVIEWED_SPEC, spec_digest
 from rabbet.api.manifests.status import ClaimSpec
 from rabbet.api.manifests.structure import parse
 from rabbet.api.meta import Condition, Meta
+from rabbet.api.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.pools import NodePool
 from rabbet.api.stored import Stored
 
