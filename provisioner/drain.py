@@ -26,7 +26,7 @@ class Drain:
         return (self.since + self.settle_time).replace(microsecond=0) + timedelta(seconds=1)
 
     def has_returned(self, pod: Pod) -> bool:
-        if pod.meta.uid in self.noted_returns:
+        if pod.meta.uid in self.noted_returns and can_return(pod):
             return True
         created = pod.meta.created_at
         return created is not None and created >= self.settled_at

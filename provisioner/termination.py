@@ -18,7 +18,7 @@ from rabbet.api.claims import DRAINED, INSTANCE_TERMINATING, VOLUMES_DETACHED, N
 from rabbet.api.meta import UNKNOWN, Condition, Meta, is_true, timestamp
 from rabbet.api.nodes import Node
 from rabbet.api.ownership import is_our_node
-from rabbet.api.pod_kinds import TOLERATING
+from rabbet.api.pod_kinds import PINNED, TOLERATING
 from rabbet.api.pods import Pod
 from rabbet.api.reservations import owner_of
 from rabbet.api.taints import DISRUPTED, is_disruption_taint
@@ -27,7 +27,7 @@ from rabbet.kube.client import ApiError, NotFoundError, guarded
 from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, POD
 from rabbet.kube.queue import WorkQueue
 from rabbet.planner.disruption.eviction import is_evictable, is_protected
-from rabbet.planner.disruption.pod_budgets import objection_to_ending
+from rabbet.planner.disruption.pod_budgets import counted, is_uncounted, objection_to_ending
 from rabbet.planner.disruption.returns import noted_returns
 
 log = structlog.get_logger()
@@ -103,7 +103,7 @@ class Termination:
         ):
             return None
         # Someone has forced its claim away. Once the node is gone too, garbage collection ends the instance.
-        if waiting := self._empty(node, None, None) or self._held_by_budget(node, None):
+        if waiting := self._empty(node, None, None) or self._held_by_budget(node, self._pods_on(node), None):
             return waiting[1]
         self._remove(node)
         return None
@@ -143,19 +143,22 @@ class Termination:
     def _end_instance(self, claim: NodeClaim, node: Node | None, deadline: datetime | None) -> Wait | None:
         # One node at a time, or two would each count on the last disruption that a budget allows.
         with self._spending_budgets:
-            if node is not None and (waiting := self._held_by_budget(node, deadline)):
+            if node is not None and (waiting := self._held_by_budget(node, self._pods_on(node), deadline)):
                 return waiting
             set_status(self._context, claim, *map(Condition.met, (DRAINED, VOLUMES_DETACHED, INSTANCE_TERMINATING)))
         return None
 
-    def _held_by_budget(self, node: Node, deadline: datetime | None) -> Wait | None:
+    def _pods_on(self, node: Node) -> list[Pod]:
+        return self._context.watched.pods_by_node.get(node.meta.name)
+
+    def _held_by_budget(self, node: Node, pods: Sequence[Pod], deadline: datetime | None) -> Wait | None:
         """The pods that are left on a drained node end without an eviction, so their budgets are asked here."""
         context, moment = self._context, now()
         if deadline is not None and moment >= deadline:
             return None
-        pods = context.watched.pods_by_node.get(node.meta.name)
         cached = [budget for budget in context.watched.budgets.all() if any(map(budget.covers, pods))]
         fresh = [budget for each in cached if (budget := context.client.get(DISRUPTION_BUDGET, each.meta.key))]
+        fresh = [counted(each, context.watched.pods.all()) if is_uncounted(each) else each for each in fresh]
         objection = objection_to_ending(pods, fresh, ending_pods(context)) if fresh else None
         if objection is None:
             return None
@@ -193,7 +196,7 @@ class Termination:
         context, name = self._context, node.meta.name
         drain = Drain(self._taint(node), context.settings.min_drain_time, noted_returns(claim))
         settled_at = self._tainted_at.setdefault(name, now()) + context.settings.min_drain_time
-        if waiting := self._drain(node, drain, context.watched.pods_by_node.get(name), deadline):
+        if waiting := self._drain(node, drain, self._pods_on(node), deadline):
             return waiting
         if now() < settled_at:
             return Condition(DRAINED, UNKNOWN, "Draining", "waiting for binds that are under way"), settled_at - now()
@@ -223,8 +226,12 @@ class Termination:
             look_again = self._enforce(node, [pod for pod in leaving if drain.may_evict(pod, moment)], deadline)
         is_overdue = deadline is not None and moment >= deadline
         # A pod that came back is not evicted again, but its annotation protects it like any other.
-        returned = (pod for pod in pods if drain.has_returned(pod) and not pod.belongs_to_node)
+        returned = [pod for pod in pods if drain.has_returned(pod) and not pod.belongs_to_node]
         tier = next_tier([*leaving, *(pod for pod in returned if is_protected(pod, moment))])
+        # While its budget keeps it here, it also needs the pods that serve it.
+        are_helpers = any(pod.belongs_to_node or PINNED.matches(pod) for pod in tier)
+        if returned and are_helpers and (held := self._held_by_budget(node, returned, deadline)):
+            return held
         # A volume's driver runs in a DaemonSet, which must outlive the unmounting.
         if all(pod.belongs_to_node for pod in tier) and not is_overdue and (volumes := self._detaching(node, pods)):
             message = f"waiting for {', '.join(volumes)} to detach"

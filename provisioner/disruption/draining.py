@@ -80,6 +80,8 @@ class Progress:
     awaited_until: datetime = field(default_factory=now)
     has_read_pods: bool = False
     has_evicted: bool = False
+    first_pods: set[str] = field(default_factory=set)
+    """The uids of the pods that were on its nodes before anything was evicted, and so are nobody's successors."""
 
 
 class Drains:
@@ -109,7 +111,7 @@ class Drains:
         """For each node whose turn it is, what it waits for, or the empty string if it got on."""
         cached = self._context.watched.pods_by_node
         pods = {source.name: [pod for pod in cached.get(source.name) if not pod.is_finished] for source in sources}
-        due = sources = [self._note_returns(source, pods[source.name]) for source in sources]
+        due = sources = [self._note_returns(source, pods[source.name], progress) for source in sources]
         if progress.has_read_pods:
             waits = self._waits(record, sources, pods)
             drained, busy = _in_turn(record, sources, pods, waits)
@@ -119,7 +121,7 @@ class Drains:
         fresh = {source.name: self._read_pods(source.node) for source in due}
         pods |= fresh
         progress.has_read_pods = True
-        sources = [self._note_returns(source, pods[source.name]) for source in sources]
+        sources = [self._note_returns(source, pods[source.name], progress) for source in sources]
         waits = self._waits(record, sources, pods)
         self._check_room(record, pods, progress)
         drained, busy = _in_turn(record, sources, pods, waits)
@@ -130,8 +132,11 @@ class Drains:
             for each in busy
         ]
 
-    def _note_returns(self, source: Source, pods: list[Pod]) -> Source:
-        returned = new_returns(source.claim, pods, self._context.settings.disruption_settle_time)
+    def _note_returns(self, source: Source, pods: list[Pod], progress: Progress) -> Source:
+        if not source.node.has_taint(DISRUPTED) and not any(map(surging, pods)):
+            progress.first_pods.update(pod.meta.uid for pod in pods)
+        later = (pod for pod in pods if pod.meta.uid not in progress.first_pods)
+        returned = new_returns(source.claim, later, self._context.settings.disruption_settle_time)
         if not returned:
             return source
         return replace(source, claim=annotate(self._context, source.claim, with_returns(source.claim, returned, pods)))

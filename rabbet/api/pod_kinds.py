@@ -57,6 +57,13 @@ def _is_terminating(pod: Pod) -> bool:
     return pod.is_finished or (pod.meta.is_deleting and pod.owner_kind != "StatefulSet")
 
 
+def _is_pinned_workload(pod: Pod) -> bool:
+    """An operator's pod that tolerates a drain is taken for a helper, which is there for the node's other pods."""
+    if not pod.needs.is_pinned or not pod.owner_kind or pod.belongs_to_node:
+        return False
+    return pod.owner_kind in _TEMPLATED_OWNERS or not TOLERATING.matches(pod)
+
+
 TOLERATING = PodKind("Tolerates everything", lambda pod: is_tolerated(DISRUPTED, pod.needs.tolerations))
 NODE_NAME = PodKind(
     "`nodeName` in its template",
@@ -69,13 +76,13 @@ NODE_NAME = PodKind(
     why="has nodeName in its template, so it can run on no other node",
 )
 PINNED = PodKind("Pinned to a node", lambda pod: pod.needs.is_pinned, launch=False, move=Move.WITH_NODE)
-PINNED_REPLICA = PodKind(
-    "Pinned by its template",
-    lambda pod: pod.needs.is_pinned and pod.owner_kind in _TEMPLATED_OWNERS,
+PINNED_WORKLOAD = PodKind(
+    "Pinned workload",
+    _is_pinned_workload,
     launch=False,
     move=Move.WITH_NODE,
     keep=Keep.UNTIL_RENEWAL,
-    why="is pinned to this node by its template, so it can run on no other",
+    why="is pinned to this node, so it can run on no other",
 )
 RESOURCE_CLAIMS = PodKind(
     "Resource claims",
@@ -106,7 +113,7 @@ OTHER_SCHEDULER = PodKind(
 TERMINATING = PodKind("Terminating", _is_terminating, launch=False, bind=Bind.NO, move=Move.NO)
 
 KINDS = (
-    *(TOLERATING, NODE_NAME, PINNED, PINNED_REPLICA, RESOURCE_CLAIMS, GANG, STATIC, DAEMON),
+    *(TOLERATING, NODE_NAME, PINNED, PINNED_WORKLOAD, RESOURCE_CLAIMS, GANG, STATIC, DAEMON),
     *(BARE, JOB, GATED, OTHER_SCHEDULER, TERMINATING),
 )
 
@@ -148,8 +155,21 @@ def keeping_kind(pod: Pod) -> PodKind | None:
     if kind is None or pod.belongs_to_node or TERMINATING.matches(pod):
         return None
     # A helper that serves one node needs no device and no gang on any other.
-    is_helper = PINNED.matches(pod) and pod.owner_kind not in _TEMPLATED_OWNERS
+    is_helper = PINNED.matches(pod) and not PINNED_WORKLOAD.matches(pod)
     return None if is_helper else kind
+
+
+def lone_pinned_pods(pods: Collection[Pod]) -> list[Pod]:
+    """Of a node's pods, the bare pinned ones that have no pod to serve, and so must be the node's work themselves."""
+    lone = [pod for pod in pods if PINNED.matches(pod) and BARE.matches(pod) and pod.is_active and not pod.is_mirror]
+    if not lone or any(how_to_move(pod) is Move.YES for pod in pods):
+        return []
+    return [pod for pod in lone if not TOLERATING.matches(pod)]
+
+
+def is_kept_by(pods: Collection[Pod]) -> bool:
+    """Whether a node with these pods is safe from emptiness and consolidation."""
+    return any(map(keeping_kind, pods)) or bool(lone_pinned_pods(pods))
 
 
 def can_return(pod: Pod) -> bool:

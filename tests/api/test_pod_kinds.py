@@ -44,7 +44,7 @@ def test_the_docs_show_the_table_that_the_code_reads():
     ],
 )
 def test_a_pod_is_pinned_only_if_every_term_allows_the_same_one_node(spec, is_pinned):
-    assert rows_of(pod(owner="Helper/mount", **spec)) == (["Pinned to a node"] if is_pinned else [])
+    assert ("Pinned to a node" in rows_of(pod(**spec))) == is_pinned
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ def outcome(pods, *, drifted, budgets=(), **claim):
         (replace(pod(owner="web"), has_node_name=True), "pod-unmovable", "pod-unmovable"),
         (replace(pod(), has_node_name=True), "goes", "goes"),
         (pod(**PINNED, **ANYWHERE), "goes", "goes"),
-        (pod(**PINNED, **DEVICE), "goes", "goes"),
+        (pod(**PINNED, **DEVICE, **ANYWHERE), "goes", "goes"),
+        (pod(**PINNED), "pod-unmovable", "goes"),
+        (pod(owner="Workflow/build", **PINNED), "pod-unmovable", "goes"),
         (pod(**PINNED, annotations={names.DO_NOT_DISRUPT: "true"}), "pod-protected", "pod-protected"),
         (pod(owner="StatefulSet/db", **PINNED), "pod-unmovable", "goes"),
         (pod(owner="web", **DEVICE), "pod-unmovable", "pod-unmovable"),
@@ -41,13 +43,33 @@ def test_a_pod_keeps_its_node_as_the_table_says(subject, to_save, when_drifted):
     assert [outcome([subject], drifted=each) for each in (False, True)] == [to_save, when_drifted]
 
 
+def test_a_bare_pinned_pod_goes_with_the_pods_that_it_serves():
+    assert outcome([pod(**PINNED), pod(owner="web")], drifted=False) == "goes"
+
+
+def test_a_daemon_set_keeps_no_node_by_budgets_that_only_the_eviction_api_would_trip_over():
+    agent = [pod(owner="DaemonSet/web", **WEB, **ANYWHERE)]
+    assert outcome(agent, drifted=False, budgets=[pod_budget("web", 5), pod_budget("web", 5, "twin")]) == "goes"
+    uncounted = [[pod_budget("web", 0, max_unavailable=n)] for n in (1, 0)]
+    assert [outcome(agent, drifted=False, budgets=each) for each in uncounted] == ["goes", "pdb"]
+
+
+def test_no_more_nodes_go_than_the_budget_of_their_daemon_set_allows():
+    a, b, c = (host(name, pods=[pod(owner="DaemonSet/web", **WEB, **ANYWHERE)]) for name in "abc")
+    budgets = [pod_budget("web", 1)]
+    decision = decide(situation(a, b, c, pod_budgets=budgets))
+    assert (removed(decision), codes(decision, "b")) == (["a"], ["pdb"])
+    assert removed(decide(situation(replace(a, is_leaving=True), b, c, pod_budgets=budgets))) == []
+
+
 def test_a_grace_period_does_not_send_a_pod_with_resource_claims_to_a_node_without_its_device():
     assert outcome([pod(owner="web", **DEVICE)], drifted=True, termination_grace_period=HOUR) == "pod-unmovable"
 
 
 @pytest.mark.parametrize("drifted", [False, True])
 @pytest.mark.parametrize(
-    "spec", [{"owner": "web", **ANYWHERE}, PINNED, {"owner": "DaemonSet/web", **ANYWHERE}, {"owner": "Node/a"}]
+    "spec",
+    [{"owner": "web", **ANYWHERE}, PINNED | ANYWHERE, {"owner": "DaemonSet/web", **ANYWHERE}, {"owner": "Node/a"}],
 )
 def test_the_budget_of_any_pod_keeps_its_node(spec, drifted):
     pods = [pod(**WEB, **spec)]

@@ -154,3 +154,36 @@ def test_a_pod_that_may_not_even_be_deleted_does_not_outlast_the_grace_period(ri
     delete(rig, "old")
     assert (drain(rig), is_ending(rig)) == ([], True)
     assert "cannot delete default/web: refused" in rig.told("FailedDraining")
+
+
+@pytest.mark.parametrize("spec", [{"maxUnavailable": 1}, {"maxUnavailable": "10%"}, {"minAvailable": "50%"}])
+def test_a_budget_that_kubernetes_cannot_count_lets_a_daemon_sets_nodes_go_in_turn(rig, spec):
+    for name in ("old", "other"):
+        rig.add_node(name)
+        add(rig, f"on-{name}", DAEMON, node=name)
+    rig.allow_evictions("web", 0)
+    rig.api.edit("poddisruptionbudgets", "default/web", {"spec": spec})
+    delete(rig, "old", "other")
+    assert [drain(rig, name) or is_ending(rig, name) for name in ("old", "other")] == [True, False]
+
+
+def test_an_ordinary_pod_that_once_came_back_is_still_evicted_when_its_node_is_deleted(rig):
+    rig.add_node("old")
+    add(rig, "web", {})
+    rig.api.edit("nodeclaims", "old", {"metadata": {"annotations": {names.RETURNED: rig.pod("web").meta.uid}}})
+    delete(rig, "old")
+    assert drain(rig) == ["web"]
+
+
+def test_a_pod_that_its_budget_keeps_on_a_deleted_node_keeps_the_pods_that_serve_it(rig):
+    def come_back(name):
+        add(rig, "back", ANYWHERE)
+        rig.allow_evictions("web", 0)
+
+    rig.add_node("old")
+    add(rig, "web", ANYWHERE)
+    add(rig, "dns", {"metadata": DAEMON["metadata"]}, app="dns")
+    delete(rig, "old")
+    assert drain(rig, then=come_back) == ["web"]
+    rig.allow_evictions("web", 1)
+    assert (drain(rig), is_ending(rig)) == (["dns"], True)

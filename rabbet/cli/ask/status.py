@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.claims import DRIFTED
-from rabbet.api.pod_kinds import keeping_kind
+from rabbet.api.pod_kinds import is_kept_by
 from rabbet.api.resources import CPU, MEMORY, readable_amount
 from rabbet.cli.ask.repacking import repack, requested_share
 from rabbet.cli.ask.survey import Freshness, Survey, show_freshness
@@ -144,7 +144,7 @@ def _saving(survey: Survey) -> Saving:
     priced = {
         name: each.host
         for name, each in situation.candidates.items()
-        if survey.price_of(each.host) and not any(map(keeping_kind, each.host.pods))
+        if survey.price_of(each.host) and not is_kept_by(each.host.pods)
     }
     blocked = {
         name: codes

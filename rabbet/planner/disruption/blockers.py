@@ -10,13 +10,13 @@ from rabbet.api import names
 from rabbet.api.claims import NodeClaim
 from rabbet.api.durations import format_duration
 from rabbet.api.meta import Meta
-from rabbet.api.pod_kinds import TOLERATING, Keep, can_return, keeping_kind
+from rabbet.api.pod_kinds import TOLERATING, Keep, can_return, keeping_kind, lone_pinned_pods
 from rabbet.api.pods import Pod
 from rabbet.api.pools import ConsolidationPolicy, NodePool
 from rabbet.planner.disruption.budgets import Allowance, active_until, closed_by
-from rabbet.planner.disruption.eviction import is_movable, protection
+from rabbet.planner.disruption.eviction import is_movable, is_never_evicted, protection
 from rabbet.planner.disruption.moves import Method
-from rabbet.planner.disruption.pod_budgets import allows, is_budgeted, objection_to_ending
+from rabbet.planner.disruption.pod_budgets import allows, is_budgeted, is_uncounted, objection_to_ending
 from rabbet.planner.disruption.returns import noted_returns
 from rabbet.planner.disruption.situation import Candidate, Situation
 from rabbet.planner.disruption.surge import surging
@@ -92,6 +92,10 @@ def own_blockers(host: Host, situation: Situation) -> list[Blocker]:
         *_waits(candidate, situation),
     ]
     if not candidate.method.is_renewal:
+        for pod in lone_pinned_pods(host.pods):
+            found.append(
+                Blocker("pod-unmovable", f"pod {pod.meta.key} is pinned to this node, and serves no other pod")
+            )
         found += _consolidation_rules(candidate, situation)
     if candidate.method is Method.UNDERUTILIZED:
         found += _calm(candidate, situation)
@@ -118,14 +122,27 @@ def guards(
             yield Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", protected[1])
         if situation.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, situation, pod.meta.uid in returned)):
             yield blocker
-    if situation.pod_budgets:
-        # No eviction gets these off the node, so they will all end at once.
-        staying = [pod for pod in pods if pod.meta.uid in returned or (not is_movable(pod) and can_return(pod))]
-        budgets = {budget.meta.key: budget for pod in staying for budget in situation.pod_budgets_of(pod)}
-        # A budget that allows nothing has been named above.
-        unspent = (budget for budget in budgets.values() if budget.disruptions_allowed)
-        if objection := objection_to_ending(staying, unspent):
-            yield Blocker("pdb", f"{objection}, which no eviction can move off the node")
+    # A budget that allows nothing has been named above.
+    if blocker := ending_blocker(staying_pods(claim, pods, situation), (), situation):
+        yield blocker
+
+
+def staying_pods(claim: NodeClaim | None, pods: Sequence[Pod], situation: Situation) -> list[Pod]:
+    """The pods with a budget that no eviction gets off the node, so that they all end with the instance."""
+    if not situation.pod_budgets:
+        return []
+    returned = noted_returns(claim)
+    staying = (
+        pod for pod in pods if pod.meta.uid in returned or pod.is_mirror or (can_return(pod) and not is_movable(pod))
+    )
+    return [pod for pod in staying if situation.pod_budgets_of(pod)]
+
+
+def ending_blocker(staying: Sequence[Pod], already_ending: Sequence[Pod], situation: Situation) -> Blocker | None:
+    budgets = {budget.meta.key: budget for pod in staying for budget in situation.pod_budgets_of(pod)}
+    unspent = (budget for budget in budgets.values() if budget.disruptions_allowed)
+    objection = objection_to_ending(staying, unspent, already_ending)
+    return Blocker("pdb", f"{objection}, which no eviction can move off the node") if objection else None
 
 
 def _unmovable(method: Method, pods: Sequence[Pod], returned: frozenset[str]) -> Iterator[Blocker]:
@@ -172,11 +189,15 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, situation: Situation, has_retu
     budgets = situation.pod_budgets_of(pod) if is_budgeted(pod) else []
     if not budgets:
         return None
+    if has_returned or is_never_evicted(pod):
+        # The Eviction API is not asked. Termination counts an uncounted budget's pods itself, and ends nodes in turn.
+        refusing = [each for each in budgets if not is_uncounted(each) and not allows(each, pod)]
+        return Blocker("pdb", refusing[0].objection(pod)) if refusing else None
     if len(budgets) > 1:
         both = " and ".join(sorted(budget.meta.name for budget in budgets))
         return Blocker("pdb", f"pod {pod.meta.key} cannot be evicted: PodDisruptionBudgets {both} all cover it")
     budget = budgets[0]
-    surges = situation.surges(pod, pool) and is_movable(pod) and not has_returned
+    surges = situation.surges(pod, pool) and is_movable(pod)
     if allows(budget, pod, surges or surging(pod) is not None):
         return None
     return Blocker("pdb", budget.objection(pod))

@@ -4,11 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from rabbet.planner.disruption.blockers import ONE_AT_A_TIME, Blocker, budget_blocker
+from rabbet.api.pods import Pod
+from rabbet.planner.disruption.blockers import (
+    ONE_AT_A_TIME,
+    Blocker,
+    budget_blocker,
+    ending_blocker,
+    has_deadline,
+    staying_pods,
+)
 from rabbet.planner.disruption.budgets import Allowance, allowance
 from rabbet.planner.disruption.moves import Method, Move
 from rabbet.planner.disruption.rehousing import Rehousing
 from rabbet.planner.disruption.situation import Candidate, Situation
+from rabbet.planner.snapshot import Host
 
 _MOST_UNSTEERED = 3
 """They drain one at a time. This many let the next nodes boot meanwhile, and more would only wait and be paid for."""
@@ -35,6 +44,8 @@ class Choice:
         self._has_worked = False
         self._allowances: dict[tuple[str, Method], Allowance] = {}
         self._taken: Counter[str] = Counter()
+        self._staying: dict[str, list[Pod]] = {}
+        self._ending = [pod for host in situation.snapshot.hosts if host.is_leaving for pod in self._staying_on(host)]
 
     def must_stop(self) -> bool:
         """Never the first time, so that every pass gets somewhere."""
@@ -51,7 +62,7 @@ class Choice:
         return all(
             each.name not in self.rehousing.involved and pools.count(each.pool.name) <= self.left(each)
             for each in candidates
-        )
+        ) and not self._pod_budget_blocker(candidates)
 
     def in_its_turn(self, found: Move | Blocker) -> Move | Blocker:
         """The scheduler favours empty nodes, so unsteered moves' pods land on the nodes bought for each other."""
@@ -63,6 +74,7 @@ class Choice:
     def take(self, move: Move) -> None:
         self.moves.append(move)
         self.rehousing.take(move)
+        self._ending += (pod for host in move.sources for pod in self._staying_on(host))
         self._taken.update(host.claim.pool_name for host in move.sources if host.claim)
 
     def why_not(self, candidate: Candidate) -> Blocker | None:
@@ -71,7 +83,18 @@ class Choice:
             return Blocker("reserved", "pods are on their way to it")
         if self.left(candidate) <= 0:
             return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.situation.now)
-        return self.sweep.reasons.get(candidate.name)
+        return self._pod_budget_blocker([candidate]) or self.sweep.reasons.get(candidate.name)
+
+    def _pod_budget_blocker(self, candidates: Sequence[Candidate]) -> Blocker | None:
+        """Pods that end with their instances share a budget across nodes, and a deleted claim cannot be backed out."""
+        hosts = (each.host for each in candidates if not has_deadline(each.method, each.claim))
+        staying = [pod for host in hosts for pod in self._staying_on(host)]
+        return ending_blocker(staying, self._ending, self.situation) if staying else None
+
+    def _staying_on(self, host: Host) -> list[Pod]:
+        if host.name not in self._staying:
+            self._staying[host.name] = staying_pods(host.claim, host.pods, self.situation)
+        return self._staying[host.name]
 
     def _allowance(self, candidate: Candidate) -> Allowance:
         pool, method, situation = candidate.pool, candidate.method, self.situation

@@ -1,14 +1,43 @@
 """What a PodDisruptionBudget allows. For pods that end with their instance, no eviction asks the API server that."""
 
+import math
 from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from rabbet.api.pods import Pod
 from rabbet.api.workloads import DisruptionBudget
+from rabbet.planner.disruption.eviction import is_never_evicted
 
 
 def is_budgeted(pod: Pod) -> bool:
     """The Eviction API consults no budget for a pod that has not started or is already ending."""
-    return pod.is_active and pod.phase != "Pending"
+    # One that is never evicted and serves nobody must not keep a broken node.
+    return pod.is_active and pod.phase != "Pending" and (pod.is_ready or not is_never_evicted(pod))
+
+
+def is_uncounted(budget: DisruptionBudget) -> bool:
+    """Kubernetes cannot tell how many pods a DaemonSet should have, and then allows no disruption at all."""
+    needs_total = budget.max_unavailable is not None or isinstance(budget.min_available, str)
+    return needs_total and not budget.expected_pods and not budget.disruptions_allowed and not budget.never_allows
+
+
+def counted(budget: DisruptionBudget, pods: Iterable[Pod]) -> DisruptionBudget:
+    """The status that an uncounted budget would have if the cluster's pods were all that it expects."""
+    covered = [pod for pod in pods if not pod.is_finished and budget.covers(pod)]
+    total, healthy = len(covered), sum(pod.is_ready and pod.is_active for pod in covered)
+
+    def amount(given: int | str | None) -> int:
+        return math.ceil(int(given.removesuffix("%")) * total / 100) if isinstance(given, str) else given or 0
+
+    desired = amount(budget.min_available) if budget.max_unavailable is None else total - amount(budget.max_unavailable)
+    return replace(
+        budget,
+        disruptions_allowed=max(0, healthy - max(0, desired)),
+        current_healthy=healthy,
+        desired_healthy=max(0, desired),
+        expected_pods=total,
+    )
 
 
 def allows(budget: DisruptionBudget, pod: Pod, surges: bool = False) -> bool:

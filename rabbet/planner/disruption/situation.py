@@ -13,7 +13,7 @@ from rabbet.api import names
 from rabbet.api.claims import DRIFTED, INITIALIZED, NodeClaim
 from rabbet.api.nodes import Node
 from rabbet.api.offerings import InstanceType
-from rabbet.api.pod_kinds import keeping_kind
+from rabbet.api.pod_kinds import is_kept_by
 from rabbet.api.pods import Pod
 from rabbet.api.pools import ConsolidationPolicy, NodePool
 from rabbet.api.workloads import DisruptionBudget
@@ -178,7 +178,7 @@ class Situation:
         events = (self.pod_events.get(host.name), claim.last_pod_event_at, claim.true_since(INITIALIZED))
         last_event = max(filter(None, events), default=self.now)
         quiet_at = None if pool.consolidate_after is None else last_event + pool.consolidate_after
-        is_empty = all(eviction_cost(pod) <= 0 for pod in pods) and not any(map(keeping_kind, host.pods))
+        is_empty = all(eviction_cost(pod) <= 0 for pod in pods) and not is_kept_by(host.pods)
         method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
         renewal = Method.DRIFTED if claim.true_since(DRIFTED) else None
         renewal = Method.EXPIRED if has_expired(claim, pool, self.now) else renewal
@@ -195,7 +195,7 @@ class Situation:
         metas = (candidate.node.meta, candidate.claim.meta)
         if any(meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" for meta in metas):
             return False
-        if any(map(keeping_kind, candidate.host.pods)):
+        if is_kept_by(candidate.host.pods):
             return False
         if (pool.name, Reason.DRIFTED) in closed:
             return True

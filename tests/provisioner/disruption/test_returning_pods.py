@@ -70,3 +70,16 @@ def test_a_move_whose_pod_never_finds_a_node_is_not_tried_for_ever(rig):
         rig.api.edit("pods", f"default/web-{attempt}", {"spec": {"nodeName": "old"}, "status": {"phase": "Running"}})
     assert rig.api.count(EVICTIONS) == 3
     assert [each.code for each in recorded_stays(rig.claim("old")).blockers] == ["pod-returned"]
+
+
+def test_a_tolerating_pod_that_arrives_before_the_drain_begins_is_evicted_like_the_others(rig):
+    rig.add_node("old")
+    rig.add_pod("web", "old", cpu="500m")
+    rig.drift("old")
+    rig.choose()
+    rig.step(30)
+    rig.add_pod("newcomer", "old", cpu="500m")
+    rig.api.edit("pods", "default/newcomer", ANYWHERE)
+    rig.join_bought()
+    rig.step()
+    assert not rig.pod("newcomer").is_active
