@@ -63,7 +63,7 @@ def audit_annotations(record: AuditRecord) -> dict[str, str]:
 
 def _reason(problem: Finding) -> str:
     # A parser's complaint may quote the text.
-    return f"{problem.field}: cannot be merged, or is too large" if problem.path == USER_DATA else str(problem)
+    return f"{problem.field}: would not work on a node as written" if problem.path == USER_DATA else str(problem)
 
 
 def _audited(manifest: Manifest | None) -> object:

@@ -82,6 +82,11 @@ def test_answers_are_read_by_their_published_names(model):
         *(".GpuInfo.Accelerators", ".GpuInfo.NeuronDevices", ".GpuInfo.Gpus.CoreInfo"),
         *(".NeuronInfo.Gpus", ".NeuronInfo.Accelerators", ".NeuronInfo.NeuronDevices.Manufacturer"),
         *(f".InferenceAcceleratorInfo.{name}" for name in ("Gpus", "NeuronDevices", "Accelerators.CoreInfo")),
+        *(
+            f".{devices}.{name}"
+            for devices in ("NeuronInfo.NeuronDevices", "InferenceAcceleratorInfo.Accelerators")
+            for name in ("LogicalGpuCount", "GpuPartitionSize")
+        ),
     }
 
 

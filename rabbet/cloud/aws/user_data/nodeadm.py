@@ -68,7 +68,7 @@ def is_node_config(text: str) -> bool:
         # Composing does not expand aliases, so the work is bounded by the length of the text.
         documents = list(yaml.compose_all(text, Loader=yaml.SafeLoader))
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
-        if format_of(text) is not Format.NODE_CONFIG:
+        if "node.eks.aws/" not in text or format_of(text) is not Format.NODE_CONFIG:
             return False
         where = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise UserDataError(f"it looks like a NodeConfig, but is not valid YAML{where}; correct it") from None
