@@ -102,7 +102,7 @@ class InstanceCalls:
 
     def describe_attribute(self, params: Document) -> Document:
         (host,) = self._instances.find([params.get("InstanceId", "")])
-        attributes = {
+        attributes: dict[str, Document] = {
             "userData": {"UserData": {"Value": host.order.settings.data.get("UserData")}},
             "instanceType": {"InstanceType": {"Value": host.record.instance_type}},
             "groupSet": {"Groups": [{"GroupId": group} for group in host.order.settings.group_ids]},
