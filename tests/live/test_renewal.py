@@ -64,6 +64,29 @@ def test_nodes_that_expire_together_go_one_at_a_time_after_their_replacements(cl
     assert (witness.most_out, witness.fewest_ready, witness.ever_unschedulable) == (1, 2, set())
 
 
+@pytest.mark.sandbox(settings={"LEASE_DURATION": "3s"})
+def test_a_rollout_that_karpenter_began_is_finished_and_its_new_nodes_stay(cluster):
+    full_nodes(cluster, 2, node_class(), node_pool(types=SMALL))
+    old, new = cluster.list("NodeClaim")
+    theirs = {
+        names.POOL_HASH: "1",
+        names.POOL_HASH_VERSION: "v3",
+        names.CLASS_HASH: "2",
+        names.CLASS_HASH_VERSION: "v4",
+    }
+    drifted = {**condition(old, "Initialized"), "type": "Drifted", "reason": "NodeClassDrift"}
+    cluster.kill("provisioner")
+    for claim in (old, new):
+        cluster.patch("NodeClaim", name_of(claim), {"metadata": {"annotations": theirs}})
+    conditions = [*old["status"]["conditions"], drifted]
+    cluster.patch("NodeClaim", f"{name_of(old)}/status", {"status": {"conditions": conditions}})
+    cluster.start("provisioner")
+
+    wait_replaced(cluster, {old["status"]["nodeName"]})
+    kept = cluster.get("NodeClaim", name_of(new))
+    assert (kept["metadata"]["annotations"][names.CLASS_HASH_VERSION], condition(kept, "Drifted")) == (VERSION, {})
+
+
 def test_neither_adoption_nor_a_rewrite_to_v1_replaces_a_node(cluster):
     its_class, pool = example()
     pool["spec"]["template"]["spec"]["kubelet"] = {"maxPods": 15}

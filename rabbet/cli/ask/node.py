@@ -175,7 +175,7 @@ def _what_if(candidate: Candidate, survey: Survey) -> tuple[str, list[Blocker], 
     if any(each.code == "pod-unmovable" for each in blockers):
         return "", blockers, None
     if method.is_renewal:
-        move = Rehousing(situation).rehouse(method, [candidate.host], {}, may_buy=True)
+        move = Rehousing(situation).rehouse_keeping_spread(method, [candidate.host], {}, may_buy=True)
     else:
         move = best_move_for(situation, candidate.name)
     if isinstance(move, Blocker):

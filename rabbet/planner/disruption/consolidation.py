@@ -232,7 +232,7 @@ class _Search:
 
     def _work_out(self, members: list[Candidate], hints: Hints, may_buy: bool) -> Move | Blocker:
         rehousing, may_buy = self._choice.rehousing, may_buy and self._why_not_buy(members) is None
-        found = rehousing.consolidate([each.host for each in members], hints, may_buy)
+        found = rehousing.rehouse_keeping_spread(Method.UNDERUTILIZED, [each.host for each in members], hints, may_buy)
         if isinstance(found, Blocker):
             return found
         toll = self._toll(members)

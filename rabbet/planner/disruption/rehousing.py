@@ -126,20 +126,25 @@ class Rehousing:
         is_steered = self.situation.policy.steers(moving) and all(hosts[name].claim for name in existing)
         return Move(method, tuple(sources), existing, nodes, saving, is_steered)
 
-    def consolidate(self, sources: Sequence[Host], hints: Hints, may_buy: bool) -> Move | Blocker:
-        """As `rehouse`, but no soft spread gets worse. If it would, its pods keep their zones or get new nodes."""
-        move = self.rehouse(Method.UNDERUTILIZED, sources, hints, may_buy)
+    def rehouse_keeping_spread(
+        self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool, buys_fewest: bool = False
+    ) -> Move | Blocker:
+        """Where a soft spread would get worse, its pods keep their zones or get new nodes.
+
+        If they cannot, a renewal goes ahead all the same, since its node has to go.
+        """
+        move = self.rehouse(method, sources, hints, may_buy, buys_fewest)
         if isinstance(move, Blocker) or not (harms := self._worsened(move)):
             return move
         by_node = [each for each in harms if each.key == names.HOSTNAME]
         to_buy = {pod.meta.key: NEW_NODE for pod in move.pods if any(each.counts(pod) for each in by_node)}
         kept = [kept_in_domains(host, list(harms)) for host in sources]
-        second = self.rehouse(Method.UNDERUTILIZED, kept, {**hints, **to_buy}, may_buy)
-        if isinstance(second, Move) and second.saving > 0:
+        second = self.rehouse(method, kept, {**hints, **to_buy}, may_buy, buys_fewest)
+        if isinstance(second, Move) and (method.is_renewal or second.saving > 0):
             second = replace(second, sources=tuple(sources))
             if not self._worsened(second):
                 return second
-        return Blocker("constraint", next(iter(harms.values())))
+        return move if method.is_renewal else Blocker("constraint", next(iter(harms.values())))
 
     def _worsened(self, move: Move) -> dict[SoftSpread, str]:
         return {} if self._ignores_preferences else dict(worsened(move, self._hosts, self._checker.census))

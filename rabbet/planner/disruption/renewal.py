@@ -79,7 +79,7 @@ def _replacement(rehousing: Rehousing, candidate: Candidate) -> Move | Blocker:
     def works(move: Move) -> bool:
         return move.is_steered or rehousing.rehearse(move) is None
 
-    rehouse = partial(rehousing.rehouse, candidate.method, [candidate.host], may_buy=True)
+    rehouse = partial(rehousing.rehouse_keeping_spread, candidate.method, [candidate.host], may_buy=True)
     all_new = {pod.meta.key: NEW_NODE for pod in candidate.pods}
     found = rehouse({})
     if isinstance(found, Move) and found.existing and not works(found):

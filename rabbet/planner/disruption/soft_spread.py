@@ -1,4 +1,4 @@
-"""Consolidation must not worsen a `ScheduleAnyway` spread, even one that is over its `maxSkew` already.
+"""A move must not worsen a `ScheduleAnyway` spread, even one that is over its `maxSkew` already.
 
 The move is judged as a whole. Pod by pod, a drained zone stops counting, and every replica could end in one zone.
 """

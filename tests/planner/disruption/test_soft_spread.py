@@ -62,6 +62,14 @@ def test_a_node_that_is_too_large_is_replaced_without_losing_its_zone():
     assert (removed(decision), bought(decision), zones_after(hosts, decision)) == (["n0"], [LARGE.name], [1, 3])
 
 
+@pytest.mark.parametrize(("zones", "after"), [("ab", [1, 2]), ("a", [3])])
+def test_a_drifted_node_is_replaced_in_its_zone_if_that_can_be_done_and_goes_either_way(zones, after):
+    offered = replace(LARGE, offerings=tuple(each for each in LARGE.offerings if each.zone in zones))
+    hosts = [host("n0", LARGE, web(1), zone="b", drifted=True), host("n1", LARGE, web(2), zone="a")]
+    decision = decide(situation(*hosts, types=(offered,)))
+    assert (removed(decision), zones_after(hosts, decision)) == (["n0"], after)
+
+
 def test_replicas_that_spread_over_nodes_close_up_but_not_onto_one():
     assert removed(decide(situation(*fleet("a4", "a1", "a1", key=names.HOSTNAME)))) == ["n0"]
     assert removed(decide(situation(*fleet("a3", "a1", key=names.HOSTNAME)))) == []
