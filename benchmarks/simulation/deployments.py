@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from benchmarks.simulation.cluster import LATENCY
 
 _SURGE = _UNAVAILABLE = 0.25
-_REQUESTS_A_SECOND, _BURST = 20, 30
+# The stock limit is 20 requests a second, of which status updates take about a quarter.
+_REQUESTS_A_SECOND, _BURST = 15, 20
 
 
 class Deployments:

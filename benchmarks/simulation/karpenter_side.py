@@ -1,4 +1,4 @@
-"""A model of Karpenter 1.14's provisioning and consolidation, with their waits. Computing takes it no time.
+"""A model of Karpenter 1.14's provisioning and consolidation, with their waits.
 
 One loop finds and validates one command at a time. Commands then run side by side, within the budget.
 """
@@ -12,7 +12,7 @@ from benchmarks.simulation.karpenter_scheduling import Bin, Offerings, Packing
 
 _BATCH_IDLE, _BATCH_LONGEST, _RETRIGGER = 1, 10, 10
 _POLL, _VALIDATION, _NOMINATION, _RECONSIDER = 10, 15, 20, 300
-_SHORTEST_DRAIN, _UNTIL_GONE = 5, 5
+_SHORTEST_DRAIN, _UNTIL_GONE, _ONE_SIMULATION = 5, 1.5, 0.1
 _BUDGET, _BALANCE = 0.1, 0.5
 
 
@@ -28,7 +28,7 @@ class KarpenterSide:
         self._known = Offerings(cluster.catalogue.known)
         self._leaving, self._nominated_until, self._triggering = set(), {}, set()
         self._batch_opened = self._batch_touched = None
-        self._changed_at, self._found_nothing = 0.0, {}
+        self._changed_at, self._found_nothing, self._simulations = 0.0, {}, 0
 
     @contextmanager
     def running(self):
@@ -100,7 +100,7 @@ class KarpenterSide:
             for method in (self._empty_nodes, self._several_nodes, self._one_node):
                 if command := (yield from self._validated(method)):
                     self._clock.start(self._carry_out(command))
-                    yield 0.5
+                    yield _ONE_SIMULATION
                     break
             else:
                 yield _POLL
@@ -113,7 +113,10 @@ class KarpenterSide:
         candidates, allowed = self._candidates(is_for_empty), self._allowed()
         if not candidates or not allowed or self._found_nothing.get(method) == self._changed_at:
             return None
-        if (command := method(candidates, allowed)) is None:
+        self._simulations = 0
+        command = method(candidates, allowed)
+        yield self._simulations * _ONE_SIMULATION
+        if command is None:
             self._found_nothing[method] = self._changed_at
             return None
         yield _VALIDATION
@@ -159,6 +162,7 @@ class KarpenterSide:
 
     def _simulate(self, nodes):
         """None unless their pods fit the nodes that have joined and at most one new one."""
+        self._simulations += 1
         packing = self._pack(nodes)
         receiving = [each for each in packing.existing if each.pods]
         on_starting_nodes = (pod for each in receiving if not each.node.has_joined for pod in each.pods)
