@@ -44,9 +44,9 @@ def karpenter(cluster, _, trace):
 
 
 def figures(side):
-    """A service loses three quarters of its pods."""
-    services = [Service("web", 40, 1000, 2048, spreads_over_zones=True)]
-    scenario = Scenario(services, [Change(360, "web", 10)], counted_from=360, ends=900, starts_when_ready=False)
+    """A large service goes, and leaves a small one scattered over its nodes."""
+    services = [Service("web", 16, 3000, 6144), Service("small", 8, 100, 128, spreads_over_zones=True)]
+    scenario = Scenario(services, [Change(360, "web", 1)], counted_from=360, ends=600, starts_when_ready=False)
     return play(scenario, Catalogue(), side, least_allocated)["figures"]
 
 
