@@ -131,6 +131,7 @@ class Client:
         content_type: str = JSON,
         timeout: float = 30,
         tries: int = _TRIES,
+        on_warning: Callable[[str], object] = lambda header: None,
     ) -> bytes:
         """Tries again only where that is harmless: when the server shed the request, or a read got no answer."""
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
@@ -146,6 +147,8 @@ class Client:
                     raise
                 time.sleep(0.1)
                 continue
+            for header in response.headers.getlist("Warning"):
+                on_warning(header)
             if response.status < 300:
                 return response.data
             wait = response.headers.get("Retry-After", "")

@@ -52,6 +52,7 @@ HEALTHY = {
 TROUBLES = [
     (None, {}),
     ("RabbetHasNoLeader", {'rabbet_provisioner_leader{instance="a"}': stepping(1, None, 20)}),
+    (None, {'rabbet_provisioner_leader{instance="a"}': steady(0), "rabbet_standing_by": steady(1)}),
     ("RabbetCachesAreStale", {"karpenter_cluster_state_synced": steady(0)}),
     ("RabbetExtenderIsDown", {"rabbet_extender_refusals_total": stepping(0, None, 60)}),
     ("RabbetWebhookIsDown", {"rabbet_webhook_admission_duration_seconds_count": stepping(0, None, 60)}),

@@ -94,6 +94,8 @@ def test_rabbet_gives_the_cluster_back_when_karpenter_returns_and_takes_it_only_
         "Karpenter",
         "Karpenter's Deployment default/nodes wants 2 replicas",
     )
+    doctor = json.loads(cluster.run(RABBET, "doctor", "-o", "json").stdout)
+    assert [row["result"] for row in doctor["checks"] if row["check"] in ("leader", "webhook")] == ["ok", "ok"]
     before = versions()
     cluster.apply(deployment("second", 1, cpu="6"))
     hold_lease(cluster, "")

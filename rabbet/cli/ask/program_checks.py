@@ -20,6 +20,7 @@ from rabbet.kube import kinds
 from rabbet.kube.client import ApiError
 
 _RENEW_BY = timedelta(days=14)
+_NO_CLASS = "rabbet-doctor-no-such-class"
 _PROBE = {
     "apiVersion": kinds.NODE_POOL.api_version,
     "kind": kinds.NODE_POOL.name,
@@ -27,7 +28,7 @@ _PROBE = {
     "spec": {
         "template": {
             "spec": {
-                "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"},
+                "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": _NO_CLASS},
                 "requirements": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}],
             }
         }
@@ -49,15 +50,19 @@ def webhook(visit: Visit) -> Iterator[Finding]:
         yield Finding(Result.FAIL, "MutatingWebhookConfiguration rabbet is missing", "install the chart again")
         return
     fix = f"{visit.logs('webhook')}; if it runs, let the control plane reach its port, or set webhook.hostNetwork"
-    began = time.monotonic()
+    began, warnings = time.monotonic(), list[str]()
     try:
-        answer = visit.client.request("POST", kinds.NODE_POOL.path(), _PROBE, query={"dryRun": "All"}, timeout=40)
+        answer = visit.client.request(
+            "POST", kinds.NODE_POOL.path(), _PROBE, query={"dryRun": "All"}, timeout=40, on_warning=warnings.append
+        )
     except ApiError as error:
         if visit.hook.name not in str(error):
             raise
         yield Finding(Result.FAIL, f"pools and classes cannot be written: {error}", fix)
         return
-    if REVIEWED_SPEC in kinds.NODE_POOL.decode(answer).meta.annotations:
+    # While Rabbet stands by, the webhook stamps nothing, but it still warns of the missing class.
+    has_warned = any(_NO_CLASS in each for each in warnings)
+    if has_warned or REVIEWED_SPEC in kinds.NODE_POOL.decode(answer).meta.annotations:
         yield Finding(Result.OK, f"it reviewed a dry run in {(time.monotonic() - began) * 1000:.0f} ms")
     else:
         yield Finding(Result.FAIL, "the API server cannot reach it, so changes go in unreviewed and unaudited", fix)
