@@ -16,7 +16,6 @@ from extender.settings import ExtenderSettings
 from rabbet.api.meta import Meta
 from rabbet.cluster.watched import Watched
 from rabbet.kube.client import Client
-from rabbet.kube.election import Election
 from rabbet.kube.events import Events
 from rabbet.kube.kinds import LEASE
 from rabbet.kube.loops import run_forever
@@ -55,10 +54,6 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
         watched.wait_until_synced()
         for part in (scores, nudges, binder, abandoned_moves, election):
             part.start()
-        if settings.disable_leader_election:
-            # The provisioner holds new nodes only while this Lease is renewed.
-            namespace, name = settings.lease_namespace, settings.leader_election_name
-            Election(client, namespace, name, settings.lease_duration, objection=standby.objection).start()
         has_synced.set()
 
     watched.start()

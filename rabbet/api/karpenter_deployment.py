@@ -48,6 +48,9 @@ class Container(Struct, frozen=True, rename="camel"):
                 flags[name.upper().replace("-", "_")] = value
         return flags
 
+    def has(self, name: str) -> bool:
+        return name in self.flags or any(variable.name == name for variable in self.env)
+
     def literal(self, name: str) -> str:
         """A setting that is written in the container itself, or empty."""
         return ({variable.name: variable.value for variable in self.env} | self.flags).get(name, "")
@@ -118,9 +121,12 @@ def _karpenter_container(manifest: _Manifest) -> Container | None:
         return None
     for container in containers:
         # Karpenter's chart sets this variable whatever the release, the image and the container are called.
-        if _IMAGE.fullmatch(container.image) or any(each.name == "KARPENTER_SERVICE" for each in container.env):
+        if _IMAGE.fullmatch(container.image) or container.has("KARPENTER_SERVICE"):
             return container
-    is_named_so = "karpenter" in (manifest.meta.name, *map(labels.get, _NAME_LABELS))
-    if is_named_so or _CHART.match(labels.get("helm.sh/chart", "")):
-        return next((container for container in containers if container.name == "controller"), containers[0])
-    return None
+    is_named = manifest.meta.name == "karpenter"
+    # A label alone is not enough: a wrapper chart gives Karpenter's to whatever else it installs.
+    if is_named or "karpenter" in map(labels.get, _NAME_LABELS) or _CHART.match(labels.get("helm.sh/chart", "")):
+        for container in containers:
+            if container.name == "controller" or container.has("CLUSTER_NAME"):
+                return container
+    return containers[0] if is_named else None

@@ -55,7 +55,11 @@ LEASE = kinds.LEASE.read_as(Lease)
 
 
 class Election:
-    """A replica that loses the Lease stays up and stands again. With `is_disabled` it leads without a Lease."""
+    """A replica that loses the Lease stays up and stands again.
+
+    With `is_disabled` it leads without waiting for the Lease. It still renews it when it can, since that is how the
+    provisioner and the binder know that the other is alive.
+    """
 
     def __init__(
         self,
@@ -123,31 +127,33 @@ class Election:
 
     def _stand(self) -> bool:
         started = time.monotonic()
-        if not self._is_disabled:
-            self._read()
         objection = self._objection(started < self._leads_until)
         if objection and objection != self._logged_objection:
             log.info("standing by", lease=self._name, reason=objection)
         self._logged_objection = objection
         if objection:
+            self._leads_until = 0
+        elif self._is_disabled:
+            self._lead_until(math.inf)
+        self._read()
+        # Asked again, because the read may have been slow and may show a Lease that Karpenter has just released.
+        if objection or self._objection(started < self._leads_until):
             self._give_back()
             return False
-        if self._is_disabled:
-            self._lead_until(math.inf)
-            return True
         lease = self._seen
         spec = lease.spec if lease else LeaseSpec()
         is_ours = spec.holder_identity == self.identity
         has_lapsed = started - self._seen_at > (spec.lease_duration_seconds or self._seconds)
         if spec.holder_identity and not is_ours and not has_lapsed:
-            self._leads_until = 0
+            if not self._is_disabled:
+                self._leads_until = 0
             return False
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         claim = {"holderIdentity": self.identity, "leaseDurationSeconds": math.ceil(self._seconds), "renewTime": now}
         if not is_ours:
             claim |= {"acquireTime": now, "leaseTransitions": spec.lease_transitions + (lease is not None)}
         self._write(claim)
-        self._lead_until(started + self._seconds * 2 / 3)
+        self._lead_until(math.inf if self._is_disabled else started + self._seconds * 2 / 3)
         return True
 
     def _give_back(self) -> None:

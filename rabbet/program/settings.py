@@ -59,7 +59,9 @@ class Settings:
 class LeaderSettings(Settings):
     """What the provisioner and the extender take as well."""
 
-    disable_leader_election: bool = setting(False, "Act without a Lease. Safe only with a single replica.")
+    disable_leader_election: bool = setting(
+        False, "Act without waiting for the Lease. Safe only with a single replica."
+    )
     leader_election_name: str = setting(LEASE_NAME, "The name of the Lease.")
     leader_election_namespace: str = setting("", "The namespace of the Lease. Empty means Rabbet's own.")
     lease_duration: timedelta = setting(timedelta(seconds=15), "How long a silent leader keeps the Lease.")

@@ -6,8 +6,8 @@ from rabbet.api.karpenter_deployment import decode_controller
 from rabbet.sandbox.bundled import DEPLOY, parse_manifests
 
 
-def controller(name="autoscaler", labels=None, annotations=None, replicas=1, **container):
-    containers = [{"name": "mesh", "image": "example.test/mesh"}, {"name": "controller", "image": "x", **container}]
+def controller(name="autoscaler", labels=None, annotations=None, replicas=1, called="controller", **container):
+    containers = [{"name": "mesh", "image": "example.test/mesh"}, {"name": called, "image": "x", **container}]
     manifest = {
         "metadata": {"name": name, "labels": labels or {}, "annotations": annotations or {}},
         "spec": {"replicas": replicas, "template": {"spec": {"containers": containers}}},
@@ -27,7 +27,7 @@ def controller(name="autoscaler", labels=None, annotations=None, replicas=1, **c
         {"name": "karpenter"},
     ],
 )
-def test_karpenter_is_recognised_by_any_one_mark(marks):
+def test_karpenter_is_recognised_under_any_release_name_or_registry(marks):
     found = controller(**marks)
 
     assert found.is_active
@@ -42,12 +42,19 @@ def test_karpenter_is_recognised_by_any_one_mark(marks):
         {"image": "example.test/karpenter/dashboard:1"},
         {"image": "example.test/not-karpenter/controller:1"},
         {"labels": {"helm.sh/chart": "karpenter-tools-1.0.0", "app.kubernetes.io/instance": "karpenter"}},
+        {"name": "inflate", "called": "pause", "labels": {"app": "karpenter"}},
+        {"called": "pause", "labels": {"helm.sh/chart": "karpenter-1.0.0", "app.kubernetes.io/name": "karpenter"}},
         {"name": "karpenter", "command": ["rabbet-provisioner"]},
         {"name": "karpenter", "annotations": {"rabbet.sh/not-karpenter": "true"}},
     ],
 )
 def test_what_only_resembles_karpenter_is_not_taken_for_it(marks):
     assert not controller(**marks).is_active
+
+
+def test_a_plain_manifest_is_recognised_by_its_name_or_by_a_label_and_the_clusters_name():
+    assert controller(labels={"app": "karpenter"}, called="main", args=["--cluster-name=demo"]).karpenter.name == "main"
+    assert controller("karpenter", called="main").is_active
 
 
 def test_rabbets_own_deployments_are_never_karpenter_whatever_their_image_is_called():

@@ -169,3 +169,14 @@ def test_no_lease_is_taken_while_reads_fail_and_it_is_updated_whole_once_they_wo
     assert election.wait_until_leading(60)
     assert client.methods == {"failed", "GET", "PUT"}
     assert shared.get("Lease", "candidate")["metadata"]["labels"] == {"kept": "yes"}
+
+
+def test_with_the_election_off_a_replica_leads_at_once_and_renews_its_lease_when_that_is_free(shared):
+    hold_lease(shared, "gone_rabbet_1", name="candidate")
+    election = Election(shared.client, "default", "candidate", 3 * SECOND, is_disabled=True).start()
+    try:
+        assert election.wait_until_leading(60)
+        hold_lease(shared, "", name="candidate")
+        until(lambda: holder(shared, "candidate", "default") == election.identity, "the Lease to be taken")
+    finally:
+        election.release()
