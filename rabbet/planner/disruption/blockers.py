@@ -80,13 +80,14 @@ def own_blockers(host: Host, situation: Situation) -> list[Blocker]:
         return []
     claim = host.claim
     if claim is None or not claim.pool_name:
-        return [Blocker("unmanaged", "it belongs to no NodePool")]
+        return [Blocker("unmanaged", "it belongs to no NodePool of Rabbet's")]
     if claim.pool_name not in situation.pools:
         why = situation.snapshot.broken_pools.get(claim.pool_name, "it does not exist")
         return [Blocker("pool-unusable", f"pool {claim.pool_name} cannot be used: {why}")]
     candidate = situation.candidates.get(host.name)
     if candidate is None:
-        return [Blocker("starting", "it is still starting")]
+        overdue = "it did not initialise in time, and is kept while pods run on it"
+        return [Blocker("starting", overdue if claim.is_overdue else "it is still starting")]
     found = [
         *guards(candidate.method, candidate.pool, candidate.claim, candidate.node.meta, host.pods, situation),
         *_waits(candidate, situation),
