@@ -14,6 +14,7 @@ from benchmarks.race.report import result_path
 from benchmarks.race.scenarios import TIMED
 from benchmarks.simulation.catalogue import Catalogue
 from benchmarks.simulation.karpenter_side import KarpenterSide
+from benchmarks.simulation.provisioner import PASS_SECONDS
 from benchmarks.simulation.rabbet_side import RabbetSide
 from benchmarks.simulation.runs import play, shares
 from benchmarks.simulation.scheduler import least_allocated, most_allocated
@@ -37,6 +38,7 @@ def parse_arguments():
     parser.add_argument("--prices", type=Path, metavar="CSV", help="instead of the estimate")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a provisioner setting")
     parser.add_argument("--steered", action="store_true", help="evicted pods land where they were planned")
+    parser.add_argument("--pass-seconds", type=float, default=PASS_SECONDS, help="CPU time, for the idle back-off")
     parser.add_argument("--out", type=Path, help="keeps the Karpenter model's results for the next time")
     parser.add_argument("--against", type=Path, metavar="DIR", help="also compare with the real race's results there")
     parser.add_argument("--trace", action="store_true", help="print each launch, move and minute of the --sides")
@@ -56,7 +58,7 @@ def run(arguments, scenario, side, seed):
 
     def make_side(cluster, scheduler, trace):
         if side.startswith(RABBET):
-            return RabbetSide(cluster, scheduler, arguments.settings, trace)
+            return RabbetSide(cluster, scheduler, arguments.settings, trace, arguments.pass_seconds)
         return KarpenterSide(cluster, side.endswith("balanced"), trace)
 
     scoring = most_allocated if side.endswith("most-allocated") else least_allocated

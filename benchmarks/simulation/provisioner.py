@@ -1,8 +1,10 @@
 """Runs the product's own scale-up and disruption controllers in one thread, on virtual time.
 
-Computing takes no time here. In clusters of this size a real pass is too quick to be cut short or put off.
+Computing takes no time here, so a pass is never cut short. Where a controller backs off by the CPU time that it took,
+it is told a fixed figure, which keeps runs repeatable.
 """
 
+import itertools
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -16,6 +18,7 @@ from provisioner.scale_up import ScaleUp
 from rabbet.kube.queue import WorkQueue
 
 CONTROLLERS = (ScaleUp, Disruption)
+PASS_SECONDS = 0.05
 _QUEUE_SECONDS = 0.01
 
 
@@ -29,7 +32,7 @@ def _nothing(*_):
 
 
 @contextmanager
-def running(cluster, api, settings, on_event):
+def running(cluster, api, settings, on_event, pass_seconds):
     """Yields the controllers' context. Nothing else in the process should read a clock meanwhile."""
     clock, reconcilers = cluster.clock, {}
 
@@ -43,7 +46,7 @@ def running(cluster, api, settings, on_event):
 
     patches = (
         patch.dict(now.__globals__, datetime=SimpleNamespace(now=lambda _: clock.now())),
-        patch.multiple(time, monotonic=lambda: clock.seconds, thread_time=lambda: 0.0),
+        patch.multiple(time, monotonic=lambda: clock.seconds, thread_time=itertools.count(0, pass_seconds).__next__),
         patch.object(uuid, "uuid4", lambda: uuid.UUID(int=cluster.random.getrandbits(128))),
         patch.multiple(WorkQueue, add=add, run=lambda queue, reconciler, *_: reconcilers.update({queue: reconciler})),
     )

@@ -36,9 +36,9 @@ def _pod_of(manifest, owner, labels):
 
 
 class RabbetSide:
-    def __init__(self, cluster, scheduler, settings, trace):
+    def __init__(self, cluster, scheduler, settings, trace, pass_seconds=provisioner.PASS_SECONDS):
         self._cluster, self._clock, self._scheduler = cluster, cluster.clock, scheduler
-        self._settings, self._trace = settings, trace
+        self._settings, self._trace, self._pass_seconds = settings, trace, pass_seconds
         self._api = ApiServer(cluster.clock, cluster.random, lambda name: cluster.evict(self._pods[name]))
         self._watched = self._api.watched
         self._pods, self._templates, self._daemons = {}, {}, []
@@ -58,7 +58,8 @@ class RabbetSide:
         self._watched.nodes.listen(self._node_changed)
         if self._settings.steering:
             self._scheduler.nominees = self._reserved_for
-        with provisioner.running(self._cluster, self._api, self._settings, self._on_event) as self._context:
+        controllers = provisioner.running(self._cluster, self._api, self._settings, self._on_event, self._pass_seconds)
+        with controllers as self._context:
             yield
 
     def describe(self):
