@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from rabbet.sandbox.options import BARE
-from tests.live.driver import Cluster, example, until
-from tests.manifest_builders import edited, node_class, pool
-from tests.manifest_table import GOOD
+from testkit.driver import Cluster, example, until
+from testkit.manifest_builders import edited, node_class, pool
+from testkit.manifest_table import GOOD
 
 CLIENTS = 8
 WARM_UP = 6

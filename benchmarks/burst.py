@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.racing import REGISTERED, STOCK, race
+from benchmarks.binder_trial import REGISTERED, STOCK, race
 from benchmarks.targets import exit_status, verdict
 
 ON_EACH_NODE = [40, 60, 80, 124] * 25

@@ -16,8 +16,8 @@ from benchmarks.paper_cluster import PaperCluster, balanced_too, least_allocated
 from benchmarks.rabbet_model import RabbetModel
 from benchmarks.targets import exit_status, verdict
 from benchmarks.workloads import daemon_sets, pods_of, random_services, snapshot_of, workload
-from rabbet.planner.disruption.decisions import decide
-from rabbet.planner.disruption.policy import Policy
+from rabbet.disruption.decide import decide
+from rabbet.disruption.policy import Policy
 
 STEP = timedelta(minutes=15)
 STEPS_A_DAY, WARM_UP_STEPS = 96, 24

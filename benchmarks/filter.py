@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from benchmarks.racing import REGISTERED, Stopwatch
+from benchmarks.binder_trial import REGISTERED, Stopwatch
 from benchmarks.targets import exit_status, verdict
-from tests.live.driver import Cluster, pod, until
-from tests.live.stage import in_parallel, join, reserve
+from testkit.driver import Cluster, pod, until
+from testkit.stage import in_parallel, join, reserve
 
 # With no controller manager, nothing lifts the taint that every new node gets.
 TOLERANT = {"tolerations": [{"operator": "Exists"}]}

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.workloads import GPU, ZONES, Service
-from rabbet.api.offerings import InstanceType
+from rabbet.api.core.workloads import DaemonSet
+from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.resources import CPU, MEMORY, MIB, PODS, Resources
-from rabbet.api.workloads import DaemonSet
 
 _RESOURCES = (CPU, MEMORY, PODS, GPU)
 

@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import Client
+from rabbet.kube.informer import Cache
 from rabbet.kube.kinds import POD
 from rabbet.sandbox.options import Options
-from tests.live.driver import Cluster, condition, deployment, pod, until
-from tests.live.manifests import node_class, node_pool, pod_budget
+from testkit.driver import Cluster, condition, deployment, pod, until
+from testkit.manifests import node_class, node_pool, pod_budget
 
 BATCH_WINDOW_SECONDS = 1
 LONE_PODS = 5

@@ -11,19 +11,19 @@ import numpy as np
 
 from benchmarks.workloads import ZONES, pool_types, random_services
 from rabbet.api import names
-from rabbet.api.classes import ClassSpec, NodeClass
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Meta
-from rabbet.api.pools import NodePool
-from rabbet.api.stored import Stored
-from rabbet.cluster.snapshots import build_snapshot
-from rabbet.cluster.watched import WatchedWithPools
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
+from rabbet.disruption.decide import decide
+from rabbet.disruption.inputs import Situation
+from rabbet.disruption.policy import Policy
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
-from rabbet.planner.disruption.decisions import decide
-from rabbet.planner.disruption.policy import Policy
-from rabbet.planner.disruption.situation import Situation
-from rabbet.planner.planning import plan
-from rabbet.planner.snapshot import Options
+from rabbet.planner.plan import plan
+from rabbet.scheduling.snapshot import Options
+from rabbet.state.informers import WatchedWithPools
+from rabbet.state.snapshot_builder import build_snapshot
 from tests.stored.samples import sample
 
 NODES, PODS, SERVICES, PENDING = 5000, 150_000, 2000, 10_000

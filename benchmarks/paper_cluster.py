@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from extender.gaps import Gap, scores
+from extender.verbs.prioritize import Gap, scores
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
-from rabbet.planner.packing.highs import Program
+from rabbet.binpack.highs import Program
 
 
 def vector(amounts):

@@ -3,7 +3,7 @@
 import argparse
 import random
 
-from benchmarks.racing import NODE_MILLIS, PACKING, REGISTERED, STOCK, UNREGISTERED, race
+from benchmarks.binder_trial import NODE_MILLIS, PACKING, REGISTERED, STOCK, UNREGISTERED, race
 from benchmarks.targets import exit_status, verdict
 
 FULLNESS = 0.95

@@ -5,16 +5,16 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.claims import INITIALIZED, NodeClaim
+from rabbet.api.core.node import Node
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, NodeClaim
 from rabbet.api.meta import READY, TRUE, Condition, Meta
-from rabbet.api.nodes import Node
-from rabbet.planner.disruption.decisions import decide
-from rabbet.planner.disruption.eviction import next_wave
-from rabbet.planner.disruption.history import History, with_setbacks
-from rabbet.planner.disruption.situation import Situation
-from rabbet.planner.labels import node_labels
-from rabbet.planner.planning import plan
-from rabbet.planner.snapshot import Host, Snapshot
+from rabbet.disruption.decide import decide
+from rabbet.disruption.history import History, with_setbacks
+from rabbet.disruption.inputs import Situation
+from rabbet.planner.offerings.node_labels import node_labels
+from rabbet.planner.plan import plan
+from rabbet.scheduling.evictability import next_wave
+from rabbet.scheduling.snapshot import Host, Snapshot
 
 MOVE_TIME = timedelta(minutes=1)
 _BACK_OFF = (timedelta(minutes=1), timedelta(hours=1))

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from benchmarks.targets import exit_status, verdict
 from rabbet.api import names
-from rabbet.api.claims import CONSOLIDATABLE
-from rabbet.kube.cache import Cache
+from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE
+from rabbet.disruption.blockers import recorded_stays
+from rabbet.kube.informer import Cache
 from rabbet.kube.kinds import NODE_CLAIM, POD
-from rabbet.planner.disruption.blockers import recorded_stays
 from rabbet.sandbox.options import Options
-from tests.live.driver import Cluster, condition, deployment, until
-from tests.live.manifests import node_class, node_pool
+from testkit.driver import Cluster, condition, deployment, until
+from testkit.manifests import node_class, node_pool
 
 PROGRAMS = ("provisioner", "extender", "webhook")
 PODS_PER_NODE = 20

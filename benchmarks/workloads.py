@@ -10,16 +10,16 @@ import msgspec
 import numpy as np
 
 from rabbet.api import names
-from rabbet.api.classes import ClassSpec
-from rabbet.api.kubelet import Kubelet
+from rabbet.api.core.pod import Pod, decode_pod
+from rabbet.api.core.workloads import DaemonSet, decode_daemon_set
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
-from rabbet.api.offerings import InstanceType, Offering
-from rabbet.api.pods import Pod, decode_pod
-from rabbet.api.pools import NodePool
 from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, Resources
-from rabbet.api.workloads import DaemonSet, decode_daemon_set
-from rabbet.cloud.aws.offline import offline_types
-from rabbet.planner.snapshot import Snapshot, Supply
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.instance_types.offline import offline_types
+from rabbet.scheduling.snapshot import Snapshot, Supply
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "workloads"
 ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")

@@ -1,5 +1,5 @@
 # Registers Rabbet's extender with a kube-scheduler that you run yourself: kube-scheduler --config=<this file>.
-# Managed control planes such as EKS cannot do this; there, use the chart's `scheduler.enabled`. See docs/install.md.
+# Managed control planes such as EKS cannot do this; there, use the chart's `scheduler.enabled`. See docs/getting-started/install.md.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 clientConnection:

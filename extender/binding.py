@@ -4,8 +4,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from rabbet.api import names
+from rabbet.api.core.pod import Pod
 from rabbet.api.meta import Meta
-from rabbet.api.pods import Pod
 from rabbet.kube.client import ApiError, Client, ConflictError, NotFoundError
 from rabbet.kube.kinds import POD
 

@@ -3,18 +3,15 @@
 import threading
 from functools import partial
 
-from certs.server import Service, serve
-from certs.web import require_certificate
-from extender.abandoned_moves import AbandonedMoves
-from extender.advice import Advice
-from extender.app import create_app
-from extender.binder import Binder
-from extender.mirror import Mirror
-from extender.nudges import Nudges
-from extender.scores import Scores
+from extender.binder.abandoned_disruptions import AbandonedMoves
+from extender.binder.controller import Binder
+from extender.cache.sync import Mirror
 from extender.settings import ExtenderSettings
+from extender.verbs.app import create_app
+from extender.verbs.filter import Advice
+from extender.verbs.prioritize import Scores
+from extender.verbs.requeue import Nudges
 from rabbet.api.meta import Meta
-from rabbet.cluster.watched import Watched
 from rabbet.kube.client import Client
 from rabbet.kube.events import Events
 from rabbet.kube.kinds import LEASE
@@ -22,6 +19,9 @@ from rabbet.kube.loops import run_forever
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
 from rabbet.program.start import election_for
+from rabbet.serving.https import Service, serve
+from rabbet.serving.json_app import require_certificate
+from rabbet.state.informers import Watched
 
 PROGRAM = "rabbet-extender"
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from certs.settings import ServerSettings
 from rabbet.program.settings import LeaderSettings, setting
+from rabbet.serving.settings import ServerSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,12 +13,12 @@ from msgspec import Struct, field
 
 from provisioner.settings import RESERVED_CAPACITY, ProvisionerSettings
 from rabbet.api.meta import Meta
-from rabbet.cloud.aws.price_file import PriceFileError
+from rabbet.cloud.aws.pricing.price_file import PriceFileError
 from rabbet.cloud.aws.provider import AwsProvider, AwsSettings
 from rabbet.cloud.provider import Provider
 from rabbet.kube.client import ApiError, Client
 from rabbet.kube.kinds import SERVICE
-from rabbet.kube.rate import back_off
+from rabbet.kube.rate_limit import back_off
 
 log = structlog.get_logger()
 

@@ -9,32 +9,32 @@ from datetime import timedelta
 import structlog
 from prometheus_client import REGISTRY
 
-from provisioner.classes import Classes
 from provisioner.cloud import connect_cloud
-from provisioner.context import Context
 from provisioner.disruption.controller import Disruption
-from provisioner.disruption.repair import Repair
-from provisioner.expiry import Expiry
-from provisioner.garbage import GarbageCollection
-from provisioner.interruptions import Interruptions
-from provisioner.launch import Launcher
-from provisioner.object_metrics import object_metrics
-from provisioner.pools import Pools
-from provisioner.registration import Registration
-from provisioner.scale_up import ScaleUp
+from provisioner.metrics.cluster import StateMetrics
+from provisioner.metrics.nodes_and_pods import object_metrics
+from provisioner.nodeclaim.expiration import Expiry
+from provisioner.nodeclaim.garbage_collection import GarbageCollection
+from provisioner.nodeclaim.health import Repair
+from provisioner.nodeclaim.interruption import Interruptions
+from provisioner.nodeclaim.launch import Launcher
+from provisioner.nodeclaim.registration import Registration
+from provisioner.nodeclaim.tagging import Tagging
+from provisioner.nodeclass import Classes
+from provisioner.nodepool import Pools
+from provisioner.provisioning.controller import ScaleUp
+from provisioner.runtime.context import Context
+from provisioner.runtime.leadership import Turn
+from provisioner.runtime.stand_down import StandDown
 from provisioner.settings import ProvisionerSettings
-from provisioner.stand_down import StandDown
-from provisioner.state_metrics import StateMetrics
-from provisioner.tagging import Tagging
-from provisioner.termination import Termination
-from provisioner.turn import Turn
-from rabbet.cluster.watched import WatchedWithPools
+from provisioner.termination.controller import Termination
 from rabbet.kube.events import Events
-from rabbet.kube.queue import WorkQueue
+from rabbet.kube.workqueue import WorkQueue
 from rabbet.program.logs import configure_logs
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
 from rabbet.program.start import connect
+from rabbet.state.informers import WatchedWithPools
 
 PROGRAM = "rabbet-provisioner"
 log = structlog.get_logger()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from rabbet.planner.disruption.policy import Policy
-from rabbet.planner.snapshot import MinValuesPolicy, Options, PreferencePolicy
+from rabbet.disruption.policy import Policy
 from rabbet.program.settings import LeaderSettings, setting
+from rabbet.scheduling.snapshot import MinValuesPolicy, Options, PreferencePolicy
 
 NODE_REPAIR = "NodeRepair"
 SPOT_TO_SPOT = "SpotToSpotConsolidation"

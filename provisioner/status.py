@@ -5,11 +5,11 @@ from typing import TypeVar
 
 import msgspec
 
-from provisioner.context import Context, now
+from provisioner.runtime.context import Context, now
+from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, readiness, with_conditions
-from rabbet.api.stored import Stored
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import guarded
+from rabbet.kube.informer import Cache
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""The library behind Rabbet's three programs. Its modules are internal: see docs/reliability.md for what is stable."""
+"""The library behind Rabbet's three programs. Its modules are internal, and may change in any release."""

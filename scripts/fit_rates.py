@@ -12,10 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from rabbet.cloud.aws.catalogue import bundled_shapes
-from rabbet.cloud.aws.estimate import RATES_PATH, Rates
-from rabbet.cloud.aws.price_file import read_prices
-from rabbet.cloud.aws.shapes import Shape
+from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.pricing.estimate import RATES_PATH, Rates
+from rabbet.cloud.aws.pricing.price_file import read_prices
 
 # Of a shape's vCPUs, GiB and devices. Simpler models come first, and win ties.
 MODELS = ((1,), (0,), (0, 1), (1, 2), (0, 2), (0, 1, 2))

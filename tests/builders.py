@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 import msgspec
 
 from rabbet.api import names
+from rabbet.api.core.node import decode_node
+from rabbet.api.core.pod import decode_pod
+from rabbet.api.core.workloads import decode_daemon_set
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
-from rabbet.api.nodes import decode_node
-from rabbet.api.offerings import InstanceType, Offering
-from rabbet.api.pods import decode_pod
-from rabbet.api.pools import NodePool
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import Resources
-from rabbet.api.workloads import decode_daemon_set
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
 _serial = itertools.count()

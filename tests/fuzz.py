@@ -12,18 +12,18 @@ from contextlib import suppress
 
 import yaml
 
-from rabbet.api.claims import decode_claim
+from rabbet.api.core.node import decode_node
+from rabbet.api.core.pod import decode_pod
 from rabbet.api.durations import parse_duration
-from rabbet.api.manifests.reading import decode_class, decode_pool
-from rabbet.api.nodes import decode_node
-from rabbet.api.pods import decode_pod
+from rabbet.api.karpenter.nodeclaim import decode_claim
+from rabbet.api.karpenter.pod_reservation import decode_reservation
 from rabbet.api.quantity import scaled
-from rabbet.api.reservations import decode_reservation
 from rabbet.cloud.aws.interruptions import read_notice
-from rabbet.cluster.files.documents import read_text
-from rabbet.cluster.files.errors import InputError
-from rabbet.planner.planning import plan
-from rabbet.planner.snapshot import Options, Snapshot, Supply
+from rabbet.files.documents import read_text
+from rabbet.files.errors import InputError
+from rabbet.planner.plan import plan
+from rabbet.scheduling.snapshot import Options, Snapshot, Supply
+from rabbet.schema.validate import decode_class, decode_pool
 from tests.builders import M5, pod, pod_spec, pool
 from tests.extender.rig import Rig
 from tests.stored.samples import sample

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from tests import settings_reference
+from scripts import make_settings_doc
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.md")])
 
 
 def anchors(page):
@@ -15,7 +15,7 @@ def anchors(page):
 
 
 def test_the_settings_reference_is_current():
-    assert settings_reference.PATH.read_text() == settings_reference.render(), "run: python -m tests.settings_reference"
+    assert make_settings_doc.PATH.read_text() == make_settings_doc.render(), "run: python -m scripts.make_settings_doc"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -28,4 +28,4 @@ def test_links_between_pages_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    assert [page.name for page in ROOT.glob("docs/**/*.md") if str(page.relative_to(ROOT)) not in readme] == []

@@ -7,15 +7,15 @@ from datetime import UTC, datetime
 from flask import Flask, Response
 from prometheus_client import Counter, Histogram
 
-from certs.web import caller_name, json_response, new_app, read_json
-from rabbet.api.manifests.reading import read_class, read_pool
-from rabbet.review.supply import load_catalogue
-from rabbet.review.verdicts import Surroundings
+from rabbet.admission.review import Surroundings
+from rabbet.cloud.aws.instance_types.nodepool_warnings import load_catalogue
+from rabbet.schema.validate import read_class, read_pool
+from rabbet.serving.json_app import caller_name, json_response, new_app, read_json
+from webhook.admit import as_warnings, decide, is_ours, leave_alone
 from webhook.audit_log import AuditLog
-from webhook.decisions import as_warnings, decide, is_ours, leave_alone
+from webhook.audit_record import audit_annotations, record_of
+from webhook.fair_queue import Turns
 from webhook.protocol import answer, decode_request
-from webhook.records import audit_annotations, record_of
-from webhook.turns import Turns
 
 # The API server takes objects of up to 3 MiB, and an update carries two.
 LARGEST_BODY = 7 * 2**20

@@ -18,7 +18,7 @@ from typing import Protocol
 import structlog
 from prometheus_client import Counter
 
-from rabbet.api.audit import AuditRecord
+from rabbet.admission.audit_format import AuditRecord
 from rabbet.kube.loops import run_forever
 
 log = structlog.get_logger()

@@ -8,12 +8,12 @@ from functools import lru_cache
 import msgspec
 from prometheus_client import Counter
 
-from rabbet.api.claims import NodeClaim
-from rabbet.api.classes import NodeClass
-from rabbet.api.manifests.reading import Reading, read_class
+from rabbet.admission.review import UnknownError
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.kube.client import ApiError, Client, Page, Query
 from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
-from rabbet.review.verdicts import UnknownError
+from rabbet.schema.validate import Reading, read_class
 
 LIMIT_SECONDS = 1.0
 

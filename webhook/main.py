@@ -4,11 +4,11 @@ import gc
 import sys
 import threading
 
-from certs.server import Service, serve
-from certs.web import require_certificate
 from rabbet.kube.client import Client
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
+from rabbet.serving.https import Service, serve
+from rabbet.serving.json_app import require_certificate
 from webhook.app import create_app
 from webhook.audit_log import AuditLog, RotatingFile, Sink, Stream
 from webhook.lookups import ClusterLookups

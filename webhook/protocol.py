@@ -6,10 +6,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
-from rabbet.api.audit import PatchStep
-from rabbet.api.manifests.findings import Finding
-from rabbet.api.manifests.reading import Manifest
-from rabbet.review.verdicts import Verdict
+from rabbet.admission.audit_format import PatchStep
+from rabbet.admission.review import Verdict
+from rabbet.schema.findings import Finding
+from rabbet.schema.validate import Manifest
 
 API_VERSION = "admission.k8s.io/v1"
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from certs.settings import ServerSettings
 from rabbet.kube.standby import TAKEOVER_DELAY
 from rabbet.program.settings import setting
+from rabbet.serving.settings import ServerSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,10 @@ import time
 from benchmarks.race import sides
 from benchmarks.race.manifests import workload
 from benchmarks.workloads import Service
-from rabbet.api.karpenter_deployment import LEASE_NAME
+from rabbet.api.karpenter.deployment import LEASE_NAME
 from rabbet.sandbox.layout import PROGRAMS
-from tests.live.driver import condition, deployment, until
-from tests.live.manifests import node_pool
+from testkit.driver import condition, deployment, until
+from testkit.manifests import node_pool
 
 NODES = 6
 OBSERVED_SECONDS = 45

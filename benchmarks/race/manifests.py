@@ -1,8 +1,8 @@
 """The manifests that both sides are given."""
 
 from benchmarks.race.scenarios import START_SECONDS, STOP_SECONDS
-from tests.live.driver import daemon_set, deployment
-from tests.manifest_builders import ARCH, CAPACITY_TYPE, INSTANCE, REQUIREMENTS, pool, requirement
+from testkit.driver import daemon_set, deployment
+from testkit.manifest_builders import ARCH, CAPACITY_TYPE, INSTANCE, REQUIREMENTS, pool, requirement
 
 ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
 

@@ -8,9 +8,9 @@ from benchmarks.race import scenarios, sides
 from benchmarks.race.figures import bill_at, timed_figures
 from benchmarks.race.manifests import daemon_sets, general_pool, workload
 from benchmarks.workloads import Service
-from tests.live.driver import condition, until
-from tests.live.manifests import node_pool, pod_budget
-from tests.live.stage import in_parallel
+from testkit.driver import condition, until
+from testkit.manifests import node_pool, pod_budget
+from testkit.stage import in_parallel
 
 SAMPLE_SECONDS = 3
 _EVICTIONS = re.compile(r'^apiserver_request_total\{code="201",.*subresource="eviction".*\} (\S+)$', re.MULTILINE)

@@ -16,8 +16,8 @@ from rabbet.sandbox.ec2.account import CLUSTER_NAME
 from rabbet.sandbox.layout import HOST, PROGRAMS
 from rabbet.sandbox.options import Options
 from rabbet.sandbox.processes import Command
-from tests.live.driver import Cluster, condition, until
-from tests.manifest_builders import node_class
+from testkit.driver import Cluster, condition, until
+from testkit.manifest_builders import node_class
 
 KARPENTER, RABBET, WITH_EXTENDER = SIDES = ("karpenter", "rabbet", "rabbet-extender")
 _SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49

@@ -19,7 +19,7 @@ from benchmarks.simulation.rabbet_side import RabbetSide
 from benchmarks.simulation.runs import play, shares
 from benchmarks.simulation.scheduler import least_allocated, most_allocated
 from provisioner.settings import ProvisionerSettings
-from rabbet.cloud.aws.price_file import PriceFileError
+from rabbet.cloud.aws.pricing.price_file import PriceFileError
 from rabbet.program.logs import configure_logs
 from rabbet.program.settings import LogLevel, flag_of, load_settings
 

@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from rabbet.api.meta import timestamp
-from rabbet.cluster.watched import WatchedWithPools
 from rabbet.kube.client import ConflictError, NotFoundError
 from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
+from rabbet.state.informers import WatchedWithPools
 
 
 def _merged(old, patch):

@@ -8,17 +8,17 @@ from msgspec.structs import replace
 
 from benchmarks.race.manifests import general_pool
 from rabbet.api import names
-from rabbet.api.classes import ClassSpec
-from rabbet.api.kubelet import Kubelet
-from rabbet.api.manifests.reading import decode_pool
+from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import ANYTHING
-from rabbet.cloud.aws.catalogue import bundled_shapes
-from rabbet.cloud.aws.instance_types import Market, build_types
-from rabbet.cloud.aws.price_file import read_prices
-from rabbet.cloud.aws.prices import ESTIMATE
-from rabbet.cloud.aws.sizes import Overheads
+from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.instance_types.allocatable import Overheads
+from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.pricing.price_file import read_prices
+from rabbet.cloud.aws.pricing.prices import ESTIMATE
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
 from rabbet.sandbox.ec2.instance_types import offerings
+from rabbet.schema.validate import decode_pool
 
 _REAL_OVERHEADS = Overheads(vm_memory_percent=0.065)
 

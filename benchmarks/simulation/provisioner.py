@@ -12,10 +12,10 @@ from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from provisioner.context import Context, now
 from provisioner.disruption.controller import Disruption
-from provisioner.scale_up import ScaleUp
-from rabbet.kube.queue import WorkQueue
+from provisioner.provisioning.controller import ScaleUp
+from provisioner.runtime.context import Context, now
+from rabbet.kube.workqueue import WorkQueue
 
 CONTROLLERS = (ScaleUp, Disruption)
 PASS_SECONDS = 0.05

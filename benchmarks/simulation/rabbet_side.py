@@ -10,19 +10,19 @@ from benchmarks.race.manifests import daemon_sets, general_pool, workload
 from benchmarks.simulation import provisioner
 from benchmarks.simulation.api_server import ApiServer
 from benchmarks.simulation.cluster import LATENCY
-from provisioner.claims import annotate, is_for_scale_up, set_status
-from provisioner.joining import registration_patch
+from provisioner.nodeclaim.node_sync import registration_patch
+from provisioner.runtime.nodeclaim_writes import annotate, is_for_scale_up, set_status
 from rabbet.api import names
-from rabbet.api.claims import INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED
+from rabbet.api.core.node import Hold
+from rabbet.api.core.pod import decode_pod
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED
 from rabbet.api.meta import READY, Condition, Owner
-from rabbet.api.nodes import Hold
-from rabbet.api.pods import decode_pod
 from rabbet.api.taints import DISRUPTED, PREFER_NO_SCHEDULE
-from rabbet.cluster.ledger import reservation_on
+from rabbet.disruption.blockers import recorded_stays
 from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
-from rabbet.planner.disruption.blockers import recorded_stays
-from rabbet.planner.labels import node_labels
-from tests.manifest_builders import node_class
+from rabbet.planner.offerings.node_labels import node_labels
+from rabbet.scheduling.reservations import reservation_on
+from testkit.manifest_builders import node_class
 
 _TRACED = ("Planned", "Cancelled", "DisruptionStarted", "DisruptionBackedOut")
 _BINDER_TICK, _QUIET_SECONDS, _PLAN_WAIT_SECONDS = 0.5, 1, 30

@@ -18,7 +18,7 @@ settings:
   region: ""
   # The SQS queue of spot and health events. Without one, spot requests are polled and maintenance is not noticed.
   interruptionQueue: ""
-  # Named as in Karpenter's chart; `rabbet values` copies them from its Deployment. See docs/settings.md.
+  # Named as in Karpenter's chart; `rabbet values` copies them from its Deployment. See docs/reference/settings.md.
   # Each keeps the program's default when empty.
   batchIdleDuration: ""
   batchMaxDuration: ""

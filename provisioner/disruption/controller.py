@@ -4,19 +4,43 @@ One worker does both, so a move that is found half started was cut short and is 
 """
 
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from provisioner.context import Context, now
-from provisioner.disruption import metrics
-from provisioner.disruption.marks import mark_drift, record_reasons
-from provisioner.disruption.moving import Moving
+from msgspec import Struct
+
+from provisioner.disruption.conditions import mark_drift, record_reasons
+from provisioner.disruption.history_store import Recollection
 from provisioner.disruption.pod_events import PodEvents
-from provisioner.disruption.recollection import Recollection
-from provisioner.disruption.rest import Rest
-from provisioner.disruption.starting import start_moves
-from provisioner.disruption.undoing import clear_strays
-from rabbet.kube.queue import WorkQueue
-from rabbet.planner.disruption.decisions import Sweep, decide
+from provisioner.disruption.progress import Moving
+from provisioner.disruption.rollback import clear_strays
+from provisioner.disruption.start import start_moves
+from provisioner.metrics import disruption
+from provisioner.runtime.context import Context, now
+from rabbet.disruption.decide import Decision, Sweep, decide
+from rabbet.kube.workqueue import WorkQueue
+
+_QUICK = timedelta(seconds=0.1)
+"""After a change, a pass that takes less than this is not put off."""
+
+
+class Rest(Struct, frozen=True):
+    changes: int
+    """The caches' count before the pass."""
+    ends_if_changed: datetime
+    ends: datetime
+    """Prices and the ages of nodes change without a word from any watch, so every rest ends."""
+
+    @classmethod
+    def after(cls, decision: Decision, changes: int, cpu_time: timedelta, now: datetime) -> "Rest":
+        """Slow passes get about a sixtieth of a core while the cluster changes, and a hundredth while it does not."""
+        soonest = now + min(59 * (cpu_time - _QUICK), timedelta(minutes=1))
+        latest = now + min(99 * cpu_time, timedelta(minutes=5))
+        clears = (each.clears_at for blockers in decision.stays.values() for each in blockers if each.clears_at)
+        return cls(changes, soonest, max(soonest, min([latest, *clears])))
+
+    def is_over(self, changes: int, now: datetime) -> bool:
+        return now >= (self.ends if changes == self.changes else self.ends_if_changed)
+
 
 _PASS, _STEP = "pass", "step"
 _STEP_INTERVAL = timedelta(seconds=0.5)
@@ -67,7 +91,7 @@ class Disruption:
             self._queue.add(_STEP)
         start_moves(context, decision.moves, situation, self._known)
         record_reasons(context, situation, decision.stays)
-        metrics.publish(situation, decision)
+        disruption.publish(situation, decision)
         if decision.is_complete and not decision.moves and not situation.moves:
             self._rest = Rest.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
 

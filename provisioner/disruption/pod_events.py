@@ -3,11 +3,11 @@
 import threading
 from datetime import datetime
 
-from provisioner.context import Context, now
-from rabbet.api.nodes import Node
-from rabbet.api.pods import Pod
-from rabbet.planner.disruption.eviction import is_movable
-from rabbet.planner.snapshot import Snapshot
+from provisioner.runtime.context import Context, now
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.scheduling.evictability import is_movable
+from rabbet.scheduling.snapshot import Snapshot
 
 
 class PodEvents:

@@ -7,15 +7,15 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from provisioner.claims import annotate
-from provisioner.context import Context
+from provisioner.runtime.context import Context
+from provisioner.runtime.nodeclaim_writes import annotate
 from rabbet.api import names
-from rabbet.api.claims import NodeClaim
+from rabbet.api.core.node import Node
+from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import Object
-from rabbet.api.nodes import Node
 from rabbet.api.taints import Taint, is_disruption_taint
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError, guarded
+from rabbet.kube.informer import Cache
 from rabbet.kube.kinds import NODE, NODE_CLAIM
 
 T = TypeVar("T")

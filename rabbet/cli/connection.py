@@ -1,13 +1,33 @@
 """kubectl's options for choosing a cluster, and one clear line for each way of not reaching it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
+from rabbet.api.meta import Bare
 from rabbet.cli.output import give_up
+from rabbet.kube import kinds
+from rabbet.kube.client import ApiError, Client, Page
+from rabbet.kube.credentials import CredentialsError
+
+
+def names_starting(kind: str, typed: str, options: Mapping[str, Any]) -> list[str]:
+    """Nothing, soon and in silence, if the cluster does not answer."""
+    try:
+        client = Client.connect(options.get("kubeconfig"), options.get("context"), agent="rabbet-cli")
+        written, slash, _ = typed.rpartition("/")
+        namespace = written or options.get("namespace") or client.credentials.namespace or "default"
+        path = kinds.POD.path(f"{namespace}/") if kind == "Pod" else kinds.NODE.path()
+        page = msgspec.json.decode(client.request("GET", path, timeout=3, tries=1), type=Page)
+    except (ApiError, CredentialsError, ValueError):
+        return []
+    found = (written + slash + msgspec.json.decode(item, type=Bare).meta.name for item in page.items or ())
+    return [name for name in found if name.startswith(typed)]
+
 
 if TYPE_CHECKING:
     from rabbet.kube.client import ApiError, Client
@@ -61,5 +81,5 @@ def describe_failure(error: "ApiError", server: str) -> str:
     if error.status == 401:
         return f"the cluster at {server} did not accept your credentials; sign in again"
     if error.status == 403:
-        return f"no permission: {told}. docs/cli.md lists what each command reads"
+        return f"no permission: {told}. docs/reference/cli.md lists what each command reads"
     return f"the cluster at {server} answered {error.status}: {told}"

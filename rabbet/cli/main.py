@@ -11,8 +11,9 @@ from typing import Annotated
 
 import typer
 
-from rabbet.cli import audit, convert, demo, owned, plan, sandbox, validate, values
-from rabbet.cli.ask import commands as ask
+from rabbet.cli.commands import audit, convert, owned, plan, validate, values
+from rabbet.cli.commands import cluster as ask
+from rabbet.cli.sandbox import commands, demo
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -26,7 +27,7 @@ app.command()(ask.diff)
 app.command()(ask.doctor)
 app.command()(values.values)
 app.command()(owned.owned)
-app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(commands.app, name="sandbox")
 
 
 def _print_version(wanted: bool) -> None:

@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from rabbet.api.meta import Meta, Object
 from rabbet.kube.credentials import Credentials, load_credentials
 from rabbet.kube.kinds import Kind
-from rabbet.kube.rate import TokenBucket
+from rabbet.kube.rate_limit import TokenBucket
 
 T = TypeVar("T", bound=Object)
 Query = Mapping[str, str | int]

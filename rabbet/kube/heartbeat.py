@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import Client
-from rabbet.kube.election import LEASE, Lease
+from rabbet.kube.informer import Cache
+from rabbet.kube.leader_election import LEASE, Lease
 
 
 class Heartbeat:

@@ -7,22 +7,22 @@ from urllib.parse import quote
 
 import msgspec
 
-from rabbet.api.claims import decode_claim, decode_claimed_instance
-from rabbet.api.classes import NodeClass
-from rabbet.api.meta import Bare, Object
-from rabbet.api.nodes import decode_node
-from rabbet.api.ownership import is_ours
-from rabbet.api.pods import decode_pod
-from rabbet.api.pools import NodePool
-from rabbet.api.stored import Stored
-from rabbet.api.volumes import (
+from rabbet.api.core.node import decode_node
+from rabbet.api.core.pod import decode_pod
+from rabbet.api.core.volumes import (
     decode_csi_node,
     decode_storage_class,
     decode_volume,
     decode_volume_attachment,
     decode_volume_claim,
 )
-from rabbet.api.workloads import decode_daemon_set, decode_disruption_budget
+from rabbet.api.core.workloads import decode_daemon_set, decode_disruption_budget
+from rabbet.api.karpenter.nodeclaim import decode_claim, decode_claimed_instance
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.karpenter.ownership import is_ours
+from rabbet.api.karpenter.stored import Stored
+from rabbet.api.meta import Bare, Object
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 
 T = TypeVar("T", bound=Object, covariant=True)
 U = TypeVar("U", bound=Object)
@@ -59,13 +59,13 @@ def bare_kind(api_version: str, name: str, plural: str) -> Kind[Bare]:
 
 # The validator is slow to import, and the extender never needs it.
 def _decode_pool(raw: Raw) -> Stored[NodePool]:
-    from rabbet.api.manifests.reading import decode_pool
+    from rabbet.schema.validate import decode_pool
 
     return decode_pool(raw)
 
 
 def _decode_class(raw: Raw) -> Stored[NodeClass]:
-    from rabbet.api.manifests.reading import decode_class
+    from rabbet.schema.validate import decode_class
 
     return decode_class(raw)
 

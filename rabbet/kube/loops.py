@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from rabbet.kube.rate import back_off
+from rabbet.kube.rate_limit import back_off
 
 log = structlog.get_logger()
 

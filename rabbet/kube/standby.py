@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterable
 from datetime import timedelta
 
-from rabbet.api.karpenter_deployment import LEASE_NAME, Controller, decode_controller
-from rabbet.kube.cache import Cache
+from rabbet.api.karpenter.deployment import LEASE_NAME, Controller, decode_controller
 from rabbet.kube.client import Client
-from rabbet.kube.election import LEASE, Lease
+from rabbet.kube.informer import Cache
 from rabbet.kube.kinds import Kind
+from rabbet.kube.leader_election import LEASE, Lease
 
 CONTROLLER = Kind("apps/v1", "Deployment", "deployments", decode_controller)
 TAKEOVER_DELAY = timedelta(minutes=1)

@@ -1,1 +1,1 @@
-"""Decisions as pure functions of a snapshot: no I/O and no clock."""
+"""Scale-up: which nodes to launch for pending pods. Pure functions of a snapshot."""

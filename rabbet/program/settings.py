@@ -14,9 +14,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
 
+from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
 from rabbet.api.durations import format_duration, parse_duration
-from rabbet.api.karpenter_deployment import LEASE_NAME
-from rabbet.api.needs import DEFAULT_SCHEDULER
+from rabbet.api.karpenter.deployment import LEASE_NAME
 from rabbet.kube.standby import TAKEOVER_DELAY
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from prometheus_client import Counter, Gauge
 
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import CredentialsError
-from rabbet.kube.election import Election
+from rabbet.kube.leader_election import Election
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import LeaderSettings, Settings
 

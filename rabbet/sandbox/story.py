@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rabbet.api import names
-from rabbet.api.claims import NodeClaim
-from rabbet.api.nodes import Node
-from rabbet.api.pods import Pod
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.nodeclaim import NodeClaim
 
 
 @dataclass(frozen=True)

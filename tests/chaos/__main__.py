@@ -9,9 +9,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from testkit.driver import Cluster
 from tests.chaos import crashes, upgrade
 from tests.chaos.run import options, run
-from tests.live.driver import Cluster
 
 
 def keep_evidence(cluster, seed, faults):

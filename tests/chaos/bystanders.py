@@ -3,8 +3,8 @@
 Every name begins with "foreign", which is how the watcher knows them.
 """
 
+from testkit.driver import deployment, node
 from tests.chaos.objects import FOREIGN, POOL
-from tests.live.driver import deployment, node
 
 FINALIZERS = ["karpenter.sh/termination"]
 FENCE = [{"key": FOREIGN, "effect": "NoSchedule"}]

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from urllib.parse import parse_qs
 
 from rabbet.sandbox.options import Options
+from testkit.driver import deployment, until
+from testkit.manifests import node_class, node_pool
 from tests.chaos.history import API_SERVER_FLAGS
 from tests.chaos.run import SETTINGS, settle, tracebacks, watching
-from tests.live.driver import deployment, until
-from tests.live.manifests import node_class, node_pool
 from tests.live.relay import Relay
 
 AWS_WRITES = ("CreateFleet", "CreateLaunchTemplate", "CreateTags", "TerminateInstances")
@@ -43,7 +43,7 @@ def _outline(value, key=""):
 
 def step_of(request):
     """Which step of the work a request is, or None if it changed nothing that matters."""
-    if request.status >= 300 or request.path.endswith(("/events", "/configmaps", "/rabbet-state")):
+    if request.status >= 300 or re.search(r"/(events|configmaps|leases)\b", request.path):
         return None
     if request.path == "/":
         action = parse_qs(request.body.decode()).get("Action", [""])[0]

@@ -7,10 +7,10 @@ from functools import partial
 from rabbet.kube.client import ApiError
 from rabbet.sandbox.ec2.control import ControlError
 from rabbet.sandbox.ec2.faults import KINDS, PICKS, RESOURCES, Fault
+from testkit.manifests import ZONES
 from tests.chaos import bystanders, unusual_pods, world
 from tests.chaos.objects import FOREIGN, USERS_CORDON, dig, is_deleting
 from tests.chaos.watcher import IN_FLIGHT_SECONDS
-from tests.live.manifests import ZONES
 
 LEASE_SECONDS = 5
 LEASES = {"provisioner": "karpenter-leader-election", "extender": "rabbet-binder"}

@@ -1,6 +1,6 @@
 """With every replica of one program dead, new pods must still run."""
 
-from tests.live.driver import deployment, until
+from testkit.driver import deployment, until
 
 PROGRAMS = ("webhook", "extender", "provisioner")
 # Half of the run's HOLD_DURATION, so that a node that is held for a dead binder shows.

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from testkit.driver import node, pod
+from testkit.manifests import pod_budget
 from tests.chaos import world
 from tests.chaos.objects import FOREIGN, USERS_CORDON
 from tests.chaos.watcher import Watcher
-from tests.live.driver import node, pod
-from tests.live.manifests import pod_budget
 
 READY = {"type": "Ready", "status": "True"}
 EVICTED = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}

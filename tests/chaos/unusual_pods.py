@@ -1,11 +1,11 @@
-"""One workload for each kind of pod that is not ordinary. docs/pods.md says how Rabbet treats each.
+"""One workload for each kind of pod that is not ordinary. docs/concepts/pods.md says how Rabbet treats each.
 
 Gangs are missing: the sandbox's Kubernetes is older than their fields.
 """
 
+from testkit.driver import deployment, pod
+from testkit.manifests import node_pool, pod_budget
 from tests.chaos.objects import NEVER_LAUNCHED
-from tests.live.driver import deployment, pod
-from tests.live.manifests import node_pool, pod_budget
 
 GENERAL = {"team": "general"}
 EVERYTHING = [{"operator": "Exists"}]

@@ -10,12 +10,12 @@ from rabbet.sandbox.bundled import DEPLOY, parse_manifests
 from rabbet.sandbox.installation import grant_access
 from rabbet.sandbox.layout import PROGRAMS
 from rabbet.sandbox.options import Options
+from testkit.driver import deployment, until
+from testkit.manifests import node_class, node_pool, pod_budget
 from tests.chaos import crashes
 from tests.chaos.history import API_SERVER_FLAGS
 from tests.chaos.objects import POOL, dig
 from tests.chaos.run import settle, tracebacks, watching
-from tests.live.driver import deployment, until
-from tests.live.manifests import node_class, node_pool, pod_budget
 from tests.live.relay import Relay
 
 RELEASE = "ad9f4ab"

@@ -1,8 +1,8 @@
 """The cluster that the faults strike: its pools and its workloads."""
 
+from testkit.driver import daemon_set, deployment
+from testkit.manifests import node_class, node_pool, pod_budget
 from tests.chaos import bystanders, unusual_pods
-from tests.live.driver import daemon_set, deployment
-from tests.live.manifests import node_class, node_pool, pod_budget
 
 TYPES = [f"{family}.{size}" for family in ("m5", "c5", "m5a") for size in ("large", "xlarge", "2xlarge")]
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"

@@ -1,4 +1,4 @@
-"""Each example is valid, and plans what its comments promise. tests/live/test_ask.py runs them."""
+"""Each example is valid, and plans what its comments promise. tests/live/test_commands.py runs them."""
 
 import json
 from collections import Counter

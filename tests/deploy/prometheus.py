@@ -10,7 +10,7 @@ import yaml
 from rabbet.sandbox import binaries
 from rabbet.sandbox.bundled import DEPLOY
 from rabbet.sandbox.layout import HOST, free_port_block
-from tests.live.driver import until
+from testkit.driver import until
 
 RULE_FILE = DEPLOY / "monitoring" / "alerts.yaml"
 RULES = [rule for group in yaml.safe_load(RULE_FILE.read_text())["groups"] for rule in group["rules"]]

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from rabbet.api.durations import parse_duration
+from testkit.driver import until
 from tests.deploy.prometheus import RULES, prometheus
-from tests.live.driver import until
 
 MINUTES = 120
 

@@ -142,7 +142,7 @@ def test_updating_a_released_stack_replaces_nothing_that_nodes_depend_on(name, t
 
 
 def test_the_guide_describes_every_parameter_and_what_the_stack_cannot_make():
-    guide = (DEPLOY.parent / "docs" / "install.md").read_text()
+    guide = (DEPLOY.parent / "docs/getting-started/install.md").read_text()
     assert [name for name in TEMPLATE["Parameters"] if f"`{name}`" not in guide] == []
     assert "authenticationMode=API_AND_CONFIG_MAP" in guide
     assert "create-service-linked-role --aws-service-name spot.amazonaws.com" in guide

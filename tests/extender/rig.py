@@ -9,24 +9,24 @@ from unittest.mock import Mock
 import urllib3
 from msgspec.structs import replace
 
-from extender.advice import Advice
-from extender.app import create_app
-from extender.binder import Binder
-from extender.mirror import Mirror
-from extender.placements import is_ours_to_bind, next_round
-from extender.scores import Scores
+from extender.binder.controller import Binder
+from extender.binder.rounds import is_ours_to_bind, next_round
+from extender.cache.sync import Mirror
 from extender.settings import ExtenderSettings
+from extender.verbs.app import create_app
+from extender.verbs.filter import Advice
+from extender.verbs.prioritize import Scores
 from rabbet.api import names
-from rabbet.api.claims import NodeClaim
+from rabbet.api.core.node import Hold, Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.volumes import CsiNode, Volume, VolumeClaim
+from rabbet.api.core.workloads import DaemonSet
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.pod_reservation import Reservation
 from rabbet.api.meta import Meta
-from rabbet.api.nodes import Hold, Node
-from rabbet.api.pods import Pod
-from rabbet.api.reservations import Reservation
-from rabbet.api.volumes import CsiNode, Volume, VolumeClaim
-from rabbet.api.workloads import DaemonSet
-from rabbet.cluster.watched import Watched
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
+from rabbet.state.informers import Watched
 from tests.builders import node
 
 SECOND = timedelta(seconds=1)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from rabbet.api.meta import Meta
-from rabbet.kube.election import Lease, LeaseSpec
 from rabbet.kube.heartbeat import Heartbeat
+from rabbet.kube.leader_election import Lease, LeaseSpec
 from tests.builders import NOW
 
 SECOND = timedelta(seconds=1)

@@ -6,10 +6,10 @@ import urllib3
 
 from rabbet.kube import loops
 from rabbet.kube.loops import dead_loops, run_forever
-from rabbet.kube.queue import WorkQueue
+from rabbet.kube.workqueue import WorkQueue
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import Settings
-from tests.live.driver import until
+from testkit.driver import until
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from rabbet.sandbox.options import BARE, Options
-from tests.live.driver import Cluster
+from testkit.driver import Cluster
 
 FULL = Options(boot_seconds=1)
 

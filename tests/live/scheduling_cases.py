@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import msgspec
 
 from rabbet.api import names
-from rabbet.api.nodes import decode_node
-from rabbet.api.pods import decode_pod
+from rabbet.api.core.node import decode_node
+from rabbet.api.core.pod import decode_pod
+from rabbet.api.core.volumes import EBS_DRIVER, Storage, decode_storage_class, decode_volume, decode_volume_claim
+from rabbet.api.core.workloads import decode_daemon_set
 from rabbet.api.taints import CORDONED, Taint
-from rabbet.api.volumes import EBS_DRIVER, Storage, decode_storage_class, decode_volume, decode_volume_claim
-from rabbet.api.workloads import decode_daemon_set
-from rabbet.planner.checker import runs_on
-from rabbet.planner.snapshot import Host, Snapshot, Supply
+from rabbet.scheduling.filters import runs_on
+from rabbet.scheduling.snapshot import Host, Snapshot, Supply
 from tests.builders import instance_type, pool, requirements
 
 GPU = "nvidia.com/gpu"

@@ -7,13 +7,13 @@ import pytest
 from typer.testing import CliRunner
 
 from rabbet.api import names
-from rabbet.api.manifests.reading import decode_class, decode_pool, read_class, read_pool
-from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC
 from rabbet.cli.main import app
+from rabbet.disruption.methods.drift import stamp
 from rabbet.kube.client import ApiError
-from rabbet.planner.disruption.drift import stamp
-from tests.live.driver import condition, until
-from tests.manifest_builders import (
+from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
+from rabbet.schema.validate import decode_class, decode_pool, read_class, read_pool
+from testkit.driver import condition, until
+from testkit.manifest_builders import (
     ARCH,
     CAPACITY_TYPE,
     GONE,
@@ -27,8 +27,8 @@ from tests.manifest_builders import (
     pool,
     requiring,
 )
-from tests.manifest_table import CASES, GOOD, OLD_SAMPLES
-from tests.strict_crds import strict_crds
+from testkit.manifest_table import CASES, GOOD, OLD_SAMPLES
+from tests.schema.strict_crds import strict_crds
 
 pytestmark = pytest.mark.sandbox(programs=("webhook",))
 

@@ -8,13 +8,13 @@ import pytest
 import urllib3
 
 from rabbet.api import names
-from rabbet.api.manifests.stamps import REVIEWED_SPEC
-from rabbet.api.ownership import is_ours
+from rabbet.api.karpenter.ownership import is_ours
 from rabbet.kube.client import ApiError
+from rabbet.schema.reviewed import REVIEWED_SPEC
+from testkit.driver import deployment, until
+from testkit.manifest_builders import NODE, node_class, old_class, old_pool, pool
 from tests.deploy.test_chart import rendered
-from tests.live.driver import deployment, until
 from tests.live.test_admission import api, audit_log, named, try_out  # noqa: F401
-from tests.manifest_builders import NODE, node_class, old_class, old_pool, pool
 from tests.webhook.conftest import Webhook
 
 pytestmark = pytest.mark.sandbox(programs=("webhook",))

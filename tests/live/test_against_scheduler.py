@@ -20,13 +20,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from msgspec.structs import replace
 
-from rabbet.api.pods import decode_pod
-from rabbet.planner.checker import Checker
-from rabbet.planner.labels import node_labels
-from rabbet.planner.ordering import binding_order
-from rabbet.planner.planning import plan
-from rabbet.planner.snapshot import Options
-from tests.live.driver import condition, until
+from rabbet.api.core.pod import decode_pod
+from rabbet.planner.offerings.node_labels import node_labels
+from rabbet.planner.plan import plan
+from rabbet.scheduling.bind_order import binding_order
+from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.snapshot import Options
+from testkit.driver import condition, until
 from tests.live.scheduling_cases import RACK, SHARED_OBJECTS, TYPES, decoded, make_case
 
 # The first two wait for a controller manager, which does not run here. The rest only cost time.

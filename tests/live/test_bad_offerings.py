@@ -3,8 +3,8 @@
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import condition, deployment, until
-from tests.live.manifests import ZONES, node_class, node_pool
+from testkit.driver import condition, deployment, until
+from testkit.manifests import ZONES, node_class, node_pool
 
 QUICK = {
     "BATCH_IDLE_DURATION": "300ms",

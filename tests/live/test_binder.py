@@ -11,9 +11,8 @@ import urllib3
 
 from rabbet.api import names
 from rabbet.api.meta import timestamp
-from tests.live.driver import deployment, holds, pod, until
-from tests.live.relay import Relay
-from tests.live.stage import (
+from testkit.driver import deployment, holds, pod, until
+from testkit.stage import (
     BY_HAND,
     PATIENT,
     bound_by,
@@ -26,6 +25,7 @@ from tests.live.stage import (
     wait_bound,
     wait_unschedulable,
 )
+from tests.live.relay import Relay
 
 pytestmark = [
     pytest.mark.sandbox(**BY_HAND),

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from certs.authority import parse_certificates
-from certs.bundle import Bundle, Policy
-from certs.sources import SecretSource
-from tests.live.driver import until
-from tests.live.manifests import node_pool
+from certs.rotation import Bundle, Policy
+from certs.stores import SecretSource
+from testkit.driver import until
+from testkit.manifests import node_pool
 
 HOOKS = "MutatingWebhookConfiguration"
 POLICY = Policy(("127.0.0.1",))

@@ -2,8 +2,8 @@
 
 import pytest
 
+from testkit.driver import Cluster
 from tests.chaos.run import options, run
-from tests.live.driver import Cluster
 
 
 @pytest.mark.parametrize("seed", [0, 7], ids=["registered", "unregistered"])

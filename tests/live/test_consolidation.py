@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import condition, deployment, holds, pod, until
-from tests.live.manifests import ZONES, node_class, node_pool, pod_budget
+from testkit.driver import condition, deployment, holds, pod, until
+from testkit.manifests import ZONES, node_class, node_pool, pod_budget
 from tests.live.relay import Relay
 from tests.live.witness import UNLIMITED, Witness, messages, name_of, quick, set_disruption, tainted
 

@@ -10,7 +10,7 @@ from rabbet.sandbox import binaries, chart, installation
 from rabbet.sandbox.bundled import DEPLOY, parse_manifests
 from rabbet.sandbox.credentials import write_kubeconfig
 from rabbet.sandbox.processes import Command
-from tests.live.driver import example, node, pod, until
+from testkit.driver import example, node, pod, until
 
 OURS = "app.kubernetes.io/name=rabbet"
 KINDS = (

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import deployment, holds, until
-from tests.live.manifests import node_class, node_pool, pod_budget
+from testkit.driver import deployment, holds, until
+from testkit.manifests import node_class, node_pool, pod_budget
 
 pytestmark = pytest.mark.sandbox(
     programs=("extender", "provisioner"),

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from rabbet.sandbox.ec2.images import image_id
-from tests.live.driver import condition, deployment, holds, pod, until
+from testkit.driver import condition, deployment, holds, pod, until
 from tests.sandbox.user_data_samples import user_data
 
 pytestmark = pytest.mark.sandbox(programs=(), register_extender=False, boot_seconds=0)

@@ -10,8 +10,8 @@ import pytest
 
 from rabbet.api import names
 from rabbet.sandbox.options import Options
-from tests.live.driver import condition, deployment, holds, pod, until
-from tests.live.manifests import ZONES, node_class, node_pool
+from testkit.driver import condition, deployment, holds, pod, until
+from testkit.manifests import ZONES, node_class, node_pool
 
 SETTINGS = {
     "BATCH_IDLE_DURATION": "300ms",

@@ -3,8 +3,8 @@
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import condition, daemon_set, deployment, example, holds, pod, until
-from tests.live.manifests import ZONES, node_class, node_pool
+from testkit.driver import condition, daemon_set, deployment, example, holds, pod, until
+from testkit.manifests import ZONES, node_class, node_pool
 
 pytestmark = pytest.mark.sandbox(settings={"REPLAN_INTERVAL": "1s", "CANCEL_AFTER": "2s"})
 

@@ -13,12 +13,12 @@ import yaml
 from rabbet.api import names
 from rabbet.sandbox.bundled import DEPLOY
 from rabbet.sandbox.ec2.images import image_id
-from tests.live.driver import condition, deployment, example, holds, node, until
-from tests.live.manifests import node_class, node_pool
+from testkit.driver import condition, deployment, example, holds, node, until
+from testkit.manifests import node_class, node_pool
 from tests.sandbox.user_data_samples import user_data
-from tests.strict_crds import strict_crds
+from tests.schema.strict_crds import strict_crds
 
-GUIDE = Path(__file__).parents[2] / "docs" / "migrating.md"
+GUIDE = Path(__file__).parents[2] / "docs/getting-started/migrating.md"
 IMAGE = "demo-al2023-x86_64-v2"
 LEASE = "karpenter-leader-election"
 

@@ -7,9 +7,9 @@ from string import Template
 import pytest
 
 from rabbet.sandbox.bundled import DEPLOY
+from testkit.driver import deployment, until
+from testkit.manifests import node_class, node_pool
 from tests.deploy.prometheus import RULES, prometheus
-from tests.live.driver import deployment, until
-from tests.live.manifests import node_class, node_pool
 
 DASHBOARD = json.loads((DEPLOY / "monitoring" / "dashboard.json").read_text())
 PANEL_QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import deployment, holds, node, until
-from tests.live.manifests import node_class, node_pool
+from testkit.driver import deployment, holds, node, until
+from testkit.manifests import node_class, node_pool
 
 pytestmark = pytest.mark.sandbox(
     register_extender=False, settings={"GARBAGE_COLLECTION_INTERVAL": "1s", "GARBAGE_COLLECTION_GRACE": "1s"}
 )
 
-INSTALL = Path(__file__).parents[2] / "docs" / "install.md"
+INSTALL = Path(__file__).parents[2] / "docs/getting-started/install.md"
 LABELS = {names.NODE_POOL: "auto", "eks.amazonaws.com/nodeclass": "default"}
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.driver import processes_in, until
+from testkit.driver import processes_in, until
 
 PROJECT = Path(__file__).parents[2]
 DOCKERFILE = (PROJECT / "Dockerfile").read_text()

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import daemon_set, deployment, holds, node, pod, until
-from tests.live.manifests import ZONES, node_class, node_pool
-from tests.live.stage import PATIENT, bound_by, held_nodes, node_of, overbooked_nodes
+from testkit.driver import daemon_set, deployment, holds, node, pod, until
+from testkit.manifests import ZONES, node_class, node_pool
+from testkit.stage import PATIENT, bound_by, held_nodes, node_of, overbooked_nodes
 
 pytestmark = pytest.mark.sandbox(programs=("extender", "provisioner"), scheduler_config=PATIENT)
 

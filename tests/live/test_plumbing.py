@@ -5,12 +5,12 @@ from datetime import timedelta
 import pytest
 
 from rabbet.kube import client as client_module
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import Client, ConflictError, FencedError, guarded
-from rabbet.kube.election import LEASE, Election
 from rabbet.kube.events import Events
+from rabbet.kube.informer import Cache
 from rabbet.kube.kinds import CONFIG_MAP
-from tests.live.driver import holds, until
+from rabbet.kube.leader_election import LEASE, Election
+from testkit.driver import holds, until
 
 pytestmark = pytest.mark.sandbox(programs=(), ec2=False, kubelets=False, register_extender=False)
 

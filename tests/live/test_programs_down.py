@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.live.driver import daemon_set, deployment, pod, until
-from tests.live.manifests import node_class, node_pool, pod_budget
-from tests.live.stage import bound_by, held_nodes
+from testkit.driver import daemon_set, deployment, pod, until
+from testkit.manifests import node_class, node_pool, pod_budget
+from testkit.stage import bound_by, held_nodes
 from tests.live.witness import QUICK
 
 pytestmark = pytest.mark.sandbox(settings={"LEASE_DURATION": "4s"})

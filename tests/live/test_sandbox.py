@@ -8,7 +8,7 @@ import pytest
 from rabbet.kube.client import ApiError
 from rabbet.sandbox.lifecycle import Sandbox
 from rabbet.sandbox.objects import Objects
-from tests.live.driver import deployment, node, processes_in, until
+from testkit.driver import deployment, node, processes_in, until
 
 
 def listening_addresses(pids):

@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from rabbet.cli.main import app
-from tests.live.driver import deployment, until
-from tests.live.manifests import node_class, node_pool
+from testkit.driver import deployment, until
+from testkit.manifests import node_class, node_pool
 
 pytestmark = pytest.mark.sandbox(
     programs=("extender", "provisioner"),

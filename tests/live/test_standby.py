@@ -9,10 +9,10 @@ import pytest
 
 from rabbet.api import names
 from rabbet.kube.client import ApiError, Client
-from rabbet.kube.election import Election
+from rabbet.kube.leader_election import Election
 from rabbet.kube.standby import Standby
-from tests.live.driver import deployment, holds, until
-from tests.live.manifests import node_class, node_pool
+from testkit.driver import deployment, holds, until
+from testkit.manifests import node_class, node_pool
 
 LEASE = "karpenter-leader-election"
 RABBET = Path(sysconfig.get_path("scripts")) / "rabbet"

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import condition, deployment, until
-from tests.live.manifests import node_class, node_pool, pod_budget
+from testkit.driver import condition, deployment, until
+from testkit.manifests import node_class, node_pool, pod_budget
 from tests.live.witness import Witness, messages, name_of, quick, set_disruption, tainted
 
 pytestmark = quick

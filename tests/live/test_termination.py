@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rabbet.api import names
-from rabbet.api.reservations import decode_reservation
-from tests.live.driver import condition, daemon_set, deployment, example, holds, pod, until
-from tests.live.manifests import node_class, node_pool, pod_budget
+from rabbet.api.karpenter.pod_reservation import decode_reservation
+from testkit.driver import condition, daemon_set, deployment, example, holds, pod, until
+from testkit.manifests import node_class, node_pool, pod_budget
 
 pytestmark = pytest.mark.sandbox(
     settings={"REPLAN_INTERVAL": "1s", "MIN_DRAIN_TIME": "0.5s", "TERMINATION_POLL_INTERVAL": "0.5s"}

@@ -3,8 +3,8 @@
 import pytest
 
 from rabbet.api import names
-from tests.live.driver import deployment, holds, pod, until
-from tests.live.manifests import node_class, node_pool, pod_budget
+from testkit.driver import deployment, holds, pod, until
+from testkit.manifests import node_class, node_pool, pod_budget
 
 FAST = {"REPLAN_INTERVAL": "1s", "MIN_DRAIN_TIME": "0.5s", "TERMINATION_POLL_INTERVAL": "0.5s"}
 pytestmark = pytest.mark.sandbox(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.live.driver import condition, deployment, until
-from tests.live.manifests import node_class, node_pool
+from testkit.driver import condition, deployment, until
+from testkit.manifests import node_class, node_pool
 
 pytestmark = pytest.mark.sandbox(register_extender=False)
 

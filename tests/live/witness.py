@@ -3,7 +3,7 @@
 import pytest
 
 from rabbet.api.taints import DISRUPTED, DISRUPTING, has_disruption_taint
-from rabbet.kube.cache import Cache
+from rabbet.kube.informer import Cache
 from rabbet.kube.kinds import NODE, POD
 
 QUICK = {

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from rabbet.api import names
+from rabbet.api.core.volumes import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
 from rabbet.api.meta import Meta
 from rabbet.api.selectors import ANY_NODE, NodeTerm
-from rabbet.api.volumes import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
-from rabbet.planner.planning import plan
-from rabbet.planner.snapshot import Host, Options, Snapshot, Supply
+from rabbet.planner.plan import plan
+from rabbet.scheduling.snapshot import Host, Options, Snapshot, Supply
 from tests.builders import M5, pool, requirements, resources
-from tests.planner.promises import assert_sound
+from tests.planner.invariants import assert_sound
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

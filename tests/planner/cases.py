@@ -5,10 +5,10 @@ import random
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.core.volumes import EBS_DRIVER
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.taints import Taint
-from rabbet.api.volumes import EBS_DRIVER
-from rabbet.planner.snapshot import MinValuesPolicy, Options, PreferencePolicy, Snapshot
+from rabbet.scheduling.snapshot import MinValuesPolicy, Options, PreferencePolicy, Snapshot
 from tests.builders import daemon_set, instance_type, pod, requirements
 from tests.planner import builders as b
 

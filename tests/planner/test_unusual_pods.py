@@ -2,11 +2,11 @@ import pytest
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.planner.disruption.decisions import decide
-from rabbet.planner.planning import plan
-from rabbet.planner.snapshot import Snapshot, Supply
+from rabbet.disruption.decide import decide
+from rabbet.planner.plan import plan
+from rabbet.scheduling.snapshot import Snapshot, Supply
 from tests.builders import M5, pod, pool, replicas
-from tests.planner.disruption.fleet import HOUR, LARGE, codes, host, pod_budget, removed, situation
+from tests.disruption.builders import HOUR, LARGE, codes, host, pod_budget, removed, situation
 
 ANYWHERE = {"tolerations": [{"operator": "Exists"}]}
 PINNED = {"nodeSelector": {names.HOSTNAME: "a"}}

@@ -6,5 +6,5 @@ from tests.provisioner.rig import Rig
 @pytest.fixture
 def rig(monkeypatch):
     rig = Rig()
-    monkeypatch.setattr("provisioner.context.datetime", rig.clock())
+    monkeypatch.setattr("provisioner.runtime.context.datetime", rig.clock())
     return rig

@@ -14,25 +14,25 @@ from unittest.mock import Mock
 
 import urllib3
 
-from provisioner.context import Context
-from provisioner.disruption.marks import mark_drift, record_reasons
-from provisioner.disruption.moving import Moving
-from provisioner.disruption.recollection import Recollection
-from provisioner.disruption.starting import start_moves
-from provisioner.disruption.undoing import clear_strays
+from provisioner.disruption.conditions import mark_drift, record_reasons
+from provisioner.disruption.history_store import Recollection
+from provisioner.disruption.progress import Moving
+from provisioner.disruption.rollback import clear_strays
+from provisioner.disruption.start import start_moves
+from provisioner.runtime.context import Context
 from provisioner.settings import ProvisionerSettings
 from rabbet.api import names
 from rabbet.api.meta import timestamp
 from rabbet.api.taints import has_disruption_taint
-from rabbet.cluster.situations import DEPLOYMENT
-from rabbet.cluster.watched import WatchedWithPools
+from rabbet.disruption.decide import decide
+from rabbet.disruption.methods.drift import stamp
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
 from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
-from rabbet.planner.disruption.decisions import decide
-from rabbet.planner.disruption.drift import stamp
+from rabbet.state.disruption_inputs import DEPLOYMENT
+from rabbet.state.informers import WatchedWithPools
+from testkit.manifests import ZONES, node_class, node_pool, pod_budget
 from tests.builders import NOW, instance_type, pod_spec
-from tests.live.manifests import ZONES, node_class, node_pool, pod_budget
 
 LARGE = instance_type("m5.large", "1930m", "6903Mi", 0.096, zones=ZONES)
 STARTED = ("Launched", "Registered", "Initialized")

@@ -6,12 +6,12 @@ import random
 
 import pytest
 
-from provisioner.context import EVERYTHING
-from provisioner.launch import Launcher
-from provisioner.object_metrics import object_metrics
-from provisioner.registration import Registration
-from provisioner.scale_up import ScaleUp
-from provisioner.state_metrics import StateMetrics
+from provisioner.metrics.cluster import StateMetrics
+from provisioner.metrics.nodes_and_pods import object_metrics
+from provisioner.nodeclaim.launch import Launcher
+from provisioner.nodeclaim.registration import Registration
+from provisioner.provisioning.controller import ScaleUp
+from provisioner.runtime.context import EVERYTHING
 from rabbet.api import names
 from tests.builders import pod
 from tests.extender.rig import Rig as ExtenderRig

@@ -8,7 +8,7 @@ import pytest
 
 from rabbet.sandbox.errors import SandboxError
 from rabbet.sandbox.processes import Command, ProcessTable
-from tests.live.driver import until
+from testkit.driver import until
 
 SLEEPER = Command(["sleep", "120"])
 PARENT = Command(["sh", "-c", "sleep 120 & wait"])

@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.claims import NodeClaim, Planned
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import decode_pod
+from rabbet.api.karpenter.nodeclaim import NodeClaim, Planned
+from rabbet.api.karpenter.pod_reservation import Reservation
 from rabbet.api.meta import Meta
-from rabbet.api.nodes import Node
-from rabbet.api.pods import decode_pod
-from rabbet.api.reservations import Reservation
 from rabbet.sandbox.story import Narrator, Scene
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
-from rabbet.api.manifests.reading import decode_class, decode_pool
-from rabbet.planner.disruption.drift import stamp
-from tests.manifest_builders import NODE, node_class, old_class, old_pool, pool
+from rabbet.disruption.methods.drift import stamp
+from rabbet.schema.validate import decode_class, decode_pool
+from testkit.manifest_builders import NODE, node_class, old_class, old_pool, pool
 
 KUBELET = {
     "clusterDNS": ["10.0.0.10"],

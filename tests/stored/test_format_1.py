@@ -7,21 +7,21 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from certs.bundle import Bundle, is_supplied
-from provisioner.brakes import Brakes
-from rabbet.api.claims import Planned, decode_claim
-from rabbet.api.manifests.reading import decode_class, decode_pool
-from rabbet.api.nodes import decode_node
-from rabbet.api.pods import decode_pod
-from rabbet.cli.audit_trail import from_path
+from certs.rotation import Bundle, is_supplied
+from provisioner.runtime.launch_backoff import Brakes
+from rabbet.api.core.node import decode_node
+from rabbet.api.core.pod import decode_pod
+from rabbet.api.karpenter.nodeclaim import Planned, decode_claim
+from rabbet.cli.commands.audit_sources import from_path
 from rabbet.cloud.aws import tags
-from rabbet.cloud.aws.learned import read_learned
-from rabbet.cluster.memory import CLOUD, STATE_MAP
-from rabbet.planner.disruption import history
-from rabbet.planner.disruption.blockers import recorded_stays
-from rabbet.planner.disruption.drift import Blueprint
-from rabbet.planner.disruption.moves import move_of
-from rabbet.planner.disruption.surge import surging
+from rabbet.cloud.aws.instance_types.saved_state import read_learned
+from rabbet.disruption import history
+from rabbet.disruption.blockers import recorded_stays
+from rabbet.disruption.command import move_of
+from rabbet.disruption.methods.drift import Blueprint
+from rabbet.disruption.surge import surging
+from rabbet.schema.validate import decode_class, decode_pool
+from rabbet.state.config_map import CLOUD, STATE_MAP
 from tests.stored.samples import FORMAT_1, raw, sample
 
 

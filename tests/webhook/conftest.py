@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import jsonpatch
 import pytest
 
-from rabbet.review.verdicts import UnknownError
+from rabbet.admission.review import UnknownError
 from webhook.app import create_app
 from webhook.audit_log import AuditLog
 

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rabbet.api.claims import decode_claim
-from rabbet.api.manifests.pool_rules import CONVERTED_KUBELET
-from rabbet.api.manifests.reading import decode_class, decode_pool, read_class
-from rabbet.api.manifests.stamps import CHANGED_BY, REVIEWED_SPEC
-from rabbet.planner.disruption.drift import stamp
-from tests.manifest_builders import (
+from rabbet.api.karpenter.nodeclaim import decode_claim
+from rabbet.disruption.methods.drift import stamp
+from rabbet.schema.nodepool_rules import CONVERTED_KUBELET
+from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
+from rabbet.schema.validate import decode_class, decode_pool, read_class
+from testkit.manifest_builders import (
     BUDGETS,
     GONE,
     REQUIREMENTS,
@@ -23,9 +23,9 @@ from tests.manifest_builders import (
     pool,
     requirement,
 )
-from tests.manifest_strategies import GOOD_MANIFESTS, JSON, MANIFESTS, damaged
+from tests.schema.strategies import GOOD_MANIFESTS, JSON, MANIFESTS, damaged
+from webhook.admit import decide
 from webhook.app import LARGEST_BODY
-from webhook.decisions import decide
 from webhook.protocol import decode_request
 
 SECRET = "export TOKEN=hunter2"

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from prometheus_client import REGISTRY
 
-from rabbet.api.audit import AuditRecord, Outcome
+from rabbet.admission.audit_format import AuditRecord, Outcome
 from webhook.audit_log import AuditLog, RotatingFile, Stream
 
 

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from rabbet.admission.review import Verdict, review_class, review_pool
 from rabbet.kube.client import ApiError
-from rabbet.review.verdicts import Verdict, review_class, review_pool
-from tests.manifest_builders import node_class, pool
+from testkit.manifest_builders import node_class, pool
 from webhook import lookups
 
 RELABELLED = pool({"spec.template.metadata.labels": {"a": "b"}})

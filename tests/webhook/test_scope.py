@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rabbet.api.manifests.stamps import CHANGED_BY
-from tests.manifest_builders import NODE, edited, images, node_class, pool
+from rabbet.schema.reviewed import CHANGED_BY
+from testkit.manifest_builders import NODE, edited, images, node_class, pool
 
 PASSED = {"uid": "1234", "allowed": True, "auditAnnotations": {}}
 PROTECTED = {"metadata.annotations": {"rabbet.sh/protect": "true"}}

@@ -1,4 +1,4 @@
-{{- /* rabbet/api/ownership.py in CEL, so that the API server leaves other providers' pools alone without asking us. */}}
+{{- /* rabbet/api/karpenter/ownership.py in CEL, so that the API server leaves other providers' pools alone without asking us. */}}
 {{- define "rabbet.isOurs" -}}
 - name: is-not-another-providers
   expression: >-

@@ -1,8 +1,7 @@
-"""The provider for EC2.
+"""The cloud provider for EC2.
 
-- Without an account, and quick to import: `offline`, `learned`, `price_file`, `aliases` and `user_data`. Behind them,
-  `shapes` (hardware), `sizes` (allocatable) and `prices` come together in `instance_types`.
-- With one: `provider` for the provisioner, and the read-only `account` for the command line. Behind them, `surveyor`
-  follows what the region sells, `classes` resolves node classes, `launching` buys, and `instances` lists and ends.
+- `api`, `instance_types.offline`, `pricing` and `user_data` need no account, and are quick to import.
+- `provider` serves the provisioner, and `read_only` the command line. Behind them, `instance_types.refresh` follows the
+  region's offerings, `nodeclass` resolves EC2NodeClasses, `launch` calls EC2 Fleet, and `instances` does the rest.
 - Only `clients` talks to AWS.
 """

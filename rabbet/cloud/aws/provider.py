@@ -7,32 +7,31 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import structlog
 
-from rabbet.api.classes import NodeClass
-from rabbet.api.kubelet import Kubelet
-from rabbet.api.offerings import InstanceType
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.karpenter.stored import Stored
 from rabbet.api.resources import Resources
-from rabbet.api.stored import Stored
 from rabbet.cloud.aws import tags
-from rabbet.cloud.aws.blocks import Block, Blocks, Scope
-from rabbet.cloud.aws.catalogue import bundled_shapes
-from rabbet.cloud.aws.classes.node_classes import NodeClasses
+from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.aws.api.hardware import shape_labels
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.instance_types.cache import Stock
+from rabbet.cloud.aws.instance_types.observed import Observations, observation_key, setup_key
+from rabbet.cloud.aws.instance_types.refresh import Surveyor
+from rabbet.cloud.aws.instance_types.saved_state import VERSION, Learned, read_learned
+from rabbet.cloud.aws.instance_types.unavailable import Block, Blocks, Scope
 from rabbet.cloud.aws.instances import Instances
 from rabbet.cloud.aws.interruptions import read_notice
-from rabbet.cloud.aws.launching.failed_nodes import FailedNodes
-from rabbet.cloud.aws.launching.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.launching.launcher import Launcher
-from rabbet.cloud.aws.learned import VERSION, Learned, read_learned
-from rabbet.cloud.aws.observations import Observations, observation_key, setup_key
-from rabbet.cloud.aws.pace import Clock, Pace
+from rabbet.cloud.aws.launch.failed_nodes import FailedNodes
+from rabbet.cloud.aws.launch.fleet import Launcher
+from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.nodeclass.resolver import NodeClasses
 from rabbet.cloud.aws.settings import AwsSettings
-from rabbet.cloud.aws.shapes import shape_labels
 from rabbet.cloud.aws.spot_requests import spot_notices
-from rabbet.cloud.aws.stock import Stock
-from rabbet.cloud.aws.surveyor import Surveyor
 from rabbet.cloud.provider import (
     ClassContext,
     ClassStatus,
@@ -43,6 +42,7 @@ from rabbet.cloud.provider import (
     LaunchResult,
     Notice,
 )
+from rabbet.kube.rate_limit import Clock, Pace
 
 __all__ = ["AwsProvider", "AwsSettings"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rabbet.api import names
-from rabbet.api.classes import NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 
 CLUSTER_NAME = "eks:eks-cluster-name"
 CLAIM = "karpenter.sh/nodeclaim"

@@ -7,7 +7,7 @@ import signal
 import threading
 from pathlib import Path
 
-from rabbet.cloud.aws.price_file import PriceFileError
+from rabbet.cloud.aws.pricing.price_file import PriceFileError
 from rabbet.program.logs import configure_logs
 from rabbet.program.settings import LogLevel
 from rabbet.sandbox.ec2.records import Cluster

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from rabbet.cloud.aws.catalogue import bundled_shapes
-from rabbet.cloud.aws.estimate import estimated_price
-from rabbet.cloud.aws.price_file import read_prices
+from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.pricing.estimate import estimated_price
+from rabbet.cloud.aws.pricing.price_file import read_prices
 from rabbet.sandbox.ec2 import instance_types, listing
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
 from rabbet.sandbox.ec2.wire import AwsError, Document

@@ -5,8 +5,8 @@ import signal
 import threading
 from pathlib import Path
 
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import Client
+from rabbet.kube.informer import Cache
 from rabbet.program.logs import configure_logs
 from rabbet.program.settings import LogLevel
 from rabbet.sandbox.ec2.control import Ec2Control

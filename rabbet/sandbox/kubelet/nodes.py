@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import STRATEGIC_PATCH, ApiError, Client, ConflictError, NotFoundError, guarded
-from rabbet.kube.queue import WorkQueue
+from rabbet.kube.informer import Cache
+from rabbet.kube.workqueue import WorkQueue
 from rabbet.sandbox.ec2.records import Machine
 from rabbet.sandbox.kubelet import node_size
 from rabbet.sandbox.kubelet.configuration import CannotJoinError

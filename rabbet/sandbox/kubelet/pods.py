@@ -11,9 +11,9 @@ from ipaddress import IPv4Address
 
 import structlog
 
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import STRATEGIC_PATCH, Client
-from rabbet.kube.queue import WorkQueue
+from rabbet.kube.informer import Cache
+from rabbet.kube.workqueue import WorkQueue
 from rabbet.sandbox.ec2.records import Machine
 from rabbet.sandbox.kubelet import admission
 from rabbet.sandbox.kubelet.behaviour import AnnotationError, Behaviour

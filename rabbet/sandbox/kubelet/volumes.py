@@ -4,9 +4,9 @@ import time
 from datetime import timedelta
 
 from rabbet.api.meta import Object
-from rabbet.kube.cache import Cache
 from rabbet.kube.client import Client
-from rabbet.kube.queue import WorkQueue
+from rabbet.kube.informer import Cache
+from rabbet.kube.workqueue import WorkQueue
 from rabbet.sandbox.ec2.account import ZONE_IDS
 from rabbet.sandbox.kubelet.machines import Machines
 from rabbet.sandbox.kubelet.objects import ATTACHMENT, CLAIM, STORAGE_CLASS, VOLUME, Claim, Node, Pod, StorageClass

@@ -4,9 +4,9 @@ import itertools
 import time
 
 from rabbet.api import names
-from rabbet.api.classes import Alias, ClassSpec, Family, NodeClass, SelectorTerm
-from rabbet.api.kubelet import Kubelet
+from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.meta import Meta, readiness
+from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Family, NodeClass, SelectorTerm
 from rabbet.cloud.aws.provider import AwsSettings
 from rabbet.cloud.provider import LaunchRequest
 from rabbet.sandbox.ec2 import account

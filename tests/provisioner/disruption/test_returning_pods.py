@@ -1,6 +1,6 @@
 """No move evicts a pod over and over."""
 
-from rabbet.planner.disruption.blockers import recorded_stays
+from rabbet.disruption.blockers import recorded_stays
 
 ANYWHERE = {"spec": {"tolerations": [{"operator": "Exists"}]}}
 EVICTIONS = "POST .*/eviction"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from provisioner.disruption.starting import start_moves
+from provisioner.disruption.start import start_moves
 from rabbet.api import names
-from rabbet.planner.disruption.moves import Method
-from rabbet.planner.disruption.rehousing import Rehousing
+from rabbet.disruption.command import Method
+from rabbet.disruption.simulation.reschedule import Rehousing
 
 WAITING, DRAINING = ["rabbet.sh/disrupting"], ["karpenter.sh/disrupted"]
 

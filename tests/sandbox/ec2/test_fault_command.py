@@ -4,7 +4,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from rabbet.cli.sandbox_fault import fault
+from rabbet.cli.sandbox.faults import fault
 from rabbet.sandbox.bundled import DEPLOY
 from rabbet.sandbox.ec2.faults import KINDS
 
@@ -55,5 +55,5 @@ def test_folder_without_a_sandbox_is_named(run, tmp_path):
 
 
 def test_manual_lists_every_fault():
-    manual = (DEPLOY.parent / "docs" / "faults.md").read_text()
+    manual = (DEPLOY.parent / "docs/reference/sandbox-faults.md").read_text()
     assert [kind for kind in KINDS if f"`{kind}`" not in manual] == []

@@ -4,12 +4,12 @@ import base64
 
 import pytest
 
-from rabbet.api.classes import ClassSpec, Family
-from rabbet.api.kubelet import Kubelet
+from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.resources import Resources
 from rabbet.api.taints import Taint
 from rabbet.cloud.aws import user_data
-from rabbet.cloud.aws.offline import offline_types
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
+from rabbet.cloud.aws.instance_types.offline import offline_types
 from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.account import REGION, SERVICE_CIDR
 from rabbet.sandbox.ec2.records import Cluster, Machine

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
+from rabbet.cloud.aws.api.hardware import Shape, read_shape
 from rabbet.cloud.aws.clients import ec2_answers as answers
 from rabbet.cloud.aws.clients.session import Nothing, Request, Session
-from rabbet.cloud.aws.shapes import Shape, read_shape
 from rabbet.cloud.aws.tags import tag_list
-from rabbet.kube.rate import TokenBucket
+from rabbet.kube.rate_limit import TokenBucket
 
 Filters = Mapping[str, Sequence[str]]
 _MOST_TYPES_IN_A_CALL = 100

@@ -21,7 +21,7 @@ from msgspec import Struct
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.errors import NO_ANSWER, NO_CREDENTIALS, AwsError, Cause
 from rabbet.cloud.aws.settings import AwsSettings
-from rabbet.kube.rate import TokenBucket
+from rabbet.kube.rate_limit import TokenBucket
 
 T = TypeVar("T")
 P = TypeVar("P", bound="Page")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from rabbet.api import names
-from rabbet.api.classes import ClassSpec, Family
-from rabbet.api.kubelet import Kubelet
+from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.taints import UNREGISTERED, Taint
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.user_data import bottlerocket, nodeadm, shell, windows
 from rabbet.cloud.aws.user_data.bootstrap import LARGEST_BYTES, Bootstrap, Cluster, UserDataError
 from rabbet.cloud.aws.user_data.checks import user_data_warnings

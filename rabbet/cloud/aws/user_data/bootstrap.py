@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from rabbet.api.kubelet import Kubelet, Pairs
+from rabbet.api.karpenter.kubelet import Kubelet, Pairs
 from rabbet.api.taints import Taint
 
 LARGEST_BYTES = 16384

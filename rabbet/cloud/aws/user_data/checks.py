@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rabbet.api.classes import ClassSpec, Family
-from rabbet.api.kubelet import Kubelet
-from rabbet.api.manifests.findings import find
-from rabbet.cloud.aws.aliases import image_family
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.cloud.aws.api.ami_aliases import image_family
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.user_data import (
     bottlerocket,
     bottlerocket_settings,
@@ -21,6 +20,7 @@ from rabbet.cloud.aws.user_data import (
 )
 from rabbet.cloud.aws.user_data.bootstrap import LARGEST_BYTES, UserDataError
 from rabbet.cloud.aws.user_data.formats import BLANK, Format, format_of, read_yaml
+from rabbet.schema.findings import find
 
 _NOT_POWERSHELL = re.compile(
     r"^((sudo|yum|dnf|apt-get|systemctl) |export \w+=|set -[eux]|fi\s*$|@echo off)", re.MULTILINE

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from email.message import Message
 
-from rabbet.api.classes import Family
-from rabbet.api.manifests.findings import closest
+from rabbet.cloud.aws.api.ec2nodeclass import Family
 from rabbet.cloud.aws.user_data import mime, node_config
 from rabbet.cloud.aws.user_data.formats import BLANK, Format, format_of, key_name, misspelt, read_yaml
+from rabbet.schema.findings import closest
 
 _SCRIPTS = (mime.SHELL, *(f"{mime.SHELL}-per-{when}" for when in ("boot", "instance", "once")))
 _TYPES = sorted({*mime.TYPES_BY_FIRST_LINE.values(), *_SCRIPTS, mime.NODE_CONFIG})

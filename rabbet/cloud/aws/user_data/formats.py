@@ -10,7 +10,7 @@ from enum import StrEnum
 
 import yaml
 
-from rabbet.api.manifests.findings import closest, shown
+from rabbet.schema.findings import closest, shown
 
 BLANK = "\ufeff \t\r\n"
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from rabbet.api.kubelet import Kubelet
-from rabbet.api.manifests.findings import find
+from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.cloud.aws.user_data.formats import Format, format_of, from_base64, key_fix, key_name, misspelt, read_yaml
+from rabbet.schema.findings import find
 
 API_VERSION, KIND = "node.eks.aws/v1alpha1", "NodeConfig"
 KUBELET_CONFIG, KUBELET_FLAGS = ("spec", "kubelet", "config"), ("spec", "kubelet", "flags")

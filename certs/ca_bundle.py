@@ -1,0 +1,75 @@
+"""Tells the API server which authorities to trust, by the `caBundle` of a MutatingWebhookConfiguration."""
+
+from contextlib import suppress
+
+import msgspec
+import structlog
+from msgspec import Struct, field
+
+from certs.authority import CertificateError, encode_certificates, parse_certificates
+from certs.rotation import Bundle
+from rabbet.api.meta import Meta
+from rabbet.kube.client import STRATEGIC_PATCH, Client, guarded
+from rabbet.kube.kinds import Kind
+
+log = structlog.get_logger()
+
+_INJECTOR_PREFIX = "cert-manager.io/inject-"
+
+
+class _ClientConfig(Struct, frozen=True, rename="camel"):
+    ca_bundle: bytes = b""
+
+
+class _Hook(Struct, frozen=True, rename="camel"):
+    name: str
+    client_config: _ClientConfig
+
+
+class Configuration(Struct, frozen=True):
+    meta: Meta = field(name="metadata")
+    webhooks: tuple[_Hook, ...] = ()
+
+
+_KIND = Kind(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+    msgspec.json.Decoder(Configuration).decode,
+)
+
+
+class WebhookTrust:
+    def __init__(self, client: Client, name: str) -> None:
+        self._client = client
+        self._name = name
+
+    def read(self) -> Configuration | None:
+        """None when there is none to patch, or cert-manager looks after it."""
+        found = self._client.get(_KIND, self._name)
+        return None if not found or any(key.startswith(_INJECTOR_PREFIX) for key in found.meta.annotations) else found
+
+    def publish(self, configuration: Configuration, bundle: Bundle) -> None:
+        """`configuration` must have been read before `bundle`: a slow replica then cannot put an old bundle back."""
+        hooks = [
+            _Hook(hook.name, _ClientConfig(wanted))
+            for hook in configuration.webhooks
+            if (wanted := ca_bundle(bundle, hook.client_config.ca_bundle)) != hook.client_config.ca_bundle
+        ]
+        if hooks:
+            patch = {"metadata": guarded(configuration.meta), "webhooks": hooks}
+            self._client.patch(_KIND, self._name, patch, content_type=STRATEGIC_PATCH)
+            log.info("caBundle updated", configuration=self._name)
+
+
+def ca_bundle(bundle: Bundle, present: bytes) -> bytes:
+    if bundle.authority:
+        return encode_certificates(bundle.trusted)
+    # Supplied files reach each replica at a different time, so the authority before this one has to stay.
+    known = []
+    with suppress(CertificateError):
+        known = list(parse_certificates(present))
+    if all(authority in known for authority in bundle.trusted):
+        return present
+    earlier = [authority for authority in known if authority not in bundle.trusted]
+    return encode_certificates([*bundle.trusted, *earlier[: len(bundle.trusted)]])

@@ -1,0 +1,1 @@
+"""The binder: binds planned pods to held nodes, then uncordons the nodes."""

@@ -1,0 +1,53 @@
+"""Reopens the nodes that a move has tainted when the provisioner is down, since nothing else would until it is back."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import structlog
+
+from rabbet.api.core.node import Node
+from rabbet.api.karpenter.deployment import LEASE_NAME
+from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError
+from rabbet.kube.heartbeat import Heartbeat
+from rabbet.kube.kinds import NODE
+from rabbet.kube.leader_election import Election
+from rabbet.kube.loops import run_forever
+from rabbet.state.informers import Watched
+from rabbet.state.untaint import reopening_patch
+
+log = structlog.get_logger()
+
+# Time for a restart or another replica. A provisioner that comes later backs these moves out.
+_PROVISIONER_GRACE = timedelta(seconds=15)
+_TICK_SECONDS = 1.0
+
+
+class AbandonedMoves:
+    def __init__(self, client: Client, watched: Watched, election: Election) -> None:
+        self._watched, self._election = watched, election
+        self._client = client.fenced(self._may_act)
+        self._provisioner = Heartbeat(client, LEASE_NAME, _PROVISIONER_GRACE)
+
+    def start(self) -> None:
+        self._provisioner.start()
+        run_forever("abandoned-moves", self._step)
+
+    def _may_act(self) -> bool:
+        lapses_at = self._provisioner.lapses_at()
+        is_down = lapses_at is not None and lapses_at <= datetime.now(UTC)
+        return is_down and self._election.is_leading and self._watched.is_fresh
+
+    def _step(self) -> float:
+        for claim in self._watched.claims.all() if self._may_act() else ():
+            node = self._watched.nodes_by_provider_id.first(claim.provider_id)
+            if node and (patch := reopening_patch(node, claim)):
+                self._reopen(node, patch)
+        return _TICK_SECONDS
+
+    def _reopen(self, node: Node, patch: object) -> None:
+        try:
+            with suppress(ConflictError, NotFoundError, FencedError):
+                self._watched.nodes.record(self._client.patch(NODE, node.meta.name, patch))
+                log.info("reopened, because the provisioner is down", node=node.meta.name)
+        except ApiError as error:
+            log.warning("could not reopen the node", node=node.meta.name, error=str(error))

@@ -1,0 +1,1 @@
+"""The extender's scheduler cache: pods by node, with assumed binds and open reservations."""

@@ -1,0 +1,197 @@
+"""Which pods are on which nodes, which wait, and what is reserved for them. No I/O and no clock.
+
+It is told of each change, so that nothing on the way to a bind or a verdict has to look at the whole cluster.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from extender.cache.reservations import Booking, Bookings, Family, family_of
+from rabbet.api import names
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.volumes import CsiNode, Storage
+from rabbet.api.core.workloads import DaemonSet
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.taints import is_temporary
+from rabbet.scheduling.evictability import is_movable
+from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.state.state_nodes import host_as_it_is, is_leaving
+
+_NO_PODS: Mapping[str, Pod] = {}
+
+
+class Layout:
+    """Not thread-safe. After a round of `set_` calls, `settle` brings the bookings up to date."""
+
+    def __init__(self, storage: Storage, namespaces: Mapping[str, Mapping[str, str]]) -> None:
+        """Their owner may go on changing the two arguments."""
+        self.storage = storage
+        self.bookings = Bookings()
+        self.hosts: dict[str, Host] = {}
+        """By node name, and without their pods: see `pods_on`."""
+        self.held: set[str] = set()
+        self._surroundings = Snapshot(storage=storage, namespaces=namespaces)
+        self._checker: Checker | None = None
+        self._drivers: dict[str, Mapping[str, int | None]] = {}
+        self._pods: dict[str, Pod] = {}
+        self._on_node: dict[str, dict[str, Pod]] = {}
+        self._unbound: dict[Family, dict[str, Pod]] = {}
+        self._moving: dict[Family, dict[str, Pod]] = {}
+        self._reserving: dict[str, NodeClaim] = {}
+        self._node_of_claim: dict[str, str] = {}
+        self._unsettled: set[str] = set()
+
+    @property
+    def checker(self) -> Checker:
+        """Whoever places a pod in it must remove it again."""
+        if self._checker is None:
+            self._checker = Checker(replace(self._surroundings, hosts=tuple(map(self.with_pods, self.hosts))))
+        return self._checker
+
+    def pod(self, key: str) -> Pod | None:
+        return self._pods.get(key)
+
+    def pods_on(self, node_name: str) -> Iterable[Pod]:
+        return self._on_node.get(node_name, _NO_PODS).values()
+
+    def with_pods(self, node_name: str) -> Host:
+        return replace(self.hosts[node_name], pods=tuple(self.pods_on(node_name)))
+
+    def unbound(self, family: Family) -> Mapping[str, Pod]:
+        """By key, the longest waiting first."""
+        return self._unbound.get(family, _NO_PODS)
+
+    def moving(self, family: Family) -> Mapping[str, Pod]:
+        """Pods on leaving nodes, whose replacements are yet to be made."""
+        return self._moving.get(family, _NO_PODS)
+
+    def has_driver(self, node_name: str, driver: str) -> bool:
+        return driver in self._drivers.get(node_name, ())
+
+    def set_daemon_sets(self, daemon_sets: Iterable[DaemonSet]) -> None:
+        self._surroundings = replace(self._surroundings, daemon_sets=tuple(daemon_sets))
+        self._unsettled.update(self._reserving)
+        self.drop_counts()
+
+    def drop_counts(self) -> None:
+        """The checker counts pods for every constraint that it has ever been asked about; this starts it afresh."""
+        self._checker = None
+
+    def set_pod(self, key: str, pod: Pod | None) -> None:
+        pod = pod if pod and not pod.is_finished and (pod.node_name or pod.is_unbound) else None
+        old = self._pods.pop(key, None)
+        if pod:
+            self._pods[key] = pod
+        if old and pod and _counts_alike(old, pod):
+            if not pod.node_name:
+                self._unbound[family_of(pod)][key] = pod
+            return
+        if old:
+            self._take_off(key, old)
+        if pod:
+            self._put_on(key, pod)
+
+    def set_node(self, name: str, node: Node | None, claim: NodeClaim | None, csi: CsiNode | None) -> None:
+        old = self.hosts.pop(name, None)
+        new = _host(node, claim, csi) if node else None
+        self.held.discard(name)
+        self._drivers.pop(name, None)
+        if old and old.claim:
+            self._unsettled.add(old.claim.name)
+            if self._node_of_claim.get(old.claim.name) == name:
+                del self._node_of_claim[old.claim.name]
+        if node and new:
+            self.hosts[name] = new
+            self._drivers[name] = csi.drivers if csi else {}
+            self.held.update([name] if node.hold else [])
+            if claim:
+                self._node_of_claim[claim.name] = name
+                self._unsettled.add(claim.name)
+        if bool(old and old.is_leaving) != bool(new and new.is_leaving):
+            for key, pod in self._on_node.get(name, _NO_PODS).items():
+                _file(self._moving, key, pod, self._is_moving(pod))
+        if self._checker and _shape(old) != _shape(new):
+            if old:
+                self._checker.remove_host(name)
+            if new:
+                self._checker.add_host(self.with_pods(name))
+
+    def set_claim(self, name: str, claim: NodeClaim | None) -> None:
+        if claim and claim.reservation:
+            self._reserving[name] = claim
+        else:
+            self._reserving.pop(name, None)
+        self._unsettled.add(name)
+
+    def settle(self) -> None:
+        while self._unsettled:
+            name = self._unsettled.pop()
+            self.bookings.put(name, self._booking(name))
+
+    def _booking(self, claim_name: str) -> Booking | None:
+        claim, node_name = self._reserving.get(claim_name), self._node_of_claim.get(claim_name)
+        node = self.hosts[node_name].node if node_name else None
+        if claim is None or claim.reservation is None or is_leaving(node, claim) or (claim.is_initialized and not node):
+            return None
+        return Booking.of(claim_name, claim.reservation, node, self.pods_on(node_name) if node_name else ())
+
+    def _put_on(self, key: str, pod: Pod) -> None:
+        if not pod.node_name:
+            _file(self._unbound, key, pod, True)
+            return
+        self._on_node.setdefault(pod.node_name, {})[key] = pod
+        if self._touch(pod.node_name):
+            if self._is_moving(pod):
+                _file(self._moving, key, pod, True)
+            if self._checker:
+                self._checker.place(pod, pod.node_name)
+
+    def _take_off(self, key: str, pod: Pod) -> None:
+        _file(self._moving if pod.node_name else self._unbound, key, pod, False)
+        if pod.node_name:
+            del self._on_node[pod.node_name][key]
+            if not self._on_node[pod.node_name]:
+                del self._on_node[pod.node_name]
+            if self._touch(pod.node_name) and self._checker:
+                self._checker.remove(pod, pod.node_name)
+
+    def _touch(self, node_name: str) -> Host | None:
+        host = self.hosts.get(node_name)
+        if host and host.claim:
+            self._unsettled.add(host.claim.name)
+        return host
+
+    def _is_moving(self, pod: Pod) -> bool:
+        host = self.hosts.get(pod.node_name)
+        return host is not None and host.is_leaving and is_movable(pod)
+
+
+def _host(node: Node, claim: NodeClaim | None, csi: CsiNode | None) -> Host:
+    host = host_as_it_is(node, claim, (), csi)
+    if claim is None or names.INITIALIZED in node.meta.labels:
+        return host
+    # A DaemonSet that a passing taint keeps off must still find its room. The binder heeds those taints itself.
+    return replace(host, taints=tuple(t for t in host.taints if not is_temporary(t, claim.startup_taints)))
+
+
+def _shape(host: Host | None) -> object:
+    """What the checker reads. A heartbeat leaves it the same."""
+    return host and (host.labels, host.taints, host.allocatable, host.attach_limits)
+
+
+def _counts_alike(old: Pod, new: Pod) -> bool:
+    before, after = old.meta, new.meta
+    return (old.node_name, old.needs, before.uid, before.labels, before.owners, before.is_deleting) == (
+        (new.node_name, new.needs, after.uid, after.labels, after.owners, after.is_deleting)
+    )
+
+
+def _file(index: dict[Family, dict[str, Pod]], key: str, pod: Pod, belongs: bool) -> None:
+    family = family_of(pod)
+    if belongs:
+        index.setdefault(family, {})[key] = pod
+    elif index.get(family, {}).pop(key, None) and not index[family]:
+        del index[family]

@@ -1,0 +1,1 @@
+"""The verbs that kube-scheduler calls: filter, prioritize, preempt and bind."""

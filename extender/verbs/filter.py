@@ -1,0 +1,144 @@
+"""The answers to `filter` and `preempt`, and the memory that ties one call to the next."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+from extender import metrics
+from extender.cache.placements import Layout
+from extender.cache.reservations import family_of
+from extender.cache.sync import Mirror
+from extender.verbs.filter_rules import NO_OPINION, Passer, Verdict, judge
+from rabbet.api.core.pod import Pod
+
+# The scheduler's binds queue behind its rate limit, so a pod that it has placed can stay unbound for a long time.
+_BIND_SECONDS = 30.0
+# `preempt` follows `filter` within one attempt to schedule the pod.
+_ATTEMPT_SECONDS = 5.0
+# The scheduler stops looking once it has this many nodes or more, so a shorter list is the whole list.
+_SMALLEST_SAMPLE = 100
+_TRIES_ON_SAMPLES = 8
+_TRIES_ON_WHOLE_LIST = 3
+_NODES_REMEMBERED = 20
+
+
+@dataclass(slots=True)
+class _Refused:
+    pod: Pod
+    nodes: frozenset[str]
+    at: float
+    misses: int = 0
+    is_due: bool = False
+    """It should be tried again, whatever the verdict."""
+    is_nudged: bool = False
+
+
+class Advice:
+    """Its memory is guarded by the mirror's lock."""
+
+    def __init__(self, mirror: Mirror, window: timedelta) -> None:
+        self._mirror, self._window = mirror, window
+        self._refused: dict[str, _Refused] = {}
+        self._passers: dict[str, tuple[Passer, float]] = {}
+
+    def filter(self, pod: Pod, offered: list[str]) -> Verdict:
+        if not self._mirror.is_fresh:
+            return NO_OPINION
+        key = pod.meta.key
+        with self._mirror.current() as layout:
+            before = self._refused.pop(key, None)
+            misses = before.misses if before and before.pod.meta.uid == pod.meta.uid else 0
+            self._passers.pop(key, None)
+            if self._mirror.is_being_bound(pod):
+                verdict = Verdict(waits=True)
+            else:
+                self._mirror.forget(pod)
+                layout.settle()
+                tries = _TRIES_ON_SAMPLES if len(offered) >= _SMALLEST_SAMPLE else _TRIES_ON_WHOLE_LIST
+                verdict = self._judge(layout, pod, offered, waits_for_open_node=misses < tries)
+            self._remember(pod, offered, verdict, misses)
+        return verdict
+
+    def forbids_preemption(self, pod: Pod) -> bool:
+        """Whether it is only for our refusal that the pod has no node."""
+        with self._mirror.current() as layout:
+            refused = self._refused.get(pod.meta.key)
+            if refused and refused.pod.meta.uid == pod.meta.uid and time.monotonic() - refused.at < _ATTEMPT_SECONDS:
+                return True
+            # The refusal may have been another replica's.
+            fitting = _nodes_with_room(layout, pod)
+        return bool(fitting) and not self.filter(pod, fitting).allowed(fitting)
+
+    def take_due(self) -> list[Pod]:
+        """Refused pods that would now be let through. Each is given once for each refusal."""
+        with self._mirror.current():
+            keys = list(self._refused)
+        due = []
+        # The lock is taken for one pod at a time, so that the scheduler is not kept waiting.
+        for key in keys:
+            with self._mirror.current() as layout:
+                if (refused := self._refused.get(key)) and self._is_due(layout, refused):
+                    refused.is_nudged = True
+                    due.append(refused.pod)
+        return due
+
+    def try_again(self, pod: Pod) -> None:
+        """Its nudge was lost."""
+        with self._mirror.current():
+            if refused := self._refused.get(pod.meta.key):
+                refused.is_nudged = False
+
+    def _judge(self, layout: Layout, pod: Pod, offered: list[str], *, waits_for_open_node: bool = True) -> Verdict:
+        now = datetime.now(UTC)
+        if not any(layout.bookings.current(now)):
+            return NO_OPINION
+        passers = self._unbound_passers(layout)
+        return judge(
+            layout, pod, set(offered), now, self._window, passers=passers, waits_for_open_node=waits_for_open_node
+        )
+
+    def _unbound_passers(self, layout: Layout) -> list[Passer]:
+        now = time.monotonic()
+        self._passers = {
+            key: (passer, until)
+            for key, (passer, until) in self._passers.items()
+            if now < until and not ((pod := layout.pod(key)) and pod.node_name)
+        }
+        return [passer for passer, _ in self._passers.values()]
+
+    def _remember(self, pod: Pod, offered: list[str], verdict: Verdict, misses: int) -> None:
+        if verdict.only:
+            self._mirror.assume(pod, verdict.only, _BIND_SECONDS)
+        elif verdict.shared:
+            self._passers[pod.meta.key] = Passer(pod.needs.requests, verdict.shared), time.monotonic() + _BIND_SECONDS
+        elif offered and not verdict.allowed(offered):
+            metrics.REFUSALS.inc()
+            nodes, missed = frozenset(offered[:_NODES_REMEMBERED]), verdict.was_missed
+            self._refused[pod.meta.key] = _Refused(pod, nodes, time.monotonic(), misses + missed, is_due=missed)
+
+    def _is_due(self, layout: Layout, refused: _Refused) -> bool:
+        key = refused.pod.meta.key
+        pod = layout.pod(key)
+        if pod is None or pod.meta.uid != refused.pod.meta.uid or pod.node_name:
+            # `preempt` may be yet to ask, and a bind of ours may yet fail.
+            is_over = time.monotonic() - refused.at > _ATTEMPT_SECONDS
+            if is_over and not self._mirror.is_being_bound(refused.pod):
+                del self._refused[key]
+            return False
+        if refused.is_nudged or not pod.is_unschedulable:
+            return False
+        if refused.is_due or not self._mirror.is_fresh:
+            return True
+        nodes = list(refused.nodes)
+        verdict = self._judge(layout, pod, nodes)
+        return verdict.was_missed or bool(verdict.allowed(nodes))
+
+
+def _nodes_with_room(layout: Layout, pod: Pod) -> list[str]:
+    """A few of the nodes that we might have refused it, and that it fits with no eviction."""
+    now = datetime.now(UTC)
+    is_planned = layout.bookings.of_family(family_of(pod), now)
+    names = layout.hosts if is_planned else [each.node_name for each in layout.bookings.current(now) if each.node]
+    fitting = (name for name in names if name not in layout.held and layout.checker.refusal(pod, name) is None)
+    return list(islice(fitting, _NODES_REMEMBERED))

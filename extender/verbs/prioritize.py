@@ -1,0 +1,139 @@
+"""What `prioritize` answers: nodes that will stay come before those about to go, and then by how well the pod fits.
+
+What is known of a node is worked out as it changes, so that a call has little left to do.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from math import sqrt
+
+from msgspec import Struct
+
+from extender.verbs.protocol import HostPriority
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
+from rabbet.api.meta import is_true
+from rabbet.api.resources import CPU, MEMORY, Resources
+from rabbet.kube.workqueue import WorkQueue
+from rabbet.state.informers import Watched
+from rabbet.state.state_nodes import is_leaving
+
+# The CPU and memory that a node has left, and how well a pod would use them.
+#
+# A node that runs out of one strands what it has of the other, and only evictions can win that back. So a pod should go
+# where the gap has its own shape.
+_WIDE_BELOW = 0.5
+_FUSSINESS = 4
+
+
+class Gap(Struct, frozen=True, gc=False):
+    cpu_millis: float
+    memory_bytes: float
+    fullness: float
+    """The larger of the shares of the node's CPU and memory that are taken."""
+
+    @classmethod
+    def on(cls, allocatable: Resources, asked: Resources) -> "Gap":
+        cpu, memory = (max(0, allocatable.of(name) - asked.of(name)) for name in (CPU, MEMORY))
+        return cls(cpu, memory, 1 - min(cpu / max(1, allocatable.of(CPU)), memory / max(1, allocatable.of(MEMORY))))
+
+    @property
+    def is_wide(self) -> bool:
+        return self.fullness < _WIDE_BELOW
+
+    def fit(self, cpu_millis: float, memory_bytes: float) -> int:
+        """From 0 to 5, for a pod with those requests: higher on a fuller node, and the less it would strand."""
+        cpu_left, memory_left = self.cpu_millis - cpu_millis, self.memory_bytes - memory_bytes
+        if cpu_left < 0 or memory_left < 0:
+            # The scheduler has seen room that we have not, so we know nothing of its shape.
+            return 0
+        # Room is as useful as the geometric mean of the two. A pod takes its own mean, or more if the shapes differ.
+        own = sqrt(cpu_millis * memory_bytes)
+        taken = sqrt(self.cpu_millis * self.memory_bytes) - sqrt(cpu_left * memory_left)
+        likeness = own / taken if 0 < own < taken else 1
+        return round(5 * self.fullness * likeness**_FUSSINESS)
+
+
+def scores(gaps: Iterable[Gap | None], cpu_millis: float, memory_bytes: float) -> list[int]:
+    """0 for a node that is about to go, which is given as None. The best of the others gets 10, and the rest 5 or more.
+
+    The scheduler multiplies these by ten, and itself gives an empty node up to 100 more than a full one. So no node
+    that is about to go wins for being emptier.
+    """
+    fits = [gap.fit(cpu_millis, memory_bytes) if gap else None for gap in gaps]
+    lift = 10 - max(filter(None, fits), default=0)
+    return [0 if fit is None else fit + lift for fit in fits]
+
+
+_SOON = timedelta(minutes=15)
+_BATCH_SECONDS = 0.25
+_UNKNOWN = Gap(0, 0, fullness=0)
+
+
+def is_about_to_go(node: Node, claim: NodeClaim | None, gap: Gap, now: datetime) -> bool:
+    if is_leaving(node, claim):
+        return True
+    if claim is None:
+        return False
+    due = _expires_soon_from(claim)
+    is_spare = gap.is_wide and is_true(claim.conditions, CONSOLIDATABLE)
+    return is_spare or is_true(claim.conditions, DRIFTED) or (due is not None and now >= due)
+
+
+def has_preferences(pod: Pod) -> bool:
+    """The scheduler scales these so that one pod more or less can be worth a few points. Any score could undo that."""
+    needs = pod.needs
+    is_spread = any(not spread.is_required for spread in needs.spreads)
+    return is_spread or bool(needs.preferred_nodes or needs.preferred_affinity or needs.preferred_anti_affinity)
+
+
+def _expires_soon_from(claim: NodeClaim) -> datetime | None:
+    if claim.expire_after is None or claim.meta.created_at is None:
+        return None
+    return claim.meta.created_at + claim.expire_after - min(_SOON, claim.expire_after / 10)
+
+
+class Scores:
+    def __init__(self, watched: Watched) -> None:
+        self._watched = watched
+        self._gaps: dict[str, Gap | None] = {}
+        """By node. None for one that is about to go."""
+        self._queue = WorkQueue("extender.scores")
+        watched.pods.listen(self._pod_changed)
+        watched.nodes.listen(self._node_changed)
+        watched.claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._queue.run(self.rescore)
+
+    def of(self, pod: Pod, offered: list[str]) -> list[HostPriority]:
+        """A node that is left out counts as 0."""
+        if has_preferences(pod) or not self._watched.is_fresh:
+            return []
+        gaps, requests = (self._gaps.get(name, _UNKNOWN) for name in offered), pod.needs.requests
+        return list(map(HostPriority, offered, scores(gaps, requests.of(CPU), requests.of(MEMORY))))
+
+    def rescore(self, name: str) -> timedelta | None:
+        node, now = self._watched.nodes.get(name), datetime.now(UTC)
+        if node is None:
+            self._gaps.pop(name, None)
+            return None
+        claim = self._watched.claims_by_provider_id.first(node.provider_id)
+        pods = self._watched.pods_by_node.get(name)
+        gap = Gap.on(node.allocatable, Resources.total(pod.needs.requests for pod in pods if not pod.is_finished))
+        self._gaps[name] = None if is_about_to_go(node, claim, gap, now) else gap
+        due = _expires_soon_from(claim) if claim else None
+        return due - now if due and due > now else None
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if (pod := new or old) and pod.node_name:
+            self._queue.add(pod.node_name, _BATCH_SECONDS)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if node := new or old:
+            self._queue.add(node.meta.name, _BATCH_SECONDS)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if (claim := new or old) and claim.node_name:
+            self._queue.add(claim.node_name, _BATCH_SECONDS)

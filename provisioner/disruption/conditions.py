@@ -1,0 +1,161 @@
+"""Keeps on each claim what disruption knows of it: whether it has drifted, may be consolidated, and why it stays."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+
+from provisioner.disruption.writes import announce, attempt, in_small_batches, persistently
+from provisioner.runtime.context import Context, now
+from provisioner.runtime.nodeclaim_writes import annotate, set_status
+from rabbet.api import names
+from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
+from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
+from rabbet.cloud.provider import Instance
+from rabbet.disruption.blockers import Blocker, encode_stays, recorded_stays
+from rabbet.disruption.inputs import Candidate, Situation
+from rabbet.disruption.methods.drift import Blueprint, Drift
+from rabbet.disruption.methods.instance_type_not_found import delisted
+from rabbet.kube.kinds import NODE_POOL
+from rabbet.state.nodepool_readiness import Usable, judge_pool
+
+_CLOUD_DRIFT = {"AMIDrift": "image", "SubnetDrift": "subnet", "SecurityGroupDrift": "security groups"}
+_POD_EVENT_PRECISION = timedelta(seconds=10)
+_MOST_WRITES = 200
+_ABOUT_SAVINGS = (
+    "no-saving",
+    "small-saving",
+    "no-room",
+    "constraint",
+    "unsteered",
+    "few-types",
+    "spot-to-spot",
+    "price-unknown",
+)
+_ABOUT_GUARDS = (
+    "pod-protected",
+    "pod-unmovable",
+    "pod-returned",
+    "node-protected",
+    "pdb",
+    "paused",
+    "canary",
+    "pool-unusable",
+)
+
+
+def mark_drift(context: Context) -> None:
+    watched, writes = context.watched, list[Callable[[], object]]()
+    classes = watched.classes.by_key()
+    for stored in watched.pools.all():
+        usable = judge_pool(stored, classes)
+        if not isinstance(usable, Usable) or not context.is_resolved(usable.node_class.meta):
+            continue
+        blueprint = Blueprint(usable.pool, usable.node_class)
+        members = watched.claims_by_pool.get(usable.pool.name)
+        claims = [claim for claim in members if claim.is_launched and not claim.meta.is_deleting]
+        drifts = {claim.name: blueprint.drift(claim) or _cloud_drift(context, claim, usable) for claim in claims}
+        # An edit can take a type out of what the class offers, which says nothing about the catalogue.
+        current = [claim for claim in claims if drifts[claim.name] is None]
+        unsold = _unsold(context, current, usable, classes[usable.node_class.name].conditions)
+        for claim in claims:
+            drift, stamp = drifts[claim.name], blueprint.restamp(claim)
+            wanted = Condition(DRIFTED, TRUE, drift.reason, drift.message) if drift else unsold.get(claim.name)
+            marked = find_condition(claim.conditions, DRIFTED)
+            if stamp or wanted != (marked and Condition(DRIFTED, marked.status, marked.reason, marked.message)):
+                writes.append(partial(attempt, context, claim, partial(_write_drift, context, claim, wanted, stamp)))
+    in_small_batches(context, lambda write: write(), writes)
+
+
+def _unsold(
+    context: Context, claims: Sequence[NodeClaim], usable: Usable, class_conditions: Sequence[Condition]
+) -> dict[str, Condition]:
+    # A price file hides the types that it leaves out, and so does an image that could not be looked up.
+    if context.provider.price_source() == "file" or any(each.reason == "AMIsIncomplete" for each in class_conditions):
+        return {}
+    return delisted(claims, context.provider.instance_types(usable.node_class, usable.kubelet), now())
+
+
+def _cloud_drift(context: Context, claim: NodeClaim, usable: Usable) -> Drift | None:
+    labels = claim.meta.labels
+    instance = context.instances.get(claim.provider_id)
+    if instance is None:
+        # It has not been listed since it was launched, or since this process started.
+        marked = find_condition(claim.conditions, DRIFTED)
+        if marked and marked.reason in ("SubnetDrift", "SecurityGroupDrift"):
+            return Drift(marked.reason, marked.message)
+        where = (labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE))
+        instance = Instance(claim.provider_id, next(where), next(where), next(where), now(), claim.image_id)
+    reason = context.provider.drift(instance, usable.node_class)
+    if reason is None:
+        return None
+    return Drift(reason, f"class {usable.node_class.name} no longer selects its {_CLOUD_DRIFT.get(reason, 'settings')}")
+
+
+def _write_drift(context: Context, claim: NodeClaim, wanted: Condition | None, stamp: Mapping[str, str]) -> None:
+    def write(claim: NodeClaim) -> None:
+        if wanted is None:
+            set_status(context, claim, remove=[DRIFTED])
+        else:
+            set_status(context, claim, wanted)
+
+    persistently(context, context.watched.claims, annotate(context, claim, stamp) if stamp else claim, write)
+
+
+def record_reasons(context: Context, situation: Situation, stays: Mapping[str, list[Blocker]]) -> None:
+    """Only what has changed is written, and only so much in one pass: none of it is urgent."""
+    due: list[tuple[NodeClaim, list[Callable[[], object]]]] = []
+    for host in situation.snapshot.hosts:
+        claim = host.claim and context.watched.claims.get(host.claim.name)
+        if claim is None or not claim.is_initialized or claim.meta.is_deleting or names.MOVE in claim.meta.annotations:
+            continue
+        blockers, candidate = stays.get(host.name), situation.candidates.get(host.name)
+        writes: list[Callable[[], object]] = []
+        if blockers and claim.meta.annotations.get(names.STAYS) != encode_stays(blockers):
+            writes.append(partial(_write_reasons, context, claim, blockers))
+        if candidate and (write := _quiet_write(context, claim, candidate, situation)):
+            writes.append(write)
+        if writes:
+            due.append((claim, writes))
+    # By lot, or nodes that change all the time would keep the others from their turn.
+    drawn = random.sample(due, min(len(due), _MOST_WRITES))
+    in_small_batches(context, lambda each: all(attempt(context, each[0], write) for write in each[1]), drawn)
+
+
+def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:
+    before, first = recorded_stays(claim), blockers[0]
+    annotate(context, claim, {names.STAYS: encode_stays(blockers)})
+    if before and before.blockers[:1] and before.blockers[0].message == first.message:
+        return
+    message = first.message + (f", until {timestamp(first.clears_at)}" if first.clears_at else "")
+    if first.code in _ABOUT_SAVINGS:
+        announce(context, claim, "Unconsolidatable", message)
+    elif first.code in _ABOUT_GUARDS:
+        announce(context, claim, "DisruptionBlocked", message)
+    elif first.code == "budget" and (pool := context.watched.pools.get(claim.pool_name)):
+        context.events.normal(NODE_POOL, pool.meta, "DisruptionBlocked", message)
+
+
+def _quiet_write(
+    context: Context, claim: NodeClaim, candidate: Candidate, situation: Situation
+) -> Callable[[], object] | None:
+    """The write that brings `Consolidatable` and `lastPodEventTime` up to date, if one is needed."""
+    is_quiet = candidate.quiet_at is not None and candidate.quiet_at <= situation.now
+    event: datetime | None = situation.pod_events.get(candidate.name)
+    stored = claim.last_pod_event_at
+    fields = (
+        {"lastPodEventTime": timestamp(event)}
+        if event and not (stored and event < stored + _POD_EVENT_PRECISION)
+        else {}
+    )
+    if not fields and is_quiet == bool(claim.true_since(CONSOLIDATABLE)):
+        return None
+
+    def write() -> None:
+        current = context.watched.claims.get(claim.name) or claim
+        if is_quiet:
+            set_status(context, current, Condition.met(CONSOLIDATABLE), fields=fields)
+        else:
+            set_status(context, current, remove=[CONSOLIDATABLE], fields=fields)
+
+    return write

@@ -1,0 +1,61 @@
+"""Sets pods aside for a surge, and puts back any that no move is waiting on."""
+
+from collections.abc import Collection, Sequence
+
+from provisioner.disruption.history_store import Recollection
+from provisioner.disruption.writes import persistently
+from provisioner.runtime.context import EVERYTHING, Context, now
+from rabbet.api import names
+from rabbet.api.core.pod import Pod
+from rabbet.disruption.surge import Outcome, Surging, outcome, restore_patch, set_aside_patch, surging
+from rabbet.kube.client import ApiError, NotFoundError
+from rabbet.kube.kinds import POD
+
+
+class Surges:
+    def __init__(self, context: Context, recollection: Recollection) -> None:
+        self._context = context
+        self._recollection = recollection
+        self._aside = context.watched.pods.index(
+            lambda pod: EVERYTHING if names.SURGING in pod.meta.annotations else ""
+        )
+
+    def begin(self, pods: Sequence[Pod]) -> None:
+        context, known = self._context, self._recollection
+        timeout = (now() + context.settings.surge_timeout).replace(microsecond=0)
+        # Counted before the first is set aside, since each must wait for all the successors.
+        siblings = {pod.workload: known.pods_by_workload.get(pod.workload) for pod in pods}
+        for pod in pods:
+            if deployment := known.deployments.get(pod.workload):
+                deadline = timeout + deployment.min_ready
+                self._patch(pod, set_aside_patch(pod, deployment, siblings[pod.workload], deadline))
+                context.events.normal(POD, pod.meta, "Surging", "it keeps running until a new pod is available")
+
+    def outcome(self, pod: Pod, saved: Surging) -> tuple[Outcome, str]:
+        key, known = f"{pod.meta.namespace}/{saved.deployment}", self._recollection
+        return outcome(saved, known.deployments.get(key), known.pods_by_workload.get(key), now())
+
+    def restore_all_but(self, draining: Collection[str]) -> None:
+        """`draining` are the names of the nodes whose moves are still going."""
+        for pod in self._aside.get(EVERYTHING):
+            if pod.is_active and pod.node_name not in draining and not self._is_left_to_termination(pod):
+                try:
+                    persistently(self._context, self._context.watched.pods, pod, self._restore)
+                except NotFoundError:
+                    continue
+                except ApiError as error:
+                    self._context.events.warning(POD, pod.meta, "SurgeUndoFailed", str(error))
+
+    def _is_left_to_termination(self, pod: Pod) -> bool:
+        """Given back a pod that has to go anyway, its ReplicaSet would remove the successor."""
+        node, saved = self._context.watched.nodes.get(pod.node_name), surging(pod)
+        claim = node and self._context.claim_of(node)
+        return bool(saved and claim and claim.meta.is_deleting and self.outcome(pod, saved)[0] is not Outcome.RESTORE)
+
+    def _restore(self, pod: Pod) -> None:
+        if saved := surging(pod):
+            self._patch(pod, restore_patch(pod, saved))
+            self._context.events.normal(POD, pod.meta, "SurgeUndone", "it is back in its ReplicaSet")
+
+    def _patch(self, pod: Pod, patch: object) -> None:
+        self._context.watched.pods.record(self._context.client.patch(POD, pod.meta.key, patch))

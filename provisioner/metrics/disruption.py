@@ -1,0 +1,55 @@
+"""Disruption's metrics. The karpenter_ ones keep Karpenter's names and labels."""
+
+from collections import Counter as Tally
+
+from prometheus_client import Counter, Gauge
+
+from rabbet.disruption.budgets import Reason, allowance
+from rabbet.disruption.command import Method, Move
+from rabbet.disruption.decide import Decision
+from rabbet.disruption.inputs import Situation
+
+_DECISIONS = Counter(
+    "karpenter_voluntary_disruption_decisions", "Moves started.", ["decision", "reason", "consolidation_type"]
+)
+_ELIGIBLE = Gauge("karpenter_voluntary_disruption_eligible_nodes", "Nodes that nothing of their own keeps.", ["reason"])
+_TIMEOUTS = Counter(
+    "karpenter_voluntary_disruption_consolidation_timeouts",
+    "Passes that ran out of time and left the rest to the next.",
+    ["consolidation_type"],
+).labels("multi")
+_ALLOWED = Gauge(
+    "karpenter_nodepools_allowed_disruptions", "Nodes that budgets let be out at once.", ["nodepool", "reason"]
+)
+_STAYING = Gauge("rabbet_nodes_staying", "Nodes by the first reason for which they stay.", ["code"])
+BACKED_OUT = Counter("rabbet_moves_backed_out", "Moves that were undone.", ["reason"])
+
+
+def count_move(move: Move) -> None:
+    if move.method is Method.UNDERUTILIZED:
+        kind = "single" if len(move.sources) == 1 else "multi"
+    else:
+        kind = "empty" if move.method is Method.EMPTY else ""
+    _DECISIONS.labels("replace" if move.nodes else "delete", move.method.lower(), kind).inc()
+
+
+def publish(situation: Situation, decision: Decision) -> None:
+    _TIMEOUTS.inc(not decision.is_complete)
+    for method, count in decision.eligible.items():
+        _ELIGIBLE.labels(method.lower()).set(count)
+    _set_all(_STAYING, dict(Tally((blockers[0].code,) for blockers in decision.stays.values())))
+    caps: dict[tuple[str, ...], int] = {
+        (name, reason): allowance(pool, situation.hosts_by_pool.get(name, ()), reason, situation.now).cap
+        for name, pool in situation.pools.items()
+        for reason in Reason
+    }
+    _set_all(_ALLOWED, caps)
+
+
+def _set_all(gauge: Gauge, values: dict[tuple[str, ...], int]) -> None:
+    """Series that are not given end. The others are never missing from a scrape."""
+    for labels in {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}:
+        if labels not in values:
+            gauge.remove(*labels)
+    for labels, value in values.items():
+        gauge.labels(*labels).set(value)

@@ -1,0 +1,1 @@
+"""One controller for each stage of a NodeClaim's life."""

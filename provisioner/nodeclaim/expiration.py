@@ -1,0 +1,45 @@
+"""Forceful expiry, as in Karpenter v1: at its age the claim is deleted, whatever the budgets say."""
+
+from datetime import timedelta
+
+from provisioner.runtime.context import Context, now
+from provisioner.runtime.nodeclaim_writes import delete_claim
+from rabbet.api.durations import format_duration
+from rabbet.api.meta import Object
+from rabbet.kube.kinds import NODE_CLAIM
+from rabbet.kube.workqueue import WorkQueue
+
+_SPARED_LOOK_AGAIN = timedelta(seconds=30)
+
+
+class Expiry:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("nodeclaim.expiration")
+        context.watched.claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._reconcile, workers=2)
+
+    def _claim_changed(self, old: Object | None, new: Object | None) -> None:
+        if new and not old:
+            self._queue.add(new.meta.name)
+        elif old and not new:
+            self._queue.discard(old.meta.name)
+
+    def _reconcile(self, name: str) -> timedelta | None:
+        context = self._context
+        claim = context.watched.claims.get(name)
+        if claim is None or claim.meta.is_deleting or claim.expire_after is None or claim.meta.created_at is None:
+            return None
+        left = claim.expire_after - (now() - claim.meta.created_at)
+        if left > timedelta():
+            return left
+        pool = context.watched.pools.get(claim.pool_name)
+        # With its pool or class refused, nothing could replace the node. Graceful expiry is a voluntary disruption.
+        if pool and (not pool.value or pool.value.expires_gracefully or not context.node_class(pool.value.class_name)):
+            return _SPARED_LOOK_AGAIN
+        if delete_claim(context, claim, "expired"):
+            message = f"Expired: it has reached its expireAfter of {format_duration(claim.expire_after)}"
+            context.events.normal(NODE_CLAIM, claim.meta, "DisruptionTerminating", message)
+        return None

@@ -1,0 +1,48 @@
+"""Holds a claim that came to nothing against its type, subnet or image, or else against its pool."""
+
+import contextlib
+
+from provisioner.runtime.context import Context, now
+from rabbet.api import names
+from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
+from rabbet.cloud.provider import CloudError, FailedNode, Instance
+from rabbet.disruption.methods.drift import stamp
+from rabbet.state.nodepool_readiness import kubelet_of
+
+
+def note_failure(context: Context, claim: NodeClaim, reason: str, message: str) -> None:
+    """`reason` is one word, such as `RegistrationTimeout`."""
+    is_explained = claim.is_launched and _avoid_cause(context, claim, reason)
+    # A node that joins and is then not usable more often lacks something of its pool's, such as a DaemonSet.
+    if claim.is_registered or not is_explained:
+        context.brakes.failed(claim, message, now())
+
+
+def _avoid_cause(context: Context, claim: NodeClaim, reason: str) -> bool:
+    pool, node_class = context.pool(claim.pool_name), context.node_class(claim.class_name)
+    if pool is None or node_class is None:
+        return False
+    # A node made from an earlier spec says nothing about the present one.
+    if claim.meta.annotations.get(names.CLASS_HASH) != stamp(pool, node_class)[names.CLASS_HASH]:
+        return False
+    instance = _instance_of(context, claim)
+    if not instance.subnet_id:
+        with contextlib.suppress(CloudError):
+            instance = context.provider.describe([claim.provider_id]).get(claim.provider_id, instance)
+    siblings = context.watched.claims_by_class.get(claim.class_name)
+    working = tuple(_instance_of(context, each) for each in siblings if each.is_initialized)
+    kubelet = kubelet_of(pool, node_class)
+    return context.provider.avoid_cause_of(
+        FailedNode(instance, node_class, kubelet, claim.requirements, reason, working)
+    )
+
+
+def _instance_of(context: Context, claim: NodeClaim) -> Instance:
+    """As last listed, or else as the claim describes it, which is without its subnet."""
+    kind, zone, capacity_type = (
+        claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
+    )
+    described = Instance(
+        claim.provider_id, kind, zone, capacity_type, claim.true_since(LAUNCHED) or now(), claim.image_id
+    )
+    return context.instances.get(claim.provider_id, described)

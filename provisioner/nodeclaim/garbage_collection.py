@@ -1,0 +1,107 @@
+"""Compares instances with claims, in both directions. A listing that fails leads to nothing."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import structlog
+
+from provisioner.runtime.context import EVERYTHING, Context, now
+from provisioner.runtime.nodeclaim_writes import delete_claim, give_up
+from provisioner.termination.instances import is_gone
+from rabbet.api import names
+from rabbet.api.core.node import Node
+from rabbet.api.karpenter.nodeclaim import REGISTERED, NodeClaim
+from rabbet.api.karpenter.ownership import is_another_providers_node
+from rabbet.api.meta import FALSE, Condition
+from rabbet.cloud.provider import CloudError, Instance
+from rabbet.kube.kinds import CLAIM_OF_ANY_PROVIDER, NODE
+from rabbet.kube.workqueue import WorkQueue
+
+log = structlog.get_logger()
+
+
+class GarbageCollection:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("instance.garbagecollection", first_retry=1)
+        self._queue.add(EVERYTHING)
+        context.watched.claims.listen(self._claim_changed)
+        context.watched.nodes.listen(self._node_changed)
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._reconcile)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if old and not new and old.attempt and not old.is_launched:
+            # Its launch may have gone through unanswered.
+            self._queue.add(EVERYTHING, self._context.settings.garbage_collection_grace)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old and new and old.is_ready and not new.is_ready and names.REGISTERED in new.meta.labels:
+            self._queue.add(EVERYTHING, self._context.settings.garbage_collection_grace)
+
+    def _reconcile(self, _: str) -> timedelta:
+        context = self._context
+        claims = context.watched.claims.all()
+        try:
+            instances = context.provider.instances()
+            context.instances = {instance.provider_id: instance for instance in instances}
+            self._collect_instances(instances)
+            self._collect_claims([c for c in claims if c.is_launched and c.provider_id not in context.instances])
+        except CloudError as error:
+            log.warning("garbage collection skipped", error=str(error))
+        return context.settings.garbage_collection_interval
+
+    def _collect_instances(self, instances: Sequence[Instance]) -> None:
+        context = self._context
+        born_before = now() - context.settings.garbage_collection_grace
+        suspects = [
+            instance
+            for instance in instances
+            if instance.launched_at < born_before and not instance.is_ending
+            if not context.watched.claims_by_provider_id.first(instance.provider_id)
+        ]
+        if not suspects:
+            return
+        # From the API server and after the instances, so no claim that owns one of them can be missed.
+        claims = context.client.list(CLAIM_OF_ANY_PROVIDER)
+        owned = {claim.provider_id for claim in claims}
+        awaited = {claim.awaited_token for claim in claims if claim.awaited_token}
+        leaked = []
+        for instance in suspects:
+            if instance.provider_id in owned or instance.token in awaited:
+                continue
+            node = context.watched.nodes_by_provider_id.first(instance.provider_id)
+            if node and is_another_providers_node(node):
+                continue
+            if node and names.TERMINATION_FINALIZER in node.meta.finalizers:
+                # Deleting the node drains it. The instance is collected in a later round.
+                context.client.delete(NODE, node.meta)
+            else:
+                leaked.append(instance.provider_id)
+        if leaked:
+            context.turn.require()
+            log.warning("terminating instances that have no claim", provider_ids=leaked)
+            for provider_id, error in context.provider.terminate(leaked).items():
+                if error is None and (node := context.watched.nodes_by_provider_id.first(provider_id)):
+                    context.client.delete(NODE, node.meta)
+
+    def _collect_claims(self, unlisted: Sequence[NodeClaim]) -> None:
+        context = self._context
+        unlisted = [claim for claim in unlisted if not claim.meta.is_deleting]
+        shown = context.provider.describe([claim.provider_id for claim in unlisted]) if unlisted else {}
+        for claim in unlisted:
+            instance, node = shown.get(claim.provider_id), context.node_of(claim)
+            # A kubelet that still reports is better evidence than an instance's absence from a list.
+            if (instance is None and node and node.is_ready) or not is_gone(
+                claim, instance, context.settings.instance_visibility
+            ):
+                continue
+            if claim.is_registered:
+                delete_claim(context, claim, "garbage_collected")
+            else:
+                why = f": {instance.state_reason}" if instance and instance.state_reason else ""
+                failure = Condition(
+                    REGISTERED, FALSE, "InstanceEnded", f"{claim.provider_id} ended before it joined{why}"
+                )
+                give_up(context, context.watched.claims.get(claim.name) or claim, failure, "garbage_collected")

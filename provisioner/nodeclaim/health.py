@@ -1,0 +1,47 @@
+"""Deletes the claims of nodes that stay unhealthy. Their pods are past saving, so nothing may delay it."""
+
+from collections import defaultdict
+from datetime import timedelta
+from functools import partial
+
+from provisioner.disruption.writes import announce, attempt
+from provisioner.runtime.context import EVERYTHING, Context, now
+from provisioner.runtime.nodeclaim_writes import annotate, delete_claim
+from provisioner.settings import NODE_REPAIR
+from rabbet.api import names
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.meta import Condition, timestamp
+from rabbet.disruption.methods.repair import repairs
+from rabbet.kube.kinds import NODE
+from rabbet.kube.workqueue import WorkQueue
+
+
+class Repair:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("node.health")
+
+    def start(self) -> None:
+        if self._context.settings.is_enabled(NODE_REPAIR):
+            self._queue.add(EVERYTHING)
+            self._context.run(self._queue, self._reconcile)
+
+    def _reconcile(self, _: str) -> timedelta:
+        context, pools = self._context, defaultdict(list)
+        for claim in context.watched.claims.all():
+            if node := context.node_of(claim):
+                pools[claim.pool_name].append((claim, node))
+        for members in pools.values():
+            found = repairs(members, context.settings.repair_after, now())
+            for claim, node, fault in found.due:
+                if found.paused:
+                    context.events.warning(NODE, node.meta, "NodeRepairBlocked", found.paused)
+                else:
+                    attempt(context, claim, partial(self._remove, claim, fault))
+        return context.settings.disruption_interval
+
+    def _remove(self, claim: NodeClaim, fault: Condition) -> None:
+        context, since = self._context, timestamp(fault.since or now())
+        claim = annotate(context, claim, {names.TERMINATION_TIMESTAMP: timestamp(now())})
+        if delete_claim(context, claim, "unhealthy"):
+            announce(context, claim, "DisruptionTerminating", f"Unhealthy: {fault.type}={fault.status} since {since}")

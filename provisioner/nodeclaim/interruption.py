@@ -1,0 +1,170 @@
+"""Acts on notice that an instance is about to go. Deleting its claim starts both the drain and the replacement."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import structlog
+
+from provisioner.nodeclaim.failures import note_failure
+from provisioner.runtime import counters
+from provisioner.runtime.context import EVERYTHING, Context, now
+from provisioner.runtime.nodeclaim_writes import delete_claim
+from rabbet.api import names
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from rabbet.kube.client import ApiError
+from rabbet.kube.kinds import NODE, NODE_CLAIM
+from rabbet.kube.workqueue import WorkQueue
+from rabbet.state.spot_notices import allows_spot, is_spot
+
+log = structlog.get_logger()
+
+_MOST_REMEMBERED = 1000
+# The drain has what this leaves of the two minutes.
+_POLL_INTERVAL = timedelta(seconds=5)
+# With no spot node, or no permission, a poll only shows whether it is allowed.
+_IDLE_POLL_INTERVAL = timedelta(minutes=1)
+_EVENTS = {
+    NoticeKind.SPOT_INTERRUPTED: ("SpotInterrupted", "EC2 is taking this spot instance back"),
+    NoticeKind.REBALANCE_RECOMMENDED: ("SpotRebalanceRecommendation", "EC2 may take this spot instance back soon"),
+    NoticeKind.SCHEDULED_CHANGE: ("InstanceUnhealthy", "AWS has scheduled maintenance for this instance"),
+    NoticeKind.INSTANCE_STOPPED: ("InstanceStopping", "the instance is stopping"),
+    NoticeKind.INSTANCE_TERMINATED: ("InstanceTerminating", "the instance is terminating"),
+    NoticeKind.RESERVATION_INTERRUPTED: (
+        "CapacityReservationInstanceInterrupted",
+        "its reservation is being reclaimed",
+    ),
+}
+
+
+class Interruptions:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("interruption", first_retry=1)
+        self._queue.add(EVERYTHING)
+        self._by_instance_id = context.watched.claims.index(_instance_id)
+        # A notice can come before the launch's answer has been written on its claim.
+        self._recent: dict[str, Notice] = {}
+        self._overtaken = WorkQueue("interruption.early")
+        context.watched.claims.listen(self._claim_changed)
+        self._polls = WorkQueue("interruption.poll", first_retry=1)
+        self._has_working_queue = True
+        self._polled_at: datetime | None = None
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._receive)
+        self._context.run(self._overtaken, self._catch_up)
+        self._context.run(self._polls, self._poll)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if new and not (old and old.is_launched) and _instance_id(new) in self._recent:
+            self._overtaken.add(_instance_id(new))
+
+    def _catch_up(self, instance_id: str) -> None:
+        if notice := self._recent.get(instance_id):
+            self._avoid(notice)
+            self._act_on(notice)
+
+    def _remember(self, notice: Notice) -> None:
+        if notice.kind in _EVENTS and notice.kind is not NoticeKind.REBALANCE_RECOMMENDED:
+            self._recent |= dict.fromkeys(notice.instance_ids, notice)
+        while len(self._recent) > _MOST_REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+
+    def _receive(self, _: str) -> timedelta | None:
+        context = self._context
+        try:
+            notices = context.provider.notices()
+            if notices is None:
+                self._start_polling()
+                return None
+            self._has_working_queue, context.spot_notice_problem = True, ""
+            # The wait can be long, and a stale cache would take our own instances for strangers.
+            if not context.turn.is_ours:
+                return timedelta()
+            for notice in notices:
+                self._remember(notice)
+            context.provider.acknowledge(self._handle_all(notices))
+        except CloudError as error:
+            log.warning("could not read interruption notices", error=str(error))
+            self._start_polling()
+            return timedelta(seconds=10)
+        return timedelta()
+
+    def _start_polling(self) -> None:
+        self._has_working_queue = False
+        self._polls.add(EVERYTHING)
+
+    def _poll(self, _: str) -> timedelta | None:
+        """Stands in for the queue. Each answer repeats the earlier notices, so one that is missed comes again."""
+        context = self._context
+        if self._has_working_queue:
+            return None
+        if not self._is_poll_due():
+            return _POLL_INTERVAL
+        self._polled_at = now()
+        try:
+            notices = context.provider.spot_notices()
+        except CloudError as error:
+            log.warning("could not poll for spot interruptions", error=str(error))
+            if error.code == "Denied" and not self._has_working_queue:
+                context.spot_notice_problem = str(error).removeprefix("Denied: ")
+            return _POLL_INTERVAL
+        context.spot_notice_problem = ""
+        self._handle_all([each for each in notices if any(not claim.meta.is_deleting for claim in self._claims(each))])
+        return _POLL_INTERVAL
+
+    def _is_poll_due(self) -> bool:
+        watched = self._context.watched
+        has_spot = any(map(is_spot, watched.claims.all()))
+        if has_spot and not self._context.spot_notice_problem:
+            return True
+        is_idle_poll_due = self._polled_at is None or now() - self._polled_at >= _IDLE_POLL_INTERVAL
+        return is_idle_poll_due and (has_spot or any(map(allows_spot, watched.pools.all())))
+
+    def _handle_all(self, notices: Sequence[Notice]) -> list[Notice]:
+        """Returns those that have been dealt with."""
+        for notice in notices:
+            self._avoid(notice)
+        handled = self._context.each(self._handle, notices)
+        return [notice for notice, is_done in zip(notices, handled, strict=True) if is_done]
+
+    def _claims(self, notice: Notice) -> list[NodeClaim]:
+        return [claim for instance_id in notice.instance_ids for claim in self._by_instance_id.get(instance_id)]
+
+    def _avoid(self, notice: Notice) -> None:
+        """Before any claim is deleted, so that no replacement is planned on an offering that is being reclaimed."""
+        for claim in self._claims(notice) if notice.kind is NoticeKind.SPOT_INTERRUPTED else ():
+            instance_type, zone = (claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE))
+            self._context.provider.avoid(instance_type, zone, names.SPOT, "SpotInterrupted")
+
+    def _handle(self, notice: Notice) -> bool:
+        """False leaves the notice to come again."""
+        counters.NOTICES.labels(notice.kind.value).inc()
+        try:
+            self._act_on(notice)
+        except ApiError as error:
+            log.warning("could not act on a notice", instances=notice.instance_ids, error=str(error))
+            return False
+        return True
+
+    def _act_on(self, notice: Notice) -> None:
+        for claim in self._claims(notice) if notice.kind in _EVENTS else ():
+            if not claim.meta.is_deleting:
+                self._interrupt(claim, notice.kind)
+
+    def _interrupt(self, claim: NodeClaim, kind: NoticeKind) -> None:
+        context, (reason, message) = self._context, _EVENTS[kind]
+        is_advice = kind is NoticeKind.REBALANCE_RECOMMENDED
+        tell = context.events.normal if is_advice else context.events.warning
+        tell(NODE_CLAIM, claim.meta, reason, message)
+        if node := context.node_of(claim):
+            tell(NODE, node.meta, reason, message)
+        if not is_advice and delete_claim(context, claim, kind.value):
+            tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being moved")
+            if kind is NoticeKind.INSTANCE_TERMINATED and not claim.is_registered:
+                note_failure(context, claim, "InstanceEnded", f"{claim.provider_id} ended before it joined")
+
+
+def _instance_id(claim: NodeClaim) -> str:
+    return claim.provider_id.rpartition("/")[2]

@@ -1,0 +1,288 @@
+"""Gets each claim its instance, exactly once.
+
+Identical claims share a call. Its token is stored on them first, and is replaced only after a definite answer, so a
+crash at any line leads to the same call again and never to a second instance.
+"""
+
+import threading
+import uuid
+from collections.abc import Hashable, Sequence
+from datetime import datetime, timedelta
+from functools import reduce
+
+import msgspec
+import structlog
+
+from provisioner.runtime.context import EVERYTHING, Context, now
+from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_metadata, set_status
+from rabbet.api import names
+from rabbet.api.durations import format_duration
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.nodeclaim import LAUNCHED, REGISTERED, Attempt, NodeClaim
+from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition, find_condition, is_true
+from rabbet.api.resources import Resources
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.provider import CloudError, Instance, LaunchRequest, LaunchResult, Shortfall
+from rabbet.kube.client import ApiError, ConflictError, NotFoundError
+from rabbet.kube.kinds import CLAIM_OF_ANY_PROVIDER, NODE_CLAIM
+from rabbet.kube.workqueue import WorkQueue
+from rabbet.state.nodepool_readiness import kubelet_of
+
+log = structlog.get_logger()
+
+WAITING_FOR_NODE = Condition(REGISTERED, UNKNOWN, "NodeNotFound", "the instance has not joined the cluster yet")
+_TRIES = 5
+
+
+def hand_out(context: Context, instances: Sequence[Instance], claim_names: Sequence[str]) -> list[NodeClaim]:
+    """Gives each instance that has no claim to a claim that has no instance. Returns the claims still without one.
+
+    A claim that is being deleted gets one too, so that its termination ends the instance.
+    """
+    claims = context.watched.claims
+
+    def empty_handed() -> list[NodeClaim]:
+        return [claim for claim in map(claims.get, claim_names) if claim and not claim.is_launched]
+
+    spare = [each for each in instances if not context.watched.claims_by_provider_id.first(each.provider_id)]
+    spare.sort(key=lambda instance: (instance.is_ending, instance.provider_id))
+    takers = sorted(empty_handed(), key=lambda claim: claim.meta.is_deleting)
+    types = _types(context, takers[0]) if takers and spare else {}
+    pairs = list(zip(takers, spare, strict=False))
+    given = context.each(lambda pair: _record(context, *pair, types.get(pair[1].instance_type)), pairs)
+    taken = {instance.provider_id for (_, instance), was_given in zip(pairs, given, strict=True) if was_given}
+    _end_surplus(context, [each.provider_id for each in spare if each.provider_id not in taken and not each.is_ending])
+    return [claim for claim in empty_handed() if not claim.meta.is_deleting]
+
+
+def _types(context: Context, claim: NodeClaim) -> dict[str, InstanceType]:
+    node_class = context.node_class(claim.class_name)
+    if node_class is None:
+        return {}
+    kubelet = kubelet_of(context.pool(claim.pool_name), node_class)
+    return {each.name: each for each in context.provider.instance_types(node_class, kubelet)}
+
+
+def _record(context: Context, claim: NodeClaim, instance: Instance, instance_type: InstanceType | None) -> bool:
+    offering = instance_type.offering(instance.zone, instance.capacity_type) if instance_type else None
+    offering = offering or Offering(instance.zone, instance.capacity_type, 0)
+    labels = {
+        # Clears what an earlier, interrupted try wrote for another instance.
+        **dict.fromkeys(names.INSTANCE_LABELS & claim.meta.labels.keys()),
+        **(instance_type.labels if instance_type else {names.INSTANCE_TYPE: instance.instance_type}),
+        **offering.labels,
+        names.NODE_CLASS: claim.class_name,
+    }
+    status = {
+        "providerID": instance.provider_id,
+        "imageID": instance.image_id,
+        "capacity": (instance_type.capacity if instance_type else claim.requests).to_quantities(),
+        "allocatable": (instance_type.allocatable if instance_type else claim.requests).to_quantities(),
+    }
+    # After a switch back, Karpenter keeps a class's earlier profile only while a claim names it.
+    stored = context.watched.classes.get(claim.class_name)
+    profile = instance.profile or (stored.status.get("instanceProfile") if stored else None)
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            claim = patch_metadata(context, claim, labels=labels, annotations={names.INSTANCE_PROFILE: profile})
+            set_status(context, claim, Condition.met(LAUNCHED), WAITING_FOR_NODE, fields=status)
+            break
+        except NotFoundError:
+            return False
+        except ConflictError:
+            fresh = context.client.get(NODE_CLAIM, claim.name)
+            if fresh is None:
+                return False
+            if not tries_left or context.watched.claims.record(fresh).is_launched:
+                raise
+            claim = fresh
+    what = f"{instance.instance_type} {instance.capacity_type} in {instance.zone}"
+    context.events.normal(NODE_CLAIM, claim.meta, "Launched", f"{what}: {instance.provider_id}")
+    log.info("launched", claim=claim.name, provider_id=instance.provider_id, instance=what)
+    return True
+
+
+def _end_surplus(context: Context, provider_ids: Sequence[str]) -> None:
+    """Their claims went while they were being launched. Garbage collection would find them too, but later."""
+    # The cache may not show a write whose answer was lost, and an instance that has joined needs draining.
+    owned = {claim.provider_id for claim in context.client.list(CLAIM_OF_ANY_PROVIDER)} if provider_ids else set()
+    joined = context.watched.nodes_by_provider_id
+    if surplus := [each for each in provider_ids if each not in owned and not joined.first(each)]:
+        context.turn.require()
+        log.info("terminating instances whose claims have gone", provider_ids=surplus)
+        context.provider.terminate(surplus)
+
+
+_MOST_IN_ONE_CALL = 500
+_SHORTEST_RETRY = timedelta(seconds=0.2)
+_LOOK_AGAIN = timedelta(seconds=5)
+
+
+class Launcher:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._grouping = WorkQueue("nodeclaim.batching", longest_retry=2)
+        self._launching = WorkQueue("nodeclaim.launch", first_retry=0.2, longest_retry=10)
+        self._not_before: dict[str, datetime] = {}
+        self._unsent: set[str] = set()
+        self._spent_at: dict[str, datetime] = {}
+        self._lock = threading.Lock()
+        claims = context.watched.claims
+        self._waiting = claims.index(lambda claim: EVERYTHING if _needs_instance(claim) else "")
+        self._by_token = claims.index(lambda claim: claim.attempt.token if claim.attempt else "")
+        claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._context.run(self._grouping, self._group)
+        self._context.run(self._launching, self._launch, workers=8)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if new and _needs_instance(new) and (old is None or old.attempt != new.attempt):
+            self._grouping.add(EVERYTHING)
+
+    def _group(self, _: str) -> timedelta | None:
+        """Gives a token to each group of identical claims that has none, and queues every token."""
+        context, moment = self._context, now()
+        with context.creating:
+            waiting = self._waiting.get(EVERYTHING)
+        with self._lock:
+            self._not_before = {key: due for key, due in self._not_before.items() if due > moment}
+            resting = dict(self._not_before)
+        groups: dict[Hashable, list[NodeClaim]] = {}
+        for claim in waiting:
+            if claim.attempt is None and claim.name not in resting:
+                groups.setdefault(_likeness(claim), []).append(claim)
+        tokens: list[tuple[NodeClaim, Attempt]] = []
+        for group in groups.values():
+            for start in range(0, len(group), _MOST_IN_ONE_CALL):
+                attempt = Attempt(str(uuid.uuid4()), moment.replace(microsecond=0))
+                self._unsent.add(attempt.token)
+                tokens += [(claim, attempt) for claim in group[start : start + _MOST_IN_ONE_CALL]]
+        stored = context.each(lambda pair: self._store(*pair), tokens)
+        self._unsent -= {each.token for _, each in tokens} - {claim.attempt.token for claim in stored if claim.attempt}
+        # Only now, so that no call goes out while some claims are still being given its token.
+        for token in {claim.attempt.token for claim in (*waiting, *stored) if claim.attempt} - resting.keys():
+            self._launching.add(token)
+        return min(resting.values()) - moment if resting else None
+
+    def _store(self, claim: NodeClaim, attempt: Attempt) -> NodeClaim:
+        """A claim that refuses the token waits for another, without holding the rest up."""
+        context, annotations = self._context, {names.LAUNCH: msgspec.json.encode(attempt).decode()}
+        finalizers = list(dict.fromkeys([*claim.meta.finalizers, names.TERMINATION_FINALIZER]))
+        try:
+            return patch_metadata(context, claim, annotations=annotations, finalizers=finalizers)
+        except (ConflictError, NotFoundError):
+            self._grouping.add(EVERYTHING, _SHORTEST_RETRY)
+        except ApiError as error:
+            # With no clear answer the token may be stored after all, and the call must not go out without it.
+            if not 400 <= error.status < 500:
+                raise
+            context.events.warning(NODE_CLAIM, claim.meta, "LaunchFailed", str(error))
+            self._grouping.add(EVERYTHING, _LOOK_AGAIN)
+            if now() - (claim.meta.created_at or now()) > context.settings.launch_timeout:
+                delete_claim(context, claim, "launch_timeout")
+        return claim
+
+    def _launch(self, token: str) -> timedelta | None:
+        context = self._context
+        group = sorted(self._by_token.get(token), key=lambda claim: claim.name)
+        if not any(map(_needs_instance, group)):
+            self._unsent.discard(token)
+            self._spent_at.pop(token, None)
+            return None
+        stored = context.watched.classes.get(group[0].class_name)
+        if stored and not context.is_resolved(stored.meta):
+            return _SHORTEST_RETRY
+        node_class = stored.value if stored and not stored.meta.is_deleting else None
+        if stored and token in self._unsent and not is_true(stored.conditions, READY):
+            # Planning again may find another pool. A token that may have been sent must be followed up, though.
+            node_class = None
+        try:
+            result = self._call(token, group, node_class)
+        except CloudError as error:
+            result = LaunchResult((), Shortfall.UNKNOWN, error.code, str(error), _LOOK_AGAIN)
+        left = hand_out(context, result.instances, [claim.name for claim in group])
+        if not left:
+            self._spent_at.pop(token, None)
+            return None
+        # With none missing from the answer, the instances of these have ended or were taken back.
+        shortfall = result.shortfall or Shortfall.RETRY
+        wait = max(result.retry_after, _SHORTEST_RETRY)
+        if shortfall is Shortfall.TOKEN_SPENT:
+            spent_for = now() - self._spent_at.setdefault(token, now())
+            shortfall, wait = (
+                shortfall if spent_for < context.settings.instance_visibility else Shortfall.RETRY,
+                _LOOK_AGAIN,
+            )
+        log.info("launch fell short", claims=len(left), code=result.code, detail=result.message, next=shortfall.name)
+        is_same_token = shortfall in (Shortfall.UNKNOWN, Shortfall.TOKEN_SPENT)
+        with self._lock:
+            self._not_before |= dict.fromkeys([token] if is_same_token else [c.name for c in left], now() + wait)
+        context.each(lambda claim: self._react(claim, shortfall, result), left)
+        return wait if is_same_token else None
+
+    def _call(self, token: str, group: Sequence[NodeClaim], node_class: NodeClass | None) -> LaunchResult:
+        context, provider = self._context, self._context.provider
+        # Someone may have sent this token before, and the cloud does not remember tokens for ever.
+        found = () if token in self._unsent else tuple(provider.find(token))
+        if len(found) >= len(group):
+            return LaunchResult(found)
+        if token in self._spent_at:
+            return LaunchResult(found, Shortfall.TOKEN_SPENT, "LaunchUnconfirmed", "looking for an earlier launch")
+        if node_class is None:
+            message = f"EC2NodeClass {group[0].class_name} is missing, not ready or being deleted"
+            return LaunchResult(found, Shortfall.NO_CAPACITY, "NodeClassNotReady", message)
+        first = next(filter(_needs_instance, group))
+        request = LaunchRequest(
+            token,
+            len(group),
+            node_class,
+            kubelet_of(context.pool(first.pool_name), node_class),
+            first.requirements,
+            reduce(Resources.at_least, (claim.requests for claim in group)),
+            _own_labels(first),
+            (*first.taints, *first.startup_taints),
+            is_resend=token not in self._unsent,
+        )
+        context.turn.require()
+        self._unsent.discard(token)
+        result = provider.launch(request)
+        return result if result.instances else msgspec.structs.replace(result, instances=found)
+
+    def _react(self, claim: NodeClaim, shortfall: Shortfall, result: LaunchResult) -> None:
+        context = self._context
+        code = "".join(filter(str.isalnum, result.code)) or "LaunchFailed"
+        message = result.message if result.code in result.message else f"{result.code}: {result.message}"
+        if shortfall is Shortfall.NO_CAPACITY:
+            context.events.warning(NODE_CLAIM, claim.meta, "InsufficientCapacityError", message)
+            context.brakes.refund(claim.name)
+            delete_claim(context, claim, "insufficient_capacity")
+            return
+        timeout = context.settings.launch_timeout
+        if now() - (claim.meta.created_at or now()) > timeout and find_condition(claim.conditions, LAUNCHED):
+            context.brakes.refund(claim.name)
+            failure = f"no instance was launched within {format_duration(timeout)}: {message}"
+            give_up(context, claim, Condition(LAUNCHED, FALSE, "LaunchTimeout", failure), "launch_timeout")
+            return
+        context.events.warning(NODE_CLAIM, claim.meta, "LaunchFailed", message)
+        claim = set_status(context, claim, Condition(LAUNCHED, UNKNOWN, code, message))
+        if shortfall is Shortfall.RETRY:
+            patch_metadata(context, claim, annotations={names.LAUNCH: None})
+
+
+def _needs_instance(claim: NodeClaim) -> bool:
+    return not claim.is_launched and not claim.meta.is_deleting
+
+
+def _own_labels(claim: NodeClaim) -> dict[str, str]:
+    """Without those that an interrupted launch may have copied from its instance."""
+    from_cloud = names.WELL_KNOWN_LABELS - {names.NODE_POOL}
+    own = {key: value for key, value in claim.meta.labels.items() if key not in from_cloud}
+    return {**own, names.NODE_CLASS: claim.class_name}
+
+
+def _likeness(claim: NodeClaim) -> Hashable:
+    # Sizes may differ: each type that the requirements allow holds every claim that has them.
+    sizes = claim.requests if claim.planned is None else frozenset(claim.requests)
+    labels = frozenset(_own_labels(claim).items())
+    return claim.requirements, labels, claim.taints, claim.startup_taints, sizes

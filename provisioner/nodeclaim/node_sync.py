@@ -1,0 +1,38 @@
+"""What a node gets from its claim when it joins."""
+
+from rabbet.api import names
+from rabbet.api.core.node import Hold, Node
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.meta import Owner
+from rabbet.api.taints import UNREGISTERED
+from rabbet.kube.client import guarded
+from rabbet.kube.kinds import NODE_CLAIM
+
+_ABOUT_THE_CLAIM = (names.RESERVATION, names.PLANNED, names.LAUNCH, names.TAGGED)
+
+
+def registration_patch(claim: NodeClaim, node: Node, hold: Hold | None) -> dict[str, object]:
+    """One guarded patch, so the node is never open between losing its taint and being held.
+
+    The guard also means that a start-up taint which a driver has just removed is not written back.
+    """
+    taints = [taint for taint in node.taints if not taint.is_same_kind(UNREGISTERED)]
+    if node.meta.labels.get(names.DO_NOT_SYNC_TAINTS) != "true":
+        # Without the unregistered taint, a driver may have run already and removed its start-up taint for good.
+        wanted = (*claim.taints, *(claim.startup_taints if node.has_taint(UNREGISTERED) else ()))
+        taints += [taint for taint in wanted if not node.has_taint(taint)]
+    annotations = {key: value for key, value in claim.meta.annotations.items() if key not in _ABOUT_THE_CLAIM}
+    spec: dict[str, object] = {"taints": taints}
+    # A cordon that is there already is someone else's, and releasing a hold would lift it.
+    if hold and claim.reservation is not None and not node.is_cordoned:
+        annotations[names.HOLD] = hold.encode()
+        spec["unschedulable"] = True
+    owner = Owner(NODE_CLAIM.api_version, NODE_CLAIM.name, claim.name, claim.meta.uid, block_owner_deletion=True)
+    metadata = guarded(
+        node.meta,
+        labels={**claim.meta.labels, names.REGISTERED: "true"},
+        annotations=annotations,
+        finalizers=list(dict.fromkeys([*node.meta.finalizers, names.TERMINATION_FINALIZER])),
+        ownerReferences=[*(each for each in node.meta.owners if each.uid != owner.uid), owner],
+    )
+    return {"metadata": metadata, "spec": spec}

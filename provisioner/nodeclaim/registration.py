@@ -1,0 +1,173 @@
+"""Takes a launched claim to a usable node: register, hold, initialise, or give up in time."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+import structlog
+from msgspec.structs import replace
+
+from provisioner.nodeclaim.node_sync import registration_patch
+from provisioner.runtime import counters
+from provisioner.runtime.context import Context, now
+from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, is_for_scale_up, patch_metadata, set_status
+from rabbet.api import names
+from rabbet.api.core.node import Hold, Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.durations import format_duration
+from rabbet.api.karpenter.initialization import what_node_lacks
+from rabbet.api.karpenter.nodeclaim import INITIALIZATION_TIMEOUT, INITIALIZED, LAUNCHED, REGISTERED, NodeClaim
+from rabbet.api.meta import FALSE, UNKNOWN, Condition
+from rabbet.api.taints import UNREGISTERED
+from rabbet.disruption.methods.drift import stamp
+from rabbet.kube.heartbeat import Heartbeat
+from rabbet.kube.kinds import NODE, NODE_CLAIM, POD
+from rabbet.kube.workqueue import WorkQueue
+from rabbet.state.holds import HeldNodes
+from rabbet.state.nodepool_readiness import kubelet_of
+
+log = structlog.get_logger()
+
+# Long enough for another replica to take the Lease, and for the last Binding of the old one to land.
+_BINDER_GRACE = timedelta(seconds=5)
+_OVERDUE_RECHECK = timedelta(minutes=1)
+
+
+class Registration:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("nodeclaim.lifecycle", longest_retry=10)
+        self._held = HeldNodes(context.watched, context.events)
+        self._binder = Heartbeat(context.client, context.settings.binder_lease_name, _BINDER_GRACE)
+        context.watched.claims.listen(self._changed)
+        context.watched.nodes.listen(self._changed)
+
+    def start(self) -> None:
+        self._binder.start()
+        self._context.run(self._queue, self._reconcile, workers=8)
+
+    def _changed(self, old: Node | NodeClaim | None, new: Node | NodeClaim | None) -> None:
+        if new and new.provider_id:
+            self._queue.add(new.provider_id)
+        elif isinstance(old, Node) and names.REGISTERED in old.meta.labels:
+            self._queue.add(old.provider_id)
+        elif isinstance(old, NodeClaim):
+            self._queue.discard(old.provider_id)
+
+    def _reconcile(self, provider_id: str) -> timedelta | None:
+        watched = self._context.watched
+        claim, node = watched.claims_by_provider_id.first(provider_id), watched.nodes_by_provider_id.first(provider_id)
+        deadlines = []
+        if node and node.hold:
+            ends = min(node.hold.until, self._binder.lapses_at() or now())
+            if ends <= now() or not node.is_cordoned:
+                node = self._held.release(self._context.client, node)
+            else:
+                deadlines.append(ends)
+        if claim and not claim.meta.is_deleting and not (node and node.meta.is_deleting):
+            deadline = self._advance(claim, node) if node else self._wait_for_node(claim)
+            deadlines += [deadline] if deadline else []
+        return min(deadlines) - now() if deadlines else None
+
+    def _patch(self, node: Node, patch: object) -> Node:
+        return self._context.watched.nodes.record(self._context.client.patch(NODE, node.meta.name, patch))
+
+    def _wait_for_node(self, claim: NodeClaim) -> datetime | None:
+        context = self._context
+        if claim.is_registered:
+            # The node cache may merely be behind the claim cache.
+            node = context.client.get(NODE, claim.node_name) if claim.node_name else None
+            if node is None or node.provider_id != claim.provider_id:
+                delete_claim(context, claim, "node_deleted")
+            return None
+        timeout = context.settings.registration_timeout
+        deadline = (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) + timeout
+        if now() < deadline:
+            return deadline
+        message = (
+            f"{claim.provider_id} did not join within {format_duration(timeout)}; check the image, the user data, "
+            "the security groups, and that the node role may join the cluster"
+        )
+        give_up(context, claim, Condition(REGISTERED, FALSE, "RegistrationTimeout", message), "registration_timeout")
+        return None
+
+    def _advance(self, claim: NodeClaim, node: Node) -> datetime | None:
+        context = self._context
+        if names.REGISTERED not in node.meta.labels:
+            node = self._register(claim, node)
+        if claim.is_initialized:
+            self._shorten_reservation(claim, node)
+            return None
+        named = None if claim.node_name == node.meta.name else {"nodeName": node.meta.name}
+        if lack := what_node_lacks(claim, node):
+            return self._wait_for_start(claim, node, lack, named)
+        if names.INITIALIZED not in node.meta.labels:
+            self._patch(node, {"metadata": {"uid": node.meta.uid, "labels": {names.INITIALIZED: "true"}}})
+        set_status(context, claim, Condition.met(REGISTERED), Condition.met(INITIALIZED), fields=named)
+        context.brakes.succeeded(claim, now())
+        log.info("initialized", claim=claim.name, node=node.meta.name)
+        return None
+
+    def _register(self, claim: NodeClaim, node: Node) -> Node:
+        context = self._context
+        self._learn_size(claim, node)
+        if not node.has_taint(UNREGISTERED):
+            message = f"the node joined without {UNREGISTERED}, so pods may have landed on it early; add it in userData"
+            context.events.warning(NODE_CLAIM, claim.meta, "UnregisteredTaintMissing", message)
+        has_binder = (lapses_at := self._binder.lapses_at()) is not None and now() < lapses_at
+        hold = Hold(now() + context.settings.hold_duration) if has_binder else None
+        node = self._patch(node, registration_patch(claim, node, hold))
+        counters.NODES_CREATED.labels(claim.pool_name, claim.meta.labels.get(names.ZONE, "")).inc()
+        log.info("registered", claim=claim.name, node=node.meta.name, held=node.is_held)
+        return node
+
+    def _learn_size(self, claim: NodeClaim, node: Node) -> None:
+        context = self._context
+        pool, node_class = context.pool(claim.pool_name), context.node_class(claim.class_name)
+        # A node made from an earlier spec says nothing about what the present one would give.
+        if (
+            pool
+            and node_class
+            and claim.meta.annotations.get(names.CLASS_HASH) == stamp(pool, node_class)[names.CLASS_HASH]
+        ):
+            instance_type = claim.meta.labels.get(names.INSTANCE_TYPE, "")
+            context.provider.observe(
+                node_class, kubelet_of(pool, node_class), instance_type, node.capacity, node.allocatable
+            )
+
+    def _wait_for_start(
+        self, claim: NodeClaim, node: Node, lack: Condition, fields: Mapping[str, str] | None
+    ) -> datetime | None:
+        context, name = self._context, node.meta.name
+        timeout = context.settings.initialization_timeout
+        deadline = (claim.true_since(REGISTERED) or now()) + timeout
+        # Karpenter has no such time-out, and taking its nodes over must not replace any.
+        if claim.attempt is None or now() < deadline:
+            set_status(context, claim, Condition.met(REGISTERED), lack, fields=fields)
+            return deadline if claim.attempt else None
+        message = f"node {name} was not usable within {format_duration(timeout)}: {lack.message}"
+        # The cache may be behind, and a deletion cannot be undone.
+        if not (
+            _runs_workload(context.watched.pods_by_node.get(name))
+            or _runs_workload(context.client.list(POD, fields=f"spec.nodeName={name}"))
+        ):
+            give_up(
+                context, claim, Condition(INITIALIZED, FALSE, INITIALIZATION_TIMEOUT, message), "initialization_timeout"
+            )
+            return None
+        message += "; it is kept while pods run on it"
+        # Karpenter stops looking at a claim whose condition is False, should it be handed this one.
+        set_status(context, claim, Condition(INITIALIZED, UNKNOWN, INITIALIZATION_TIMEOUT, message), fields=fields)
+        context.events.warning(NODE_CLAIM, claim.meta, INITIALIZATION_TIMEOUT, message)
+        context.events.warning(NODE, node.meta, INITIALIZATION_TIMEOUT, message)
+        return now() + min(timeout, _OVERDUE_RECHECK)
+
+    def _shorten_reservation(self, claim: NodeClaim, node: Node) -> None:
+        """It was written to outlast a slow boot. On an open node it only has to cover pods that are on their way."""
+        reservation, latest = claim.reservation, now() + self._context.settings.reservation_linger
+        if reservation and is_for_scale_up(reservation) and not node.hold and reservation.expires > latest:
+            shorter = replace(reservation, expires=latest.replace(microsecond=0))
+            patch_metadata(self._context, claim, annotations={names.RESERVATION: shorter.encode()})
+
+
+def _runs_workload(pods: Iterable[Pod]) -> bool:
+    return any(pod.phase == "Running" and pod.is_active and not pod.belongs_to_node for pod in pods)

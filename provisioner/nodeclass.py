@@ -1,0 +1,112 @@
+"""Resolves each EC2NodeClass in the cloud, keeps its status, and cleans up after it once no claim uses it."""
+
+from datetime import timedelta
+
+import structlog
+
+from provisioner.runtime.context import Context
+from provisioner.status import Unreviewed, report
+from rabbet.api import names
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.stored import Stored
+from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.provider import ClassContext, ClassStatus, CloudError
+from rabbet.kube.client import guarded
+from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
+from rabbet.kube.workqueue import WorkQueue
+from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED
+
+log = structlog.get_logger()
+
+_LOOK_AGAIN = timedelta(seconds=5)
+
+
+class Classes:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("nodeclass")
+        self._unreviewed = Unreviewed(context)
+        context.watched.classes.listen(self._class_changed)
+        context.watched.claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._reconcile, workers=4)
+
+    def _class_changed(self, old: Object | None, new: Object | None) -> None:
+        if node_class := new or old:
+            self._queue.add(node_class.meta.name)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if old and not new:
+            self._queue.add(old.class_name, 0.2)
+
+    def _reconcile(self, name: str) -> timedelta | None:
+        context, cache = self._context, self._context.watched.classes
+        self._unreviewed.check(cache, name)
+        stored = cache.get(name)
+        if stored is None:
+            return None
+        if stored.meta.is_deleting:
+            context.mark_resolved(stored.meta)
+            return self._release(stored)
+        try:
+            if names.CLASS_FINALIZER not in stored.meta.finalizers:
+                stored = self._set_finalizers(stored, [*stored.meta.finalizers, names.CLASS_FINALIZER])
+            status = self._resolve(stored)
+            report(context, cache, cache.get(name) or stored, status.conditions, status.fields)
+            for condition in status.conditions:
+                # It leaves the class Ready, so few would look for it in the status.
+                if condition.is_true and condition.message:
+                    context.events.warning(NODE_CLASS, stored.meta, condition.reason, condition.message)
+        finally:
+            # Whatever went wrong with this class, the others must not wait for it.
+            context.mark_resolved(stored.meta)
+        return _LOOK_AGAIN
+
+    def _resolve(self, stored: Stored[NodeClass]) -> ClassStatus:
+        if stored.value is None:
+            return ClassStatus(
+                (Condition(VALIDATION_SUCCEEDED, FALSE, "ValidationFailed", "; ".join(stored.problems)),), {}
+            )
+        try:
+            return self._context.provider.resolve(stored.value, self._context_of(stored))
+        except CloudError as error:
+            return ClassStatus((Condition(VALIDATION_SUCCEEDED, UNKNOWN, "CloudUnreachable", str(error)),), {})
+
+    def _context_of(self, stored: Stored[NodeClass]) -> ClassContext:
+        watched, name = self._context.watched, stored.meta.name
+        pools = (each.value for _, each in sorted(watched.pools.by_key().items()))
+        launched = (claim for claim in watched.claims_by_class.get(name) if claim.is_launched)
+        return ClassContext(
+            stored.conditions,
+            stored.status,
+            tuple(pool.requirements for pool in pools if pool and pool.class_name == name),
+            frozenset(claim.meta.labels.get(names.INSTANCE_TYPE, "") for claim in launched),
+        )
+
+    def _release(self, stored: Stored[NodeClass]) -> timedelta | None:
+        context, meta = self._context, stored.meta
+        if names.CLASS_FINALIZER not in meta.finalizers:
+            return None
+        users = context.watched.claims_by_class.get(meta.name) or [
+            claim for claim in context.client.list(NODE_CLAIM) if claim.class_name == meta.name
+        ]
+        if users:
+            message = (
+                f"waiting for {len(users)} NodeClaim(s) to be deleted, such as {min(claim.name for claim in users)}"
+            )
+            context.events.normal(NODE_CLASS, meta, "WaitingOnNodeClaimTermination", message)
+            return _LOOK_AGAIN
+        context.turn.require()
+        try:
+            context.provider.release(stored)
+        except CloudError as error:
+            context.events.warning(NODE_CLASS, meta, "FailedCleanup", str(error))
+            return 6 * _LOOK_AGAIN
+        self._set_finalizers(stored, [each for each in meta.finalizers if each != names.CLASS_FINALIZER])
+        return None
+
+    def _set_finalizers(self, stored: Stored[NodeClass], finalizers: list[str]) -> Stored[NodeClass]:
+        patch = {"metadata": guarded(stored.meta, finalizers=finalizers)}
+        return self._context.watched.classes.record(self._context.client.patch(NODE_CLASS, stored.meta.name, patch))

@@ -1,0 +1,101 @@
+"""Keeps each NodePool's status: whether it can be used, and what it has bought."""
+
+from datetime import timedelta
+
+from provisioner.runtime.context import Context
+from provisioner.status import Unreviewed, report
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
+from rabbet.api.names import WELL_KNOWN_LABELS
+from rabbet.api.resources import CPU, MEMORY, NODES, Resources
+from rabbet.kube.kinds import NODE_POOL
+from rabbet.kube.workqueue import WorkQueue
+from rabbet.scheduling.usage import usage_by_pool
+from rabbet.state.nodepool_readiness import NODE_CLASS_READY, VALIDATION_SUCCEEDED, Usable, judge_pool
+from rabbet.state.spot_notices import spot_warning
+
+_ALWAYS_SHOWN = Resources({CPU: 0, MEMORY: 0, NODES: 0})
+_GATHER = timedelta(seconds=0.5)
+_GATHER_FOR_EACH_CLAIM = timedelta(milliseconds=5)
+_EVERY_POOL = "/"
+_SPOT_NOTICES = "/spot-notices"
+
+
+class Pools:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("nodepool.readiness")
+        self._unreviewed = Unreviewed(context)
+        self._spot_notice_problem: str | None = None
+        self._queue.add(_SPOT_NOTICES)
+        watched = context.watched
+        watched.pools.listen(self._pool_changed)
+        watched.classes.listen(lambda old, new: self._queue.add(_EVERY_POOL))
+        watched.claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._reconcile)
+
+    def _pool_changed(self, old: Object | None, new: Object | None) -> None:
+        if pool := new or old:
+            self._queue.add(pool.meta.name)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if (claim := new or old) and claim.pool_name:
+            # Each look adds up the whole pool, so a larger cluster gets fewer.
+            self._queue.add(claim.pool_name, max(_GATHER, _GATHER_FOR_EACH_CLAIM * len(self._context.watched.claims)))
+
+    def _reconcile(self, name: str) -> timedelta | None:
+        context, watched = self._context, self._context.watched
+        if name == _SPOT_NOTICES:
+            if (problem := context.spot_notice_problem) != self._spot_notice_problem:
+                self._spot_notice_problem = problem
+                self._queue.add(_EVERY_POOL)
+            return timedelta(seconds=2)
+        if name == _EVERY_POOL:
+            for each in watched.pools.by_key():
+                self._queue.add(each)
+            return None
+        self._unreviewed.check(watched.pools, name)
+        stored = watched.pools.get(name)
+        if stored is None:
+            context.brakes.follow(name, None)
+            return None
+        node_class = watched.classes.get(stored.value.class_name) if stored.value else None
+        if node_class and not context.is_resolved(node_class.meta):
+            return timedelta(seconds=0.2)
+        class_generation = node_class.meta.generation if node_class else 0
+        class_uid = node_class.meta.uid if node_class else ""
+        context.brakes.follow(name, f"{stored.meta.uid}/{stored.meta.generation}/{class_uid}/{class_generation}")
+        parts = {each: Condition.met(each) for each in (VALIDATION_SUCCEEDED, NODE_CLASS_READY)}
+        verdict = judge_pool(stored, watched.classes.by_key())
+        if isinstance(verdict, Usable):
+            self._check_types(verdict)
+        else:
+            parts[NODE_CLASS_READY] = Condition(NODE_CLASS_READY, UNKNOWN, "NodeClassReadinessUnknown")
+            parts[verdict.type] = Condition(verdict.type, FALSE, verdict.reason, verdict.message)
+        claims = [claim for claim in watched.claims_by_pool.get(name) if not claim.meta.is_deleting]
+        usage = _ALWAYS_SHOWN + usage_by_pool((context.node_of(c), c) for c in claims).get(name, _ALWAYS_SHOWN)
+        fields = {
+            "resources": usage.to_quantities(),
+            "nodes": usage.of(NODES),
+            "nodeClassObservedGeneration": class_generation,
+        }
+        notes = [context.brakes.health(name)]
+        if warning := spot_warning(stored, claims, context.spot_notice_problem):
+            notes.append(warning)
+            context.events.warning(NODE_POOL, stored.meta, warning.reason, warning.message)
+        report(context, watched.pools, stored, parts.values(), fields, *notes)
+        return None
+
+    def _check_types(self, usable: Usable) -> None:
+        pool, types = usable.pool, self._context.provider.instance_types(usable.node_class, usable.kubelet)
+        wanted = [each for each in pool.requirements if each.key in WELL_KNOWN_LABELS]
+        for instance_type in types:
+            own = instance_type.labels
+            if all(each.allows(own[each.key]) for each in wanted if each.key in own):
+                offered = ({**own, **offering.labels} for offering in instance_type.offerings)
+                if any(all(each.allows(labels.get(each.key)) for each in wanted) for labels in offered):
+                    return
+        message = f"no instance type on offer through EC2NodeClass {pool.class_name} meets the pool's requirements"
+        self._context.events.warning(NODE_POOL, pool.meta, "NoCompatibleInstanceTypes", message)

@@ -1,0 +1,1 @@
+"""Scale-up: turns pending pods into NodeClaims."""

@@ -1,0 +1,1 @@
+"""What every controller is given: informers, leadership, saved state and writes."""

@@ -1,0 +1,118 @@
+"""What the controllers share."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import msgspec
+
+from provisioner.runtime.launch_backoff import Brakes
+from provisioner.runtime.leadership import Turn
+from provisioner.settings import ProvisionerSettings
+from rabbet.api.core.node import Node
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.meta import Meta
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.provider import Instance, Provider
+from rabbet.kube.events import Events
+from rabbet.kube.workqueue import Reconciler, WorkQueue
+from rabbet.scheduling.snapshot import Snapshot
+from rabbet.state.config_map import CLOUD, STANCE, Stance
+from rabbet.state.informers import WatchedWithPools
+from rabbet.state.objects import Objects
+from rabbet.state.snapshot_builder import build_snapshot
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+EVERYTHING = "*"
+"""The one key of a controller that looks at the whole cluster at once."""
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Context:
+    def __init__(
+        self, settings: ProvisionerSettings, turn: Turn, watched: WatchedWithPools, provider: Provider, events: Events
+    ) -> None:
+        self.settings = settings
+        self.turn = turn
+        self.client = turn.client
+        """Refuses to write unless this replica leads. Hand each answer to its cache's `record`."""
+        self.memory = turn.memory
+        self.watched = watched
+        self.provider = provider
+        self.events = events
+        self.brakes = Brakes(settings.failure_back_off)
+        self.buying = threading.Lock()
+        """Held from taking a snapshot until its claims and reservations are written, so no room is given twice."""
+        self.creating = threading.Lock()
+        """Held while a plan's claims are created, so that the launcher sees them together and shares calls."""
+        self.instances: Mapping[str, Instance] = {}
+        """By provider id, as of garbage collection's last listing."""
+        self.spot_notice_problem: str | None = None
+        """Why no spot interruption notice can arrive. Empty when they can, and None until this process has tried."""
+        self._resolved: dict[str, tuple[str, int]] = {}
+        self._threads = ThreadPoolExecutor(12, "writes")
+        self.memory.keep(CLOUD, provider.learned, provider.restore)
+        self.memory.keep("brakes", self.brakes.dump, self.brakes.restore)
+        self.memory.keep(STANCE, self._stance, lambda _: None)
+
+    def run(self, queue: WorkQueue, reconcile: Reconciler, workers: int = 1) -> None:
+        queue.run(reconcile, workers, self.turn.wait)
+
+    def each(self, act: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Acts on all of them side by side. The first error is raised only when all have finished."""
+        futures = [self._threads.submit(act, item) for item in items]
+        for future in futures:
+            future.exception()
+        return [future.result() for future in futures]
+
+    def snapshot(self, objects: Objects | None = None) -> Snapshot:
+        objects = objects or self.watched.objects()
+        return build_snapshot(objects, self.provider.instance_types, now(), paused=self._paused())
+
+    def _paused(self) -> dict[str, str]:
+        return {
+            name: reason
+            for name in self.watched.pools.by_key()
+            if (reason := self.brakes.pause(name, self.watched.claims_by_pool.get(name), now()))
+        }
+
+    def _stance(self) -> bytes:
+        settings = self.settings
+        stance = Stance(settings.planning, settings.steering, self._paused(), policy=settings.disruption)
+        return msgspec.json.encode(stance, order="sorted")
+
+    def pool(self, name: str) -> NodePool | None:
+        """None when it is missing or invalid."""
+        stored = self.watched.pools.get(name)
+        return stored.value if stored else None
+
+    def node_class(self, name: str) -> NodeClass | None:
+        """None when it is missing or invalid."""
+        stored = self.watched.classes.get(name)
+        return stored.value if stored else None
+
+    def node_of(self, claim: NodeClaim) -> Node | None:
+        return self.watched.nodes_by_provider_id.first(claim.provider_id)
+
+    def claim_of(self, node: Node) -> NodeClaim | None:
+        return self.watched.claims_by_provider_id.first(node.provider_id)
+
+    def mark_resolved(self, node_class: Meta) -> None:
+        self._resolved[node_class.name] = (node_class.uid, node_class.generation)
+
+    def is_resolved(self, node_class: Meta) -> bool:
+        """Whether this process has looked that spec up in the cloud, with whatever result."""
+        return self._resolved.get(node_class.name) == (node_class.uid, node_class.generation)
+
+    @property
+    def are_classes_resolved(self) -> bool:
+        """Until then, a plan would pass over pools that are about to be usable."""
+        return all(self.is_resolved(stored.meta) for stored in self.watched.classes.all())

@@ -1,0 +1,143 @@
+"""Stops spending on launches that keep coming to nothing: for a pool whose nodes fail, and for a single pod."""
+
+import threading
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.meta import FALSE, UNKNOWN, Condition, timestamp
+
+REGISTRATION_HEALTHY = "NodeRegistrationHealthy"
+_VERSION = 1
+_FAILURES_TO_TRIP = 2
+_MOST_DOUBLINGS = 6
+_FREE_LAUNCHES = 3
+_MOST_LAUNCHES = 8
+_SAME_BATCH = timedelta(seconds=5)
+
+
+class _Record(Struct, omit_defaults=True):
+    spec: str = ""
+    failures: int = 0
+    rounds: int = 0
+    """Claims that were created together and failed together are one round."""
+    failed_at: datetime | None = None
+    reason: str = ""
+    newest_success: datetime | None = None
+    """When the youngest claim that became a usable node was created."""
+
+
+class _Launches(Struct):
+    claims: list[str]
+    at: datetime
+
+
+class _Saved(Struct):
+    v: int
+    pools: dict[str, _Record] = {}
+    pods: dict[str, _Launches] = {}
+
+
+class Brakes:
+    def __init__(self, first_pause: timedelta) -> None:
+        self._first_pause = first_pause
+        self._pools: dict[str, _Record] = {}
+        self._pods: dict[str, _Launches] = {}
+        self._lock = threading.RLock()
+
+    def follow(self, pool: str, spec: str | None) -> None:
+        """`spec` changes when the pool or its class is edited, which may be the fix. None forgets the pool."""
+        with self._lock:
+            known = self._pools.get(pool)
+            if spec is None:
+                self._pools.pop(pool, None)
+            elif known is None or known.spec != spec:
+                self._pools[pool] = _Record(spec)
+                self._pods.clear()
+
+    def succeeded(self, claim: NodeClaim, now: datetime) -> None:
+        with self._lock:
+            if record := self._pools.get(claim.pool_name):
+                created = claim.meta.created_at or now
+                newest = max(created, record.newest_success or created)
+                self._pools[claim.pool_name] = _Record(record.spec, newest_success=newest)
+
+    def failed(self, claim: NodeClaim, reason: str, now: datetime) -> None:
+        created = claim.meta.created_at or now
+        with self._lock:
+            record = self._pools.get(claim.pool_name)
+            # Time-outs come long after successes, so a few duds in a batch that worked say nothing about the pool.
+            if record is None or (record.newest_success and record.newest_success > created - _SAME_BATCH):
+                return
+            record.rounds += record.failed_at is None or created >= record.failed_at.replace(microsecond=0)
+            record.failures += 1
+            record.failed_at, record.reason = now, reason
+
+    def is_tripped(self, pool: str) -> bool:
+        """A tripped pool buys one node at a time until one works."""
+        return self._pools.get(pool, _Record()).failures >= _FAILURES_TO_TRIP
+
+    def pause(self, pool: str, claims: Iterable[NodeClaim], now: datetime) -> str:
+        """Why the pool may buy nothing just now, or the empty string."""
+        record = self._pools.get(pool)
+        if record is None or record.failed_at is None or not self.is_tripped(pool):
+            return ""
+        until = record.failed_at + self._first_pause * 2 ** min(record.rounds - 1, _MOST_DOUBLINGS)
+        if now < until:
+            return f"its nodes keep failing ({record.reason}); the next try is at {timestamp(until)}"
+        if any(not (claim.is_initialized or claim.is_overdue or claim.meta.is_deleting) for claim in claims):
+            return f"its nodes keep failing ({record.reason}); one is being tried"
+        return ""
+
+    def health(self, pool: str) -> Condition:
+        record = self._pools.get(pool, _Record())
+        if self.is_tripped(pool):
+            message = f"the last {record.failures} launches failed, so launches are held back: {record.reason}"
+            return Condition(REGISTRATION_HEALTHY, FALSE, "RegistrationFailed", message)
+        if record.newest_success:
+            return Condition.met(REGISTRATION_HEALTHY)
+        return Condition(
+            REGISTRATION_HEALTHY, UNKNOWN, "AwaitingReconciliation", "no node has joined since the last edit"
+        )
+
+    def bought(self, claim: str, pod_uids: Iterable[str], now: datetime) -> None:
+        with self._lock:
+            for uid in pod_uids:
+                self._pods[uid] = _Launches([*(self._pods[uid].claims if uid in self._pods else ()), claim], now)
+
+    def refund(self, claim: str) -> None:
+        """A claim that never had an instance cost nothing, and is not held against its pods."""
+        with self._lock:
+            for launches in self._pods.values():
+                if claim in launches.claims:
+                    launches.claims.remove(claim)
+
+    def keep_only(self, pod_uids: set[str]) -> None:
+        with self._lock:
+            self._pods = {uid: launches for uid, launches in self._pods.items() if uid in pod_uids}
+
+    def objection(self, pod_uid: str, now: datetime) -> str:
+        """Why no more should be bought for the pod just now, or the empty string."""
+        launches = self._pods.get(pod_uid)
+        if launches is None or (count := len(launches.claims)) < _FREE_LAUNCHES:
+            return ""
+        story = f"{count} nodes were launched for this pod and it started on none of them"
+        if count >= _MOST_LAUNCHES:
+            return f"{story}; no more will be until it is recreated, or a pool or class is edited"
+        until = launches.at + self._first_pause * 4 ** (count - _FREE_LAUNCHES)
+        return f"{story}; the next try is at {timestamp(until)}" if now < until else ""
+
+    def dump(self) -> bytes:
+        with self._lock:
+            # A first launch is not worth the room: there can be a hundred thousand of those.
+            repeated = [(uid, each) for uid, each in self._pods.items() if len(each.claims) > 1][:2000]
+            return msgspec.json.encode(_Saved(_VERSION, self._pools, dict(repeated)), order="sorted")
+
+    def restore(self, saved: bytes) -> None:
+        state = msgspec.json.decode(saved, type=_Saved)
+        if state.v == _VERSION:
+            with self._lock:
+                self._pools, self._pods = state.pools, state.pods

@@ -1,0 +1,62 @@
+"""When this replica may act: it leads, it has caught up with the last leader, and its caches are current."""
+
+import threading
+import time
+
+import structlog
+
+from provisioner.runtime.state_store import Memory
+from rabbet.kube.client import ApiError, Client, FencedError
+from rabbet.kube.standby import Standby
+from rabbet.program.settings import LeaderSettings
+from rabbet.program.start import election_for
+from rabbet.state.informers import WatchedWithPools
+
+log = structlog.get_logger()
+
+
+class Turn:
+    def __init__(self, settings: LeaderSettings, client: Client, watched: WatchedWithPools) -> None:
+        self.standby = Standby(client, settings.takeover_delay)
+        self.election = election_for(settings, client, self.standby, self._elected)
+        self.client = client.fenced(lambda: self.election.is_leading)
+        self.memory = Memory(self.client, settings.system_namespace)
+        self._watched = watched
+        self._term = 0
+        self._prepared_term = 0
+        self._lock = threading.Lock()
+
+    @property
+    def is_ours(self) -> bool:
+        return self.election.is_leading and self._prepared_term == self._term and self._watched.is_fresh
+
+    def wait(self) -> None:
+        if self.is_ours:
+            return
+        with self._lock:
+            while not self.is_ours:
+                self.election.wait_until_leading()
+                if self._prepared_term == self._term or not self._prepare():
+                    time.sleep(0.05)
+
+    def require(self) -> None:
+        """Call it just before anything that cannot be undone and that the API server does not see."""
+        if not self.election.is_leading:
+            raise FencedError("no longer the leader")
+
+    def _elected(self) -> None:
+        self._term += 1
+
+    def _prepare(self) -> bool:
+        term = self._term
+        try:
+            self.memory.load()
+        except ApiError as error:
+            log.warning("could not load the saved state", error=str(error))
+            time.sleep(1)
+            return False
+        # A watch can lag unseen, and missing the last leader's claims would buy their nodes twice.
+        self._watched.claims.relist()
+        self._watched.nodes.relist()
+        self._prepared_term = term
+        return True

@@ -1,0 +1,169 @@
+"""Every kind of write to a NodeClaim. Each puts its answer in the cache, so the next read sees it."""
+
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+import structlog
+
+from provisioner.nodeclaim.failures import note_failure
+from provisioner.runtime import counters
+from provisioner.runtime.context import Context, now
+from rabbet.api import names
+from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, LAUNCHED, REGISTERED, NodeClaim, Planned
+from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.meta import UNKNOWN, Condition, Meta, Owner, find_condition, readiness, with_conditions
+from rabbet.api.requirements import Requirement, Requirements
+from rabbet.disruption.methods.drift import stamp
+from rabbet.kube.client import ConflictError, guarded
+from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
+from rabbet.planner.result import NewNode
+
+log = structlog.get_logger()
+
+SCALE_UP = "provisioned"
+_JOIN_LABELS = (names.REGISTERED, names.INITIALIZED, names.HOSTNAME)
+
+
+def new_plan_id(reason: str) -> str:
+    return f"{reason}-{uuid.uuid4().hex[:12]}"
+
+
+def is_for_scale_up(reservation: Reservation) -> bool:
+    return reservation.plan.startswith(SCALE_UP)
+
+
+def create_claims(
+    context: Context,
+    nodes: Sequence[NewNode],
+    plan_id: str,
+    reason: str,
+    *,
+    annotations: Mapping[str, str] | None = None,
+    expires: datetime | None = None,
+) -> list[NodeClaim]:
+    """One claim for each node, reserved for its pods. Hold `context.buying`. On an error, some may exist."""
+    settings, made = context.settings, now()
+    until = expires or made + settings.launch_timeout + settings.registration_timeout + settings.hold_duration
+
+    def create(node: NewNode) -> NodeClaim:
+        reserved = {names.RESERVATION: Reservation.of(plan_id, node.pods, made, until).encode()}
+        claim = context.client.create(NODE_CLAIM, _manifest(context, node, {**(annotations or {}), **reserved}))
+        context.watched.claims.record(claim)
+        context.brakes.bought(claim.name, (pod.meta.uid for pod in node.pods if not pod.node_name), made)
+        counters.CLAIMS_CREATED.labels(reason, node.pool.name, str(node.min_values_relaxed).lower()).inc()
+        offering = node.offering
+        choice = f"{node.instance_type.name} {offering.capacity_type} in {offering.zone}"
+        price = f"${offering.price:.4f}/h ({context.provider.price_source()} prices)"
+        context.events.normal(NODE_CLAIM, claim.meta, "Planned", f"{choice} at {price} for {len(node.pods)} pod(s)")
+        log.info("created claim", claim=claim.name, plan=plan_id, choice=choice, pods=len(node.pods))
+        return claim
+
+    with context.creating:
+        return context.each(create, nodes)
+
+
+def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -> dict[str, object]:
+    pool, offering = node.pool, node.offering
+    node_class = context.node_class(pool.class_name)
+    if node_class is None:
+        raise ConflictError(409, "Conflict", f"EC2NodeClass {pool.class_name} changed while planning")
+    decided_later = (*names.WELL_KNOWN_LABELS, *names.LEGACY_LABELS, *_JOIN_LABELS)
+    labels = {key: value for key, value in node.labels.items() if key not in decided_later} | pool.node_labels
+    # Karpenter's own CRD refuses a claim with requirements on the labels that only controllers set.
+    requirements = Requirements(each for each in node.requirements if each.key not in (*_JOIN_LABELS, names.NODE_CLASS))
+    spec = NodeClaim(
+        Meta(),
+        pool.class_name,
+        requirements & Requirements([Requirement.one_of(names.NODE_POOL, [pool.name])]),
+        node.requests,
+        pool.taints,
+        pool.startup_taints,
+        pool.expire_after,
+        pool.termination_grace_period,
+    )
+    planned = Planned(node.instance_type.name, offering.zone, offering.capacity_type, offering.price)
+    metadata = {
+        "generateName": f"{pool.name[:57].rstrip('.-')}-",
+        "labels": labels,
+        "annotations": {
+            **pool.annotations,
+            **stamp(pool, node_class),
+            **annotations,
+            names.PLANNED: msgspec.json.encode(planned).decode(),
+            names.MIN_VALUES_RELAXED: str(node.min_values_relaxed).lower(),
+        },
+        "finalizers": [names.TERMINATION_FINALIZER],
+        "ownerReferences": [Owner(NODE_POOL.api_version, NODE_POOL.name, pool.name, pool.meta.uid, False, True)],
+    }
+    return {"metadata": metadata, "spec": spec.spec_manifest()}
+
+
+def patch_metadata(context: Context, claim: NodeClaim, **metadata: object) -> NodeClaim:
+    """Raises ConflictError if the claim has changed since it was read."""
+    patch = {"metadata": guarded(claim.meta, **metadata)}
+    return context.watched.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
+
+
+def annotate(context: Context, claim: NodeClaim, annotations: Mapping[str, str | None]) -> NodeClaim:
+    """For annotations that have a single writer, so other changes to the claim are no conflict. None removes one."""
+    patch = {"metadata": {"uid": claim.meta.uid, "annotations": annotations}}
+    return context.watched.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
+
+
+def set_status(
+    context: Context,
+    claim: NodeClaim,
+    *conditions: Condition,
+    remove: Iterable[str] = (),
+    fields: Mapping[str, object] | None = None,
+) -> NodeClaim:
+    """Keeps Ready in step, and writes only what is new. Raises ConflictError if the claim has changed."""
+    moment, generation, removed = now(), claim.meta.generation, set(remove)
+    merged = with_conditions((c for c in claim.conditions if c.type not in removed), conditions, generation, moment)
+    steps = [
+        find_condition(merged, step) or Condition(step, UNKNOWN, "AwaitingReconciliation")
+        for step in (LAUNCHED, REGISTERED, INITIALIZED)
+    ]
+    merged = with_conditions(merged, [*steps, readiness(steps)], generation, moment)
+    if merged == claim.conditions and not fields:
+        return claim
+    patch = {"metadata": guarded(claim.meta), "status": {**(fields or {}), "conditions": merged}}
+    return context.watched.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch, "status"))
+
+
+def reserve(
+    context: Context, claim: NodeClaim, pods: Iterable[Pod], plan_id: str, expires: datetime, *, replace: bool = False
+) -> NodeClaim:
+    """Adds room for the pods to what the claim's reservation still waits for. Hold `context.buying`."""
+    moment, node = now(), context.node_of(claim)
+    on_node = context.watched.pods_by_node.get(node.meta.name) if node else []
+    old = claim.reservation if claim.reservation and moment < claim.reservation.expires else None
+    still_waiting = old.remaining(on_node) if old and not replace else []
+    if old and (still_waiting or not claim.is_initialized):
+        # The binder opens the nodes of one plan together, so a starting node stays with the plan that bought it.
+        plan_id, expires = (plan_id if claim.is_initialized else old.plan), max(expires, old.expires)
+    reservation = Reservation.of(plan_id, pods, moment, expires, on_node, still_waiting)
+    return annotate(context, claim, {names.RESERVATION: reservation.encode()})
+
+
+def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchanged: bool = False) -> bool:
+    """Starts its termination. `reason` is the metric's, such as `empty` or `expired`."""
+    if claim.meta.is_deleting or not context.client.delete(NODE_CLAIM, claim.meta, if_unchanged=if_unchanged):
+        return False
+    if deleting := context.client.get(NODE_CLAIM, claim.name):
+        context.watched.claims.record(deleting)
+    capacity_type = claim.meta.labels.get(names.CAPACITY_TYPE, "")
+    counters.CLAIMS_DISRUPTED.labels(claim.pool_name, capacity_type, reason).inc()
+    log.info("deleted claim", claim=claim.name, node=claim.node_name, reason=reason)
+    return True
+
+
+def give_up(context: Context, claim: NodeClaim, failure: Condition, reason: str) -> None:
+    """Deletes a claim that will not become a usable node, leaving word of why and avoiding the same again."""
+    claim = set_status(context, claim, failure)
+    context.events.warning(NODE_CLAIM, claim.meta, failure.reason, failure.message)
+    if delete_claim(context, claim, reason):
+        note_failure(context, claim, failure.reason, failure.message)

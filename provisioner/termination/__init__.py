@@ -1,0 +1,1 @@
+"""Drains a deleted node, terminates its instance and removes the finalizers."""

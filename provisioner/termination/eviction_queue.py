@@ -1,0 +1,88 @@
+"""Evictions. They go through the Eviction API, so the API server itself enforces PodDisruptionBudgets."""
+
+from datetime import timedelta
+
+from provisioner.runtime.context import Context, now
+from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING
+from rabbet.api.meta import is_true
+from rabbet.disruption.pod_budgets import objection_to_ending
+from rabbet.kube.client import ApiError, ConflictError, NotFoundError
+from rabbet.kube.kinds import NODE, POD
+from rabbet.kube.rate_limit import back_off
+from rabbet.kube.workqueue import WorkQueue
+from rabbet.scheduling.evictability import is_protected
+
+
+def evict(context: Context, pod: Pod, why: str) -> str:
+    """One try. Returns the objection, which also goes on the node, or the empty string if the pod is on its way out."""
+    objection = _unseen_objection(context, pod) or _request(context, pod, why)
+    if objection and (node := context.watched.nodes.get(pod.node_name)):
+        context.events.warning(NODE, node.meta, "FailedDraining", f"cannot evict {pod.meta.key}: {objection}")
+    return objection
+
+
+def ending_pods(context: Context) -> list[Pod]:
+    """The pods that were left on instances that are shutting down."""
+    watched = context.watched
+    deleting = (claim for claim in watched.claims.all() if claim.meta.is_deleting)
+    ending = (claim for claim in deleting if is_true(claim.conditions, INSTANCE_TERMINATING))
+    return [pod for claim in ending for pod in watched.pods_by_node.get(claim.node_name) if pod.is_active]
+
+
+def _unseen_objection(context: Context, pod: Pod) -> str | None:
+    """The API server does not know of the ending pods yet, and would let their share of a budget be spent twice."""
+    budgets = [budget for budget in context.watched.budgets.all() if budget.covers(pod)]
+    ending = ending_pods(context) if budgets else []
+    return objection_to_ending([pod], (budget for budget in budgets if any(map(budget.covers, ending))), ending)
+
+
+def _request(context: Context, pod: Pod, why: str) -> str:
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.meta.name, "namespace": pod.meta.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.meta.uid}},
+    }
+    try:
+        context.client.request("POST", POD.path(pod.meta.key, "eviction"), eviction, tries=1)
+    except ApiError as error:
+        if not error.status:
+            raise
+        # These mean that the pod has gone or been replaced, but an admission webhook may refuse with any code.
+        if isinstance(error, NotFoundError | ConflictError):
+            fresh = context.client.get(POD, pod.meta.key)
+            if fresh is None or fresh.meta.uid != pod.meta.uid or not fresh.is_active:
+                return ""
+        return str(error) or f"the API server answered {error.status}"
+    context.events.normal(POD, pod.meta, "Evicted", f"Evicted pod: {why}")
+    return ""
+
+
+class Evictions:
+    """Keeps trying to evict the pods of nodes that are being terminated."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue("eviction-queue", first_retry=0.1, longest_retry=10)
+        self._refusals: dict[str, int] = {}
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._reconcile, workers=8)
+
+    def ask(self, pod: Pod) -> None:
+        key = f"{pod.meta.key} {pod.meta.uid}"
+        if key not in self._refusals:
+            self._refusals[key] = 0
+            self._queue.add(key)
+
+    def _reconcile(self, key: str) -> timedelta | None:
+        context, (name, uid) = self._context, key.split()
+        pod = context.watched.pods.get(name)
+        if pod is None or pod.meta.uid != uid or not pod.is_active or is_protected(pod, now()):
+            self._refusals.pop(key, None)
+            return None
+        objection = evict(context, pod, f"node {pod.node_name} is being terminated")
+        # After a success too: the pod is forgotten only once the cache shows it leaving.
+        self._refusals[key] = self._refusals.get(key, 0) + 1
+        return timedelta(seconds=back_off(self._refusals[key], 0.2, 5) if objection else 2)

@@ -1,0 +1,92 @@
+"""Terminates the instances of drained claims, many to a call, and watches until each has ended."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+import structlog
+
+from provisioner.runtime.context import EVERYTHING, Context, now
+from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING, LAUNCHED, NodeClaim
+from rabbet.api.meta import is_true
+from rabbet.cloud.provider import CloudError, Instance
+from rabbet.kube.kinds import NODE_CLAIM
+from rabbet.kube.workqueue import WorkQueue
+
+log = structlog.get_logger()
+
+_GATHER = timedelta(seconds=0.2)
+
+
+def is_gone(claim: NodeClaim, instance: Instance | None, visibility: timedelta) -> bool:
+    """An instance that the cloud does not show may only be too new to show."""
+    if instance is not None:
+        return instance.has_ended
+    return now() - (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) > visibility
+
+
+class Shutdown:
+    def __init__(self, context: Context, on_ended: Callable[[str], None]) -> None:
+        self._context = context
+        self._on_ended = on_ended
+        self._queue = WorkQueue("instance.termination", first_retry=1)
+        self._suspected: set[str] = set()
+        self._told: set[str] = set()
+        self._ended: set[str] = set()
+        self._deleting = context.watched.claims.index(lambda claim: EVERYTHING if claim.meta.is_deleting else "")
+        context.watched.claims.listen(self._claim_changed)
+
+    def start(self) -> None:
+        self._context.run(self._queue, self._reconcile)
+
+    def has_ended(self, claim: NodeClaim) -> bool:
+        return claim.provider_id in self._ended
+
+    def check(self, claim: NodeClaim) -> None:
+        """Finds out whether the instance has ended by itself."""
+        self._suspected.add(claim.provider_id)
+        self._queue.add(EVERYTHING, self._context.settings.termination_poll_interval)
+
+    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if new and _is_drained(new) and not (old and _is_drained(old)):
+            self._queue.add(EVERYTHING, _GATHER)
+        elif old and not new:
+            for known in (self._suspected, self._told, self._ended):
+                known.discard(old.provider_id)
+
+    def _reconcile(self, _: str) -> timedelta | None:
+        context, settings = self._context, self._context.settings
+        claims = {
+            claim.provider_id: claim
+            for claim in self._deleting.get(EVERYTHING)
+            if (_is_drained(claim) or claim.provider_id in self._suspected) and not self.has_ended(claim)
+        }
+        if not claims:
+            return None
+        self._suspected.difference_update(claims)
+        try:
+            self._terminate(
+                {key: claim for key, claim in claims.items() if _is_drained(claim) and key not in self._told}
+            )
+            shown = context.provider.describe(list(claims))
+        except CloudError as error:
+            log.warning("could not check on ending instances", error=str(error))
+            return settings.termination_poll_interval
+        for provider_id, claim in claims.items():
+            if is_gone(claim, shown.get(provider_id), settings.instance_visibility):
+                self._ended.add(provider_id)
+                self._on_ended(claim.name)
+        return settings.termination_poll_interval
+
+    def _terminate(self, claims: dict[str, NodeClaim]) -> None:
+        if not claims:
+            return
+        self._context.turn.require()
+        for provider_id, error in self._context.provider.terminate(list(claims)).items():
+            if error is None:
+                self._told.add(provider_id)
+            elif error.code != "NotFound":
+                self._context.events.warning(NODE_CLAIM, claims[provider_id].meta, "FailedTermination", str(error))
+
+
+def _is_drained(claim: NodeClaim) -> bool:
+    return claim.is_launched and claim.meta.is_deleting and is_true(claim.conditions, INSTANCE_TERMINATING)

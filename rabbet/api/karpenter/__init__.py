@@ -1,0 +1,1 @@
+"""Karpenter's kinds, and what Rabbet stores on them."""

@@ -1,0 +1,108 @@
+"""The reservation on a NodeClaim: which pods its room is kept for.
+
+An entry names an owner and a size rather than pods, so it stays small and covers replacements that do not exist
+yet. Nobody decrements it: what remains is worked out from the pods on the node.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+from msgspec import Struct
+
+from rabbet.api.core.pod import Pod
+from rabbet.api.resources import Resources
+
+VERSION = 1
+_Count = Annotated[int, msgspec.Meta(ge=0, le=10_000)]
+
+
+def owner_of(pod: Pod) -> str:
+    """What a pod has in common with its replacement."""
+    controller = pod.meta.controller
+    if controller is None:
+        return pod.meta.uid
+    return pod.meta.name if controller.kind == "StatefulSet" else controller.uid
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    namespace: str
+    owner: str
+    requests: dict[str, int]
+    """For one pod: CPU in millicores, the rest in base units."""
+    count: _Count
+    present: _Count = 0
+    """Pods of this kind that were on the node before, and so do not use the entry up."""
+
+    def covers(self, pod: Pod) -> bool:
+        return (
+            pod.meta.namespace == self.namespace
+            and owner_of(pod) == self.owner
+            and pod.needs.requests.fits_in(Resources(self.requests))
+        )
+
+
+class Reservation(Struct, frozen=True):
+    plan: str
+    """Shared by the claims of one plan."""
+    made: Annotated[datetime, msgspec.Meta(tz=True)]
+    expires: Annotated[datetime, msgspec.Meta(tz=True)]
+    entries: tuple[Entry, ...]
+    v: int = VERSION
+
+    @classmethod
+    def of(
+        cls,
+        plan: str,
+        pods: Iterable[Pod],
+        made: datetime,
+        expires: datetime,
+        on_node: Iterable[Pod] = (),
+        also: Iterable[Entry] = (),
+    ) -> "Reservation":
+        """Room for `pods` and for what `also` waits for, on top of the pods that are `on_node` already."""
+        wanted = Counter(map(_kind, pods))
+        for entry in also:
+            wanted[entry.namespace, entry.owner, Resources(entry.requests)] += entry.count
+        owners = {kind[:2] for kind in wanted}
+        present = Counter(kind for pod in on_node if pod.is_active and (kind := _kind(pod))[:2] in owners)
+        # Smallest first, so that a pod uses up the tightest entry that covers it.
+        kinds = sorted(wanted | present, key=lambda kind: (kind[0], kind[1], sorted(kind[2].items())))
+        entries = tuple(Entry(k[0], k[1], dict(k[2]), wanted[k], present[k]) for k in kinds)
+        return cls(plan, made.replace(microsecond=0), expires.replace(microsecond=0), entries)
+
+    def remaining(self, on_node: Iterable[Pod]) -> list[Entry]:
+        """The entries that still wait for pods, each with the count that it waits for."""
+        left = [entry.count + entry.present for entry in self.entries]
+        by_owner: dict[str, list[int]] = {}
+        for index, entry in enumerate(self.entries):
+            by_owner.setdefault(entry.owner, []).append(index)
+        for pod in on_node:
+            if not pod.is_active:
+                continue
+            fitting = [i for i in by_owner.get(owner_of(pod), ()) if left[i] and self.entries[i].covers(pod)]
+            if fitting:
+                left[min(fitting, key=lambda i: self.entries[i].requests != dict(pod.needs.requests))] -= 1
+        return [
+            Entry(entry.namespace, entry.owner, entry.requests, min(entry.count, waiting))
+            for entry, waiting in zip(self.entries, left, strict=True)
+            if entry.count and waiting
+        ]
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def _kind(pod: Pod) -> tuple[str, str, Resources]:
+    return pod.meta.namespace, owner_of(pod), pod.needs.requests
+
+
+def decode_reservation(text: str | None) -> Reservation | None:
+    """None for a missing, corrupt or newer one: the pods then find their way through the scheduler."""
+    try:
+        reservation = msgspec.json.decode(text or "", type=Reservation)
+    except (ValueError, RecursionError):
+        return None
+    return reservation if reservation.v == VERSION else None

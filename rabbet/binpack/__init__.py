@@ -1,0 +1,1 @@
+"""Bin packing with prices, on arrays. It knows items and offerings, and nothing of Kubernetes."""

@@ -1,0 +1,84 @@
+"""What a unit of each resource is worth, from the LP that buys fractions of nodes to cover the total demand."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rabbet.binpack.highs import Program
+from rabbet.binpack.problem import Floats, Ints, Problem
+
+_NUDGE = 1.2
+_SEARCH_NODES = 300
+
+
+class Rates(NamedTuple):
+    resources: Floats
+    node: float
+    """What a node is worth for being one more node, when caps call for more of them than resources do."""
+    nodes: float
+    """How many nodes the LP buys."""
+
+
+class RateModel:
+    def __init__(self, problem: Problem) -> None:
+        self._scale = np.maximum(problem.room.max(axis=0), 1)
+        self._columns = np.column_stack([problem.room / self._scale, np.ones(len(problem.price))])
+        self._price = problem.price
+        self._program = Program(np.zeros(self._columns.shape[1]))
+        self._program.add(problem.price, self._columns)
+
+    def bound(self, problem: Problem) -> float:
+        """No packing costs less. It is worked out from the duals, so the solver's tolerances cannot raise it."""
+        demand = self._demand(problem, problem.counts)
+        duals, _ = self._solve(demand)
+        worth = np.einsum("tr,r->t", self._columns, duals)
+        scale = (self._price[worth > 0] / worth[worth > 0]).min(initial=1.0)
+        return float((duals * demand).sum() * scale)
+
+    def whole_node_bound(self, problem: Problem) -> float:
+        """The same when nodes must be bought whole, which is much tighter for a plan of a few."""
+        program = Program(self._demand(problem, problem.counts))
+        program.add(self._price, self._columns)
+        return program.whole_number_bound(_SEARCH_NODES)
+
+    def rates(self, problem: Problem, left: Ints) -> Rates:
+        """Averaged over demands with one row raised at a time: otherwise a nearly scarce resource looks free."""
+        demand = self._demand(problem, left)
+        rows = len(demand) - int(demand[-1] <= 1)
+        solved = [self._solve(demand * np.where(np.arange(len(demand)) == row, _NUDGE, 1)) for row in range(rows)]
+        duals = np.mean([each for each, _ in solved], axis=0)
+        return Rates(duals[:-1] / self._scale, float(duals[-1]), min(nodes for _, nodes in solved))
+
+    def _demand(self, problem: Problem, left: Ints) -> Floats:
+        return np.append(problem.total(left) / self._scale, nodes_needed(problem, left).max())
+
+    def _solve(self, demand: Floats) -> tuple[Floats, float]:
+        self._program.set_demands(demand)
+        solution = self._program.solve()
+        return (solution.duals, float(solution.amounts.sum())) if solution else (np.zeros(len(demand)), 1.0)
+
+
+def nodes_needed(problem: Problem, left: Ints) -> Floats:
+    """By item: the nodes that it needs for its cap alone, or with the items that it shares a limit with."""
+    needed: Floats = left / problem.caps
+    for items, weights, limits in problem.groups:
+        bound = (limits == limits.min()) & (weights > 0)
+        if bound.any():
+            members = items[bound]
+            needed[members] = np.maximum(needed[members], (left[members] * weights[bound]).sum() / limits.min())
+    return needed
+
+
+def item_values(problem: Problem, left: Ints, rates: Rates) -> Floats:
+    """An item is worth its resources, marked up when it can use only offers that are dear for what they hold."""
+    values = np.einsum("cr,r->c", problem.sizes, rates.resources)
+    holds = np.einsum("tr,r->t", problem.room, rates.resources) + rates.node
+    markup = np.where(problem.opens, (problem.price / np.maximum(holds, 1e-12))[:, None], np.inf).min(axis=0)
+    needed = nodes_needed(problem, left)
+    binding = (needed / needed.max()) ** 8
+    values = (values + rates.node * binding / max(binding.max(), (binding * left).sum() / needed.max())) * np.clip(
+        markup, 1, 1e3
+    )
+    # Nothing is worthless, or it would never be packed.
+    floored: Floats = np.maximum(values, max(values.max(), 1e-9) * 1e-6)
+    return floored

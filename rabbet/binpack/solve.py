@@ -1,0 +1,136 @@
+"""Chooses the methods for a problem, and how much work each may do. No clock is read, so the answer repeats."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rabbet.binpack.column_generation import Master, Relaxation, round_down
+from rabbet.binpack.exact import exact, subsets
+from rabbet.binpack.first_fit import first_fit
+from rabbet.binpack.greedy import Guide, greedy
+from rabbet.binpack.local_search import repack
+from rabbet.binpack.lp_relaxation import share_out
+from rabbet.binpack.problem import Floats, Packing, Problem, renumbered
+from rabbet.binpack.shadow_prices import RateModel, item_values, nodes_needed
+
+_GOOD_ENOUGH = 1.004
+"""The search ends once a packing is within this ratio of a bound."""
+_MAX_ROWS = 800
+_FEW_ITEMS = 64
+_RESTARTS = 5
+_SLICE_ITEMS = 1200
+_MAX_IMPROVED = 8
+_MAX_REPACK_STEPS = 2400
+
+
+class Solved(NamedTuple):
+    packing: Packing
+    duals: Floats | None = None
+    """What each item was found to cost, if that is known well enough to prove a bound with."""
+
+
+def solve(problem: Problem, improve: bool) -> Solved:
+    packing, duals = [], np.zeros(len(problem.counts))
+    components = problem.components()
+    # However many components there are, only the largest few are worth a long search.
+    largest = sorted(components, key=lambda each: -each[0].counts.sum())[:_MAX_IMPROVED]
+    for part, items, offers in components:
+        solved = _solve(part, improve and any(part is each[0] for each in largest))
+        packing += [(each._replace(offer=int(offers[each.offer])), n) for each, n in renumbered(solved.packing, items)]
+        if solved.duals is not None:
+            duals[items] = solved.duals
+    return Solved(packing, duals if duals.any() else None)
+
+
+def _solve(problem: Problem, improve: bool) -> Solved:
+    if subsets(problem) <= (1024 if improve else 128):
+        return Solved(exact(problem))
+    model = RateModel(problem)
+    bound = model.bound(problem)
+    best = _first_packing(problem, model, bound, improve)
+    if not improve or problem.cost(best) <= bound * _GOOD_ENOUGH:
+        return Solved(best)
+    values = item_values(problem, problem.counts, model.rates(problem, problem.counts))
+    guide, duals = Guide(values, np.zeros(len(problem.price), dtype=np.bool_)), None
+    items, nodes = len(problem.counts), sum(count for _, count in best)
+    # With far fewer nodes than kinds of item, the LP uses no pattern even once and rounding it down leaves nothing.
+    repeats = items <= min(nodes, _MAX_ROWS) or (items <= _FEW_ITEMS and problem.cost(best) > bound * 1.01)
+    if problem.cost(best) > bound * (1.015 if repeats else 1.04):
+        shares = share_out(problem)
+        if shares and shares.bound > bound * 1.001:
+            bound, guide = shares.bound, Guide(_positive(shares.values), shares.offers)
+    if repeats and (relaxed := _relax(problem, best, guide, bound)):
+        relaxation, duals = relaxed
+        guide = Guide(_positive(relaxation.duals), relaxation.offers(problem))
+        bound = max(bound, relaxation.cost / 1.002)
+        best = min(best, _rounded(problem, model, relaxation, guide), key=problem.cost)
+    elif guide.offers.any() and items <= _SLICE_ITEMS:
+        best = min(best, greedy(problem, model, guide), key=problem.cost)
+    random = np.random.default_rng(0)
+    for _ in range(_RESTARTS if items <= _FEW_ITEMS and nodes <= _FEW_ITEMS else 0):
+        if problem.cost(best) > bound * 1.008:
+            best = min(best, greedy(problem, model, random=random), key=problem.cost)
+    steps = min(_MAX_REPACK_STEPS, 30 * int(problem.counts.sum()))
+    return Solved(repack(problem, best, model, guide, bound * _GOOD_ENOUGH, steps), duals)
+
+
+def _first_packing(problem: Problem, model: RateModel, bound: float, improve: bool) -> Packing:
+    if _is_laborious(problem) and not improve:
+        return first_fit(problem)
+    packing = _greedy_in_slices(problem, model)
+    is_small = improve and problem.counts.sum() <= 20_000
+    if problem.cost(packing) > bound * (1 + 1e-9 if is_small else 1.01):
+        return min(packing, first_fit(problem), key=problem.cost)
+    return packing
+
+
+def _greedy_in_slices(problem: Problem, model: RateModel) -> Packing:
+    """The greedy's work grows with the square of the kinds of item, so very many are dealt into like-mixed slices."""
+    slices = -(-len(problem.counts) // _SLICE_ITEMS)
+    if slices == 1:
+        return greedy(problem, model)
+    packing = []
+    by_size = np.lexsort(problem.sizes_by_resource).argsort()
+    for index in range(slices):
+        # The copies of an item are shared out too, or a capped one would call for many nodes in a single slice.
+        is_spread = nodes_needed(problem, problem.counts) > slices
+        whole = problem.counts * (by_size % slices == index)
+        part, items = problem.part(np.where(is_spread, (problem.counts + (by_size + index) % slices) // slices, whole))
+        packing += renumbered(greedy(part, model), items)
+    return packing
+
+
+def _is_laborious(problem: Problem) -> bool:
+    """Limits call for many nodes and few of them can be alike, so the greedy would have to fill each by itself."""
+    return bool(min(nodes_needed(problem, problem.counts).max(), len(problem.counts)) > 1000)
+
+
+def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tuple[Relaxation, Floats | None] | None:
+    """The LP over patterns, and its duals if they have stood up to an exact search."""
+    master = Master(problem, start, guide.values)
+    relaxation = master.search(bound * 1.002, 7000 if problem.counts.sum() < 30_000 else 11_000)
+    if relaxation is None:
+        return None
+    # The exact search copes with about a dozen items to a node, and pays only while the bound is far off.
+    is_coarse = len(problem.counts) <= 100 and problem.counts.sum() <= 16 * relaxation.amounts.sum()
+    if not is_coarse or relaxation.cost <= bound * 1.01:
+        return relaxation, None
+    relaxation = master.search_exactly(relaxation)
+    return relaxation, relaxation.duals
+
+
+def _rounded(problem: Problem, model: RateModel, relaxation: Relaxation, guide: Guide) -> Packing:
+    whole = round_down(problem, relaxation)
+    rest, items = problem.part(problem.counts - problem.packed(whole))
+    if not len(items):
+        return whole
+    if subsets(rest) <= 1024:
+        return whole + renumbered(exact(rest), items)
+    tries = (greedy(rest, model, Guide(guide.values[items], guide.offers)), greedy(rest, model))
+    return whole + renumbered(min(tries, key=rest.cost), items)
+
+
+def _positive(values: Floats) -> Floats:
+    """An item that is worth nothing would never be packed."""
+    floored: Floats = np.maximum(values, max(values.max(), 1e-9) * 1e-4)
+    return floored

@@ -1,1 +1,0 @@
-"""Read-only questions about a cluster: why, status, diff and doctor."""

@@ -1,0 +1,85 @@
+"""What `rabbet plan` plans from: the cluster in the files, and the instance types that it could buy."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from rabbet.cli.output import give_up, silence_logs
+from rabbet.cloud.aws.instance_types.offline import default_zones, offline_types
+from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices
+from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
+from rabbet.cloud.provider import CloudError
+from rabbet.files.cluster.build import FileCluster, read_cluster
+from rabbet.files.documents import read_documents
+from rabbet.files.errors import InputError
+from rabbet.state.nodepool_readiness import TypesFor, Usable, judge_pool
+from rabbet.state.objects import Objects, by_key
+from rabbet.state.zones import FALLBACK_REGION, REGION, named_region, named_zones
+
+
+class Shop(Struct, frozen=True):
+    region: str
+    types_for: TypesFor
+    prices: Prices
+    notes: tuple[str, ...] = ()
+
+
+def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
+    try:
+        reading = read_documents(paths, os.environ)
+        if not reading.documents:
+            give_up(f"there is no Kubernetes object in {', '.join('stdin' if each == '-' else each for each in paths)}")
+        cluster = read_cluster(reading.documents, namespace)
+    except InputError as error:
+        give_up(str(error))
+    return FileCluster(cluster.objects, reading.notes + cluster.notes, cluster.problems)
+
+
+def price_file(path: Path, region: str) -> Prices:
+    try:
+        return read_prices(path, region)
+    except PriceFileError as error:
+        give_up(str(error))
+
+
+def open_shop(objects: Objects, region: str | None, prices_path: Path | None, live: bool) -> Shop:
+    if region is not None and not REGION.fullmatch(region):
+        give_up(f"--region {region!r} is not an AWS region; write one such as eu-west-1")
+    named = named_region(objects)
+    chosen = region or named or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    notes = [f"the manifests name zones in {named}, not in {region}"] if region and named not in (None, region) else []
+    if live:
+        return _live_shop(objects, chosen, prices_path, notes)
+    chosen = chosen or FALLBACK_REGION
+    prices = price_file(prices_path, chosen) if prices_path else ESTIMATE
+    zones = {*default_zones(chosen), *named_zones(objects)}
+    return Shop(
+        chosen,
+        lambda node_class, kubelet: offline_types(node_class.spec, kubelet, chosen, zones, prices),
+        prices,
+        (*notes, *filter(None, [prices.note])),
+    )
+
+
+def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, notes: list[str]) -> Shop:
+    from rabbet.cloud.aws.read_only import Account
+
+    silence_logs()
+    classes, types, doing = by_key(objects.classes), {}, "cannot read what the region sells"
+    try:
+        account = Account(region, str(prices_path or ""))
+        prices = account.prices()
+        for pool in objects.pools:
+            if isinstance(usable := judge_pool(pool, classes), Usable):
+                doing = f"EC2NodeClass {usable.node_class.name}"
+                types[usable.node_class.name, usable.kubelet] = account.live_types(
+                    usable.node_class.spec, usable.kubelet
+                )
+    except PriceFileError as error:
+        give_up(str(error))
+    except CloudError as error:
+        give_up(f"--live: {doing}: {error}")
+    told = (*notes, *filter(None, [prices.note]))
+    return Shop(account.region, lambda node_class, kubelet: types[node_class.name, kubelet], prices, told)

@@ -1,0 +1,84 @@
+"""`rabbet status --watch`. It follows the cluster on watches, so leaving it open costs the API server little."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+import typer
+from msgspec.structs import replace
+
+from rabbet.cli.display import Screen
+from rabbet.cli.output import Format, note, silence_logs
+from rabbet.kube import kinds
+from rabbet.kube.client import ApiError, Client
+from rabbet.kube.informer import Cache
+from rabbet.kube.standby import CONTROLLER
+from rabbet.reports.cluster_view import Survey, take_survey
+from rabbet.reports.status import Saving, Status, make_status, show_status
+from rabbet.state.disruption_inputs import DEPLOYMENT
+from rabbet.state.informers import WatchedWithPools
+
+_SECONDS_BETWEEN = 2
+_SECONDS_A_SAVING_LASTS = 30
+
+
+def watch_status(client: Client, namespace: str | None, prices: Path | None, output: Format) -> NoReturn:
+    # A plain listing first, so that a lack of permission is one line rather than a watch that never starts.
+    survey = take_survey(client, namespace, prices)
+    silence_logs()
+    client.request("GET", kinds.VOLUME_ATTACHMENT.path(), query={"limit": 1})
+    watched = WatchedWithPools(client).start()
+    controllers, deployments = Cache(client, CONTROLLER).start(), Cache(client, DEPLOYMENT).start()
+
+    def take() -> Survey:
+        objects = replace(watched.objects(), deployments=deployments.by_key())
+        return take_survey(client, namespace, prices, objects, controllers.all())
+
+    screen, shown = Screen(), None
+    saving: Saving | None = None
+    saving_key: object = None
+    try:
+        while True:
+            key = (time.monotonic() // _SECONDS_A_SAVING_LASTS, len(survey.objects.claims))
+            status = make_status(survey, saving if key == saving_key else None)
+            saving, saving_key = status.saving, key
+            shown = _show(status, survey, shown, screen, output)
+            survey = _next_survey(watched, take)
+    except KeyboardInterrupt:
+        raise typer.Exit from None
+    finally:
+        watched.stop()
+        deployments.stop()
+
+
+def _next_survey(watched: WatchedWithPools, take: Callable[[], Survey]) -> Survey:
+    """Outlasts an outage, while the last report stays on the screen with its time."""
+    has_said = False
+    while True:
+        time.sleep(_SECONDS_BETWEEN)
+        with suppress(ApiError):
+            if watched.is_fresh:
+                return take()
+        if not has_said and watched.wait_until_synced(0):
+            note("The cluster is not answering; trying again.")
+            has_said = True
+
+
+def _show(status: Status, survey: Survey, shown: bytes | None, screen: Screen, output: Format) -> bytes:
+    """A terminal is redrawn. Anything else is given a new report only when more than the time has changed."""
+    pending = replace(status.pending, oldest_seconds=0)
+    timeless = msgspec.json.encode([status.pools, status.saving, pending, status.data.autoscaler, status.data.standby])
+    if output is Format.JSON:
+        if timeless != shown:
+            print(msgspec.json.encode(status).decode())
+    elif screen.console.is_terminal or timeless != shown:
+        with screen.console:
+            screen.console.clear()
+            show_status(status, survey, screen)
+            screen.line()
+    sys.stdout.flush()
+    return timeless

@@ -1,0 +1,1 @@
+"""`rabbet doctor` and its checks."""

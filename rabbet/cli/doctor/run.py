@@ -1,0 +1,83 @@
+"""`rabbet doctor`: runs every check, whatever the others found."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from rich.text import Text
+
+from rabbet.cli.display import Cell, Screen, counted
+from rabbet.cli.doctor import cluster, interruptions, leader, programs
+from rabbet.cli.doctor.check import Check, Finding, Result, Visit
+from rabbet.kube.client import ApiError, Client
+
+_CHECKS: dict[str, Check] = {
+    "crds": cluster.crds,
+    "leader": leader.leader,
+    "provisioner": leader.provisioner,
+    "binder": leader.binder,
+    "settings": leader.settings,
+    "webhook": programs.webhook,
+    "certificates": programs.certificates,
+    "extender": programs.extender,
+    "leftovers": cluster.leftovers,
+    "aws-access": cluster.aws_access,
+    "aws-dry-run": cluster.aws_dry_runs,
+    "discovery": cluster.discovery,
+    "pools": cluster.pools,
+    "interruptions": interruptions.spot_notices,
+    "unsupported": cluster.unsupported,
+}
+_STYLES = {Result.OK: "green", Result.WARN: "yellow", Result.FAIL: "bold red", Result.SKIP: "dim"}
+
+
+class Row(Struct):
+    check: str
+    result: Result
+    message: str
+    fix: str | None
+
+
+class Examination(Struct, rename="camel"):
+    healthy: bool
+    checks: list[Row]
+    server: str
+    read_at: datetime
+
+
+def examine(client: Client, namespace: str | None, aws_cluster: str | None = None) -> Examination:
+    # With no cluster or no sign-in, one line says more than a failure of every check.
+    client.request("GET", "/api", tries=2)
+    visit = Visit(client, namespace, datetime.now(UTC).replace(microsecond=0), aws_cluster)
+    rows = [
+        Row(name, each.result, each.message, each.fix or None)
+        for name, check in _CHECKS.items()
+        for each in _findings(check, visit)
+    ]
+    return Examination(all(row.result is not Result.FAIL for row in rows), rows, client.credentials.server, visit.now)
+
+
+def _findings(check: Check, visit: Visit) -> Iterable[Finding]:
+    try:
+        yield from check(visit)
+    except ApiError as error:
+        if error.status == 403:
+            yield Finding(Result.SKIP, f"not checked: {str(error).rpartition('is forbidden: ')[2]}")
+        elif error.status == 404:
+            yield Finding(Result.SKIP, "not checked: the CRDs are missing")
+        else:
+            yield Finding(Result.FAIL, f"the API server failed: {error}", "mend the failures above, and try again")
+
+
+def show_examination(examination: Examination) -> None:
+    screen = Screen()
+    lines: list[list[Cell]] = []
+    for row in examination.checks:
+        lines.append([Text(row.result.upper(), _STYLES[row.result]), row.check, row.message])
+        lines += [["", "", f"Fix: {row.fix}"]] if row.fix else []
+    screen.table(["RESULT", "CHECK", "DETAIL"], lines)
+    screen.line()
+    results = [row.result for row in examination.checks]
+    counts = f"{counted(results.count(Result.FAIL), 'failure')}, {counted(results.count(Result.WARN), 'warning')}"
+    skipped = f", {results.count(Result.SKIP)} not checked" if Result.SKIP in results else ""
+    screen.line(f"{counts}{skipped}. Read from {examination.server} at {examination.read_at:%H:%M:%S} UTC.", "bold")

@@ -1,0 +1,1 @@
+"""`rabbet sandbox` and `rabbet demo`."""

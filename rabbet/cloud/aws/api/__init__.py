@@ -1,0 +1,1 @@
+"""The EC2NodeClass and instance hardware, with no I/O."""

@@ -1,0 +1,41 @@
+"""Which disks an instance gets, and how much of them pods can use."""
+
+from rabbet.api.resources import GIB
+from rabbet.cloud.aws.api.ami_aliases import image_family
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Disk, Family
+
+_DEFAULT_BYTES = 20 * GIB
+_SYSTEM_DEVICE = "/dev/xvda"
+
+
+def _gp3(device_name: str, gib: int) -> Disk:
+    return Disk(device_name, size_bytes=gib * GIB, volume_type="gp3", encrypted=True)
+
+
+def _family_disks(family: Family) -> tuple[Disk, ...]:
+    """The last holds the pods' storage."""
+    if family.is_windows:
+        return (_gp3("/dev/sda1", 50),)
+    return {
+        Family.BOTTLEROCKET: (_gp3(_SYSTEM_DEVICE, 4), _gp3("/dev/xvdb", 20)),
+        Family.UBUNTU: (_gp3("/dev/sda1", 20),),
+        Family.CUSTOM: (),
+    }.get(family, (_gp3("/dev/xvda", 20),))
+
+
+def disks_of(spec: ClassSpec) -> tuple[Disk, ...]:
+    """Empty when the image's own are used."""
+    return spec.disks or _family_disks(spec.family)
+
+
+def pod_storage_bytes(spec: ClassSpec) -> int:
+    """The size of the EBS volume that holds images and ephemeral storage."""
+    is_bottlerocket = image_family(spec) is Family.BOTTLEROCKET
+    # Bottlerocket's first disk holds only its read-only system, whatever `rootVolume` says.
+    marked = [
+        disk for disk in spec.disks if disk.is_root and not (is_bottlerocket and disk.device_name == _SYSTEM_DEVICE)
+    ]
+    usual = _family_disks(Family.BOTTLEROCKET if is_bottlerocket else spec.family)[-1:]
+    on_usual_device = [disk for disk in spec.disks if usual and disk.device_name == usual[0].device_name]
+    candidates = (*marked, *on_usual_device, *(usual or spec.disks[-1:]))
+    return next((disk.size_bytes for disk in candidates if disk.size_bytes), _DEFAULT_BYTES)

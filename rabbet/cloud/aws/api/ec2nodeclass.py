@@ -1,0 +1,102 @@
+"""An EC2NodeClass with its own version's defaults applied: one model for v1beta1 and v1."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rabbet.api.karpenter.kubelet import Kubelet, Pairs
+from rabbet.api.meta import Meta
+
+
+class Family(StrEnum):
+    AL2 = "AL2"
+    AL2023 = "AL2023"
+    BOTTLEROCKET = "Bottlerocket"
+    UBUNTU = "Ubuntu"
+    WINDOWS_2019 = "Windows2019"
+    WINDOWS_2022 = "Windows2022"
+    WINDOWS_2025 = "Windows2025"
+    CUSTOM = "Custom"
+
+    @property
+    def is_windows(self) -> bool:
+        return self.startswith("Windows")
+
+
+class Alias(Struct, frozen=True):
+    family: Family
+    version: str = "latest"
+
+    def __str__(self) -> str:
+        return f"{self.family.lower()}@{self.version}"
+
+
+class SelectorTerm(Struct, frozen=True, omit_defaults=True):
+    """Selects subnets, security groups or images. The fields that are set must all match."""
+
+    id: str = ""
+    name: str = ""
+    tags: Pairs = ()
+    owner: str = ""
+    ssm_parameter: str = ""
+
+
+class Disk(Struct, frozen=True, omit_defaults=True):
+    device_name: str = ""
+    is_root: bool = False
+    size_bytes: int | None = None
+    volume_type: str | None = None
+    encrypted: bool | None = None
+    delete_on_termination: bool | None = None
+    iops: int | None = None
+    throughput: int | None = None
+    kms_key_id: str | None = None
+    snapshot_id: str | None = None
+    initialization_rate: int | None = None
+
+
+class MetadataOptions(Struct, frozen=True):
+    http_endpoint: str = "enabled"
+    http_protocol_ipv6: str = "disabled"
+    http_put_response_hop_limit: int = 1
+    http_tokens: str = "required"
+
+
+class ConnectionTracking(Struct, frozen=True, omit_defaults=True):
+    tcp_established_timeout: int | None = None
+    udp_stream_timeout: int | None = None
+    udp_timeout: int | None = None
+
+
+class ClassSpec(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    family: Family = Family.AL2023
+    """Decides the format of the user data and the default disks, not the image."""
+    alias: Alias | None = None
+    """Set when the images come from an alias, written or implied. Then there are no `image_terms`."""
+    image_terms: tuple[SelectorTerm, ...] = ()
+    subnet_terms: tuple[SelectorTerm, ...] = ()
+    security_group_terms: tuple[SelectorTerm, ...] = ()
+    role: str = ""
+    instance_profile: str = ""
+    tags: Pairs = ()
+    user_data: str = ""
+    kubelet: Kubelet = Kubelet()
+    disks: tuple[Disk, ...] = ()
+    """Empty means the family's own."""
+    instance_store_raid0: bool = False
+    metadata_options: MetadataOptions = MetadataOptions()
+    detailed_monitoring: bool | None = None
+    associate_public_ip: bool | None = None
+    context: str = ""
+    ip_prefix_count: int | None = None
+    connection_tracking: ConnectionTracking | None = None
+    nested_virtualization: str | None = None
+
+
+class NodeClass(Struct, frozen=True):
+    meta: Meta
+    spec: ClassSpec
+
+    @property
+    def name(self) -> str:
+        return self.meta.name

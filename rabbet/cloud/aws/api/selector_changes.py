@@ -1,0 +1,84 @@
+"""Whether a change to a class's selectors can make a node drift.
+
+Only AWS can say what a selector selects. So a node is at risk unless the class's status, which holds what the old
+selectors found, shows that the new ones still cover it.
+"""
+
+import re
+
+import msgspec
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.requirements import Expression
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, SelectorTerm
+
+
+class _Found(Struct, frozen=True):
+    id: str
+    name: str = ""
+    zone: str = ""
+    requirements: tuple[Expression, ...] = ()
+
+
+class _Status(Struct, frozen=True, rename="camel"):
+    subnets: tuple[_Found, ...] = ()
+    security_groups: tuple[_Found, ...] = ()
+    amis: tuple[_Found, ...] = ()
+
+
+class Reselection:
+    def __init__(self, old: ClassSpec, new: ClassSpec, status: object) -> None:
+        self._old, self._new = old, new
+        try:
+            self._status = msgspec.convert(status, _Status)
+        except msgspec.ValidationError:
+            self._status = _Status()
+        self._keeps_images = (old.alias, set(old.image_terms)) == (new.alias, set(new.image_terms))
+        self._keeps_subnets = set(old.subnet_terms) <= set(new.subnet_terms)
+        self._keeps_groups = self._selects_the_same_groups()
+
+    @property
+    def is_harmless(self) -> bool:
+        """To any node, so that none has to be looked at."""
+        return self._keeps_images and self._keeps_subnets and self._keeps_groups
+
+    def risks(self, claim: NodeClaim) -> list[str]:
+        """The things of which the class may now select others than the node has."""
+        is_kept = {
+            "images": self._keeps_images or self._is_pinned_to_image(claim) or self._lists_image(claim),
+            "subnets": self._keeps_subnets or self._lists_subnet(claim),
+            "security groups": self._keeps_groups,
+        }
+        return [noun for noun, kept in is_kept.items() if not kept]
+
+    def _selects_the_same_groups(self) -> bool:
+        old, new = set(self._old.security_group_terms), set(self._new.security_group_terms)
+        found = {SelectorTerm(id=group.id) for group in self._status.security_groups}
+        return new - old <= found and (old <= new or (bool(found) and found <= new))
+
+    def _lists_subnet(self, claim: NodeClaim) -> bool:
+        # A claim records its zone, and not its subnet.
+        zone = claim.meta.labels.get(names.ZONE)
+        possible = {SelectorTerm(id=subnet.id) for subnet in self._status.subnets if subnet.zone == zone}
+        return bool(possible) and possible <= set(self._new.subnet_terms)
+
+    def _is_pinned_to_image(self, claim: NodeClaim) -> bool:
+        """The name of an EKS-optimised image holds its release."""
+        old, new = self._old.alias, self._new.alias
+        if old is None or new is None or old.family is not new.family:
+            return False
+        release = re.compile(rf"-v{re.escape(new.version.removeprefix('v'))}(-|$)")
+        return any(image.id == claim.image_id and release.search(image.name) for image in self._status.amis)
+
+    def _lists_image(self, claim: NodeClaim) -> bool:
+        """The newest image of an architecture wins, so any that is added beside the node's must be for another."""
+        own, new = SelectorTerm(id=claim.image_id), set(self._new.image_terms)
+        arch = claim.meta.labels.get(names.ARCH)
+        for_others = {
+            SelectorTerm(id=image.id)
+            for image in self._status.amis
+            if arch and any(each.key == names.ARCH and arch not in each.values for each in image.requirements)
+        }
+        return own in new and new <= {own, *for_others, *self._old.image_terms}

@@ -1,0 +1,129 @@
+"""Predicts the capacity and allocatable that a node will report."""
+
+import math
+from functools import lru_cache
+
+from msgspec import Struct
+
+from rabbet.api.karpenter.kubelet import Kubelet, Pairs
+from rabbet.api.quantity import parse_quantity, scaled
+from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, Resources
+from rabbet.cloud.aws.api.ami_aliases import image_family
+from rabbet.cloud.aws.api.block_devices import disks_of, pod_storage_bytes
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
+from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.user_data.kubelet_reserved import effective_kubelet
+
+EFA = "vpc.amazonaws.com/efa"
+POD_ENI = "vpc.amazonaws.com/pod-eni"
+EBS_DRIVER = "ebs.csi.aws.com"
+_GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}
+_WINDOWS_PODS = 110
+# The largest types share this many between branch and ordinary interfaces. Smaller ones go by their vCPUs.
+_ALL_INTERFACES = 122
+_BRANCH_INTERFACES = ((16, 54), (8, 38), (4, 18), (2, 9), (1, 4))
+
+
+class Overheads(Struct, frozen=True, rename="camel"):
+    vm_memory_percent: float = 0.075
+    """The share of memory, from 0 to 1, that the hypervisor and the kernel keep."""
+    reserved_enis: int = 0
+
+
+class Size(Struct, frozen=True):
+    capacity: Resources
+    allocatable: Resources
+    can_start: bool
+    """A kubelet exits if it is told to reserve more than the instance has."""
+
+
+class Sizer:
+    """Sizes the shapes of one class under one set of kubelet settings."""
+
+    def __init__(self, spec: ClassSpec, kubelet: Kubelet, overheads: Overheads) -> None:
+        kubelet = effective_kubelet(spec, kubelet)
+        self._spec, self._kubelet, self._overheads = spec, kubelet, overheads
+        self._family = image_family(spec)
+        self._kube_reserved = _reserved(kubelet.kube_reserved)
+        self._system_reserved = _reserved(kubelet.system_reserved)
+        self._eviction = dict(kubelet.eviction_hard)
+        self._storage = pod_storage_bytes(spec)
+        self._volumes = max(1, len(disks_of(spec)))
+
+    def pods(self, shape: Shape) -> int:
+        family, kubelet = self._family, self._kubelet
+        pods = kubelet.max_pods
+        if pods is None:
+            pods = _WINDOWS_PODS if family.is_windows else _addressable_pods(shape, self._overheads.reserved_enis)
+        if kubelet.pods_per_core and family is not Family.BOTTLEROCKET:
+            return min(pods, kubelet.pods_per_core * shape.vcpus)
+        return pods
+
+    def size(self, shape: Shape) -> Size:
+        family = self._family
+        # Graviton keeps 64 MiB for the contiguous memory allocator.
+        mib = shape.memory_mib - (64 if shape.arch == "arm64" else 0)
+        memory = (mib - math.ceil(mib * self._overheads.vm_memory_percent)) * MIB
+        storage = shape.local_gb * 10**9 if self._spec.instance_store_raid0 and shape.local_gb else self._storage
+        pods = self.pods(shape)
+        capacity = {CPU: shape.vcpus * 1000, MEMORY: memory, STORAGE: storage, PODS: pods, **_extended(shape, family)}
+
+        # Amazon Linux works out its reservation from its own table of pods, whatever maxPods says.
+        reserved_for = pods if family is Family.BOTTLEROCKET or family.is_windows else _addressable_pods(shape, 0)
+        reserved = {CPU: _reserved_millis(shape.vcpus), MEMORY: (255 + 11 * reserved_for) * MIB, STORAGE: GIB}
+        reserved |= self._kube_reserved
+        reserved[MEMORY] += _threshold(self._eviction.get("memory.available", "100Mi"), memory)
+        reserved[STORAGE] += _threshold(self._eviction.get("nodefs.available", "10%"), storage)
+        left = {name: capacity[name] - reserved[name] - self._system_reserved.get(name, 0) for name in reserved}
+        allocatable = capacity | {name: max(0, amount) for name, amount in left.items()}
+        return Size(Resources(capacity), Resources(allocatable), min(left.values()) >= 0)
+
+    def attach_limits(self, shape: Shape) -> dict[str, int]:
+        # Where the limit is shared, the VPC CNI's spare interface takes a slot.
+        return {EBS_DRIVER: max(0, shape.ebs_attachments - self._volumes - shape.shares_attachments)}
+
+
+def _reserved(pairs: Pairs) -> dict[str, int]:
+    return dict(Resources.parse({name: amount for name, amount in pairs if name in (CPU, MEMORY, STORAGE)}))
+
+
+def _addressable_pods(shape: Shape, reserved_enis: int) -> int:
+    """Each interface keeps one address for itself; the CNI's and kube-proxy's pods need none."""
+    enis = shape.enis - reserved_enis
+    return enis * (shape.addresses_per_eni - 1) + 2 if enis > 0 else 0
+
+
+def _reserved_millis(vcpus: int) -> int:
+    return 60 + 10 * (vcpus >= 2) + 5 * min(2, max(0, vcpus - 2)) + 5 * max(0, vcpus - 4) // 2
+
+
+@lru_cache(maxsize=1024)
+def _threshold(text: str, capacity: int) -> int:
+    if not text.endswith("%"):
+        return scaled(text)
+    percent = parse_quantity(text[:-1])
+    # The kubelet reads 100% as "never evict".
+    return 0 if percent == 100 else -(-capacity * percent.numerator // (100 * percent.denominator))
+
+
+def _extended(shape: Shape, family: Family) -> dict[str, int]:
+    amounts = {EFA: shape.efa_interfaces}
+    if shape.gpu and shape.gpu.manufacturer in _GPU_RESOURCES:
+        amounts[_GPU_RESOURCES[shape.gpu.manufacturer]] = shape.gpu.count
+    if shape.accelerator and shape.accelerator.cores:
+        amounts["aws.amazon.com/neuron"] = shape.accelerator.count
+        amounts["aws.amazon.com/neuroncore"] = shape.accelerator.count * shape.accelerator.cores
+    if family.is_windows:
+        amounts["vpc.amazonaws.com/PrivateIPv4Address"] = shape.addresses_per_eni - 1
+    else:
+        amounts[POD_ENI] = _branch_interfaces(shape)
+    return {name: amount for name, amount in amounts.items() if amount > 0}
+
+
+def _branch_interfaces(shape: Shape) -> int:
+    """No API gives these. This is the fewest that types of such a size usually have; a real node corrects it."""
+    is_burstable = shape.name[0] == "t" and shape.name[1].isdigit()
+    if shape.hypervisor == "xen" or is_burstable:
+        return 0
+    fewest = next((count for vcpus, count in _BRANCH_INTERFACES if shape.vcpus >= vcpus), 0)
+    return max(fewest, _ALL_INTERFACES - shape.enis * shape.network_cards) if shape.enis >= 15 else fewest

@@ -1,0 +1,81 @@
+"""Turns shapes, prices and a class into the instance types that the planner chooses from."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.requirements import Requirements
+from rabbet.cloud.aws.api.ami_aliases import image_family
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
+from rabbet.cloud.aws.api.hardware import Shape, shape_labels
+from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
+from rabbet.cloud.aws.pricing.prices import Prices
+
+_WINDOWS_BUILDS = {
+    Family.WINDOWS_2019: "10.0.17763",
+    Family.WINDOWS_2022: "10.0.20348",
+    Family.WINDOWS_2025: "10.0.26100",
+}
+
+
+class Market(Struct, frozen=True, eq=False):
+    """What a region sells, and for how much."""
+
+    region: str
+    shapes: Mapping[str, Shape]
+    prices: Prices
+    zones_by_type: Mapping[str, Collection[str]] | None = None
+    """None when it is not known, and every type is taken to be sold in every zone."""
+    overheads: Overheads = Overheads()
+
+
+def build_types(
+    market: Market, spec: ClassSpec, kubelet: Kubelet, zone_ids: Mapping[str, str], images: Sequence[Requirements]
+) -> tuple[InstanceType, ...]:
+    """The types that one of the images serves and that have a priced offering in one of the zones."""
+    sizer, family = Sizer(spec, kubelet, market.overheads), image_family(spec)
+    common = {names.REGION: market.region, names.OS: "windows" if family.is_windows else "linux"}
+    if family.is_windows:
+        common[names.WINDOWS_BUILD] = _WINDOWS_BUILDS[family]
+    types = []
+    for shape in market.shapes.values():
+        labels = {**shape_labels(shape), **common}
+        if not _can_run(spec, shape) or not any(image.matches(labels) for image in images):
+            continue
+        if (offerings := _offerings(market, shape, zone_ids)) and (size := sizer.size(shape)).can_start:
+            types.append(
+                InstanceType(
+                    shape.name,
+                    labels,
+                    size.capacity,
+                    size.allocatable,
+                    offerings,
+                    sizer.attach_limits(shape),
+                    is_special=shape.is_metal or bool(shape.gpu or shape.accelerator),
+                    has_partial_gpu=bool(shape.gpu and shape.gpu.is_partial),
+                )
+            )
+    return tuple(types)
+
+
+def _can_run(spec: ClassSpec, shape: Shape) -> bool:
+    if image_family(spec).is_windows and shape.arch != "amd64":
+        return False
+    # AL2023 needs ARMv8.2, which the first Graviton lacks.
+    if image_family(spec) is Family.AL2023 and shape.family == "a1":
+        return False
+    if spec.nested_virtualization == "enabled" and not shape.can_nest:
+        return False
+    # Prefixes and connection-tracking time-outs are Nitro features.
+    return not (shape.hypervisor == "xen" and (spec.ip_prefix_count or spec.connection_tracking))
+
+
+def _offerings(market: Market, shape: Shape, zone_ids: Mapping[str, str]) -> tuple[Offering, ...]:
+    sold_in = zone_ids if market.zones_by_type is None else market.zones_by_type.get(shape.name, ())
+    return tuple(
+        Offering(zone, capacity_type, price, zone_ids[zone])
+        for zone, capacity_type, price in market.prices.of(shape, [zone for zone in zone_ids if zone in sold_in])
+    )

@@ -1,0 +1,39 @@
+"""Instance types without an AWS account: bundled shapes, sold in every zone."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.requirements import ANYTHING, Requirements
+from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, variants
+from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
+
+
+def default_zones(region: str) -> tuple[str, ...]:
+    return tuple(region + letter for letter in "abc")
+
+
+def offline_types(
+    spec: ClassSpec, kubelet: Kubelet, region: str, zones: Iterable[str], prices: Prices | None = None
+) -> tuple[InstanceType, ...]:
+    """Offered in exactly `zones`, at the bundled estimate unless prices are given."""
+    return _types(spec, kubelet, region, tuple(sorted(set(zones))), prices or ESTIMATE)
+
+
+def assumed_images(spec: ClassSpec) -> list[Requirements]:
+    """What the class's images are taken to serve while they have not been looked up."""
+    # An alias serves the same types in every Kubernetes version.
+    known = [variant.serves for variant in variants(spec.alias, LAST_AL2_MINOR)] if spec.alias else []
+    return known or [ANYTHING]
+
+
+@lru_cache(maxsize=8)
+def _types(
+    spec: ClassSpec, kubelet: Kubelet, region: str, zones: tuple[str, ...], prices: Prices
+) -> tuple[InstanceType, ...]:
+    market = Market(region, bundled_shapes(), prices)
+    return build_types(market, spec, kubelet, dict.fromkeys(zones, ""), assumed_images(spec))

@@ -1,0 +1,145 @@
+"""What the provider has found out, as it is stored for the next leader and read by the command line."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct, field, structs
+
+from rabbet.api import names
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.requirements import Expression, Requirements
+from rabbet.api.resources import CPU, Resources
+from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.instance_types.allocatable import Overheads
+from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.instance_types.observed import Observed, observation_key, setup_key
+from rabbet.cloud.aws.instance_types.offline import assumed_images, default_zones
+from rabbet.cloud.aws.instance_types.unavailable import Block, Blocked
+from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
+
+VERSION = 1
+
+
+class Survey(Struct, frozen=True, eq=False, rename="camel"):
+    """What the region was last seen to sell."""
+
+    region: str
+    overheads: Overheads = Overheads()
+    prices: Prices = ESTIMATE
+    zones_by_type: Mapping[str, tuple[str, ...]] | None = None
+    new_shapes: tuple[Shape, ...] = ()
+    """Those that the bundled catalogue lacks."""
+    changed_at: Mapping[str, int] = {}
+    """When the offerings, the on-demand prices and the spot prices were each last found to have changed."""
+
+    def market(self) -> Market:
+        shapes = {**bundled_shapes(), **{shape.name: shape for shape in self.new_shapes}}
+        if self.zones_by_type is not None:
+            shapes = {name: shapes[name] for name in sorted(self.zones_by_type) if name in shapes}
+        return Market(self.region, shapes, self.prices, self.zones_by_type, self.overheads)
+
+
+class Learned(Struct, frozen=True):
+    v: int
+    survey: Survey
+    blocks: tuple[Block, ...] = ()
+    sizes: Mapping[str, Observed] = {}
+    images_kept_until: Mapping[str, int] = field(default={}, name="imagesKeptUntil")
+    """By the uid of each class that still has the images that it was taken over with."""
+
+
+def read_learned(data: bytes | None) -> Learned | None:
+    """None for anything but what this version writes."""
+    try:
+        learned = msgspec.json.decode(data or b"", type=Learned)
+    except (ValueError, RecursionError):
+        return None
+    return learned if learned.v == VERSION else None
+
+
+def adjusted_types(
+    types: Iterable[InstanceType],
+    setup: str,
+    sizes: Mapping[str, Observed],
+    blocked: Blocked,
+    subnet_zones: Mapping[str, str],
+    images: Sequence[tuple[str, Requirements]],
+) -> tuple[InstanceType, ...]:
+    """With observed sizes and blocks applied. A type that neither touches stays the same object.
+
+    `images` has the id of each of the class's images, with the types that it serves.
+    """
+    images = images if any(block.scope.image_id for block in blocked.blocks) else ()
+    usable = {zone for subnet, zone in subnet_zones.items() if subnet not in blocked.subnets}
+    full_zones = {zone: blocked.subnets[subnet] for subnet, zone in subnet_zones.items() if zone not in usable}
+    adjusted = []
+    for each in types:
+        image_id = next((image_id for image_id, serves in images if serves.matches(each.labels)), "")
+        blocks = blocked.of_type(each.name, each.capacity.of(CPU) // 1000, image_id)
+        if blocks or full_zones:
+            each = structs.replace(each, offerings=tuple(_marked(o, blocks, full_zones) for o in each.offerings))
+        if observed := sizes.get(observation_key(setup, each.name)):
+            capacity = Resources({**each.capacity, **observed.capacity})
+            each = structs.replace(
+                each, capacity=capacity, allocatable=Resources({**each.allocatable, **observed.allocatable})
+            )
+        adjusted.append(each)
+    return tuple(adjusted)
+
+
+def _marked(offering: Offering, blocks: Sequence[Block], full_zones: Mapping[str, str]) -> Offering:
+    reasons = (
+        block.reason
+        for block in blocks
+        if block.scope.capacity_type in ("", offering.capacity_type) and block.scope.zone in ("", offering.zone)
+    )
+    reason = next(reasons, full_zones.get(offering.zone))
+    return structs.replace(offering, unavailable=reason) if reason else offering
+
+
+class _StoredSubnet(Struct):
+    id: str
+    zone: str
+    zone_id: str = field(default="", name="zoneID")
+
+
+class _StoredImage(Struct):
+    id: str = ""
+    requirements: tuple[Expression, ...] = ()
+
+
+class _StoredStatus(Struct):
+    subnets: tuple[_StoredSubnet, ...] | None = None
+    amis: tuple[_StoredImage, ...] | None = None
+
+
+def learned_types(
+    learned: Learned | None, spec: ClassSpec, kubelet: Kubelet, status: Mapping[str, object], now: datetime, region: str
+) -> tuple[InstanceType, ...]:
+    """The types as the provisioner sees them, without asking AWS.
+
+    Without `learned` they are the bundled shapes in `region` at estimated prices. What the class's stored `status`
+    does not tell is assumed as it is offline.
+    """
+    learned = learned or Learned(VERSION, Survey(region))
+    try:
+        stored = msgspec.convert(status, _StoredStatus)
+        images = [(image.id, Requirements.parse(_well_known(image.requirements))) for image in stored.amis or ()]
+    except ValueError:
+        stored, images = _StoredStatus(), []
+    subnets = stored.subnets or ()
+    zone_ids = dict(sorted((subnet.zone, subnet.zone_id) for subnet in subnets))
+    zone_ids = zone_ids or dict.fromkeys(default_zones(learned.survey.region), "")
+    served = [serves for _, serves in images] or assumed_images(spec)
+    types = build_types(learned.survey.market(), spec, kubelet, zone_ids, served)
+    blocked = Blocked(block for block in learned.blocks if block.until > now.timestamp()).for_class(spec)
+    subnet_zones = {subnet.id: subnet.zone for subnet in subnets}
+    return adjusted_types(types, setup_key(spec, kubelet), learned.sizes, blocked, subnet_zones, images)
+
+
+def _well_known(expressions: Iterable[Expression]) -> list[Expression]:
+    return [expression for expression in expressions if expression.key in names.WELL_KNOWN_LABELS]

@@ -1,0 +1,98 @@
+"""Offerings, subnets and images that have just failed, and are left alone for a while."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Iterable
+from functools import lru_cache
+
+import msgspec
+from msgspec import Struct
+
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.kube.rate_limit import Clock
+
+_QUOTA_GROUPS = {"g": "g", "gr": "g", "vt": "g"} | {
+    name: name for name in ("p", "inf", "trn", "x", "f", "dl", "hpc", "u")
+}
+
+
+@lru_cache(maxsize=4096)
+def quota_group(instance_type: str) -> str:
+    """EC2 counts vCPUs against one quota for each of these groups of families."""
+    return _QUOTA_GROUPS.get(re.split("[^a-z]", instance_type)[0], "standard")
+
+
+@lru_cache(maxsize=256)
+def spec_key(spec: ClassSpec) -> str:
+    """Ties a block to a class as it is now, so that an edit, which may be the fix, lifts the block."""
+    return hashlib.sha256(msgspec.json.encode(spec)).hexdigest()[:12]
+
+
+def family_of(instance_type: str) -> str:
+    return instance_type.partition(".")[0]
+
+
+class Scope(Struct, frozen=True, order=True, omit_defaults=True, rename="camel"):
+    """A subnet, or the offerings that match every field that is set."""
+
+    instance_type: str = ""
+    zone: str = ""
+    capacity_type: str = ""
+    quota_group: str = ""
+    least_vcpus: int = 0
+    subnet_id: str = ""
+    family: str = ""
+    image_id: str = ""
+    spec: str = ""
+    """The `spec_key` of the only class that it holds for."""
+
+
+class Block(Struct, frozen=True):
+    scope: Scope
+    reason: str
+    until: float
+
+
+class Blocked:
+    """The blocks in force at one moment."""
+
+    def __init__(self, blocks: Iterable[Block] = ()) -> None:
+        self.blocks = tuple(sorted(blocks, key=lambda block: block.scope))
+        self.subnets = {block.scope.subnet_id: block.reason for block in self.blocks if block.scope.subnet_id}
+        self.first_lapse = min((block.until for block in self.blocks), default=float("inf"))
+        self._by_type: dict[str, list[Block]] = {}
+        for block in self.blocks:
+            if not block.scope.subnet_id:
+                self._by_type.setdefault(block.scope.instance_type, []).append(block)
+
+    def for_class(self, spec: ClassSpec) -> "Blocked":
+        return Blocked(block for block in self.blocks if block.scope.spec in ("", spec_key(spec)))
+
+    def of_type(self, instance_type: str, vcpus: int, image_id: str) -> list[Block]:
+        wide = (
+            block
+            for block in self._by_type.get("", ())
+            if block.scope.quota_group in ("", quota_group(instance_type)) and vcpus >= block.scope.least_vcpus
+            if block.scope.family in ("", family_of(instance_type)) and block.scope.image_id in ("", image_id)
+        )
+        return [*self._by_type.get(instance_type, ()), *wide]
+
+
+class Blocks:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._blocked = Blocked()
+
+    def add(self, blocks: Iterable[Block]) -> None:
+        with self._lock:
+            now = self._clock()
+            by_end = sorted((*self._blocked.blocks, *blocks), key=lambda block: block.until)
+            self._blocked = Blocked({block.scope: block for block in by_end if block.until > now}.values())
+
+    def now(self) -> Blocked:
+        """The same object until a block is added or lapses."""
+        if self._blocked.first_lapse <= self._clock():
+            self.add(())
+        return self._blocked

@@ -1,0 +1,1 @@
+"""Launches instances with EC2 Fleet, and handles its errors."""

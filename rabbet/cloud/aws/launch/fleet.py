@@ -1,0 +1,319 @@
+"""Sends launches to EC2 Fleet, and turns whatever comes back into what the caller must do next.
+
+The one rule: a shortfall may say that the instances do not exist only when that is certain. Once a request may have
+reached EC2 unanswered, no refusal of a later copy proves anything about it.
+"""
+
+import random
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+import structlog
+from msgspec import structs
+
+from rabbet.cloud.aws import metrics
+from rabbet.cloud.aws.clients.ec2 import Ec2
+from rabbet.cloud.aws.clients.ec2_answers import Fleet
+from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
+from rabbet.cloud.aws.instance_types.cache import Stock
+from rabbet.cloud.aws.instance_types.unavailable import Block, Blocks, Scope
+from rabbet.cloud.aws.launch.fleet_errors import SCARCITY, Failure, deciding_failure, refused_scopes, scopes_to_block
+from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.launch.overrides import MOST_TYPES, Choice, allowed_choices, best_choices
+from rabbet.cloud.aws.launch.request import FleetCall, make_call
+from rabbet.cloud.aws.launch.subnets import SubnetUse
+from rabbet.cloud.aws.nodeclass.resolver import NodeClasses
+from rabbet.cloud.aws.settings import AwsSettings
+from rabbet.cloud.aws.user_data import UserDataError
+from rabbet.cloud.provider import Instance, LaunchRequest, LaunchResult, Shortfall
+from rabbet.kube.rate_limit import Clock
+
+log = structlog.get_logger()
+_MOST_ANSWERS_KEPT = 2000
+_MOST_CALLS_KEPT = 500
+_SMALLER_REQUESTS_SECONDS = 3600
+_TRIES_AT_ONCE = 2
+_UNKNOWN_ERRORS_BEFORE_BLOCKING = 3
+_CLASS_FAULTS = {
+    Cause.DENIED: "CreateFleetAuthCheckFailed",
+    Cause.CONFIGURATION: "LaunchRefused",
+    Cause.PROFILE_UNKNOWN: "LaunchRefused",
+    Cause.BAD_REQUEST: "LaunchRefused",
+    Cause.TOO_LARGE: "LaunchRefused",
+}
+
+
+def _short(shortfall: Shortfall, code: str, message: str, seconds: float = 0) -> LaunchResult:
+    return LaunchResult((), shortfall, code, message, timedelta(seconds=seconds))
+
+
+class Launcher:
+    def __init__(
+        self,
+        ec2: Ec2,
+        settings: AwsSettings,
+        classes: NodeClasses,
+        stock: Stock,
+        blocks: Blocks,
+        templates: LaunchTemplates,
+        clock: Clock,
+    ) -> None:
+        self._ec2, self._settings, self._clock = ec2, settings, clock
+        self._classes, self._stock, self._blocks, self._templates = classes, stock, blocks, templates
+        self._subnets = SubnetUse()
+        self._lock = threading.Lock()
+        self._unanswered: dict[str, FleetCall] = {}
+        self._answered: dict[str, LaunchResult] = {}
+        self._failures: Counter[str] = Counter()
+        """In a row, by class."""
+        self._throttles = 0
+        self._pause = (0.0, "")
+        """Until when no launch is sent, and the code that caused it."""
+        self._most_types = (MOST_TYPES, 0.0)
+        """A lower limit, and until when it holds."""
+        self._profile_doubts: dict[str, float] = {}
+        """When EC2 first failed to know each profile."""
+        self._one_type_until: dict[str, float] = {}
+        """By class. A call that is refused whole does not say for which type, so the next ones offer only one."""
+
+    def launch(self, request: LaunchRequest) -> LaunchResult:
+        if answered := self._answered.get(request.token):
+            return answered
+        call = self._unanswered.get(request.token)
+        may_exist = request.is_resend or call is not None
+        until, code = self._pause
+        if (wait := until - self._clock()) > 0:
+            shortfall = Shortfall.UNKNOWN if may_exist else Shortfall.RETRY
+            return _short(shortfall, code, "launches are backing off after this error", wait * random.uniform(1, 1.2))
+        prepared = call or self._prepare(request)
+        if isinstance(prepared, FleetCall):
+            return self._send(request, prepared, may_exist)
+        if may_exist:
+            is_waiting = prepared.shortfall is Shortfall.RETRY
+            return structs.replace(prepared, shortfall=Shortfall.UNKNOWN if is_waiting else Shortfall.TOKEN_SPENT)
+        return prepared
+
+    def _prepare(self, request: LaunchRequest) -> FleetCall | LaunchResult:
+        resolution = self._classes.for_launch(request.node_class)
+        if unmet := next((condition for condition in resolution.conditions if not condition.is_true), None):
+            wait = self._settings.launch_retry_interval.total_seconds() / 4
+            return _short(Shortfall.RETRY, "NodeClassNotReady", unmet.message, wait)
+        spec = resolution.node_class.spec
+        shelf = self._stock.shelf(resolution, spec, request.kubelet)
+        allowed = allowed_choices(shelf.types, request.requirements, request.requests)
+        is_narrowed = self._clock() < self._one_type_until.get(request.node_class.name, 0)
+        choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
+        if not choices:
+            return _nothing_available(allowed)
+        subnets = self._subnets.roomiest(resolution.subnets, self._blocks.now().for_class(spec).subnets)
+        try:
+            return make_call(request, resolution, shelf.market, choices, subnets)
+        except UserDataError as error:
+            wait = self._settings.launch_retry_interval.total_seconds()
+            return _short(Shortfall.RETRY, "InvalidUserData", f"spec.userData: {error}", wait)
+
+    def _send(self, request: LaunchRequest, call: FleetCall, may_exist: bool) -> LaunchResult:
+        is_sent = False
+        try:
+            with self._templates.using(call.templates):
+                with self._lock:
+                    call = self._unanswered.setdefault(call.token, call)
+                    if len(self._unanswered) > _MOST_CALLS_KEPT:
+                        del self._unanswered[next(iter(self._unanswered))]
+                is_sent = True
+                fleet = self._ec2.create_fleet(call.request())
+        except AwsError as error:
+            return self._refused(request, call, error, may_exist or (is_sent and error.cause is Cause.SERVER))
+        result = self._read(request, call, fleet, may_exist)
+        with self._lock:
+            self._answered[call.token] = result
+            self._unanswered.pop(call.token, None)
+            if len(self._answered) > _MOST_ANSWERS_KEPT:
+                del self._answered[next(iter(self._answered))]
+        return result
+
+    def _refused(self, request: LaunchRequest, call: FleetCall, error: AwsError, may_exist: bool) -> LaunchResult:
+        log.warning("a launch failed", token=call.token, error=str(error), request_id=error.request_id)
+        failures = [Failure(error.cause, error.code, error.text, call.overrides)]
+        self._block(scopes_to_block(failures, call.capacity_type))
+        result = self._after_refusals(request, call, failures) or self._react(request, call, failures, error.request_id)
+        if error.cause is Cause.TOKEN_SPENT:
+            return _short(Shortfall.TOKEN_SPENT, error.code, error.text)
+        if may_exist:
+            # Any other refusal would only be repeated, so the instances have to be looked for.
+            can_pass = error.is_transient or error.cause in (Cause.DENIED, Cause.TEMPLATE_MISSING)
+            # The same call goes out again, whatever has been blocked.
+            wait = self._settings.launch_retry_interval if failures[0].may_be_partial else result.retry_after
+            shortfall = Shortfall.UNKNOWN if can_pass else Shortfall.TOKEN_SPENT
+            return structs.replace(result, shortfall=shortfall, retry_after=wait)
+        with self._lock:
+            self._unanswered.pop(call.token, None)
+        return result
+
+    def _read(self, request: LaunchRequest, call: FleetCall, fleet: Fleet, may_exist: bool) -> LaunchResult:
+        instances = call.launched(fleet, datetime.fromtimestamp(self._clock(), UTC))
+        failures = [
+            Failure(
+                cause_of(e.code, e.message),
+                e.code,
+                AwsError("CreateFleet", e.code, e.message).text,
+                call.overrides_like(e.echo.overrides),
+                is_specific=bool(e.echo.overrides.instance_type),
+            )
+            for e in fleet.errors
+        ]
+        codes = sorted({failure.code for failure in failures})
+        for code in codes:
+            metrics.count_error("CreateFleet", code)
+        request_id = fleet.response_metadata.request_id
+        log.info(
+            "fleet answered",
+            token=call.token,
+            asked=call.count,
+            launched=len(instances),
+            errors=codes,
+            request_id=request_id,
+        )
+        self._block(scopes_to_block(failures, call.capacity_type))
+        if instances:
+            self._note_success(call, instances)
+            self._block_refused(call, failures)
+        if len(instances) >= call.count:
+            return LaunchResult(instances)
+        unexplained = Failure(
+            Cause.OTHER, "ShortFleet", f"EC2 launched {len(instances)} of {call.count} and gave no reason"
+        )
+        if may_exist and not failures:
+            # EC2 promises to do nothing for a repeated token, but not to list again what it did the first time.
+            return LaunchResult(instances, Shortfall.TOKEN_SPENT, unexplained.code, unexplained.message)
+        result = None if instances else self._after_refusals(request, call, failures)
+        result = result or self._react(request, call, failures or [unexplained], request_id)
+        return structs.replace(result, instances=instances)
+
+    def _block(self, scopes: Mapping[Scope, str]) -> None:
+        if scopes:
+            until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
+            self._blocks.add(Block(scope, code, until) for scope, code in scopes.items())
+
+    def _block_refused(self, call: FleetCall, failures: Sequence[Failure]) -> bool:
+        """Returns whether the refusals among the failures pointed to anything."""
+        scopes = refused_scopes([failure for failure in failures if failure.may_be_partial], call)
+        self._block(scopes)
+        if any(scope.subnet_id or scope.image_id for scope in scopes):
+            self._classes.look_again(call.resolution.node_class.name)
+        return bool(scopes)
+
+    def _after_refusals(
+        self, request: LaunchRequest, call: FleetCall, failures: Sequence[Failure]
+    ) -> LaunchResult | None:
+        """For a call that launched nothing. Blocks what was refused, unless dry runs show that everything is.
+
+        None when the refusals, if there are any, do not decide what happens next.
+        """
+        node_class, failure = call.resolution.node_class, deciding_failure(failures) if failures else None
+        if failure is None or not failure.may_be_partial:
+            self._block_refused(call, failures)
+            return None
+        if not self._classes.passes_again(node_class, failure.code):
+            wait = self._settings.launch_retry_interval.total_seconds()
+            return _short(Shortfall.RETRY, failure.code, failure.message, wait)
+        if not self._block_refused(call, failures):
+            if len(self._choices_left(request, call, 1)) < len({each.instance_type for each in call.overrides}):
+                ttl = self._settings.unavailable_offering_ttl.total_seconds()
+                self._one_type_until[node_class.name] = self._clock() + ttl
+            else:
+                self._block_refused(call, [structs.replace(failure, is_specific=True)])
+        # A call that is refused whole rules out one type at most, so a run of those is slowed down.
+        tries = 0 if failure.is_specific else self._count_failure(node_class.name) - _TRIES_AT_ONCE
+        return self._try_the_rest(request, call, failure, self._longest_wait(tries) if tries > 0 else 0)
+
+    def _choices_left(self, request: LaunchRequest, call: FleetCall, most_types: int) -> list[Choice]:
+        shelf = self._stock.shelf(call.resolution, call.resolution.node_class.spec, request.kubelet)
+        allowed = allowed_choices(shelf.types, request.requirements, request.requests)
+        return best_choices(allowed, request.requirements, most_types)
+
+    def _try_the_rest(self, request: LaunchRequest, call: FleetCall, failure: Failure, wait: float = 0) -> LaunchResult:
+        if self._choices_left(request, call, 1):
+            return _short(Shortfall.RETRY, failure.code, failure.advice, wait)
+        return _short(Shortfall.NO_CAPACITY, failure.code, failure.advice)
+
+    def _count_failure(self, class_name: str) -> int:
+        with self._lock:
+            self._failures[class_name] += 1
+            return self._failures[class_name]
+
+    def _note_success(self, call: FleetCall, instances: Sequence[Instance]) -> None:
+        with self._lock:
+            self._throttles = 0
+            self._failures.pop(call.resolution.node_class.name, None)
+            self._profile_doubts.pop(call.resolution.profile, None)
+        addresses = {override.instance_type: override.addresses for override in call.overrides}
+        for subnet in call.resolution.subnets:
+            if taken := sum(addresses.get(each.instance_type, 0) for each in instances if each.subnet_id == subnet.id):
+                self._subnets.take(subnet, taken)
+
+    def _react(
+        self, request: LaunchRequest, call: FleetCall, failures: Sequence[Failure], request_id: str
+    ) -> LaunchResult:
+        failure = deciding_failure(failures)
+        if (failure.cause in SCARCITY and failure.overrides) or failure.may_be_partial:
+            return self._try_the_rest(request, call, failure)
+        is_lasting = self._failures[call.resolution.node_class.name] >= _UNKNOWN_ERRORS_BEFORE_BLOCKING
+        if failure.cause is Cause.OTHER and failure.is_specific and is_lasting:
+            self._block(refused_scopes([each for each in failures if each.cause is Cause.OTHER], call))
+            return self._try_the_rest(request, call, failure)
+        message = failure.advice
+        if failure.cause is Cause.OTHER and request_id:
+            message += f" (request {request_id})"
+        return _short(Shortfall.RETRY, failure.code, message, self._wait_after(call, failure))
+
+    def _wait_after(self, call: FleetCall, failure: Failure) -> float:
+        """Does what the failure calls for, and returns the seconds until another try can do better."""
+        cause, settings, class_name = failure.cause, self._settings, call.resolution.node_class.name
+        if cause in (Cause.THROTTLED, Cause.SERVER):
+            return self._pause_launches(failure.code)
+        if cause is Cause.PROFILE_UNKNOWN:
+            since = self._profile_doubts.setdefault(call.resolution.profile, self._clock())
+            if self._clock() < since + settings.profile_propagation_timeout.total_seconds():
+                return random.uniform(2, 4) * settings.first_back_off.total_seconds()
+        if cause is Cause.TOO_LARGE and (types := len({override.instance_type for override in call.overrides})) > 1:
+            # minValues can keep a request above the limit, and then the next one would be no smaller.
+            if types // 2 < self._type_limit():
+                self._most_types = (types // 2, self._clock() + _SMALLER_REQUESTS_SECONDS)
+                return 0
+        elif cause in _CLASS_FAULTS:
+            self._classes.report_failure(class_name, _CLASS_FAULTS[cause], f"{failure.code}: {failure.message}")
+            return settings.launch_retry_interval.total_seconds()
+        failures = self._count_failure(class_name)
+        if cause is Cause.TEMPLATE_MISSING:
+            self._templates.doubt(call.templates)
+            failures -= 1
+        return self._longest_wait(failures) * random.uniform(0.75, 1) if failures else 0
+
+    def _pause_launches(self, code: str) -> float:
+        with self._lock:
+            now = self._clock()
+            # Launches that were under way together count as one failure.
+            if self._pause[0] <= now:
+                self._throttles += 1
+                first = self._settings.first_back_off.total_seconds()
+                self._pause = (now + random.uniform(first, max(first, self._longest_wait(self._throttles))), code)
+            return self._pause[0] - now
+
+    def _longest_wait(self, failures: int) -> float:
+        first, longest = self._settings.first_back_off, self._settings.longest_back_off
+        return min(longest.total_seconds(), first.total_seconds() * 2.0 ** min(failures - 1, 20))
+
+    def _type_limit(self) -> int:
+        limit, until = self._most_types
+        return limit if self._clock() < until else MOST_TYPES
+
+
+def _nothing_available(allowed: Sequence[Choice]) -> LaunchResult:
+    reasons = Counter(offering.unavailable for choice in allowed for offering in choice.offerings)
+    if not reasons:
+        return _short(Shortfall.NO_CAPACITY, "NoInstanceType", "no instance type meets the requirements and requests")
+    listed = ", ".join(reason for reason, _ in reasons.most_common(3))
+    return _short(Shortfall.NO_CAPACITY, "NoOfferingAvailable", f"every allowed offering is unavailable: {listed}")

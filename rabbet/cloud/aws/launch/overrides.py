@@ -1,0 +1,73 @@
+"""Which offerings a launch may use. Fleet can pick any of them, so each must serve."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.karpenter.instance_type import InstanceType, Offering, names_its_types
+from rabbet.api.requirements import Requirements
+from rabbet.api.resources import Resources
+
+MOST_TYPES = 60
+_OFFERING_KEYS = frozenset({names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE})
+_TYPE_KEYS = names.WELL_KNOWN_LABELS - _OFFERING_KEYS - {names.NODE_POOL}
+
+
+class Choice(Struct, frozen=True):
+    instance_type: InstanceType
+    offerings: tuple[Offering, ...]
+
+    @property
+    def price(self) -> float:
+        return min(offering.price for offering in self.offerings)
+
+
+def allowed_choices(types: Iterable[InstanceType], requirements: Requirements, requests: Resources) -> list[Choice]:
+    """Unavailable offerings too."""
+    of_type = Requirements(each for each in requirements if each.key in _TYPE_KEYS)
+    of_offering = Requirements(each for each in requirements if each.key in _OFFERING_KEYS)
+    are_named = names_its_types(requirements)
+    choices = (
+        Choice(each, tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)))
+        for each in types
+        if of_type.matches(each.labels)
+        and requests.fits_in(each.allocatable)
+        and (are_named or not each.has_partial_gpu)
+    )
+    return [choice for choice in choices if choice.offerings]
+
+
+def best_choices(allowed: Sequence[Choice], requirements: Requirements, most_types: int = MOST_TYPES) -> list[Choice]:
+    """Available and of one capacity type, cheapest first. Spot, unless on-demand is cheaper or all that is left."""
+    floors = [each for each in requirements if each.min_values > 1 and each.key in _TYPE_KEYS]
+    available = [c for c in allowed if any(not offering.unavailable for offering in c.offerings)]
+    if not floors:
+        available = [choice for choice in available if not choice.instance_type.is_special] or available
+    on_demand = _narrowed(available, names.ON_DEMAND, float("inf"))
+    ceiling = on_demand[0].price if on_demand and not floors else float("inf")
+    ranked = _narrowed(available, names.SPOT, ceiling) or on_demand
+    kept = ranked[:most_types]
+    for floor in floors:
+        values = {choice.instance_type.labels.get(floor.key) for choice in kept}
+        for choice in ranked[most_types:]:
+            value = choice.instance_type.labels.get(floor.key)
+            if len(values - {None}) < floor.min_values and value not in values:
+                values.add(value)
+                kept.append(choice)
+    return kept
+
+
+def _narrowed(choices: Iterable[Choice], capacity_type: str, ceiling: float) -> list[Choice]:
+    narrowed = (
+        Choice(
+            choice.instance_type,
+            tuple(
+                o
+                for o in choice.offerings
+                if o.capacity_type == capacity_type and not o.unavailable and o.price <= ceiling
+            ),
+        )
+        for choice in choices
+    )
+    return sorted((each for each in narrowed if each.offerings), key=lambda c: (c.price, c.instance_type.name))

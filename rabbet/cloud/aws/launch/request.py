@@ -1,0 +1,169 @@
+"""One CreateFleet request, fixed once made so that it can be sent again unchanged."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.resources import CPU
+from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.clients.ec2_answers import EchoedOverride, Fleet
+from rabbet.cloud.aws.instance_types.allocatable import EFA, Sizer
+from rabbet.cloud.aws.instance_types.build import Market
+from rabbet.cloud.aws.instances import provider_id_of
+from rabbet.cloud.aws.launch.overrides import Choice
+from rabbet.cloud.aws.launch.template_data import Template, make_template
+from rabbet.cloud.aws.nodeclass.resolved import Resolution
+from rabbet.cloud.aws.nodeclass.selectors import image_for
+from rabbet.cloud.aws.user_data import render_user_data
+from rabbet.cloud.provider import Instance, LaunchRequest
+
+_MOST_TEMPLATES = 50
+
+
+class Override(Struct, frozen=True):
+    instance_type: str
+    zone: str
+    subnet_id: str
+    image_id: str
+    template_name: str
+    vcpus: int = 0
+    addresses: int = 0
+    """How many of the subnet's addresses a node is expected to take."""
+
+
+class FleetCall(Struct, frozen=True):
+    token: str
+    count: int
+    capacity_type: str
+    templates: tuple[Template, ...]
+    overrides: tuple[Override, ...]
+    resolution: Resolution
+
+    def request(self) -> dict[str, object]:
+        is_spot, found = self.capacity_type == names.SPOT, self.templates[0].tags
+        strategy = {"AllocationStrategy": "price-capacity-optimized" if is_spot else "lowest-price"}
+        context = self.resolution.node_class.spec.context
+        return {
+            "Type": "instant",
+            "ClientToken": self.token,
+            "TargetCapacitySpecification": {
+                "TotalTargetCapacity": self.count,
+                "DefaultTargetCapacityType": self.capacity_type,
+            },
+            "SpotOptions" if is_spot else "OnDemandOptions": strategy,
+            "LaunchTemplateConfigs": [self._config(template.name) for template in self.templates],
+            "TagSpecifications": [
+                *tags.tag_specifications({**found, tags.TOKEN: self.token}, "instance"),
+                *tags.tag_specifications(found, "volume", "fleet"),
+            ],
+            **({"Context": context} if context else {}),
+        }
+
+    def _config(self, template_name: str) -> dict[str, object]:
+        return {
+            "LaunchTemplateSpecification": {"LaunchTemplateName": template_name, "Version": "$Latest"},
+            "Overrides": [
+                # The zone is there to be echoed in errors.
+                {
+                    "InstanceType": o.instance_type,
+                    "SubnetId": o.subnet_id,
+                    "AvailabilityZone": o.zone,
+                    "ImageId": o.image_id,
+                }
+                for o in self.overrides
+                if o.template_name == template_name
+            ],
+        }
+
+    def overrides_like(self, echo: EchoedOverride) -> list[Override]:
+        """All of them, when the echo is empty."""
+        return [
+            override
+            for override in self.overrides
+            if echo.instance_type in ("", override.instance_type)
+            and (
+                echo.subnet_id == override.subnet_id
+                if echo.subnet_id
+                else echo.availability_zone in ("", override.zone)
+            )
+        ]
+
+    def launched(self, fleet: Fleet, now: datetime) -> tuple[Instance, ...]:
+        by_subnet = {subnet.id: subnet.zone for subnet in self.resolution.subnets}
+        by_type = {override.instance_type: override.image_id for override in self.overrides}
+        instances = []
+        for entry in fleet.instances:
+            echo = entry.echo.overrides
+            kind, subnet_id = entry.instance_type or echo.instance_type, entry.subnet_id or echo.subnet_id
+            zone = entry.availability_zone or by_subnet.get(subnet_id) or echo.availability_zone
+            instances += [
+                Instance(
+                    provider_id=provider_id_of(zone, instance_id),
+                    instance_type=kind,
+                    zone=zone,
+                    capacity_type=self.capacity_type,
+                    launched_at=now,
+                    image_id=echo.image_id or by_type.get(kind, ""),
+                    token=self.token,
+                    pool_name=self.templates[0].tags[names.NODE_POOL],
+                    subnet_id=subnet_id,
+                    security_groups=frozenset(group.id for group in self.resolution.groups),
+                    profile=self.resolution.profile,
+                )
+                for instance_id in entry.instance_ids
+            ]
+        return tuple(instances)
+
+
+def make_call(
+    request: LaunchRequest,
+    resolution: Resolution,
+    market: Market,
+    choices: Sequence[Choice],
+    subnets: Mapping[str, str],
+) -> FleetCall:
+    """`subnets` has the one to use in each zone. Raises UserDataError."""
+    spec, capacity_type = resolution.node_class.spec, choices[0].offerings[0].capacity_type
+    launch_tags = tags.launch_tags(
+        resolution.cluster.name, resolution.node_class, request.labels.get(names.NODE_POOL, "")
+    )
+    labels = {**request.labels, names.CAPACITY_TYPE: capacity_type}
+    sizer = Sizer(spec, request.kubelet, market.overheads)
+    templates: dict[tuple[str, int, int, int], Template] = {}
+    overrides = []
+    for choice in choices:
+        kind = choice.instance_type
+        shape, image = market.shapes[kind.name], image_for(resolution.images, kind.labels)
+        if image is None:
+            continue
+        pods = sizer.pods(shape)
+        efa = (shape.efa_interfaces, shape.network_cards) if request.requests.of(EFA) else (0, 1)
+        key = (image.id, pods, *efa)
+        if key not in templates:
+            if len(templates) == _MOST_TEMPLATES:
+                continue
+            user_data = render_user_data(
+                spec, resolution.cluster, request.kubelet, pods, labels, request.taints, image.name
+            )
+            templates[key] = make_template(resolution, image.id, user_data, capacity_type, launch_tags, *efa)
+        # The VPC CNI starts by filling two interfaces.
+        addresses = min(2, shape.enis) * shape.addresses_per_eni
+        overrides += [
+            Override(
+                kind.name,
+                o.zone,
+                subnets[o.zone],
+                image.id,
+                templates[key].name,
+                kind.capacity.of(CPU) // 1000,
+                addresses,
+            )
+            for o in choice.offerings
+        ]
+    # Where user data does not hold the pod limit, several keys give one template.
+    distinct = {template.name: template for template in templates.values()}
+    return FleetCall(
+        request.token, request.count, capacity_type, tuple(distinct.values()), tuple(overrides), resolution
+    )

@@ -1,0 +1,379 @@
+"""Resolves classes, and remembers the outcome for launches."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from msgspec import structs
+
+from rabbet.api.karpenter.stored import Stored
+from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition, find_condition
+from rabbet.cloud.aws.api.ami_aliases import alias_refusal, alias_warning, minor_of
+from rabbet.cloud.aws.api.ec2nodeclass import Family, NodeClass
+from rabbet.cloud.aws.clients.ec2 import Ec2
+from rabbet.cloud.aws.clients.eks import describe_cluster
+from rabbet.cloud.aws.clients.iam import Iam
+from rabbet.cloud.aws.clients.session import Session
+from rabbet.cloud.aws.errors import AwsError, Cause
+from rabbet.cloud.aws.instance_types.refresh import OFFERINGS, Surveyor
+from rabbet.cloud.aws.launch import dry_run
+from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.nodeclass.instance_profiles import Profiles
+from rabbet.cloud.aws.nodeclass.kept_images import KEPT_SECONDS, stored_image_ids, with_kept
+from rabbet.cloud.aws.nodeclass.lookup_cache import Lookups
+from rabbet.cloud.aws.nodeclass.resolved import (
+    GROUPS_READY,
+    IMAGES_READY,
+    PROFILE_READY,
+    SUBNETS_READY,
+    VALIDATED,
+    Resolution,
+)
+from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, Selection, describe_terms
+from rabbet.cloud.aws.nodeclass.validation import Validation
+from rabbet.cloud.aws.settings import AwsSettings
+from rabbet.cloud.aws.tags import tag_problem
+from rabbet.cloud.aws.user_data import Cluster, check_user_data, user_data_warnings
+from rabbet.cloud.provider import ClassContext
+from rabbet.kube.rate_limit import Clock, Pace
+
+T = TypeVar("T")
+# In lookup intervals.
+_PROFILE_INTERVALS, _CLUSTER_INTERVALS = 15, 720
+_MOST_WARNINGS = 20
+
+
+@dataclass
+class _Known:
+    """What is remembered of one class."""
+
+    validation: Validation
+    resolving: threading.Lock = field(default_factory=threading.Lock)
+    resolution: Resolution | None = None
+    context: ClassContext = field(default_factory=ClassContext)
+    context_at: float = -math.inf
+    stale_before: float = -math.inf
+    """Lookups older than this are made again."""
+    rechecked_at: float = -math.inf
+    """When a refused launch last had the dry runs repeated."""
+    kept_images: frozenset[str] = frozenset()
+    collect_profiles_at: float = math.inf
+    has_had_role: bool = False
+    profiles: set[str] = field(default_factory=set)
+    """The name of each that it has had."""
+
+
+def _stored_condition(context: ClassContext, node_class: NodeClass, type: str) -> Condition | None:
+    """Unless it is about an earlier spec."""
+    found = find_condition(context.conditions, type)
+    is_current = found and found.observed_generation in (0, node_class.meta.generation)
+    return Condition(type, found.status, found.reason, found.message) if found and is_current else None
+
+
+def _stored_profile(status: Mapping[str, object]) -> set[str]:
+    name = status.get("instanceProfile")
+    return {name} if name and isinstance(name, str) else set()
+
+
+def _failed(type: str, error: AwsError) -> Condition:
+    reason = "AccessDenied" if error.cause is Cause.DENIED else "LookupFailed"
+    return Condition(type, UNKNOWN if error.is_transient else FALSE, reason, str(error))
+
+
+def _found(type: str, find: Callable[[], tuple[T, ...]], reason: str, message: str) -> tuple[tuple[T, ...], Condition]:
+    try:
+        found = find()
+    except AwsError as error:
+        return (), _failed(type, error)
+    return found, Condition.met(type) if found else Condition(type, FALSE, reason, message)
+
+
+class NodeClasses:
+    def __init__(
+        self, session: Session, settings: AwsSettings, surveyor: Surveyor, templates: LaunchTemplates, clock: Clock
+    ) -> None:
+        self._session, self._settings, self._clock = session, settings, clock
+        self._ec2, self._surveyor, self._templates = Ec2(session), surveyor, templates
+        # An alias takes half a dozen lookups, so a short interval for images needs that much more room.
+        period = min(settings.lookup_interval, settings.subnet_interval, settings.image_interval / 2)
+        self._lookups = Lookups(period.total_seconds(), clock)
+        self._retry_seconds = settings.launch_retry_interval.total_seconds()
+        self._profiles = Profiles(Iam(session), self._ec2, settings)
+        self._known: dict[str, _Known] = {}
+        self.images_kept_until: dict[str, int] = {}
+        """By the uid of the class."""
+
+    def last(self, name: str) -> Resolution | None:
+        known = self._known.get(name)
+        return known.resolution if known else None
+
+    def for_launch(self, node_class: NodeClass) -> Resolution:
+        """The last resolution, unless it is of an earlier spec or not ready."""
+        last = self.last(node_class.name)
+        if last is None or last.node_class.meta.uid != node_class.meta.uid:
+            return self.resolve(node_class)
+        if last.node_class.meta.generation > node_class.meta.generation:
+            node_class = last.node_class
+        is_usable = last.node_class.spec == node_class.spec and all(each.is_true for each in last.conditions)
+        return last if is_usable else self.resolve(node_class)
+
+    def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> Resolution:
+        """Without a context, the last one holds."""
+        self._surveyor.begin()
+        known = self._known.setdefault(node_class.name, _Known(Validation(self._retry_seconds)))
+        with known.resolving:
+            last = known.resolution
+            if last is None or (last.node_class.spec, last.node_class.meta.uid) != (
+                node_class.spec,
+                node_class.meta.uid,
+            ):
+                self._note_change(known, node_class)
+            if context:
+                self._note_context(known, node_class, context)
+            found = self._look_up(node_class, known)
+            known.profiles |= {found.profile} - {""}
+            if all(condition.is_true for condition in found.conditions):
+                found, verdict = self._validate(found, known)
+            else:
+                unmet = ", ".join(condition.type for condition in found.conditions if not condition.is_true)
+                verdict = Condition(VALIDATED, UNKNOWN, "DependenciesNotReady", f"waiting for {unmet}")
+            known.resolution = structs.replace(found, conditions=(*found.conditions, verdict))
+            return known.resolution
+
+    def look_again(self, name: str) -> None:
+        """Has everything that the class selects looked up when it is next resolved."""
+        if known := self._known.get(name):
+            known.stale_before = self._clock()
+
+    def passes_again(self, node_class: NodeClass, code: str) -> bool:
+        """Repeats the lookups and dry runs after a launch was refused with this code, unless that was just done."""
+        known = self._known.get(node_class.name)
+        if known is None or known.resolution is None:
+            return True
+        with known.resolving:
+            if known.rechecked_at + self._retry_seconds <= self._clock():
+                known.rechecked_at = known.stale_before = self._clock()
+                known.validation.launch_error, known.validation.due_at = code, -math.inf
+        # The class may have been edited since the launch was prepared.
+        return self.resolve(known.resolution.node_class).conditions[-1].status != FALSE
+
+    def report_failure(self, name: str, reason: str, message: str) -> None:
+        """Keeps the class from being Ready for a while, and has everything that it selects looked up again."""
+        if (known := self._known.get(name)) and known.resolution:
+            verdict = Condition(VALIDATED, FALSE, reason, message)
+            known.validation.conclude(verdict, self._clock())
+            self.look_again(name)
+            known.resolution = structs.replace(
+                known.resolution, conditions=(*known.resolution.conditions[:-1], verdict)
+            )
+
+    def release(self, stored: Stored[NodeClass]) -> None:
+        name, uid = stored.meta.name, stored.meta.uid
+        known = self._known.get(name)
+        profiles = _stored_profile(stored.status) | (known.profiles if known else set())
+        has_had_role = bool(known and known.has_had_role)
+        if stored.value and stored.value.spec.role:
+            has_had_role = True
+            profiles.add(self._profiles.name(stored.value))
+        self._lookups.forget(lambda key: isinstance(key, tuple) and key[:2] == ("profile", uid))
+        self._templates.delete_for_class(name)
+        try:
+            if has_had_role or not self._settings.isolated_vpc:
+                self._profiles.delete_all(name, uid, profiles)
+        except AwsError as error:
+            # A cluster that only ever names its own profiles need not be allowed to read them.
+            if has_had_role or error.cause is not Cause.DENIED:
+                raise
+        self._known.pop(name, None)
+        self.images_kept_until.pop(uid, None)
+
+    def refresh(self) -> None:
+        self._lookups.refresh()
+
+    def collect_profiles(self, pace: Pace) -> None:
+        now = self._clock()
+        for known in list(self._known.values()):
+            if known.collect_profiles_at <= now and known.resolution and known.resolution.profile and pace.take_turn():
+                known.collect_profiles_at = retry_at = now + 6 * self._settings.launch_template_ttl.total_seconds()
+                uid, current = known.resolution.node_class.meta.uid, known.resolution.profile
+                is_done = self._profiles.delete_unused(uid, current, known.profiles)
+                if is_done and known.collect_profiles_at == retry_at:
+                    known.collect_profiles_at = math.inf
+
+    def _note_change(self, known: _Known, node_class: NodeClass) -> None:
+        known.validation, known.rechecked_at = Validation(self._retry_seconds), -math.inf
+        if last := known.resolution:
+            known.stale_before = self._clock()
+            if last.node_class.spec.alias != node_class.spec.alias:
+                known.kept_images = frozenset()
+            if last.node_class.spec.role != node_class.spec.role:
+                # Or a refresh would make the old profile again after it has been deleted.
+                self._lookups.forget(
+                    lambda key: key == ("profile", last.node_class.meta.uid, last.node_class.spec.role)
+                )
+        known.has_had_role |= bool(node_class.spec.role)
+        if known.has_had_role:
+            # By then EC2 lists every instance that was launched with the earlier profile.
+            known.collect_profiles_at = self._clock() + self._settings.launch_template_ttl.total_seconds()
+
+    def _note_context(self, known: _Known, node_class: NodeClass, context: ClassContext) -> None:
+        now = self._clock()
+        # A leader resolves each class every few seconds, so after a gap the status is someone else's.
+        if known.context_at + self._settings.lookup_interval.total_seconds() < now:
+            known.profiles |= _stored_profile(context.status)
+            if known.validation.verdict.status == UNKNOWN:
+                known.validation = Validation(self._retry_seconds, _stored_condition(context, node_class, VALIDATED))
+            is_edited = context.conditions and not _stored_condition(context, node_class, IMAGES_READY)
+            known.kept_images = frozenset() if is_edited else stored_image_ids(context.status)
+        if context.pools != known.context.pools and not known.validation.verdict.is_true:
+            known.validation.due_at = -math.inf
+        known.context, known.context_at = context, now
+
+    def _look_up(self, node_class: NodeClass, known: _Known) -> Resolution:
+        spec, settings, since = node_class.spec, self._settings, known.stale_before
+        selection = Selection(self._session, self._lookups, self._clock(), since)
+        subnets, has_subnets = _found(
+            SUBNETS_READY,
+            partial(selection.subnets, spec.subnet_terms),
+            "SubnetsNotFound",
+            f"no subnet in {settings.region} has {describe_terms(spec.subnet_terms)}; "
+            "tag the subnets, or correct spec.subnetSelectorTerms",
+        )
+        groups, has_groups = _found(
+            GROUPS_READY,
+            partial(selection.security_groups, spec.security_group_terms),
+            "SecurityGroupsNotFound",
+            f"no security group in {settings.region} has {describe_terms(spec.security_group_terms)}; "
+            "tag the groups, or correct spec.securityGroupSelectorTerms",
+        )
+        vpcs = {subnet.vpc_id for subnet in subnets}
+        if stray := next((group for group in groups if vpcs and group.vpc_id and group.vpc_id not in vpcs), None):
+            message = (
+                f"{stray.id} is in {stray.vpc_id} and the subnets are in {', '.join(sorted(vpcs))}, so no instance "
+                "can have both; narrow spec.securityGroupSelectorTerms"
+            )
+            has_groups = Condition(GROUPS_READY, FALSE, "SecurityGroupInOtherVPC", message)
+        images, has_images = self._images(node_class, selection, known)
+        if images and selection.unanswered:
+            errors = "; ".join(dict.fromkeys(str(error) for _, error in selection.unanswered))
+            message = f"some images could not be looked up, so the types that need them are not launched: {errors}"
+            has_images = Condition(IMAGES_READY, TRUE, "AMIsIncomplete", message)
+        profile, has_profile = self._profile(node_class, since)
+        cluster = Cluster(
+            settings.cluster_name,
+            settings.cluster_endpoint,
+            settings.cluster_ca_bundle,
+            settings.cluster_cidr,
+            settings.cluster_dns,
+        )
+        conditions = (has_images, has_subnets, has_groups, has_profile)
+        doubted = tuple(serves for serves, _ in selection.unanswered)
+        return Resolution(
+            node_class, cluster, subnets, groups, images, profile, conditions, doubted, settings.use_open_reservations
+        )
+
+    def _images(
+        self, node_class: NodeClass, selection: Selection, known: _Known
+    ) -> tuple[tuple[ChosenImage, ...], Condition]:
+        alias, terms = node_class.spec.alias, node_class.spec.image_terms
+        if alias is None:
+            message = f"no available amd64 or arm64 image has {describe_terms(terms)}; correct spec.amiSelectorTerms"
+            return _found(IMAGES_READY, partial(selection.term_images, terms), "AMINotFound", message)
+        try:
+            minor = minor_of(self._settings.kubernetes_version())
+        except ValueError as error:
+            return (), Condition(IMAGES_READY, UNKNOWN, "LookupFailed", str(error))
+        if refusal := alias_refusal(alias, minor):
+            return (), Condition(IMAGES_READY, FALSE, "UnsupportedAlias", refusal)
+        message = f"no {alias} image is published for Kubernetes 1.{minor}; use a release that is, or another family"
+
+        def find() -> tuple[ChosenImage, ...]:
+            found = selection.alias_images(alias, minor)
+            return (
+                self._keep_images(found, node_class.meta.uid, selection, known) if alias.version == "latest" else found
+            )
+
+        images, condition = _found(IMAGES_READY, find, "AMINotFound", message)
+        if images and (warning := alias_warning(alias, minor)):
+            return images, Condition(IMAGES_READY, TRUE, "AL2EndOfLife", warning)
+        return images, condition
+
+    def _keep_images(
+        self, latest: tuple[ChosenImage, ...], uid: str, selection: Selection, known: _Known
+    ) -> tuple[ChosenImage, ...]:
+        now = self._clock()
+        until = self.images_kept_until.get(uid, int(now) + KEPT_SECONDS)
+        earlier = known.kept_images - {image.id for image in latest} if now < until else frozenset()
+        images = with_kept(latest, selection.images_by_id(earlier))
+        if images != latest:
+            self.images_kept_until[uid] = until
+        elif not selection.unanswered:
+            known.kept_images = frozenset()
+            self.images_kept_until.pop(uid, None)
+        return images
+
+    def _profile(self, node_class: NodeClass, since: float) -> tuple[str, Condition]:
+        role = node_class.spec.role
+        if not role:
+            return node_class.spec.instance_profile, Condition.met(PROFILE_READY)
+        try:
+            ensure = partial(self._profiles.ensure, node_class)
+            interval = _PROFILE_INTERVALS * self._settings.lookup_interval
+            name = self._lookups.get(("profile", node_class.meta.uid, role), ensure, interval, since)
+        except AwsError as error:
+            if error.code != "NoSuchEntity":
+                return "", _failed(PROFILE_READY, error)
+            message = f"IAM has no role {role}; create it, or correct spec.role ({error})"
+            return "", Condition(PROFILE_READY, FALSE, "RoleNotFound", message)
+        return name, Condition.met(PROFILE_READY)
+
+    def _validate(self, found: Resolution, known: _Known) -> tuple[Resolution, Condition]:
+        try:
+            found = structs.replace(found, cluster=self._completed(found.cluster, found.node_class.spec.family))
+        except AwsError as error:
+            failure = _failed(VALIDATED, error)
+            fix = "outside EKS, set CLUSTER_ENDPOINT and, for AL2023, CLUSTER_CIDR"
+            return found, structs.replace(failure, message=f"{failure.message}; {fix}")
+        if (unlisted := self._surveyor.errors.get(OFFERINGS)) and self._surveyor.survey.zones_by_type is None:
+            return found, _failed(VALIDATED, unlisted)
+        if known.validation.due_at <= self._clock():
+            self._run_checks(found, known)
+        if not known.validation.verdict.is_true:
+            return found, known.validation.verdict
+        warnings = [f"spec.userData: {each}" for each in user_data_warnings(found.node_class.spec)[:_MOST_WARNINGS]]
+        warned = Condition(VALIDATED, TRUE, "UserDataWarning", " | ".join(warnings))
+        return found, warned if warnings else Condition.met(VALIDATED)
+
+    def _completed(self, given: Cluster, family: Family) -> Cluster:
+        has_enough = given.endpoint and given.ca_bundle and (given.service_cidr or family is not Family.AL2023)
+        if has_enough or family is Family.CUSTOM:
+            return given
+        interval = _CLUSTER_INTERVALS * self._settings.lookup_interval
+        eks = self._lookups.get("cluster", partial(describe_cluster, self._session, given.name), interval)
+        return Cluster(
+            given.name,
+            given.endpoint or eks.endpoint,
+            given.ca_bundle or eks.ca_bundle,
+            given.service_cidr or eks.service_cidr,
+            given.dns_ip,
+        )
+
+    def _run_checks(self, found: Resolution, known: _Known) -> None:
+        spec, context, now = found.node_class.spec, known.context, self._clock()
+        if problem := tag_problem(found.node_class):
+            known.validation.conclude(Condition(VALIDATED, FALSE, "TagValidationFailed", f"spec.tags: {problem}"), now)
+        elif problem := check_user_data(spec, found.cluster):
+            known.validation.conclude(Condition(VALIDATED, FALSE, "InvalidUserData", f"spec.userData: {problem}"), now)
+        else:
+            self._session.prepare_launches()
+            market, is_off = self._surveyor.survey.market(), self._settings.disable_dry_run
+            samples = [] if is_off else dry_run.samples(found, market, context.pools, context.launched_types)
+            known.validation.run(
+                samples,
+                lambda sample: dry_run.refusal_of(self._ec2, self._templates, dry_run.call_for(found, sample)),
+                "" if spec.role else spec.instance_profile,
+                now,
+            )

@@ -1,0 +1,1 @@
+"""On-demand and spot prices."""

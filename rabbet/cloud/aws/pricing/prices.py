@@ -1,0 +1,43 @@
+"""What instance types cost, and where the figures came from."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.pricing.estimate import estimated_price
+
+# What spot is taken to cost, as a share of on-demand, when its history has not been read. An assumption, not a fit.
+SPOT_SHARE = 0.4
+
+
+class Prices(Struct, frozen=True, eq=False, rename="camel"):
+    source: Literal["live", "file", "estimate"]
+    """Of the on-demand prices."""
+    on_demand: Mapping[str, float] = {}
+    """Dollars an hour, by type. Not used by the estimate."""
+    spot: Mapping[str, Mapping[str, float]] = {}
+    """By type, then zone. Empty when the spot history has not been read."""
+    note: str = ""
+    """What a user should be told about these prices, if anything."""
+
+    def of(self, shape: Shape, zones: Iterable[str]) -> Iterator[tuple[str, str, float]]:
+        """The zone, capacity type and price of each offering. One that has no price is not bought."""
+        regular = estimated_price(shape) if self.source == "estimate" else self.on_demand.get(shape.name)
+        if not regular and self.source == "file":
+            return
+        history = self.spot.get(shape.name, {})
+        assumed = round(regular * SPOT_SHARE, 6) if regular and not self.spot else None
+        for zone in zones:
+            if regular and names.ON_DEMAND in shape.capacity_types:
+                yield zone, names.ON_DEMAND, regular
+            if (spot := history.get(zone, assumed)) and names.SPOT in shape.capacity_types:
+                yield zone, names.SPOT, spot
+
+
+ESTIMATE = Prices(
+    "estimate",
+    note=f"Prices are estimated from us-east-1 rates for each family, with spot at {SPOT_SHARE:.0%} of on-demand.",
+)

@@ -1,1 +1,0 @@
-"""Builds the planner's snapshot, from watch caches or from files."""

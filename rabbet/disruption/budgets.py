@@ -1,0 +1,97 @@
+"""How many of a pool's nodes may be out at once. A budget limits concurrency; it is neither a rate nor a window."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from cronsim import CronSim, CronSimError
+from msgspec import Struct
+
+from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING
+from rabbet.api.karpenter.nodepool import Budget, NodePool
+from rabbet.scheduling.snapshot import Host
+
+_MACROS = {
+    "@annually": "0 0 1 1 *",
+    "@yearly": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_MOST_WINDOWS = 200
+
+
+class Reason(StrEnum):
+    """What a budget can name."""
+
+    EMPTY = "Empty"
+    DRIFTED = "Drifted"
+    UNDERUTILIZED = "Underutilized"
+
+
+class Allowance(Struct, frozen=True):
+    cap: int
+    """Nodes that may be out at once."""
+    out: int
+    """Nodes that are leaving or not Ready, for any cause."""
+    budget_index: int | None = None
+    """Of the tightest active budget; None when none applies."""
+
+    @property
+    def left(self) -> int:
+        return max(0, self.cap - self.out)
+
+
+def allowance(pool: NodePool, hosts: Iterable[Host], reason: Reason, now: datetime) -> Allowance:
+    """`hosts` are the pool's own."""
+    counted = [(host, host.claim) for host in hosts if host.claim and host.claim.is_initialized]
+    out = sum(host.is_leaving or host.node is None or not host.node.is_ready for host, _ in counted)
+    running = sum(not claim.true_since(INSTANCE_TERMINATING) for _, claim in counted)
+    cap, tightest = min(_caps(pool, reason, running, now), default=(len(counted), None))
+    return Allowance(cap, out, tightest)
+
+
+def closed_by(pool: NodePool, reason: Reason, now: datetime) -> int | None:
+    """The index of an active budget that lets no node go, however many there are."""
+    return next((index for cap, index in _caps(pool, reason, 1, now) if cap == 0), None)
+
+
+def _caps(pool: NodePool, reason: Reason, nodes: int, now: datetime) -> Iterator[tuple[int, int]]:
+    for index, budget in enumerate(pool.budgets):
+        try:
+            if is_active(budget, now) and (not budget.reasons or reason in budget.reasons):
+                yield -(-budget.nodes * nodes // 100) if budget.is_percent else budget.nodes, index
+        except CronSimError:
+            # Whoever wrote it meant to forbid something, and there is no telling what.
+            yield 0, index
+
+
+def is_active(budget: Budget, now: datetime) -> bool:
+    return budget.schedule is None or _window_end(budget, now) is not None
+
+
+def active_until(budget: Budget, now: datetime) -> datetime | None:
+    """When an active budget stops applying; None if it does not, as far ahead as is worth looking."""
+    if budget.schedule is None:
+        return None
+    try:
+        for _ in range(_MOST_WINDOWS):
+            end = _window_end(budget, now)
+            if end is None:
+                return now
+            now = end
+    except (CronSimError, OverflowError):
+        return None
+    return None
+
+
+def _window_end(budget: Budget, now: datetime) -> datetime | None:
+    """The end of the latest window, if that is still open."""
+    schedule = (budget.schedule or "").strip()
+    # Searching backwards leaves out the starting second, and a window includes its start.
+    start = now.astimezone(UTC).replace(microsecond=0) + timedelta(seconds=1)
+    fired = next(CronSim(_MACROS.get(schedule, schedule).replace("?", "*"), start, reverse=True), None)
+    end = fired and fired + (budget.duration or timedelta())
+    return end if end and end > now else None

@@ -1,0 +1,85 @@
+"""A move: some nodes go, some may be bought, and every evicted pod has a place."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.disruption.budgets import Reason
+from rabbet.planner.result import NewNode
+from rabbet.scheduling.snapshot import Host
+
+VERSION = 1
+
+
+class Method(StrEnum):
+    EMPTY = "Empty"
+    EXPIRED = "Expired"
+    DRIFTED = "Drifted"
+    UNDERUTILIZED = "Underutilized"
+
+    @property
+    def budget_reason(self) -> Reason:
+        """Budgets cannot name expiry, and whoever limits drift means to limit the replacing of healthy nodes."""
+        return Reason.DRIFTED if self is Method.EXPIRED else Reason(self.value)
+
+    @property
+    def is_renewal(self) -> bool:
+        """The node has to go whatever that costs."""
+        return self in (Method.EXPIRED, Method.DRIFTED)
+
+
+class Move(Struct, frozen=True):
+    method: Method
+    sources: tuple[Host, ...]
+    """Where they drain one at a time, in this order."""
+    existing: Mapping[str, tuple[Pod, ...]] = {}
+    """The pods that go to spare room, by the host's name."""
+    nodes: tuple[NewNode, ...] = ()
+    saving: float = 0.0
+    """Dollars an hour. It can be negative for drift and expiry."""
+    is_steered: bool = False
+    """Whether every pod can be kept to its planned node."""
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [pod for pods in (*self.existing.values(), *(node.pods for node in self.nodes)) for pod in pods]
+
+
+class MoveRecord(Struct, frozen=True, rename="camel"):
+    """The value of `rabbet.sh/move` on each claim that a move removes. With it a new leader can carry on."""
+
+    id: str
+    """Also the plan id of the move's reservations."""
+    method: Method
+    started: Annotated[datetime, msgspec.Meta(tz=True)]
+    sources: tuple[str, ...]
+    """Names of claims, as are the next two."""
+    replacements: tuple[str, ...] = ()
+    destinations: tuple[str, ...] = ()
+    pools: tuple[str, ...] = ()
+    """Of the replacements."""
+    saving_per_hour: float = 0.0
+    is_steered: bool = False
+    to_buy: int = 0
+    """How many replacements it takes. Unlike their names, this is known before they are bought."""
+    v: int = VERSION
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def move_of(claim: NodeClaim) -> MoveRecord | None:
+    """None too for one that is corrupt or from a later release, which is then undone."""
+    text = claim.meta.annotations.get(names.MOVE)
+    try:
+        record = msgspec.json.decode(text, type=MoveRecord) if text else None
+    except (ValueError, RecursionError):
+        return None
+    return record if record and record.v == VERSION and claim.name in record.sources else None

@@ -1,0 +1,1 @@
+"""Consolidation: replaces nodes with fewer or cheaper ones."""

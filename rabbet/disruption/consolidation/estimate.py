@@ -1,0 +1,184 @@
+"""Roughly what removing each of many sets of nodes would save. All the sets are packed side by side, a pod a step."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from msgspec import Struct
+
+from rabbet.api.core.pod_constraints import Needs
+from rabbet.disruption.command import Method
+from rabbet.disruption.consolidation.shadow_prices import Values
+from rabbet.disruption.inputs import Candidate
+from rabbet.disruption.simulation.free_capacity import Flags, Floats, Indexes, damage, usefulness
+from rabbet.disruption.simulation.preferences import has_preferences
+from rabbet.disruption.simulation.reschedule import NEW_NODE, Hints, Rehousing
+
+_HOSTS_FOR_ALL = 48
+_HOSTS_FOR_EACH_TASTE = 12
+_SHUN = 0.9
+# Spare room is not free: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions.
+# The share of its worth that is charged follows the threshold, and is 0.55 by default.
+_ROOM_CHARGE = 2.75
+_SPOIL = 0.2
+_HAIR = 1e-4
+
+Members = tuple[int, ...]
+"""A set, as positions in the list of candidates."""
+
+
+class Estimate(Struct, frozen=True):
+    members: Members
+    saving: float
+    """With the best use of spare room and new nodes."""
+    gain: float
+    """The saving, less a charge for the spare room that it uses up if it also buys."""
+    buys: bool
+    pods: Indexes
+    hosts: Indexes
+    """For each of `pods`, its row of the room; -1 for a new node."""
+
+
+class Estimator:
+    def __init__(self, rehousing: Rehousing, values: Values) -> None:
+        self._rehousing, self._values = rehousing, values
+        self._suited: dict[int, Flags] = {}
+        self._admitted: dict[tuple[str, int], bool] = {}
+
+    def estimate(self, candidates: Sequence[Candidate], sets: Sequence[Members]) -> list[Estimate]:
+        values, policy = self._values, self._rehousing.situation.policy
+        fee = policy.options.node_fee
+        loads = [values.loads[each.name] for each in candidates]
+        requests, tastes = np.vstack([each.requests for each in loads]), np.concatenate([e.tastes for e in loads])
+        owner = np.repeat(np.arange(len(loads)), [len(each.tastes) for each in loads])
+        worth = np.mean([values.pools[each.pool.name].worth for each in candidates], axis=0)
+        inside = np.zeros((len(sets), len(candidates)), dtype=bool)
+        for index, members in enumerate(sets):
+            inside[index, members] = True
+        rows = self._roomiest(requests, tastes)
+        allowed = self._allowed(candidates, requests, tastes, rows)
+        own_rows = np.array([self._rehousing.room.row.get(each.name, -1) for each in candidates])
+        is_source = inside @ (own_rows[:, None] == rows)
+        moving = inside[:, owner]
+        free = self._rehousing.room.free[rows]
+        # The last try leaves spare room alone.
+        places, spoiled = _fill(moving, requests, allowed, is_source, free, self._rehousing.risks[rows], worth)
+        places = np.concatenate([places, np.full((1, *moving.shape), -1)])
+        left = (moving & (places < 0)).reshape(-1, len(owner))
+        has_taste = np.column_stack([left[:, tastes == taste].any(axis=1) for taste in range(len(values.tastes))])
+        dearest = np.argsort(-(requests @ worth), kind="stable")
+        ranks = left[:, dearest].cumsum(axis=1)
+        largest = np.array([requests[dearest[(ranks >= n).argmax(axis=1)]] * (ranks[:, -1:] >= n) for n in (1, 2)])
+        cost = values.offers.cost(left @ requests, largest, has_taste, worth, fee).reshape(len(places), len(sets))
+        spoiled = np.vstack([spoiled, np.zeros(len(sets))])
+        charged = cost + np.where(cost > 0, min(1, _ROOM_CHARGE * policy.threshold), 0) * spoiled
+        best = np.where(cost > 0, charged, _SPOIL * spoiled).argmin(axis=0)
+        prices = inside @ np.array([(each.price or 0.0) + fee for each in candidates])
+        estimates, rows = [], np.append(rows, -1)
+        for index, members in enumerate(sets):
+            pods, spent = np.flatnonzero(moving[index]), float(cost[best[index], index])
+            saving, gain = float(prices[index] - spent), float(prices[index] - charged[best[index], index])
+            hosts = rows[places[best[index], index, pods]]
+            estimates.append(Estimate(members, saving, gain, spent > 0, pods, hosts))
+        return estimates
+
+    def hints(self, candidates: Sequence[Candidate], estimate: Estimate) -> Hints:
+        pods, hosts = [pod for each in candidates for pod in each.pods], self._rehousing.room.hosts
+        pairs = zip(estimate.pods.tolist(), estimate.hosts.tolist(), strict=True)
+        return {pods[pod].meta.key: NEW_NODE if row < 0 else hosts[row].name for pod, row in pairs}
+
+    def still_fits(self, candidates: Sequence[Candidate], estimate: Estimate) -> bool:
+        """Whether the spare room that it counted on is still there, after other moves."""
+        requests = np.vstack([self._values.loads[each.name].requests for each in candidates])[estimate.pods]
+        rows, free = estimate.hosts, self._rehousing.room.free
+        return all((requests[rows == row].sum(axis=0) <= free[row]).all() for row in set(rows.tolist()) - {-1})
+
+    def _roomiest(self, requests: Floats, tastes: Indexes) -> Indexes:
+        """The few hosts worth trying: the roomiest of all, and the roomiest that each kind of pod accepts."""
+        free = self._rehousing.room.free
+        usable = self._rehousing.destinations(Method.UNDERUTILIZED) & (free >= requests.min(axis=0)).all(axis=1)
+        score = np.minimum(
+            np.sqrt((free[:, :2] / np.maximum(requests[:, :2].mean(axis=0), 1)).prod(axis=1)), free[:, 2]
+        )
+        score *= 1 - _SHUN * self._rehousing.risks
+        ranked = np.flatnonzero(usable)[np.argsort(-score[usable], kind="stable")]
+        suited = [ranked[self._suits(taste)[ranked]] for taste in np.unique(tastes).tolist()]
+        wanted = ranked[np.isin(ranked, np.concatenate(suited))]
+        return np.unique(np.concatenate([wanted[:_HOSTS_FOR_ALL], *(each[:_HOSTS_FOR_EACH_TASTE] for each in suited)]))
+
+    def _suits(self, taste: int) -> Flags:
+        if taste not in self._suited:
+            accepts = self._values.tastes[taste].accepts
+            self._suited[taste] = np.array([accepts(host) for host in self._rehousing.room.hosts], dtype=bool)
+        return self._suited[taste]
+
+    def _allowed(self, candidates: Sequence[Candidate], requests: Floats, tastes: Indexes, rows: Indexes) -> Flags:
+        """Pods by hosts: whether the pod could go there if no other did."""
+        room = self._rehousing.room
+        allowed: Flags = np.logical_and.reduce(room.free[rows][None] >= requests[:, None], axis=2)
+        for taste in np.unique(tastes).tolist():
+            allowed[tastes == taste] &= self._suits(taste)[rows]
+        verdicts: dict[Needs, bool] = {}
+        for index, pod in enumerate(pod for each in candidates for pod in each.pods):
+            needs = pod.needs
+            if needs not in verdicts:
+                verdicts[needs] = bool(
+                    needs.spreads or needs.affinity or needs.anti_affinity or needs.host_ports or has_preferences(needs)
+                )
+            if verdicts[needs]:
+                columns, key = np.flatnonzero(allowed[index]), pod.meta.key
+                if unknown := [row for row in rows[columns].tolist() if (key, row) not in self._admitted]:
+                    answers = [
+                        not no for no in self._rehousing.refusals(pod, (room.hosts[row].name for row in unknown))
+                    ]
+                    self._admitted.update(zip(((key, row) for row in unknown), answers, strict=True))
+                allowed[index, columns] = [self._admitted[key, row] for row in rows[columns].tolist()]
+        return allowed
+
+
+def _fill(
+    moving: Flags, requests: Floats, allowed: Flags, is_source: Flags, free: Floats, risks: Floats, worth: Floats
+) -> tuple[Indexes, Floats]:
+    """Puts each set's pods into spare room, once in each order.
+
+    Returns, by order and set, each pod's host (-1 for none) and the worth of the useful room that was taken.
+    """
+    sets, pods = moving.shape
+    unit = np.ones(requests.shape[1])
+    unit[:2] = np.maximum(requests[:, :2].mean(axis=0), 1)
+    wants, sizes = (requests / unit).T.astype(np.float32), requests @ worth
+    # The dearest first; those heavy on CPU first; those heavy on memory first; the dearest into the tightest gap.
+    lean = (wants[0] - wants[1]) / np.maximum(wants[0] + wants[1], 1e-9)
+    orders = [np.lexsort((-sizes, first)) for first in (0 * lean, -lean, lean, 0 * lean)]
+    movable = moving & allowed.any(axis=1)
+    queues = np.vstack([order[np.argsort(~movable[:, order], axis=1, kind="stable")] for order in orders])
+    # The longest queues come first, so that the tries still running are always a prefix.
+    lengths = np.tile(movable.sum(axis=1), len(orders))
+    tries = np.argsort(-lengths, kind="stable")
+    queues, lengths, every = queues[tries].T.copy(), lengths[tries], np.arange(len(tries))
+    # A hair is added so that rounding cannot refuse a pod that fits exactly.
+    left = np.repeat((free / unit + _HAIR).T[:, None], len(tries), axis=1).astype(np.float32)
+    useful = usefulness(left)
+    before = useful.sum(axis=1)
+    left[2][is_source[tries % sets]] = -1
+    shunned = risks.astype(np.float32)
+    barred = np.where(allowed, 0, np.inf).astype(np.float32)
+    tightness = np.where(tries // sets == len(orders) - 1, 100, 0).astype(np.float32)[:, None]
+    places = np.full((len(tries), pods), -1, dtype=np.intp)
+    for step, running in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0])).tolist()):
+        pod = queues[step, :running]
+        wanted = wants[:, pod, None]
+        after = left[:, :running] - wanted
+        remains = usefulness(after)
+        score = damage(useful[:running], remains, wanted, shunned) + tightness[:running] * remains + barred[pod]
+        np.putmask(score, reduce(np.minimum, after) < 0, np.inf)
+        host = score.argmin(axis=1)
+        done = np.flatnonzero(score[every[:running], host] < np.inf)
+        host = host[done]
+        left[:, done, host], useful[done, host] = after[:, done, host], remains[done, host]
+        places[tries[done], pod[done]] = host
+    taken = np.empty(len(tries))
+    taken[tries] = (before - useful.sum(axis=1)) * sizes.mean()
+    # Pods that ask for next to none of one resource make any room look vast.
+    taken = np.minimum(taken, 2 * ((places >= 0) @ sizes))
+    return places.reshape(len(orders), sets, pods), taken.reshape(len(orders), sets)

@@ -1,0 +1,119 @@
+"""The planner's market cut down to the offers worth a look: enough to price thousands of possible moves roughly."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from msgspec import Struct
+
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.volumes import Storage
+from rabbet.api.selectors import NodeTerm
+from rabbet.api.taints import Toleration, first_untolerated
+from rabbet.disruption.simulation.free_capacity import Flags, Floats, Indexes
+from rabbet.planner.offerings.table import Market
+from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.scheduling.volumes import mounts_of
+
+_PEELS = 3
+
+
+class Taste(Struct, frozen=True, cache_hash=True):
+    """Which nodes a pod accepts, whatever else runs on them."""
+
+    terms: tuple[tuple[NodeTerm, ...], ...]
+    """The node must match one term of each."""
+    tolerations: tuple[Toleration, ...]
+
+    @classmethod
+    def of(cls, pod: Pod, storage: Storage) -> "Taste":
+        volumes = (mount.node_terms for mount in mounts_of(pod, storage)) if pod.volume_claims else ()
+        return cls((pod.needs.node_terms, *volumes), pod.needs.tolerations)
+
+    def accepts(self, host: Host) -> bool:
+        return first_untolerated(host.taints, self.tolerations) is None and all(
+            any(term.matches(host.name, host.labels) for term in terms) for terms in self.terms
+        )
+
+
+class Offers:
+    """Each with its size, its price, its pool and the tastes that it suits."""
+
+    def __init__(self, snapshot: Snapshot, resources: Sequence[str], tastes: Sequence[Taste]) -> None:
+        selectors = dict.fromkeys(term.labels for taste in tastes for terms in taste.terms for term in terms)
+        market = Market(snapshot, resources, selectors, ())
+        suits = np.zeros((market.count, len(tastes)), dtype=bool)
+        for column, taste in enumerate(tastes):
+            masks = [market.is_available, market.tolerated(taste.tolerations), *map(market.matching, taste.terms)]
+            suits[:, column] = np.logical_and.reduce([*masks, market.offered(taste.terms[0])])
+        rows = _worthwhile(market.room.T, market.price, suits, market.pool_of)
+        self.sizes, self.prices, self.suits = market.room.T[rows], market.price[rows], suits[rows]
+        self.pools = np.array([each.pool.name for each in market.supplies], dtype=str)[market.pool_of[rows]]
+        # As in the planner, a pod goes to the heaviest pool that takes it.
+        weight = np.where(self.suits, market.weight[rows, None], -1)
+        self._refused = (weight < weight.max(axis=0, initial=0)).astype(np.float32)
+
+    def cost(self, demands: Floats, largest: Floats, tastes: Flags, worth: Floats, node_fee: float) -> Floats:
+        """For each row of `demands`, about what new nodes for it would cost, were pods divisible.
+
+        It takes the offer that covers most worth for its price, a few times over, and at each step sees what
+        finishing with a single node would come to. `largest` are the two dearest pods: the first node must hold
+        the one, and the second the other unless the first has room for both.
+        """
+        best = np.where(demands.any(axis=1), np.inf, 0.0)
+        rows = np.flatnonzero(best)
+        if not len(rows) or not len(self.prices):
+            return best
+        left, spent, every = demands[rows], np.zeros(len(rows)), np.arange(len(rows))
+        first, second = largest[:, rows]
+        refusals = tastes[rows].astype(np.float32) @ self._refused.T
+        # Pods that agree on no offer will go on separate nodes, and the least disputed offers stand in for those.
+        prices = np.where(refusals <= refusals.min(axis=1, keepdims=True), self.prices + node_fee, np.inf)
+        for peel in range(_PEELS + 1):
+            holds = self._holding(left)
+            finished = np.where(left.any(axis=1), np.where(holds, prices, np.inf).min(axis=1), 0)
+            best[rows] = np.minimum(best[rows], spent + finished)
+            if peel == _PEELS:
+                break
+            covered = sum(
+                w * np.minimum(size, each[:, None]) for w, size, each in zip(worth, self.sizes.T, left.T, strict=True)
+            )
+            is_fit = self._holding(first) & ~holds
+            chosen = np.argmax(np.where(is_fit, covered / np.maximum(prices, 1e-9), 0), axis=1)
+            size = self.sizes[chosen]
+            copies = np.maximum(1, np.floor((left @ worth) / np.maximum(size @ worth, 1e-12)))
+            spent = spent + np.where(is_fit[every, chosen], copies * prices[every, chosen], np.inf)
+            first = np.where((size >= first + second).all(axis=1, keepdims=True), 0, second)
+            left, second = np.maximum(left - copies[:, None] * size, first), 0 * second
+        return best
+
+    def _holding(self, demands: Floats) -> Flags:
+        holding = self.sizes[:, 0] >= demands[:, :1]
+        for column in range(1, demands.shape[1]):
+            holding &= self.sizes[:, column] >= demands[:, column, None]
+        return holding
+
+
+def _worthwhile(sizes: Floats, prices: Floats, suits: Flags, pools: Indexes) -> Indexes:
+    """Leaves out each offer for which the same pods would accept one of the same pool, as large and no dearer."""
+    order = np.argsort(prices, kind="stable")
+    order = order[suits[order].any(axis=1)]
+    keys = np.column_stack([pools[order], np.packbits(suits[order], axis=1)])
+    kept = [np.zeros(0, dtype=np.intp)]
+    while len(order):
+        is_alike = (keys == keys[0]).all(axis=1)
+        group = order[is_alike]
+        kept.append(group[_frontier(sizes[group].tobytes(), sizes.shape[1])])
+        order, keys = order[~is_alike], keys[~is_alike]
+    return np.concatenate(kept)
+
+
+@lru_cache(maxsize=256)
+def _frontier(packed_sizes: bytes, columns: int) -> Indexes:
+    """Of sizes in order of price, those that no earlier one covers. Most passes ask about the very same."""
+    sizes = np.frombuffer(packed_sizes).reshape(-1, columns)
+    kept, left = [], np.arange(len(sizes))
+    while len(left):
+        kept.append(left[0])
+        left = left[(sizes[left] > sizes[left[0]]).any(axis=1)]
+    return np.array(kept, dtype=np.intp)

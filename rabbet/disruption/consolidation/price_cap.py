@@ -1,0 +1,42 @@
+"""A fleet may launch any type that a claim allows, so a claim bought to save money allows only those that do."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.requirements import Requirement, Requirements
+from rabbet.planner.result import NewNode
+
+
+def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewest_types: int = 1) -> NewNode | None:
+    """The node with the dearer alternatives struck out; None if too few are left for `fewest_types` or `minValues`."""
+    capacity_type, allowed = node.offering.capacity_type, node.requirements
+    allowed_zones, allowed_types = allowed.get(names.ZONE), allowed.get(names.INSTANCE_TYPE)
+    zones = {
+        offering.zone
+        for offering in node.instance_type.offerings
+        if offering.capacity_type == capacity_type and offering.price <= most and allowed_zones.allows(offering.zone)
+    }
+    kept = []
+    for each in types:
+        if allowed_types.allows(each.name):
+            prices = [o.price for o in each.offerings if o.capacity_type == capacity_type and o.zone in zones]
+            if prices and max(prices) <= most:
+                kept.append(each)
+    if len(kept) < fewest_types:
+        return None
+    for requirement in node.pool.requirements:
+        if requirement.min_values and not node.min_values_relaxed:
+            values = {each.labels[requirement.key] for each in kept if requirement.key in each.labels}
+            if 0 < len(zones if requirement.key == names.ZONE else values) < requirement.min_values:
+                return None
+    narrowed = Requirements(
+        (
+            Requirement.one_of(names.INSTANCE_TYPE, (each.name for each in kept)),
+            Requirement.one_of(names.ZONE, zones),
+            Requirement.one_of(names.CAPACITY_TYPE, [capacity_type]),
+        )
+    )
+    return replace(node, requirements=allowed & narrowed)

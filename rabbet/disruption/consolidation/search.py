@@ -1,0 +1,260 @@
+"""Turns N nodes into M cheaper ones, taking first the moves that save most for each pod evicted.
+
+Nodes are ranked by what they waste for each pod, and looked at a window at a time. Many sets of a window's nodes are
+estimated at once; the best are then worked out in full, and only that result counts.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, combinations, islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.durations import format_duration
+from rabbet.api.karpenter.nodepool import ConsolidationPolicy
+from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
+from rabbet.disruption.command import Method, Move
+from rabbet.disruption.consolidation.estimate import Estimate, Estimator, Members
+from rabbet.disruption.consolidation.price_cap import within_price
+from rabbet.disruption.consolidation.shadow_prices import Values
+from rabbet.disruption.inputs import Candidate, Situation
+from rabbet.disruption.selection import Choice, Sweep
+from rabbet.disruption.simulation.reschedule import Hints
+from rabbet.scheduling.evictability import eviction_cost
+
+_WINDOW = 20
+_THOROUGH_WINDOWS = 3
+_PAIRED = 8
+_RANDOM_SETS = 20
+_MOST_PODS_IN_A_SET = 160
+_MOST_FAILURES = 8
+_NEARLY = 0.7
+_LEAST_SAVING = 1e-4
+_BALANCE = 0.5
+_SPOT_CHOICES = 15
+
+_NO_SAVING = Blocker("no-saving", "no cheaper place was found for its pods")
+_SMALL_SAVING = Blocker("small-saving", "moving its pods would save too little for the evictions that it takes")
+
+
+_Reasons = dict[frozenset[str], Blocker]
+
+
+class _Prospect(NamedTuple):
+    rate: float
+    """The saving for each pod."""
+    members: list[Candidate]
+    estimate: Estimate
+
+
+def consolidate(choice: Choice, candidates: Sequence[Candidate]) -> None:
+    sweep = choice.sweep
+    candidates = [each for each in candidates if choice.may_take([each])]
+    if not choice.situation.policy.steering and _is_busy(choice):
+        sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in candidates)
+    elif any(each.name not in sweep.reasons for each in candidates):
+        _Search(choice, candidates).run()
+
+
+def best_move_for(situation: Situation, host_name: str) -> Move | Blocker:
+    """What consolidation would do with one node on its own, were no blocker or budget in the way."""
+    candidate = situation.candidates.get(host_name)
+    if candidate is None or candidate.price is None:
+        return Blocker("price-unknown", "it is not a running node of a usable pool with a known price")
+    if not candidate.pods:
+        return Move(Method.EMPTY, (candidate.host,), saving=candidate.price)
+    choice = _Unbudgeted(situation, Sweep(), lambda: False)
+    _Search(choice, [candidate]).run()
+    return choice.moves[0] if choice.moves else choice.sweep.reasons[host_name]
+
+
+class _Unbudgeted(Choice):
+    def left(self, candidate: Candidate) -> int:
+        return 1
+
+
+def _is_busy(choice: Choice) -> bool:
+    """Whether pods are being moved. Two moves that cannot be steered would take each other's room."""
+    situation = choice.situation
+    draining = {h.claim.name for h in situation.snapshot.hosts if h.claim and not h.claim.meta.is_deleting}
+    return any(move.pods for move in choice.moves) or any(
+        move.method is not Method.EMPTY and not draining.isdisjoint(move.sources) for move in situation.moves.values()
+    )
+
+
+class _Search:
+    def __init__(self, choice: Choice, candidates: Sequence[Candidate]) -> None:
+        self._choice, self._situation, self._sweep = choice, choice.situation, choice.sweep
+        self._policy = choice.situation.policy
+        self._values = Values(choice.situation, choice.rehousing.room)
+        self._efforts = {
+            name: sum(max(eviction_cost(pod), 0.0) for pod in each.pods)
+            for name, each in self._situation.candidates.items()
+        }
+        self._pool_efforts = dict.fromkeys(self._situation.pools, 0.0)
+        for name, each in self._situation.candidates.items():
+            self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
+        self._fruitless: Counter[str] = Counter()
+        self._tolls = {each.name: self._toll_of(each) for each in candidates}
+        self._ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
+        self._estimator = Estimator(choice.rehousing, self._values)
+        rehousing = choice.rehousing
+        for place, each in enumerate(self._ranked):
+            if each.name in rehousing.room.row:
+                rehousing.risks[rehousing.room.row[each.name]] = 1 - place / len(candidates)
+        # Nodes mostly merge with others of their own pool, so those should share a window.
+        turns = {name: turn for turn, name in enumerate(dict.fromkeys(each.pool.name for each in self._ranked))}
+        self._ranked.sort(key=lambda each: turns[each.pool.name])
+
+    def run(self) -> None:
+        choice, waiting, window = self._choice, iter(self._ranked), list[Candidate]()
+
+        def is_open(candidate: Candidate) -> bool:
+            return candidate.name not in self._sweep.reasons and choice.may_take([candidate])
+
+        while window := list(islice(filter(is_open, chain(window, waiting)), _WINDOW)):
+            if choice.must_stop():
+                return
+            self._look_at(window)
+            if choice.moves and not choice.moves[-1].is_steered and choice.moves[-1].method is Method.UNDERUTILIZED:
+                self._sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in self._ranked if is_open(each))
+
+    def _waste(self, candidate: Candidate) -> float:
+        worth = self._values.loads[candidate.name].requests.sum(axis=0) @ self._values.pools[candidate.pool.name].worth
+        return ((candidate.price or 0.0) + self._policy.options.node_fee - float(worth)) / self._effort([candidate])
+
+    def _effort(self, members: Sequence[Candidate]) -> float:
+        return max(sum(self._efforts[each.name] for each in members), 1.0)
+
+    def _toll(self, members: Sequence[Candidate]) -> float:
+        """The least saving that makes their evictions worth it."""
+        return max(sum(self._tolls[each.name] for each in members), _LEAST_SAVING)
+
+    def _toll_of(self, candidate: Candidate) -> float:
+        pool = self._values.pools[candidate.pool.name]
+        toll = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(candidate.pods)
+        if not self._policy.steers(candidate.pods):
+            # The scheduler sends evicted pods to the emptiest nodes, which are the next to go: they tend to move twice.
+            toll *= 2
+        if candidate.pool.consolidation_policy is not ConsolidationPolicy.BALANCED:
+            return toll
+        share = (1 + self._efforts[candidate.name]) / self._pool_efforts[candidate.pool.name]
+        return max(toll, _BALANCE * share * pool.cost)
+
+    def _look_at(self, window: Sequence[Candidate]) -> None:
+        """Takes the best move and those nearly as good. When there is none, each node is given its reason."""
+        reasons, promising = self._promising(window, [(index,) for index in range(len(window))])
+        # No set can save much more for each pod than deleting the best of its nodes outright.
+        is_plain = promising and not max(promising, key=lambda each: each.rate).estimate.buys
+        if is_plain and self._take_best(window, promising, reasons):
+            return
+        promising += self._promising(window, self._sets(window))[1]
+        if not self._take_best(window, promising, reasons):
+            self._fruitless[window[0].pool.name] += 1
+            for each in window:
+                reason = reasons[frozenset([each.name])]
+                pinned = self._choice.rehousing.constraint_on(each) if reason is _NO_SAVING else None
+                self._sweep.reasons[each.name] = pinned or reason
+
+    def _take_best(self, window: Sequence[Candidate], promising: list[_Prospect], reasons: _Reasons) -> bool:
+        """Returns False if every one was tried in vain."""
+        failures, best = 0, None
+        for rate, members, estimate in sorted(promising, key=lambda each: -each.rate):
+            key = frozenset(each.name for each in members)
+            if not self._choice.may_take(members) or (len(members) > 1 and failures >= _MOST_FAILURES):
+                continue
+            # Once its spare room has been given away, a node that was to be deleted may still find other room.
+            is_stale = best is not None and not self._estimator.still_fits(window, estimate)
+            if best is not None and (rate < best * _NEARLY or (is_stale and estimate.buys)):
+                break
+            if key not in self._sweep.rejected:
+                hints = {} if is_stale else self._estimator.hints(window, estimate)
+                found = self._work_out(members, hints, may_buy=not is_stale)
+                if isinstance(found, Move):
+                    self._choice.take(found)
+                    best = best or rate
+                elif best is None:
+                    self._sweep.rejected[key] = found
+                    failures += 1
+                if self._choice.must_stop() or (best and not (isinstance(found, Move) and found.is_steered)):
+                    return True
+            if key in self._sweep.rejected:
+                reasons[key] = self._sweep.rejected[key]
+        return best is not None
+
+    def _promising(self, window: Sequence[Candidate], sets: Sequence[Members]) -> tuple[_Reasons, list[_Prospect]]:
+        """The sets that are worth working out, and why each of the others is not."""
+        reasons, promising = {}, []
+        for estimate in self._estimator.estimate(window, sets) if sets else ():
+            members = [window[index] for index in estimate.members]
+            key = frozenset(each.name for each in members)
+            if estimate.gain < self._toll(members):
+                reasons[key] = _SMALL_SAVING if estimate.saving > _LEAST_SAVING else _NO_SAVING
+            elif estimate.buys and (objection := self._why_not_buy(members)):
+                reasons[key] = objection
+            else:
+                promising.append(_Prospect(estimate.gain / self._effort(members), members, estimate))
+        return reasons, promising
+
+    def _sets(self, window: Sequence[Candidate]) -> list[Members]:
+        count = len(window)
+        # Seeded, so that a cluster that has not changed gets the same answer, and makes no moves.
+        chance = random.Random(0)
+        larger = [
+            *combinations(range(min(count, _PAIRED)), 2),
+            *(tuple(range(size)) for size in range(3, count + 1)),
+            *(
+                tuple(sorted(chance.sample(range(count), min(count, chance.randint(2, 4)))))
+                for _ in range(_RANDOM_SETS)
+            ),
+        ]
+        if self._fruitless[window[0].pool.name] >= _THOROUGH_WINDOWS:
+            # Each window wastes less than the one before, so this far down a quick look will do.
+            larger = [(index, index + 1) for index in range(0, count - 1, 2)]
+        sets: dict[Members, None] = {}
+        for each in larger if count > 1 else ():
+            members = [window[index] for index in each]
+            if sum(len(member.pods) for member in members) <= _MOST_PODS_IN_A_SET and self._choice.may_take(members):
+                sets[each] = None
+        return list(sets)
+
+    def _why_not_buy(self, members: Sequence[Candidate]) -> Blocker | None:
+        age, now = self._policy.min_node_age, self._situation.now
+        for each in members:
+            if (born := each.claim.meta.created_at) and born + age > now:
+                return Blocker("young", f"a node is not replaced in its first {format_duration(age)}", born + age)
+        if not self._policy.spot_to_spot and all(each.is_spot for each in members):
+            return Blocker("spot-to-spot", "replacing a spot node needs the feature gate SpotToSpotConsolidation")
+        return None
+
+    def _work_out(self, members: list[Candidate], hints: Hints, may_buy: bool) -> Move | Blocker:
+        rehousing, may_buy = self._choice.rehousing, may_buy and self._why_not_buy(members) is None
+        found = rehousing.rehouse_keeping_spread(Method.UNDERUTILIZED, [each.host for each in members], hints, may_buy)
+        if isinstance(found, Blocker):
+            return found
+        toll = self._toll(members)
+        fees = self._policy.options.node_fee * max(0, len(found.nodes) - len(members))
+        if found.saving - fees < toll:
+            return _SMALL_SAVING if found.saving > _LEAST_SAVING else _NO_SAVING
+        found = self._with_cheap_alternatives(found, members, toll)
+        if isinstance(found, Blocker) or found.is_steered:
+            return found
+        return ONE_AT_A_TIME if _is_busy(self._choice) else rehousing.rehearse(found) or found
+
+    def _with_cheap_alternatives(self, move: Move, members: Sequence[Candidate], toll: float) -> Move | Blocker:
+        planned = sum(node.offering.price for node in move.nodes)
+        types = {supply.pool.name: supply.types for supply in self._situation.snapshot.supplies}
+        nodes = []
+        for node in move.nodes:
+            # With few types to choose from, EC2 gives spot capacity that it soon takes back.
+            is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
+            most = node.offering.price * (1 + (move.saving - toll) / max(planned, _LEAST_SAVING))
+            narrowed = within_price(node, types[node.pool.name], most, _SPOT_CHOICES if is_swap else 1)
+            if narrowed is None:
+                what = f"the {_SPOT_CHOICES} that spot to spot needs" if is_swap else "the pool's minValues"
+                return Blocker("few-types", f"there are fewer cheaper instance types than {what}")
+            nodes.append(narrowed)
+        return replace(move, nodes=tuple(nodes))

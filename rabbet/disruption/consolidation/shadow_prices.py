@@ -1,0 +1,84 @@
+"""What CPU, memory and the rest are worth in each pool, and so what a pod is worth and what a node wastes."""
+
+from collections import defaultdict
+
+import numpy as np
+from msgspec import Struct
+
+from rabbet.binpack.highs import Program
+from rabbet.disruption.consolidation.offerings import Offers, Taste
+from rabbet.disruption.inputs import Candidate, Situation
+from rabbet.disruption.simulation.free_capacity import Floats, Indexes, Room
+
+_NUDGE = 1.2
+
+
+class Load(Struct, frozen=True):
+    """A candidate's pods, a row each."""
+
+    requests: Floats
+    tastes: Indexes
+
+
+class PoolValue(Struct, frozen=True):
+    worth: Floats
+    """Dollars an hour for a unit of each resource."""
+    bound: float
+    """None of the pool's offers can hold its pods for less."""
+    cost: float
+    pods: int
+
+
+class Values:
+    def __init__(self, situation: Situation, room: Room) -> None:
+        snapshot = situation.snapshot
+        tastes: dict[Taste, int] = {}
+        by_needs: dict[object, int] = {}
+        self.loads: dict[str, Load] = {}
+        by_pool = defaultdict(list)
+        for name, candidate in situation.candidates.items():
+            if candidate.price is None:
+                continue
+            indexes = []
+            for pod in candidate.pods:
+                key = (pod.needs, pod.meta.key) if pod.volume_claims else pod.needs
+                if key not in by_needs:
+                    by_needs[key] = tastes.setdefault(Taste.of(pod, snapshot.storage), len(tastes))
+                indexes.append(by_needs[key])
+            self.loads[name] = Load(room.requests(candidate.pods), np.array(indexes, dtype=np.intp))
+            by_pool[candidate.pool.name].append(candidate)
+        self.tastes: list[Taste] = list(tastes)
+        self.offers = Offers(snapshot, room.resources, self.tastes)
+        fee = situation.policy.options.node_fee
+        self.pools = {name: self._of_pool(name, members, room, fee) for name, members in by_pool.items()}
+
+    def _of_pool(self, name: str, members: list[Candidate], room: Room, fee: float) -> PoolValue:
+        loads, offers = [self.loads[each.name] for each in members], self.offers
+        used = np.array([load.requests.sum(axis=0) for load in loads])
+        spare = np.array([room.free[room.row[e.name]] if e.name in room.row else 0 * used[0] for e in members])
+        tastes = np.unique(np.concatenate([load.tastes for load in loads]))
+        rows = (offers.pools == name) & offers.suits[:, tastes].any(axis=1)
+        # The nodes that it has count as offers too: they may be of a type that is no longer on sale.
+        own = np.unique(np.column_stack([used + spare, [each.price or 0.0 for each in members]]), axis=0)
+        sizes, prices = np.vstack([offers.sizes[rows], own[:, :-1]]), np.append(offers.prices[rows], own[:, -1])
+        demand, cost = used.sum(axis=0), sum(each.price or 0.0 for each in members)
+        if not demand.any():
+            return PoolValue(demand, 0.0, cost, 0)
+        # A resource that is nearly scarce would look free, so average over demands that make each one scarcer.
+        nudged = [demand * np.where(np.arange(len(demand)) == column, _NUDGE, 1) for column in range(3)]
+        worth = np.mean(_unit_prices(sizes, prices + fee, nudged), axis=0)
+        bound = float(_unit_prices(sizes, prices, [demand])[0] @ demand)
+        return PoolValue(worth, bound, cost, sum(len(each.pods) for each in members))
+
+
+def _unit_prices(sizes: Floats, prices: Floats, demands: list[Floats]) -> list[Floats]:
+    """For each demand, the prices by resource that make it dearest while no offer is worth more than it costs."""
+    scale = np.maximum(sizes.max(axis=0), 1)
+    program = Program(np.zeros(len(scale)))
+    program.add(prices, sizes / scale)
+    found = []
+    for demand in demands:
+        program.set_demands(demand / scale)
+        solution = program.solve()
+        found.append(solution.duals / scale if solution else np.zeros(len(scale)))
+    return found

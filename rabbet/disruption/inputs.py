@@ -1,0 +1,209 @@
+"""Everything that a decision about disruption depends on, and the views of it that the decisions share."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_kinds import is_kept_by
+from rabbet.api.core.workloads import DisruptionBudget
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.nodeclaim import DRIFTED, INITIALIZED, NodeClaim
+from rabbet.api.karpenter.nodepool import ConsolidationPolicy, NodePool
+from rabbet.disruption.budgets import Reason, closed_by
+from rabbet.disruption.command import Method, MoveRecord, move_of
+from rabbet.disruption.history import History
+from rabbet.disruption.methods.expiration import has_expired
+from rabbet.disruption.policy import Policy
+from rabbet.disruption.surge import Deployment, can_surge
+from rabbet.scheduling.bind_order import Placement
+from rabbet.scheduling.evictability import drain_order, eviction_cost, is_movable, protection
+from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.scheduling.topology_counts import anchors, index_keys
+
+_REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
+
+
+class Candidate(Struct, frozen=True):
+    """A running node of a pool that we can use. Whether it may go is for its blockers to say."""
+
+    host: Host
+    claim: NodeClaim
+    node: Node
+    pool: NodePool
+    pods: tuple[Pod, ...]
+    """Those that would need room elsewhere."""
+    price: float | None
+    method: Method
+    """The reason for which it would go."""
+    quiet_at: datetime | None
+    """When `consolidateAfter` is over; None for never."""
+    renewal: Method | None = None
+    """Expiry or drift, if it is due. That is also its method, unless another way out is more open."""
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    @property
+    def is_spot(self) -> bool:
+        return self.host.labels.get(names.CAPACITY_TYPE) == names.SPOT
+
+
+@dataclass(frozen=True)
+class Situation:
+    snapshot: Snapshot
+    now: datetime
+    pod_budgets: Sequence[DisruptionBudget] = ()
+    deployments: Mapping[str, Deployment] = field(default_factory=dict)
+    """By `namespace/name`. Only surge needs them."""
+    history: History = field(default_factory=History)
+    pod_events: Mapping[str, datetime] = field(default_factory=dict)
+    """By node, where it is later than the claim's `lastPodEventTime`."""
+    policy: Policy = field(default_factory=Policy)
+
+    @cached_property
+    def pools(self) -> dict[str, NodePool]:
+        """Those whose nodes may be disrupted. A pool or class that we refuse gives no rules to go by."""
+        pools = (supply.pool for supply in self.snapshot.supplies)
+        return {pool.name: pool for pool in pools if pool.name not in self.snapshot.broken_pools}
+
+    @cached_property
+    def hosts_by_pool(self) -> dict[str, list[Host]]:
+        hosts = defaultdict(list)
+        for host in self.snapshot.hosts:
+            if host.claim and host.claim.pool_name:
+                hosts[host.claim.pool_name].append(host)
+        return dict(hosts)
+
+    @cached_property
+    def candidates(self) -> dict[str, Candidate]:
+        """By the host's name."""
+        return {
+            host.name: self._candidate(host, host.claim, host.node, pool)
+            for name, pool in self.pools.items()
+            for host in self.hosts_by_pool.get(name, ())
+            if host.claim and host.node and host.claim.is_initialized and not host.is_leaving
+        }
+
+    @cached_property
+    def moves(self) -> dict[str, MoveRecord]:
+        """Those under way, by id. One lasts until the last of its nodes has gone."""
+        records = (move_of(host.claim) for host in self.snapshot.hosts if host.claim)
+        return {record.id: record for record in records if record}
+
+    @cached_property
+    def receiving(self) -> set[str]:
+        """The names of the claims that moves under way send pods to."""
+        return {name for move in self.moves.values() for name in (*move.replacements, *move.destinations)}
+
+    @cached_property
+    def unsteered_drains(self) -> list[list[Placement]]:
+        """For each move under way whose pods the scheduler will place: those that have yet to go, in their order.
+
+        Each comes with the host that keeps room for it, or with an empty name if none does.
+        """
+        hosts, unsteered = self.snapshot.hosts, [move for move in self.moves.values() if not move.is_steered]
+        if not unsteered:
+            return []
+        living = {host.claim.name: host.name for host in hosts if host.claim and not host.claim.meta.is_deleting}
+        shown = {pod.meta.key: (pod, "") for pod in self.snapshot.pending}
+        shown |= {pod.meta.key: (pod, host.name) for host in hosts for pod in host.pods if pod.node_name != host.name}
+        pods = [pod for pod, _ in shown.values()]
+        drains = (drain_order(pods, [living[name] for name in move.sources if name in living]) for move in unsteered)
+        return [[shown[pod.meta.key] for pod in drain] for drain in drains if drain]
+
+    @cached_property
+    def rollouts(self) -> dict[str, datetime]:
+        """Workloads that have pods of two revisions, each with the time of its newest pod."""
+        revisions: dict[tuple[str, str], tuple[Pod, datetime]] = {}
+        for pods in (self.snapshot.pending, *(host.pods for host in self.snapshot.hosts)):
+            for pod in pods:
+                meta = pod.meta
+                owner = meta.controller
+                if owner and meta.created_at and not pod.is_finished and owner.kind in _REVISION_LABELS:
+                    key = (owner.uid, meta.labels.get(_REVISION_LABELS[owner.kind], ""))
+                    if key not in revisions or revisions[key][1] < meta.created_at:
+                        revisions[key] = (pod, meta.created_at)
+        newest = defaultdict(list)
+        for pod, created_at in revisions.values():
+            newest[pod.workload, pod.owner_kind].append(created_at)
+        return {workload: max(times) for (workload, _), times in newest.items() if len(times) > 1}
+
+    def price_of(self, host: Host) -> float | None:
+        """Today's price, or else the one that it was planned at."""
+        claim, labels = host.claim, host.labels
+        if claim is None:
+            return None
+        type_name = labels.get(names.INSTANCE_TYPE, "")
+        known = self._types.get(claim.pool_name, {}).get(type_name)
+        offering = known and known.offering(labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, ""))
+        if offering:
+            return offering.price
+        return claim.planned.price_per_hour if claim.planned and claim.planned.instance_type == type_name else None
+
+    def pod_budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        if not self.pod_budgets:
+            return []
+        namespace, index = pod.meta.namespace, self._pod_budgets_by_label
+        near = (budget for label in index_keys(pod.meta.labels) for budget in index.get((namespace, label), ()))
+        return [budget for budget in near if budget.covers(pod)]
+
+    def surges(self, pod: Pod, pool: NodePool | None) -> bool:
+        return bool(self.deployments) and can_surge(
+            pod, pool, self.deployments.get(pod.workload), self.snapshot.storage
+        )
+
+    @cached_property
+    def _types(self) -> dict[str, dict[str, InstanceType]]:
+        return {supply.pool.name: {each.name: each for each in supply.types} for supply in self.snapshot.supplies}
+
+    @cached_property
+    def _pod_budgets_by_label(self) -> dict[tuple[str, tuple[str, str]], list[DisruptionBudget]]:
+        index = defaultdict(list)
+        for budget in self.pod_budgets:
+            for label in anchors(budget.selector):
+                index[budget.meta.namespace, label].append(budget)
+        return index
+
+    def _candidate(self, host: Host, claim: NodeClaim, node: Node, pool: NodePool) -> Candidate:
+        pods = tuple(filter(is_movable, host.pods))
+        events = (self.pod_events.get(host.name), claim.last_pod_event_at, claim.true_since(INITIALIZED))
+        last_event = max(filter(None, events), default=self.now)
+        quiet_at = None if pool.consolidate_after is None else last_event + pool.consolidate_after
+        is_empty = all(eviction_cost(pod) <= 0 for pod in pods) and not is_kept_by(host.pods)
+        method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
+        renewal = Method.DRIFTED if claim.true_since(DRIFTED) else None
+        renewal = Method.EXPIRED if has_expired(claim, pool, self.now) else renewal
+        candidate = Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at, renewal)
+        return candidate if renewal is None or self._need_not_renew(candidate) else replace(candidate, method=renewal)
+
+    def _need_not_renew(self, candidate: Candidate) -> bool:
+        """Whether a node that is due is better judged by what it costs. One closed way must not close the other."""
+        pool, closed = candidate.pool, self._closed_budgets
+        if candidate.quiet_at is None or (pool.name, candidate.method.budget_reason) in closed:
+            return False
+        if candidate.method is not Method.EMPTY and pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY:
+            return False
+        metas = (candidate.node.meta, candidate.claim.meta)
+        if any(meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" for meta in metas):
+            return False
+        if is_kept_by(candidate.host.pods):
+            return False
+        if (pool.name, Reason.DRIFTED) in closed:
+            return True
+        # An empty node need not wait for a canary. But only renewal buys room, or gets past a protected DaemonSet pod.
+        is_empty = not candidate.pods and candidate.quiet_at <= self.now
+        return is_empty and not any(protection(pod, self.now) for pod in candidate.host.pods)
+
+    @cached_property
+    def _closed_budgets(self) -> set[tuple[str, Reason]]:
+        pairs = ((pool, reason) for pool in self.pools.values() for reason in Reason)
+        return {(pool.name, reason) for pool, reason in pairs if closed_by(pool, reason, self.now) is not None}

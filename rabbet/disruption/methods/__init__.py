@@ -1,0 +1,1 @@
+"""One file for each reason to disrupt a node. Consolidation has its own package."""

@@ -1,0 +1,187 @@
+"""Whether a node still is what its pool and class ask for.
+
+A claim is stamped with hashes of what it was made from. They cover meaning, not spelling, so rewriting a manifest
+from v1beta1 to v1 changes nothing. Any change to what is hashed must come with a new VERSION: claims stamped with
+another version, Karpenter's included, are stamped again and never replaced for it. One that had drifted by then
+keeps its old hash, which can match none of ours, so it stays drifted.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.durations import NEVER, format_duration
+from rabbet.api.karpenter.kubelet import Kubelet, Pairs
+from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.meta import find_condition
+from rabbet.api.resources import GIB, Resources
+from rabbet.api.taints import Taint
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Disk, Family, NodeClass
+from rabbet.disruption.methods.instance_type_not_found import TYPE_NOT_FOUND
+
+VERSION = "rabbet-1"
+POOL_DRIFTED = "NodePoolDrifted"
+REQUIREMENTS_DRIFTED = "RequirementsDrifted"
+CLASS_DRIFTED = "NodeClassDrift"
+# These need no hash: they are found again from the node's labels and its instance, and end when their cause does.
+_FOUND_AGAIN = (REQUIREMENTS_DRIFTED, TYPE_NOT_FOUND, "AMIDrift", "SubnetDrift", "SecurityGroupDrift")
+_NO_HASH = "unknown"
+
+_UBUNTU_DISK = Disk("/dev/sda1", is_root=True, size_bytes=20 * GIB, volume_type="gp3", encrypted=True)
+
+
+class Drift(Struct, frozen=True):
+    reason: str
+    """As Karpenter's `Drifted` condition spells it."""
+    message: str
+
+
+def stamp(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
+    """The annotations for a new claim. Each hash has two parts, because the second belongs elsewhere in v1beta1."""
+    expiry = NEVER if pool.expire_after is None else format_duration(pool.expire_after)
+    kubelet = node_class.spec.kubelet if pool.kubelet is None else pool.kubelet
+    return {
+        names.POOL_HASH: f"{_template_hash(pool)}-{expiry}",
+        names.POOL_HASH_VERSION: VERSION,
+        names.CLASS_HASH: f"{_class_hash(node_class.spec)}-{_kubelet_hash(kubelet)}",
+        names.CLASS_HASH_VERSION: VERSION,
+    }
+
+
+class Blueprint:
+    """A pool and its class, hashed once so that many claims can be compared with them."""
+
+    def __init__(self, pool: NodePool, node_class: NodeClass) -> None:
+        self.pool = pool
+        self.node_class = node_class
+        self._stamp = stamp(pool, node_class)
+
+    def drift(self, claim: NodeClaim) -> Drift | None:
+        """What the manifests alone can tell. Images, subnets and security groups are for the provider to compare."""
+        pool, class_name = self.pool, self.node_class.name
+        if claim.class_name != pool.class_name:
+            return Drift(POOL_DRIFTED, f"pool {pool.name} now uses class {pool.class_name}, not {claim.class_name}")
+        if _had_drifted(claim, names.POOL_HASH, names.POOL_HASH_VERSION):
+            return Drift(POOL_DRIFTED, f"it had drifted from pool {pool.name} when Rabbet took it over")
+        if _had_drifted(claim, names.CLASS_HASH, names.CLASS_HASH_VERSION):
+            return Drift(CLASS_DRIFTED, f"it had drifted from class {class_name} when Rabbet took it over")
+        template, expiry = self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION)
+        if template:
+            what = "labels, annotations, taints or terminationGracePeriod"
+            return Drift(POOL_DRIFTED, f"the {what} of pool {pool.name} have changed")
+        if expiry and not pool.is_v1beta1:
+            return Drift(POOL_DRIFTED, f"the expireAfter of pool {pool.name} has changed")
+        spec, kubelet = self._changed(claim, names.CLASS_HASH, names.CLASS_HASH_VERSION)
+        if spec:
+            return Drift(CLASS_DRIFTED, f"class {class_name} has changed")
+        if kubelet and pool.kubelet is None:
+            return Drift(CLASS_DRIFTED, f"the kubelet settings of class {class_name} have changed")
+        if kubelet:
+            return Drift(POOL_DRIFTED, f"the kubelet settings of pool {pool.name} have changed")
+        return self._unmet_requirement(claim)
+
+    def restamp(self, claim: NodeClaim) -> dict[str, str]:
+        """The annotations to write on a claim so that later changes can be seen. Usually none."""
+        annotations = claim.meta.annotations
+        changes: dict[str, str] = {}
+        for key, version in ((names.POOL_HASH, names.POOL_HASH_VERSION), (names.CLASS_HASH, names.CLASS_HASH_VERSION)):
+            if annotations.get(version) != VERSION or key not in annotations:
+                old = annotations.get(key, _NO_HASH)
+                changes |= {key: old if _had_drifted(claim, key, version) else self._stamp[key], version: VERSION}
+        # v1beta1 reads expiry live. The stamp follows it, or a later rewrite to v1 would look like an edit.
+        if self.pool.is_v1beta1 and self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION) == (False, True):
+            changes[names.POOL_HASH] = self._stamp[names.POOL_HASH]
+        return changes
+
+    def _changed(self, claim: NodeClaim, key: str, version: str) -> tuple[bool, bool]:
+        stamped = claim.meta.annotations.get(key)
+        if stamped is None or claim.meta.annotations.get(version) != VERSION:
+            return False, False
+        old, new = stamped.partition("-"), self._stamp[key].partition("-")
+        return old[0] != new[0], old[2] != new[2]
+
+    def _unmet_requirement(self, claim: NodeClaim) -> Drift | None:
+        # Until the launch, a claim lacks the labels that the cloud decides.
+        if not claim.is_launched:
+            return None
+        labels = claim.meta.labels
+        unmet = self.pool.requirements.first_unmet(labels)
+        if unmet is None:
+            return None
+        has = labels.get(unmet.key, "no such label")
+        return Drift(REQUIREMENTS_DRIFTED, f"pool {self.pool.name} requires {unmet}, and the node has {has}")
+
+
+def _had_drifted(claim: NodeClaim, key: str, version: str) -> bool:
+    """Whether the claim had drifted from what that hash covers before it was stamped with this VERSION."""
+    annotations = claim.meta.annotations
+    if annotations.get(version) == VERSION:
+        # Ours have two parts, and Karpenter's are one number.
+        return key in annotations and "-" not in annotations[key]
+    marked = find_condition(claim.conditions, DRIFTED)
+    if marked is None or not marked.is_true or marked.reason in _FOUND_AGAIN:
+        return False
+    # Any other reason, such as CapacityReservationDrift, comes from the cloud provider and so is about the class.
+    return (marked.reason == POOL_DRIFTED) == (key == names.POOL_HASH)
+
+
+def _template_hash(pool: NodePool) -> str:
+    grace = pool.termination_grace_period
+    return _digest(
+        {
+            "labels": dict(pool.labels),
+            "annotations": dict(pool.annotations),
+            "taints": _taints(pool.taints),
+            "startupTaints": _taints(pool.startup_taints),
+            "terminationGracePeriod": None if grace is None else format_duration(grace),
+        }
+    )
+
+
+def _taints(taints: Iterable[Taint]) -> list[str]:
+    return sorted(map(str, taints))
+
+
+def _class_hash(spec: ClassSpec) -> str:
+    if spec.family is Family.UBUNTU:
+        # v1 has no such family, and says the same with AL2's user data and Ubuntu's disk.
+        spec = replace(spec, family=Family.AL2, disks=spec.disks or (_UBUNTU_DISK,))
+    # Selectors are left out: what counts is whether they still select what the instance has.
+    return _digest(
+        replace(
+            spec,
+            alias=None,
+            image_terms=(),
+            subnet_terms=(),
+            security_group_terms=(),
+            ip_prefix_count=None,
+            kubelet=Kubelet(),
+            tags=tuple(sorted(spec.tags)),
+            disks=tuple(sorted(spec.disks, key=lambda disk: disk.device_name)),
+            detailed_monitoring=spec.detailed_monitoring or None,
+        )
+    )
+
+
+def _kubelet_hash(kubelet: Kubelet) -> str:
+    reserved = {"kube_reserved": _amounts(kubelet.kube_reserved), "system_reserved": _amounts(kubelet.system_reserved)}
+    return _digest(replace(kubelet, **reserved))
+
+
+def _amounts(pairs: Pairs) -> Pairs:
+    """One spelling for "1" and "1000m"."""
+    try:
+        return tuple(Resources.parse(dict(pairs)).to_quantities().items())
+    except ValueError:
+        return pairs
+
+
+def _digest(value: object) -> str:
+    """Empty and default fields are left out, so that a field added later changes no hash until someone sets it."""
+    fields = {name: item for name, item in msgspec.to_builtins(value).items() if item not in (None, {}, [], ())}
+    return hashlib.sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()[:16]

@@ -1,0 +1,45 @@
+"""Which nodes have been unhealthy for too long. When many are, the fault is not theirs, and new ones will not help."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from rabbet.api.core.node import Node
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition
+
+_ACCELERATOR = "AcceleratedHardwareReady"
+# All but Ready come from the EKS node monitoring agent.
+_FAULTS = {(READY, UNKNOWN)} | {
+    (type, FALSE)
+    for type in (READY, "StorageReady", "NetworkingReady", "KernelReady", "ContainerRuntimeReady", _ACCELERATOR)
+}
+_MOST_UNHEALTHY_PERCENT = 20
+
+
+class Repairs(Struct, frozen=True):
+    due: tuple[tuple[NodeClaim, Node, Condition], ...]
+    paused: str = ""
+    """Why nothing is to be done about them."""
+
+
+def repairs(members: Sequence[tuple[NodeClaim, Node]], patience: timedelta, now: datetime) -> Repairs:
+    """`members` are one pool's. A failed accelerator gets a third of the patience."""
+    # A node that is still starting is not Ready either, and has a time-out of its own.
+    started = [(claim, node, _faults(node)) for claim, node in members if claim.is_initialized]
+    due = []
+    for claim, node, faults in started:
+        waits = ((fault, patience / 3 if fault.type == _ACCELERATOR else patience) for fault in faults)
+        overdue = next((fault for fault, wait in waits if fault.since and fault.since + wait <= now), None)
+        if overdue and not claim.meta.is_deleting:
+            due.append((claim, node, overdue))
+    unhealthy = sum(bool(faults) for _, _, faults in started)
+    if unhealthy > -(-len(started) * _MOST_UNHEALTHY_PERCENT // 100):
+        why = f"{unhealthy} of the pool's {len(started)} nodes are unhealthy, which is over {_MOST_UNHEALTHY_PERCENT}%"
+        return Repairs(tuple(due), why)
+    return Repairs(tuple(due))
+
+
+def _faults(node: Node) -> list[Condition]:
+    return [condition for condition in node.conditions if (condition.type, condition.status) in _FAULTS]

@@ -1,0 +1,97 @@
+"""Replaces the nodes that have expired or drifted, whatever that costs."""
+
+from collections import Counter
+from datetime import datetime
+from functools import partial
+
+from rabbet.api.karpenter.nodeclaim import DRIFTED
+from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
+from rabbet.disruption.command import Method, Move
+from rabbet.disruption.inputs import Candidate, Situation
+from rabbet.disruption.selection import Choice
+from rabbet.disruption.simulation.reschedule import NEW_NODE, Rehousing
+
+_MOST_PREMIUM = 2
+"""How many times dearer the fewest nodes may be than the cheapest."""
+
+
+def renew(choice: Choice, candidates: list[Candidate]) -> None:
+    situation = choice.situation
+    under_way = Counter(
+        host.claim.pool_name
+        for host in situation.snapshot.hosts
+        if host.claim and host.is_leaving and host.claim.true_since(DRIFTED) and not host.claim.meta.is_deleting
+    )
+    trials = {name: _trial(situation, name) for name in {candidate.pool.name for candidate in candidates}}
+    is_queue_closed = False
+    for candidate in sorted(candidates, key=lambda each: _turn(each, situation.now)):
+        pool = candidate.pool.name
+        if candidate.name in choice.sweep.reasons or not choice.may_take([candidate]):
+            continue
+        at_once, blocker = trials[pool]
+        if blocker and candidate.claim.true_since(DRIFTED) and under_way[pool] >= at_once:
+            choice.sweep.reasons[candidate.name] = blocker
+            continue
+        if is_queue_closed and not situation.policy.steers(candidate.pods):
+            choice.sweep.reasons[candidate.name] = ONE_AT_A_TIME
+            continue
+        if choice.must_stop():
+            return
+        found = choice.in_its_turn(_replacement(choice.rehousing, candidate))
+        is_queue_closed |= found is ONE_AT_A_TIME
+        if isinstance(found, Blocker):
+            choice.sweep.reasons[candidate.name] = found
+        else:
+            choice.take(found)
+            under_way[pool] += bool(candidate.claim.true_since(DRIFTED))
+
+
+def _turn(candidate: Candidate, now: datetime) -> tuple[bool, bool, datetime, str]:
+    """Empty nodes first, then the expired, then those that have waited longest."""
+    is_drifted, claim = candidate.method is Method.DRIFTED, candidate.claim
+    since = claim.true_since(DRIFTED) if is_drifted else claim.meta.created_at
+    return bool(candidate.pods), is_drifted, since or now, candidate.name
+
+
+def _trial(situation: Situation, pool: str) -> tuple[int, Blocker | None]:
+    """How many drifted nodes may go at once, and why, until a node bought since the change has a Ready pod."""
+    members = [each for each in situation.candidates.values() if each.pool.name == pool]
+    changed_at = max(filter(None, (each.claim.true_since(DRIFTED) for each in members)), default=None)
+    if changed_at is None:
+        return 0, None
+    old = [each for each in members if each.claim.true_since(DRIFTED)]
+    new = [
+        e for e in members if not e.claim.true_since(DRIFTED) and (e.claim.meta.created_at or changed_at) >= changed_at
+    ]
+    tried = [(each, pod) for each in new for pod in each.pods if pod.node_name == each.name]
+    if any(pod.is_ready and each.node.is_ready for each, pod in tried):
+        return 0, None
+    # A workload that is not Ready on the old nodes either says nothing about the new.
+    broken = {pod.workload for each in old for pod in each.pods if not pod.is_ready}
+    if failing := [each for each, pod in tried if pod.workload not in broken]:
+        return 0, Blocker("canary", f"no pod is Ready yet on {failing[0].name}, the first node of the new kind")
+    return 1, Blocker("canary", f"pool {pool} replaces one node first, to see that the new kind works")
+
+
+def _replacement(rehousing: Rehousing, candidate: Candidate) -> Move | Blocker:
+    """The node has to go, so a plan that the scheduler might spoil gives way to one that leaves it less choice."""
+
+    def works(move: Move) -> bool:
+        return move.is_steered or rehousing.rehearse(move) is None
+
+    rehouse = partial(rehousing.rehouse_keeping_spread, candidate.method, [candidate.host], may_buy=True)
+    all_new = {pod.meta.key: NEW_NODE for pod in candidate.pods}
+    found = rehouse({})
+    if isinstance(found, Move) and found.existing and not works(found):
+        found = rehouse(all_new)
+    if isinstance(found, Blocker) or works(found):
+        return found
+    fewest = rehouse(all_new, buys_fewest=True)
+    if isinstance(fewest, Move) and _cost(fewest) <= _MOST_PREMIUM * _cost(found) and works(fewest):
+        return fewest
+    # If the scheduler does spoil it, the move is backed out with fewer pods left for the next.
+    return found
+
+
+def _cost(move: Move) -> float:
+    return sum(node.offering.price for node in move.nodes)

@@ -1,0 +1,31 @@
+"""How eager disruption may be."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+from msgspec import Struct
+
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
+from rabbet.scheduling.snapshot import Options
+
+
+class Policy(Struct, frozen=True):
+    """It is saved in the state ConfigMap, so the names of its fields are a stored format."""
+
+    threshold: float = 0.2
+    """What each eviction must save, as a share of the hourly cost of an average pod of its pool."""
+    min_node_age: timedelta = timedelta(minutes=5)
+    """A younger node is not traded for another."""
+    workload_cooldown: timedelta = timedelta(minutes=5)
+    rollout_patience: timedelta = timedelta(minutes=15)
+    """A rollout that has made no new pod for this long is taken to be paused or stuck, and protects nothing."""
+    steering: bool = False
+    """Whether the extender keeps evicted pods' replacements to their reservations."""
+    spot_to_spot: bool = False
+    options: Options = Options()
+    steered_schedulers: frozenset[str] = frozenset([DEFAULT_SCHEDULER])
+    """Those that call the extender. On EKS that can only be a second scheduler."""
+
+    def steers(self, pods: Iterable[Pod]) -> bool:
+        return self.steering and all(pod.needs.scheduler_name in self.steered_schedulers for pod in pods)

@@ -1,0 +1,104 @@
+"""The moves that one pass has chosen so far, and what they leave of the budgets."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from rabbet.api.core.pod import Pod
+from rabbet.disruption.blockers import (
+    ONE_AT_A_TIME,
+    Blocker,
+    budget_blocker,
+    ending_blocker,
+    has_deadline,
+    staying_pods,
+)
+from rabbet.disruption.budgets import Allowance, allowance
+from rabbet.disruption.command import Method, Move
+from rabbet.disruption.inputs import Candidate, Situation
+from rabbet.disruption.simulation.reschedule import Rehousing
+from rabbet.scheduling.snapshot import Host
+
+_MOST_UNSTEERED = 3
+"""They drain one at a time. This many let the next nodes boot meanwhile, and more would only wait and be paid for."""
+
+
+@dataclass
+class Sweep:
+    """One look at every node. It spans several passes when they run out of time."""
+
+    reasons: dict[str, Blocker] = field(default_factory=dict)
+    """For each node that has been looked at, why no move was found."""
+    rejected: dict[frozenset[str], Blocker] = field(default_factory=dict)
+    """Sets of nodes that looked worth removing, each with why it was not."""
+
+
+class Choice:
+    def __init__(self, situation: Situation, sweep: Sweep, is_out_of_time: Callable[[], bool]) -> None:
+        self.situation = situation
+        self.sweep = sweep
+        self.rehousing = Rehousing(situation)
+        self.moves: list[Move] = []
+        self.was_cut_short = False
+        self._is_out_of_time = is_out_of_time
+        self._has_worked = False
+        self._allowances: dict[tuple[str, Method], Allowance] = {}
+        self._taken: Counter[str] = Counter()
+        self._staying: dict[str, list[Pod]] = {}
+        self._ending = [pod for host in situation.snapshot.hosts if host.is_leaving for pod in self._staying_on(host)]
+
+    def must_stop(self) -> bool:
+        """Never the first time, so that every pass gets somewhere."""
+        self.was_cut_short = self.was_cut_short or (self._has_worked and self._is_out_of_time())
+        self._has_worked = True
+        return self.was_cut_short
+
+    def left(self, candidate: Candidate) -> int:
+        """How many more nodes of its pool may go for its reason."""
+        return self._allowance(candidate).left - self._taken[candidate.pool.name]
+
+    def may_take(self, candidates: Sequence[Candidate]) -> bool:
+        pools = [candidate.pool.name for candidate in candidates]
+        return all(
+            each.name not in self.rehousing.involved and pools.count(each.pool.name) <= self.left(each)
+            for each in candidates
+        ) and not self._pod_budget_blocker(candidates)
+
+    def in_its_turn(self, found: Move | Blocker) -> Move | Blocker:
+        """The scheduler favours empty nodes, so unsteered moves' pods land on the nodes bought for each other."""
+        ahead = self.rehousing.unsteered_drains
+        if isinstance(found, Blocker) or found.is_steered or not found.pods or not ahead:
+            return found
+        return ONE_AT_A_TIME if len(ahead) >= _MOST_UNSTEERED or self.rehousing.rehearse(found, ahead) else found
+
+    def take(self, move: Move) -> None:
+        self.moves.append(move)
+        self.rehousing.take(move)
+        self._ending += (pod for host in move.sources for pod in self._staying_on(host))
+        self._taken.update(host.claim.pool_name for host in move.sources if host.claim)
+
+    def why_not(self, candidate: Candidate) -> Blocker | None:
+        """For a node without blockers of its own that was not taken."""
+        if candidate.name in self.rehousing.involved:
+            return Blocker("reserved", "pods are on their way to it")
+        if self.left(candidate) <= 0:
+            return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.situation.now)
+        return self._pod_budget_blocker([candidate]) or self.sweep.reasons.get(candidate.name)
+
+    def _pod_budget_blocker(self, candidates: Sequence[Candidate]) -> Blocker | None:
+        """Pods that end with their instances share a budget across nodes, and a deleted claim cannot be backed out."""
+        hosts = (each.host for each in candidates if not has_deadline(each.method, each.claim))
+        staying = [pod for host in hosts for pod in self._staying_on(host)]
+        return ending_blocker(staying, self._ending, self.situation) if staying else None
+
+    def _staying_on(self, host: Host) -> list[Pod]:
+        if host.name not in self._staying:
+            self._staying[host.name] = staying_pods(host.claim, host.pods, self.situation)
+        return self._staying[host.name]
+
+    def _allowance(self, candidate: Candidate) -> Allowance:
+        pool, method, situation = candidate.pool, candidate.method, self.situation
+        if (pool.name, method) not in self._allowances:
+            hosts = situation.hosts_by_pool[pool.name]
+            self._allowances[pool.name, method] = allowance(pool, hosts, method.budget_reason, situation.now)
+        return self._allowances[pool.name, method]

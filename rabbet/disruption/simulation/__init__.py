@@ -1,0 +1,1 @@
+"""Scheduling simulation: would a node's pods fit elsewhere?"""

@@ -1,0 +1,104 @@
+"""A move must not worsen a `ScheduleAnyway` spread, even one that is over its `maxSkew` already.
+
+The move is judged as a whole. Pod by pod, a drained zone stops counting, and every replica could end in one zone.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import Spread
+from rabbet.api.requirements import Requirements
+from rabbet.disruption.command import Move
+from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.topology_counts import Census, Scope, as_term
+
+
+class SoftSpread(Struct, frozen=True):
+    """One constraint, as all the pods that have it count it."""
+
+    spread: Spread
+    namespace: str
+    scope: Scope
+
+    @property
+    def key(self) -> str:
+        return self.spread.topology_key
+
+    def counts(self, pod: Pod) -> bool:
+        selector, meta = self.spread.selector, pod.meta
+        if not selector or meta.namespace != self.namespace or meta.is_deleting:
+            return False
+        return selector.matches(meta.labels)
+
+
+def worsened(move: Move, hosts: Mapping[str, Host], census: Census) -> Iterator[tuple[SoftSpread, str]]:
+    """The constraints that the move would worsen, each with a message. `hosts` and `census` are as before the move."""
+    pods = move.pods
+    constraints = {
+        SoftSpread(spread, pod.meta.namespace, Scope.of(spread, pod)): pod.workload
+        for pod in pods
+        for spread in pod.needs.spreads
+        if not spread.is_required
+    }
+    for constraint, workload in constraints.items():
+        if harm := _harm(constraint, move, hosts, census):
+            yield constraint, f"the spread of {workload} over {constraint.key} {harm}"
+
+
+def kept_in_domains(host: Host, constraints: Sequence[SoftSpread]) -> Host:
+    """The host, with the pods that those constraints count required to stay in its zone, or other such domain."""
+
+    def kept(pod: Pod) -> Pod:
+        keys = {each.key for each in constraints if each.counts(pod)} & host.labels.keys() - {names.HOSTNAME}
+        if not keys:
+            return pod
+        here, needs = Requirements.of_labels({key: host.labels[key] for key in keys}), pod.needs
+        terms = tuple(replace(term, labels=term.labels & here) for term in needs.node_terms)
+        # The scheduler will not see this affinity, so it must hide no domain from a required spread.
+        spreads = tuple(replace(s, honors_node_affinity=False) if s.is_required else s for s in needs.spreads)
+        return replace(pod, needs=replace(needs, node_terms=terms, spreads=spreads))
+
+    return replace(host, pods=tuple(map(kept, host.pods)))
+
+
+def _harm(constraint: SoftSpread, move: Move, hosts: Mapping[str, Host], census: Census) -> str | None:
+    key, scope = constraint.key, constraint.scope
+    before = Counter(census.tally((as_term(constraint.spread, constraint.namespace),), key, scope).counts)
+    region, after = census.region(scope), before.copy()
+    moving = {pod.meta.key for pod in move.pods if constraint.counts(pod)}
+    for host in move.sources:
+        if host.name in region.hosts:
+            after[host.labels[key]] -= sum(pod.meta.key in moving for pod in host.pods)
+    for name, pods in move.existing.items():
+        if name in region.hosts:
+            after[hosts[name].labels[key]] += sum(map(constraint.counts, pods))
+    for index, node in enumerate(move.nodes):
+        labels, count = {**node.labels, names.HOSTNAME: f"new/{index}"}, sum(map(constraint.counts, node.pods))
+        if count and scope.includes("", labels, node.pool.taints):
+            if len(node.requirements.get(key).values) > 1:
+                return "would depend on where a new node is launched"
+            after[labels[key]] += count
+    domains = {*region.domains[key], *after}
+    had, has = len(+before), len(+after)
+    if key == names.HOSTNAME:
+        # Every move removes nodes, so only those that remain count, and the pods may close up as far as maxSkew allows.
+        most = max(_skew(before, region.domains[key]), constraint.spread.max_skew)
+        domains -= {host.labels.get(key, "") for host in move.sources}
+        fewest = min(had, 2)
+    else:
+        most, fewest = _skew(before, domains), had
+    if has < fewest:
+        return f"would shrink from {had} domains to {has}"
+    if (skew := _skew(after, domains)) > most:
+        return f"would have a skew of {skew}, which is more than {most}"
+    return None
+
+
+def _skew(counts: Counter[str], domains: Collection[str]) -> int:
+    found = [counts[domain] for domain in domains]
+    return max(found, default=0) - min(found, default=0)

@@ -1,0 +1,81 @@
+"""Do the pods that a move has yet to evict still fit, on the nodes as they really are? It never buys."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace as with_fields
+from itertools import chain
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.pod_reservation import owner_of
+from rabbet.disruption.blockers import Blocker
+from rabbet.disruption.command import Method, MoveRecord
+from rabbet.disruption.inputs import Situation
+from rabbet.disruption.simulation.reschedule import Rehousing
+from rabbet.scheduling.evictability import is_movable
+from rabbet.scheduling.snapshot import Host
+
+
+class Recheck:
+    def __init__(self, situation: Situation, moves: Sequence[MoveRecord]) -> None:
+        """`moves` are all those that may be asked about. The room that one is found to need is kept from the next."""
+        claims = {name for move in moves for name in move.sources}
+        hosts = situation.snapshot.hosts
+        sources = {host.name for host in hosts if host.claim and host.claim.name in claims}
+        moving = [pod for pod in situation.snapshot.pending if pod.node_name in sources]
+        theirs = {name for move in moves for name in (*move.replacements, *move.destinations)}
+        owners = {owner_of(pod) for pod in chain(moving, *(host.pods for host in hosts)) if pod.node_name in sources}
+        self._hosts: dict[str, Host] = {}
+        for host in hosts:
+            if host.claim and host.claim.name in theirs:
+                # A reservation names no pod, so the snapshot may have given this one to a like pod of another move.
+                guests = (pod for pod in host.pods if pod.node_name not in ("", host.name))
+                rivals = {pod.meta.key for pod in guests if pod.node_name not in sources and owner_of(pod) in owners}
+                host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in rivals))
+            # The snapshot shows these pods in the room that is reserved for them, which is what is in question.
+            if host.claim and host.claim.reservation and host.name not in sources:
+                moving += (pod for pod in host.pods if pod.node_name in sources)
+                host = replace(host, pods=tuple(pod for pod in host.pods if pod.node_name not in sources))
+            elif host.name in sources:
+                moving += host.pods
+            self._hosts[host.name] = host
+        snapshot = replace(situation.snapshot, hosts=tuple(self._hosts.values()))
+        self._rehousing = Rehousing(with_fields(situation, snapshot=snapshot), moving)
+
+    def unreserved(self, move: MoveRecord, pods: Mapping[str, Sequence[Pod]]) -> dict[str, list[Pod]] | Blocker:
+        """`pods` are by node. Returns the pods that fit only outside their reservations, by the claim that has room."""
+        if not pods.keys() <= self._hosts.keys():
+            return Blocker("no-room", "one of its nodes has gone")
+        sources = [replace(self._hosts[name], pods=tuple(each)) for name, each in pods.items()]
+        hints = self._reserved(move, [pod for host in sources for pod in host.pods])
+        found = self._rehousing.rehouse(Method.DRIFTED, sources, hints, may_buy=False)
+        if isinstance(found, Blocker):
+            return found
+        self._rehousing.take(found)
+        return {
+            claim.name: others
+            for name, placed in found.existing.items()
+            if (claim := self._hosts[name].claim)
+            if (others := [pod for pod in placed if pod.owner_kind and hints.get(pod.meta.key) != name])
+        }
+
+    def _reserved(self, move: MoveRecord, pods: Sequence[Pod]) -> dict[str, str]:
+        waiting: dict[str, list[Pod]] = {}
+        for pod in pods:
+            if is_movable(pod) and names.SURGING not in pod.meta.annotations:
+                waiting.setdefault(owner_of(pod), []).append(pod)
+        hints, now = {}, self._rehousing.situation.now
+        reserved = [
+            (host, reservation)
+            for host in self._hosts.values()
+            if host.claim and (reservation := host.claim.reservation) and reservation.expires > now and host.is_open
+            if reservation.plan == move.id or host.claim.name in (*move.replacements, *move.destinations)
+        ]
+        # Newest first: an older reservation for the same pod is one that no longer fitted.
+        for host, reservation in sorted(reserved, key=lambda pair: pair[1].made, reverse=True):
+            for entry in reservation.remaining(host.pods):
+                for pod in [pod for pod in waiting.get(entry.owner, ()) if entry.covers(pod)][: entry.count]:
+                    waiting[entry.owner].remove(pod)
+                    hints[pod.meta.key] = host.name
+        return hints

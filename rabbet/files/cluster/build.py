@@ -1,0 +1,101 @@
+"""The cluster that a set of files describes. Whatever has to be assumed is said in a note."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.core.node import Node, decode_node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_kinds import NODE_NAME
+from rabbet.api.core.volumes import decode_csi_node
+from rabbet.api.core.workloads import DaemonSet, decode_daemon_set
+from rabbet.api.karpenter.nodeclaim import decode_claim
+from rabbet.api.meta import READY, Condition, find_condition
+from rabbet.api.resources import CPU, MEMORY, PODS, Resources
+from rabbet.files.by_kind import Manifest, Manifests
+from rabbet.files.cluster.nodepools import assumed_class, read_pools
+from rabbet.files.cluster.pod_defaults import Admission
+from rabbet.files.cluster.storage import StorageBuilder
+from rabbet.files.cluster.workloads import Workloads
+from rabbet.files.documents import Document
+from rabbet.state.objects import Objects, by_key
+
+_KUBELET_MAX_PODS = 110
+
+
+class FileCluster(Struct, frozen=True):
+    objects: Objects
+    notes: tuple[str, ...]
+    problems: tuple[str, ...]
+    """Of the pools and classes that are invalid. The others can still be planned with."""
+
+
+def read_cluster(documents: Iterable[Document], namespace: str = "default") -> FileCluster:
+    """Raises InputError. `namespace` is for the objects that name none."""
+    manifests = Manifests(documents, namespace)
+    notes = manifests.notes
+    admission, storage = Admission(manifests), StorageBuilder(manifests)
+    nodes = [_node(each) for each in manifests.checked("Node")]
+    daemon_sets = [_daemon_set(each, admission) for each in manifests.checked("DaemonSet")]
+    pods = _on_known_nodes(Workloads(manifests, admission, storage).pods(), nodes, notes)
+    _note_unplanned(pods, daemon_sets, notes)
+    pools = read_pools(manifests)
+    classes = pools.classes
+    if not classes:
+        for name in sorted({each.value.class_name for each in pools.pools if each.value}):
+            notes.append(f"EC2NodeClass {name} is not in the files; it is taken to be AL2023 with default settings")
+            classes += (assumed_class(name),)
+    labelled = {each.name: each.body["metadata"].get("labels", {}) for each in manifests.checked("Namespace")}
+    objects = Objects(
+        pods=pods,
+        nodes=nodes,
+        claims=[each.decode(decode_claim) for each in manifests.checked("NodeClaim")],
+        pools=pools.pools,
+        classes=classes,
+        daemon_sets=daemon_sets,
+        storage=storage.build(),
+        csi_nodes=by_key(each.decode(decode_csi_node) for each in manifests.checked("CSINode")),
+        namespaces={
+            name: {**labelled.get(name, {}), "kubernetes.io/metadata.name": name}
+            for name in {*labelled, *(pod.meta.namespace for pod in pods)}
+        },
+    )
+    return FileCluster(objects, tuple(dict.fromkeys(notes)), pools.problems)
+
+
+def _node(manifest: Manifest) -> Node:
+    """A Node that someone wrote by hand lacks what a kubelet would report."""
+    node = manifest.decode(decode_node)
+    if CPU not in node.allocatable or MEMORY not in node.allocatable:
+        raise manifest.document.error(("status", "allocatable"), "needs cpu and memory, to say what the node holds")
+    return replace(
+        node,
+        meta=replace(node.meta, labels={names.HOSTNAME: node.meta.name, **node.meta.labels}),
+        allocatable=Resources({PODS: _KUBELET_MAX_PODS, **node.allocatable}),
+        capacity=node.capacity or node.allocatable,
+        conditions=node.conditions if find_condition(node.conditions, READY) else (Condition.met(READY),),
+    )
+
+
+def _daemon_set(manifest: Manifest, admission: Admission) -> DaemonSet:
+    admission.admit(manifest, manifest.spec["template"]["spec"])
+    return manifest.decode(decode_daemon_set)
+
+
+def _on_known_nodes(pods: Sequence[Pod], nodes: Iterable[Node], notes: list[str]) -> list[Pod]:
+    known = {"", *(node.meta.name for node in nodes)}
+    stray = [replace(pod, node_name="") for pod in pods if pod.node_name not in known]
+    if count := sum(pod.is_unbound and not NODE_NAME.matches(pod) for pod in stray):
+        notes.append(f"pods bound to nodes that are not in the files are planned afresh ({count:,} of them)")
+    return [pod for pod in pods if pod.node_name in known] + stray
+
+
+def _note_unplanned(pods: Iterable[Pod], daemon_sets: Iterable[DaemonSet], notes: list[str]) -> None:
+    known = {each.meta.key for each in daemon_sets}
+    for pod in pods:
+        if pod.is_gated:
+            notes.append(f"{pod.workload} has scheduling gates, so no node is bought for it")
+        elif pod.meta.owners and pod.owner_kind == "DaemonSet" and pod.workload not in known:
+            notes.append(f"DaemonSet {pod.workload} has pods but is not in the files, so new nodes keep no room for it")

@@ -1,0 +1,82 @@
+"""Volumes and claims from files, as they would stand once the cluster's controllers had seen them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from rabbet.api.core.volumes import (
+    BIND_COMPLETED,
+    EBS_DRIVER,
+    NO_PROVISIONER,
+    Storage,
+    StorageClass,
+    Volume,
+    VolumeClaim,
+    decode_storage_class,
+    decode_volume,
+    decode_volume_claim,
+)
+from rabbet.api.meta import Meta
+from rabbet.files.by_kind import Manifest, Manifests
+from rabbet.state.objects import by_key
+
+_DEFAULT_CLASS = "(default)"
+
+
+class StorageBuilder:
+    def __init__(self, manifests: Manifests) -> None:
+        self._notes = manifests.notes
+        self._claims = by_key(each.decode(decode_volume_claim) for each in manifests.checked("PersistentVolumeClaim"))
+        self._classes = by_key(each.decode(decode_storage_class) for each in manifests.checked("StorageClass"))
+        volumes = manifests.checked("PersistentVolume")
+        self._volumes = by_key(each.decode(decode_volume) for each in volumes)
+        self._promised: dict[str, str] = {}
+        self._free: dict[str, list[str]] = {}
+        taken = {claim.volume_name for claim in self._claims.values()}
+        for each in sorted(volumes, key=lambda volume: volume.name, reverse=True):
+            if reference := each.spec.get("claimRef"):
+                self._promised[f"{reference.get('namespace', 'default')}/{reference.get('name')}"] = each.name
+            elif each.name not in taken:
+                self._free.setdefault(each.spec.get("storageClassName", ""), []).append(each.name)
+
+    def add_claim(self, owner: Manifest, name: str, template: Mapping[str, Any]) -> None:
+        """One that a controller would make from a template, unless the files have it already."""
+        metadata = {**template.get("metadata", {}), "name": name, "namespace": owner.namespace}
+        claim = owner.decode(decode_volume_claim, {**template, "metadata": metadata})
+        self._claims.setdefault(claim.meta.key, claim)
+
+    def build(self) -> Storage:
+        claims = {key: self._settled(claim) for key, claim in sorted(self._claims.items())}
+        return Storage(claims, self._volumes, self._classes)
+
+    def _settled(self, claim: VolumeClaim) -> VolumeClaim:
+        class_name = claim.storage_class
+        if class_name is None:
+            class_name = next((name for name, each in self._classes.items() if each.is_default), None)
+        free = self._free.get(class_name or "")
+        volume = claim.volume_name or self._promised.get(claim.meta.key) or (free.pop() if free else "")
+        if volume:
+            if volume not in self._volumes:
+                self._notes.append(
+                    "some claims' PersistentVolumes are not in the files; any zone is taken to suit them"
+                )
+                self._volumes[volume] = Volume(Meta(volume), driver=EBS_DRIVER)
+            meta = replace(claim.meta, annotations={**claim.meta.annotations, BIND_COMPLETED: "yes"})
+            return replace(claim, meta=meta, volume_name=volume)
+        if class_name is None:
+            claim = replace(claim, storage_class=(class_name := _DEFAULT_CLASS))
+        if class_name:
+            self._assume_class(class_name)
+        return claim
+
+    def _assume_class(self, name: str) -> None:
+        known = self._classes.get(name)
+        if known is None:
+            which = "a default StorageClass" if name == _DEFAULT_CLASS else f"StorageClass {name}"
+            self._notes.append(f"{which} is not in the files; it is taken to make EBS volumes in any zone")
+            self._classes[name] = StorageClass(Meta(name), EBS_DRIVER, waits_for_consumer=True)
+        elif not known.waits_for_consumer and known.driver != NO_PROVISIONER:
+            if known.driver == EBS_DRIVER:
+                self._notes.append(f"StorageClass {name} binds at once, so real volumes may be in other zones")
+            self._classes[name] = replace(known, waits_for_consumer=True)

@@ -1,0 +1,1 @@
+"""Checks of Kubernetes' own kinds in files."""

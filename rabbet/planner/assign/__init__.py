@@ -1,0 +1,1 @@
+"""Stage 1 of a plan: assigns pods to existing nodes and to topology domains."""

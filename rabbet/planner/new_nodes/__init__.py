@@ -1,0 +1,1 @@
+"""Stage 2 of a plan: packs the remaining pods onto new nodes."""

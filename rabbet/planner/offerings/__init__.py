@@ -1,0 +1,1 @@
+"""The offerings that can be launched, as arrays."""

@@ -1,0 +1,223 @@
+"""Everything that could be bought for one plan, as arrays.
+
+An offer is a pool, a choice of its custom labels, an instance type and one of the type's offerings. It fixes every
+label of a node but its hostname, so any rule about labels is a mask over the offers.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from rabbet.api import names
+from rabbet.api.core.workloads import DaemonSet
+from rabbet.api.karpenter.instance_type import InstanceType, Offering, names_its_types
+from rabbet.api.requirements import Requirement, Requirements
+from rabbet.api.resources import CPU, MEMORY, PODS
+from rabbet.api.selectors import NodeTerm
+from rabbet.api.taints import PREFER_NO_SCHEDULE, Toleration, first_untolerated, is_tolerated
+from rabbet.binpack.problem import UNLIMITED, Floats, Ints, Mask
+from rabbet.planner.offerings.catalog import Catalogue, Column, catalogue_of
+from rabbet.planner.offerings.custom_labels import custom_requirements, label_choices
+from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels
+from rabbet.scheduling.snapshot import Snapshot, Supply
+
+Size = tuple[int, ...]
+"""An amount of each of the market's resources."""
+
+BASICS = (CPU, MEMORY, PODS)
+"""The first of every market's resources."""
+ATTACHMENTS = "volumes of "
+"""Followed by a CSI driver's name, it is a resource like any other."""
+NEW_NODE = "(a new node)"
+"""Stands for the name that nobody knows yet, and that no pod can have asked for."""
+
+
+class Aisle:
+    """The offers of one pool with one choice of custom labels."""
+
+    def __init__(self, supply: Supply, catalogue: Catalogue, custom: dict[str, str]) -> None:
+        pool = supply.pool
+        self.supply, self.pool, self.catalogue, self.custom = supply, pool, catalogue, custom
+        self._fixed = {**custom, **pool.node_labels, **ADDED_LATER, names.HOSTNAME: NEW_NODE}
+        permitted = np.ones(len(catalogue.price), dtype=np.bool_)
+        requirements = pool.requirements & Requirements.of_labels(pool.labels)
+        for requirement in requirements:
+            permitted &= allowed_by(requirement, self.column(requirement.key))
+        self.entries = permitted.nonzero()[0]
+        """Which of the catalogue's offerings the pool permits."""
+        self.type_of = catalogue.type_of[self.entries]
+        self.must_be_named = catalogue.has_partial_gpu[self.entries] & (not names_its_types(requirements))
+        """Which of its offers are only for pods that name their type or family."""
+        self.span = slice(0)
+        """Where its offers are among the market's."""
+        self.min_values = [each for each in pool.requirements if each.min_values > 1]
+        """As in Karpenter, they count the labels of instance types, so one on a custom label is never met."""
+
+    def column(self, key: str) -> Column:
+        """Over the whole catalogue."""
+        if key not in self._fixed and key not in self.catalogue.keys:
+            key = names.LEGACY_LABELS.get(key, key)
+        if key in self.catalogue.keys:
+            return self.catalogue.column(key)
+        return np.zeros(len(self.catalogue.price), dtype=np.int64), [self._fixed.get(key)]
+
+
+def allowed_by(requirement: Requirement, column: Column) -> Mask:
+    codes, values = column
+    return np.array([requirement.allows(value) for value in values], dtype=np.bool_)[codes]
+
+
+class Market:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        resources: Iterable[str],
+        selectors: Collection[Requirements],
+        topology_keys: Collection[str],
+    ) -> None:
+        self.resources = (*BASICS, *sorted(set(resources).difference(BASICS)))
+        self.supplies = sorted(snapshot.supplies, key=lambda each: (-each.pool.weight, each.pool.name))
+        self.aisles: list[Aisle] = []
+        pools, self.count = [], 0
+        for index, supply in enumerate(self.supplies):
+            catalogue = catalogue_of(supply.pool.name, supply.types)
+            for custom in label_choices(custom_requirements(supply.pool, catalogue.keys), selectors, topology_keys):
+                aisle = Aisle(supply, catalogue, custom)
+                aisle.span = slice(self.count, self.count + len(aisle.entries))
+                self.count = aisle.span.stop
+                self.aisles.append(aisle)
+                pools.append(index)
+        self.aisle_of = np.repeat(np.arange(len(self.aisles)), [len(aisle.entries) for aisle in self.aisles])
+        self.pool_of = np.array(pools, dtype=np.int64)[self.aisle_of]
+        self.weight = np.array([each.pool.weight for each in self.supplies], dtype=np.int64)[self.pool_of]
+        self.price = _joined(aisle.catalogue.price[aisle.entries] for aisle in self.aisles)
+        self.is_special = _joined(aisle.catalogue.is_special[aisle.entries] for aisle in self.aisles) > 0
+        self._must_be_named = _joined(aisle.must_be_named for aisle in self.aisles) > 0
+        self.is_available = _joined(aisle.catalogue.is_available[aisle.entries] for aisle in self.aisles) > 0
+        self.is_available &= self.of_pools([not each.paused for each in self.supplies])
+        self._columns: dict[str, Column] = {}
+        self._matching: dict[tuple[NodeTerm, ...], Mask] = {}
+        self._labels: dict[int, Mapping[str, str]] = {}
+        self._numbers: dict[bytes, int] = {}
+        self._meets: dict[tuple[int, int], int] = {}
+        self.masks: list[Mask] = []
+        """Masks in use, by the number that `number` gave them. Many pods share few masks."""
+        self._nothing = self.number(np.zeros(self.count, dtype=np.bool_))
+        self.daemons: list[tuple[DaemonSet, Mask]] = [
+            (each, self.matching(each.pod.needs.node_terms) & self.tolerated(each.pod.needs.tolerations))
+            for each in sorted(snapshot.daemon_sets, key=lambda each: each.meta.key)
+            if not each.meta.is_deleting
+        ]
+        room = np.array([self._room(resource) for resource in self.resources]).reshape(len(self.resources), self.count)
+        self.holds_daemons: Mask = room[: len(BASICS)].min(axis=0) >= 0
+        self.room: Floats = np.maximum(room, 0)
+        """Resource by offer: what DaemonSets leave for other pods."""
+
+    def describe(self, offer: int) -> tuple[Aisle, InstanceType, Offering]:
+        aisle = self.aisles[self.aisle_of[offer]]
+        position = offer - aisle.span.start
+        return aisle, aisle.catalogue.types[aisle.type_of[position]], aisle.catalogue.offerings[aisle.entries[position]]
+
+    def labels(self, offer: int) -> Mapping[str, str]:
+        if offer not in self._labels:
+            aisle, instance_type, offering = self.describe(offer)
+            self._labels[offer] = node_labels(aisle.pool, instance_type, offering, aisle.custom)
+        return self._labels[offer]
+
+    def column(self, key: str) -> Column:
+        if key not in self._columns:
+            known: dict[str | None, int] = {}
+            parts = [np.zeros(0, dtype=np.int64)]
+            for aisle in self.aisles:
+                codes, values = aisle.column(key)
+                shared = np.array([known.setdefault(value, len(known)) for value in values], dtype=np.int64)
+                parts.append(shared[codes[aisle.entries]])
+            self._columns[key] = np.concatenate(parts), list(known)
+        return self._columns[key]
+
+    def values(self, key: str, offers: Mask) -> list[str]:
+        """The values that the label has among those offers."""
+        codes, values = self.column(key)
+        present = (values[code] for code in np.bincount(codes[offers]).nonzero()[0].tolist())
+        return sorted(value for value in present if value is not None)
+
+    def meeting(self, requirement: Requirement) -> Mask:
+        return allowed_by(requirement, self.column(requirement.key))
+
+    def matching(self, terms: tuple[NodeTerm, ...]) -> Mask:
+        """The offers that match one of the terms. The mask is shared: do not change it."""
+        if terms not in self._matching:
+            matching = np.zeros(self.count, dtype=np.bool_)
+            for term in terms:
+                mask = np.full(self.count, term.fields.matches({"metadata.name": NEW_NODE}))
+                for requirement in term.labels:
+                    mask &= self.meeting(requirement)
+                matching |= mask
+            self._matching[terms] = matching
+        return self._matching[terms]
+
+    def offered(self, terms: tuple[NodeTerm, ...]) -> Mask:
+        """All but the types with part of a GPU that neither their pool nor one of the terms names."""
+        return ~self._must_be_named | self.matching(tuple(term for term in terms if names_its_types(term.labels)))
+
+    def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        """Start-up taints do not count: they will be gone."""
+        return self.of_pools([first_untolerated(each.pool.taints, tolerations) is None for each in self.supplies])
+
+    def welcoming(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        """Without a PreferNoSchedule taint that these leave untolerated."""
+        return self.of_pools(
+            [
+                all(
+                    taint.effect != PREFER_NO_SCHEDULE or is_tolerated(taint, tolerations) for taint in each.pool.taints
+                )
+                for each in self.supplies
+            ]
+        )
+
+    def of_pools(self, chosen: list[bool]) -> Mask:
+        return np.array(chosen, dtype=np.bool_)[self.pool_of]
+
+    def holding(self, size: Size | Floats) -> Mask:
+        holding: Mask = self.room[0] >= float(size[0])
+        for resource in range(1, len(size)):
+            holding &= self.room[resource] >= float(size[resource])
+        return holding
+
+    def capacity(self, resource: str) -> Floats:
+        return _joined(aisle.catalogue.capacity(resource)[aisle.type_of] for aisle in self.aisles)
+
+    @cached_property
+    def rank(self) -> Ints:
+        """0 for the offer that a lone pod would like best: ordinary, then of the heaviest pool, then cheapest."""
+        return np.argsort(np.lexsort((self.price, -self.weight, self.is_special)))
+
+    def number(self, mask: Mask) -> int:
+        number = self._numbers.setdefault(mask.tobytes(), len(self.masks))
+        if number == len(self.masks):
+            self.masks.append(mask)
+        return number
+
+    def meet(self, one: int, other: int) -> int:
+        if one == other:
+            return one
+        if (one, other) not in self._meets:
+            self._meets[one, other] = self.number(self.masks[one] & self.masks[other])
+        return self._meets[one, other]
+
+    def overlap(self, one: int, other: int) -> bool:
+        return one == other or self.meet(one, other) != self._nothing
+
+    def _room(self, resource: str) -> Floats:
+        if resource.startswith(ATTACHMENTS):
+            driver = resource.removeprefix(ATTACHMENTS)
+            return _joined(aisle.catalogue.attach_limit(driver, UNLIMITED)[aisle.type_of] for aisle in self.aisles)
+        room = _joined(aisle.catalogue.allocatable(resource)[aisle.type_of] for aisle in self.aisles)
+        for daemon_set, runs in self.daemons:
+            room -= runs * float(daemon_set.pod.needs.requests.of(resource))
+        return room
+
+
+def _joined(parts: Iterable[Floats | Mask]) -> Floats:
+    return np.concatenate([np.zeros(0), *parts])

@@ -1,1 +1,0 @@
-"""Bin packing with prices, on arrays. It knows items and offers, and nothing of Kubernetes."""

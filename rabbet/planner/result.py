@@ -1,0 +1,62 @@
+"""What the planner answers."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.requirements import Requirements
+from rabbet.api.resources import Resources
+
+
+class NewNode(Struct, frozen=True):
+    pool: NodePool
+    instance_type: InstanceType
+    offering: Offering
+    labels: Mapping[str, str]
+    """The labels of the first choice, without a hostname."""
+    requirements: Requirements
+    """For the claim: instance types, zones, capacity types and one value for each custom label.
+
+    Every combination that they allow holds the pods, keeps their constraints and stays within the pool's limits.
+    """
+    requests: Resources
+    """Of the pods and the DaemonSets together."""
+    pods: tuple[Pod, ...]
+    min_values_relaxed: bool = False
+
+
+class Refusal(Struct, frozen=True):
+    code: str
+    """Stable, for scripts."""
+    message: str
+    pool: str = ""
+    is_temporary: bool = False
+    """True for "not available now", False for "never fits"."""
+    hint: str = ""
+    """The smallest change that would help, where one is known."""
+
+
+class Unplaced(Struct, frozen=True):
+    pods: tuple[Pod, ...]
+    refusals: tuple[Refusal, ...]
+    """One for each pool, nearest miss first; or a single one that is about no pool."""
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(refusal.message for refusal in self.refusals)
+
+
+class Plan(Struct, frozen=True):
+    nodes: tuple[NewNode, ...] = ()
+    existing: Mapping[str, tuple[Pod, ...]] = {}
+    """Pods that fit a host of the snapshot, by the host's name."""
+    unplaced: tuple[Unplaced, ...] = ()
+    lower_bound: float = 0.0
+    """No plan can buy room for the pods on the new nodes for fewer dollars an hour."""
+
+    @property
+    def cost(self) -> float:
+        return sum(node.offering.price for node in self.nodes)

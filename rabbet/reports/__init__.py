@@ -1,0 +1,1 @@
+"""The answers of `plan`, `status`, `why` and `diff`, as values."""

@@ -1,0 +1,184 @@
+"""A cluster as the commands see it: its objects, what its provisioner has learned, and how old all that is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct, structs
+
+from rabbet.api import names
+from rabbet.api.karpenter.deployment import Controller
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.cli.commands.plan_inputs import price_file
+from rabbet.cli.display import Screen, span
+from rabbet.cli.output import give_up, note
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
+from rabbet.cloud.aws.instance_types import saved_state as aws
+from rabbet.cloud.aws.instance_types.build import Market
+from rabbet.disruption.history import SECTION, decode_history
+from rabbet.disruption.inputs import Situation
+from rabbet.kube import kinds
+from rabbet.kube.client import ApiError, Client, NotFoundError
+from rabbet.reports.installation import KARPENTER, cluster_region, find_named
+from rabbet.reports.leadership import Leadership, find_leadership
+from rabbet.scheduling.snapshot import Host, Options, Snapshot
+from rabbet.state import config_map
+from rabbet.state.disruption_inputs import DEPLOYMENT, build_situation
+from rabbet.state.listing import list_objects
+from rabbet.state.objects import Objects, by_key
+from rabbet.state.snapshot_builder import build_snapshot
+
+T = TypeVar("T")
+
+_PRICE_SOURCES = {"live": "AWS's list prices", "file": "prices from a file", "estimate": "estimated prices"}
+
+
+class Freshness(Struct, frozen=True, rename="camel"):
+    read_at: datetime
+    autoscaler: str | None
+    """Rabbet or Karpenter, whichever leads."""
+    prices: str
+    prices_changed_at: datetime | None
+    """Of live prices: when the provisioner last found them changed."""
+    state_saved_at: datetime | None
+    """When the provisioner last learned something new about prices, capacity or its own moves."""
+    standby: str | None = None
+    """Why Rabbet stands by, or would if it were installed."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    objects: Objects
+    now: datetime
+    learned: aws.Learned
+    remembered: config_map.Remembered
+    leader: str | None = None
+    standby: str | None = None
+
+    def with_objects(self, objects: Objects) -> "Survey":
+        return replace(self, objects=objects)
+
+    @property
+    def freshness(self) -> Freshness:
+        read_at = self.now.replace(microsecond=0)
+        source, changes = self.learned.survey.prices.source, self.learned.survey.changed_at
+        changed = max((at for part, at in changes.items() if part != "offerings"), default=0)
+        changed_at = datetime.fromtimestamp(changed, UTC) if changed and source == "live" else None
+        return Freshness(read_at, self.leader, source, changed_at, self.remembered.saved_at, self.standby)
+
+    @cached_property
+    def options(self) -> Options:
+        return self.remembered.stance.options
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        statuses = {each.meta.name: each.status for each in self.objects.classes}
+        built: dict[tuple[str, ClassSpec, Kubelet], tuple[InstanceType, ...]] = {}
+
+        def types_for(node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
+            name, spec, region = node_class.name, node_class.spec, self.learned.survey.region
+            if (key := (name, spec, kubelet)) not in built:
+                built[key] = aws.learned_types(self.learned, spec, kubelet, statuses[name], self.now, region)
+            return built[key]
+
+        return build_snapshot(self.objects, types_for, self.now, paused=self.remembered.stance.paused)
+
+    @cached_property
+    def hosts(self) -> dict[str, Host]:
+        return {host.name: host for host in self.snapshot.hosts}
+
+    @cached_property
+    def situation(self) -> Situation:
+        history, policy = decode_history(self.remembered.section(SECTION)), self.remembered.stance.disruption
+        # The provisioner writes the time of each node's last pod event on its claim.
+        return build_situation(self.objects, self.snapshot, history=history, policy=policy, pod_events={}, now=self.now)
+
+    def price_of(self, host: Host) -> float | None:
+        """Also of a node whose pool cannot be used, or that has none."""
+        if (price := self.situation.price_of(host)) is not None:
+            return price
+        labels = host.labels
+        shape = self._market.shapes.get(labels.get(names.INSTANCE_TYPE, ""))
+        # Managed node groups say it with a label of their own, as SPOT or ON_DEMAND.
+        of_group = labels.get("eks.amazonaws.com/capacityType", "").lower().replace("_", "-")
+        offers = self._market.prices.of(shape, [labels.get(names.ZONE, "")]) if shape else ()
+        return next((price for _, kind, price in offers if kind == labels.get(names.CAPACITY_TYPE, of_group)), None)
+
+    @cached_property
+    def _market(self) -> Market:
+        return self.learned.survey.market()
+
+    def describe(self, host: Host) -> str:
+        labels = host.labels
+        kind = " ".join(filter(None, (labels.get(names.INSTANCE_TYPE), labels.get(names.CAPACITY_TYPE))))
+        pool = f"pool {labels[names.NODE_POOL]}" if names.NODE_POOL in labels else ""
+        facts = ", ".join(filter(None, (kind, labels.get(names.ZONE), pool)))
+        return ("node " if host.node else "NodeClaim ") + host.name + (f" ({facts})" if facts else "")
+
+
+def take_survey(
+    client: Client,
+    namespace: str | None,
+    prices: Path | None,
+    watched: Objects | None = None,
+    deployments: Sequence[Controller] | None = None,
+) -> Survey:
+    """`namespace` is Rabbet's own. With objects that are `watched`, notes are not repeated."""
+    now = datetime.now(UTC)
+    objects = watched or _list(client)
+    tell = note if watched is None else lambda message: None
+    found = _if_allowed(lambda: find_leadership(client, namespace, now, deployments), "who leads", tell)
+    leadership = found or Leadership((), None, now)
+    leader, lease = leadership.leader, leadership.rabbets_lease
+    home = namespace or (lease.meta.namespace if lease else None)
+    stored = _if_allowed(
+        lambda: find_named(client, config_map.STATE_MAP, config_map.NAME, home),
+        "the provisioner's prices and stock",
+        tell,
+    )
+    # What Rabbet left behind says nothing about a cluster that has gone back to Karpenter.
+    remembered = stored.remembered() if stored and leader != KARPENTER else config_map.Remembered()
+    learned = aws.read_learned(remembered.section(config_map.CLOUD)) or aws.Learned(
+        aws.VERSION, aws.Survey(cluster_region(objects))
+    )
+    if prices:
+        given = price_file(prices, learned.survey.region)
+        learned = structs.replace(learned, survey=structs.replace(learned.survey, prices=given))
+    if learned.survey.prices.note:
+        tell(f"note: {learned.survey.prices.note}")
+    return Survey(objects, now, learned, remembered, leader, leadership.standby)
+
+
+def _list(client: Client) -> Objects:
+    try:
+        objects = list_objects(client)
+    except NotFoundError:
+        server, version = client.credentials.server, kinds.NODE_POOL.api_version
+        give_up(f"the cluster at {server} does not serve {version}: it has neither Rabbet nor Karpenter 1.0 or later")
+    deployments = _if_allowed(lambda: client.list(DEPLOYMENT), "Deployments, which show what can surge", note)
+    return structs.replace(objects, deployments=by_key(deployments or ()))
+
+
+def _if_allowed(read: Callable[[], T], what: str, tell: Callable[[str], None]) -> T | None:
+    try:
+        return read()
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        tell(f"note: no permission to read {what}, so the answer does without")
+        return None
+
+
+def show_freshness(screen: Screen, data: Freshness) -> None:
+    told = f"Read at {data.read_at:%H:%M:%S} UTC, with {_PRICE_SOURCES[data.prices]}"
+    if data.prices_changed_at:
+        told += f" as of {span(data.read_at - data.prices_changed_at)} ago"
+    if data.state_saved_at:
+        told += f"; Rabbet's state last changed {span(data.read_at - data.state_saved_at)} ago"
+    leader = {None: " No autoscaler is leading.", KARPENTER: " Karpenter runs this cluster."}.get(data.autoscaler, "")
+    standby = f" Rabbet stands by: {data.standby}." if data.standby else ""
+    screen.line(f"{told}.{leader}{standby}", "dim")

@@ -1,0 +1,242 @@
+"""`rabbet diff`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
+from rabbet.cli.display import HOURS_A_MONTH, Screen, counted, hourly, some_of
+from rabbet.cloud.aws.api.selector_changes import Reselection
+from rabbet.disruption.blockers import guards
+from rabbet.disruption.budgets import Reason, allowance
+from rabbet.disruption.command import Method
+from rabbet.disruption.methods.drift import Blueprint
+from rabbet.disruption.methods.expiration import has_expired
+from rabbet.planner.plan import plan
+from rabbet.planner.result import Plan
+from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.field_changes import changed_fields
+from rabbet.reports.plan import Unschedulable, by_workload, show_unschedulable, unschedulable
+from rabbet.reports.proposal import Proposal
+from rabbet.reports.repack import Repacking, repack
+from rabbet.scheduling.evictability import is_movable
+from rabbet.scheduling.snapshot import Host
+from rabbet.schema.findings import either
+from rabbet.state.nodepool_readiness import Usable, judge_pool
+from rabbet.state.objects import Objects, by_key
+
+
+class Change(Struct):
+    kind: str
+    name: str
+    action: str
+    """`create`, `update` or `none`."""
+    fields: list[str] = []
+
+
+class Replaced(Struct, rename="camel"):
+    node: str
+    node_pool: str
+    reason: str
+    pods: int
+    blocked_by: list[str]
+
+
+class Diff(Struct, rename="camel", kw_only=True):
+    changes: list[Change]
+    nodes: int
+    replaced: list[Replaced]
+    at_once: Mapping[str, int]
+    """By pool, what its budgets allow now."""
+    restarted_pods: Mapping[str, int]
+    single_replicas: list[str]
+    cost_now_per_hour: float
+    """Of the nodes as they are, and of those that pending pods need."""
+    cost_before_per_hour: float
+    """Without the change, but with the nodes that it replaces packed afresh, as they are in the cost after it."""
+    cost_after_per_hour: float
+    unschedulable: list[Unschedulable]
+    """The pods that have a place without the change, and none with it."""
+    newly_schedulable: Mapping[str, int]
+    failures: list[str]
+    data: Freshness
+
+
+def make_diff(proposal: Proposal, before: Survey, max_replaced: int | None) -> Diff:
+    after = before.with_objects(proposal.applied_to(before.objects))
+    reasons = _replacements(before, after)
+    hosts = [after.hosts[name] for name in reasons]
+    without = plan(before.snapshot, before.options)
+    repacked = repack(after.snapshot, reasons.keys(), after.options)
+    # What fresh packing saves is not the change's doing, so the same nodes are repacked without it.
+    baseline = repack(before.snapshot, [host.name for host in repacked.removed], before.options, closed=reasons.keys())
+    stuck_before, stuck_after = _unplaced_keys(without), _unplaced_keys(repacked.first)
+    lost = [
+        replace(e, pods=tuple(p for p in e.pods if p.meta.key not in stuck_before)) for e in repacked.first.unplaced
+    ]
+    freed = [pod for each in without.unplaced for pod in each.pods if pod.meta.key not in stuck_after]
+    restarted = by_workload(pod for host in hosts for pod in host.pods if is_movable(pod) and pod.node_name)
+    replicas = Counter(pod.workload for pod in before.objects.pods if pod.is_active)
+    managed = [host for host in before.snapshot.hosts if host.claim and not host.is_leaving]
+    running = sum(before.price_of(host) or 0 for host in managed)
+
+    def cost(repacking: Repacking) -> float:
+        removed = sum(before.price_of(before.hosts[host.name]) or 0 for host in repacking.removed)
+        return round(running - removed + repacking.plan.cost, 6)
+
+    diff = Diff(
+        changes=list(_changes(proposal, before.objects, after.objects)),
+        nodes=len(managed),
+        replaced=[_replaced(host, reasons[host.name], after) for host in hosts],
+        at_once=_at_once(hosts, after),
+        restarted_pods=restarted,
+        single_replicas=[workload for workload in restarted if replicas[workload] == 1],
+        cost_now_per_hour=round(running + without.cost, 6),
+        cost_before_per_hour=cost(baseline),
+        cost_after_per_hour=cost(repacked),
+        unschedulable=unschedulable(Plan(unplaced=tuple(lost))),
+        newly_schedulable=by_workload(freed),
+        failures=[*proposal.problems, *_newly_broken(before, after)],
+        data=before.freshness,
+    )
+    if diff.unschedulable:
+        diff.failures.append(f"{counted(sum(e.count for e in diff.unschedulable), 'pod')} would have nowhere to run")
+    if max_replaced is not None and len(hosts) > max_replaced:
+        diff.failures.append(f"{counted(len(hosts), 'node')} would be replaced; --max-replaced is {max_replaced}")
+    return diff
+
+
+def _unplaced_keys(made: Plan) -> set[str]:
+    return {pod.meta.key for each in made.unplaced for pod in each.pods}
+
+
+def _newly_broken(before: Survey, after: Survey) -> Iterator[str]:
+    for name, why in after.snapshot.broken_pools.items():
+        if name not in before.snapshot.broken_pools:
+            yield f"pool {name} could not buy nodes: {why}"
+
+
+def _changes(proposal: Proposal, before: Objects, after: Objects) -> Iterator[Change]:
+    pools = [{each.meta.name: each.value for each in side.pools} for side in (before, after)]
+    classes = [{each.meta.name: each.value and each.value.spec for each in side.classes} for side in (before, after)]
+    for kind, proposed, (old, new) in (
+        ("NodePool", proposal.pools, pools),
+        ("EC2NodeClass", proposal.classes, classes),
+    ):
+        for name in (each.meta.name for each in proposed if each.value):
+            was, will_be = old.get(name), new[name]
+            fields = list(changed_fields(was, will_be)) if was and will_be else ["it was invalid"] * (name in old)
+            yield Change(kind, name, "create" if name not in old else "update" if fields else "none", fields)
+
+
+def _blueprints(objects: Objects) -> dict[str, Blueprint]:
+    # A class that is not Ready just now still says what its nodes are made from.
+    classes = by_key(replace(each, conditions=()) for each in objects.classes)
+    verdicts = (judge_pool(stored, classes) for stored in objects.pools)
+    return {each.pool.name: Blueprint(each.pool, each.node_class) for each in verdicts if isinstance(each, Usable)}
+
+
+def _replacements(before: Survey, after: Survey) -> dict[str, str]:
+    """By host, why the change would replace it. A node that is due to be replaced anyway is not counted."""
+    old, new, reasons = _blueprints(before.objects), _blueprints(after.objects), {}
+    statuses = {each.meta.name: each.status for each in before.objects.classes}
+    reselections = {
+        name: Reselection(was.node_class.spec, new[name].node_class.spec, statuses[was.node_class.name])
+        for name, was in old.items()
+        if name in new
+    }
+    for host in after.snapshot.hosts:
+        claim = host.claim
+        if claim is None or host.is_leaving or claim.true_since(DRIFTED) or claim.pool_name not in new:
+            continue
+        was, will_be = old.get(claim.pool_name), new[claim.pool_name]
+        claim = _stamped(claim, was) if was else claim
+        if was and (was.drift(claim) or has_expired(claim, was.pool, before.now)):
+            continue
+        if found := will_be.drift(claim):
+            reasons[host.name] = found.message
+        elif has_expired(claim, will_be.pool, before.now):
+            reasons[host.name] = "it is past the new expireAfter"
+        elif was and (risks := reselections[claim.pool_name].risks(claim)):
+            reasons[host.name] = f"class {claim.class_name} may now select other {either(risks)}"
+    return reasons
+
+
+def _stamped(claim: NodeClaim, blueprint: Blueprint) -> NodeClaim:
+    """Karpenter's claims carry hashes of its own, so they are taken to match the pool as it is now."""
+    return replace(claim, meta=replace(claim.meta, annotations={**claim.meta.annotations, **blueprint.restamp(claim)}))
+
+
+def _replaced(host: Host, reason: str, after: Survey) -> Replaced:
+    each = after.situation.candidates.get(host.name)
+    found = guards(Method.DRIFTED, each.pool, each.claim, each.node.meta, host.pods, after.situation) if each else ()
+    pool = host.claim.pool_name if host.claim else ""
+    return Replaced(host.name, pool, reason, sum(map(is_movable, host.pods)), [one.message for one in found])
+
+
+def _at_once(hosts: Sequence[Host], after: Survey) -> dict[str, int]:
+    situation, affected = after.situation, {host.claim.pool_name for host in hosts if host.claim}
+    return {
+        name: allowance(situation.pools[name], situation.hosts_by_pool[name], Reason.DRIFTED, after.now).cap
+        for name in sorted(affected & situation.pools.keys())
+    }
+
+
+def show_diff(diff: Diff, survey: Survey) -> None:
+    screen = Screen()
+    for change in diff.changes:
+        told = {"create": "is new", "update": "changes", "none": "is unchanged"}[change.action]
+        screen.line(f"{change.kind} {change.name} {told}" + (":" if change.fields else "."))
+        for field in change.fields:
+            screen.line(f"  {field}")
+    if diff.changes:
+        screen.line()
+    _show_replaced(diff, screen)
+    _show_cost(diff, screen)
+    if diff.newly_schedulable:
+        pods = counted(sum(diff.newly_schedulable.values()), "pending pod")
+        screen.line(f"{pods} would get a node: {some_of(diff.newly_schedulable)}.", "green")
+    if diff.unschedulable:
+        screen.line()
+        show_unschedulable(screen, diff.unschedulable)
+        screen.line()
+    show_freshness(screen, diff.data)
+    for failure in diff.failures:
+        screen.line(f"FAIL: {failure}", "bold red")
+
+
+def _show_cost(diff: Diff, screen: Screen) -> None:
+    now, before, after = diff.cost_now_per_hour, diff.cost_before_per_hour, diff.cost_after_per_hour
+    if before != after:
+        screen.line(f"Cost: {_cost_change(before, after)}.")
+    elif now == before:
+        screen.line(f"Cost stays at {hourly(before)} an hour.")
+    else:
+        screen.line("The change itself costs and saves nothing.")
+    if now != before:
+        screen.line(f"Apart from the change, repacking the replaced nodes: {_cost_change(now, before)}.")
+
+
+def _cost_change(before: float, after: float) -> str:
+    monthly = f"{'+' if after > before else '-'}${abs(after - before) * HOURS_A_MONTH:,.2f}"
+    return f"{hourly(before)} -> {hourly(after)} an hour ({monthly} a month)"
+
+
+def _show_replaced(diff: Diff, screen: Screen) -> None:
+    if not diff.replaced:
+        screen.line("No node would be replaced.", "bold")
+        return
+    pods = counted(sum(diff.restarted_pods.values()), "pod")
+    screen.line(f"Replaces {len(diff.replaced):,} of {counted(diff.nodes, 'node')}, and restarts {pods}.", "bold")
+    for reason, count in Counter(each.reason for each in diff.replaced).most_common(5):
+        screen.line(f"  {counted(count, 'node')}: {reason}")
+    for pool, count in diff.at_once.items():
+        screen.line(f"  The budgets of pool {pool} now allow {f'{count:,} at a time' if count else 'none to go'}.")
+    if blocked := [each for each in diff.replaced if each.blocked_by]:
+        screen.line(f"  {counted(len(blocked), 'node')} would have to wait, as {blocked[0].blocked_by[0]}.")
+    if diff.single_replicas:
+        screen.line(
+            f"  One replica only, so down meanwhile unless it surges: {some_of(diff.single_replicas)}.", "yellow"
+        )

@@ -1,0 +1,55 @@
+"""What the cluster would cost if some of its nodes were emptied and their pods planned afresh."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rabbet.api.resources import NOTHING
+from rabbet.planner.plan import plan
+from rabbet.planner.result import Plan
+from rabbet.scheduling.evictability import is_movable
+from rabbet.scheduling.snapshot import Host, Options, Snapshot
+from rabbet.scheduling.usage import usage_by_pool
+
+_MOST_ROUNDS = 4
+
+
+class Repacking(Struct, frozen=True):
+    first: Plan
+    """With every node emptied that was asked for."""
+    removed: tuple[Host, ...]
+    """Without those that must stay because one of their pods has nowhere to go."""
+    plan: Plan
+
+
+def repack(snapshot: Snapshot, names: Collection[str], options: Options, closed: Collection[str] = ()) -> Repacking:
+    """The `closed` nodes take no pods, whether or not they are emptied."""
+    going, due = set(names), {*names, *closed}
+    # One that turns out to have to stay is still due to go, so nothing is moved onto it.
+    hosts = tuple(replace(host, is_open=False) if host.name in due else host for host in snapshot.hosts)
+    snapshot = replace(snapshot, hosts=hosts)
+    first = latest = _without(snapshot, going, options)
+    for round_number in range(1, _MOST_ROUNDS + 1):
+        stuck = going & {pod.node_name for each in latest.unplaced for pod in each.pods}
+        if not stuck:
+            break
+        going = set() if round_number == _MOST_ROUNDS else going - stuck
+        latest = _without(snapshot, going, options)
+    return Repacking(first, tuple(host for host in snapshot.hosts if host.name in going), latest)
+
+
+def _without(snapshot: Snapshot, going: Collection[str], options: Options) -> Plan:
+    kept = tuple(host for host in snapshot.hosts if host.name not in going)
+    moving = (pod for host in snapshot.hosts if host.name in going for pod in host.pods if is_movable(pod))
+    in_use = usage_by_pool((host.node, host.claim) for host in kept if not host.is_leaving)
+    supplies = tuple(replace(each, in_use=in_use.get(each.pool.name, NOTHING)) for each in snapshot.supplies)
+    return plan(replace(snapshot, supplies=supplies, hosts=kept, pending=(*snapshot.pending, *moving)), options)
+
+
+def requested_share(hosts: Iterable[Host], resource: str) -> float:
+    asked = room = 0
+    for host in hosts:
+        asked += sum(pod.needs.requests.of(resource) for pod in host.pods)
+        room += host.allocatable.of(resource)
+    return round(asked / room, 4) if room else 0.0

@@ -1,0 +1,241 @@
+"""`rabbet status`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.core.pod_kinds import is_kept_by
+from rabbet.api.karpenter.nodeclaim import DRIFTED
+from rabbet.api.resources import CPU, MEMORY, readable_amount
+from rabbet.cli.display import HOURS_A_MONTH, Cell, Screen, counted, hourly, some_of, span
+from rabbet.disruption.blockers import blockers_of
+from rabbet.planner.plan import plan
+from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.plan import Unschedulable, unschedulable
+from rabbet.reports.repack import repack, requested_share
+from rabbet.scheduling.snapshot import Host
+
+# What people have set, as opposed to waits that end by themselves.
+_LASTING = {
+    "pdb": "PodDisruptionBudgets",
+    "pod-protected": "do-not-disrupt",
+    "node-protected": "do-not-disrupt",
+    "policy": "the pool's policy",
+    "paused": "a pause",
+}
+
+
+class Limit(Struct):
+    limit: str
+    used: str
+    share: float
+
+
+class PoolStatus(Struct, rename="camel"):
+    name: str
+    nodes: int
+    starting: int
+    leaving: int
+    drifted: int
+    pods: int
+    spot_share: float
+    cpu_requested: float
+    memory_requested: float
+    cost_per_hour: float
+    idle_per_hour: float
+    unpriced_nodes: int
+    limits: Mapping[str, Limit]
+    pending_pods: int
+    problem: str | None
+
+
+class Pending(Struct, rename="camel"):
+    pods: int
+    oldest_seconds: int
+    unschedulable: list[Unschedulable]
+
+
+class Saving(Struct, rename="camel"):
+    per_hour: float = 0.0
+    """Of planning the pods of every node afresh."""
+    blocked_per_hour: float = 0.0
+    """The part of it that is lost while the blocked nodes stay."""
+    blocked_nodes: Mapping[str, int] = {}
+    """By the blocker's code."""
+    nodes_after: int = 0
+
+
+class Status(Struct, rename="camel"):
+    pools: list[PoolStatus]
+    other_nodes: int
+    cost_per_hour: float
+    idle_per_hour: float
+    pending: Pending
+    saving: Saving
+    data: Freshness
+
+
+def make_status(survey: Survey, saving: Saving | None = None) -> Status:
+    """The saving is by far the slowest part, so one worked out a moment ago may be passed in."""
+    snapshot, by_pool = survey.snapshot, defaultdict(list)
+    for host in snapshot.hosts:
+        by_pool[host.claim.pool_name if host.claim else ""].append(host)
+    others = by_pool.pop("", [])
+    made = plan(snapshot, survey.options)
+    bound_for = Counter(node.pool.name for node in made.nodes for pod in node.pods if not pod.node_name)
+    for name, hosts in by_pool.items():
+        bound_for[name] += sum(not pod.node_name for host in hosts for pod in host.pods)
+    pool_names = sorted({*by_pool, *(stored.meta.name for stored in survey.objects.pools)})
+    pools = [_pool(name, by_pool[name], bound_for[name], survey) for name in pool_names]
+    waiting = [pod for pod in survey.objects.pods if pod.is_unbound]
+    oldest = min((pod.meta.created_at for pod in waiting if pod.meta.created_at), default=survey.now)
+    return Status(
+        pools,
+        len(others),
+        round(sum(pool.cost_per_hour for pool in pools), 6),
+        round(sum(pool.idle_per_hour for pool in pools), 6),
+        Pending(len(waiting), max(0, int((survey.now - oldest).total_seconds())), unschedulable(made)),
+        saving or _saving(survey),
+        survey.freshness,
+    )
+
+
+def _pool(name: str, hosts: Sequence[Host], pending: int, survey: Survey) -> PoolStatus:
+    snapshot = survey.snapshot
+    supply = next((each for each in snapshot.supplies if each.pool.name == name), None)
+    prices = [survey.price_of(host) for host in hosts]
+    limits = {}
+    for resource, most in sorted(supply.pool.limits.items()) if supply else ():
+        used = supply.in_use.of(resource) if supply else 0
+        share = round(used / most, 4) if most else 1.0
+        limits[resource] = Limit(readable_amount(resource, most), readable_amount(resource, used), share)
+    return PoolStatus(
+        name,
+        len(hosts),
+        sum(host.is_starting and not host.is_leaving for host in hosts),
+        sum(host.is_leaving for host in hosts),
+        sum(bool(host.claim and host.claim.true_since(DRIFTED)) for host in hosts),
+        sum(bool(pod.node_name) and not pod.belongs_to_node for host in hosts for pod in host.pods),
+        round(sum(host.labels.get(names.CAPACITY_TYPE) == names.SPOT for host in hosts) / max(len(hosts), 1), 4),
+        requested_share(hosts, CPU),
+        requested_share(hosts, MEMORY),
+        round(sum(filter(None, prices)), 6),
+        round(sum((price or 0) * _idle_share(host) for host, price in zip(hosts, prices, strict=True)), 6),
+        prices.count(None),
+        limits,
+        pending,
+        (supply.paused or None) if supply else snapshot.broken_pools.get(name, "it does not exist"),
+    )
+
+
+def _idle_share(host: Host) -> float:
+    """What its most requested resource leaves unused. A node that is full of GPU pods is not idle."""
+    resources = (CPU, MEMORY, *(name for name in host.allocatable if "/" in name))
+    return max(0.0, 1 - max(requested_share([host], name) for name in resources))
+
+
+def _saving(survey: Survey) -> Saving:
+    situation = survey.situation
+    settled = replace(survey.snapshot, pending=())
+    priced = {
+        name: each.host
+        for name, each in situation.candidates.items()
+        if survey.price_of(each.host) and not is_kept_by(each.host.pods)
+    }
+    blocked = {
+        name: codes
+        for name, host in priced.items()
+        if (codes := {each.code for each in blockers_of(host, situation)} & _LASTING.keys())
+    }
+
+    def saved(going: set[str]) -> tuple[float, int]:
+        found = repack(settled, going, survey.options)
+        amount = sum(survey.price_of(host) or 0 for host in found.removed) - found.plan.cost
+        change = len(found.plan.nodes) - len(found.removed)
+        return (round(amount, 6), change) if amount > 0 else (0.0, 0)
+
+    whole = saved(set(priced))
+    free = saved(priced.keys() - blocked.keys()) if blocked else whole
+    best, change = max(whole, free)
+    counts = Counter(code for codes in blocked.values() for code in codes)
+    nodes = sum(map(len, situation.hosts_by_pool.values()))
+    return Saving(best, round(best - free[0], 6), dict(counts.most_common()), nodes + change)
+
+
+def show_status(status: Status, survey: Survey, screen: Screen | None = None) -> None:
+    screen = screen or Screen()
+    if status.pools:
+        headings = ["POOL", ">NODES", ">SPOT", "CPU", "MEMORY", ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
+        screen.table(headings, (_row(pool, screen) for pool in status.pools))
+        screen.line()
+        nodes = counted(sum(pool.nodes for pool in status.pools), "node")
+        cost = f"{hourly(status.cost_per_hour)} an hour, ${status.cost_per_hour * HOURS_A_MONTH:,.2f} a month"
+        others = f" Not counted: {counted(status.other_nodes, 'node')} of no pool." if status.other_nodes else ""
+        screen.line(f"{nodes}: {cost}.{others}", "bold")
+    else:
+        screen.line("There are no NodePools.")
+    for pool in status.pools:
+        _show_remarks(pool, screen)
+    if any(pool.nodes for pool in status.pools):
+        _show_saving(status, screen)
+    _show_pending(status.pending, survey, screen)
+    show_freshness(screen, status.data)
+
+
+def _row(pool: PoolStatus, screen: Screen) -> list[Cell]:
+    tightest = max(pool.limits.items(), key=lambda item: item[1].share, default=None)
+    return [
+        pool.name,
+        f"{pool.nodes:,}",
+        f"{pool.spot_share:.0%}",
+        screen.bar(pool.cpu_requested),
+        screen.bar(pool.memory_requested),
+        f"{pool.cost_per_hour:,.3f}",
+        f"{pool.idle_per_hour:,.3f}",
+        f"{pool.pending_pods:,}",
+        f"{tightest[0]} {tightest[1].used} of {tightest[1].limit}" if tightest else "none",
+    ]
+
+
+def _show_remarks(pool: PoolStatus, screen: Screen) -> None:
+    counts = {"starting": pool.starting, "leaving": pool.leaving, "drifted": pool.drifted}
+    counts["with no known price"] = pool.unpriced_nodes
+    if told := ", ".join(f"{counted(count, 'node')} {what}" for what, count in counts.items() if count):
+        screen.line(f"Pool {pool.name}: {told}.")
+    if pool.problem:
+        screen.line(f"Pool {pool.name} cannot buy nodes: {pool.problem}", "yellow")
+
+
+def _show_saving(status: Status, screen: Screen) -> None:
+    saving = status.saving
+    if saving.per_hour * HOURS_A_MONTH < 0.005:
+        screen.line("Saving to be had: none. Planned afresh, the same pods would cost no less.")
+        return
+    screen.line(
+        f"Saving to be had: ${saving.per_hour * HOURS_A_MONTH:,.2f} a month "
+        f"({saving.per_hour / status.cost_per_hour:.0%}). Planned afresh, the same pods take "
+        f"{counted(saving.nodes_after, 'node')} at {hourly(status.cost_per_hour - saving.per_hour)} an hour."
+    )
+    if saving.blocked_per_hour > 0:
+        causes: Counter[str] = Counter()
+        for code, count in saving.blocked_nodes.items():
+            causes[_LASTING[code]] += count
+        told = ", ".join(f"{cause} on {counted(count, 'node')}" for cause, count in causes.items())
+        screen.line(f"${saving.blocked_per_hour * HOURS_A_MONTH:,.2f} of it is blocked by {told}.")
+
+
+def _show_pending(pending: Pending, survey: Survey, screen: Screen) -> None:
+    if not pending.pods:
+        screen.line("Pending: none.")
+        return
+    screen.line(
+        f"Pending: {counted(pending.pods, 'pod')}, the oldest for {span(timedelta(seconds=pending.oldest_seconds))}."
+    )
+    if stuck := dict.fromkeys(each.workload for each in pending.unschedulable):
+        count = counted(sum(each.count for each in pending.unschedulable), "pod")
+        example = next((pod.meta.key for pod in survey.snapshot.pending if pod.workload in stuck), "NAME")
+        screen.line(f"Nowhere to run for {count} of {some_of(stuck)}. Ask: rabbet why pod {example}", "red")

@@ -1,0 +1,239 @@
+"""`rabbet why node`."""
+
+import difflib
+import re
+from datetime import datetime
+
+from msgspec import Struct
+
+from rabbet.api import names
+from rabbet.api.core.workloads import MORE_REPLICAS, NEVER_ALLOWS
+from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, DRIFTED, NodeClaim
+from rabbet.api.meta import find_condition
+from rabbet.api.resources import CPU, MEMORY
+from rabbet.cli.display import Screen, counted, hourly, moment, some_of
+from rabbet.cli.output import give_up
+from rabbet.disruption.blockers import Blocker, blockers_of, budget_blocker, recorded_stays
+from rabbet.disruption.budgets import allowance
+from rabbet.disruption.command import Move, move_of
+from rabbet.disruption.consolidation.search import best_move_for
+from rabbet.disruption.inputs import Candidate
+from rabbet.disruption.methods.expiration import expires_at
+from rabbet.disruption.pod_budgets import allows, is_budgeted
+from rabbet.disruption.simulation.reschedule import Rehousing
+from rabbet.disruption.surge import surging
+from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.repack import requested_share
+from rabbet.scheduling.evictability import is_movable, protection
+from rabbet.scheduling.snapshot import Host
+
+_MOST_ROWS = 15
+_REPLICA_SUFFIX = re.compile(r"(pod \S+)-\w+")
+_SEARCHED = ("canary", "one-at-a-time", "spot-to-spot", "young", "few-types", "unsteered", "small-saving", "no-saving")
+_CLEARED_BY = {
+    "unmanaged": "never; Rabbet leaves it alone",
+    "pool-unusable": "when the pool is mended",
+    "starting": "when it has started",
+    "node-protected": "when the annotation is removed",
+    "pod-protected": "when the pod ends or loses the annotation",
+    "pod-unmovable": "when the pod ends",
+    "pod-returned": "when the pod ends or is deleted",
+    "pdb": "when the budget allows a disruption",
+    "paused": "when the annotation is removed",
+    "policy": "when the pool is changed",
+    "budget": "when the budget has room",
+    "reserved": "when they arrive",
+    "draining": "when they have ended",
+    "canary": "when a pod is Ready on a new node",
+    "one-at-a-time": "when that move ends",
+    "spot-to-spot": "when the gate is turned on",
+}
+
+
+class Keeps(Struct, rename="camel"):
+    code: str
+    message: str
+    clears_at: datetime | None
+
+
+class NodeAnswer(Struct, rename="camel", kw_only=True):
+    node: str
+    node_claim: str | None
+    node_pool: str | None
+    instance_type: str | None
+    zone: str | None
+    capacity_type: str | None
+    price_per_hour: float | None
+    pods: int
+    cpu_requested: float
+    memory_requested: float
+    leaving: bool
+    summary: str
+    blockers: list[Keeps]
+    saving_per_hour: float | None
+    """Of moving its pods, whatever blocks that. None when no move is worth making."""
+    drift: str | None
+    expires_at: datetime | None
+    data: Freshness
+
+
+def find_host(survey: Survey, name: str) -> Host:
+    known = dict(survey.hosts)
+    for host in survey.snapshot.hosts:
+        provider_id = host.node.provider_id if host.node else host.claim.provider_id if host.claim else ""
+        for alias in (host.claim and host.claim.name, provider_id.rpartition("/")[2], host.name.partition(".")[0]):
+            known.setdefault(alias or host.name, host)
+    found = known.get(name.rpartition("/")[2])
+    if found is None:
+        near = difflib.get_close_matches(name, known, 1, 0.8)
+        give_up(f"there is no node or NodeClaim {name}" + (f"; did you mean {near[0]}?" if near else ""))
+    return found
+
+
+def explain_node(host: Host, survey: Survey) -> NodeAnswer:
+    claim, labels = host.claim, host.labels
+    candidate = survey.situation.candidates.get(host.name)
+    saving = None
+    if host.is_leaving:
+        summary, blockers = _why_leaving(claim), _drain_blockers(host, survey)
+    elif candidate is None:
+        summary, blockers = "", blockers_of(host, survey.situation)
+    else:
+        summary, blockers, saving = _what_if(candidate, survey)
+    drifted = find_condition(claim.conditions, DRIFTED) if claim else None
+    return NodeAnswer(
+        node=host.name,
+        node_claim=claim.name if claim else None,
+        node_pool=labels.get(names.NODE_POOL),
+        instance_type=labels.get(names.INSTANCE_TYPE),
+        zone=labels.get(names.ZONE),
+        capacity_type=labels.get(names.CAPACITY_TYPE),
+        price_per_hour=survey.price_of(host),
+        pods=sum(map(is_movable, host.pods)),
+        cpu_requested=requested_share([host], CPU),
+        memory_requested=requested_share([host], MEMORY),
+        leaving=host.is_leaving,
+        summary=summary,
+        blockers=[Keeps(each.code, each.message, each.clears_at) for each in blockers],
+        saving_per_hour=saving,
+        drift=(drifted.message or drifted.reason) if drifted and drifted.is_true else None,
+        expires_at=_expiry(candidate) if candidate else None,
+        data=survey.freshness,
+    )
+
+
+def _expiry(candidate: Candidate) -> datetime | None:
+    claim = candidate.claim
+    if candidate.pool.expires_gracefully:
+        return expires_at(claim, candidate.pool)
+    return claim.meta.created_at + claim.expire_after if claim.meta.created_at and claim.expire_after else None
+
+
+def _why_leaving(claim: NodeClaim | None) -> str:
+    condition = find_condition(claim.conditions, DISRUPTION_REASON) if claim else None
+    summary = f"It is leaving ({condition.reason if condition and condition.is_true else 'deleted'})."
+    move = move_of(claim) if claim else None
+    return summary + (f" Its replacement is {some_of(move.replacements)}." if move and move.replacements else "")
+
+
+def _drain_blockers(host: Host, survey: Survey) -> list[Blocker]:
+    # The snapshot shows a draining node without the pods that are expected to move.
+    pods = [pod for pod in survey.objects.pods if pod.node_name == host.name and not pod.is_finished]
+    situation, claim, deadline = survey.situation, host.claim, _deadline(host.claim)
+    pool = situation.pools.get(claim.pool_name) if claim else None
+    # Only a move surges, and it ends when the claim is deleted.
+    may_surge = claim is not None and not claim.meta.is_deleting
+    found, others = [], 0
+    for pod in pods:
+        budgets = situation.pod_budgets_of(pod) if is_budgeted(pod) else []
+        surges = surging(pod) is not None or (may_surge and situation.surges(pod, pool))
+        spent = [each for each in budgets if not allows(each, pod, surges)]
+        if protected := protection(pod, survey.now):
+            end = min(filter(None, (protected[1], deadline)), default=None)
+            found.append(Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", end))
+        elif spent:
+            found.append(Blocker("pdb", spent[0].objection(pod), deadline))
+        elif is_movable(pod):
+            others += 1
+    return found + [Blocker("draining", f"{counted(others, 'pod')} still to be evicted or to end")] * bool(others)
+
+
+def _deadline(claim: NodeClaim | None) -> datetime | None:
+    try:
+        deadline = datetime.fromisoformat(claim.meta.annotations.get(names.TERMINATION_TIMESTAMP, "") if claim else "")
+    except ValueError:
+        return None
+    return deadline if deadline.tzinfo else None
+
+
+def _what_if(candidate: Candidate, survey: Survey) -> tuple[str, list[Blocker], float | None]:
+    situation, pool, method = survey.situation, candidate.pool, candidate.method
+    blockers = blockers_of(candidate.host, situation)
+    allowed = allowance(pool, situation.hosts_by_pool[pool.name], method.budget_reason, survey.now)
+    if allowed.left == 0:
+        blockers.append(budget_blocker(pool, allowed, method, survey.now))
+    if any(each.code == "pod-unmovable" for each in blockers):
+        return "", blockers, None
+    if method.is_renewal:
+        move = Rehousing(situation).rehouse_keeping_spread(method, [candidate.host], {}, may_buy=True)
+    else:
+        move = best_move_for(situation, candidate.name)
+    if isinstance(move, Blocker):
+        return "", list(dict.fromkeys([*blockers, move])), None
+    if not blockers and (recorded := recorded_stays(candidate.claim)):
+        # Only the provisioner's search, over many nodes at once, can find these.
+        blockers = [each for each in recorded.blockers if each.code in _SEARCHED]
+    summary = _describe(move) + ("" if blockers else " Nothing keeps it.")
+    return summary, blockers, round(move.saving, 6)
+
+
+def _describe(move: Move) -> str:
+    staying = sum(map(len, move.existing.values()))
+    places = [f"existing nodes ({staying:,})" if move.nodes else "existing nodes"] * bool(staying)
+    places += [f"a new {node.instance_type.name} {node.offering.capacity_type}" for node in move.nodes]
+    where = f"Its {counted(len(move.pods), 'pod')} would fit on {some_of(places)}" if move.pods else "It is empty"
+    change = "saves" if move.saving >= 0 else "costs"
+    return f"{where}; {'replacing' if move.nodes else 'removing'} it {change} ${abs(move.saving) * 24:,.2f} a day."
+
+
+def show_node(answer: NodeAnswer, survey: Survey) -> None:
+    screen, now, price = Screen(), survey.now, answer.price_per_hour
+    screen.line(survey.describe(survey.hosts[answer.node]), "bold")
+    cost = "Its price is not known" if price is None else f"{hourly(price)} an hour, ${price * 24:,.2f} a day"
+    shares = f"{answer.cpu_requested:.0%} of its CPU and {answer.memory_requested:.0%} of its memory"
+    screen.line(f"{cost}." if answer.leaving else f"{cost}. {counted(answer.pods, 'pod')}; {shares} are requested.")
+    if answer.drift:
+        screen.line(f"It has drifted: {answer.drift}.")
+    if answer.blockers:
+        screen.line()
+        rows = _rows(answer.blockers, now)
+        screen.table(["WHAT KEEPS IT", "CLEARS"], rows[:_MOST_ROWS])
+        if len(rows) > _MOST_ROWS:
+            screen.line(f"And {len(rows) - _MOST_ROWS:,} more; -o json lists them all.")
+        screen.line()
+    if answer.summary:
+        screen.line(answer.summary)
+    if answer.expires_at:
+        screen.line(f"It expires {moment(answer.expires_at, now)}." if answer.expires_at > now else "It has expired.")
+    show_freshness(screen, answer.data)
+
+
+def _rows(blockers: list[Keeps], now: datetime) -> list[list[str]]:
+    """Replicas that say the same thing share a row."""
+    alike: dict[tuple[str, str], list[str]] = {}
+    for each in blockers:
+        alike.setdefault((_REPLICA_SUFFIX.sub(r"\1", each.message), _clears(each, now)), []).append(each.message)
+    return [
+        [first + (f" (and {len(others):,} more like it)" if others else ""), clears]
+        for (_, clears), (first, *others) in alike.items()
+    ]
+
+
+def _clears(blocker: Keeps, now: datetime) -> str:
+    if blocker.clears_at:
+        return moment(blocker.clears_at, now)
+    if blocker.code == "pdb" and MORE_REPLICAS in blocker.message:
+        return "never, until the workload or the budget is changed"
+    if blocker.code == "pdb" and NEVER_ALLOWS in blocker.message:
+        return "never, until the budget is changed"
+    return _CLEARED_BY.get(blocker.code, "when pods, pools or prices change")

@@ -1,0 +1,250 @@
+"""`rabbet why pod`."""
+
+import difflib
+from collections.abc import Iterator
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
+from rich.text import Text
+
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_kinds import GATED, Keep, keeping_kind, unplannable_kind
+from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
+from rabbet.api.meta import find_condition
+from rabbet.api.resources import CPU, MEMORY, PODS, readable_amount
+from rabbet.api.selectors import ANY_NODE, NodeTerm
+from rabbet.api.taints import CORDONED, first_untolerated
+from rabbet.cli.display import Screen, counted, hourly, span
+from rabbet.cli.output import give_up
+from rabbet.kube.client import ApiError, Client
+from rabbet.planner.plan import plan
+from rabbet.planner.result import NewNode, Refusal
+from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.events import latest_event
+from rabbet.reports.plan import Reason
+from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.volumes import mounts_of
+
+
+class PodState(StrEnum):
+    BOUND = "bound"
+    FINISHED = "finished"
+    GATED = "gated"
+    DAEMON = "daemon"
+    PREEMPTING = "preempting"
+    RESERVED = "reserved"
+    FITS_EXISTING = "fits-existing"
+    NEEDS_NODE = "needs-node"
+    UNSCHEDULABLE = "unschedulable"
+
+
+class PodAnswer(Struct, rename="camel", kw_only=True):
+    pod: str = ""
+    state: PodState
+    summary: str
+    needs: list[str] = []
+    node: str | None = None
+    waiting_for: list[str] = []
+    pools: list[Reason] = []
+    existing_nodes: dict[str, int] = {}
+    """How many refuse it, by the reason's code."""
+    fix: str | None = None
+    last_objection: str | None = None
+    created_at: datetime | None = None
+    data: Freshness | None = None
+
+
+def find_pod(survey: Survey, name: str, namespace: str) -> Pod:
+    pods = {pod.meta.key: pod for pod in survey.objects.pods}
+    key = name if "/" in name else f"{namespace}/{name}"
+    # As `kubectl get -o name` writes it.
+    found = pods.get(key) or (pods.get(namespace + name.removeprefix("pod")) if name.startswith("pod/") else None)
+    if found is None:
+        bare = key.partition("/")[2]
+        near = [each for each, pod in pods.items() if pod.workload == key or pod.meta.name == bare]
+        near = sorted(near, key=lambda each: bool(pods[each].node_name))
+        near = near or difflib.get_close_matches(key, [each for each in pods if each[:3] == key[:3]][:5000], 1, 0.85)
+        give_up(f"there is no pod {key}" + (f"; did you mean {near[0]}?" if near else ""))
+    return found
+
+
+def last_objection(client: Client, pod: Pod) -> str | None:
+    """The provisioner may hold back for reasons of its own, such as nodes that were bought for the pod in vain."""
+    try:
+        latest = latest_event(client, pod.meta, "FailedScheduling")
+    except ApiError:
+        return None
+    return f"{latest.message} (at {latest.at:%H:%M:%S} UTC)" if latest else None
+
+
+def explain_pod(pod: Pod, survey: Survey, objection: str | None = None) -> PodAnswer:
+    answer = _settled(pod, survey) or _reserved(pod, survey) or _planned(pod, survey)
+    if answer.state is PodState.NEEDS_NODE:
+        answer.last_objection = objection
+    needs = list(_needs(pod, survey))
+    return replace(answer, pod=pod.meta.key, needs=needs, created_at=pod.meta.created_at, data=survey.freshness)
+
+
+def _needs(pod: Pod, survey: Survey) -> Iterator[str]:
+    requests = pod.needs.requests
+    for name in sorted(requests.keys() - {PODS}, key=lambda each: (each not in (CPU, MEMORY), each)):
+        yield f"{readable_amount(name, requests[name])} {'CPU' if name == CPU else name}"
+    if pod.needs.node_terms != ANY_NODE and pod.needs.node_terms:
+        yield _either(pod.needs.node_terms)
+    for mount in mounts_of(pod, survey.objects.storage):
+        if mount.node_terms not in ((), ANY_NODE):
+            yield f"{_either(mount.node_terms)} (for volume claim {mount.claim})"
+
+
+def _either(terms: tuple[NodeTerm, ...]) -> str:
+    return " or ".join(str(term.labels & term.fields) or "any node" for term in terms)
+
+
+def _settled(pod: Pod, survey: Survey) -> PodAnswer | None:
+    """For a pod that no autoscaler has anything to do for."""
+    if pod.is_finished or (pod.meta.is_deleting and not pod.node_name):
+        how = f"has ended ({pod.phase})" if pod.is_finished else "is being deleted"
+        return PodAnswer(state=PodState.FINISHED, summary=f"It {how}, and needs no node.")
+    if pod.node_name:
+        host = survey.hosts.get(pod.node_name)
+        summary = f"It is on {survey.describe(host) if host else f'{pod.node_name}, a node that is gone'}."
+        if host and host.is_leaving:
+            summary += " That node is leaving."
+        elif pod.phase == "Pending":
+            summary += " Its containers have not started; `kubectl describe pod` says why."
+        if host and host.claim and not host.is_leaving and (kind := keeping_kind(pod)):
+            until = " until that drifts or expires" if kind.keep is Keep.UNTIL_RENEWAL else ""
+            summary += f" It keeps its node{until}, because it {kind.why}."
+        return PodAnswer(state=PodState.BOUND, summary=summary, node=pod.node_name)
+    if GATED.matches(pod):
+        return PodAnswer(state=PodState.GATED, summary="It has scheduling gates. No node is bought until they go.")
+    if pod.belongs_to_node:
+        return _daemon(pod, survey)
+    if pod.nominated_node:
+        summary = f"The scheduler is preempting pods on {pod.nominated_node} to make room for it."
+        return PodAnswer(state=PodState.PREEMPTING, summary=summary, node=pod.nominated_node)
+    return None
+
+
+def _daemon(pod: Pod, survey: Survey) -> PodAnswer:
+    summary = "It belongs to a DaemonSet, so it can run on one node only, and no node is bought for it."
+    terms = [term for term in pod.needs.node_terms if term.fields]
+    name = next((name for name in survey.hosts if any(t.fields.matches({"metadata.name": name}) for t in terms)), None)
+    refusal = Checker(replace(survey.snapshot, daemon_sets=())).refusal(pod, name) if name else None
+    waits = [f"a change on {name}: the pod {refusal.message}"] if refusal else []
+    return PodAnswer(state=PodState.DAEMON, summary=summary, node=name, waiting_for=waits)
+
+
+def _reserved(pod: Pod, survey: Survey) -> PodAnswer | None:
+    host = next((host for host in survey.snapshot.hosts if any(each is pod for each in host.pods)), None)
+    if host is None:
+        return None
+    summary = f"Room is reserved for it on {survey.describe(host)}."
+    return PodAnswer(state=PodState.RESERVED, summary=summary, node=host.name, waiting_for=_waits(pod, host, survey))
+
+
+def _waits(pod: Pod, host: Host, survey: Survey) -> list[str]:
+    if host.node is None and host.claim:
+        return [_wait_for_instance(host.claim, survey.now)]
+    waits = list(_waits_for_node(pod, host.node)) if host.node else []
+    return waits or ["the binder" if host.node and host.node.is_held else f"the scheduler {pod.needs.scheduler_name}"]
+
+
+def _wait_for_instance(claim: NodeClaim, now: datetime) -> str:
+    if claim.is_launched:
+        since = claim.true_since(LAUNCHED)
+        launched = f" (launched {span(now - since)} ago)" if since else ""
+        return f"instance {claim.provider_id.rpartition('/')[2]} to boot and join{launched}"
+    condition = find_condition(claim.conditions, LAUNCHED)
+    return "EC2 to launch the instance" + (f": {condition.message}" if condition and condition.message else "")
+
+
+def _waits_for_node(pod: Pod, node: Node) -> Iterator[str]:
+    if not node.is_ready:
+        yield "the node to become Ready"
+    for taint in node.taints:
+        if not taint.is_same_kind(CORDONED) and first_untolerated([taint], pod.needs.tolerations):
+            yield f"the taint {taint} to be lifted"
+    for name in pod.needs.requests.lacking_in(node.allocatable):
+        yield f"the node to advertise {name}"
+
+
+def _planned(pod: Pod, survey: Survey) -> PodAnswer:
+    """Planned together with the other waiting pods, which share its nodes and its pool's limits."""
+    snapshot = survey.snapshot
+    if not any(each is pod for each in snapshot.pending):
+        snapshot = replace(snapshot, pending=(*snapshot.pending, pod))
+    made, key = plan(snapshot, survey.options), pod.meta.key
+    for name, pods in made.existing.items():
+        if any(each.meta.key == key for each in pods):
+            host = survey.hosts[name]
+            summary = f"It fits on {survey.describe(host)}, so no node is bought for it."
+            waits = _waits(pod, host, survey)
+            return PodAnswer(state=PodState.FITS_EXISTING, summary=summary, node=name, waiting_for=waits)
+    for node in made.nodes:
+        if any(each.meta.key == key for each in node.pods):
+            return _new_node(pod, node, survey)
+    refusals = next(each.refusals for each in made.unplaced if any(one.meta.key == key for one in each.pods))
+    return _unplaced(pod, refusals, survey)
+
+
+def _new_node(pod: Pod, node: NewNode, survey: Survey) -> PodAnswer:
+    offering = node.offering
+    summary = f"Pool {node.pool.name} can buy it a node: {node.instance_type.name} {offering.capacity_type}"
+    summary += f" in {offering.zone} at {hourly(offering.price)} an hour"
+    summary += f", shared with {counted(len(node.pods) - 1, 'other pod')}." if len(node.pods) > 1 else "."
+    if not pod.is_unschedulable:
+        wait = f"the scheduler {pod.needs.scheduler_name} to find it unschedulable; until then no node is bought"
+    elif survey.leader is None:
+        wait = "a provisioner, and none is leading; run `rabbet doctor`"
+    else:
+        wait = f"{survey.leader}'s next plan"
+    return PodAnswer(state=PodState.NEEDS_NODE, summary=summary, waiting_for=[wait])
+
+
+def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], survey: Survey) -> PodAnswer:
+    checker, existing = Checker(survey.snapshot), dict[str, int]()
+    # Of a pod that is refused for its kind, the checker cannot tell which nodes would take it.
+    hosts = () if unplannable_kind(pod) else survey.snapshot.hosts
+    for host in hosts:
+        refusal = checker.refusal(pod, host.name)
+        code = refusal.code if refusal else "leaving" if host.is_leaving else "not-ready"
+        existing[code] = existing.get(code, 0) + 1
+    is_temporary = any(refusal.is_temporary for refusal in refusals)
+    return PodAnswer(
+        state=PodState.UNSCHEDULABLE,
+        summary="No node can be bought for it " + ("just now." if is_temporary else "until something is changed."),
+        pools=[Reason.of(refusal) for refusal in refusals],
+        existing_nodes=dict(sorted(existing.items(), key=lambda item: -item[1])),
+        fix=next((refusal.hint for refusal in refusals if refusal.hint), None),
+    )
+
+
+def show_pod(answer: PodAnswer, survey: Survey) -> None:
+    screen = Screen()
+    is_pending = answer.state not in (PodState.BOUND, PodState.FINISHED)
+    age = (
+        f" has been pending for {span(survey.now - answer.created_at)}. It" if is_pending and answer.created_at else ""
+    )
+    screen.line(f"{answer.pod}{age} needs {', '.join(answer.needs) or 'no resources'}.")
+    screen.line(answer.summary, "bold")
+    for wait in answer.waiting_for:
+        screen.line(f"Waiting for {wait}.")
+    if answer.last_objection:
+        screen.line(f"The provisioner last said: {answer.last_objection}.")
+    if answer.pools:
+        screen.line()
+        results = {True: Text("not now", "yellow"), False: Text("never", "red")}
+        rows = ((each.node_pool or "(any)", results[each.temporary], each.message) for each in answer.pools)
+        screen.table(["POOL", "RESULT", "REASON"], rows)
+        screen.line()
+    if answer.existing_nodes:
+        reasons = ", ".join(f"{count:,} for {code}" for code, count in answer.existing_nodes.items())
+        screen.line(f"Existing nodes refuse it: {reasons}.")
+    if answer.fix:
+        screen.line(f"Smallest fix: {answer.fix}.", "bold")
+    show_freshness(screen, survey.freshness)

@@ -1,1 +1,0 @@
-"""The verdict on a manifest: errors, warnings and what it would replace."""

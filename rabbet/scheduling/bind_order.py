@@ -1,0 +1,141 @@
+"""The order in which planned pods can be bound.
+
+Spread and affinity are judged one pod at a time, so a sound plan can still be refused if it is bound in the wrong
+order: three pods into one zone before any into the others, or a follower before the pod that it follows.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import Spread
+from rabbet.planner.result import Refusal
+from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.topology_counts import Tally
+
+Place = tuple[str, ...]
+"""A domain for each constraint."""
+
+_MAX_TRIES = 200_000
+
+
+def spread_order(spreads: Sequence[tuple[Spread, Tally]], places: Sequence[Place]) -> list[Place] | None:
+    """The places in a better order. None if theirs will do already, or if none was found."""
+    counts = _Counts(spreads)
+    is_sound = True
+    for place in places:
+        is_sound = is_sound and counts.allows(place)
+        counts.add(place, 1)
+    if is_sound or not all(counts.allows(place, more=0) for place in set(places)):
+        return None
+    return _search(_Counts(spreads), Counter(places))
+
+
+class _Counts:
+    def __init__(self, spreads: Sequence[tuple[Spread, Tally]]) -> None:
+        self._spreads = [(spread, tally.copy()) for spread, tally in spreads]
+
+    def allows(self, place: Place, more: int = 1) -> bool:
+        return all(
+            tally.counts.get(domain, 0) + more - tally.fewest(spread.min_domains) <= spread.max_skew
+            for (spread, tally), domain in zip(self._spreads, place, strict=True)
+        )
+
+    def add(self, place: Place, change: int) -> None:
+        for (_, tally), domain in zip(self._spreads, place, strict=True):
+            tally.shift(domain, change)
+
+
+def _search(counts: _Counts, left: Counter[Place]) -> list[Place] | None:
+    order: list[Place] = []
+    untried: list[list[Place]] = []
+    seen: set[tuple[int, ...]] = set()
+    total = left.total()
+    for _ in range(_MAX_TRIES // len(left)):
+        if len(order) == total:
+            return order
+        if len(untried) == len(order):
+            state = tuple(left.values())
+            options = [] if state in seen else [place for place in left if left[place] and counts.allows(place)]
+            untried.append(sorted(options, key=left.__getitem__))
+            seen.add(state)
+        if untried[-1]:
+            order.append(place := untried[-1].pop())
+            change = 1
+        elif order:
+            untried.pop()
+            place, change = order.pop(), -1
+        else:
+            break
+        left[place] -= change
+        counts.add(place, change)
+    return None
+
+
+Placement = tuple[Pod, str]
+"""A pod and the name of its host."""
+
+
+class Order(NamedTuple):
+    ready: list[Placement]
+    waiting: list[tuple[Pod, str, Refusal]]
+    """What the checker refuses even after all the others."""
+
+
+def binding_order(checker: Checker, placements: Iterable[Placement]) -> Order:
+    """Higher priority first, where constraints allow. The `ready` pods are left placed in the checker."""
+    by_rank: dict[tuple[int, bool], list[Placement]] = defaultdict(list)
+    for placement in sorted(placements, key=lambda each: (each[0].meta.namespace, each[0].meta.name)):
+        needs = placement[0].needs
+        # A pod that no order can hurt goes last, because it may still count against the others.
+        by_rank[-needs.priority, not (needs.spreads or needs.affinity)].append(placement)
+    ready: list[Placement] = []
+    waiting: list[tuple[Pod, str, Refusal]] = []
+    for rank in sorted(by_rank):
+        queue = [(pod, host) for pod, host, _ in waiting] + _levelled(checker, by_rank[rank])
+        while True:
+            waiting = []
+            for placement in queue:
+                if refusal := checker.refusal(*placement):
+                    waiting.append((*placement, refusal))
+                else:
+                    checker.place(*placement)
+                    ready.append(placement)
+            if len(waiting) in (0, len(queue)):
+                break
+            queue = [(pod, host) for pod, host, _ in waiting]
+    return Order(ready, waiting)
+
+
+def _levelled(checker: Checker, placements: list[Placement]) -> list[Placement]:
+    """Sorted so that the domains of each spread constraint fill level by level."""
+    groups: dict[tuple[Tally, ...], list[Placement]] = defaultdict(list)
+    for placement in placements:
+        pod = placement[0]
+        groups[tuple(tally for _, tally in checker.spreads(pod)) if pod.needs.spreads else ()].append(placement)
+    ordered = groups.pop((), [])
+    for tallies, group in groups.items():
+        for tally in sorted(tallies, key=lambda each: -len(each.region.domains[each.key]) if each.region else 0):
+            counts = dict(tally.counts)
+            levels = []
+            for _, host in group:
+                domain = checker.host(host).labels.get(tally.key, "")
+                counts[domain] = counts.get(domain, 0) + 1
+                levels.append(counts[domain])
+            group = [group[index] for index in sorted(range(len(group)), key=levels.__getitem__)]
+        ordered += _threaded(checker, group) if len(tallies) > 1 else group
+    return ordered
+
+
+def _threaded(checker: Checker, group: list[Placement]) -> list[Placement]:
+    """Under two spreads at once, a step that is allowed can still lead nowhere, so this may have to search."""
+    spreads = checker.spreads(group[0][0])
+    places = [tuple(checker.host(host).labels.get(tally.key, "") for _, tally in spreads) for _, host in group]
+    found = spread_order(spreads, places)
+    if found is None:
+        return group
+    queues: dict[tuple[str, ...], deque[Placement]] = defaultdict(deque)
+    for place, placement in zip(places, group, strict=True):
+        queues[place].append(placement)
+    return [queues[place].popleft() for place in found]

@@ -1,0 +1,288 @@
+"""Does this pod fit this node, and if not, why? The filters of kube-scheduler 1.34, and nothing of the packer.
+
+It goes beyond the scheduler in two ways: it heeds `spec.os`, as the kubelet will, and it leaves room for DaemonSet
+pods that have not arrived yet. Whether a host `is_open` is for the caller to judge.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from rabbet.api import names
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import HostPort, Needs, PodTerm, Spread
+from rabbet.api.core.workloads import DaemonSet
+from rabbet.api.resources import PODS, Resources, readable_amount
+from rabbet.api.selectors import ANY_NODE, NodeTerm
+from rabbet.api.taints import Taint, first_untolerated
+from rabbet.planner.result import Refusal
+from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.scheduling.topology_counts import Census, Scope, Tally, as_term, selects
+from rabbet.scheduling.volumes import mounts_of
+
+
+def runs_on(daemon_set: DaemonSet, name: str, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
+    needs = daemon_set.pod.needs
+    return (
+        not daemon_set.meta.is_deleting
+        and first_untolerated(taints, needs.tolerations) is None
+        and any(term.matches(name, labels) for term in needs.node_terms)
+    )
+
+
+class _Load:
+    """What is left of a host, once its pods and the DaemonSet pods still to come have taken theirs."""
+
+    __slots__ = ("free", "ports", "to_come")
+
+    def __init__(self, host: Host, pods: Iterable[Pod], to_come: tuple[DaemonSet, ...]) -> None:
+        self.free = dict(host.allocatable.items())
+        self.ports: list[HostPort] = []
+        self.to_come = to_come
+        for pod in (*pods, *(daemon_set.pod for daemon_set in to_come)):
+            self.take(pod.needs)
+
+    def take(self, needs: Needs) -> None:
+        free = self.free
+        for name, amount in needs.requests.items():
+            free[name] = free.get(name, 0) - amount
+        self.ports += needs.host_ports
+
+
+class Checker:
+    """A what-if copy of the snapshot's hosts. It looks at a host only when asked about it. Not thread-safe."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._hosts = {host.name: host for host in snapshot.hosts}
+        self._pods: dict[str, list[Pod]] = {host.name: list(host.pods) for host in snapshot.hosts}
+        self._loads: dict[str, _Load] = {}
+        self._claim_users: Counter[str] | None = None
+        self._spreads: dict[tuple[Needs, str], list[tuple[Spread, Tally]]] = {}
+        self.census = Census(self._hosts, self._pods, snapshot.namespaces)
+
+    def host(self, host_name: str) -> Host:
+        """As it was given: its `pods` do not follow `place` and `remove`."""
+        return self._hosts[host_name]
+
+    def pods_on(self, host_name: str) -> tuple[Pod, ...]:
+        return tuple(self._pods[host_name])
+
+    def free(self, host_name: str) -> Resources:
+        """What more pods may take."""
+        return Resources(self._load(host_name).free)
+
+    def daemons_to_come(self, host_name: str) -> tuple[DaemonSet, ...]:
+        """The DaemonSets that belong on the host and have no pod there yet."""
+        return self._load(host_name).to_come
+
+    def add_host(self, host: Host) -> None:
+        if host.name in self._hosts:
+            raise ValueError(f"there is a host named {host.name} already")
+        self._hosts[host.name] = host
+        self._pods[host.name] = []
+        self.census.add_host(host)
+        for pod in host.pods:
+            self.place(pod, host.name)
+
+    def remove_host(self, host_name: str) -> None:
+        """With its pods. The name may then be used again."""
+        for pod in self._pods[host_name][::-1]:
+            self.remove(pod, host_name)
+        self.census.remove_host(self._hosts.pop(host_name))
+        del self._pods[host_name]
+        self._loads.pop(host_name, None)
+
+    def place(self, pod: Pod, host_name: str) -> None:
+        """Puts the pod there, whether or not it fits."""
+        self._pods[host_name].append(pod)
+        if load := self._loads.get(host_name):
+            if load.to_come and pod.owner_kind == "DaemonSet":
+                del self._loads[host_name]
+            else:
+                load.take(pod.needs)
+        self._count(pod, host_name, 1)
+
+    def remove(self, pod: Pod, host_name: str) -> None:
+        """Takes off the pod of that namespace and name, if it is there."""
+        pods, meta = self._pods[host_name], pod.meta
+        for index in reversed(range(len(pods))):
+            if pods[index].meta.name == meta.name and pods[index].meta.namespace == meta.namespace:
+                self._loads.pop(host_name, None)
+                self._count(pods.pop(index), host_name, -1)
+                return
+
+    def refusal(self, pod: Pod, host_name: str) -> Refusal | None:
+        """Why the pod cannot be added to the host now. Reasons that waiting cannot mend come first."""
+        refusal, needs = self.fit_refusal(pod, host_name), pod.needs
+        if refusal or not (needs.spreads or needs.affinity):
+            return refusal
+        return self._spread_refusal(pod, self._hosts[host_name]) or self._affinity_refusal(pod, self._hosts[host_name])
+
+    def fit_refusal(self, pod: Pod, host_name: str) -> Refusal | None:
+        """Leaves out spread and pod affinity, the two filters that placing more pods can satisfy."""
+        host = self._hosts[host_name]
+        return (
+            _node_refusal(pod.needs, host)
+            or self._volume_refusal(pod, host)
+            or self._room_refusal(pod.needs, host)
+            or self._anti_affinity_refusal(pod, host)
+        )
+
+    def spreads(self, pod: Pod) -> list[tuple[Spread, Tally]]:
+        """The pod's required spread constraints, each with the counts that it goes by."""
+        key = (pod.needs, pod.meta.namespace)
+        found = self._spreads.get(key)
+        if found is None:
+            found = self._spreads[key] = [
+                (each, self.census.tally((as_term(each, key[1]),), each.topology_key, Scope.of(each, pod)))
+                for each in pod.needs.spreads
+                if each.is_required
+            ]
+        return found
+
+    def _count(self, pod: Pod, host_name: str, change: int) -> None:
+        self.census.count(pod, self._hosts[host_name], change)
+        if self._claim_users is not None:
+            for claim in pod.volume_claims:
+                self._claim_users[f"{pod.meta.namespace}/{claim}"] += change
+
+    def _load(self, host_name: str) -> _Load:
+        load = self._loads.get(host_name)
+        if load is None:
+            host, pods = self._hosts[host_name], self._pods[host_name]
+            due = {(each.meta.namespace, each.meta.name): each for each in self._snapshot.daemon_sets}
+            for pod in pods:
+                if due and (owner := pod.meta.controller) and owner.kind == "DaemonSet":
+                    due.pop((pod.meta.namespace, owner.name), None)
+            to_come = tuple(each for each in due.values() if runs_on(each, host.name, host.labels, host.taints))
+            load = self._loads[host_name] = _Load(host, pods, to_come)
+        return load
+
+    def _room_refusal(self, needs: Needs, host: Host) -> Refusal | None:
+        load = self._loads.get(host.name) or self._load(host.name)
+        free = load.free
+        for name, amount in needs.requests.items():
+            if amount > 0 and amount > free.get(name, 0):
+                return _lack(name, amount, host, load)
+        for port in needs.host_ports:
+            if any(port.clashes_with(taken) for taken in load.ports):
+                return Refusal("host-port", f"host port {port.port}/{port.protocol} is taken", is_temporary=True)
+        return None
+
+    def _volume_refusal(self, pod: Pod, host: Host) -> Refusal | None:
+        if not pod.volume_claims:
+            return None
+        storage = self._snapshot.storage
+        mounts = mounts_of(pod, storage)
+        for mount in mounts:
+            if mount.problem:
+                return mount.problem
+            if not any(term.matches(host.name, host.labels) for term in mount.node_terms):
+                return Refusal("volume-topology", f"volume claim {mount.claim} {_unmet(mount.node_terms, host)}")
+            if mount.is_exclusive and self.is_claim_in_use(mount.claim):
+                return mount.in_use
+        for driver in sorted({mount.driver for mount in mounts} & host.attach_limits.keys()):
+            attached = self.attached(host.name, driver)
+            added = {mount.claim for mount in mounts if mount.driver == driver} - attached
+            if added and len(attached) + len(added) > (limit := host.attach_limits[driver]):
+                message = f"needs {len(added)} more of the node's {limit} {driver} volumes; {len(attached)} are taken"
+                return Refusal("attach-limit", message, is_temporary=len(added) <= limit)
+        return None
+
+    def attached(self, host_name: str, driver: str) -> set[str]:
+        """The claims of that driver that the host's pods use."""
+        storage = self._snapshot.storage
+        users = (pod for pod in self._pods[host_name] if pod.volume_claims)
+        return {mount.claim for pod in users for mount in mounts_of(pod, storage) if mount.driver == driver}
+
+    def is_claim_in_use(self, claim: str) -> bool:
+        if self._claim_users is None:
+            self._claim_users = Counter(
+                f"{pod.meta.namespace}/{name}"
+                for pods in self._pods.values()
+                for pod in pods
+                for name in pod.volume_claims
+            )
+        return self._claim_users[claim] > 0
+
+    def _spread_refusal(self, pod: Pod, host: Host) -> Refusal | None:
+        for spread, tally in self.spreads(pod):
+            key = spread.topology_key
+            domain = host.labels.get(key)
+            if domain is None:
+                return Refusal("spread", f"spreads over {key}, a label that the node lacks")
+            itself = spread.selector is not None and spread.selector.matches(pod.meta.labels)
+            skew = tally.counts.get(domain, 0) + itself - tally.fewest(spread.min_domains)
+            if skew > spread.max_skew:
+                message = f"would make the skew over {key} {skew} in {domain}; maxSkew is {spread.max_skew}"
+                return Refusal("spread", message, is_temporary=True)
+        return None
+
+    def _affinity_refusal(self, pod: Pod, host: Host) -> Refusal | None:
+        terms = pod.needs.affinity
+        if not terms:
+            return None
+        for term in terms:
+            if term.topology_key not in host.labels:
+                return Refusal(
+                    "pod-affinity", f"has pod affinity over {term.topology_key}, a label that the node lacks"
+                )
+        # The scheduler counts only pods that match every term.
+        tallies = [self.census.tally(terms, term.topology_key) for term in terms]
+        empty = next((tally for tally in tallies if host.labels[tally.key] not in tally.counts), None)
+        if empty is None:
+            return None
+        meta, namespaces = pod.meta, self._snapshot.namespaces
+        is_first = not any(tally.counts for tally in tallies)
+        if is_first and all(selects(term, meta.namespace, meta.labels, namespaces) for term in terms):
+            return None
+        message = f"needs a pod with {_describe(terms)} in {empty.key} {host.labels[empty.key]}"
+        return Refusal("pod-affinity", message, is_temporary=True)
+
+    def _anti_affinity_refusal(self, pod: Pod, host: Host) -> Refusal | None:
+        labels = host.labels
+        for term in pod.needs.anti_affinity:
+            key = term.topology_key
+            if labels.get(key) in self.census.tally((term,), key).counts:
+                message = f"avoids pods with {_describe((term,))}, and {key} {labels[key]} has one"
+                return Refusal("pod-anti-affinity", message, is_temporary=True)
+        for tally in self.census.repelling(pod):
+            if labels.get(tally.key) in tally.counts:
+                message = f"a pod in {tally.key} {labels[tally.key]} avoids pods with {_describe(tally.terms)}"
+                return Refusal("pod-anti-affinity", message, is_temporary=True)
+        return None
+
+
+def _node_refusal(needs: Needs, host: Host) -> Refusal | None:
+    if host.taints and (taint := first_untolerated(host.taints, needs.tolerations)):
+        return Refusal("taint", f"does not tolerate {taint}")
+    terms = needs.node_terms
+    if terms != ANY_NODE and not any(term.matches(host.name, host.labels) for term in terms):
+        return Refusal("node-affinity", _unmet(terms, host))
+    if needs.os and host.labels.get(names.OS, needs.os) != needs.os:
+        return Refusal("os", f"needs {needs.os}; the node runs {host.labels[names.OS]}")
+    return None
+
+
+def _unmet(terms: tuple[NodeTerm, ...], host: Host) -> str:
+    if not terms:
+        return "has a node affinity that no node can match"
+    requirement = terms[0].labels.first_unmet(host.labels)
+    if requirement is None:
+        return f"needs {terms[0].fields}"
+    value = host.labels.get(requirement.key)
+    return f"needs {requirement}; the node has {'no such label' if value is None else value}"
+
+
+def _lack(name: str, amount: int, host: Host, load: _Load) -> Refusal:
+    waiting = sum(daemon_set.pod.needs.requests.of(name) for daemon_set in load.to_come)
+    note = ", leaving room for DaemonSets" if waiting else ""
+    if name == PODS:
+        return Refusal("resources", f"the node is at its limit of {host.allocatable.of(PODS)} pods{note}", "", True)
+    free = readable_amount(name, max(0, load.free.get(name, 0)))
+    message = f"needs {readable_amount(name, amount)} {'CPU' if name == 'cpu' else name}; {free} is free{note}"
+    return Refusal("resources", message, is_temporary=amount <= host.allocatable.of(name))
+
+
+def _describe(terms: tuple[PodTerm, ...]) -> str:
+    return " and ".join(dict.fromkeys(str(term.selector or "") or "any labels" for term in terms))

@@ -1,0 +1,81 @@
+"""Everything that a plan depends on, as plain values."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from msgspec import Struct
+
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.volumes import Storage
+from rabbet.api.core.workloads import DaemonSet
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.resources import NOTHING, Resources
+from rabbet.api.taints import Taint
+
+
+class Supply(Struct, frozen=True):
+    """A pool, and what its class lets it buy. The pool's own requirements have not been applied to `types`."""
+
+    pool: NodePool
+    types: tuple[InstanceType, ...]
+    in_use: Resources = NOTHING
+    """Capacity that counts against the pool's limits, with the number of `nodes`."""
+    paused: str = ""
+    """Why the pool can buy nothing just now; empty when it can."""
+
+
+class Host(Struct, frozen=True):
+    """A node, or a claim that will become one. While it starts, it is shown as it will be when it has started."""
+
+    name: str
+    labels: Mapping[str, str]
+    allocatable: Resources
+    taints: tuple[Taint, ...] = ()
+    """A cordon that is not our hold shows here as its taint."""
+    pods: tuple[Pod, ...] = ()
+    """Those that take room: bound and not finished, or waiting with room reserved here."""
+    attach_limits: Mapping[str, int] = {}
+    is_open: bool = True
+    """Whether more pods may be planned onto it. A closed host still counts for spread and affinity."""
+    is_starting: bool = False
+    is_leaving: bool = False
+    """It is being drained. Its movable pods are among the snapshot's pending ones, not in `pods`."""
+    node: Node | None = None
+    claim: NodeClaim | None = None
+
+
+class Snapshot(Struct, frozen=True):
+    supplies: tuple[Supply, ...] = ()
+    hosts: tuple[Host, ...] = ()
+    pending: tuple[Pod, ...] = ()
+    """The pods to find room for. One that is being moved still has its old `node_name`."""
+    daemon_sets: tuple[DaemonSet, ...] = ()
+    storage: Storage = Storage()
+    namespaces: Mapping[str, Mapping[str, str]] = {}
+    """Labels by namespace."""
+    broken_pools: Mapping[str, str] = {}
+    """Pools that cannot be used until someone mends them, each with the reason."""
+
+
+class PreferencePolicy(StrEnum):
+    RESPECT = "Respect"
+    IGNORE = "Ignore"
+
+
+class MinValuesPolicy(StrEnum):
+    STRICT = "Strict"
+    BEST_EFFORT = "BestEffort"
+
+
+class Options(Struct, frozen=True):
+    node_fee: float = 0.005
+    """Dollars an hour added to each node while comparing plans. It is never part of a reported cost."""
+    preference_policy: PreferencePolicy = PreferencePolicy.RESPECT
+    min_values_policy: MinValuesPolicy = MinValuesPolicy.STRICT
+    improve: bool = True
+    """False stops at the first plan."""
+    finds_bound: bool = True
+    """False leaves the plan's lower bound at 0, which saves a quarter of the time on a few pods."""

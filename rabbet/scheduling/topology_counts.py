@@ -1,0 +1,255 @@
+"""How many pods of a kind each topology domain holds.
+
+Nothing is counted until someone asks, and from then on the answer is kept up to date. Pods with equal labels are
+matched against a selector once, and only against selectors that name one of their labels.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import PodTerm, Spread
+from rabbet.api.requirements import Requirements
+from rabbet.api.selectors import ANY_NODE, NodeTerm
+from rabbet.api.taints import Taint, Toleration, first_untolerated
+from rabbet.scheduling.snapshot import Host
+
+Namespaces = Mapping[str, Mapping[str, str]]
+_Label = tuple[str, str]
+_ANY_LABEL = ("", "")
+
+
+def selects(term: PodTerm, namespace: str, labels: Mapping[str, str], namespaces: Namespaces) -> bool:
+    if term.selector is None or not term.selector.matches(labels):
+        return False
+    if namespace in term.namespaces:
+        return True
+    return term.namespace_selector is not None and term.namespace_selector.matches(
+        {"kubernetes.io/metadata.name": namespace, **namespaces.get(namespace, {})}
+    )
+
+
+def as_term(spread: Spread, namespace: str) -> PodTerm:
+    """The pods that a spread constraint counts. The scheduler counts none for an empty selector."""
+    return PodTerm(spread.topology_key, spread.selector or None, frozenset([namespace]))
+
+
+def anchors(selector: Requirements | None) -> list[_Label]:
+    """Index keys, exactly one of which is among `index_keys` of every pod that the selector matches."""
+    if selector is None:
+        return []
+    finite = next((each for each in selector if not each.is_open and not each.allows_absent), None)
+    return [_ANY_LABEL] if finite is None else [(finite.key, value) for value in sorted(finite.values)]
+
+
+def index_keys(labels: Mapping[str, str]) -> list[_Label]:
+    return [_ANY_LABEL, *labels.items()]
+
+
+class Scope(Struct, frozen=True, cache_hash=True):
+    """The nodes that a spread constraint looks at."""
+
+    keys: frozenset[str]
+    node_terms: tuple[NodeTerm, ...] = ANY_NODE
+    tolerations: tuple[Toleration, ...] | None = None
+    """None when taints are ignored."""
+
+    @classmethod
+    def of(cls, spread: Spread, pod: Pod) -> "Scope":
+        needs = pod.needs
+        return cls(
+            frozenset(each.topology_key for each in needs.spreads if each.is_required == spread.is_required),
+            needs.node_terms if spread.honors_node_affinity else ANY_NODE,
+            needs.tolerations if spread.honors_taints else None,
+        )
+
+    def includes(self, name: str, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
+        return (
+            all(key in labels for key in self.keys)
+            and (self.node_terms == ANY_NODE or any(term.matches(name, labels) for term in self.node_terms))
+            and (self.tolerations is None or first_untolerated(taints, self.tolerations) is None)
+        )
+
+
+class Region:
+    """The hosts in a scope, and their domains by topology key."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self.hosts: set[str] = set()
+        self.domains: dict[str, Counter[str]] = {key: Counter() for key in scope.keys}
+
+    def consider(self, host: Host) -> None:
+        if self._scope.includes(host.name, host.labels, host.taints):
+            self.hosts.add(host.name)
+            for key, values in self.domains.items():
+                values[host.labels[key]] += 1
+
+    def forget(self, host: Host) -> None:
+        if host.name in self.hosts:
+            self.hosts.remove(host.name)
+            for key, values in self.domains.items():
+                values[host.labels[key]] -= 1
+                if not values[host.labels[key]]:
+                    del values[host.labels[key]]
+
+
+class Tally:
+    """Pods by domain. A domain without any is not listed."""
+
+    __slots__ = ("_domains_with", "counts", "key", "region", "terms")
+
+    def __init__(self, terms: tuple[PodTerm, ...], key: str, region: Region | None = None) -> None:
+        self.terms, self.key, self.region = terms, key, region
+        self.counts: dict[str, int] = {}
+        self._domains_with: dict[int, int] = {}
+
+    def add(self, host: Host, change: int) -> None:
+        domain = host.labels.get(self.key)
+        if domain is not None and (self.region is None or host.name in self.region.hosts):
+            self.shift(domain, change)
+
+    def copy(self) -> "Tally":
+        """One that no census keeps up to date."""
+        copy = Tally(self.terms, self.key, self.region)
+        copy.counts, copy._domains_with = dict(self.counts), dict(self._domains_with)
+        return copy
+
+    def shift(self, domain: str, change: int) -> None:
+        before = self.counts.pop(domain, 0)
+        after = before + change
+        if before and (others := self._domains_with.pop(before) - 1):
+            self._domains_with[before] = others
+        if after:
+            self.counts[domain] = after
+            self._domains_with[after] = self._domains_with.get(after, 0) + 1
+
+    def fewest(self, min_domains: int) -> int:
+        """The count that skew is measured from."""
+        domains = len(self.region.domains[self.key]) if self.region else 0
+        return 0 if domains < min_domains or domains > len(self.counts) else min(self._domains_with, default=0)
+
+
+class _Kind:
+    """Pods that no selector can tell apart."""
+
+    __slots__ = ("hosts", "is_terminating", "labels", "namespace", "tallies")
+
+    def __init__(self, pod: Pod) -> None:
+        self.namespace, self.labels, self.is_terminating = pod.meta.namespace, pod.meta.labels, pod.meta.is_deleting
+        self.hosts: dict[str, int] = {}
+        self.tallies: list[Tally] = []
+
+
+class Census:
+    def __init__(self, hosts: Mapping[str, Host], pods: Mapping[str, Iterable[Pod]], namespaces: Namespaces) -> None:
+        """It reads the two mappings when it needs to; their owner reports each change."""
+        self._hosts, self._pods, self._namespaces = hosts, pods, namespaces
+        self._regions: dict[Scope, Region] = {}
+        self._tallies: dict[tuple[tuple[PodTerm, ...], str, Scope | None], Tally] = {}
+        self._tallies_by_label: dict[_Label, list[Tally]] = defaultdict(list)
+        self._kinds: dict[tuple[str, bool, tuple[_Label, ...]], _Kind] = {}
+        self._kinds_by_label: dict[_Label, list[_Kind]] = defaultdict(list)
+        self._is_indexed = False
+        self._repellers: dict[PodTerm, Tally] = {}
+        self._repellers_by_label: dict[_Label, list[Tally]] = defaultdict(list)
+        self._has_repellers = False
+
+    def tally(self, terms: tuple[PodTerm, ...], key: str, scope: Scope | None = None) -> Tally:
+        """Pods that match all the terms. With a scope it counts as spread does, and skips terminating pods."""
+        tally = self._tallies.get((terms, key, scope))
+        if tally is None:
+            self._index()
+            tally = self._tallies[terms, key, scope] = Tally(terms, key, self.region(scope) if scope else None)
+            for label in anchors(terms[0].selector):
+                self._tallies_by_label[label].append(tally)
+                for kind in self._kinds_by_label.get(label, ()):
+                    self._join(kind, tally)
+        return tally
+
+    def repellers(self) -> Mapping[PodTerm, Tally]:
+        """For each anti-affinity term of placed pods, where its owners are."""
+        if not self._has_repellers:
+            self._has_repellers = True
+            for name, pods in self._pods.items():
+                for placed in pods:
+                    if placed.needs.anti_affinity:
+                        self._repel(placed, self._hosts[name], 1)
+        return self._repellers
+
+    def repelling(self, pod: Pod) -> list[Tally]:
+        """Those of the `repellers` that select this pod."""
+        if not self.repellers():
+            return []
+        meta, found = pod.meta, []
+        for label in index_keys(meta.labels):
+            for tally in self._repellers_by_label.get(label, ()):
+                if selects(tally.terms[0], meta.namespace, meta.labels, self._namespaces):
+                    found.append(tally)
+        return found
+
+    def region(self, scope: Scope) -> Region:
+        region = self._regions.get(scope)
+        if region is None:
+            region = self._regions[scope] = Region(scope)
+            for host in self._hosts.values():
+                region.consider(host)
+        return region
+
+    def add_host(self, host: Host) -> None:
+        for region in self._regions.values():
+            region.consider(host)
+
+    def remove_host(self, host: Host) -> None:
+        """Its pods must have been counted out."""
+        for region in self._regions.values():
+            region.forget(host)
+
+    def count(self, pod: Pod, host: Host, change: int) -> None:
+        if self._has_repellers and pod.needs.anti_affinity:
+            self._repel(pod, host, change)
+        if self._is_indexed:
+            kind = self._kind(pod)
+            if count := kind.hosts.pop(host.name, 0) + change:
+                kind.hosts[host.name] = count
+            for tally in kind.tallies:
+                tally.add(host, change)
+
+    def _repel(self, pod: Pod, host: Host, change: int) -> None:
+        for term in pod.needs.anti_affinity:
+            tally = self._repellers.get(term)
+            if tally is None:
+                tally = self._repellers[term] = Tally((term,), term.topology_key)
+                for label in anchors(term.selector):
+                    self._repellers_by_label[label].append(tally)
+            tally.add(host, change)
+
+    def _index(self) -> None:
+        if not self._is_indexed:
+            self._is_indexed = True
+            for name, pods in self._pods.items():
+                for pod in pods:
+                    hosts = self._kind(pod).hosts
+                    hosts[name] = hosts.get(name, 0) + 1
+
+    def _kind(self, pod: Pod) -> _Kind:
+        meta = pod.meta
+        key = (meta.namespace, meta.deleted_at is not None, tuple(meta.labels.items()))
+        kind = self._kinds.get(key)
+        if kind is None:
+            kind = self._kinds[key] = _Kind(pod)
+            for label in index_keys(meta.labels):
+                self._kinds_by_label[label].append(kind)
+                for tally in self._tallies_by_label.get(label, ()):
+                    self._join(kind, tally)
+        return kind
+
+    def _join(self, kind: _Kind, tally: Tally) -> None:
+        if kind.is_terminating and tally.region is not None:
+            return
+        if all(selects(term, kind.namespace, kind.labels, self._namespaces) for term in tally.terms):
+            kind.tallies.append(tally)
+            for name, count in kind.hosts.items():
+                tally.add(self._hosts[name], count)

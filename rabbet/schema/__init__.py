@@ -1,0 +1,1 @@
+"""NodePools and NodeClaims as people write them, and their validation."""

@@ -1,0 +1,1 @@
+"""The HTTPS server of the webhook and the extender."""

@@ -1,0 +1,173 @@
+"""The HTTPS server of the webhook and the extender: gunicorn, embedded, with one threaded worker.
+
+One worker, because caches, metrics and the Lease belong to one process; scale by replicas. Threads do not survive a
+fork, so everything that has one starts in the worker.
+"""
+
+import logging
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+import structlog
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
+from gunicorn.workers.gthread import ThreadWorker
+
+from certs.authority import CertificateError
+from certs.ca_bundle import WebhookTrust
+from certs.reloader import Keeper, read_authorities
+from certs.rotation import Policy
+from certs.stores import FolderSource, SecretSource, Source
+from certs.tls import scratch_directory
+from rabbet.kube.client import Client
+from rabbet.program.logs import configure_logs
+from rabbet.program.probes import serve_probes
+from rabbet.program.start import connect
+from rabbet.serving.settings import ServerSettings
+
+log = structlog.get_logger()
+
+_THREADS = 16
+# Longer than Go's 90 s, so that the caller closes an idle connection first and never writes to one that we are closing.
+_KEEP_ALIVE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Service:
+    app: Flask
+    is_ready: Callable[[], bool] = lambda: True
+    stop: Callable[[], None] = lambda: None
+    """Called as soon as the program is told to stop, while the last requests are still being answered."""
+
+
+def serve(
+    settings: ServerSettings,
+    program: str,
+    start: Callable[[Client], Service],
+    *,
+    webhook_configuration: str = "",
+    client_ca_file: Path | None = None,
+) -> NoReturn:
+    """Runs the program: logs, probes, metrics, certificates and HTTPS. `start` runs in the worker and must not block.
+
+    `program` is also the name of its Kubernetes Service. Exits with status 2 when it cannot start.
+    """
+    configure_logs(settings.log_level)
+    client = connect(settings, program)
+    try:
+        if client_ca_file:
+            read_authorities(client_ca_file)
+        listener = _listen(settings.bind_address, settings.https_port)
+    except (CertificateError, OSError) as error:
+        log.error("cannot start", error=str(error))
+        sys.exit(2)
+    own_client = client.with_own_limit(20, 20)
+    trust = WebhookTrust(own_client, webhook_configuration) if webhook_configuration else None
+    source = _source(settings, program, own_client, rotates_authority=trust is not None)
+    keeper = Keeper(source, settings.cert_lifetime, trust, client_ca_file)
+    _Server(settings, listener, keeper, lambda: start(client)).run()
+    sys.exit(0)
+
+
+def _source(settings: ServerSettings, program: str, client: Client, *, rotates_authority: bool) -> Source:
+    if settings.cert_dir:
+        return FolderSource(settings.cert_dir)
+    hosts = settings.cert_hosts or (f"{program}.{settings.system_namespace}.svc",)
+    policy = Policy(hosts, settings.cert_lifetime, settings.ca_lifetime, rotates_authority)
+    return SecretSource(client, settings.system_namespace, settings.cert_secret or f"{program}-cert", policy)
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    is_dual = not address and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if is_dual or ":" in address else socket.AF_INET
+    return socket.create_server((address, port), family=family, dualstack_ipv6=is_dual)
+
+
+class _Server(BaseApplication):  # type: ignore[misc]
+    def __init__(
+        self, settings: ServerSettings, listener: socket.socket, keeper: Keeper, start: Callable[[], Service]
+    ) -> None:
+        self._settings, self._listener, self._keeper, self._start = settings, listener, keeper, start
+        # Only the master keeps the writing end, so the worker reads end-of-file the moment the master dies.
+        self._lifeline, self._masters_end = os.pipe()
+        self.stopping = threading.Event()
+        super().__init__()
+
+    def load_config(self) -> None:
+        options = {
+            "bind": f"fd://{self._listener.detach()}",
+            "workers": 1,
+            "worker_class": _Worker,
+            "threads": _THREADS,
+            "keepalive": _KEEP_ALIVE_SECONDS,
+            "graceful_timeout": 10,
+            "timeout": 120,
+            "control_socket_disable": True,
+            "worker_tmp_dir": scratch_directory(),
+            "logger_class": _Logger,
+            # gunicorn speaks TLS only when it has been given a file, though the hook below never reads it.
+            "certfile": os.devnull,
+            "ssl_context": lambda _config, _default: self._keeper.context,
+            "worker_exit": lambda _arbiter, _worker: self.stopping.set(),
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def reload(self) -> None:
+        """SIGHUP only replaces the worker: the listener cannot be handed to gunicorn twice."""
+
+    def load(self) -> Flask:
+        os.close(self._masters_end)
+        threading.Thread(target=self._die_with_master, name="lifeline", daemon=True).start()
+        self._keeper.start()
+        service = self._start()
+        try:
+            serve_probes(self._settings, lambda: self._is_ready(service))
+        except OSError as error:
+            log.error("cannot listen on METRICS_PORT or HEALTH_PROBE_PORT", error=str(error))
+            service.stop()
+            sys.exit(3)  # The one status at which gunicorn gives up rather than start another worker.
+        # Not a daemon: the process waits for it.
+        threading.Thread(target=self._stop_when_told, args=(service,), name="stop").start()
+        return service.app
+
+    def _is_ready(self, service: Service) -> bool:
+        return not self.stopping.is_set() and self._keeper.is_ready and service.is_ready()
+
+    def _die_with_master(self) -> None:
+        os.read(self._lifeline, 1)
+        os._exit(1)
+
+    def _stop_when_told(self, service: Service) -> None:
+        self.stopping.wait()
+        service.stop()
+
+
+class _Worker(ThreadWorker):  # type: ignore[misc]
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.app.stopping.set()
+        super().handle_exit(sig, frame)
+
+
+class _Logger(Logger):  # type: ignore[misc]
+    def setup(self, cfg: object) -> None:
+        """Leaves gunicorn's messages to the root logger, which writes JSON."""
+        self._access_log_enabled = False
+        self.loglevel = logging.WARNING
+        self.error_log.propagate = True
+
+    def exception(self, message: object, *arguments: object, **keywords: object) -> None:
+        """A caller that stalls or goes away in mid-request is no fault of ours, and is not worth a traceback."""
+        # By gunicorn's wording, since an OSError that stops the worker from starting comes here too.
+        if str(message).startswith("Socket error"):
+            log.warning("lost a connection", error=repr(sys.exception()))
+        else:
+            super().exception(message, *arguments, **keywords)

@@ -1,0 +1,1 @@
+"""Cluster state: from informers or listings to a snapshot."""

@@ -1,0 +1,83 @@
+"""The one ConfigMap that holds what the provisioner has learned, for the next leader and for the command line."""
+
+import base64
+import gzip
+import zlib
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct, field
+
+from rabbet.api.meta import Meta
+from rabbet.disruption.policy import Policy
+from rabbet.kube import kinds
+from rabbet.kube.client import Client
+from rabbet.scheduling.snapshot import Options
+
+NAME = "rabbet-state"
+CLOUD = "cloud"
+"""The section that the provider fills."""
+STANCE = "stance"
+
+_KEY = "state.json.gz"
+_VERSION = 1
+_LARGEST_UNPACKED = 32 * 2**20
+
+
+class Stance(Struct, frozen=True):
+    """How the provisioner plans just now, so that the command line's answers agree with it."""
+
+    options: Options = Options()
+    is_steering: bool = False
+    paused: Mapping[str, str] = {}
+    """Pools that may buy nothing, each with the reason."""
+    policy: Policy | None = None
+    """None in state that was saved without it."""
+    v: int = 1
+
+    @property
+    def disruption(self) -> Policy:
+        return self.policy or Policy(steering=self.is_steering, options=self.options)
+
+
+class Remembered(Struct, frozen=True):
+    saved_at: datetime | None = field(default=None, name="savedAt")
+    sections: Mapping[str, msgspec.Raw] = {}
+    """JSON, each with a version of its own."""
+    v: int = _VERSION
+
+    def section(self, name: str) -> bytes | None:
+        return bytes(self.sections[name]) if name in self.sections else None
+
+    @property
+    def stance(self) -> Stance:
+        try:
+            return msgspec.json.decode(self.section(STANCE) or b"{}", type=Stance)
+        except ValueError:
+            return Stance()
+
+    def to_binary_data(self) -> dict[str, str]:
+        return {_KEY: base64.b64encode(gzip.compress(msgspec.json.encode(self), 6, mtime=0)).decode()}
+
+
+class StateMap(Struct, frozen=True):
+    meta: Meta = field(name="metadata")
+    binary_data: Mapping[str, bytes] = field(default={}, name="binaryData")
+
+    def remembered(self) -> Remembered:
+        """Empty when it cannot be read: all of it can be learned again."""
+        try:
+            unpacked = zlib.decompressobj(wbits=31).decompress(self.binary_data.get(_KEY, b""), _LARGEST_UNPACKED)
+            remembered = msgspec.json.decode(unpacked, type=Remembered)
+        except (zlib.error, ValueError, RecursionError):
+            return Remembered()
+        return remembered if remembered.v == _VERSION else Remembered()
+
+
+STATE_MAP = kinds.CONFIG_MAP.read_as(StateMap)
+
+
+def read_memory(client: Client, namespace: str) -> Remembered:
+    stored = client.get(STATE_MAP, f"{namespace}/{NAME}")
+    return stored.remembered() if stored else Remembered()

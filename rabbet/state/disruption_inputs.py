@@ -1,0 +1,35 @@
+"""Builds the inputs of disruption. The provisioner and the command line both use it, so that their answers agree."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from rabbet.disruption.history import History
+from rabbet.disruption.inputs import Situation
+from rabbet.disruption.policy import Policy
+from rabbet.disruption.surge import decode_deployment
+from rabbet.kube.kinds import Kind
+from rabbet.scheduling.snapshot import Snapshot
+from rabbet.state.objects import Objects
+
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", decode_deployment)
+
+
+def build_situation(
+    objects: Objects,
+    snapshot: Snapshot,
+    *,
+    history: History,
+    policy: Policy,
+    pod_events: Mapping[str, datetime],
+    now: datetime,
+) -> Situation:
+    """Nothing has a default, so that a caller cannot leave an input out."""
+    return Situation(
+        snapshot=snapshot,
+        now=now,
+        pod_budgets=objects.budgets,
+        deployments=objects.deployments,
+        history=history,
+        pod_events=pod_events,
+        policy=policy,
+    )

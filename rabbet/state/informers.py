@@ -1,0 +1,98 @@
+"""A cluster's objects, kept current by watches."""
+
+from typing import Any, Self, TypeVar
+
+from msgspec.structs import replace
+
+from rabbet.api.core.volumes import Storage
+from rabbet.api.meta import Object
+from rabbet.kube import kinds
+from rabbet.kube.client import Client
+from rabbet.kube.informer import Cache
+from rabbet.kube.kinds import Kind
+from rabbet.state.objects import Objects
+
+T = TypeVar("T", bound=Object)
+
+
+class Watched:
+    """What it takes to judge whether a pod fits a node."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._caches: list[Cache[Any]] = []
+        self.pods = self.watch(kinds.POD)
+        self.nodes = self.watch(kinds.NODE)
+        self.claims = self.watch(kinds.NODE_CLAIM)
+        self.daemon_sets = self.watch(kinds.DAEMON_SET)
+        self.namespaces = self.watch(kinds.NAMESPACE)
+        self.volume_claims = self.watch(kinds.VOLUME_CLAIM)
+        self.volumes = self.watch(kinds.VOLUME)
+        self.storage_classes = self.watch(kinds.STORAGE_CLASS)
+        self.csi_nodes = self.watch(kinds.CSI_NODE)
+        self.pods_by_node = self.pods.index(lambda pod: pod.node_name)
+        # Names are reused when addresses are, so a node and its claim are matched by provider id alone.
+        self.nodes_by_provider_id = self.nodes.index(lambda node: node.provider_id)
+        self.claims_by_provider_id = self.claims.index(lambda claim: claim.provider_id)
+
+    def watch(self, kind: Kind[T]) -> Cache[T]:
+        """Adds a cache. Call it before `start`."""
+        cache = Cache(self._client, kind)
+        self._caches.append(cache)
+        return cache
+
+    def start(self) -> Self:
+        for cache in self._caches:
+            cache.start()
+        return self
+
+    def stop(self) -> None:
+        for cache in self._caches:
+            cache.stop()
+
+    def wait_until_synced(self, timeout: float | None = None) -> bool:
+        return all(cache.wait_until_synced(timeout) for cache in self._caches)
+
+    @property
+    def is_fresh(self) -> bool:
+        return all(cache.is_fresh for cache in self._caches)
+
+    @property
+    def changes(self) -> int:
+        return sum(cache.changes for cache in self._caches)
+
+    def storage(self) -> Storage:
+        return Storage(self.volume_claims.by_key(), self.volumes.by_key(), self.storage_classes.by_key())
+
+    def namespace_labels(self) -> dict[str, dict[str, str]]:
+        return {namespace.meta.name: dict(namespace.meta.labels) for namespace in self.namespaces.all()}
+
+    def objects(self) -> Objects:
+        return Objects(
+            pods=self.pods.all(),
+            nodes=self.nodes.all(),
+            claims=self.claims.all(),
+            daemon_sets=self.daemon_sets.all(),
+            storage=self.storage(),
+            csi_nodes=self.csi_nodes.by_key(),
+            namespaces=self.namespace_labels(),
+        )
+
+
+class WatchedWithPools(Watched):
+    """What it also takes to buy and remove nodes."""
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client)
+        self.pools = self.watch(kinds.NODE_POOL)
+        self.classes = self.watch(kinds.NODE_CLASS)
+        self.budgets = self.watch(kinds.DISRUPTION_BUDGET)
+        self.attachments = self.watch(kinds.VOLUME_ATTACHMENT)
+        self.claims_by_pool = self.claims.index(lambda claim: claim.pool_name)
+        self.claims_by_class = self.claims.index(lambda claim: claim.class_name)
+        self.attachments_by_node = self.attachments.index(lambda attachment: attachment.node_name)
+
+    def objects(self) -> Objects:
+        return replace(
+            super().objects(), pools=self.pools.all(), classes=self.classes.all(), budgets=self.budgets.all()
+        )

@@ -1,0 +1,49 @@
+"""Which pools can buy nodes, and why the others cannot."""
+
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.karpenter.stored import Stored
+from rabbet.api.meta import FALSE, READY, Condition, find_condition
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+
+TypesFor = Callable[[NodeClass, Kubelet], tuple[InstanceType, ...]]
+
+VALIDATION_SUCCEEDED = "ValidationSucceeded"
+NODE_CLASS_READY = "NodeClassReady"
+
+
+class Usable(Struct, frozen=True):
+    pool: NodePool
+    node_class: NodeClass
+
+    @property
+    def kubelet(self) -> Kubelet:
+        return kubelet_of(self.pool, self.node_class)
+
+
+def kubelet_of(pool: NodePool | None, node_class: NodeClass) -> Kubelet:
+    return pool.kubelet if pool and pool.kubelet is not None else node_class.spec.kubelet
+
+
+def judge_pool(stored: Stored[NodePool], classes: Mapping[str, Stored[NodeClass]]) -> Usable | Condition:
+    """The pool with its class, or the condition that fails. A class that has no status yet is given the benefit."""
+    if stored.value is None:
+        return Condition(VALIDATION_SUCCEEDED, FALSE, "NodePoolValidationFailed", "; ".join(stored.problems))
+    name = stored.value.class_name
+    found = classes.get(name)
+    if found is None:
+        reason, message = "NodeClassNotFound", f"EC2NodeClass {name} does not exist"
+    elif found.meta.is_deleting:
+        reason, message = "NodeClassTerminating", f"EC2NodeClass {name} is being deleted"
+    elif found.value is None:
+        reason, message = "NodeClassNotReady", f"EC2NodeClass {name} is invalid: {'; '.join(found.problems)}"
+    elif (ready := find_condition(found.conditions, READY)) and not ready.is_true:
+        reason, message = "NodeClassNotReady", f"EC2NodeClass {name} is not ready: {ready.message or ready.reason}"
+    else:
+        return Usable(stored.value, found.value)
+    return Condition(NODE_CLASS_READY, FALSE, reason, message)

@@ -1,0 +1,39 @@
+"""The objects of a cluster that planning depends on, wherever they came from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.volumes import CsiNode, Storage
+from rabbet.api.core.workloads import DaemonSet, DisruptionBudget
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.karpenter.stored import Stored
+from rabbet.api.meta import Object
+from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.disruption.surge import Deployment
+
+T = TypeVar("T", bound=Object)
+
+
+class Objects(Struct, frozen=True):
+    pods: Sequence[Pod] = ()
+    nodes: Sequence[Node] = ()
+    claims: Sequence[NodeClaim] = ()
+    pools: Sequence[Stored[NodePool]] = ()
+    classes: Sequence[Stored[NodeClass]] = ()
+    daemon_sets: Sequence[DaemonSet] = ()
+    budgets: Sequence[DisruptionBudget] = ()
+    storage: Storage = Storage()
+    csi_nodes: Mapping[str, CsiNode] = {}
+    namespaces: Mapping[str, Mapping[str, str]] = {}
+    """Labels by namespace."""
+    deployments: Mapping[str, Deployment] = {}
+    """By `namespace/name`. Only surge needs them, so only those who judge disruption read them."""
+
+
+def by_key(items: Iterable[T]) -> dict[str, T]:
+    return {item.meta.key: item for item in items}

@@ -1,0 +1,142 @@
+"""Turns a cluster's objects into the planner's snapshot."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.core.node import Node
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.workloads import DaemonSet, note_newest_daemon
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.nodeclaim import REGISTERED, NodeClaim
+from rabbet.api.resources import NOTHING, Resources
+from rabbet.scheduling.evictability import will_move
+from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.reservations import match_reservations
+from rabbet.scheduling.snapshot import Host, Snapshot, Supply
+from rabbet.scheduling.usage import usage_by_pool
+from rabbet.state.nodepool_readiness import TypesFor, Usable, judge_pool
+from rabbet.state.objects import Objects, by_key
+from rabbet.state.state_nodes import host_as_it_is, host_as_it_will_be
+
+_LONGEST_ADOPTED_START = timedelta(minutes=15)
+
+
+def build_snapshot(
+    objects: Objects,
+    types_for: TypesFor,
+    now: datetime,
+    *,
+    paused: Mapping[str, str] | None = None,
+    every_unbound_pod: bool = False,
+) -> Snapshot:
+    """`paused` gives reasons by pool name. Pods from files need `every_unbound_pod`: no scheduler has tried them."""
+    supplies, broken = _supplies(objects, types_for, paused or {})
+    types = {supply.pool.name: {each.name: each for each in supply.types} for supply in supplies}
+    hosts: list[Host] = []
+    moving: list[Pod] = []
+    for host in _hosts(objects, types, now):
+        if host.is_leaving:
+            has_deadline = host.claim is not None and host.claim.termination_grace_period is not None
+            bound = (pod for pod in host.pods if pod.node_name)
+            moves = {pod.meta.key: pod for pod in bound if will_move(pod, objects.budgets, now, has_deadline)}
+            moving += moves.values()
+            host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in moves))
+        hosts.append(host)
+    waiting = [pod for pod in objects.pods if (pod.is_unbound if every_unbound_pod else pod.needs_new_room)] + moving
+    in_use = usage_by_pool((host.node, host.claim) for host in hosts if not host.is_leaving)
+    for host in hosts:
+        _add_unlaunched(in_use, host, types)
+    snapshot = Snapshot(
+        tuple(replace(supply, in_use=in_use.get(supply.pool.name, NOTHING)) for supply in supplies),
+        tuple(sorted(hosts, key=lambda host: host.name)),
+        tuple(waiting),
+        _daemon_sets(objects),
+        objects.storage,
+        objects.namespaces,
+        broken,
+    )
+    return _with_reservations(snapshot, now) if waiting else snapshot
+
+
+def _daemon_sets(objects: Objects) -> tuple[DaemonSet, ...]:
+    newest: dict[str, Pod] = {}
+    for pod in objects.pods if objects.daemon_sets else ():
+        note_newest_daemon(newest, pod)
+    return tuple(
+        each.sized_like(newest.get(each.meta.key)) for each in objects.daemon_sets if not each.meta.is_deleting
+    )
+
+
+def _is_starting(claim: NodeClaim, now: datetime) -> bool:
+    """An adopted node is never timed out, so at some point it has to stop being counted on."""
+    registered = claim.true_since(REGISTERED)
+    is_stuck = claim.attempt is None and registered is not None and now > registered + _LONGEST_ADOPTED_START
+    return not claim.is_initialized and not is_stuck and not claim.is_overdue
+
+
+def _add_unlaunched(in_use: dict[str, Resources], host: Host, types: Mapping[str, Mapping[str, InstanceType]]) -> None:
+    """A claim that is not launched yet is charged the largest type that the fleet could pick."""
+    claim = host.claim
+    if claim is None or claim.is_launched or host.is_leaving:
+        return
+    allowed, largest = claim.requirements.get(names.INSTANCE_TYPE), NOTHING
+    offered = types.get(claim.pool_name, {})
+    for name in offered if allowed.is_open else allowed.values & offered.keys():
+        largest = largest.at_least(offered[name].capacity)
+    in_use[claim.pool_name] += largest
+
+
+def _supplies(objects: Objects, types_for: TypesFor, paused: Mapping[str, str]) -> tuple[list[Supply], dict[str, str]]:
+    classes = by_key(objects.classes)
+    supplies, broken = [], {}
+    for stored in sorted(objects.pools, key=lambda pool: pool.meta.name):
+        verdict = judge_pool(stored, classes)
+        if stored.meta.is_deleting:
+            broken[stored.meta.name] = "it is being deleted"
+        elif isinstance(verdict, Usable):
+            types = types_for(verdict.node_class, verdict.kubelet)
+            supplies.append(Supply(verdict.pool, types, paused=paused.get(stored.meta.name, "")))
+        else:
+            broken[stored.meta.name] = verdict.message
+    return supplies, broken
+
+
+def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], now: datetime) -> Iterable[Host]:
+    pods: dict[str, list[Pod]] = {}
+    for pod in objects.pods:
+        # A pod that is preempting its way onto a node will take room there.
+        if where := pod.node_name or (pod.nominated_node if pod.is_active else ""):
+            pods.setdefault(where, []).append(pod)
+
+    def starting(claim: NodeClaim, node: Node | None) -> Host:
+        name = claim.meta.labels.get(names.INSTANCE_TYPE) or (claim.planned.instance_type if claim.planned else "")
+        on_node = pods.get(node.meta.name, ()) if node else ()
+        return host_as_it_will_be(claim, node, on_node, types.get(claim.pool_name, {}).get(name))
+
+    unmatched = {claim.provider_id or claim.name: claim for claim in objects.claims}
+    for node in objects.nodes:
+        claim, name = unmatched.pop(node.provider_id, None), node.meta.name
+        if claim is not None and _is_starting(claim, now):
+            yield starting(claim, node)
+        else:
+            yield host_as_it_is(node, claim, pods.get(name, ()), objects.csi_nodes.get(name))
+    for claim in unmatched.values():
+        host = starting(claim, None)
+        # It had a node and has lost it, so it is about to be deleted.
+        yield replace(host, is_open=False, is_leaving=True) if claim.is_registered else host
+
+
+def _with_reservations(snapshot: Snapshot, now: datetime) -> Snapshot:
+    matched = match_reservations(Checker(snapshot), snapshot.hosts, snapshot.pending, now)
+    placed = {pod.meta.key for pods in matched.values() for pod in pods}
+    return replace(
+        snapshot,
+        hosts=tuple(
+            replace(host, pods=(*host.pods, *matched[host.name])) if host.name in matched else host
+            for host in snapshot.hosts
+        ),
+        pending=tuple(pod for pod in snapshot.pending if pod.meta.key not in placed),
+    )

@@ -1,0 +1,17 @@
+"""Takes a move's taint off a node when no provisioner is there to finish the move or to back it out."""
+
+from rabbet.api import names
+from rabbet.api.core.node import Node
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.taints import DISRUPTED, DISRUPTING
+from rabbet.kube.client import guarded
+
+
+def reopening_patch(node: Node, claim: NodeClaim) -> dict[str, object] | None:
+    """None if no move has closed the node, or it is too late: a deleted claim's instance may be shutting down."""
+    if claim.meta.is_deleting or node.meta.is_deleting:
+        return None
+    # Karpenter sets the second too, and the pool may list either as a taint of its own.
+    ours = (DISRUPTING, DISRUPTED) if names.MOVE in claim.meta.annotations else (DISRUPTING,)
+    kept = [taint for taint in node.taints if taint in claim.taints or not any(map(taint.is_same_kind, ours))]
+    return {"metadata": guarded(node.meta), "spec": {"taints": kept}} if len(kept) < len(node.taints) else None

@@ -1,0 +1,36 @@
+"""Writes the bundled catalogue of instance shapes.
+
+python scripts/make_catalog.py              from the DescribeInstanceTypes answers that moto carries
+python scripts/make_catalog.py FILE...      from saved output of `aws ec2 describe-instance-types`
+"""
+
+import gzip
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+import msgspec
+
+from rabbet.cloud.aws.api.catalog import CATALOGUE_PATH
+from rabbet.cloud.aws.api.hardware import read_shape
+
+
+def described_by_moto() -> list[object]:
+    moto = importlib.util.find_spec("moto")
+    if moto is None or moto.origin is None:
+        sys.exit("moto is not installed; install rabbet[sandbox], or name a file")
+    path = Path(moto.origin).parent / "ec2" / "resources" / "instance_types.json.gz"
+    return list(json.loads(gzip.decompress(path.read_bytes())).values())
+
+
+def main() -> None:
+    items = [item for path in sys.argv[1:] for item in json.loads(Path(path).read_bytes())["InstanceTypes"]]
+    shapes = {shape.name: shape for shape in map(read_shape, items or described_by_moto()) if shape}
+    lines = [msgspec.json.encode(shapes[name]) for name in sorted(shapes)]
+    CATALOGUE_PATH.write_bytes(b"[\n" + b",\n".join(lines) + b"\n]\n")
+    print(f"{len(lines)} shapes written to {CATALOGUE_PATH}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from rabbet.api import names
+from rabbet.api.karpenter.ownership import is_misspelt, is_ours
+from rabbet.api.resources import NODES
+from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
+from rabbet.scheduling.usage import usage_by_pool
+from tests.builders import node
+
+AUTO_MODE = {"group": "eks.amazonaws.com", "kind": "NodeClass"}
+
+
+def claim(reference, **spec):
+    return {"metadata": {"name": "a"}, "spec": {"nodeClassRef": {"name": "default", **reference}, **spec}}
+
+
+def pool(reference, **spec):
+    return {"metadata": {"name": "a"}, "spec": {"template": {"spec": claim(reference, **spec)["spec"]}}}
+
+
+@pytest.mark.parametrize("make", [pool, claim])
+@pytest.mark.parametrize(
+    ("reference", "ours", "misspelt"),
+    [
+        ({"group": "karpenter.k8s.aws", "kind": "EC2NodeClass"}, True, False),
+        ({"apiVersion": "karpenter.k8s.aws/v1beta1", "kind": "EC2NodeClass"}, True, False),
+        ({}, True, False),
+        ({"group": 7}, True, False),
+        (AUTO_MODE, False, False),
+        ({"apiVersion": "karpenter.azure.com/v1alpha2", "kind": "AKSNodeClass"}, False, False),
+        ({"group": "karpenter.k8s.alibabacloud", "kind": "ECSNodeClass"}, False, False),
+        ({"group": "karpenter.k8s.gcp", "kind": "GCENodeClass"}, False, False),
+        ({"group": "karpenter.k8s.aws", "kind": "EC2Nodeclass"}, False, True),
+        ({"group": "karpenter.sh", "kind": "EC2NodeClass"}, False, True),
+        ({"group": "karpenter.k8.aws", "kind": "NodeClass"}, False, True),
+        ({"group": "example.com", "kind": "EC2NodeClass"}, False, True),
+    ],
+)
+def test_the_group_and_kind_of_the_class_say_whose_an_object_is(make, reference, ours, misspelt):
+    manifest = make(reference)
+    assert (is_ours(manifest), is_ours(json.dumps(manifest).encode())) == (ours, ours)
+    assert is_misspelt(manifest) == misspelt
+
+
+@pytest.mark.parametrize(("kind", "make"), [(NODE_POOL, pool), (NODE_CLAIM, claim)])
+def test_a_listing_leaves_out_another_providers_object_even_if_we_could_not_read_it(kind, make):
+    listed = [make(AUTO_MODE, requirements="in another form"), make({})]
+    assert len(kind.decode_all(json.dumps(each).encode() for each in listed)) == 1
+
+
+def test_another_providers_node_does_not_count_against_a_pool_of_the_same_name():
+    theirs = node(labels={names.NODE_POOL: "default"})
+    ours = replace(theirs, meta=replace(theirs.meta, labels={**theirs.meta.labels, names.NODE_CLASS: "default"}))
+    assert usage_by_pool([(theirs, None), (ours, None)])["default"].of(NODES) == 1

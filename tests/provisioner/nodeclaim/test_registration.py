@@ -1,0 +1,109 @@
+from datetime import timedelta
+from unittest.mock import Mock
+
+import msgspec
+import pytest
+
+from provisioner.nodeclaim.registration import Registration
+from rabbet.api import names
+from rabbet.api.karpenter.nodeclaim import Attempt
+from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.taints import UNREGISTERED
+from tests.builders import NOW
+
+AGENT = {"key": "example.com/agent-not-ready", "effect": "NoSchedule"}
+MINUTE = timedelta(minutes=1)
+EVICTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}]}
+
+
+@pytest.fixture
+def binder():
+    return Mock(**{"lapses_at.return_value": NOW + 60 * MINUTE})
+
+
+@pytest.fixture
+def reconcile(rig, binder):
+    """Of node `new`, which has just joined and never loses its start-up taint."""
+    rig.add_node("new", startupTaints=[AGENT])
+    notes = {
+        names.LAUNCH: msgspec.json.encode(Attempt("token", NOW)).decode(),
+        names.RESERVATION: Reservation("plan", NOW, NOW + 60 * MINUTE, ()).encode(),
+    }
+    rig.api.edit("nodeclaims", "new", {"metadata": {"annotations": notes}, "status": {"conditions": []}})
+    labels, taints = {names.REGISTERED: None, names.INITIALIZED: None}, [msgspec.to_builtins(UNREGISTERED)]
+    rig.api.edit("nodes", "new", {"metadata": {"labels": labels}, "spec": {"taints": taints}})
+    registration = Registration(rig.context)
+    registration._binder = binder
+
+    def run(after=0 * MINUTE):
+        rig.now += after
+        return registration._reconcile("aws:///a/i-new")
+
+    return run
+
+
+def state(rig):
+    node = rig.watched.nodes.get("new")
+    return "held" if node.hold else "cordoned" if node.is_cordoned else "open"
+
+
+@pytest.mark.parametrize("lapses_at", [None, NOW - MINUTE])
+def test_with_no_binder_a_new_node_is_not_held(rig, reconcile, binder, lapses_at):
+    binder.lapses_at.return_value = lapses_at
+    reconcile()
+    assert state(rig) == "open"
+
+
+def test_a_hold_ends_when_the_binders_lease_lapses(rig, reconcile, binder):
+    binder.lapses_at.return_value = NOW + MINUTE
+    reconcile()
+    assert (reconcile(), state(rig)) == (MINUTE, "held")
+    reconcile(MINUTE)
+    assert state(rig) == "open"
+
+
+def test_a_node_that_was_drained_during_its_hold_stays_cordoned(rig, reconcile):
+    reconcile()
+    rig.add_pod("web", "new")
+    rig.api.edit("pods", "default/web", {"status": EVICTED})
+    rig.watched.pods._change("default/web", None)
+    reconcile(11 * MINUTE)
+    assert state(rig) == "cordoned"
+    assert "kubectl uncordon" in rig.told("CordonKept")[0]
+
+
+def test_a_node_that_never_initialises_is_kept_only_while_a_workload_runs_on_it(rig, reconcile):
+    reconcile()
+    rig.add_pod("worker", "new")
+    assert reconcile(16 * MINUTE) == MINUTE
+    assert rig.claim("new").is_overdue
+    assert not rig.claim("new").meta.is_deleting
+    assert AGENT["key"] in rig.told("InitializationTimeout")[0]
+
+    rig.api.edit("pods", "default/worker", {"status": {"phase": "Succeeded"}})
+    reconcile(MINUTE)
+    assert rig.claim("new").meta.is_deleting
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"status": {"phase": "Pending"}},
+        {"metadata": {"ownerReferences": [{"kind": "DaemonSet", "name": "agent", "controller": True}]}},
+    ],
+    ids=["cannot start", "DaemonSet"],
+)
+def test_a_pod_that_does_no_work_there_does_not_keep_it(rig, reconcile, change):
+    reconcile()
+    rig.add_pod("worker", "new")
+    rig.api.edit("pods", "default/worker", change)
+    reconcile(16 * MINUTE)
+    assert rig.claim("new").meta.is_deleting
+
+
+def test_a_running_pod_that_the_cache_lacks_keeps_it_too(rig, reconcile):
+    reconcile()
+    rig.add_pod("worker", "new")
+    rig.watched.pods._change("default/worker", None)
+    reconcile(16 * MINUTE)
+    assert not rig.claim("new").meta.is_deleting

@@ -1,0 +1,123 @@
+"""Spot notices for a cluster whose interruption queue is missing or cannot be read."""
+
+from datetime import timedelta
+
+import pytest
+
+from provisioner.nodeclaim.interruption import Interruptions
+from provisioner.nodepool import Pools
+from provisioner.runtime.context import EVERYTHING
+from rabbet.api import names
+from rabbet.api.meta import READY, find_condition, is_true
+from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from testkit.manifests import node_pool
+from tests.provisioner.rig import LARGE, ZONES
+
+DENIED = CloudError("Denied", "the role lacks an action")
+
+
+def add_spot_node(rig, name):
+    rig.add_node(name)
+    rig.api.edit("nodeclaims", name, {"metadata": {"labels": {names.CAPACITY_TYPE: names.SPOT}}})
+
+
+def reclaim(rig, *nodes):
+    rig.provider.spot_notices.return_value = [Notice(NoticeKind.SPOT_INTERRUPTED, (f"i-{n}",), "") for n in nodes]
+
+
+def without_queue(rig, queue=None):
+    rig.provider.notices.side_effect = [queue]
+    reclaim(rig)
+    interruptions = Interruptions(rig.context)
+    interruptions._receive(EVERYTHING)
+    assert interruptions._polls.take() == EVERYTHING
+    return interruptions
+
+
+def poll_for(rig, interruptions, seconds):
+    end = rig.now + timedelta(seconds=seconds)
+    while rig.now < end and (again := interruptions._poll(EVERYTHING)):
+        rig.now += again
+
+
+def warning(rig, pool="default"):
+    Pools(rig.context)._reconcile(pool)
+    return find_condition(rig.watched.pools.get(pool).conditions, "SpotInterruptionsHandled")
+
+
+@pytest.mark.parametrize("queue", [None, CloudError("QueueDoesNotExist", "misspelt")], ids=["missing", "broken"])
+def test_a_reclaimed_node_is_deleted_once_however_long_its_request_stays_listed(rig, queue):
+    add_spot_node(rig, "doomed")
+    add_spot_node(rig, "spared")
+    interruptions = without_queue(rig, queue)
+    reclaim(rig, "doomed", "long-gone")
+
+    poll_for(rig, interruptions, 30)
+
+    assert [claim.name for claim in rig.claims()] == ["spared"]
+    assert [call.args[:3] for call in rig.provider.avoid.call_args_list] == [(LARGE.name, ZONES[0], names.SPOT)]
+
+
+def test_a_notice_is_not_lost_to_a_throttled_poll_or_a_refused_write(rig):
+    add_spot_node(rig, "doomed")
+    interruptions = without_queue(rig)
+    reclaim(rig, "doomed")
+    rig.provider.spot_notices.side_effect = CloudError("RequestLimitExceeded", "slow down")
+    poll_for(rig, interruptions, 5)
+    assert warning(rig) is None
+    rig.provider.spot_notices.side_effect = None
+    rig.api.refusals["DELETE nodeclaims/doomed"] = 503
+    poll_for(rig, interruptions, 5)
+    assert len(rig.claims()) == 1
+
+    rig.api.refusals.clear()
+    poll_for(rig, interruptions, 5)
+    assert rig.claims() == []
+
+
+@pytest.mark.parametrize(
+    ("capacity_type", "has_spot_node", "error", "calls"),
+    [("on-demand", False, None, 0), ("spot", False, None, 2), ("spot", True, None, 24), ("spot", True, DENIED, 2)],
+    ids=["no spot", "no spot node", "spot node", "denied"],
+)
+def test_polls_are_frequent_only_while_they_can_save_a_node(rig, capacity_type, has_spot_node, error, calls):
+    rig.set_pool(capacity_types=[capacity_type])
+    if has_spot_node:
+        add_spot_node(rig, "a")
+    rig.provider.spot_notices.side_effect = error
+    poll_for(rig, without_queue(rig), 120)
+    assert rig.provider.spot_notices.call_count == calls
+
+
+def test_a_queue_that_recovers_ends_the_polls_and_the_warning(rig):
+    add_spot_node(rig, "a")
+    interruptions = without_queue(rig, CloudError("NoAnswer", "timed out"))
+    rig.provider.spot_notices.side_effect = DENIED
+    poll_for(rig, interruptions, 5)
+    assert warning(rig)
+
+    rig.provider.notices.side_effect = [[]]
+    interruptions._receive(EVERYTHING)
+    poll_for(rig, interruptions, 120)
+    assert rig.provider.spot_notices.call_count == 1
+    assert warning(rig) is None
+
+
+def test_only_spot_pools_warn_and_only_while_the_poll_is_denied(rig):
+    rig.api.store("nodepools", node_pool("cheap", capacity_types=["spot", "on-demand"]))
+    interruptions = without_queue(rig)
+    poll_for(rig, interruptions, 5)
+    assert warning(rig, "cheap") is None
+
+    rig.provider.spot_notices.side_effect = DENIED
+    poll_for(rig, interruptions, 60)
+    assert warning(rig) is None
+    assert warning(rig, "cheap").message.endswith("queue, and the role lacks an action")
+    assert rig.told("SpotNoticesUnavailable")
+    assert is_true(rig.watched.pools.get("cheap").conditions, READY)
+
+    rig.restart()
+    assert warning(rig, "cheap")
+    rig.provider.spot_notices.side_effect = None
+    poll_for(rig, without_queue(rig), 5)
+    assert warning(rig, "cheap") is None

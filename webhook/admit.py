@@ -1,0 +1,118 @@
+"""The answer to one admission request: the verdict, and what to add to the object."""
+
+from collections.abc import Mapping
+
+from rabbet.admission.audit_format import PatchStep
+from rabbet.admission.review import Surroundings, Verdict, review_class, review_pool
+from rabbet.api import names
+from rabbet.api.karpenter import ownership
+from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
+from rabbet.schema.findings import Finding, finding
+from rabbet.schema.nodepool import DEFAULT_BUDGET_NODES
+from rabbet.schema.nodepool_rules import CLASS_REFERENCE
+from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC, spec_digest
+from rabbet.schema.validate import GROUPS, POOL_KIND, Manifest
+from webhook.protocol import Decision, Request, annotations_of, metadata_of
+
+_STAMPS = (REVIEWED_SPEC, CHANGED_BY)
+_DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
+
+
+def is_ours(request: Request) -> bool:
+    kind = request.kind
+    is_reviewed_kind = kind.kind in (POOL_KIND, CLASS_KIND) and kind.group == GROUPS[kind.kind]
+    if not is_reviewed_kind or request.sub_resource or request.operation == "CONNECT":
+        return False
+    # An edit that would hand a pool to another provider is still ours to refuse, since its nodes would stay behind.
+    return kind.kind == CLASS_KIND or any(
+        ownership.is_ours(pool) for pool in (request.new, request.old) if pool is not None
+    )
+
+
+def leave_alone(request: Request) -> Decision:
+    """A slip in the class reference makes a pool that no provider serves, and nothing else would say so."""
+    if request.kind.kind != POOL_KIND or request.sub_resource or not ownership.is_misspelt(request.new or {}):
+        return Decision()
+    message = "is not an EC2NodeClass, so Rabbet leaves this pool alone"
+    fix = f"if it is meant for Rabbet, write group: {CLASS_GROUP} and kind: {CLASS_KIND}"
+    written = str(ownership.class_type(request.new or {}))
+    return Decision(Verdict(warnings=(finding(CLASS_REFERENCE, message, fix, written),)))
+
+
+def as_warnings(decision: Decision) -> Decision:
+    """While Rabbet stands by, what is valid is for Karpenter to say, and the object is not ours to change."""
+    return Decision(Verdict(warnings=decision.verdict.warnings), waived=decision.verdict.problems)
+
+
+def decide(request: Request, surroundings: Surroundings) -> Decision:
+    if request.operation == "DELETE" or request.new is None:
+        return Decision(_deletion(request))
+    new, old = request.new, request.old if request.operation == "UPDATE" else None
+    is_pool = request.kind.kind == POOL_KIND
+    written = new.get("spec")
+    spec, defaults = _with_defaults(written) if is_pool else (written, ())
+    if old and old.get("spec") in (written, spec):
+        # Whatever is wrong with the spec, finalizers and labels must stay free to change.
+        patch = (*(() if old.get("spec") == written else defaults), *_with_old_stamps(new, old))
+        return Decision(Verdict(warnings=_annotation_warnings(new, old, is_pool, surroundings)), patch)
+    # A backup that is being restored was exported through v1, whichever version it was written in.
+    is_restored = old is None and REVIEWED_SPEC in annotations_of(new)
+    verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=is_restored)
+    if not verdict.is_allowed:
+        return Decision(verdict)
+    stamps = {REVIEWED_SPEC: spec_digest(spec), CHANGED_BY: request.user_info.username}
+    return Decision(verdict, (*defaults, *_annotate(new, stamps)))
+
+
+def _deletion(request: Request) -> Verdict:
+    if annotations_of(request.old).get(names.PROTECT) != "true" or metadata_of(request.old).get("deletionTimestamp"):
+        return Verdict()
+    kind, name = request.kind.kind, request.object_name
+    fix = f"to delete it, first run: kubectl annotate {kind.lower()} {name} {names.PROTECT}-"
+    return Verdict((Finding((), f"{kind} {name} is protected by the annotation {names.PROTECT}", fix),))
+
+
+def _with_defaults(spec: object) -> tuple[object, tuple[PatchStep, ...]]:
+    """The budget is the one default of a pool that has the same place and value in both versions."""
+    if not isinstance(spec, dict):
+        return spec, ()
+    disruption = spec.get("disruption")
+    if disruption is None:
+        added = {"budgets": _DEFAULT_BUDGETS}
+        return {**spec, "disruption": added}, (PatchStep("add", "/spec/disruption", added),)
+    if isinstance(disruption, dict) and disruption.get("budgets") is None:
+        step = PatchStep("add", "/spec/disruption/budgets", _DEFAULT_BUDGETS)
+        return {**spec, "disruption": {**disruption, "budgets": _DEFAULT_BUDGETS}}, (step,)
+    return spec, ()
+
+
+def _annotate(manifest: Manifest, wanted: Mapping[str, object]) -> tuple[PatchStep, ...]:
+    present = annotations_of(manifest)
+    missing = {key: value for key, value in wanted.items() if present.get(key) != value}
+    if missing and not present:
+        return (PatchStep("add", "/metadata/annotations", missing),)
+    return tuple(PatchStep("add", _pointer_to(key), value) for key, value in missing.items())
+
+
+def _with_old_stamps(new: Manifest, old: Manifest) -> tuple[PatchStep, ...]:
+    """Only a review may write them, so one that the object did not have is taken off again."""
+    kept = {key: value for key, value in annotations_of(old).items() if key in _STAMPS}
+    forged = [key for key in _STAMPS if key in annotations_of(new) and key not in kept]
+    return (*_annotate(new, kept), *(PatchStep("remove", _pointer_to(key), None) for key in forged))
+
+
+def _pointer_to(annotation: str) -> str:
+    return "/metadata/annotations/" + annotation.replace("/", "~1")
+
+
+def _annotation_warnings(
+    new: Manifest, old: Manifest, is_pool: bool, surroundings: Surroundings
+) -> tuple[Finding, ...]:
+    """Of the annotations that have changed. One of them holds kubelet settings, and so can replace nodes."""
+    before, after = annotations_of(old), annotations_of(new)
+    changed = {("metadata", "annotations", key) for key in {*before, *after} if before.get(key) != after.get(key)}
+    if not changed:
+        return ()
+    verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=True)
+    # A finding with no path is of the nodes that would be replaced.
+    return tuple(each for each in (*verdict.problems, *verdict.warnings) if not each.path or each.path[:3] in changed)
