@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.taints import NO_SCHEDULE, NOT_READY_KEY
 from rabbet.kube import kinds
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.sandbox.options import Options
 from testkit.driver import Cluster, deployment, until
 from testkit.stage import in_parallel, join, overbooked_nodes, reserve, wait_unschedulable
@@ -49,7 +49,7 @@ class Race:
 class Stopwatch:
     def __init__(self, cluster):
         self.usable_at, self.bound_at = {}, {}
-        self.pods, self.nodes = Cache(cluster.client, kinds.POD), Cache(cluster.client, kinds.NODE)
+        self.pods, self.nodes = Informer(cluster.client, kinds.POD), Informer(cluster.client, kinds.NODE)
         self.pods.listen(self._pod_changed)
         self.nodes.listen(self._node_changed)
 
@@ -127,12 +127,12 @@ def _result(watch, plan, overbooked, cpu):
     pods = watch.pods.all()
     bound = [pod for pod in pods if pod.node_name]
     planned = Counter((name, size) for name, sizes in plan.items() for size in sizes)
-    placed = Counter((pod.node_name, pod.needs.requests["cpu"]) for pod in bound)
+    placed = Counter((pod.node_name, pod.constraints.requests["cpu"]) for pod in bound)
     return Race(
         sorted(watch.bound_at[pod.meta.name] - watch.usable_at[pod.node_name] for pod in bound),
         max(watch.bound_at.values()) - min(watch.usable_at.values()),
         (planned & placed).total() / len(pods),
-        [pod.needs.requests["cpu"] for pod in pods if not pod.node_name],
+        [pod.constraints.requests["cpu"] for pod in pods if not pod.node_name],
         overbooked,
         cpu,
     )

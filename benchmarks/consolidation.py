@@ -32,7 +32,9 @@ class Contender(NamedTuple):
     calls_prioritize: bool = False
 
     def start(self):
-        cluster = PaperCluster(snapshot_of((), "cmr32").supplies[0], daemon_sets(), self.scoring, self.calls_prioritize)
+        cluster = PaperCluster(
+            snapshot_of((), "cmr32").pool_states[0], daemon_sets(), self.scoring, self.calls_prioritize
+        )
         return cluster, KarpenterModel(cluster) if self.policy is None else RabbetModel(cluster, self.policy)
 
 
@@ -105,10 +107,10 @@ def one_pass(policy):
     for share in np.array_split(random.permutation(len(pods)), PASS_NODES):
         together = [pods[index] for index in share]
         holding = (cluster.sizes >= sum(map(cluster.request, together))).all(axis=1)
-        cluster.buy(cluster.types[np.flatnonzero(holding)[0]], together)
+        cluster.launch(cluster.types[np.flatnonzero(holding)[0]], together)
     cluster.now += timedelta(hours=1)
-    situation, started = scaler.situation(), time.process_time()
-    decision = decide(situation)
+    inputs, started = scaler.inputs(), time.process_time()
+    decision = decide(inputs)
     return time.process_time() - started, decision
 
 
@@ -168,7 +170,7 @@ def main():
         print(f"One pass over {PASS_NODES} nodes and {PASS_PODS} pods, with no time box")
         for title, threshold in (("moves until the budget is used", arguments.threshold), ("no move found", 1e9)):
             seconds, decision = one_pass(Policy(threshold, steering=True))
-            report(f"CPU seconds, {title} ({len(decision.moves)})", seconds, PASS_SECONDS)
+            report(f"CPU seconds, {title} ({len(decision.commands)})", seconds, PASS_SECONDS)
     return exit_status()
 
 

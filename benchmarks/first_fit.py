@@ -34,7 +34,7 @@ def first_fit(
 ) -> list[Claim]:
     """Raises ValueError for a service that fits no type."""
     services = sorted(services, key=lambda each: (-each.cpu_millis, -each.memory_mib))
-    overhead = Resources.total(each.pod.needs.requests for each in daemon_sets)
+    overhead = Resources.total(each.pod.constraints.requests for each in daemon_sets)
     room = np.array([[each.allocatable.of(name) - overhead.of(name) for name in _RESOURCES] for each in types])
     batch = _Batch(room, sum(each.replicas for each in services))
     for service in services:

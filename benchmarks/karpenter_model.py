@@ -24,10 +24,10 @@ class KarpenterModel:
         cluster, waiting = self.cluster, defaultdict(list)
         for pod in pods:
             waiting[pod.workload].append(pod)
-        sizes = {name: each[0].needs.requests for name, each in waiting.items()}
+        sizes = {name: each[0].constraints.requests for name, each in waiting.items()}
         services = [Service(name, len(waiting[name]), size[CPU], size[MEMORY] // MIB) for name, size in sizes.items()]
         for claim in first_fit(services, cluster.types, cluster.daemon_sets) if pods else ():
-            cluster.buy(claim.instance_type, [waiting[name].pop() for name in claim.pods.elements()])
+            cluster.launch(claim.instance_type, [waiting[name].pop() for name in claim.pods.elements()])
 
     def settle(self, until=None):
         cluster, lowest, fruitless = self.cluster, math.inf, 0
@@ -45,7 +45,7 @@ class KarpenterModel:
             leaving, replacement = action
             cluster.nodes = [node for node in cluster.nodes if node not in leaving]
             if replacement is not None:
-                cluster.buy(replacement)
+                cluster.launch(replacement)
             evicted = [pod for node in leaving for pod in node.pods]
             cluster.evictions += len(evicted)
             self.provision(cluster.schedule(evicted))
@@ -63,7 +63,7 @@ class KarpenterModel:
     def _action(self, leaving):
         """Their pods take other nodes' room by first fit, and what is left must fit one cheaper node."""
         cluster = self.cluster
-        requests = Counter(pod.needs.requests for node in leaving for pod in node.pods)
+        requests = Counter(pod.constraints.requests for node in leaving for pod in node.pods)
         sizes = sorted(((each[CPU], each[MEMORY], count) for each, count in requests.items()), reverse=True)
         rooms = [node.free.tolist() for node in cluster.nodes if node not in leaving]
         left = np.zeros(3)

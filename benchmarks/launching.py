@@ -7,7 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from rabbet.kube.client import Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import POD
 from rabbet.sandbox.options import Options
 from testkit.driver import Cluster, condition, deployment, pod, until
@@ -25,7 +25,7 @@ def lone_pod_delays(cluster):
         if new and new.is_unschedulable:
             refused_at.setdefault(new.meta.name, time.time())
 
-    pods = Cache(Client.connect(cluster.kubeconfig), POD).start()
+    pods = Informer(Client.connect(cluster.kubeconfig), POD).start()
     pods.listen(note)
     pods.wait_until_synced()
     delays = []

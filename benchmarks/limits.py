@@ -16,13 +16,13 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Meta
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
 from rabbet.disruption.decide import decide
-from rabbet.disruption.inputs import Situation
+from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
 from rabbet.planner.plan import plan
 from rabbet.scheduling.snapshot import Options
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.snapshot_builder import build_snapshot
 from tests.stored.samples import sample
 
@@ -49,7 +49,7 @@ def store(cache, manifest, name):
     return time.process_time() - began
 
 
-def store_pod(watched, manifest, service, number):
+def store_pod(informers, manifest, service, number):
     manifest["metadata"] |= {"labels": {"app": service.name}, "annotations": {}}
     manifest["metadata"]["ownerReferences"] = [
         {"kind": "ReplicaSet", "name": service.name, "uid": service.name, "controller": True}
@@ -57,10 +57,10 @@ def store_pod(watched, manifest, service, number):
     requests = {"cpu": f"{service.cpu_millis}m", "memory": f"{service.memory_mib}Mi"}
     manifest["spec"]["containers"][0]["resources"] = {"requests": requests}
     manifest["status"].pop("containerStatuses", None)
-    return store(watched.pods, manifest, f"{service.name}-{number}")
+    return store(informers.pods, manifest, f"{service.name}-{number}")
 
 
-def fill(watched, types, services, random):
+def fill(informers, types, services, random):
     """With objects as a real API server gave them. Each node is of the cheapest type that holds its share."""
     node, claim, pod, spent = sample("node"), sample("nodeclaim"), sample("pod-surging"), 0
     node["spec"], node["metadata"]["annotations"] = {}, {}
@@ -75,35 +75,35 @@ def fill(watched, types, services, random):
             manifest["status"] |= {key: chosen.allocatable.to_quantities() for key in ("capacity", "allocatable")}
         node["spec"]["providerID"] = claim["status"]["providerID"] = node["metadata"]["labels"][names.HOSTNAME] = name
         claim["status"]["nodeName"] = pod["spec"]["nodeName"] = name
-        spent += store(watched.nodes, node, name) + store(watched.claims, claim, name)
-        spent += sum(store_pod(watched, pod, replicas[index], index) for index in share)
+        spent += store(informers.nodes, node, name) + store(informers.claims, claim, name)
+        spent += sum(store_pod(informers, pod, replicas[index], index) for index in share)
     return spent
 
 
 def main():
-    random, watched = np.random.default_rng(0), WatchedWithPools(Client(Credentials("http://127.0.0.1:1")))
+    random, informers = np.random.default_rng(0), InformersWithNodePools(Client(Credentials("http://127.0.0.1:1")))
     types = tuple(sorted(pool_types("cmr"), key=lambda each: each.offerings[0].price))
     meta = Meta("default", resource_version="1")
-    watched.pools.record(Stored(meta, NodePool(meta, "default", expire_after=None)))
-    watched.classes.record(Stored(meta, NodeClass(meta, ClassSpec())))
+    informers.pools.record(Stored(meta, NodePool(meta, "default", expire_after=None)))
+    informers.classes.record(Stored(meta, NodeClass(meta, ClassSpec())))
     services = random_services(SERVICES, PODS, random)
     with measured(f"Making and caching {NODES} nodes and {PODS} pods"):
-        print(f"Decoding and indexing alone: {fill(watched, types, services, random):.2f} CPU-s")
+        print(f"Decoding and indexing alone: {fill(informers, types, services, random):.2f} CPU-s")
     now = datetime(2027, 1, 1, tzinfo=UTC)
     with measured("One snapshot"):
-        snapshot = build_snapshot(watched.objects(), lambda *_: types, now)
+        snapshot = build_snapshot(informers.objects(), lambda *_: types, now)
     for title, threshold in (("that uses up the budget", Policy().threshold), ("that finds no move", 1e9)):
         with measured(f"A whole disruption pass {title}"):
-            decision = decide(Situation(snapshot, now, policy=Policy(threshold, steering=True)))
+            decision = decide(DisruptionInputs(snapshot, now, policy=Policy(threshold, steering=True)))
         print(f"  {len(decision.moves)} moves; staying: {dict(Counter(b[0].code for b in decision.stays.values()))}")
     waiting = sample("pod-surging") | {"status": UNSCHEDULABLE}
     del waiting["spec"]["nodeName"]
     for count, more in ((1, 1), (PENDING, 300)):
         for service in random_services(more, count, random):
             for number in range(service.replicas):
-                store_pod(watched, waiting, service._replace(name=f"new-{service.name}"), number)
+                store_pod(informers, waiting, service._replace(name=f"new-{service.name}"), number)
         with measured(f"A snapshot and a plan for {count} pending"):
-            plan(build_snapshot(watched.objects(), lambda *_: types, now), Options())
+            plan(build_snapshot(informers.objects(), lambda *_: types, now), Options())
 
 
 if __name__ == "__main__":

@@ -98,8 +98,8 @@ def latency(targets, seed):
     mix = workloads.karpenter_mix(10_000, 42 if seed is None else seed)
     seconds = min(timed(mix, FIRST)[1] for _ in range(3))
     print("10,000 pods of Karpenter's mix, first plan: CPU s", targets.judge(seconds, MIX_SECONDS, f"{seconds:.2f}"))
-    lone = workloads.whole_catalogue(pods_of([workloads.Service("web", 1, 1000, 1024)]))
-    offerings = sum(len(each.offerings) for each in lone.supplies[0].types)
+    lone = workloads.whole_catalog(pods_of([workloads.Service("web", 1, 1000, 1024)]))
+    offerings = sum(len(each.offerings) for each in lone.pool_states[0].types)
     seconds = float(np.median([timed(lone, Options())[1] for _ in range(9)]))
     print(f"one pod, {offerings:,} offerings: CPU s", targets.judge(seconds, 0.1, f"{seconds:.3f}"))
 

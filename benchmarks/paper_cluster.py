@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from extender.verbs.prioritize import Gap, scores
+from extender.verbs.prioritize import FreeResources, scores
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
 from rabbet.binpack.highs import Program
 
@@ -41,16 +41,16 @@ def balanced_too(free):
 
 def _gap(free, size):
     """Every node is consolidatable here, so one that is under half full counts as about to go."""
-    gap = Gap(*free[:2], fullness=1 - (free[:2] / size[:2]).min())
+    gap = FreeResources(*free[:2], fullness=1 - (free[:2] / size[:2]).min())
     return None if gap.is_wide else gap
 
 
 class PaperCluster:
-    def __init__(self, supply, daemon_sets, scoring=least_allocated, calls_prioritize=False):
-        self.supply, self.daemon_sets = supply, daemon_sets
+    def __init__(self, pool_state, daemon_sets, scoring=least_allocated, calls_prioritize=False):
+        self.pool_state, self.daemon_sets = pool_state, daemon_sets
         self.scoring, self.calls_prioritize = scoring, calls_prioritize
-        self.overhead = vector(Resources.total(each.pod.needs.requests for each in daemon_sets))
-        self.types = sorted(supply.types, key=lambda each: (each.offerings[0].price, each.name))
+        self.overhead = vector(Resources.total(each.pod.constraints.requests for each in daemon_sets))
+        self.types = sorted(pool_state.types, key=lambda each: (each.offerings[0].price, each.name))
         self.prices = np.array([each.offerings[0].price for each in self.types])
         self.sizes = np.array([vector(each.allocatable) for each in self.types]) - self.overhead
         self.nodes = []
@@ -75,12 +75,12 @@ class PaperCluster:
         return program.solve().objective
 
     def request(self, pod):
-        requests = pod.needs.requests
+        requests = pod.constraints.requests
         if requests not in self._requests:
             self._requests[requests] = vector(requests)
         return self._requests[requests]
 
-    def buy(self, kind, pods=()):
+    def launch(self, kind, pods=()):
         free = vector(kind.allocatable) - self.overhead
         node = PaperNode(f"node-{next(self._serial):06}", kind, kind.offerings[0].price, free, self.now)
         self.nodes.append(node)

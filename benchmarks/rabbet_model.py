@@ -9,14 +9,14 @@ from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, NodeClaim
 from rabbet.api.meta import READY, TRUE, Condition, Meta
 from rabbet.disruption.decide import decide
-from rabbet.disruption.history import History, with_setbacks
-from rabbet.disruption.inputs import Situation
+from rabbet.disruption.history import History, with_backoffs
+from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.planner.plan import plan
 from rabbet.scheduling.evictability import next_wave
-from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 
-MOVE_TIME = timedelta(minutes=1)
+COMMAND_TIME = timedelta(minutes=1)
 _BACK_OFF = (timedelta(minutes=1), timedelta(hours=1))
 
 
@@ -29,55 +29,55 @@ class RabbetModel:
         planned = plan(replace(self._snapshot(()), pending=tuple(pods)), self.policy.options)
         assert not planned.unplaced
         for node in planned.nodes:
-            self.cluster.buy(node.instance_type, node.pods)
+            self.cluster.launch(node.instance_type, node.pods)
 
     def settle(self, until=None):
         """Makes passes until nothing is left to do or to wait for, or until that time."""
         cluster = self.cluster
         while until is None or cluster.now < until:
-            decision = decide(self.situation())
-            for move in decision.moves:
-                self._carry_out(move)
+            decision = decide(self.inputs())
+            for command in decision.commands:
+                self._carry_out(command)
             clears = [each.clears_at for blockers in decision.stays.values() for each in blockers if each.clears_at]
-            if not decision.moves and not clears:
+            if not decision.commands and not clears:
                 return
-            cluster.now = cluster.now + MOVE_TIME if decision.moves else min(clears)
+            cluster.now = cluster.now + COMMAND_TIME if decision.commands else min(clears)
 
-    def situation(self):
+    def inputs(self):
         cluster = self.cluster
         self._history = self._history.without_old(self.policy.workload_cooldown, _BACK_OFF[1], cluster.now)
         snapshot = self._snapshot(tuple(map(self._host, cluster.nodes)))
-        return Situation(snapshot, cluster.now, history=self._history, policy=self.policy)
+        return DisruptionInputs(snapshot, cluster.now, history=self._history, policy=self.policy)
 
     def _snapshot(self, hosts):
-        return Snapshot((self.cluster.supply,), hosts, daemon_sets=self.cluster.daemon_sets)
+        return Snapshot((self.cluster.pool_state,), hosts, daemon_sets=self.cluster.daemon_sets)
 
     def _host(self, node):
         kind = node.kind
-        labels = {**node_labels(self.cluster.supply.pool, kind, kind.offerings[0]), names.HOSTNAME: node.name}
+        labels = {**node_labels(self.cluster.pool_state.pool, kind, kind.offerings[0]), names.HOSTNAME: node.name}
         meta = Meta(node.name, labels=labels, created_at=node.born)
         joined = Node(meta, capacity=kind.capacity, conditions=(Condition.met(READY),))
         claim = NodeClaim(meta, conditions=(Condition(INITIALIZED, TRUE, since=node.born),))
         pods = tuple(replace(pod, node_name=node.name) for pod in node.pods)
-        return Host(node.name, labels, kind.allocatable, pods=pods, node=joined, claim=claim)
+        return StateNode(node.name, labels, kind.allocatable, pods=pods, node=joined, claim=claim)
 
-    def _carry_out(self, move):
+    def _carry_out(self, command):
         cluster = self.cluster
         by_name = {node.name: node for node in cluster.nodes}
-        sources = [by_name[host.name] for host in move.sources]
-        self._history = self._history.with_moved((pod.workload for pod in move.pods), cluster.now)
-        bought = [cluster.buy(node.instance_type) for node in move.nodes]
-        if move.is_steered:
-            planned = [(by_name[name], pods) for name, pods in move.existing.items()]
-            for node, pods in (*planned, *zip(bought, (each.pods for each in move.nodes), strict=True)):
+        sources = [by_name[host.name] for host in command.sources]
+        self._history = self._history.with_moved((pod.workload for pod in command.pods), cluster.now)
+        launched = [cluster.launch(node.instance_type) for node in command.nodes]
+        if command.is_steered:
+            planned = [(by_name[name], pods) for name, pods in command.existing.items()]
+            for node, pods in (*planned, *zip(launched, (each.pods for each in command.nodes), strict=True)):
                 for pod in pods:
                     cluster.bind(pod, node)
-            cluster.evictions += len(move.pods)
+            cluster.evictions += len(command.pods)
             cluster.nodes = [node for node in cluster.nodes if node not in sources]
             return
         for source in sources:
             if not self._drain(source, sources):
-                claims = with_setbacks(self._history.claims, (n.name for n in sources), "", *_BACK_OFF, cluster.now)
+                claims = with_backoffs(self._history.claims, (n.name for n in sources), "", *_BACK_OFF, cluster.now)
                 self._history = replace(self._history, claims=claims)
                 return
             cluster.nodes.remove(source)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from benchmarks.targets import exit_status, verdict
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE
-from rabbet.disruption.blockers import recorded_stays
-from rabbet.kube.informer import Cache
+from rabbet.disruption.blockers import recorded_blockers
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.sandbox.options import Options
 from testkit.driver import Cluster, condition, deployment, until
@@ -57,7 +57,7 @@ def service(number, replicas):
 def fill(cluster, nodes):
     """Returns the numbers of the services, once all their pods run."""
     count, services = nodes * PODS_PER_NODE, range(max(1, nodes * PODS_PER_NODE // PODS_PER_SERVICE))
-    pods, began = Cache(cluster.client, POD).start(), time.monotonic()
+    pods, began = Informer(cluster.client, POD).start(), time.monotonic()
     ready = pods.index(lambda pod: "ready" if pod.is_ready else "")
     cluster.apply([service(number, count // len(services)) for number in services])
     until(lambda: len(ready.get("ready")) == count, "every pod to run", PATIENCE_SECONDS)
@@ -70,7 +70,7 @@ def there_and_back(nodes, idle_seconds):
     """Returns each program's use over the whole run."""
     with Cluster.start_temporary(OPTIONS) as cluster:
         set_up(cluster)
-        claims = Cache(cluster.client, NODE_CLAIM).start()
+        claims = Informer(cluster.client, NODE_CLAIM).start()
         before = {name: use_of(cluster, name) for name in PROGRAMS}
         services = fill(cluster, nodes)
         rest(cluster, idle_seconds)
@@ -98,7 +98,7 @@ def wait_for_rest(cluster):
         return all(
             claim.true_since(CONSOLIDATABLE)
             and names.TAGGED in claim.meta.annotations
-            and (stays := recorded_stays(claim))
+            and (stays := recorded_blockers(claim))
             and stays.blockers[0].code.endswith("-saving")
             for claim in cluster.client.list(NODE_CLAIM)
         )

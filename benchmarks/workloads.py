@@ -19,7 +19,7 @@ from rabbet.api.meta import Meta
 from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, Resources
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.instance_types.offline import offline_types
-from rabbet.scheduling.snapshot import Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "workloads"
 ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
@@ -169,14 +169,16 @@ def pods_of(services: Iterable[Service]) -> tuple[Pod, ...]:
 
 
 def snapshot_of(pods: tuple[Pod, ...], pool: str) -> Snapshot:
-    supply = Supply(NodePool(Meta("default"), "default"), pool_types(pool))
-    return Snapshot(supplies=(supply,), pending=pods, daemon_sets=daemon_sets())
+    pool_state = NodePoolState(NodePool(Meta("default"), "default"), pool_types(pool))
+    return Snapshot(pool_states=(pool_state,), pending=pods, daemon_sets=daemon_sets())
 
 
-def whole_catalogue(pods: tuple[Pod, ...]) -> Snapshot:
+def whole_catalog(pods: tuple[Pod, ...]) -> Snapshot:
     """With one pool that may buy every bundled type, spot or on-demand, in four zones."""
     types = offline_types(ClassSpec(), Kubelet(), "us-east-1", (*ZONES, "us-east-1d"))
-    return Snapshot((Supply(NodePool(Meta("default"), "default"), types),), pending=pods, daemon_sets=daemon_sets())
+    return Snapshot(
+        (NodePoolState(NodePool(Meta("default"), "default"), types),), pending=pods, daemon_sets=daemon_sets()
+    )
 
 
 def karpenter_mix(count: int, seed: int = 42) -> Snapshot:
@@ -203,4 +205,6 @@ def karpenter_mix(count: int, seed: int = 42) -> Snapshot:
         offerings = [Offering(zone, names.ON_DEMAND, price) for zone in ZONES]
         offerings += [Offering(zone, names.SPOT, price) for zone in ZONES[:2]]
         types.append(InstanceType(f"type-{n}", {names.INSTANCE_TYPE: f"type-{n}"}, size, size, tuple(offerings)))
-    return Snapshot(supplies=(Supply(NodePool(Meta("default"), "default"), tuple(types)),), pending=tuple(pods))
+    return Snapshot(
+        pool_states=(NodePoolState(NodePool(Meta("default"), "default"), tuple(types)),), pending=tuple(pods)
+    )

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from certs.authority import CertificateError, encode_certificates, parse_certificates
 from certs.rotation import Bundle
 from rabbet.api.meta import Meta
-from rabbet.kube.client import STRATEGIC_PATCH, Client, guarded
+from rabbet.kube.client import STRATEGIC_PATCH, Client, with_resource_version
 from rabbet.kube.kinds import Kind
 
 log = structlog.get_logger()
@@ -39,7 +39,7 @@ _KIND = Kind(
 )
 
 
-class WebhookTrust:
+class CaBundle:
     def __init__(self, client: Client, name: str) -> None:
         self._client = client
         self._name = name
@@ -57,7 +57,7 @@ class WebhookTrust:
             if (wanted := ca_bundle(bundle, hook.client_config.ca_bundle)) != hook.client_config.ca_bundle
         ]
         if hooks:
-            patch = {"metadata": guarded(configuration.meta), "webhooks": hooks}
+            patch = {"metadata": with_resource_version(configuration.meta), "webhooks": hooks}
             self._client.patch(_KIND, self._name, patch, content_type=STRATEGIC_PATCH)
             log.info("caBundle updated", configuration=self._name)
 

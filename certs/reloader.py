@@ -11,9 +11,9 @@ from cryptography import x509
 from prometheus_client import Gauge
 
 from certs.authority import CertificateError, encode_certificates, parse_certificates
-from certs.ca_bundle import WebhookTrust
+from certs.ca_bundle import CaBundle
 from certs.rotation import Bundle
-from certs.stores import Source
+from certs.stores import Store
 from certs.tls import server_context
 from rabbet.kube.client import ApiError, ConflictError
 from rabbet.kube.loops import run_forever
@@ -23,12 +23,12 @@ log = structlog.get_logger()
 _DAYS_LEFT = Gauge("rabbet_certificate_expiry_days", "Days until a certificate in use expires.", ["certificate"])
 
 
-class Keeper:
+class Reloader:
     def __init__(
         self,
-        source: Source,
+        source: Store,
         leaf_lifetime: timedelta,
-        trust: WebhookTrust | None = None,
+        trust: CaBundle | None = None,
         client_ca_file: Path | None = None,
     ) -> None:
         self._source, self._trust, self._client_ca_file = source, trust, client_ca_file

@@ -29,7 +29,7 @@ _RENEW_AFTER = 2 / 3
 
 
 @dataclass(frozen=True)
-class Policy:
+class RotationPolicy:
     hosts: tuple[str, ...]
     leaf_lifetime: timedelta = timedelta(days=90)
     authority_lifetime: timedelta = timedelta(days=3653)
@@ -78,7 +78,7 @@ class Bundle:
             files |= {TLS_CERT: self.leaf.chain_pem(), TLS_KEY: self.leaf.key_pem()}
         return files
 
-    def renewed(self, policy: Policy, now: datetime, settled: x509.Certificate | None = None) -> "Bundle":
+    def renewed(self, policy: RotationPolicy, now: datetime, settled: x509.Certificate | None = None) -> "Bundle":
         """The next step, or an equal bundle. `settled` is the newest authority that every caller trusts by now."""
         trusted = tuple(ca for ca in self.trusted if now < ca.not_valid_after_utc)
         authority, leaf = self.authority, self.leaf

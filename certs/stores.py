@@ -11,15 +11,15 @@ from cryptography import x509
 from msgspec import Struct, field
 
 from certs.authority import CertificateError
-from certs.rotation import CA_CERT, TLS_CERT, TLS_KEY, Bundle, Policy, is_supplied
+from certs.rotation import CA_CERT, TLS_CERT, TLS_KEY, Bundle, RotationPolicy, is_supplied
 from rabbet.api.meta import Meta
 from rabbet.kube import kinds
-from rabbet.kube.client import Client, ConflictError, guarded
+from rabbet.kube.client import Client, ConflictError, with_resource_version
 
 log = structlog.get_logger()
 
 
-class Source(Protocol):
+class Store(Protocol):
     def load(self, now: datetime, settled: x509.Certificate | None) -> Bundle:
         """The certificates to serve now. Raises CertificateError or ApiError."""
 
@@ -35,10 +35,10 @@ class _Secret(Struct, frozen=True):
 _SECRET = kinds.SECRET.read_as(_Secret)
 
 
-class SecretSource:
+class SecretStore:
     """Any replica may renew. Writes are guarded, so one wins; the others read its result and serve that."""
 
-    def __init__(self, client: Client, namespace: str, name: str, policy: Policy) -> None:
+    def __init__(self, client: Client, namespace: str, name: str, policy: RotationPolicy) -> None:
         self._client = client
         self._namespace, self._name = namespace, name
         self._policy = policy
@@ -61,14 +61,14 @@ class SecretSource:
         if bundle == stored:
             return stored
         if secret:
-            self._client.patch(_SECRET, key, {"metadata": guarded(secret.meta), "data": bundle.files()})
+            self._client.patch(_SECRET, key, {"metadata": with_resource_version(secret.meta), "data": bundle.files()})
         else:
             self._client.create(_SECRET, {"metadata": {"name": self._name}, "data": bundle.files()}, self._namespace)
         log.info("certificates renewed", secret=key, new_authority=bundle.authority != stored.authority)
         return bundle
 
 
-class FolderSource:
+class FolderStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

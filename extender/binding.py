@@ -13,7 +13,7 @@ from rabbet.kube.kinds import POD
 _TIMEOUT_SECONDS = 5
 
 
-class Result(StrEnum):
+class BindResult(StrEnum):
     BOUND = "bound"
     """To that node, by this request or an earlier one."""
     ELSEWHERE = "elsewhere"
@@ -24,14 +24,14 @@ class Result(StrEnum):
     """It may or may not have happened. Asking again is safe."""
 
 
-class Outcome(NamedTuple):
-    result: Result
+class BindOutcome(NamedTuple):
+    result: BindResult
     message: str = ""
     pod: Pod | None = None
     """As it was read after a conflict."""
 
 
-def bind(client: Client, pod: Meta, node_name: str, by: str) -> Outcome:
+def bind(client: Client, pod: Meta, node_name: str, by: str) -> BindOutcome:
     """The API server checks the pod's UID and that it is free to be bound. It does not check that it fits."""
     binding = {
         "apiVersion": "v1",
@@ -42,21 +42,21 @@ def bind(client: Client, pod: Meta, node_name: str, by: str) -> Outcome:
     try:
         client.request("POST", POD.path(pod.key, "binding"), binding, timeout=_TIMEOUT_SECONDS)
     except NotFoundError as error:
-        return Outcome(Result.GONE, str(error))
+        return BindOutcome(BindResult.GONE, str(error))
     except ConflictError as error:
         return _explain(client, pod, node_name, str(error))
     except ApiError as error:
-        return Outcome(Result.REFUSED if 400 <= error.status < 500 else Result.UNKNOWN, str(error))
-    return Outcome(Result.BOUND)
+        return BindOutcome(BindResult.REFUSED if 400 <= error.status < 500 else BindResult.UNKNOWN, str(error))
+    return BindOutcome(BindResult.BOUND)
 
 
-def _explain(client: Client, meta: Meta, node_name: str, message: str) -> Outcome:
+def _explain(client: Client, meta: Meta, node_name: str, message: str) -> BindOutcome:
     try:
         pod = client.get(POD, meta.key)
     except ApiError as error:
-        return Outcome(Result.UNKNOWN, str(error))
+        return BindOutcome(BindResult.UNKNOWN, str(error))
     if pod is None or pod.meta.uid != meta.uid:
-        return Outcome(Result.GONE, message, pod)
+        return BindOutcome(BindResult.GONE, message, pod)
     if pod.node_name:
-        return Outcome(Result.BOUND if pod.node_name == node_name else Result.ELSEWHERE, message, pod)
-    return Outcome(Result.GONE if pod.meta.is_deleting else Result.REFUSED, message, pod)
+        return BindOutcome(BindResult.BOUND if pod.node_name == node_name else BindResult.ELSEWHERE, message, pod)
+    return BindOutcome(BindResult.GONE if pod.meta.is_deleting else BindResult.REFUSED, message, pod)

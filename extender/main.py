@@ -5,15 +5,15 @@ from functools import partial
 
 from extender.binder.abandoned_disruptions import AbandonedMoves
 from extender.binder.controller import Binder
-from extender.cache.sync import Mirror
+from extender.cache.sync import SchedulerCache
 from extender.settings import ExtenderSettings
 from extender.verbs.app import create_app
-from extender.verbs.filter import Advice
-from extender.verbs.prioritize import Scores
-from extender.verbs.requeue import Nudges
+from extender.verbs.filter import FilterVerb
+from extender.verbs.prioritize import PrioritizeVerb
+from extender.verbs.requeue import Requeuer
 from rabbet.api.meta import Meta
 from rabbet.kube.client import Client
-from rabbet.kube.events import Events
+from rabbet.kube.events import EventRecorder
 from rabbet.kube.kinds import LEASE
 from rabbet.kube.loops import run_forever
 from rabbet.kube.standby import Standby
@@ -21,7 +21,7 @@ from rabbet.program.settings import load_settings
 from rabbet.program.start import election_for
 from rabbet.serving.https import Service, serve
 from rabbet.serving.json_app import require_certificate
-from rabbet.state.informers import Watched
+from rabbet.state.informers import Informers
 
 PROGRAM = "rabbet-extender"
 
@@ -32,31 +32,31 @@ def main() -> None:
 
 
 def start(settings: ExtenderSettings, client: Client) -> Service:
-    watched = Watched(client)
-    mirror = Mirror(watched)
-    advice = Advice(mirror, settings.steering_window)
-    scores = Scores(watched)
+    informers = Informers(client)
+    cache = SchedulerCache(informers)
+    filter_verb = FilterVerb(cache, settings.steering_window)
+    scores = PrioritizeVerb(informers)
     standby = Standby(client, settings.takeover_delay)
-    nudges = Nudges(client, mirror, advice)
-    events = Events(client, PROGRAM, quiet_seconds=600)
+    requeuer = Requeuer(client, cache, filter_verb)
+    events = EventRecorder(client, PROGRAM, quiet_seconds=600)
 
     def take_over() -> None:
         # A watch can lag unseen, and missing the last leader's binds would fill its nodes twice.
-        watched.pods.relist()
-        nudges.sweep_soon()
+        informers.pods.relist()
+        requeuer.sweep_soon()
 
     election = election_for(settings, client, standby, take_over)
-    binder = Binder(settings, client, watched, mirror, election, events)
-    abandoned_moves = AbandonedMoves(client, watched, election)
+    binder = Binder(settings, client, informers, cache, election, events)
+    abandoned_moves = AbandonedMoves(client, informers, election)
     has_synced = threading.Event()
 
     def begin() -> None:
-        watched.wait_until_synced()
-        for part in (scores, nudges, binder, abandoned_moves, election):
+        informers.wait_until_synced()
+        for part in (scores, requeuer, binder, abandoned_moves, election):
             part.start()
         has_synced.set()
 
-    watched.start()
+    informers.start()
     standby.start()
     run_forever("start", begin, has_synced)
     # `rabbet doctor` looks for this Event: nothing else in the API shows that a scheduler has us registered.
@@ -67,7 +67,7 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
             events.normal(LEASE, lease, "SchedulerCalled", "a scheduler is calling the extender")
 
     verb_client = client.with_own_limit(settings.bind_qps, int(settings.bind_qps))
-    app = create_app(advice, scores, verb_client, settings.client_names, note_call)
+    app = create_app(filter_verb, scores, verb_client, settings.client_names, note_call)
     if settings.client_ca_file:
         require_certificate(app, settings.client_names)
     return Service(app, has_synced.is_set, election.release)

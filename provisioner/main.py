@@ -10,48 +10,48 @@ import structlog
 from prometheus_client import REGISTRY
 
 from provisioner.cloud import connect_cloud
-from provisioner.disruption.controller import Disruption
+from provisioner.disruption.controller import DisruptionController
 from provisioner.metrics.cluster import StateMetrics
 from provisioner.metrics.nodes_and_pods import object_metrics
-from provisioner.nodeclaim.expiration import Expiry
-from provisioner.nodeclaim.garbage_collection import GarbageCollection
-from provisioner.nodeclaim.health import Repair
-from provisioner.nodeclaim.interruption import Interruptions
-from provisioner.nodeclaim.launch import Launcher
-from provisioner.nodeclaim.registration import Registration
-from provisioner.nodeclaim.tagging import Tagging
-from provisioner.nodeclass import Classes
-from provisioner.nodepool import Pools
-from provisioner.provisioning.controller import ScaleUp
+from provisioner.nodeclaim.expiration import ExpirationController
+from provisioner.nodeclaim.garbage_collection import GarbageCollectionController
+from provisioner.nodeclaim.health import HealthController
+from provisioner.nodeclaim.interruption import InterruptionController
+from provisioner.nodeclaim.launch import LaunchController
+from provisioner.nodeclaim.registration import RegistrationController
+from provisioner.nodeclaim.tagging import TaggingController
+from provisioner.nodeclass import NodeClassController
+from provisioner.nodepool import NodePoolController
+from provisioner.provisioning.controller import ProvisioningController
 from provisioner.runtime.context import Context
-from provisioner.runtime.leadership import Turn
+from provisioner.runtime.leadership import Leadership
 from provisioner.runtime.stand_down import StandDown
 from provisioner.settings import ProvisionerSettings
-from provisioner.termination.controller import Termination
-from rabbet.kube.events import Events
+from provisioner.termination.controller import TerminationController
+from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.program.logs import configure_logs
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
 from rabbet.program.start import connect
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.informers import InformersWithNodePools
 
 PROGRAM = "rabbet-provisioner"
 log = structlog.get_logger()
 
 CONTROLLERS = (
-    Classes,
-    Pools,
-    ScaleUp,
-    Launcher,
-    Registration,
-    Tagging,
-    Expiry,
-    Disruption,
-    Repair,
-    Interruptions,
-    Termination,
-    GarbageCollection,
+    NodeClassController,
+    NodePoolController,
+    ProvisioningController,
+    LaunchController,
+    RegistrationController,
+    TaggingController,
+    ExpirationController,
+    DisruptionController,
+    HealthController,
+    InterruptionController,
+    TerminationController,
+    GarbageCollectionController,
 )
 
 
@@ -59,14 +59,14 @@ def main() -> None:
     settings = load_settings(ProvisionerSettings, PROGRAM)
     configure_logs(settings.log_level)
     client = connect(settings, PROGRAM)
-    watched = WatchedWithPools(client)
-    turn = Turn(settings, client, watched)
-    context = Context(settings, turn, watched, connect_cloud(settings, client), Events(client, PROGRAM))
+    informers = InformersWithNodePools(client)
+    leadership = Leadership(settings, client, informers)
+    context = Context(settings, leadership, informers, connect_cloud(settings, client), EventRecorder(client, PROGRAM))
     controllers = [controller(context) for controller in CONTROLLERS]
-    stand_down = StandDown(client, watched, turn.standby, context.events)
+    stand_down = StandDown(client, informers, leadership.standby, context.events)
     REGISTRY.register(StateMetrics(context))
     try:
-        serve_probes(settings, lambda: watched.is_fresh, lambda: object_metrics(context))
+        serve_probes(settings, lambda: informers.is_fresh, lambda: object_metrics(context))
     except OSError as error:
         log.error("cannot listen on METRICS_PORT or HEALTH_PROBE_PORT", error=str(error))
         raise SystemExit(2) from error
@@ -75,11 +75,11 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     gc.freeze()  # What has been imported is here for good, and need not be scanned at each collection.
-    watched.start()
-    turn.standby.start()
-    while not stopping.is_set() and not watched.wait_until_synced(0.2):
+    informers.start()
+    leadership.standby.start()
+    while not stopping.is_set() and not informers.wait_until_synced(0.2):
         pass
-    turn.election.start()
+    leadership.election.start()
     for controller in controllers:
         controller.start()
     stand_down.start()
@@ -87,7 +87,7 @@ def main() -> None:
     log.info("started", cluster=settings.cluster_name)
 
     stopping.wait()
-    turn.election.release()
+    leadership.election.release()
     log.info("stopped")
     # Every step is safe to cut short, so there is no need to wait for calls that may hang.
     os._exit(0)

@@ -12,7 +12,7 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
 from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.provider import ClassContext, ClassStatus, CloudError
-from rabbet.kube.client import guarded
+from rabbet.kube.client import with_resource_version
 from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED
@@ -22,13 +22,13 @@ log = structlog.get_logger()
 _LOOK_AGAIN = timedelta(seconds=5)
 
 
-class Classes:
+class NodeClassController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("nodeclass")
         self._unreviewed = Unreviewed(context)
-        context.watched.classes.listen(self._class_changed)
-        context.watched.claims.listen(self._claim_changed)
+        context.informers.classes.listen(self._class_changed)
+        context.informers.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile, workers=4)
@@ -42,7 +42,7 @@ class Classes:
             self._queue.add(old.class_name, 0.2)
 
     def _reconcile(self, name: str) -> timedelta | None:
-        context, cache = self._context, self._context.watched.classes
+        context, cache = self._context, self._context.informers.classes
         self._unreviewed.check(cache, name)
         stored = cache.get(name)
         if stored is None:
@@ -75,9 +75,9 @@ class Classes:
             return ClassStatus((Condition(VALIDATION_SUCCEEDED, UNKNOWN, "CloudUnreachable", str(error)),), {})
 
     def _context_of(self, stored: Stored[NodeClass]) -> ClassContext:
-        watched, name = self._context.watched, stored.meta.name
-        pools = (each.value for _, each in sorted(watched.pools.by_key().items()))
-        launched = (claim for claim in watched.claims_by_class.get(name) if claim.is_launched)
+        informers, name = self._context.informers, stored.meta.name
+        pools = (each.value for _, each in sorted(informers.pools.by_key().items()))
+        launched = (claim for claim in informers.claims_by_class.get(name) if claim.is_launched)
         return ClassContext(
             stored.conditions,
             stored.status,
@@ -89,7 +89,7 @@ class Classes:
         context, meta = self._context, stored.meta
         if names.CLASS_FINALIZER not in meta.finalizers:
             return None
-        users = context.watched.claims_by_class.get(meta.name) or [
+        users = context.informers.claims_by_class.get(meta.name) or [
             claim for claim in context.client.list(NODE_CLAIM) if claim.class_name == meta.name
         ]
         if users:
@@ -98,7 +98,7 @@ class Classes:
             )
             context.events.normal(NODE_CLASS, meta, "WaitingOnNodeClaimTermination", message)
             return _LOOK_AGAIN
-        context.turn.require()
+        context.leadership.require()
         try:
             context.provider.release(stored)
         except CloudError as error:
@@ -108,5 +108,5 @@ class Classes:
         return None
 
     def _set_finalizers(self, stored: Stored[NodeClass], finalizers: list[str]) -> Stored[NodeClass]:
-        patch = {"metadata": guarded(stored.meta, finalizers=finalizers)}
-        return self._context.watched.classes.record(self._context.client.patch(NODE_CLASS, stored.meta.name, patch))
+        patch = {"metadata": with_resource_version(stored.meta, finalizers=finalizers)}
+        return self._context.informers.classes.record(self._context.client.patch(NODE_CLASS, stored.meta.name, patch))

@@ -11,7 +11,7 @@ from rabbet.api.resources import CPU, MEMORY, NODES, Resources
 from rabbet.kube.kinds import NODE_POOL
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.scheduling.usage import usage_by_pool
-from rabbet.state.nodepool_readiness import NODE_CLASS_READY, VALIDATION_SUCCEEDED, Usable, judge_pool
+from rabbet.state.nodepool_readiness import NODE_CLASS_READY, VALIDATION_SUCCEEDED, ReadyNodePool, nodepool_readiness
 from rabbet.state.spot_notices import spot_warning
 
 _ALWAYS_SHOWN = Resources({CPU: 0, MEMORY: 0, NODES: 0})
@@ -21,17 +21,17 @@ _EVERY_POOL = "/"
 _SPOT_NOTICES = "/spot-notices"
 
 
-class Pools:
+class NodePoolController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("nodepool.readiness")
         self._unreviewed = Unreviewed(context)
         self._spot_notice_problem: str | None = None
         self._queue.add(_SPOT_NOTICES)
-        watched = context.watched
-        watched.pools.listen(self._pool_changed)
-        watched.classes.listen(lambda old, new: self._queue.add(_EVERY_POOL))
-        watched.claims.listen(self._claim_changed)
+        informers = context.informers
+        informers.pools.listen(self._pool_changed)
+        informers.classes.listen(lambda old, new: self._queue.add(_EVERY_POOL))
+        informers.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile)
@@ -43,52 +43,54 @@ class Pools:
     def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if (claim := new or old) and claim.pool_name:
             # Each look adds up the whole pool, so a larger cluster gets fewer.
-            self._queue.add(claim.pool_name, max(_GATHER, _GATHER_FOR_EACH_CLAIM * len(self._context.watched.claims)))
+            self._queue.add(claim.pool_name, max(_GATHER, _GATHER_FOR_EACH_CLAIM * len(self._context.informers.claims)))
 
     def _reconcile(self, name: str) -> timedelta | None:
-        context, watched = self._context, self._context.watched
+        context, informers = self._context, self._context.informers
         if name == _SPOT_NOTICES:
             if (problem := context.spot_notice_problem) != self._spot_notice_problem:
                 self._spot_notice_problem = problem
                 self._queue.add(_EVERY_POOL)
             return timedelta(seconds=2)
         if name == _EVERY_POOL:
-            for each in watched.pools.by_key():
+            for each in informers.pools.by_key():
                 self._queue.add(each)
             return None
-        self._unreviewed.check(watched.pools, name)
-        stored = watched.pools.get(name)
+        self._unreviewed.check(informers.pools, name)
+        stored = informers.pools.get(name)
         if stored is None:
-            context.brakes.follow(name, None)
+            context.launch_backoff.follow(name, None)
             return None
-        node_class = watched.classes.get(stored.value.class_name) if stored.value else None
+        node_class = informers.classes.get(stored.value.class_name) if stored.value else None
         if node_class and not context.is_resolved(node_class.meta):
             return timedelta(seconds=0.2)
         class_generation = node_class.meta.generation if node_class else 0
         class_uid = node_class.meta.uid if node_class else ""
-        context.brakes.follow(name, f"{stored.meta.uid}/{stored.meta.generation}/{class_uid}/{class_generation}")
+        context.launch_backoff.follow(
+            name, f"{stored.meta.uid}/{stored.meta.generation}/{class_uid}/{class_generation}"
+        )
         parts = {each: Condition.met(each) for each in (VALIDATION_SUCCEEDED, NODE_CLASS_READY)}
-        verdict = judge_pool(stored, watched.classes.by_key())
-        if isinstance(verdict, Usable):
+        verdict = nodepool_readiness(stored, informers.classes.by_key())
+        if isinstance(verdict, ReadyNodePool):
             self._check_types(verdict)
         else:
             parts[NODE_CLASS_READY] = Condition(NODE_CLASS_READY, UNKNOWN, "NodeClassReadinessUnknown")
             parts[verdict.type] = Condition(verdict.type, FALSE, verdict.reason, verdict.message)
-        claims = [claim for claim in watched.claims_by_pool.get(name) if not claim.meta.is_deleting]
+        claims = [claim for claim in informers.claims_by_pool.get(name) if not claim.meta.is_deleting]
         usage = _ALWAYS_SHOWN + usage_by_pool((context.node_of(c), c) for c in claims).get(name, _ALWAYS_SHOWN)
         fields = {
             "resources": usage.to_quantities(),
             "nodes": usage.of(NODES),
             "nodeClassObservedGeneration": class_generation,
         }
-        notes = [context.brakes.health(name)]
+        notes = [context.launch_backoff.health(name)]
         if warning := spot_warning(stored, claims, context.spot_notice_problem):
             notes.append(warning)
             context.events.warning(NODE_POOL, stored.meta, warning.reason, warning.message)
-        report(context, watched.pools, stored, parts.values(), fields, *notes)
+        report(context, informers.pools, stored, parts.values(), fields, *notes)
         return None
 
-    def _check_types(self, usable: Usable) -> None:
+    def _check_types(self, usable: ReadyNodePool) -> None:
         pool, types = usable.pool, self._context.provider.instance_types(usable.node_class, usable.kubelet)
         wanted = [each for each in pool.requirements if each.key in WELL_KNOWN_LABELS]
         for instance_type in types:

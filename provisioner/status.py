@@ -8,15 +8,15 @@ import msgspec
 from provisioner.runtime.context import Context, now
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, readiness, with_conditions
-from rabbet.kube.client import guarded
-from rabbet.kube.informer import Cache
+from rabbet.kube.client import with_resource_version
+from rabbet.kube.informer import Informer
 
 T = TypeVar("T")
 
 
 def report(
     context: Context,
-    cache: Cache[Stored[T]],
+    cache: Informer[Stored[T]],
     stored: Stored[T],
     parts: Iterable[Condition],
     fields: Mapping[str, object],
@@ -30,7 +30,7 @@ def report(
     wanted = msgspec.json.decode(msgspec.json.encode(fields))
     changes = {name: _replacing(stored.status.get(name), value) for name, value in wanted.items()}
     if conditions != stored.conditions or any((stored.status.get(k) or None) != (v or None) for k, v in wanted.items()):
-        patch = {"metadata": guarded(stored.meta), "status": {**changes, "conditions": conditions}}
+        patch = {"metadata": with_resource_version(stored.meta), "status": {**changes, "conditions": conditions}}
         cache.record(context.client.patch(cache.kind, stored.meta.name, patch, "status"))
     if stored.problems:
         context.events.warning(cache.kind, stored.meta, "ValidationFailed", "; ".join(stored.problems))
@@ -48,7 +48,7 @@ class Unreviewed:
         self._context = context
         self._told: dict[str, tuple[str, int]] = {}
 
-    def check(self, cache: Cache[Stored[T]], name: str) -> None:
+    def check(self, cache: Informer[Stored[T]], name: str) -> None:
         stored = cache.get(name)
         if stored is None or stored.is_reviewed:
             self._told.pop(name, None)

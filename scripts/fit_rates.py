@@ -13,19 +13,19 @@ import msgspec
 import numpy as np
 
 from rabbet.cloud.aws.api.catalog import bundled_shapes
-from rabbet.cloud.aws.api.hardware import Shape
-from rabbet.cloud.aws.pricing.estimate import RATES_PATH, Rates
+from rabbet.cloud.aws.api.hardware import Hardware
+from rabbet.cloud.aws.pricing.estimate import RATES_PATH, FamilyRates
 from rabbet.cloud.aws.pricing.price_file import read_prices
 
 # Of a shape's vCPUs, GiB and devices. Simpler models come first, and win ties.
 MODELS = ((1,), (0,), (0, 1), (1, 2), (0, 2), (0, 1, 2))
 
 
-def error(rates: Rates, shape: Shape, prices: Mapping[str, float]) -> float:
+def error(rates: FamilyRates, shape: Hardware, prices: Mapping[str, float]) -> float:
     return abs(rates.price(shape) / prices[shape.name] - 1)
 
 
-def exact_fits(shapes: Sequence[Shape], prices: Mapping[str, float]) -> Iterator[Rates]:
+def exact_fits(shapes: Sequence[Hardware], prices: Mapping[str, float]) -> Iterator[FamilyRates]:
     """A fit with the least absolute error passes through as many points as it has terms, so these include it."""
     amounts = np.array([(shape.vcpus, shape.memory_mib / 1024, shape.devices) for shape in shapes])
     paid = np.array([prices[shape.name] for shape in shapes])
@@ -36,10 +36,10 @@ def exact_fits(shapes: Sequence[Shape], prices: Mapping[str, float]) -> Iterator
                 rates = np.zeros(3)
                 rates[list(terms)] = np.linalg.solve(system, paid[list(points)])
                 if (rates >= 0).all():
-                    yield Rates(*(float(f"{rate:.6g}") for rate in rates))
+                    yield FamilyRates(*(float(f"{rate:.6g}") for rate in rates))
 
 
-def fit(shapes: Sequence[Shape], prices: Mapping[str, float]) -> Rates:
+def fit(shapes: Sequence[Hardware], prices: Mapping[str, float]) -> FamilyRates:
     return min(exact_fits(shapes, prices), key=lambda rates: round(sum(error(rates, s, prices) for s in shapes), 3))
 
 
@@ -47,7 +47,7 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     prices = read_prices(sys.argv[1], "us-east-1").on_demand
-    families: dict[str, list[Shape]] = defaultdict(list)
+    families: dict[str, list[Hardware]] = defaultdict(list)
     for shape in bundled_shapes().values():
         if shape.name in prices:
             families[shape.family].append(shape)

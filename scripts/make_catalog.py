@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from rabbet.cloud.aws.api.catalog import CATALOGUE_PATH
-from rabbet.cloud.aws.api.hardware import read_shape
+from rabbet.cloud.aws.api.catalog import CATALOG_PATH
+from rabbet.cloud.aws.api.hardware import read_hardware
 
 
 def described_by_moto() -> list[object]:
@@ -26,10 +26,10 @@ def described_by_moto() -> list[object]:
 
 def main() -> None:
     items = [item for path in sys.argv[1:] for item in json.loads(Path(path).read_bytes())["InstanceTypes"]]
-    shapes = {shape.name: shape for shape in map(read_shape, items or described_by_moto()) if shape}
+    shapes = {shape.name: shape for shape in map(read_hardware, items or described_by_moto()) if shape}
     lines = [msgspec.json.encode(shapes[name]) for name in sorted(shapes)]
-    CATALOGUE_PATH.write_bytes(b"[\n" + b",\n".join(lines) + b"\n]\n")
-    print(f"{len(lines)} shapes written to {CATALOGUE_PATH}")
+    CATALOG_PATH.write_bytes(b"[\n" + b",\n".join(lines) + b"\n]\n")
+    print(f"{len(lines)} shapes written to {CATALOG_PATH}")
 
 
 if __name__ == "__main__":

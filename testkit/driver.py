@@ -15,7 +15,7 @@ import msgspec
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from rabbet.cloud.aws.instance_types.saved_state import Learned, read_learned
+from rabbet.cloud.aws.instance_types.saved_state import SavedCloudState, read_cloud_state
 from rabbet.kube.client import NotFoundError
 from rabbet.sandbox.bundled import EXAMPLES, parse_manifests
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, NODE_ROLE
@@ -24,7 +24,7 @@ from rabbet.sandbox.ec2.faults import Fault
 from rabbet.sandbox.layout import HOST
 from rabbet.sandbox.lifecycle import Sandbox
 from rabbet.sandbox.objects import Objects
-from rabbet.state.config_map import CLOUD, Remembered, read_memory
+from rabbet.state.config_map import CLOUD, SavedState, read_saved_state
 
 WORKLOAD_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet", "PodDisruptionBudget")
 CLUSTER_KINDS = ("PersistentVolume", "StorageClass", "CSIDriver", "CSINode", "VolumeAttachment", "RuntimeClass")
@@ -317,12 +317,12 @@ class Cluster(Objects):
 
     def _forget_all_but_prices(self):
         """Listing every offering and price again would cost each test seconds."""
-        learned = read_learned(read_memory(self.client, "kube-system").section(CLOUD))
-        if learned is None or learned.survey.prices.source != "live" or not learned.survey.prices.spot:
+        learned = read_cloud_state(read_saved_state(self.client, "kube-system").section(CLOUD))
+        if learned is None or learned.region_data.prices.source != "live" or not learned.region_data.prices.spot:
             self.delete("ConfigMap", "rabbet-state", "kube-system")
             return
-        kept = msgspec.Raw(msgspec.json.encode(Learned(learned.v, learned.survey)))
-        patch = {"binaryData": Remembered(sections={CLOUD: kept}).to_binary_data()}
+        kept = msgspec.Raw(msgspec.json.encode(SavedCloudState(learned.v, learned.region_data)))
+        patch = {"binaryData": SavedState(sections={CLOUD: kept}).to_binary_data()}
         self.patch("ConfigMap", "rabbet-state", patch, "kube-system")
 
     def _remove_all(self, kind):

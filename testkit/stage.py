@@ -13,7 +13,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Hold, decode_node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.meta import Meta
 from rabbet.api.resources import Resources
 from rabbet.kube import kinds
@@ -39,7 +39,7 @@ def reserve(cluster, name, pods, *, plan="plan", seconds=600):
     """Creates the claim of node `name`, with room for the pods."""
     now = datetime.now(UTC)
     decoded = [decode_pod(msgspec.json.encode(pod)) for pod in pods]
-    reservation = Reservation.of(plan, decoded, now, now + timedelta(seconds=seconds))
+    reservation = PodReservation.of(plan, decoded, now, now + timedelta(seconds=seconds))
     metadata = {"name": name, "annotations": {names.RESERVATION: reservation.encode()}}
     cluster.client.create(kinds.NODE_CLAIM, {"metadata": metadata, "spec": NodeClaim(Meta(), "none").spec_manifest()})
     cluster.client.patch(kinds.NODE_CLAIM, name, {"status": {"providerID": f"test://{name}"}}, "status")
@@ -93,6 +93,6 @@ def held_nodes(cluster):
 def overbooked_nodes(cluster):
     asked = defaultdict(Resources)
     for pod in cluster.client.list(kinds.POD):
-        asked[pod.node_name] += pod.needs.requests
+        asked[pod.node_name] += pod.constraints.requests
     nodes = (decode_node(msgspec.json.encode(each)) for each in cluster.list("Node"))
     return [each.meta.name for each in nodes if not asked[each.meta.name].fits_in(each.allocatable)]

@@ -18,11 +18,11 @@ from rabbet.api.durations import parse_duration
 from rabbet.api.karpenter.nodeclaim import decode_claim
 from rabbet.api.karpenter.pod_reservation import decode_reservation
 from rabbet.api.quantity import scaled
-from rabbet.cloud.aws.interruptions import read_notice
+from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.files.documents import read_text
 from rabbet.files.errors import InputError
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import Options, Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Options, Snapshot
 from rabbet.schema.validate import decode_class, decode_pool
 from tests.builders import M5, pod, pod_spec, pool
 from tests.extender.rig import Rig
@@ -95,7 +95,7 @@ def check_pod(raw):
     except ValueError:
         return
     plain = pod("plain", namespace="elsewhere", cpu="1")
-    planned = plan(Snapshot((Supply(pool(), M5),), pending=(odd, plain)), Options(improve=False))
+    planned = plan(Snapshot((NodePoolState(pool(), M5),), pending=(odd, plain)), Options(improve=False))
     assert any(plain in node.pods for node in planned.nodes)
 
 
@@ -130,7 +130,7 @@ def one_round(dice, webhook, extender):
     for verb in ("filter", "prioritize", "preempt"):
         body = encoded(dice, {"Pod": POD, "NodeNames": ["a"], "NodeNameToMetaVictims": {"a": {"Pods": [{"UID": "v"}]}}})
         assert extender.post(f"/{verb}", data=body, content_type="application/json").status_code < 500, body
-    read_notice(encoded(dice, NOTICE).decode(), "receipt")
+    read_interruption(encoded(dice, NOTICE).decode(), "receipt")
     check_pod(json.dumps({**POD, "spec": mangled(dice, POD["spec"])}).encode())
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rabbet.admission.audit_format import PatchStep
-from rabbet.admission.review import Surroundings, Verdict, review_class, review_pool
+from rabbet.admission.review import ClusterLookup, Verdict, review_class, review_pool
 from rabbet.api import names
 from rabbet.api.karpenter import ownership
 from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
@@ -12,7 +12,7 @@ from rabbet.schema.nodepool import DEFAULT_BUDGET_NODES
 from rabbet.schema.nodepool_rules import CLASS_REFERENCE
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC, spec_digest
 from rabbet.schema.validate import GROUPS, POOL_KIND, Manifest
-from webhook.protocol import Decision, Request, annotations_of, metadata_of
+from webhook.protocol import AdmissionResponse, Request, annotations_of, metadata_of
 
 _STAMPS = (REVIEWED_SPEC, CHANGED_BY)
 _DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
@@ -29,24 +29,24 @@ def is_ours(request: Request) -> bool:
     )
 
 
-def leave_alone(request: Request) -> Decision:
+def leave_alone(request: Request) -> AdmissionResponse:
     """A slip in the class reference makes a pool that no provider serves, and nothing else would say so."""
     if request.kind.kind != POOL_KIND or request.sub_resource or not ownership.is_misspelt(request.new or {}):
-        return Decision()
+        return AdmissionResponse()
     message = "is not an EC2NodeClass, so Rabbet leaves this pool alone"
     fix = f"if it is meant for Rabbet, write group: {CLASS_GROUP} and kind: {CLASS_KIND}"
     written = str(ownership.class_type(request.new or {}))
-    return Decision(Verdict(warnings=(finding(CLASS_REFERENCE, message, fix, written),)))
+    return AdmissionResponse(Verdict(warnings=(finding(CLASS_REFERENCE, message, fix, written),)))
 
 
-def as_warnings(decision: Decision) -> Decision:
+def as_warnings(decision: AdmissionResponse) -> AdmissionResponse:
     """While Rabbet stands by, what is valid is for Karpenter to say, and the object is not ours to change."""
-    return Decision(Verdict(warnings=decision.verdict.warnings), waived=decision.verdict.problems)
+    return AdmissionResponse(Verdict(warnings=decision.verdict.warnings), waived=decision.verdict.problems)
 
 
-def decide(request: Request, surroundings: Surroundings) -> Decision:
+def decide(request: Request, surroundings: ClusterLookup) -> AdmissionResponse:
     if request.operation == "DELETE" or request.new is None:
-        return Decision(_deletion(request))
+        return AdmissionResponse(_deletion(request))
     new, old = request.new, request.old if request.operation == "UPDATE" else None
     is_pool = request.kind.kind == POOL_KIND
     written = new.get("spec")
@@ -54,14 +54,14 @@ def decide(request: Request, surroundings: Surroundings) -> Decision:
     if old and old.get("spec") in (written, spec):
         # Whatever is wrong with the spec, finalizers and labels must stay free to change.
         patch = (*(() if old.get("spec") == written else defaults), *_with_old_stamps(new, old))
-        return Decision(Verdict(warnings=_annotation_warnings(new, old, is_pool, surroundings)), patch)
+        return AdmissionResponse(Verdict(warnings=_annotation_warnings(new, old, is_pool, surroundings)), patch)
     # A backup that is being restored was exported through v1, whichever version it was written in.
     is_restored = old is None and REVIEWED_SPEC in annotations_of(new)
     verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=is_restored)
     if not verdict.is_allowed:
-        return Decision(verdict)
+        return AdmissionResponse(verdict)
     stamps = {REVIEWED_SPEC: spec_digest(spec), CHANGED_BY: request.user_info.username}
-    return Decision(verdict, (*defaults, *_annotate(new, stamps)))
+    return AdmissionResponse(verdict, (*defaults, *_annotate(new, stamps)))
 
 
 def _deletion(request: Request) -> Verdict:
@@ -106,7 +106,7 @@ def _pointer_to(annotation: str) -> str:
 
 
 def _annotation_warnings(
-    new: Manifest, old: Manifest, is_pool: bool, surroundings: Surroundings
+    new: Manifest, old: Manifest, is_pool: bool, surroundings: ClusterLookup
 ) -> tuple[Finding, ...]:
     """Of the annotations that have changed. One of them holds kubelet settings, and so can replace nodes."""
     before, after = annotations_of(old), annotations_of(new)

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from flask import Flask, Response
 from prometheus_client import Counter, Histogram
 
-from rabbet.admission.review import Surroundings
-from rabbet.cloud.aws.instance_types.nodepool_warnings import load_catalogue
+from rabbet.admission.review import ClusterLookup
+from rabbet.cloud.aws.instance_types.nodepool_warnings import load_catalog
 from rabbet.schema.validate import read_class, read_pool
 from rabbet.serving.json_app import caller_name, json_response, new_app, read_json
 from webhook.admit import as_warnings, decide, is_ours, leave_alone
 from webhook.audit_log import AuditLog
 from webhook.audit_record import audit_annotations, record_of
-from webhook.fair_queue import Turns
+from webhook.fair_queue import FairQueue
 from webhook.protocol import answer, decode_request
 
 # The API server takes objects of up to 3 MiB, and an update carries two.
@@ -29,15 +29,15 @@ _VERDICTS = Counter("rabbet_webhook_admissions_total", "Changes reviewed.", ["ki
 
 
 def create_app(
-    audit_log: AuditLog, look_around: Callable[[], Surroundings], is_standing_by: Callable[[], bool]
+    audit_log: AuditLog, look_around: Callable[[], ClusterLookup], is_standing_by: Callable[[], bool]
 ) -> Flask:
     app = new_app(__name__, largest_body=LARGEST_BODY)
-    load_catalogue()
+    load_catalog()
     # The models build their validators on first use.
     read_pool({"spec": {}})
     read_class({"spec": {}})
     # Two, so that one computes while the other waits for the API server.
-    turns = Turns(at_once=2, patience_seconds=0.1)
+    turns = FairQueue(at_once=2, patience_seconds=0.1)
 
     @app.post("/admit")
     def admit() -> Response:

@@ -13,7 +13,7 @@ from rabbet.schema.findings import USER_DATA, Finding, Path, format_path
 from rabbet.schema.parse import DEEPEST, TooLargeError, plain
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
 from rabbet.schema.validate import Manifest
-from webhook.protocol import Decision, Request, annotations_of, metadata_of
+from webhook.protocol import AdmissionResponse, Request, annotations_of, metadata_of
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _MOST_CHANGES = 200
@@ -21,7 +21,7 @@ _LONGEST_TEXT = 512
 _LARGEST_LIST = 16_384
 
 
-def record_of(request: Request, decision: Decision, now: datetime, *, is_verified: bool) -> AuditRecord:
+def record_of(request: Request, decision: AdmissionResponse, now: datetime, *, is_verified: bool) -> AuditRecord:
     verdict = decision.verdict
     try:
         old, new = _audited(request.old), _audited(request.new)

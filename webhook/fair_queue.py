@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Turns:
+class FairQueue:
     """About `at_once` run together. Nobody waits longer than `patience_seconds`, since a review ahead may be stuck."""
 
     def __init__(self, at_once: int, patience_seconds: float) -> None:

@@ -54,7 +54,7 @@ class _Review(Struct, rename="camel"):
     request: Request
 
 
-class Decision(Struct, frozen=True):
+class AdmissionResponse(Struct, frozen=True):
     verdict: Verdict = field(default_factory=Verdict)
     patch: tuple[PatchStep, ...] = ()
     waived: tuple[Finding, ...] = ()
@@ -85,7 +85,7 @@ def _map(parent: Manifest | None, key: str) -> Manifest:
     return value if isinstance(value, dict) else {}
 
 
-def answer(request: Request, decision: Decision, audit_annotations: Mapping[str, str]) -> object:
+def answer(request: Request, decision: AdmissionResponse, audit_annotations: Mapping[str, str]) -> object:
     verdict = decision.verdict
     response: dict[str, object] = {
         "uid": request.uid,

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.race.report import result_path
 from benchmarks.race.scenarios import TIMED
-from benchmarks.simulation.catalogue import Catalogue
+from benchmarks.simulation.catalogue import Catalog
 from benchmarks.simulation.karpenter_side import KarpenterSide
 from benchmarks.simulation.provisioner import PASS_SECONDS
 from benchmarks.simulation.rabbet_side import RabbetSide
@@ -64,7 +64,7 @@ def run(arguments, scenario, side, seed):
     scoring = most_allocated if side.endswith("most-allocated") else least_allocated
     traced = {"say": print} if arguments.trace and side in arguments.sides else {}
     results = [
-        play(TIMED[scenario](seed), Catalogue(arguments.prices), make_side, scoring, chance, **traced)
+        play(TIMED[scenario](seed), Catalog(arguments.prices), make_side, scoring, chance, **traced)
         for chance in range(arguments.runs if side.startswith(RABBET) or traced else KARPENTER_RUNS)
     ]
     means = {

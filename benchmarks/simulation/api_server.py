@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rabbet.api.meta import timestamp
 from rabbet.kube.client import ConflictError, NotFoundError
 from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.informers import InformersWithNodePools
 
 
 def _merged(old, patch):
@@ -26,8 +26,15 @@ class ApiServer:
     def __init__(self, clock, random, evict):
         self._clock, self._random, self._evict = clock, random, evict
         self._versions, self._manifests = itertools.count(1), defaultdict(dict)
-        self.watched = watched = WatchedWithPools(self)
-        caches = (watched.pods, watched.nodes, watched.claims, watched.pools, watched.classes, watched.daemon_sets)
+        self.informers = informers = InformersWithNodePools(self)
+        caches = (
+            informers.pods,
+            informers.nodes,
+            informers.claims,
+            informers.pools,
+            informers.classes,
+            informers.daemon_sets,
+        )
         self._caches = dict(zip((POD, NODE, NODE_CLAIM, NODE_POOL, NODE_CLASS, DAEMON_SET), caches, strict=True))
         for cache in caches:
             cache._synced.set()
@@ -37,7 +44,7 @@ class ApiServer:
 
     def list(self, kind, *, fields):
         assert kind is POD
-        return self.watched.pods_by_node.get(fields.removeprefix("spec.nodeName="))
+        return self.informers.pods_by_node.get(fields.removeprefix("spec.nodeName="))
 
     def create(self, kind, body):
         suffix, given = f"{self._random.getrandbits(32):08x}", body["metadata"]
@@ -62,7 +69,7 @@ class ApiServer:
         self._evict(body["metadata"]["name"])
 
     def put_pod(self, pod):
-        self.watched.pods.record(replace(pod, meta=replace(pod.meta, resource_version=str(next(self._versions)))))
+        self.informers.pods.record(replace(pod, meta=replace(pod.meta, resource_version=str(next(self._versions)))))
 
     def remove(self, kind, key):
         self._manifests[kind].pop(key, None)

@@ -13,7 +13,7 @@ from rabbet.api.requirements import ANYTHING
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.instance_types.allocatable import Overheads
-from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.pricing.price_file import read_prices
 from rabbet.cloud.aws.pricing.prices import ESTIMATE
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
@@ -30,17 +30,17 @@ def _pool_types(price_file, overheads):
     for name, zone in offerings():
         zones[name].add(zone)
     prices = read_prices(price_file, REGION) if price_file else ESTIMATE
-    market = Market(REGION, bundled_shapes(), prices, zones, overheads)
+    offering_table = RegionCatalog(REGION, bundled_shapes(), prices, zones, overheads)
     allows = decode_pool(msgspec.json.encode(general_pool())).value.requirements.matches
     types = [
         replace(each, offerings=allowed)
-        for each in build_types(market, ClassSpec(), Kubelet(), ZONE_IDS, [ANYTHING])
+        for each in build_types(offering_table, ClassSpec(), Kubelet(), ZONE_IDS, [ANYTHING])
         if (allowed := tuple(offering for offering in each.offerings if allows({**each.labels, **offering.labels})))
     ]
     return {each.name: each for each in sorted(types, key=lambda each: (each.offerings[0].price, each.name))}
 
 
-class Catalogue:
+class Catalog:
     """Nodes have a little more memory than either autoscaler assumes. Both learn that from a type's first node."""
 
     def __init__(self, price_file=None):

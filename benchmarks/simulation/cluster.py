@@ -73,8 +73,8 @@ class PaperPod:
 
 
 class Cluster:
-    def __init__(self, catalogue, seed):
-        self.catalogue, self.clock, self.random = catalogue, Clock(), random.Random(seed)
+    def __init__(self, catalog, seed):
+        self.catalog, self.clock, self.random = catalog, Clock(), random.Random(seed)
         self.launched, self.nodes = [], []
         self.active = defaultdict(list)
         """The pods that are not stopping, by the name of their service."""
@@ -88,7 +88,7 @@ class Cluster:
         return sum(node.price for node in self.nodes if node.ended_at is None)
 
     def launch(self, type_name, zone):
-        instance_type, name = self.catalogue.real[type_name], f"node-{self.random.getrandbits(32):08x}"
+        instance_type, name = self.catalog.real[type_name], f"node-{self.random.getrandbits(32):08x}"
         price, at = instance_type.offerings[0].price, self.clock.seconds + _LAUNCH_SECONDS
         node = PaperNode(name, instance_type, zone, price, room_in(instance_type), at)
         self.launched.append(node)
@@ -147,7 +147,7 @@ class Cluster:
 
     def _join(self, node):
         if not node.is_tainted:
-            self.catalogue.learn(node.instance_type)
+            self.catalog.learn(node.instance_type)
             self.update(node, has_joined=True)
 
     def _start(self, pod):

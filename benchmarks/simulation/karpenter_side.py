@@ -25,7 +25,7 @@ class Command(NamedTuple):
 class KarpenterSide:
     def __init__(self, cluster, is_balanced, trace):
         self._cluster, self._clock, self._is_balanced, self._trace = cluster, cluster.clock, is_balanced, trace
-        self._known = Offerings(cluster.catalogue.known)
+        self._known = Offerings(cluster.catalog.known)
         self._leaving, self._nominated_until, self._triggering = set(), {}, set()
         self._batch_opened = self._batch_touched = None
         self._changed_at, self._found_nothing, self._simulations = 0.0, {}, 0
@@ -45,8 +45,8 @@ class KarpenterSide:
 
     @property
     def _offerings(self):
-        if self._known.types is not self._cluster.catalogue.known:
-            self._known = Offerings(self._cluster.catalogue.known)
+        if self._known.types is not self._cluster.catalog.known:
+            self._known = Offerings(self._cluster.catalog.known)
         return self._known
 
     def _note_change(self, _):

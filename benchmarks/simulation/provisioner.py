@@ -12,12 +12,12 @@ from datetime import timedelta
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from provisioner.disruption.controller import Disruption
-from provisioner.provisioning.controller import ScaleUp
+from provisioner.disruption.controller import DisruptionController
+from provisioner.provisioning.controller import ProvisioningController
 from provisioner.runtime.context import Context, now
 from rabbet.kube.workqueue import WorkQueue
 
-CONTROLLERS = (ScaleUp, Disruption)
+CONTROLLERS = (ProvisioningController, DisruptionController)
 PASS_SECONDS = 0.05
 _QUEUE_SECONDS = 0.01
 
@@ -51,7 +51,7 @@ def running(cluster, api, settings, on_event, pass_seconds):
         patch.multiple(WorkQueue, add=add, run=lambda queue, reconciler, *_: reconcilers.update({queue: reconciler})),
     )
     provider = SimpleNamespace(
-        instance_types=lambda *_: cluster.catalogue.known,
+        instance_types=lambda *_: cluster.catalog.known,
         price_source=lambda: "file",
         **dict.fromkeys(("drift", "learned", "restore"), _nothing),
     )
@@ -60,9 +60,9 @@ def running(cluster, api, settings, on_event, pass_seconds):
         for each in patches:
             stack.enter_context(each)
         context = _SerialContext(
-            settings, turn, api.watched, provider, SimpleNamespace(normal=on_event, warning=on_event)
+            settings, turn, api.informers, provider, SimpleNamespace(normal=on_event, warning=on_event)
         )
-        for stored in api.watched.classes.all():
+        for stored in api.informers.classes.all():
             context.mark_resolved(stored.meta)
         for controller in [each(context) for each in CONTROLLERS]:
             controller.start()

@@ -18,7 +18,7 @@ from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED
 from rabbet.api.meta import READY, Condition, Owner
 from rabbet.api.taints import DISRUPTED, PREFER_NO_SCHEDULE
-from rabbet.disruption.blockers import recorded_stays
+from rabbet.disruption.blockers import recorded_blockers
 from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
 from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.scheduling.reservations import reservation_on
@@ -40,7 +40,7 @@ class RabbetSide:
         self._cluster, self._clock, self._scheduler = cluster, cluster.clock, scheduler
         self._settings, self._trace, self._pass_seconds = settings, trace, pass_seconds
         self._api = ApiServer(cluster.clock, cluster.random, lambda name: cluster.evict(self._pods[name]))
-        self._watched = self._api.watched
+        self._informers = self._api.informers
         self._pods, self._templates, self._daemons = {}, {}, []
         self._nodes, self._claim_names = {}, {}
         """Paper nodes by name, and the names of their claims."""
@@ -54,8 +54,8 @@ class RabbetSide:
             self._daemons.append(_pod_of(manifest, Owner("apps/v1", "DaemonSet", meta.name, meta.uid, True), {}))
         self._cluster.pod_listeners.append(self._show_pod)
         self._cluster.node_listeners.append(self._show_node)
-        self._watched.claims.listen(self._claim_changed)
-        self._watched.nodes.listen(self._node_changed)
+        self._informers.claims.listen(self._claim_changed)
+        self._informers.nodes.listen(self._node_changed)
         if self._settings.steering:
             self._scheduler.nominees = self._reserved_for
         controllers = provisioner.running(self._cluster, self._api, self._settings, self._on_event, self._pass_seconds)
@@ -67,7 +67,7 @@ class RabbetSide:
         bills = Counter()
         for name, node in self._nodes.items():
             claim = self._claim_of(name)
-            stays, is_leaving = recorded_stays(claim), claim.meta.is_deleting or names.MOVE in claim.meta.annotations
+            stays, is_leaving = recorded_blockers(claim), claim.meta.is_deleting or names.MOVE in claim.meta.annotations
             bills["leaving" if is_leaving else stays.blockers[0].code if stays else "starting"] += node.price
         return bills
 
@@ -76,7 +76,7 @@ class RabbetSide:
             self._trace(f"{reason}: {message}")
 
     def _claim_of(self, node_name):
-        return self._watched.claims.get(self._claim_names[node_name])
+        return self._informers.claims.get(self._claim_names[node_name])
 
     def _template(self, pod):
         key = pod.service, pod.revision
@@ -93,7 +93,7 @@ class RabbetSide:
             self._api.remove(POD, key)
             return
         self._pods[pod.name] = pod
-        shown = self._watched.pods.get(key) or self._named(self._template(pod), pod.name)
+        shown = self._informers.pods.get(key) or self._named(self._template(pod), pod.name)
         changes = {
             "meta": replace(shown.meta, deleted_at=pod.stopped_at and now),
             "node_name": pod.node.name if pod.node else "",
@@ -121,8 +121,8 @@ class RabbetSide:
             self._cluster.update(self._nodes[new.meta.name], **changes)
 
     def _launch(self, claim_name):
-        claim = self._watched.claims.get(claim_name)
-        instance_type, offering = self._cluster.catalogue.cheapest(claim.requirements)
+        claim = self._informers.claims.get(claim_name)
+        instance_type, offering = self._cluster.catalog.cheapest(claim.requirements)
         node = self._cluster.launch(instance_type.name, offering.zone)
         self._nodes[node.name], self._claim_names[node.name] = node, claim_name
         labels = node_labels(self._pool, instance_type, offering)
@@ -131,16 +131,16 @@ class RabbetSide:
         set_status(self._context, claim, Condition.met(LAUNCHED), fields=fields)
 
     def _terminate(self, claim_name):
-        node, settings = self._nodes[self._watched.claims.get(claim_name).provider_id], self._settings
+        node, settings = self._nodes[self._informers.claims.get(claim_name).provider_id], self._settings
         if node.has_joined:
             self._api.patch(NODE, node.name, {"spec": {"taints": [DISRUPTED]}})
         waits = (settings.min_drain_time, settings.termination_poll_interval)
         self._clock.start(self._cluster.terminate(node, *(wait.total_seconds() for wait in waits)))
 
     def _show_node(self, node):
-        claim, is_shown = self._claim_of(node.name), self._watched.nodes.get(node.name) is not None
+        claim, is_shown = self._claim_of(node.name), self._informers.nodes.get(node.name) is not None
         if node not in self._cluster.nodes:
-            for pod in self._watched.pods_by_node.get(node.name):
+            for pod in self._informers.pods_by_node.get(node.name):
                 self._api.remove(POD, pod.meta.key)
             if is_shown:
                 self._api.remove(NODE, node.name)
@@ -193,7 +193,7 @@ class RabbetSide:
                 self._clock.once(_QUIET_SECONDS, self._release, node.name)
 
     def _release(self, node_name):
-        if (node := self._watched.nodes.get(node_name)) is None:
+        if (node := self._informers.nodes.get(node_name)) is None:
             return
         self._api.patch(NODE, node_name, node.release_patch())
         claim, latest = self._claim_of(node_name), self._clock.now() + self._settings.reservation_linger
@@ -205,7 +205,7 @@ class RabbetSide:
         for name, node in self._nodes.items():
             reservation = self._claim_of(name).reservation
             if reservation and now < reservation.expires and any(each.covers(template) for each in reservation.entries):
-                remaining = reservation.remaining(self._watched.pods_by_node.get(name))
+                remaining = reservation.remaining(self._informers.pods_by_node.get(name))
                 if any(entry.covers(template) for entry in remaining):
                     yield node
 

@@ -11,9 +11,9 @@ from benchmarks.simulation.scheduler import Scheduler
 _LONGEST_START = 900
 
 
-def play(scenario, catalogue, make_side, scoring, chance=0, say=lambda _: None):
+def play(scenario, catalog, make_side, scoring, chance=0, say=lambda _: None):
     """`make_side` is given the cluster, the scheduler and a function to trace with. `chance` seeds every tie-break."""
-    cluster, zero = Cluster(catalogue, chance), 0
+    cluster, zero = Cluster(catalog, chance), 0
     clock, deployments = cluster.clock, Deployments(cluster, scenario.services)
 
     def trace(text):

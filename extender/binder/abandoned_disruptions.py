@@ -10,9 +10,9 @@ from rabbet.api.karpenter.deployment import LEASE_NAME
 from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError
 from rabbet.kube.heartbeat import Heartbeat
 from rabbet.kube.kinds import NODE
-from rabbet.kube.leader_election import Election
+from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.loops import run_forever
-from rabbet.state.informers import Watched
+from rabbet.state.informers import Informers
 from rabbet.state.untaint import reopening_patch
 
 log = structlog.get_logger()
@@ -23,8 +23,8 @@ _TICK_SECONDS = 1.0
 
 
 class AbandonedMoves:
-    def __init__(self, client: Client, watched: Watched, election: Election) -> None:
-        self._watched, self._election = watched, election
+    def __init__(self, client: Client, informers: Informers, election: LeaderElection) -> None:
+        self._informers, self._election = informers, election
         self._client = client.fenced(self._may_act)
         self._provisioner = Heartbeat(client, LEASE_NAME, _PROVISIONER_GRACE)
 
@@ -33,13 +33,13 @@ class AbandonedMoves:
         run_forever("abandoned-moves", self._step)
 
     def _may_act(self) -> bool:
-        lapses_at = self._provisioner.lapses_at()
-        is_down = lapses_at is not None and lapses_at <= datetime.now(UTC)
-        return is_down and self._election.is_leading and self._watched.is_fresh
+        expires_at = self._provisioner.expires_at()
+        is_down = expires_at is not None and expires_at <= datetime.now(UTC)
+        return is_down and self._election.is_leading and self._informers.is_fresh
 
     def _step(self) -> float:
-        for claim in self._watched.claims.all() if self._may_act() else ():
-            node = self._watched.nodes_by_provider_id.first(claim.provider_id)
+        for claim in self._informers.claims.all() if self._may_act() else ():
+            node = self._informers.nodes_by_provider_id.first(claim.provider_id)
             if node and (patch := reopening_patch(node, claim)):
                 self._reopen(node, patch)
         return _TICK_SECONDS
@@ -47,7 +47,7 @@ class AbandonedMoves:
     def _reopen(self, node: Node, patch: object) -> None:
         try:
             with suppress(ConflictError, NotFoundError, FencedError):
-                self._watched.nodes.record(self._client.patch(NODE, node.meta.name, patch))
+                self._informers.nodes.record(self._client.patch(NODE, node.meta.name, patch))
                 log.info("reopened, because the provisioner is down", node=node.meta.name)
         except ApiError as error:
             log.warning("could not reopen the node", node=node.meta.name, error=str(error))

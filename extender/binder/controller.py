@@ -13,24 +13,24 @@ from datetime import UTC, datetime
 import structlog
 
 from extender import metrics
-from extender.binder.release import Holds
+from extender.binder.release import HoldRelease
 from extender.binder.rounds import is_ours_to_bind, keeps_off, lanes, next_round, takes_binds
 from extender.binder.scheduler_lag import SchedulerLag
-from extender.binding import Outcome, Result, bind
-from extender.cache.placements import Layout
-from extender.cache.reservations import family_of
-from extender.cache.sync import Mirror
+from extender.binding import BindOutcome, BindResult, bind
+from extender.cache.placements import Placements
+from extender.cache.reservations import owner_key_of
+from extender.cache.sync import SchedulerCache
 from extender.settings import ExtenderSettings
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError
-from rabbet.kube.events import Events
+from rabbet.kube.events import EventRecorder
 from rabbet.kube.kinds import NODE, POD
-from rabbet.kube.leader_election import Election
+from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.loops import run_forever
 from rabbet.scheduling.bind_order import Placement
 from rabbet.state.holds import HeldNodes
-from rabbet.state.informers import Watched
+from rabbet.state.informers import Informers
 from rabbet.state.state_nodes import is_leaving
 
 log = structlog.get_logger()
@@ -50,23 +50,23 @@ class Binder:
         self,
         settings: ExtenderSettings,
         client: Client,
-        watched: Watched,
-        mirror: Mirror,
-        election: Election,
-        events: Events,
+        informers: Informers,
+        cache: SchedulerCache,
+        election: LeaderElection,
+        events: EventRecorder,
     ) -> None:
         self._scheduler_names = frozenset(settings.scheduler_names)
         self._client = client.with_own_limit(settings.bind_qps, int(settings.bind_qps))
-        self._watched, self._mirror, self._election, self._events = watched, mirror, election, events
-        self._holds = Holds(settings.node_wait, settings.plan_wait)
-        self._held = HeldNodes(watched, events)
-        self._lag = SchedulerLag(watched.pods, self._scheduler_names)
+        self._informers, self._cache, self._election, self._events = informers, cache, election, events
+        self._holds = HoldRelease(settings.node_wait, settings.plan_wait)
+        self._held = HeldNodes(informers, events)
+        self._lag = SchedulerLag(informers.pods, self._scheduler_names)
         self._workers = ThreadPoolExecutor(_WORKERS, "bind")
         self._ready_at: dict[str, float] = {}
         self._aside_until: dict[str, float] = {}
         self._unanswered: dict[str, tuple[Placement, float]] = {}
-        watched.nodes.listen(self._node_changed)
-        mirror.on_bound = self._count_placement
+        informers.nodes.listen(self._node_changed)
+        cache.on_bound = self._count_placement
 
     def start(self) -> None:
         run_forever("binder", self._step, longest_step=_LONGEST_ROUND_SECONDS)
@@ -76,19 +76,21 @@ class Binder:
         started, now = time.thread_time(), datetime.now(UTC)
         self._give_up_on_answers()
         self._aside_until = {uid: until for uid, until in self._aside_until.items() if until > time.monotonic()}
-        with self._mirror.current() as layout:
-            if not (layout.held or self._unanswered) or not self._may_act():
+        with self._cache.current() as placements:
+            if not (placements.held or self._unanswered) or not self._may_act():
                 return 0.0
 
             def may_bind(pod: Pod) -> bool:
                 is_aside = pod.meta.uid in self._aside_until
-                return not is_aside and is_ours_to_bind(pod, layout.storage, self._scheduler_names)
+                return not is_aside and is_ours_to_bind(pod, placements.storage, self._scheduler_names)
 
-            ready, stalled = next_round(layout, may_bind, now)
-            judged = {name: node for _, name in ready if (node := layout.hosts[name].node)}
-            binding = self._mirror.nodes_with_unseen_binds() | judged.keys()
-            due = self._holds.due(layout, may_bind, binding, stalled, now, scheduler_may_lag=self._lag.is_possible(now))
-            held = (node for name in layout.held if (node := layout.hosts[name].node))
+            ready, stalled = next_round(placements, may_bind, now)
+            judged = {name: node for _, name in ready if (node := placements.hosts[name].node)}
+            binding = self._cache.nodes_with_unseen_binds() | judged.keys()
+            due = self._holds.due(
+                placements, may_bind, binding, stalled, now, scheduler_may_lag=self._lag.is_possible(now)
+            )
+            held = (node for name in placements.held if (node := placements.hosts[name].node))
             due += [node for node in held if self._held.is_drained(node) and node not in due]
         spent = time.thread_time() - started
         self._bind_all(ready, judged)
@@ -97,13 +99,13 @@ class Binder:
 
     def _step(self) -> float:
         self._election.wait_until_leading(1)
-        self._mirror.changed.wait(_TICK_SECONDS)
-        self._mirror.changed.clear()
+        self._cache.changed.wait(_TICK_SECONDS)
+        self._cache.changed.clear()
         # Under a stream of changes, this pause leaves the watches and the scheduler's calls half of the time.
         return self.run_round()
 
     def _may_act(self) -> bool:
-        return self._election.is_leading and self._mirror.is_fresh
+        return self._election.is_leading and self._cache.is_fresh
 
     def _bind_all(self, ready: list[Placement], judged: dict[str, Node]) -> None:
         now = time.monotonic()
@@ -125,7 +127,7 @@ class Binder:
 
         list(self._workers.map(work, range(min(_WORKERS, len(waiting)))))
         if waiting:
-            self._mirror.changed.set()
+            self._cache.changed.set()
         if not is_sure or not unchanged.issuperset(judged):
             time.sleep(_TICK_SECONDS)
 
@@ -135,7 +137,7 @@ class Binder:
             if time.monotonic() - since > _ANSWER_SECONDS:
                 del self._unanswered[uid]
                 self._aside_until[uid] = time.monotonic() + _ASIDE_SECONDS
-                self._mirror.forget(pod)
+                self._cache.forget(pod)
 
     def _reread(self, judged: Node) -> str | None:
         """The node's name, if it is still as it was judged. A watch that lags would hide a lifted hold."""
@@ -146,7 +148,7 @@ class Binder:
             return None
         if node is None:
             return None
-        self._watched.nodes.record(node)
+        self._informers.nodes.record(node)
         is_same = (node.meta.uid, node.allocatable) == (judged.meta.uid, judged.allocatable)
         return node.meta.name if is_same and judged.meta.labels.items() <= node.meta.labels.items() else None
 
@@ -154,7 +156,7 @@ class Binder:
         """Stops at the first pod that is not bound, since those after it may depend on it."""
         for pod, node_name in lane:
             if node_name not in nodes or time.monotonic() > deadline or not self._bind(pod, node_name):
-                self._mirror.changed.set()
+                self._cache.changed.set()
                 return
 
     def _bind(self, pod: Pod, node_name: str) -> bool:
@@ -162,49 +164,49 @@ class Binder:
         is_bound = False
         if pod.meta.uid not in self._unanswered and self._is_overtaken(pod, node_name):
             return False
-        self._mirror.assume(pod, node_name)
+        self._cache.assume(pod, node_name)
         try:
             with suppress(FencedError):
                 outcome = bind(client, pod.meta, node_name, "binder")
-                is_bound = outcome.result is Result.BOUND
+                is_bound = outcome.result is BindResult.BOUND
                 self._note(pod, node_name, outcome)
         finally:
             if not is_bound and pod.meta.uid not in self._unanswered:
-                self._mirror.forget(pod)
+                self._cache.forget(pod)
         return is_bound
 
     def _is_overtaken(self, pod: Pod, node_name: str) -> bool:
         """The hold keeps the scheduler off the node, but since the round began it may have filled the node's zone."""
-        if not (pod.needs.spreads or pod.needs.affinity or pod.needs.anti_affinity):
+        if not (pod.constraints.spreads or pod.constraints.affinity or pod.constraints.anti_affinity):
             return False
-        with self._mirror.current() as layout:
-            return node_name not in layout.hosts or layout.checker.refusal(pod, node_name) is not None
+        with self._cache.current() as placements:
+            return node_name not in placements.hosts or placements.filters.refusal(pod, node_name) is not None
 
     def _still_takes(self, node_name: str, pod: Pod) -> bool:
-        node = self._watched.nodes.get(node_name)
-        claim = self._watched.claims_by_provider_id.first(node.provider_id) if node else None
+        node = self._informers.nodes.get(node_name)
+        claim = self._informers.claims_by_provider_id.first(node.provider_id) if node else None
         if node is None or claim is None or is_leaving(node, claim) or self._held.is_drained(node):
             return False
         return takes_binds(node, datetime.now(UTC)) and not keeps_off(node, pod)
 
-    def _note(self, pod: Pod, node_name: str, outcome: Outcome) -> None:
+    def _note(self, pod: Pod, node_name: str, outcome: BindOutcome) -> None:
         result, meta = outcome.result, pod.meta
         metrics.BINDS.labels(result).inc()
         _, since = self._unanswered.pop(meta.uid, (None, time.monotonic()))
         if outcome.pod:
-            self._watched.pods.record(outcome.pod)
-        if result is Result.BOUND:
-            self._mirror.confirm(pod)
+            self._informers.pods.record(outcome.pod)
+        if result is BindResult.BOUND:
+            self._cache.confirm(pod)
             if ready_at := self._ready_at.get(node_name):
                 metrics.READY_TO_BOUND.observe(time.monotonic() - ready_at)
             self._events.normal(POD, meta, "Scheduled", f"Successfully assigned {meta.key} to {node_name}")
-        elif result is Result.UNKNOWN:
+        elif result is BindResult.UNKNOWN:
             # Its room stays taken until an answer says otherwise.
             self._unanswered[meta.uid] = (pod, node_name), since
             log.warning("no answer to a bind", pod=meta.key, node=node_name, error=outcome.message)
         else:
             self._aside_until[meta.uid] = time.monotonic() + _ASIDE_SECONDS
-        if result is Result.REFUSED:
+        if result is BindResult.REFUSED:
             self._events.warning(POD, meta, "FailedBinding", f"could not be bound to {node_name}: {outcome.message}")
 
     def _release(self, node: Node) -> None:
@@ -221,20 +223,24 @@ class Binder:
         elif old:
             self._ready_at.pop(old.meta.name, None)
 
-    def _count_placement(self, layout: Layout, pod: Pod, was_assumed: bool) -> None:
+    def _count_placement(self, placements: Placements, pod: Pod, was_assumed: bool) -> None:
         if not self._election.is_leading:
             return
         if was_assumed:
             metrics.AS_PLANNED.inc()
             return
-        family = family_of(pod)
-        bookings = layout.bookings.of_family(family, datetime.now(UTC))
-        room = [(booking.node_name, count) for booking in bookings if (count := booking.room_for(pod, family))]
+        family = owner_key_of(pod)
+        open_reservations = placements.open_reservations.of_family(family, datetime.now(UTC))
+        room = [
+            (open_reservation.node_name, count)
+            for open_reservation in open_reservations
+            if (count := open_reservation.room_for(pod, family))
+        ]
         if any(name == pod.node_name for name, _ in room):
             metrics.AS_PLANNED.inc()
-        elif room and sum(count for _, count in room) >= len(layout.unbound(family)):
+        elif room and sum(count for _, count in room) >= len(placements.unbound(family)):
             metrics.ELSEWHERE.inc()
 
 
 def _counts_other_pods(lane: list[Placement]) -> bool:
-    return any(pod.needs.affinity or pod.needs.spreads for pod, _ in lane)
+    return any(pod.constraints.affinity or pod.constraints.spreads for pod, _ in lane)

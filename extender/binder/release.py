@@ -4,19 +4,19 @@ from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from functools import cache
 
-from extender.cache.placements import Layout
-from extender.cache.reservations import Family
+from extender.cache.placements import Placements
+from extender.cache.reservations import OwnerKey
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.initialization import what_node_lacks
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 # The scheduler learns of our binds from a watch. Were the node opened at once, it could fill it a second time.
 _QUIET = timedelta(seconds=1)
 
 
-class Holds:
+class HoldRelease:
     """Remembers only since when each node has waited, so a new leader merely waits a little longer."""
 
     def __init__(self, node_wait: timedelta, plan_wait: timedelta) -> None:
@@ -26,7 +26,7 @@ class Holds:
 
     def due(
         self,
-        layout: Layout,
+        placements: Placements,
         may_bind: Callable[[Pod], bool],
         binding: Collection[str],
         stalled: Collection[str],
@@ -35,19 +35,19 @@ class Holds:
         scheduler_may_lag: bool = False,
     ) -> list[Node]:
         """The nodes to release. Those `binding` have binds under way; those `stalled` have pods that must wait."""
-        held = [layout.hosts[name] for name in layout.held]
+        held = [placements.hosts[name] for name in placements.held]
         # A leaving node keeps its cordon until the hold lapses: there is nothing to gain from opening it.
         started = [host for host in held if _has_started(host) and not host.is_leaving]
         self._started_at = {host.name: self._started_at.get(host.name, now) for host in started}
-        unfinished = _unfinished_plans(layout, may_bind, now) if started else set()
+        unfinished = _unfinished_plans(placements, may_bind, now) if started else set()
         unfinished |= {_plan_of(host) for host in held if host.name in binding or host.name in stalled}
 
-        def is_quiet(host: Host) -> bool:
+        def is_quiet(host: StateNode) -> bool:
             waited = now - self._started_at[host.name]
             return not (
                 host.name in binding
                 or (waited < self._plan_wait and _plan_of(host) in unfinished)
-                or (waited < self._node_wait and (host.name in stalled or _expects_daemons(layout, host.name)))
+                or (waited < self._node_wait and (host.name in stalled or _expects_daemons(placements, host.name)))
                 or scheduler_may_lag
             )
 
@@ -60,39 +60,39 @@ class Holds:
         ]
 
 
-def _has_started(host: Host) -> bool:
+def _has_started(host: StateNode) -> bool:
     """The label is the provisioner's to set, and the node must open without it when that is down."""
     if host.claim and host.node and what_node_lacks(host.claim, host.node) is None:
         return True
     return names.INITIALIZED in host.labels
 
 
-def _plan_of(host: Host) -> str:
+def _plan_of(host: StateNode) -> str:
     return host.claim.reservation.plan if host.claim and host.claim.reservation else host.name
 
 
-def _unfinished_plans(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -> set[str]:
+def _unfinished_plans(placements: Placements, may_bind: Callable[[Pod], bool], now: datetime) -> set[str]:
     """Plans with a node that has yet to start, and pods that wait for it."""
     plans: set[str] = set()
 
     @cache
-    def one_of_each_size(family: Family) -> Collection[Pod]:
+    def one_of_each_size(family: OwnerKey) -> Collection[Pod]:
         # Many claims wait for the same family, and going through it for each would take minutes in a large plan.
-        return {pod.needs.requests: pod for pod in layout.unbound(family).values() if may_bind(pod)}.values()
+        return {pod.constraints.requests: pod for pod in placements.unbound(family).values() if may_bind(pod)}.values()
 
-    for booking in layout.bookings.current(now):
-        if booking.reservation.plan in plans or not booking.is_kept or booking.has_started:
+    for open_reservation in placements.open_reservations.current(now):
+        if open_reservation.reservation.plan in plans or not open_reservation.is_kept or open_reservation.has_started:
             continue
-        waiting = ((pod, family) for family in booking.remaining for pod in one_of_each_size(family))
-        if any(booking.room_for(pod, family) for pod, family in waiting):
-            plans.add(booking.reservation.plan)
+        waiting = ((pod, family) for family in open_reservation.remaining for pod in one_of_each_size(family))
+        if any(open_reservation.room_for(pod, family) for pod, family in waiting):
+            plans.add(open_reservation.reservation.plan)
     return plans
 
 
-def _expects_daemons(layout: Layout, node_name: str) -> bool:
+def _expects_daemons(placements: Placements, node_name: str) -> bool:
     """One that cannot fit is not waited for."""
-    free = layout.checker.free(node_name)
+    free = placements.filters.free(node_name)
     return any(
-        all(free.of(name) >= 0 for name in daemon_set.pod.needs.requests)
-        for daemon_set in layout.checker.daemons_to_come(node_name)
+        all(free.of(name) >= 0 for name in daemon_set.pod.constraints.requests)
+        for daemon_set in placements.filters.daemons_to_come(node_name)
     )

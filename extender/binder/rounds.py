@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.cache.placements import Layout
-from extender.cache.reservations import Family
+from extender.cache.placements import Placements
+from extender.cache.reservations import OwnerKey
 from rabbet.api import names
 from rabbet.api.core import pod_kinds
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_constraints import Needs
+from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.core.volumes import Storage
 from rabbet.api.taints import CORDONED, UNINITIALIZED_KEY, first_untolerated
 from rabbet.scheduling.bind_order import Placement, binding_order
@@ -39,7 +39,7 @@ def is_ours_to_bind(pod: Pod, storage: Storage, scheduler_names: Collection[str]
         pod.is_unbound
         and not pod.nominated_node
         and pod_kinds.may_bind(pod, scheduler_names)
-        and not pod.needs.unmodelled
+        and not pod.constraints.unmodelled
         and all(claim is not None and claim.is_bound for claim in claims)
     )
 
@@ -59,23 +59,27 @@ def takes_binds(node: Node, now: datetime) -> bool:
 
 def keeps_off(node: Node, pod: Pod) -> bool:
     taints = (taint for taint in node.taints if not taint.is_same_kind(CORDONED))
-    return first_untolerated(taints, pod.needs.tolerations) is not None
+    return first_untolerated(taints, pod.constraints.tolerations) is not None
 
 
-def next_round(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -> Round:
+def next_round(placements: Placements, may_bind: Callable[[Pod], bool], now: datetime) -> Round:
     """Leaves the layout as it was."""
     nodes: dict[str, Node] = {}
-    room: Counter[Family] = Counter()
-    for host in map(layout.hosts.__getitem__, layout.held):
-        booking = layout.bookings.get(host.claim.name) if host.claim else None
-        if booking and booking.node and takes_binds(booking.node, now):
-            nodes[host.name] = booking.node
-            room.update({family: sum(count for _, count in sizes) for family, sizes in booking.remaining.items()})
-    waiting = {pod.meta.key: pod for family, count in room.items() for pod in _enough(layout, family, count, may_bind)}
+    room: Counter[OwnerKey] = Counter()
+    for host in map(placements.hosts.__getitem__, placements.held):
+        open_reservation = placements.open_reservations.get(host.claim.name) if host.claim else None
+        if open_reservation and open_reservation.node and takes_binds(open_reservation.node, now):
+            nodes[host.name] = open_reservation.node
+            room.update(
+                {family: sum(count for _, count in sizes) for family, sizes in open_reservation.remaining.items()}
+            )
+    waiting = {
+        pod.meta.key: pod for family, count in room.items() for pod in _enough(placements, family, count, may_bind)
+    }
     found = Round([], set())
     # Pods that one node cannot take yet may have room reserved on another.
     while nodes and waiting:
-        attempt = _attempt(layout, nodes, waiting.values(), now)
+        attempt = _attempt(placements, nodes, waiting.values(), now)
         found.ready.extend(attempt.ready)
         found.stalled.update(attempt.stalled)
         if not attempt.stalled:
@@ -84,43 +88,43 @@ def next_round(layout: Layout, may_bind: Callable[[Pod], bool], now: datetime) -
         for pod, _ in attempt.ready:
             del waiting[pod.meta.key]
     for placement in reversed(found.ready):
-        layout.checker.remove(*placement)
+        placements.filters.remove(*placement)
     return found
 
 
-def _enough(layout: Layout, family: Family, room: int, may_bind: Callable[[Pod], bool]) -> Iterator[Pod]:
+def _enough(placements: Placements, family: OwnerKey, room: int, may_bind: Callable[[Pod], bool]) -> Iterator[Pod]:
     """Of thousands of replicas, only as many of each kind as there is room for need a closer look."""
-    taken: dict[tuple[Needs, tuple[str, ...]], int] = {}
-    for pod in sorted(layout.unbound(family).values(), key=attrgetter("is_unschedulable"), reverse=True):
-        kind = pod.needs, pod.volume_claims
+    taken: dict[tuple[PodConstraints, tuple[str, ...]], int] = {}
+    for pod in sorted(placements.unbound(family).values(), key=attrgetter("is_unschedulable"), reverse=True):
+        kind = pod.constraints, pod.volume_claims
         if (count := taken.get(kind, 0)) < room and may_bind(pod):
             taken[kind] = count + 1
             yield pod
 
 
-def _attempt(layout: Layout, nodes: dict[str, Node], waiting: Iterable[Pod], now: datetime) -> Round:
+def _attempt(placements: Placements, nodes: dict[str, Node], waiting: Iterable[Pod], now: datetime) -> Round:
     """Leaves the ready pods placed in the checker."""
-    checker = layout.checker
-    hosts = [replace(layout.hosts[name], pods=checker.pods_on(name)) for name in nodes]
+    filters = placements.filters
+    hosts = [replace(placements.hosts[name], pods=filters.pods_on(name)) for name in nodes]
     admitted, stalled = [], set()
-    for name, pods in match_reservations(checker, hosts, waiting, now).items():
+    for name, pods in match_reservations(filters, hosts, waiting, now).items():
         for pod in reversed(pods):
-            checker.remove(pod, name)
-            if keeps_off(nodes[name], pod) or _lacks_driver(layout, name, pod):
+            filters.remove(pod, name)
+            if keeps_off(nodes[name], pod) or _lacks_driver(placements, name, pod):
                 stalled.add(name)
             else:
                 admitted.append((pod, name))
-    order = binding_order(checker, admitted)
+    order = binding_order(filters, admitted)
     return Round(order.ready, stalled | {name for _, name, _ in order.waiting})
 
 
-def _lacks_driver(layout: Layout, node_name: str, pod: Pod) -> bool:
-    mounts = mounts_of(pod, layout.storage) if pod.volume_claims else ()
-    return any(mount.driver and not layout.has_driver(node_name, mount.driver) for mount in mounts)
+def _lacks_driver(placements: Placements, node_name: str, pod: Pod) -> bool:
+    mounts = mounts_of(pod, placements.storage) if pod.volume_claims else ()
+    return any(mount.driver and not placements.has_driver(node_name, mount.driver) for mount in mounts)
 
 
-def _selected_labels(needs: Needs) -> list[tuple[str, str]]:
-    selectors = [spread.selector for spread in needs.spreads] + [term.selector for term in needs.affinity]
+def _selected_labels(constraints: PodConstraints) -> list[tuple[str, str]]:
+    selectors = [spread.selector for spread in constraints.spreads] + [term.selector for term in constraints.affinity]
     return [label for selector in selectors for label in anchors(selector)]
 
 
@@ -131,9 +135,9 @@ def lanes(ready: list[Placement]) -> list[list[Placement]]:
     holds once all are bound holds for any part of them.
     """
     selected = {
-        needs: _selected_labels(needs)
-        for needs in {pod.needs for pod, _ in ready}
-        if needs.affinity or any(spread.is_required for spread in needs.spreads)
+        constraints: _selected_labels(constraints)
+        for constraints in {pod.constraints for pod, _ in ready}
+        if constraints.affinity or any(spread.is_required for spread in constraints.spreads)
     }
     joined = {label: label for labels in selected.values() for label in labels}
 
@@ -144,7 +148,7 @@ def lanes(ready: list[Placement]) -> list[list[Placement]]:
 
     ties = []
     for pod, _ in ready:
-        labels = [*selected.get(pod.needs, ()), *(each for each in index_keys(pod.meta.labels) if each in joined)]
+        labels = [*selected.get(pod.constraints, ()), *(each for each in index_keys(pod.meta.labels) if each in joined)]
         for label in labels[1:]:
             joined[root(label)] = root(labels[0])
         ties.append(labels[0] if labels else None)

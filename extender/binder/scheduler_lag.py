@@ -9,14 +9,14 @@ from datetime import UTC, datetime, timedelta
 
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 
 # client-go waits up to 30 s between tries, and as much again in jitter.
 _LONGEST_BACK_OFF = timedelta(seconds=60)
 
 
 class SchedulerLag:
-    def __init__(self, pods: Cache[Pod], scheduler_names: Collection[str]) -> None:
+    def __init__(self, pods: Informer[Pod], scheduler_names: Collection[str]) -> None:
         self._pods, self._scheduler_names = pods, scheduler_names
         self._newest_tried = datetime.min.replace(tzinfo=UTC)
         pods.listen(self._pod_changed)
@@ -27,7 +27,7 @@ class SchedulerLag:
         return self._newest_tried < outage.replace(microsecond=0) and now < outage + _LONGEST_BACK_OFF
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        if new and new.meta.created_at and new.needs.scheduler_name in self._scheduler_names:
+        if new and new.meta.created_at and new.constraints.scheduler_name in self._scheduler_names:
             is_ours = new.meta.annotations.get(names.BOUND_BY) == "binder"
             if new.is_unschedulable or (old and not old.node_name and new.node_name and not is_ours):
                 self._newest_tried = max(self._newest_tried, new.meta.created_at)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from extender.cache.reservations import Booking, Bookings, Family, family_of
+from extender.cache.reservations import OpenReservation, OpenReservations, OwnerKey, owner_key_of
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
@@ -16,40 +16,40 @@ from rabbet.api.core.workloads import DaemonSet
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.taints import is_temporary
 from rabbet.scheduling.evictability import is_movable
-from rabbet.scheduling.filters import Checker
-from rabbet.scheduling.snapshot import Host, Snapshot
-from rabbet.state.state_nodes import host_as_it_is, is_leaving
+from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.snapshot import Snapshot, StateNode
+from rabbet.state.state_nodes import current_state_node, is_leaving
 
 _NO_PODS: Mapping[str, Pod] = {}
 
 
-class Layout:
+class Placements:
     """Not thread-safe. After a round of `set_` calls, `settle` brings the bookings up to date."""
 
     def __init__(self, storage: Storage, namespaces: Mapping[str, Mapping[str, str]]) -> None:
         """Their owner may go on changing the two arguments."""
         self.storage = storage
-        self.bookings = Bookings()
-        self.hosts: dict[str, Host] = {}
+        self.open_reservations = OpenReservations()
+        self.hosts: dict[str, StateNode] = {}
         """By node name, and without their pods: see `pods_on`."""
         self.held: set[str] = set()
         self._surroundings = Snapshot(storage=storage, namespaces=namespaces)
-        self._checker: Checker | None = None
+        self._filters: Filters | None = None
         self._drivers: dict[str, Mapping[str, int | None]] = {}
         self._pods: dict[str, Pod] = {}
         self._on_node: dict[str, dict[str, Pod]] = {}
-        self._unbound: dict[Family, dict[str, Pod]] = {}
-        self._moving: dict[Family, dict[str, Pod]] = {}
+        self._unbound: dict[OwnerKey, dict[str, Pod]] = {}
+        self._moving: dict[OwnerKey, dict[str, Pod]] = {}
         self._reserving: dict[str, NodeClaim] = {}
         self._node_of_claim: dict[str, str] = {}
         self._unsettled: set[str] = set()
 
     @property
-    def checker(self) -> Checker:
+    def filters(self) -> Filters:
         """Whoever places a pod in it must remove it again."""
-        if self._checker is None:
-            self._checker = Checker(replace(self._surroundings, hosts=tuple(map(self.with_pods, self.hosts))))
-        return self._checker
+        if self._filters is None:
+            self._filters = Filters(replace(self._surroundings, hosts=tuple(map(self.with_pods, self.hosts))))
+        return self._filters
 
     def pod(self, key: str) -> Pod | None:
         return self._pods.get(key)
@@ -57,14 +57,14 @@ class Layout:
     def pods_on(self, node_name: str) -> Iterable[Pod]:
         return self._on_node.get(node_name, _NO_PODS).values()
 
-    def with_pods(self, node_name: str) -> Host:
+    def with_pods(self, node_name: str) -> StateNode:
         return replace(self.hosts[node_name], pods=tuple(self.pods_on(node_name)))
 
-    def unbound(self, family: Family) -> Mapping[str, Pod]:
+    def unbound(self, family: OwnerKey) -> Mapping[str, Pod]:
         """By key, the longest waiting first."""
         return self._unbound.get(family, _NO_PODS)
 
-    def moving(self, family: Family) -> Mapping[str, Pod]:
+    def moving(self, family: OwnerKey) -> Mapping[str, Pod]:
         """Pods on leaving nodes, whose replacements are yet to be made."""
         return self._moving.get(family, _NO_PODS)
 
@@ -78,7 +78,7 @@ class Layout:
 
     def drop_counts(self) -> None:
         """The checker counts pods for every constraint that it has ever been asked about; this starts it afresh."""
-        self._checker = None
+        self._filters = None
 
     def set_pod(self, key: str, pod: Pod | None) -> None:
         pod = pod if pod and not pod.is_finished and (pod.node_name or pod.is_unbound) else None
@@ -87,7 +87,7 @@ class Layout:
             self._pods[key] = pod
         if old and pod and _counts_alike(old, pod):
             if not pod.node_name:
-                self._unbound[family_of(pod)][key] = pod
+                self._unbound[owner_key_of(pod)][key] = pod
             return
         if old:
             self._take_off(key, old)
@@ -113,11 +113,11 @@ class Layout:
         if bool(old and old.is_leaving) != bool(new and new.is_leaving):
             for key, pod in self._on_node.get(name, _NO_PODS).items():
                 _file(self._moving, key, pod, self._is_moving(pod))
-        if self._checker and _shape(old) != _shape(new):
+        if self._filters and _shape(old) != _shape(new):
             if old:
-                self._checker.remove_host(name)
+                self._filters.remove_host(name)
             if new:
-                self._checker.add_host(self.with_pods(name))
+                self._filters.add_host(self.with_pods(name))
 
     def set_claim(self, name: str, claim: NodeClaim | None) -> None:
         if claim and claim.reservation:
@@ -129,14 +129,14 @@ class Layout:
     def settle(self) -> None:
         while self._unsettled:
             name = self._unsettled.pop()
-            self.bookings.put(name, self._booking(name))
+            self.open_reservations.put(name, self._open_reservation(name))
 
-    def _booking(self, claim_name: str) -> Booking | None:
+    def _open_reservation(self, claim_name: str) -> OpenReservation | None:
         claim, node_name = self._reserving.get(claim_name), self._node_of_claim.get(claim_name)
         node = self.hosts[node_name].node if node_name else None
         if claim is None or claim.reservation is None or is_leaving(node, claim) or (claim.is_initialized and not node):
             return None
-        return Booking.of(claim_name, claim.reservation, node, self.pods_on(node_name) if node_name else ())
+        return OpenReservation.of(claim_name, claim.reservation, node, self.pods_on(node_name) if node_name else ())
 
     def _put_on(self, key: str, pod: Pod) -> None:
         if not pod.node_name:
@@ -146,8 +146,8 @@ class Layout:
         if self._touch(pod.node_name):
             if self._is_moving(pod):
                 _file(self._moving, key, pod, True)
-            if self._checker:
-                self._checker.place(pod, pod.node_name)
+            if self._filters:
+                self._filters.place(pod, pod.node_name)
 
     def _take_off(self, key: str, pod: Pod) -> None:
         _file(self._moving if pod.node_name else self._unbound, key, pod, False)
@@ -155,10 +155,10 @@ class Layout:
             del self._on_node[pod.node_name][key]
             if not self._on_node[pod.node_name]:
                 del self._on_node[pod.node_name]
-            if self._touch(pod.node_name) and self._checker:
-                self._checker.remove(pod, pod.node_name)
+            if self._touch(pod.node_name) and self._filters:
+                self._filters.remove(pod, pod.node_name)
 
-    def _touch(self, node_name: str) -> Host | None:
+    def _touch(self, node_name: str) -> StateNode | None:
         host = self.hosts.get(node_name)
         if host and host.claim:
             self._unsettled.add(host.claim.name)
@@ -169,28 +169,28 @@ class Layout:
         return host is not None and host.is_leaving and is_movable(pod)
 
 
-def _host(node: Node, claim: NodeClaim | None, csi: CsiNode | None) -> Host:
-    host = host_as_it_is(node, claim, (), csi)
+def _host(node: Node, claim: NodeClaim | None, csi: CsiNode | None) -> StateNode:
+    host = current_state_node(node, claim, (), csi)
     if claim is None or names.INITIALIZED in node.meta.labels:
         return host
     # A DaemonSet that a passing taint keeps off must still find its room. The binder heeds those taints itself.
     return replace(host, taints=tuple(t for t in host.taints if not is_temporary(t, claim.startup_taints)))
 
 
-def _shape(host: Host | None) -> object:
+def _shape(host: StateNode | None) -> object:
     """What the checker reads. A heartbeat leaves it the same."""
     return host and (host.labels, host.taints, host.allocatable, host.attach_limits)
 
 
 def _counts_alike(old: Pod, new: Pod) -> bool:
     before, after = old.meta, new.meta
-    return (old.node_name, old.needs, before.uid, before.labels, before.owners, before.is_deleting) == (
-        (new.node_name, new.needs, after.uid, after.labels, after.owners, after.is_deleting)
+    return (old.node_name, old.constraints, before.uid, before.labels, before.owners, before.is_deleting) == (
+        (new.node_name, new.constraints, after.uid, after.labels, after.owners, after.is_deleting)
     )
 
 
-def _file(index: dict[Family, dict[str, Pod]], key: str, pod: Pod, belongs: bool) -> None:
-    family = family_of(pod)
+def _file(index: dict[OwnerKey, dict[str, Pod]], key: str, pod: Pod, belongs: bool) -> None:
+    family = owner_key_of(pod)
     if belongs:
         index.setdefault(family, {})[key] = pod
     elif index.get(family, {}).pop(key, None) and not index[family]:

@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from extender.cache.placements import Layout
+from extender.cache.placements import Placements
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import Storage
 from rabbet.api.core.workloads import DaemonSet, note_newest_daemon
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import Bare, Object
-from rabbet.kube.informer import Cache
-from rabbet.state.informers import Watched
+from rabbet.kube.informer import Informer
+from rabbet.state.informers import Informers
 
 T = TypeVar("T", bound=Object)
 
@@ -33,7 +33,7 @@ class _Assumption(NamedTuple):
 class _Changed:
     """The keys that a cache has changed, in order. Its listener may not wait for the layout's lock."""
 
-    def __init__(self, cache: Cache[T], on_change: Callable[[], None]) -> None:
+    def __init__(self, cache: Informer[T], on_change: Callable[[], None]) -> None:
         self._keys: dict[str, None] = {}
         self._lock = threading.Lock()
         self._on_change = on_change
@@ -54,7 +54,7 @@ class _Changed:
 class _Copy(dict[str, T]):
     """A cache's objects by key, which change only when told to catch up."""
 
-    def __init__(self, cache: Cache[T], on_change: Callable[[], None]) -> None:
+    def __init__(self, cache: Informer[T], on_change: Callable[[], None]) -> None:
         self._cache, self._changed = cache, _Changed(cache, on_change)
 
     def catch_up(self) -> None:
@@ -65,13 +65,13 @@ class _Copy(dict[str, T]):
                 self.pop(key, None)
 
 
-class Mirror:
-    def __init__(self, watched: Watched) -> None:
+class SchedulerCache:
+    def __init__(self, informers: Informers) -> None:
         self.changed = threading.Event()
         """Set at each change. The binder waits for it and clears it."""
-        self.on_bound: Callable[[Layout, Pod, bool], None] = lambda layout, pod, was_assumed: None
+        self.on_bound: Callable[[Placements, Pod, bool], None] = lambda placements, pod, was_assumed: None
         """Told of a waiting pod that the watch shows bound, while the layout still has it waiting or assumed."""
-        self._watched = watched
+        self._informers = informers
         self._lock = threading.RLock()
         self._assumed: dict[str, _Assumption] = {}
         self._unseen_since: dict[str, float] = {}
@@ -79,34 +79,34 @@ class Mirror:
         self._is_outdated = True
         self._namespaces: dict[str, dict[str, str]] = {}
         self._storage = (
-            _Copy(watched.volume_claims, self.changed.set),
-            _Copy(watched.volumes, self.changed.set),
-            _Copy(watched.storage_classes, self.changed.set),
+            _Copy(informers.volume_claims, self.changed.set),
+            _Copy(informers.volumes, self.changed.set),
+            _Copy(informers.storage_classes, self.changed.set),
         )
-        self._layout = Layout(Storage(*self._storage), self._namespaces)
+        self._placements = Placements(Storage(*self._storage), self._namespaces)
         self._claims: dict[str, NodeClaim] = {}
-        self._pods = _Changed(watched.pods, self.changed.set)
-        self._nodes = _Changed(watched.nodes, self.changed.set)
-        self._csi_nodes = _Changed(watched.csi_nodes, self.changed.set)
-        self._changed_claims = _Changed(watched.claims, self.changed.set)
+        self._pods = _Changed(informers.pods, self.changed.set)
+        self._nodes = _Changed(informers.nodes, self.changed.set)
+        self._csi_nodes = _Changed(informers.csi_nodes, self.changed.set)
+        self._changed_claims = _Changed(informers.claims, self.changed.set)
         self._newest_daemons: dict[str, Pod] = {}
-        watched.pods.listen(self._daemon_changed)
-        watched.daemon_sets.listen(self._daemon_set_changed)
-        watched.namespaces.listen(self._namespace_changed)
+        informers.pods.listen(self._daemon_changed)
+        informers.daemon_sets.listen(self._daemon_set_changed)
+        informers.namespaces.listen(self._namespace_changed)
 
     @property
     def is_fresh(self) -> bool:
         """A bind of ours that the watch is slow to show gives away a lag that the caches cannot see."""
         with self._lock:
             oldest = next(iter(self._unseen_since.values()), math.inf)
-        return self._watched.is_fresh and time.monotonic() - oldest < _LONGEST_LAG_SECONDS
+        return self._informers.is_fresh and time.monotonic() - oldest < _LONGEST_LAG_SECONDS
 
     @contextmanager
-    def current(self) -> Iterator[Layout]:
+    def current(self) -> Iterator[Placements]:
         """The layout, for the caller alone. Do no I/O while holding it."""
         with self._lock:
             self._catch_up()
-            yield self._layout
+            yield self._placements
 
     def assume(self, pod: Pod, node_name: str, seconds: float = math.inf) -> None:
         """Counts the pod as being there until the watch shows it bound or gone, or for that long."""
@@ -136,20 +136,22 @@ class Mirror:
 
     def tidy(self) -> None:
         """Call it every second or so."""
-        with self.current() as layout:
+        with self.current() as placements:
             now = time.monotonic()
             for assumption in [each for each in self._assumed.values() if each.until < now]:
                 self.forget(assumption.pod)
-            layout.bookings.drop_lapsed(datetime.now(UTC))
+            placements.open_reservations.drop_expired(datetime.now(UTC))
             if now - self._counted_at > _RECOUNT_SECONDS:
                 self._counted_at = now
-                layout.drop_counts()
+                placements.drop_counts()
 
     def _daemon_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and not old and (owner := new.meta.controller) and owner.kind == "DaemonSet":
             before = self._newest_daemons.get(key := f"{new.meta.namespace}/{owner.name}")
             note_newest_daemon(self._newest_daemons, new)
-            if self._newest_daemons.get(key) is new and not (before and before.needs.requests == new.needs.requests):
+            if self._newest_daemons.get(key) is new and not (
+                before and before.constraints.requests == new.constraints.requests
+            ):
                 self._is_outdated = True
 
     def _daemon_set_changed(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
@@ -169,43 +171,43 @@ class Mirror:
             self._is_outdated = True
 
     def _catch_up(self) -> None:
-        watched, layout = self._watched, self._layout
+        informers, placements = self._informers, self._placements
         if self._is_outdated:
             self._is_outdated = False
             newest = self._newest_daemons.get
-            layout.set_daemon_sets(each.sized_like(newest(each.meta.key)) for each in watched.daemon_sets.all())
+            placements.set_daemon_sets(each.sized_like(newest(each.meta.key)) for each in informers.daemon_sets.all())
         for copy in self._storage:
             copy.catch_up()
         node_names = self._nodes.take() | self._csi_nodes.take()
         for name in self._changed_claims.take():
             node_names |= self._update_claim(name)
         for name in node_names:
-            node = watched.nodes.get(name)
-            claim = watched.claims_by_provider_id.first(node.provider_id) if node else None
-            layout.set_node(name, node, claim, watched.csi_nodes.get(name))
+            node = informers.nodes.get(name)
+            claim = informers.claims_by_provider_id.first(node.provider_id) if node else None
+            placements.set_node(name, node, claim, informers.csi_nodes.get(name))
         for key in self._pods.take():
             self._update_pod(key)
-        layout.settle()
+        placements.settle()
 
     def _update_claim(self, name: str) -> dict[str, None]:
         """Returns the names of the nodes that it was or is about."""
-        old, new = self._claims.pop(name, None), self._watched.claims.get(name)
+        old, new = self._claims.pop(name, None), self._informers.claims.get(name)
         if new:
             self._claims[name] = new
-        self._layout.set_claim(name, new)
-        of_provider = self._watched.nodes_by_provider_id.get
+        self._placements.set_claim(name, new)
+        of_provider = self._informers.nodes_by_provider_id.get
         return {node.meta.name: None for claim in (old, new) if claim for node in of_provider(claim.provider_id)}
 
     def _update_pod(self, key: str) -> None:
-        seen, known, assumption = self._watched.pods.get(key), self._layout.pod(key), self._assumed.get(key)
+        seen, known, assumption = self._informers.pods.get(key), self._placements.pod(key), self._assumed.get(key)
         if seen and seen.node_name and known and known.meta.uid == seen.meta.uid and (assumption or known.is_unbound):
-            self.on_bound(self._layout, seen, assumption is not None and assumption.pod.node_name == seen.node_name)
+            self.on_bound(self._placements, seen, assumption is not None and assumption.pod.node_name == seen.node_name)
         if assumption and _is_overtaken(assumption, seen):
             del self._assumed[key]
             assumption = None
         if assumption is None:
             self._unseen_since.pop(key, None)
-        self._layout.set_pod(key, assumption.pod if assumption else seen)
+        self._placements.set_pod(key, assumption.pod if assumption else seen)
 
 
 def _is_overtaken(assumption: _Assumption, seen: Pod | None) -> bool:

@@ -6,10 +6,10 @@ from flask import Flask, Response
 from werkzeug.exceptions import Forbidden
 
 from extender import metrics
-from extender.binding import Result, bind
-from extender.verbs.filter import Advice
-from extender.verbs.prioritize import Scores
-from extender.verbs.protocol import decode_bind_request, decode_offer, decode_preemption
+from extender.binding import BindResult, bind
+from extender.verbs.filter import FilterVerb
+from extender.verbs.prioritize import PrioritizeVerb
+from extender.verbs.protocol import decode_bind_request, decode_extender_args, decode_preemption
 from rabbet.kube.client import Client
 from rabbet.serving.json_app import caller_name, json_response, new_app, read_json
 
@@ -18,8 +18,8 @@ LARGEST_BODY = 64 * 2**20
 
 
 def create_app(
-    advice: Advice,
-    scores: Scores,
+    filter_verb: FilterVerb,
+    scores: PrioritizeVerb,
     client: Client,
     client_names: Collection[str],
     on_call: Callable[[], None] = lambda: None,
@@ -29,23 +29,23 @@ def create_app(
     @app.post("/filter")
     @metrics.VERB_SECONDS.labels("filter").time()
     def filter_nodes() -> Response:
-        offer = read_json(decode_offer)
+        offer = read_json(decode_extender_args)
         on_call()
-        verdict = advice.filter(offer.pod, offer.names)
+        verdict = filter_verb.filter(offer.pod, offer.names)
         reason = "room is reserved for other pods" if verdict.reserved else "the pod is planned for another node"
         return json_response(offer.answer(verdict.allowed(offer.names), reason))
 
     @app.post("/prioritize")
     @metrics.VERB_SECONDS.labels("prioritize").time()
     def prioritize() -> Response:
-        offer = read_json(decode_offer)
+        offer = read_json(decode_extender_args)
         return json_response(scores.of(offer.pod, offer.names))
 
     @app.post("/preempt")
     @metrics.VERB_SECONDS.labels("preempt").time()
     def preempt() -> Response:
         preemption = read_json(decode_preemption)
-        return json_response(preemption.answer(is_allowed=not advice.forbids_preemption(preemption.pod)))
+        return json_response(preemption.answer(is_allowed=not filter_verb.forbids_preemption(preemption.pod)))
 
     @app.post("/bind")
     @metrics.VERB_SECONDS.labels("bind").time()
@@ -54,6 +54,6 @@ def create_app(
             raise Forbidden("bind needs a client certificate signed by CLIENT_CA_FILE and named in CLIENT_NAMES")
         asked = read_json(decode_bind_request)
         outcome = bind(client, asked.pod, asked.node, "scheduler")
-        return json_response({"Error": "" if outcome.result is Result.BOUND else outcome.message or outcome.result})
+        return json_response({"Error": "" if outcome.result is BindResult.BOUND else outcome.message or outcome.result})
 
     return app

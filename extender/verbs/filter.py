@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from extender import metrics
-from extender.cache.placements import Layout
-from extender.cache.reservations import family_of
-from extender.cache.sync import Mirror
-from extender.verbs.filter_rules import NO_OPINION, Passer, Verdict, judge
+from extender.cache.placements import Placements
+from extender.cache.reservations import owner_key_of
+from extender.cache.sync import SchedulerCache
+from extender.verbs.filter_rules import NO_OPINION, FilterDecision, InFlightPod, filter_nodes
 from rabbet.api.core.pod import Pod
 
 # The scheduler's binds queue behind its rate limit, so a pod that it has placed can stay unbound for a long time.
@@ -20,7 +20,7 @@ _ATTEMPT_SECONDS = 5.0
 _SMALLEST_SAMPLE = 100
 _TRIES_ON_SAMPLES = 8
 _TRIES_ON_WHOLE_LIST = 3
-_NODES_REMEMBERED = 20
+_NODES_SAVED_STATE = 20
 
 
 @dataclass(slots=True)
@@ -31,114 +31,129 @@ class _Refused:
     misses: int = 0
     is_due: bool = False
     """It should be tried again, whatever the verdict."""
-    is_nudged: bool = False
+    is_requeued: bool = False
 
 
-class Advice:
+class FilterVerb:
     """Its memory is guarded by the mirror's lock."""
 
-    def __init__(self, mirror: Mirror, window: timedelta) -> None:
-        self._mirror, self._window = mirror, window
+    def __init__(self, cache: SchedulerCache, window: timedelta) -> None:
+        self._cache, self._window = cache, window
         self._refused: dict[str, _Refused] = {}
-        self._passers: dict[str, tuple[Passer, float]] = {}
+        self._in_flight_pods: dict[str, tuple[InFlightPod, float]] = {}
 
-    def filter(self, pod: Pod, offered: list[str]) -> Verdict:
-        if not self._mirror.is_fresh:
+    def filter(self, pod: Pod, offered: list[str]) -> FilterDecision:
+        if not self._cache.is_fresh:
             return NO_OPINION
         key = pod.meta.key
-        with self._mirror.current() as layout:
+        with self._cache.current() as placements:
             before = self._refused.pop(key, None)
             misses = before.misses if before and before.pod.meta.uid == pod.meta.uid else 0
-            self._passers.pop(key, None)
-            if self._mirror.is_being_bound(pod):
-                verdict = Verdict(waits=True)
+            self._in_flight_pods.pop(key, None)
+            if self._cache.is_being_bound(pod):
+                verdict = FilterDecision(waits=True)
             else:
-                self._mirror.forget(pod)
-                layout.settle()
+                self._cache.forget(pod)
+                placements.settle()
                 tries = _TRIES_ON_SAMPLES if len(offered) >= _SMALLEST_SAMPLE else _TRIES_ON_WHOLE_LIST
-                verdict = self._judge(layout, pod, offered, waits_for_open_node=misses < tries)
+                verdict = self._judge(placements, pod, offered, waits_for_open_node=misses < tries)
             self._remember(pod, offered, verdict, misses)
         return verdict
 
     def forbids_preemption(self, pod: Pod) -> bool:
         """Whether it is only for our refusal that the pod has no node."""
-        with self._mirror.current() as layout:
+        with self._cache.current() as placements:
             refused = self._refused.get(pod.meta.key)
             if refused and refused.pod.meta.uid == pod.meta.uid and time.monotonic() - refused.at < _ATTEMPT_SECONDS:
                 return True
             # The refusal may have been another replica's.
-            fitting = _nodes_with_room(layout, pod)
+            fitting = _nodes_with_room(placements, pod)
         return bool(fitting) and not self.filter(pod, fitting).allowed(fitting)
 
     def take_due(self) -> list[Pod]:
         """Refused pods that would now be let through. Each is given once for each refusal."""
-        with self._mirror.current():
+        with self._cache.current():
             keys = list(self._refused)
         due = []
         # The lock is taken for one pod at a time, so that the scheduler is not kept waiting.
         for key in keys:
-            with self._mirror.current() as layout:
-                if (refused := self._refused.get(key)) and self._is_due(layout, refused):
-                    refused.is_nudged = True
+            with self._cache.current() as placements:
+                if (refused := self._refused.get(key)) and self._is_due(placements, refused):
+                    refused.is_requeued = True
                     due.append(refused.pod)
         return due
 
     def try_again(self, pod: Pod) -> None:
         """Its nudge was lost."""
-        with self._mirror.current():
+        with self._cache.current():
             if refused := self._refused.get(pod.meta.key):
-                refused.is_nudged = False
+                refused.is_requeued = False
 
-    def _judge(self, layout: Layout, pod: Pod, offered: list[str], *, waits_for_open_node: bool = True) -> Verdict:
+    def _judge(
+        self, placements: Placements, pod: Pod, offered: list[str], *, waits_for_open_node: bool = True
+    ) -> FilterDecision:
         now = datetime.now(UTC)
-        if not any(layout.bookings.current(now)):
+        if not any(placements.open_reservations.current(now)):
             return NO_OPINION
-        passers = self._unbound_passers(layout)
-        return judge(
-            layout, pod, set(offered), now, self._window, passers=passers, waits_for_open_node=waits_for_open_node
+        in_flight_pods = self._unbound_in_flight_pods(placements)
+        return filter_nodes(
+            placements,
+            pod,
+            set(offered),
+            now,
+            self._window,
+            in_flight_pods=in_flight_pods,
+            waits_for_open_node=waits_for_open_node,
         )
 
-    def _unbound_passers(self, layout: Layout) -> list[Passer]:
+    def _unbound_in_flight_pods(self, placements: Placements) -> list[InFlightPod]:
         now = time.monotonic()
-        self._passers = {
-            key: (passer, until)
-            for key, (passer, until) in self._passers.items()
-            if now < until and not ((pod := layout.pod(key)) and pod.node_name)
+        self._in_flight_pods = {
+            key: (in_flight_pod, until)
+            for key, (in_flight_pod, until) in self._in_flight_pods.items()
+            if now < until and not ((pod := placements.pod(key)) and pod.node_name)
         }
-        return [passer for passer, _ in self._passers.values()]
+        return [in_flight_pod for in_flight_pod, _ in self._in_flight_pods.values()]
 
-    def _remember(self, pod: Pod, offered: list[str], verdict: Verdict, misses: int) -> None:
+    def _remember(self, pod: Pod, offered: list[str], verdict: FilterDecision, misses: int) -> None:
         if verdict.only:
-            self._mirror.assume(pod, verdict.only, _BIND_SECONDS)
+            self._cache.assume(pod, verdict.only, _BIND_SECONDS)
         elif verdict.shared:
-            self._passers[pod.meta.key] = Passer(pod.needs.requests, verdict.shared), time.monotonic() + _BIND_SECONDS
+            self._in_flight_pods[pod.meta.key] = (
+                InFlightPod(pod.constraints.requests, verdict.shared),
+                time.monotonic() + _BIND_SECONDS,
+            )
         elif offered and not verdict.allowed(offered):
             metrics.REFUSALS.inc()
-            nodes, missed = frozenset(offered[:_NODES_REMEMBERED]), verdict.was_missed
+            nodes, missed = frozenset(offered[:_NODES_SAVED_STATE]), verdict.was_missed
             self._refused[pod.meta.key] = _Refused(pod, nodes, time.monotonic(), misses + missed, is_due=missed)
 
-    def _is_due(self, layout: Layout, refused: _Refused) -> bool:
+    def _is_due(self, placements: Placements, refused: _Refused) -> bool:
         key = refused.pod.meta.key
-        pod = layout.pod(key)
+        pod = placements.pod(key)
         if pod is None or pod.meta.uid != refused.pod.meta.uid or pod.node_name:
             # `preempt` may be yet to ask, and a bind of ours may yet fail.
             is_over = time.monotonic() - refused.at > _ATTEMPT_SECONDS
-            if is_over and not self._mirror.is_being_bound(refused.pod):
+            if is_over and not self._cache.is_being_bound(refused.pod):
                 del self._refused[key]
             return False
-        if refused.is_nudged or not pod.is_unschedulable:
+        if refused.is_requeued or not pod.is_unschedulable:
             return False
-        if refused.is_due or not self._mirror.is_fresh:
+        if refused.is_due or not self._cache.is_fresh:
             return True
         nodes = list(refused.nodes)
-        verdict = self._judge(layout, pod, nodes)
+        verdict = self._judge(placements, pod, nodes)
         return verdict.was_missed or bool(verdict.allowed(nodes))
 
 
-def _nodes_with_room(layout: Layout, pod: Pod) -> list[str]:
+def _nodes_with_room(placements: Placements, pod: Pod) -> list[str]:
     """A few of the nodes that we might have refused it, and that it fits with no eviction."""
     now = datetime.now(UTC)
-    is_planned = layout.bookings.of_family(family_of(pod), now)
-    names = layout.hosts if is_planned else [each.node_name for each in layout.bookings.current(now) if each.node]
-    fitting = (name for name in names if name not in layout.held and layout.checker.refusal(pod, name) is None)
-    return list(islice(fitting, _NODES_REMEMBERED))
+    is_planned = placements.open_reservations.of_family(owner_key_of(pod), now)
+    names = (
+        placements.hosts
+        if is_planned
+        else [each.node_name for each in placements.open_reservations.current(now) if each.node]
+    )
+    fitting = (name for name in names if name not in placements.held and placements.filters.refusal(pod, name) is None)
+    return list(islice(fitting, _NODES_SAVED_STATE))

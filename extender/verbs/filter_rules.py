@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from extender.cache.placements import Layout
-from extender.cache.reservations import Booking, Family, family_of
+from extender.cache.placements import Placements
+from extender.cache.reservations import OpenReservation, OwnerKey, owner_key_of
 from rabbet.api.core.pod import Pod
 from rabbet.api.meta import READY, find_condition
 from rabbet.api.resources import Resources
@@ -13,7 +13,7 @@ from rabbet.api.resources import Resources
 _SYSTEM_CRITICAL = 2_000_000_000
 
 
-class Verdict(NamedTuple):
+class FilterDecision(NamedTuple):
     only: str = ""
     """The planned node. It was offered, and no other will do."""
     waits: bool = False
@@ -31,53 +31,68 @@ class Verdict(NamedTuple):
         return [name for name in offered if name not in self.reserved] if self.reserved else offered
 
 
-class Passer(NamedTuple):
+class InFlightPod(NamedTuple):
     """An unplanned pod that we let through and that is not bound yet. It may be headed for any of these nodes."""
 
     requests: Resources
     nodes: frozenset[str]
 
 
-NO_OPINION = Verdict()
+NO_OPINION = FilterDecision()
 
 
-def judge(
-    layout: Layout,
+def filter_nodes(
+    placements: Placements,
     pod: Pod,
     offered: Collection[str],
     now: datetime,
     window: timedelta,
     *,
-    passers: Collection[Passer] = (),
+    in_flight_pods: Collection[InFlightPod] = (),
     waits_for_open_node: bool = True,
-) -> Verdict:
+) -> FilterDecision:
     """`offered` should be a set. The pod itself must not be among the `passers` or assumed in the layout."""
     if pod.belongs_to_node:
         return NO_OPINION
-    steered = _steer(layout, pod, offered, now, window, waits_for_open_node) if window else None
-    return steered or _keep_room(layout, pod, offered, now, passers)
+    steered = _steer(placements, pod, offered, now, window, waits_for_open_node) if window else None
+    return steered or _keep_room(placements, pod, offered, now, in_flight_pods)
 
 
 def _steer(
-    layout: Layout, pod: Pod, offered: Collection[str], now: datetime, window: timedelta, waits_for_open_node: bool
-) -> Verdict | None:
-    family = family_of(pod)
-    room = [(each, count) for each in layout.bookings.of_family(family, now) if (count := each.room_for(pod, family))]
+    placements: Placements,
+    pod: Pod,
+    offered: Collection[str],
+    now: datetime,
+    window: timedelta,
+    waits_for_open_node: bool,
+) -> FilterDecision | None:
+    family = owner_key_of(pod)
+    room = [
+        (each, count)
+        for each in placements.open_reservations.of_family(family, now)
+        if (count := each.room_for(pod, family))
+    ]
     # Going to a planned node that is open costs no time, so the window does not limit it.
     if open_nodes := [each.node_name for each, _ in room if not each.is_kept and each.node_name in offered]:
-        return Verdict(only=min(open_nodes))
+        return FilterDecision(only=min(open_nodes))
     if pod.nominated_node or not room:
         return None
     kept = missed = 0
-    for booking, count in room:
-        if not booking.is_kept:
-            missed += count if waits_for_open_node and not layout.checker.refusal(pod, booking.node_name) else 0
-        elif now < _waiting_since(booking) + window and booking.suits(pod, layout.checker):
+    for open_reservation, count in room:
+        if not open_reservation.is_kept:
+            missed += (
+                count if waits_for_open_node and not placements.filters.refusal(pod, open_reservation.node_name) else 0
+            )
+        elif now < _waiting_since(open_reservation) + window and open_reservation.suits(pod, placements.filters):
             kept += count
-    replicas = layout.unbound(family)
+    replicas = placements.unbound(family)
     if kept and _is_among_first(pod, replicas, kept):
-        return Verdict(waits=True)
-    return Verdict(waits=True, was_missed=True) if missed and _is_among_first(pod, replicas, kept + missed) else None
+        return FilterDecision(waits=True)
+    return (
+        FilterDecision(waits=True, was_missed=True)
+        if missed and _is_among_first(pod, replicas, kept + missed)
+        else None
+    )
 
 
 def _is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
@@ -95,44 +110,48 @@ def _is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
     return True
 
 
-def _waiting_since(booking: Booking) -> datetime:
+def _waiting_since(open_reservation: OpenReservation) -> datetime:
     """A node that boots for longer than the window gets another once it is Ready, since the wait is then short."""
-    ready = find_condition(booking.node.conditions, READY) if booking.node else None
-    made = booking.reservation.made
+    ready = find_condition(open_reservation.node.conditions, READY) if open_reservation.node else None
+    made = open_reservation.reservation.made
     return max(made, ready.since) if ready and ready.is_true and ready.since else made
 
 
 def _keep_room(
-    layout: Layout, pod: Pod, offered: Collection[str], now: datetime, passers: Collection[Passer]
-) -> Verdict:
-    if pod.needs.priority >= _SYSTEM_CRITICAL:
+    placements: Placements, pod: Pod, offered: Collection[str], now: datetime, in_flight_pods: Collection[InFlightPod]
+) -> FilterDecision:
+    if pod.constraints.priority >= _SYSTEM_CRITICAL:
         return NO_OPINION
-    family, requests = family_of(pod), pod.needs.requests
+    family, requests = owner_key_of(pod), pod.constraints.requests
     headed_for: dict[frozenset[str], list[Resources]] = {}
-    for passer in passers:
-        headed_for.setdefault(passer.nodes, []).append(passer.requests)
+    for in_flight_pod in in_flight_pods:
+        headed_for.setdefault(in_flight_pod.nodes, []).append(in_flight_pod.requests)
     passing = [(nodes, Resources.total(sizes)) for nodes, sizes in headed_for.items()]
     reserved: set[str] = set()
     shared: set[str] = set()
-    for booking in layout.bookings.current(now):
-        name = booking.node_name
-        if name in offered and (taken := _kept(layout, booking, pod, family)):
+    for open_reservation in placements.open_reservations.current(now):
+        name = open_reservation.node_name
+        if name in offered and (taken := _kept(placements, open_reservation, pod, family)):
             if passing:
                 taken += [(size, 1) for nodes, size in passing if name in nodes]
-            (shared if _fits(requests, booking.free(layout.checker), taken) else reserved).add(name)
-    return Verdict(reserved=frozenset(reserved), shared=frozenset(shared))
+            (shared if _fits(requests, open_reservation.free(placements.filters), taken) else reserved).add(name)
+    return FilterDecision(reserved=frozenset(reserved), shared=frozenset(shared))
 
 
-def _kept(layout: Layout, booking: Booking, rival: Pod, rivals_family: Family) -> list[tuple[Resources, int]]:
+def _kept(
+    placements: Placements, open_reservation: OpenReservation, rival: Pod, rivals_family: OwnerKey
+) -> list[tuple[Resources, int]]:
     """Only room that a real pod waits for is kept, because the provisioner counts any other as free."""
     kept = []
-    for family, sizes in booking.remaining.items():
-        unbound, moving = layout.unbound(family), layout.moving(family)
+    for family, sizes in open_reservation.remaining.items():
+        unbound, moving = placements.unbound(family), placements.moving(family)
         waiting = len(unbound) + len(moving)
-        if not waiting or (family == rivals_family and not booking.is_kept):
+        if not waiting or (family == rivals_family and not open_reservation.is_kept):
             continue
         sample = next(iter((unbound or moving).values()))
-        if sample.needs.priority >= rival.needs.priority and booking.suits(sample, layout.checker):
+        if sample.constraints.priority >= rival.constraints.priority and open_reservation.suits(
+            sample, placements.filters
+        ):
             kept += [(size, min(count, waiting)) for size, count in sizes]
     return kept
 

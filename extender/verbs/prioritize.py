@@ -16,7 +16,7 @@ from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import is_true
 from rabbet.api.resources import CPU, MEMORY, Resources
 from rabbet.kube.workqueue import WorkQueue
-from rabbet.state.informers import Watched
+from rabbet.state.informers import Informers
 from rabbet.state.state_nodes import is_leaving
 
 # The CPU and memory that a node has left, and how well a pod would use them.
@@ -27,14 +27,14 @@ _WIDE_BELOW = 0.5
 _FUSSINESS = 4
 
 
-class Gap(Struct, frozen=True, gc=False):
+class FreeResources(Struct, frozen=True, gc=False):
     cpu_millis: float
     memory_bytes: float
     fullness: float
     """The larger of the shares of the node's CPU and memory that are taken."""
 
     @classmethod
-    def on(cls, allocatable: Resources, asked: Resources) -> "Gap":
+    def on(cls, allocatable: Resources, asked: Resources) -> "FreeResources":
         cpu, memory = (max(0, allocatable.of(name) - asked.of(name)) for name in (CPU, MEMORY))
         return cls(cpu, memory, 1 - min(cpu / max(1, allocatable.of(CPU)), memory / max(1, allocatable.of(MEMORY))))
 
@@ -55,7 +55,7 @@ class Gap(Struct, frozen=True, gc=False):
         return round(5 * self.fullness * likeness**_FUSSINESS)
 
 
-def scores(gaps: Iterable[Gap | None], cpu_millis: float, memory_bytes: float) -> list[int]:
+def scores(gaps: Iterable[FreeResources | None], cpu_millis: float, memory_bytes: float) -> list[int]:
     """0 for a node that is about to go, which is given as None. The best of the others gets 10, and the rest 5 or more.
 
     The scheduler multiplies these by ten, and itself gives an empty node up to 100 more than a full one. So no node
@@ -68,10 +68,10 @@ def scores(gaps: Iterable[Gap | None], cpu_millis: float, memory_bytes: float) -
 
 _SOON = timedelta(minutes=15)
 _BATCH_SECONDS = 0.25
-_UNKNOWN = Gap(0, 0, fullness=0)
+_UNKNOWN = FreeResources(0, 0, fullness=0)
 
 
-def is_about_to_go(node: Node, claim: NodeClaim | None, gap: Gap, now: datetime) -> bool:
+def is_about_to_go(node: Node, claim: NodeClaim | None, gap: FreeResources, now: datetime) -> bool:
     if is_leaving(node, claim):
         return True
     if claim is None:
@@ -83,9 +83,11 @@ def is_about_to_go(node: Node, claim: NodeClaim | None, gap: Gap, now: datetime)
 
 def has_preferences(pod: Pod) -> bool:
     """The scheduler scales these so that one pod more or less can be worth a few points. Any score could undo that."""
-    needs = pod.needs
-    is_spread = any(not spread.is_required for spread in needs.spreads)
-    return is_spread or bool(needs.preferred_nodes or needs.preferred_affinity or needs.preferred_anti_affinity)
+    constraints = pod.constraints
+    is_spread = any(not spread.is_required for spread in constraints.spreads)
+    return is_spread or bool(
+        constraints.preferred_nodes or constraints.preferred_affinity or constraints.preferred_anti_affinity
+    )
 
 
 def _expires_soon_from(claim: NodeClaim) -> datetime | None:
@@ -94,34 +96,36 @@ def _expires_soon_from(claim: NodeClaim) -> datetime | None:
     return claim.meta.created_at + claim.expire_after - min(_SOON, claim.expire_after / 10)
 
 
-class Scores:
-    def __init__(self, watched: Watched) -> None:
-        self._watched = watched
-        self._gaps: dict[str, Gap | None] = {}
+class PrioritizeVerb:
+    def __init__(self, informers: Informers) -> None:
+        self._informers = informers
+        self._gaps: dict[str, FreeResources | None] = {}
         """By node. None for one that is about to go."""
         self._queue = WorkQueue("extender.scores")
-        watched.pods.listen(self._pod_changed)
-        watched.nodes.listen(self._node_changed)
-        watched.claims.listen(self._claim_changed)
+        informers.pods.listen(self._pod_changed)
+        informers.nodes.listen(self._node_changed)
+        informers.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._queue.run(self.rescore)
 
     def of(self, pod: Pod, offered: list[str]) -> list[HostPriority]:
         """A node that is left out counts as 0."""
-        if has_preferences(pod) or not self._watched.is_fresh:
+        if has_preferences(pod) or not self._informers.is_fresh:
             return []
-        gaps, requests = (self._gaps.get(name, _UNKNOWN) for name in offered), pod.needs.requests
+        gaps, requests = (self._gaps.get(name, _UNKNOWN) for name in offered), pod.constraints.requests
         return list(map(HostPriority, offered, scores(gaps, requests.of(CPU), requests.of(MEMORY))))
 
     def rescore(self, name: str) -> timedelta | None:
-        node, now = self._watched.nodes.get(name), datetime.now(UTC)
+        node, now = self._informers.nodes.get(name), datetime.now(UTC)
         if node is None:
             self._gaps.pop(name, None)
             return None
-        claim = self._watched.claims_by_provider_id.first(node.provider_id)
-        pods = self._watched.pods_by_node.get(name)
-        gap = Gap.on(node.allocatable, Resources.total(pod.needs.requests for pod in pods if not pod.is_finished))
+        claim = self._informers.claims_by_provider_id.first(node.provider_id)
+        pods = self._informers.pods_by_node.get(name)
+        gap = FreeResources.on(
+            node.allocatable, Resources.total(pod.constraints.requests for pod in pods if not pod.is_finished)
+        )
         self._gaps[name] = None if is_about_to_go(node, claim, gap, now) else gap
         due = _expires_soon_from(claim) if claim else None
         return due - now if due and due > now else None

@@ -43,7 +43,7 @@ class _FilterResult(Struct, rename="pascal"):
     failed_nodes: dict[str, str]
 
 
-class Offer(NamedTuple):
+class ExtenderArgs(NamedTuple):
     """The request of `filter` and of `prioritize`."""
 
     pod: Pod
@@ -64,14 +64,14 @@ _decode_arguments = msgspec.json.Decoder(_Arguments).decode
 _decode_named = msgspec.json.Decoder(_Named).decode
 
 
-def decode_offer(body: bytes) -> Offer:
+def decode_extender_args(body: bytes) -> ExtenderArgs:
     wire = _decode_arguments(body)
     if wire.node_names is not None:
-        return Offer(read_pod(wire.pod), wire.node_names, None)
+        return ExtenderArgs(read_pod(wire.pod), wire.node_names, None)
     if wire.nodes is None:
         raise ValueError("expected NodeNames or Nodes")
     objects = wire.nodes.items or []
-    return Offer(read_pod(wire.pod), [_decode_named(raw).metadata.name for raw in objects], objects)
+    return ExtenderArgs(read_pod(wire.pod), [_decode_named(raw).metadata.name for raw in objects], objects)
 
 
 class HostPriority(Struct, frozen=True, rename="pascal", gc=False):

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 import structlog
 from msgspec import Struct, field
 
-from extender.cache.sync import Mirror
-from extender.verbs.filter import Advice
+from extender.cache.sync import SchedulerCache
+from extender.verbs.filter import FilterVerb
 from extender.verbs.protocol import REASON_PREFIX
 from rabbet.api import names
 from rabbet.api.meta import Condition, Meta
@@ -33,9 +33,9 @@ class _Pending(Struct):
     status: _Status = field(default_factory=_Status)
 
 
-class Nudges:
-    def __init__(self, client: Client, mirror: Mirror, advice: Advice) -> None:
-        self._client, self._mirror, self._advice = client, mirror, advice
+class Requeuer:
+    def __init__(self, client: Client, cache: SchedulerCache, filter_verb: FilterVerb) -> None:
+        self._client, self._cache, self._filter_verb = client, cache, filter_verb
         self._must_sweep = True
 
     def start(self) -> None:
@@ -54,18 +54,18 @@ class Nudges:
         return max(_TICK_SECONDS, 5 * (time.thread_time() - started))
 
     def _tick(self) -> None:
-        self._mirror.tidy()
-        for pod in self._advice.take_due():
-            if not self._nudge(pod.meta):
-                self._advice.try_again(pod)
-        if self._must_sweep and self._mirror.is_fresh:
+        self._cache.tidy()
+        for pod in self._filter_verb.take_due():
+            if not self._requeue(pod.meta):
+                self._filter_verb.try_again(pod)
+        if self._must_sweep and self._cache.is_fresh:
             pending = self._client.list(POD.read_as(_Pending), fields="spec.nodeName=,status.phase=Pending")
             refused = (pod for pod in pending if any(REASON_PREFIX in each.message for each in pod.status.conditions))
-            self._must_sweep = sum(not self._nudge(pod.meta) for pod in refused) > 0
+            self._must_sweep = sum(not self._requeue(pod.meta) for pod in refused) > 0
 
-    def _nudge(self, meta: Meta) -> bool:
+    def _requeue(self, meta: Meta) -> bool:
         """False when it is worth trying again."""
-        annotations = {names.NUDGED: datetime.now(UTC).isoformat(timespec="milliseconds")}
+        annotations = {names.REQUEUED: datetime.now(UTC).isoformat(timespec="milliseconds")}
         try:
             self._client.patch(POD, meta.key, {"metadata": {"uid": meta.uid, "annotations": annotations}})
         except ApiError as error:

@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
-from provisioner.disruption.writes import announce, attempt, in_small_batches, persistently
+from provisioner.disruption.writes import announce, attempt, in_small_batches, retry_on_conflict
 from provisioner.runtime.context import Context, now
 from provisioner.runtime.nodeclaim_writes import annotate, set_status
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
 from rabbet.cloud.provider import Instance
-from rabbet.disruption.blockers import Blocker, encode_stays, recorded_stays
-from rabbet.disruption.inputs import Candidate, Situation
-from rabbet.disruption.methods.drift import Blueprint, Drift
-from rabbet.disruption.methods.instance_type_not_found import delisted
+from rabbet.disruption.blockers import Blocker, encode_blockers, recorded_blockers
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.methods.drift import Drift, DriftCheck
+from rabbet.disruption.methods.instance_type_not_found import instance_type_not_found
 from rabbet.kube.kinds import NODE_POOL
-from rabbet.state.nodepool_readiness import Usable, judge_pool
+from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 
 _CLOUD_DRIFT = {"AMIDrift": "image", "SubnetDrift": "subnet", "SecurityGroupDrift": "security groups"}
 _POD_EVENT_PRECISION = timedelta(seconds=10)
@@ -45,21 +45,21 @@ _ABOUT_GUARDS = (
 
 
 def mark_drift(context: Context) -> None:
-    watched, writes = context.watched, list[Callable[[], object]]()
-    classes = watched.classes.by_key()
-    for stored in watched.pools.all():
-        usable = judge_pool(stored, classes)
-        if not isinstance(usable, Usable) or not context.is_resolved(usable.node_class.meta):
+    informers, writes = context.informers, list[Callable[[], object]]()
+    classes = informers.classes.by_key()
+    for stored in informers.pools.all():
+        usable = nodepool_readiness(stored, classes)
+        if not isinstance(usable, ReadyNodePool) or not context.is_resolved(usable.node_class.meta):
             continue
-        blueprint = Blueprint(usable.pool, usable.node_class)
-        members = watched.claims_by_pool.get(usable.pool.name)
+        drift_check = DriftCheck(usable.pool, usable.node_class)
+        members = informers.claims_by_pool.get(usable.pool.name)
         claims = [claim for claim in members if claim.is_launched and not claim.meta.is_deleting]
-        drifts = {claim.name: blueprint.drift(claim) or _cloud_drift(context, claim, usable) for claim in claims}
+        drifts = {claim.name: drift_check.drift(claim) or _cloud_drift(context, claim, usable) for claim in claims}
         # An edit can take a type out of what the class offers, which says nothing about the catalogue.
         current = [claim for claim in claims if drifts[claim.name] is None]
         unsold = _unsold(context, current, usable, classes[usable.node_class.name].conditions)
         for claim in claims:
-            drift, stamp = drifts[claim.name], blueprint.restamp(claim)
+            drift, stamp = drifts[claim.name], drift_check.rehash(claim)
             wanted = Condition(DRIFTED, TRUE, drift.reason, drift.message) if drift else unsold.get(claim.name)
             marked = find_condition(claim.conditions, DRIFTED)
             if stamp or wanted != (marked and Condition(DRIFTED, marked.status, marked.reason, marked.message)):
@@ -68,15 +68,15 @@ def mark_drift(context: Context) -> None:
 
 
 def _unsold(
-    context: Context, claims: Sequence[NodeClaim], usable: Usable, class_conditions: Sequence[Condition]
+    context: Context, claims: Sequence[NodeClaim], usable: ReadyNodePool, class_conditions: Sequence[Condition]
 ) -> dict[str, Condition]:
     # A price file hides the types that it leaves out, and so does an image that could not be looked up.
     if context.provider.price_source() == "file" or any(each.reason == "AMIsIncomplete" for each in class_conditions):
         return {}
-    return delisted(claims, context.provider.instance_types(usable.node_class, usable.kubelet), now())
+    return instance_type_not_found(claims, context.provider.instance_types(usable.node_class, usable.kubelet), now())
 
 
-def _cloud_drift(context: Context, claim: NodeClaim, usable: Usable) -> Drift | None:
+def _cloud_drift(context: Context, claim: NodeClaim, usable: ReadyNodePool) -> Drift | None:
     labels = claim.meta.labels
     instance = context.instances.get(claim.provider_id)
     if instance is None:
@@ -99,21 +99,21 @@ def _write_drift(context: Context, claim: NodeClaim, wanted: Condition | None, s
         else:
             set_status(context, claim, wanted)
 
-    persistently(context, context.watched.claims, annotate(context, claim, stamp) if stamp else claim, write)
+    retry_on_conflict(context, context.informers.claims, annotate(context, claim, stamp) if stamp else claim, write)
 
 
-def record_reasons(context: Context, situation: Situation, stays: Mapping[str, list[Blocker]]) -> None:
+def record_reasons(context: Context, inputs: DisruptionInputs, stays: Mapping[str, list[Blocker]]) -> None:
     """Only what has changed is written, and only so much in one pass: none of it is urgent."""
     due: list[tuple[NodeClaim, list[Callable[[], object]]]] = []
-    for host in situation.snapshot.hosts:
-        claim = host.claim and context.watched.claims.get(host.claim.name)
+    for host in inputs.snapshot.hosts:
+        claim = host.claim and context.informers.claims.get(host.claim.name)
         if claim is None or not claim.is_initialized or claim.meta.is_deleting or names.MOVE in claim.meta.annotations:
             continue
-        blockers, candidate = stays.get(host.name), situation.candidates.get(host.name)
+        blockers, candidate = stays.get(host.name), inputs.candidates.get(host.name)
         writes: list[Callable[[], object]] = []
-        if blockers and claim.meta.annotations.get(names.STAYS) != encode_stays(blockers):
+        if blockers and claim.meta.annotations.get(names.STAYS) != encode_blockers(blockers):
             writes.append(partial(_write_reasons, context, claim, blockers))
-        if candidate and (write := _quiet_write(context, claim, candidate, situation)):
+        if candidate and (write := _quiet_write(context, claim, candidate, inputs)):
             writes.append(write)
         if writes:
             due.append((claim, writes))
@@ -123,8 +123,8 @@ def record_reasons(context: Context, situation: Situation, stays: Mapping[str, l
 
 
 def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:
-    before, first = recorded_stays(claim), blockers[0]
-    annotate(context, claim, {names.STAYS: encode_stays(blockers)})
+    before, first = recorded_blockers(claim), blockers[0]
+    annotate(context, claim, {names.STAYS: encode_blockers(blockers)})
     if before and before.blockers[:1] and before.blockers[0].message == first.message:
         return
     message = first.message + (f", until {timestamp(first.clears_at)}" if first.clears_at else "")
@@ -132,16 +132,16 @@ def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) 
         announce(context, claim, "Unconsolidatable", message)
     elif first.code in _ABOUT_GUARDS:
         announce(context, claim, "DisruptionBlocked", message)
-    elif first.code == "budget" and (pool := context.watched.pools.get(claim.pool_name)):
+    elif first.code == "budget" and (pool := context.informers.pools.get(claim.pool_name)):
         context.events.normal(NODE_POOL, pool.meta, "DisruptionBlocked", message)
 
 
 def _quiet_write(
-    context: Context, claim: NodeClaim, candidate: Candidate, situation: Situation
+    context: Context, claim: NodeClaim, candidate: Candidate, inputs: DisruptionInputs
 ) -> Callable[[], object] | None:
     """The write that brings `Consolidatable` and `lastPodEventTime` up to date, if one is needed."""
-    is_quiet = candidate.quiet_at is not None and candidate.quiet_at <= situation.now
-    event: datetime | None = situation.pod_events.get(candidate.name)
+    is_quiet = candidate.quiet_at is not None and candidate.quiet_at <= inputs.now
+    event: datetime | None = inputs.pod_events.get(candidate.name)
     stored = claim.last_pod_event_at
     fields = (
         {"lastPodEventTime": timestamp(event)}
@@ -152,7 +152,7 @@ def _quiet_write(
         return None
 
     def write() -> None:
-        current = context.watched.claims.get(claim.name) or claim
+        current = context.informers.claims.get(claim.name) or claim
         if is_quiet:
             set_status(context, current, Condition.met(CONSOLIDATABLE), fields=fields)
         else:

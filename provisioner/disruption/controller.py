@@ -9,21 +9,22 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from provisioner.disruption.conditions import mark_drift, record_reasons
-from provisioner.disruption.history_store import Recollection
+from provisioner.disruption.history_store import HistoryStore
 from provisioner.disruption.pod_events import PodEvents
-from provisioner.disruption.progress import Moving
-from provisioner.disruption.rollback import clear_strays
-from provisioner.disruption.start import start_moves
+from provisioner.disruption.progress import CommandQueue
+from provisioner.disruption.rollback import clear_leftovers
+from provisioner.disruption.start import start_commands
 from provisioner.metrics import disruption
 from provisioner.runtime.context import Context, now
-from rabbet.disruption.decide import Decision, Sweep, decide
+from rabbet.disruption.decide import Decision, decide
+from rabbet.disruption.selection import SearchProgress
 from rabbet.kube.workqueue import WorkQueue
 
 _QUICK = timedelta(seconds=0.1)
 """After a change, a pass that takes less than this is not put off."""
 
 
-class Rest(Struct, frozen=True):
+class IdleBackoff(Struct, frozen=True):
     changes: int
     """The caches' count before the pass."""
     ends_if_changed: datetime
@@ -31,7 +32,7 @@ class Rest(Struct, frozen=True):
     """Prices and the ages of nodes change without a word from any watch, so every rest ends."""
 
     @classmethod
-    def after(cls, decision: Decision, changes: int, cpu_time: timedelta, now: datetime) -> "Rest":
+    def after(cls, decision: Decision, changes: int, cpu_time: timedelta, now: datetime) -> "IdleBackoff":
         """Slow passes get about a sixtieth of a core while the cluster changes, and a hundredth while it does not."""
         soonest = now + min(59 * (cpu_time - _QUICK), timedelta(minutes=1))
         latest = now + min(99 * cpu_time, timedelta(minutes=5))
@@ -46,15 +47,15 @@ _PASS, _STEP = "pass", "step"
 _STEP_INTERVAL = timedelta(seconds=0.5)
 
 
-class Disruption:
+class DisruptionController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("disruption", first_retry=0.2, longest_retry=10)
-        self._known = Recollection(context)
-        self._moving = Moving(context, self._known)
+        self._known = HistoryStore(context)
+        self._moving = CommandQueue(context, self._known)
         self._pod_events = PodEvents(context)
-        self._sweep = Sweep()
-        self._rest: Rest | None = None
+        self._sweep = SearchProgress()
+        self._rest: IdleBackoff | None = None
         self._specs: dict[str, object] = {}
 
     def start(self) -> None:
@@ -71,36 +72,36 @@ class Disruption:
             self._queue.add(_STEP, pause)
         if key == _STEP:
             return None
-        if self._rest is None or self._rest.is_over(self._context.watched.changes, now()):
+        if self._rest is None or self._rest.is_over(self._context.informers.changes, now()):
             self._pass()
         return interval
 
     def _pass(self) -> None:
-        context, changes, started = self._context, self._context.watched.changes, time.thread_time()
+        context, changes, started = self._context, self._context.informers.changes, time.thread_time()
         self._rest = None
         deadline = time.monotonic() + context.settings.disruption_pass_time.total_seconds()
-        clear_strays(context)
+        clear_leftovers(context)
         mark_drift(context)
-        self._forgive_edited_pools()
+        self._reset_backoff_edited_pools()
         snapshot = context.snapshot()
-        situation = self._known.situation(snapshot, self._pod_events.of(snapshot))
-        decision = decide(situation, self._sweep, lambda: time.monotonic() > deadline)
+        inputs = self._known.inputs(snapshot, self._pod_events.of(snapshot))
+        decision = decide(inputs, self._sweep, lambda: time.monotonic() > deadline)
         if decision.is_complete:
-            self._sweep = Sweep()
-        if decision.moves:
+            self._sweep = SearchProgress()
+        if decision.commands:
             self._queue.add(_STEP)
-        start_moves(context, decision.moves, situation, self._known)
-        record_reasons(context, situation, decision.stays)
-        disruption.publish(situation, decision)
-        if decision.is_complete and not decision.moves and not situation.moves:
-            self._rest = Rest.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
+        start_commands(context, decision.commands, inputs, self._known)
+        record_reasons(context, inputs, decision.stays)
+        disruption.publish(inputs, decision)
+        if decision.is_complete and not decision.commands and not inputs.commands:
+            self._rest = IdleBackoff.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
 
-    def _forgive_edited_pools(self) -> None:
+    def _reset_backoff_edited_pools(self) -> None:
         specs: dict[str, object] = {}
-        for stored in self._context.watched.pools.all():
+        for stored in self._context.informers.pools.all():
             name = stored.meta.name
             node_class = stored.value and self._context.node_class(stored.value.class_name)
             specs[name] = (stored.meta.uid, stored.meta.generation, node_class and node_class.spec)
             if self._specs.get(name, specs[name]) != specs[name]:
-                self._known.forgive(name)
+                self._known.reset_backoff(name)
         self._specs = specs

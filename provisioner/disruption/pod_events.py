@@ -14,12 +14,12 @@ class PodEvents:
     """Every replica listens, so a new leader already knows. Only one that has just started must assume."""
 
     def __init__(self, context: Context) -> None:
-        self._pods = context.watched.pods
+        self._pods = context.informers.pods
         self._started = now()
         self._last: dict[str, datetime] = {}
         self._lock = threading.Lock()
         self._pods.listen(self._pod_changed)
-        context.watched.nodes.listen(self._node_changed)
+        context.informers.nodes.listen(self._node_changed)
 
     def of(self, snapshot: Snapshot) -> dict[str, datetime]:
         with self._lock:

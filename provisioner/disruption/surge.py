@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from provisioner.disruption.history_store import Recollection
-from provisioner.disruption.writes import persistently
+from provisioner.disruption.history_store import HistoryStore
+from provisioner.disruption.writes import retry_on_conflict
 from provisioner.runtime.context import EVERYTHING, Context, now
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
@@ -13,15 +13,15 @@ from rabbet.kube.kinds import POD
 
 
 class Surges:
-    def __init__(self, context: Context, recollection: Recollection) -> None:
+    def __init__(self, context: Context, history_store: HistoryStore) -> None:
         self._context = context
-        self._recollection = recollection
-        self._aside = context.watched.pods.index(
+        self._history_store = history_store
+        self._aside = context.informers.pods.index(
             lambda pod: EVERYTHING if names.SURGING in pod.meta.annotations else ""
         )
 
     def begin(self, pods: Sequence[Pod]) -> None:
-        context, known = self._context, self._recollection
+        context, known = self._context, self._history_store
         timeout = (now() + context.settings.surge_timeout).replace(microsecond=0)
         # Counted before the first is set aside, since each must wait for all the successors.
         siblings = {pod.workload: known.pods_by_workload.get(pod.workload) for pod in pods}
@@ -32,7 +32,7 @@ class Surges:
                 context.events.normal(POD, pod.meta, "Surging", "it keeps running until a new pod is available")
 
     def outcome(self, pod: Pod, saved: Surging) -> tuple[Outcome, str]:
-        key, known = f"{pod.meta.namespace}/{saved.deployment}", self._recollection
+        key, known = f"{pod.meta.namespace}/{saved.deployment}", self._history_store
         return outcome(saved, known.deployments.get(key), known.pods_by_workload.get(key), now())
 
     def restore_all_but(self, draining: Collection[str]) -> None:
@@ -40,7 +40,7 @@ class Surges:
         for pod in self._aside.get(EVERYTHING):
             if pod.is_active and pod.node_name not in draining and not self._is_left_to_termination(pod):
                 try:
-                    persistently(self._context, self._context.watched.pods, pod, self._restore)
+                    retry_on_conflict(self._context, self._context.informers.pods, pod, self._restore)
                 except NotFoundError:
                     continue
                 except ApiError as error:
@@ -48,7 +48,7 @@ class Surges:
 
     def _is_left_to_termination(self, pod: Pod) -> bool:
         """Given back a pod that has to go anyway, its ReplicaSet would remove the successor."""
-        node, saved = self._context.watched.nodes.get(pod.node_name), surging(pod)
+        node, saved = self._context.informers.nodes.get(pod.node_name), surging(pod)
         claim = node and self._context.claim_of(node)
         return bool(saved and claim and claim.meta.is_deleting and self.outcome(pod, saved)[0] is not Outcome.RESTORE)
 
@@ -58,4 +58,4 @@ class Surges:
             self._context.events.normal(POD, pod.meta, "SurgeUndone", "it is back in its ReplicaSet")
 
     def _patch(self, pod: Pod, patch: object) -> None:
-        self._context.watched.pods.record(self._context.client.patch(POD, pod.meta.key, patch))
+        self._context.informers.pods.record(self._context.client.patch(POD, pod.meta.key, patch))

@@ -14,8 +14,8 @@ from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import Object
 from rabbet.api.taints import Taint, is_disruption_taint
-from rabbet.kube.client import ApiError, ConflictError, NotFoundError, guarded
-from rabbet.kube.informer import Cache
+from rabbet.kube.client import ApiError, ConflictError, NotFoundError, with_resource_version
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import NODE, NODE_CLAIM
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _TRIES = 3
 _BATCH = 4
 
 
-def persistently(context: Context, cache: Cache[S], item: S, write: Callable[[S], object]) -> None:
+def retry_on_conflict(context: Context, cache: Informer[S], item: S, write: Callable[[S], object]) -> None:
     """Reads the object again after a conflict: nodes and claims have other writers."""
     for _ in range(_TRIES - 1):
         try:
@@ -68,17 +68,22 @@ def set_taint(context: Context, node: Node, wanted: Taint | None) -> None:
         others = [taint for taint in node.taints if not is_disruption_taint(taint)]
         taints = [*others, wanted] if wanted else others
         if set(taints) != set(node.taints) and not is_ending:
-            patch = {"metadata": guarded(node.meta), "spec": {"taints": taints}}
-            context.watched.nodes.record(context.client.patch(NODE, node.meta.name, patch))
+            patch = {"metadata": with_resource_version(node.meta), "spec": {"taints": taints}}
+            context.informers.nodes.record(context.client.patch(NODE, node.meta.name, patch))
 
-    persistently(context, context.watched.nodes, node, write)
+    retry_on_conflict(context, context.informers.nodes, node, write)
 
 
-def end_reservations(context: Context, move_id: str, by: datetime) -> None:
-    with context.buying:
-        for claim in context.watched.claims.all():
+def end_reservations(context: Context, command_id: str, by: datetime) -> None:
+    with context.launching:
+        for claim in context.informers.claims.all():
             reservation = claim.reservation
-            if reservation and reservation.plan == move_id and reservation.expires > by and not claim.meta.is_deleting:
+            if (
+                reservation
+                and reservation.plan == command_id
+                and reservation.expires > by
+                and not claim.meta.is_deleting
+            ):
                 shorter = replace(reservation, expires=by.replace(microsecond=0))
                 attempt(context, claim, partial(annotate, context, claim, {names.RESERVATION: shorter.encode()}))
 

@@ -12,27 +12,27 @@ from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, Resources
 from rabbet.scheduling.usage import usage_by_pool
-from rabbet.state.nodepool_readiness import Usable, judge_pool
+from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 
 
 class StateMetrics(Collector):
     def __init__(self, context: Context) -> None:
         self._context = context
-        context.watched.pods.listen(self._pod_changed)
+        context.informers.pods.listen(self._pod_changed)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         has_started = old and new and old.phase == "Pending" and new.phase == "Running"
-        if has_started and new and new.meta.created_at and self._context.turn.election.is_leading:
+        if has_started and new and new.meta.created_at and self._context.leadership.election.is_leading:
             counters.POD_STARTUP_SECONDS.observe(now() - new.meta.created_at)
 
     def collect(self) -> Iterator[Metric]:
-        context, watched = self._context, self._context.watched
-        is_leading = context.turn.election.is_leading
+        context, informers = self._context, self._context.informers
+        is_leading = context.leadership.election.is_leading
         yield GaugeMetricFamily("rabbet_provisioner_leader", "Whether this replica leads.", is_leading)
         if not is_leading:
             return
-        yield GaugeMetricFamily("karpenter_cluster_state_synced", "Whether the caches are current.", watched.is_fresh)
-        yield GaugeMetricFamily("karpenter_cluster_state_node_count", "Nodes in the cluster.", len(watched.nodes))
+        yield GaugeMetricFamily("karpenter_cluster_state_synced", "Whether the caches are current.", informers.is_fresh)
+        yield GaugeMetricFamily("karpenter_cluster_state_node_count", "Nodes in the cluster.", len(informers.nodes))
         yield from self._pools()
         yield self._cost()
 
@@ -40,28 +40,28 @@ class StateMetrics(Collector):
         context = self._context
         usage = GaugeMetricFamily("karpenter_nodepools_usage", "The capacity of a pool's nodes.")
         limit = GaugeMetricFamily("karpenter_nodepools_limit", "A pool's limits.")
-        claims = (claim for claim in context.watched.claims.all() if not claim.meta.is_deleting)
+        claims = (claim for claim in context.informers.claims.all() if not claim.meta.is_deleting)
         used = usage_by_pool((context.node_of(claim), claim) for claim in claims)
-        for name, stored in context.watched.pools.by_key().items():
+        for name, stored in context.informers.pools.by_key().items():
             limits = stored.value.limits if stored.value else Resources()
             _add(usage, {"nodepool": name}, limits * 0 + used.get(name, Resources()))
             _add(limit, {"nodepool": name}, limits)
         yield from (usage, limit)
 
     def _cost(self) -> Metric:
-        context, watched = self._context, self._context.watched
+        context, informers = self._context, self._context.informers
         cost = GaugeMetricFamily(
             "rabbet_nodepool_cost_dollars_per_hour",
             "What a pool's instances cost.",
             labels=["nodepool", "capacity_type"],
         )
-        classes = watched.classes.by_key()
-        for name, stored in watched.pools.by_key().items():
-            if not isinstance(usable := judge_pool(stored, classes), Usable):
+        classes = informers.classes.by_key()
+        for name, stored in informers.pools.by_key().items():
+            if not isinstance(usable := nodepool_readiness(stored, classes), ReadyNodePool):
                 continue
             types = {each.name: each for each in context.provider.instance_types(usable.node_class, usable.kubelet)}
             totals = dict.fromkeys((names.ON_DEMAND, names.SPOT), 0.0)
-            for claim in watched.claims_by_pool.get(name):
+            for claim in informers.claims_by_pool.get(name):
                 labels = claim.meta.labels
                 instance_type = types.get(labels.get(names.INSTANCE_TYPE, ""))
                 where = labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, "")

@@ -1,13 +1,13 @@
 """Disruption's metrics. The karpenter_ ones keep Karpenter's names and labels."""
 
-from collections import Counter as Tally
+from collections import Counter as DomainCounts
 
 from prometheus_client import Counter, Gauge
 
 from rabbet.disruption.budgets import Reason, allowance
-from rabbet.disruption.command import Method, Move
+from rabbet.disruption.command import Command, Method
 from rabbet.disruption.decide import Decision
-from rabbet.disruption.inputs import Situation
+from rabbet.disruption.inputs import DisruptionInputs
 
 _DECISIONS = Counter(
     "karpenter_voluntary_disruption_decisions", "Moves started.", ["decision", "reason", "consolidation_type"]
@@ -25,22 +25,22 @@ _STAYING = Gauge("rabbet_nodes_staying", "Nodes by the first reason for which th
 BACKED_OUT = Counter("rabbet_moves_backed_out", "Moves that were undone.", ["reason"])
 
 
-def count_move(move: Move) -> None:
-    if move.method is Method.UNDERUTILIZED:
-        kind = "single" if len(move.sources) == 1 else "multi"
+def count_command(command: Command) -> None:
+    if command.method is Method.UNDERUTILIZED:
+        kind = "single" if len(command.sources) == 1 else "multi"
     else:
-        kind = "empty" if move.method is Method.EMPTY else ""
-    _DECISIONS.labels("replace" if move.nodes else "delete", move.method.lower(), kind).inc()
+        kind = "empty" if command.method is Method.EMPTY else ""
+    _DECISIONS.labels("replace" if command.nodes else "delete", command.method.lower(), kind).inc()
 
 
-def publish(situation: Situation, decision: Decision) -> None:
+def publish(inputs: DisruptionInputs, decision: Decision) -> None:
     _TIMEOUTS.inc(not decision.is_complete)
     for method, count in decision.eligible.items():
         _ELIGIBLE.labels(method.lower()).set(count)
-    _set_all(_STAYING, dict(Tally((blockers[0].code,) for blockers in decision.stays.values())))
+    _set_all(_STAYING, dict(DomainCounts((blockers[0].code,) for blockers in decision.stays.values())))
     caps: dict[tuple[str, ...], int] = {
-        (name, reason): allowance(pool, situation.hosts_by_pool.get(name, ()), reason, situation.now).cap
-        for name, pool in situation.pools.items()
+        (name, reason): allowance(pool, inputs.hosts_by_pool.get(name, ()), reason, inputs.now).cap
+        for name, pool in inputs.pools.items()
         for reason in Reason
     }
     _set_all(_ALLOWED, caps)

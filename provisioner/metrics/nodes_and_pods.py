@@ -11,7 +11,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.ownership import is_our_node
 from rabbet.api.resources import Resources
-from rabbet.state.informers import Watched
+from rabbet.state.informers import Informers
 
 _NODE_LABELS = {key: snake(key.rpartition("/")[2]) for key in sorted(names.WELL_KNOWN_LABELS)}
 _POD_LABELS = (names.NODE_POOL, names.ZONE, names.ARCH, names.CAPACITY_TYPE, names.INSTANCE_TYPE)
@@ -25,24 +25,24 @@ _TRUTH = ("false", "true")
 
 
 def object_metrics(context: Context) -> bytes:
-    if not context.turn.election.is_leading or context.settings.disable_cluster_state_observability:
+    if not context.leadership.election.is_leading or context.settings.disable_cluster_state_observability:
         return b""
-    return "".join([*_nodes(context.watched), *_pods(context.watched)]).encode()
+    return "".join([*_nodes(context.informers), *_pods(context.informers)]).encode()
 
 
-def _is_managed(watched: Watched, node: Node) -> bool:
-    return is_our_node(node) or watched.claims_by_provider_id.first(node.provider_id) is not None
+def _is_managed(informers: Informers, node: Node) -> bool:
+    return is_our_node(node) or informers.claims_by_provider_id.first(node.provider_id) is not None
 
 
-def _nodes(watched: Watched) -> Iterator[str]:
+def _nodes(informers: Informers) -> Iterator[str]:
     rows = []
-    for node in watched.nodes.all():
+    for node in informers.nodes.all():
         own = node.meta.labels
         labels = {label: own[key] for key, label in _NODE_LABELS.items() if key in own}
-        labels |= {"node_name": node.meta.name, "managed": _TRUTH[_is_managed(watched, node)]}
-        running = [pod for pod in watched.pods_by_node.get(node.meta.name) if not pod.is_finished]
+        labels |= {"node_name": node.meta.name, "managed": _TRUTH[_is_managed(informers, node)]}
+        running = [pod for pod in informers.pods_by_node.get(node.meta.name) if not pod.is_finished]
         daemons = [pod for pod in running if pod.owner_kind == "DaemonSet"]
-        asked = (Resources.total(pod.needs.requests for pod in pods) for pods in (running, daemons))
+        asked = (Resources.total(pod.constraints.requests for pod in pods) for pods in (running, daemons))
         rows.append((_joined(labels.items()), (node.allocatable, *asked)))
     for column, (name, meaning) in enumerate(_NODE_GAUGES.items()):
         yield _heading(name, meaning)
@@ -51,17 +51,17 @@ def _nodes(watched: Watched) -> Iterator[str]:
                 yield f'{name}{{{text},resource_type="{_escaped(resource)}"}} {amount}\n'
 
 
-def _pods(watched: Watched) -> Iterator[str]:
+def _pods(informers: Informers) -> Iterator[str]:
     def place(name: str, labels: Mapping[str, str], is_managed: bool) -> str:
         about = ((_NODE_LABELS[key], labels.get(key, "")) for key in _POD_LABELS)
         return _joined([*about, ("node", name), ("managed", _TRUTH[is_managed])])
 
     yield _heading(_POD_GAUGE, "One for each pod, with where and how it runs.")
     places = {
-        node.meta.name: place(node.meta.name, node.meta.labels, _is_managed(watched, node))
-        for node in watched.nodes.all()
+        node.meta.name: place(node.meta.name, node.meta.labels, _is_managed(informers, node))
+        for node in informers.nodes.all()
     }
-    for pod in watched.pods.all():
+    for pod in informers.pods.all():
         meta, where = pod.meta, places.get(pod.node_name) or place(pod.node_name, {}, False)
         # The API server limits the characters of a pod's name and namespace, but not of its owner or phase.
         owner = _escaped(f"{each.kind.lower()}/{each.name}") if (each := meta.controller) else ""

@@ -12,11 +12,11 @@ from rabbet.kube.workqueue import WorkQueue
 _SPARED_LOOK_AGAIN = timedelta(seconds=30)
 
 
-class Expiry:
+class ExpirationController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("nodeclaim.expiration")
-        context.watched.claims.listen(self._claim_changed)
+        context.informers.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile, workers=2)
@@ -29,13 +29,13 @@ class Expiry:
 
     def _reconcile(self, name: str) -> timedelta | None:
         context = self._context
-        claim = context.watched.claims.get(name)
+        claim = context.informers.claims.get(name)
         if claim is None or claim.meta.is_deleting or claim.expire_after is None or claim.meta.created_at is None:
             return None
         left = claim.expire_after - (now() - claim.meta.created_at)
         if left > timedelta():
             return left
-        pool = context.watched.pools.get(claim.pool_name)
+        pool = context.informers.pools.get(claim.pool_name)
         # With its pool or class refused, nothing could replace the node. Graceful expiry is a voluntary disruption.
         if pool and (not pool.value or pool.value.expires_gracefully or not context.node_class(pool.value.class_name)):
             return _SPARED_LOOK_AGAIN

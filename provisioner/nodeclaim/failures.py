@@ -6,7 +6,7 @@ from provisioner.runtime.context import Context, now
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
 from rabbet.cloud.provider import CloudError, FailedNode, Instance
-from rabbet.disruption.methods.drift import stamp
+from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.state.nodepool_readiness import kubelet_of
 
 
@@ -15,7 +15,7 @@ def note_failure(context: Context, claim: NodeClaim, reason: str, message: str) 
     is_explained = claim.is_launched and _avoid_cause(context, claim, reason)
     # A node that joins and is then not usable more often lacks something of its pool's, such as a DaemonSet.
     if claim.is_registered or not is_explained:
-        context.brakes.failed(claim, message, now())
+        context.launch_backoff.failed(claim, message, now())
 
 
 def _avoid_cause(context: Context, claim: NodeClaim, reason: str) -> bool:
@@ -23,13 +23,13 @@ def _avoid_cause(context: Context, claim: NodeClaim, reason: str) -> bool:
     if pool is None or node_class is None:
         return False
     # A node made from an earlier spec says nothing about the present one.
-    if claim.meta.annotations.get(names.CLASS_HASH) != stamp(pool, node_class)[names.CLASS_HASH]:
+    if claim.meta.annotations.get(names.CLASS_HASH) != hash_annotations(pool, node_class)[names.CLASS_HASH]:
         return False
     instance = _instance_of(context, claim)
     if not instance.subnet_id:
         with contextlib.suppress(CloudError):
             instance = context.provider.describe([claim.provider_id]).get(claim.provider_id, instance)
-    siblings = context.watched.claims_by_class.get(claim.class_name)
+    siblings = context.informers.claims_by_class.get(claim.class_name)
     working = tuple(_instance_of(context, each) for each in siblings if each.is_initialized)
     kubelet = kubelet_of(pool, node_class)
     return context.provider.avoid_cause_of(

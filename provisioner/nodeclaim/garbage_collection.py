@@ -20,13 +20,13 @@ from rabbet.kube.workqueue import WorkQueue
 log = structlog.get_logger()
 
 
-class GarbageCollection:
+class GarbageCollectionController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("instance.garbagecollection", first_retry=1)
         self._queue.add(EVERYTHING)
-        context.watched.claims.listen(self._claim_changed)
-        context.watched.nodes.listen(self._node_changed)
+        context.informers.claims.listen(self._claim_changed)
+        context.informers.nodes.listen(self._node_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile)
@@ -42,7 +42,7 @@ class GarbageCollection:
 
     def _reconcile(self, _: str) -> timedelta:
         context = self._context
-        claims = context.watched.claims.all()
+        claims = context.informers.claims.all()
         try:
             instances = context.provider.instances()
             context.instances = {instance.provider_id: instance for instance in instances}
@@ -59,7 +59,7 @@ class GarbageCollection:
             instance
             for instance in instances
             if instance.launched_at < born_before and not instance.is_ending
-            if not context.watched.claims_by_provider_id.first(instance.provider_id)
+            if not context.informers.claims_by_provider_id.first(instance.provider_id)
         ]
         if not suspects:
             return
@@ -71,7 +71,7 @@ class GarbageCollection:
         for instance in suspects:
             if instance.provider_id in owned or instance.token in awaited:
                 continue
-            node = context.watched.nodes_by_provider_id.first(instance.provider_id)
+            node = context.informers.nodes_by_provider_id.first(instance.provider_id)
             if node and is_another_providers_node(node):
                 continue
             if node and names.TERMINATION_FINALIZER in node.meta.finalizers:
@@ -80,10 +80,10 @@ class GarbageCollection:
             else:
                 leaked.append(instance.provider_id)
         if leaked:
-            context.turn.require()
+            context.leadership.require()
             log.warning("terminating instances that have no claim", provider_ids=leaked)
             for provider_id, error in context.provider.terminate(leaked).items():
-                if error is None and (node := context.watched.nodes_by_provider_id.first(provider_id)):
+                if error is None and (node := context.informers.nodes_by_provider_id.first(provider_id)):
                     context.client.delete(NODE, node.meta)
 
     def _collect_claims(self, unlisted: Sequence[NodeClaim]) -> None:
@@ -104,4 +104,4 @@ class GarbageCollection:
                 failure = Condition(
                     REGISTERED, FALSE, "InstanceEnded", f"{claim.provider_id} ended before it joined{why}"
                 )
-                give_up(context, context.watched.claims.get(claim.name) or claim, failure, "garbage_collected")
+                give_up(context, context.informers.claims.get(claim.name) or claim, failure, "garbage_collected")

@@ -16,7 +16,7 @@ from rabbet.kube.kinds import NODE
 from rabbet.kube.workqueue import WorkQueue
 
 
-class Repair:
+class HealthController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("node.health")
@@ -28,7 +28,7 @@ class Repair:
 
     def _reconcile(self, _: str) -> timedelta:
         context, pools = self._context, defaultdict(list)
-        for claim in context.watched.claims.all():
+        for claim in context.informers.claims.all():
             if node := context.node_of(claim):
                 pools[claim.pool_name].append((claim, node))
         for members in pools.values():

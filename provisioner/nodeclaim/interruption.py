@@ -11,7 +11,7 @@ from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import NODE, NODE_CLAIM
 from rabbet.kube.workqueue import WorkQueue
@@ -19,34 +19,37 @@ from rabbet.state.spot_notices import allows_spot, is_spot
 
 log = structlog.get_logger()
 
-_MOST_REMEMBERED = 1000
+_MOST_SAVED_STATE = 1000
 # The drain has what this leaves of the two minutes.
 _POLL_INTERVAL = timedelta(seconds=5)
 # With no spot node, or no permission, a poll only shows whether it is allowed.
 _IDLE_POLL_INTERVAL = timedelta(minutes=1)
 _EVENTS = {
-    NoticeKind.SPOT_INTERRUPTED: ("SpotInterrupted", "EC2 is taking this spot instance back"),
-    NoticeKind.REBALANCE_RECOMMENDED: ("SpotRebalanceRecommendation", "EC2 may take this spot instance back soon"),
-    NoticeKind.SCHEDULED_CHANGE: ("InstanceUnhealthy", "AWS has scheduled maintenance for this instance"),
-    NoticeKind.INSTANCE_STOPPED: ("InstanceStopping", "the instance is stopping"),
-    NoticeKind.INSTANCE_TERMINATED: ("InstanceTerminating", "the instance is terminating"),
-    NoticeKind.RESERVATION_INTERRUPTED: (
+    InterruptionKind.SPOT_INTERRUPTED: ("SpotInterrupted", "EC2 is taking this spot instance back"),
+    InterruptionKind.REBALANCE_RECOMMENDED: (
+        "SpotRebalanceRecommendation",
+        "EC2 may take this spot instance back soon",
+    ),
+    InterruptionKind.SCHEDULED_CHANGE: ("InstanceUnhealthy", "AWS has scheduled maintenance for this instance"),
+    InterruptionKind.INSTANCE_STOPPED: ("InstanceStopping", "the instance is stopping"),
+    InterruptionKind.INSTANCE_TERMINATED: ("InstanceTerminating", "the instance is terminating"),
+    InterruptionKind.RESERVATION_INTERRUPTED: (
         "CapacityReservationInstanceInterrupted",
         "its reservation is being reclaimed",
     ),
 }
 
 
-class Interruptions:
+class InterruptionController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("interruption", first_retry=1)
         self._queue.add(EVERYTHING)
-        self._by_instance_id = context.watched.claims.index(_instance_id)
+        self._by_instance_id = context.informers.claims.index(_instance_id)
         # A notice can come before the launch's answer has been written on its claim.
-        self._recent: dict[str, Notice] = {}
+        self._recent: dict[str, Interruption] = {}
         self._overtaken = WorkQueue("interruption.early")
-        context.watched.claims.listen(self._claim_changed)
+        context.informers.claims.listen(self._claim_changed)
         self._polls = WorkQueue("interruption.poll", first_retry=1)
         self._has_working_queue = True
         self._polled_at: datetime | None = None
@@ -65,10 +68,10 @@ class Interruptions:
             self._avoid(notice)
             self._act_on(notice)
 
-    def _remember(self, notice: Notice) -> None:
-        if notice.kind in _EVENTS and notice.kind is not NoticeKind.REBALANCE_RECOMMENDED:
+    def _remember(self, notice: Interruption) -> None:
+        if notice.kind in _EVENTS and notice.kind is not InterruptionKind.REBALANCE_RECOMMENDED:
             self._recent |= dict.fromkeys(notice.instance_ids, notice)
-        while len(self._recent) > _MOST_REMEMBERED:
+        while len(self._recent) > _MOST_SAVED_STATE:
             del self._recent[next(iter(self._recent))]
 
     def _receive(self, _: str) -> timedelta | None:
@@ -80,7 +83,7 @@ class Interruptions:
                 return None
             self._has_working_queue, context.spot_notice_problem = True, ""
             # The wait can be long, and a stale cache would take our own instances for strangers.
-            if not context.turn.is_ours:
+            if not context.leadership.is_active:
                 return timedelta()
             for notice in notices:
                 self._remember(notice)
@@ -115,30 +118,30 @@ class Interruptions:
         return _POLL_INTERVAL
 
     def _is_poll_due(self) -> bool:
-        watched = self._context.watched
-        has_spot = any(map(is_spot, watched.claims.all()))
+        informers = self._context.informers
+        has_spot = any(map(is_spot, informers.claims.all()))
         if has_spot and not self._context.spot_notice_problem:
             return True
         is_idle_poll_due = self._polled_at is None or now() - self._polled_at >= _IDLE_POLL_INTERVAL
-        return is_idle_poll_due and (has_spot or any(map(allows_spot, watched.pools.all())))
+        return is_idle_poll_due and (has_spot or any(map(allows_spot, informers.pools.all())))
 
-    def _handle_all(self, notices: Sequence[Notice]) -> list[Notice]:
+    def _handle_all(self, notices: Sequence[Interruption]) -> list[Interruption]:
         """Returns those that have been dealt with."""
         for notice in notices:
             self._avoid(notice)
         handled = self._context.each(self._handle, notices)
         return [notice for notice, is_done in zip(notices, handled, strict=True) if is_done]
 
-    def _claims(self, notice: Notice) -> list[NodeClaim]:
+    def _claims(self, notice: Interruption) -> list[NodeClaim]:
         return [claim for instance_id in notice.instance_ids for claim in self._by_instance_id.get(instance_id)]
 
-    def _avoid(self, notice: Notice) -> None:
+    def _avoid(self, notice: Interruption) -> None:
         """Before any claim is deleted, so that no replacement is planned on an offering that is being reclaimed."""
-        for claim in self._claims(notice) if notice.kind is NoticeKind.SPOT_INTERRUPTED else ():
+        for claim in self._claims(notice) if notice.kind is InterruptionKind.SPOT_INTERRUPTED else ():
             instance_type, zone = (claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE))
             self._context.provider.avoid(instance_type, zone, names.SPOT, "SpotInterrupted")
 
-    def _handle(self, notice: Notice) -> bool:
+    def _handle(self, notice: Interruption) -> bool:
         """False leaves the notice to come again."""
         counters.NOTICES.labels(notice.kind.value).inc()
         try:
@@ -148,21 +151,21 @@ class Interruptions:
             return False
         return True
 
-    def _act_on(self, notice: Notice) -> None:
+    def _act_on(self, notice: Interruption) -> None:
         for claim in self._claims(notice) if notice.kind in _EVENTS else ():
             if not claim.meta.is_deleting:
                 self._interrupt(claim, notice.kind)
 
-    def _interrupt(self, claim: NodeClaim, kind: NoticeKind) -> None:
+    def _interrupt(self, claim: NodeClaim, kind: InterruptionKind) -> None:
         context, (reason, message) = self._context, _EVENTS[kind]
-        is_advice = kind is NoticeKind.REBALANCE_RECOMMENDED
+        is_advice = kind is InterruptionKind.REBALANCE_RECOMMENDED
         tell = context.events.normal if is_advice else context.events.warning
         tell(NODE_CLAIM, claim.meta, reason, message)
         if node := context.node_of(claim):
             tell(NODE, node.meta, reason, message)
         if not is_advice and delete_claim(context, claim, kind.value):
             tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being moved")
-            if kind is NoticeKind.INSTANCE_TERMINATED and not claim.is_registered:
+            if kind is InterruptionKind.INSTANCE_TERMINATED and not claim.is_registered:
                 note_failure(context, claim, "InstanceEnded", f"{claim.provider_id} ended before it joined")
 
 

@@ -34,17 +34,17 @@ WAITING_FOR_NODE = Condition(REGISTERED, UNKNOWN, "NodeNotFound", "the instance 
 _TRIES = 5
 
 
-def hand_out(context: Context, instances: Sequence[Instance], claim_names: Sequence[str]) -> list[NodeClaim]:
+def record_instances(context: Context, instances: Sequence[Instance], claim_names: Sequence[str]) -> list[NodeClaim]:
     """Gives each instance that has no claim to a claim that has no instance. Returns the claims still without one.
 
     A claim that is being deleted gets one too, so that its termination ends the instance.
     """
-    claims = context.watched.claims
+    claims = context.informers.claims
 
     def empty_handed() -> list[NodeClaim]:
         return [claim for claim in map(claims.get, claim_names) if claim and not claim.is_launched]
 
-    spare = [each for each in instances if not context.watched.claims_by_provider_id.first(each.provider_id)]
+    spare = [each for each in instances if not context.informers.claims_by_provider_id.first(each.provider_id)]
     spare.sort(key=lambda instance: (instance.is_ending, instance.provider_id))
     takers = sorted(empty_handed(), key=lambda claim: claim.meta.is_deleting)
     types = _types(context, takers[0]) if takers and spare else {}
@@ -80,7 +80,7 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
         "allocatable": (instance_type.allocatable if instance_type else claim.requests).to_quantities(),
     }
     # After a switch back, Karpenter keeps a class's earlier profile only while a claim names it.
-    stored = context.watched.classes.get(claim.class_name)
+    stored = context.informers.classes.get(claim.class_name)
     profile = instance.profile or (stored.status.get("instanceProfile") if stored else None)
     for tries_left in reversed(range(_TRIES)):
         try:
@@ -93,7 +93,7 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
             fresh = context.client.get(NODE_CLAIM, claim.name)
             if fresh is None:
                 return False
-            if not tries_left or context.watched.claims.record(fresh).is_launched:
+            if not tries_left or context.informers.claims.record(fresh).is_launched:
                 raise
             claim = fresh
     what = f"{instance.instance_type} {instance.capacity_type} in {instance.zone}"
@@ -106,9 +106,9 @@ def _end_surplus(context: Context, provider_ids: Sequence[str]) -> None:
     """Their claims went while they were being launched. Garbage collection would find them too, but later."""
     # The cache may not show a write whose answer was lost, and an instance that has joined needs draining.
     owned = {claim.provider_id for claim in context.client.list(CLAIM_OF_ANY_PROVIDER)} if provider_ids else set()
-    joined = context.watched.nodes_by_provider_id
+    joined = context.informers.nodes_by_provider_id
     if surplus := [each for each in provider_ids if each not in owned and not joined.first(each)]:
-        context.turn.require()
+        context.leadership.require()
         log.info("terminating instances whose claims have gone", provider_ids=surplus)
         context.provider.terminate(surplus)
 
@@ -118,7 +118,7 @@ _SHORTEST_RETRY = timedelta(seconds=0.2)
 _LOOK_AGAIN = timedelta(seconds=5)
 
 
-class Launcher:
+class LaunchController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._grouping = WorkQueue("nodeclaim.batching", longest_retry=2)
@@ -127,7 +127,7 @@ class Launcher:
         self._unsent: set[str] = set()
         self._spent_at: dict[str, datetime] = {}
         self._lock = threading.Lock()
-        claims = context.watched.claims
+        claims = context.informers.claims
         self._waiting = claims.index(lambda claim: EVERYTHING if _needs_instance(claim) else "")
         self._by_token = claims.index(lambda claim: claim.attempt.token if claim.attempt else "")
         claims.listen(self._claim_changed)
@@ -190,7 +190,7 @@ class Launcher:
             self._unsent.discard(token)
             self._spent_at.pop(token, None)
             return None
-        stored = context.watched.classes.get(group[0].class_name)
+        stored = context.informers.classes.get(group[0].class_name)
         if stored and not context.is_resolved(stored.meta):
             return _SHORTEST_RETRY
         node_class = stored.value if stored and not stored.meta.is_deleting else None
@@ -201,7 +201,7 @@ class Launcher:
             result = self._call(token, group, node_class)
         except CloudError as error:
             result = LaunchResult((), Shortfall.UNKNOWN, error.code, str(error), _LOOK_AGAIN)
-        left = hand_out(context, result.instances, [claim.name for claim in group])
+        left = record_instances(context, result.instances, [claim.name for claim in group])
         if not left:
             self._spent_at.pop(token, None)
             return None
@@ -244,7 +244,7 @@ class Launcher:
             (*first.taints, *first.startup_taints),
             is_resend=token not in self._unsent,
         )
-        context.turn.require()
+        context.leadership.require()
         self._unsent.discard(token)
         result = provider.launch(request)
         return result if result.instances else msgspec.structs.replace(result, instances=found)
@@ -255,12 +255,12 @@ class Launcher:
         message = result.message if result.code in result.message else f"{result.code}: {result.message}"
         if shortfall is Shortfall.NO_CAPACITY:
             context.events.warning(NODE_CLAIM, claim.meta, "InsufficientCapacityError", message)
-            context.brakes.refund(claim.name)
+            context.launch_backoff.refund(claim.name)
             delete_claim(context, claim, "insufficient_capacity")
             return
         timeout = context.settings.launch_timeout
         if now() - (claim.meta.created_at or now()) > timeout and find_condition(claim.conditions, LAUNCHED):
-            context.brakes.refund(claim.name)
+            context.launch_backoff.refund(claim.name)
             failure = f"no instance was launched within {format_duration(timeout)}: {message}"
             give_up(context, claim, Condition(LAUNCHED, FALSE, "LaunchTimeout", failure), "launch_timeout")
             return

@@ -5,7 +5,7 @@ from rabbet.api.core.node import Hold, Node
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import Owner
 from rabbet.api.taints import UNREGISTERED
-from rabbet.kube.client import guarded
+from rabbet.kube.client import with_resource_version
 from rabbet.kube.kinds import NODE_CLAIM
 
 _ABOUT_THE_CLAIM = (names.RESERVATION, names.PLANNED, names.LAUNCH, names.TAGGED)
@@ -28,7 +28,7 @@ def registration_patch(claim: NodeClaim, node: Node, hold: Hold | None) -> dict[
         annotations[names.HOLD] = hold.encode()
         spec["unschedulable"] = True
     owner = Owner(NODE_CLAIM.api_version, NODE_CLAIM.name, claim.name, claim.meta.uid, block_owner_deletion=True)
-    metadata = guarded(
+    metadata = with_resource_version(
         node.meta,
         labels={**claim.meta.labels, names.REGISTERED: "true"},
         annotations=annotations,

@@ -18,7 +18,7 @@ from rabbet.api.karpenter.initialization import what_node_lacks
 from rabbet.api.karpenter.nodeclaim import INITIALIZATION_TIMEOUT, INITIALIZED, LAUNCHED, REGISTERED, NodeClaim
 from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.api.taints import UNREGISTERED
-from rabbet.disruption.methods.drift import stamp
+from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.heartbeat import Heartbeat
 from rabbet.kube.kinds import NODE, NODE_CLAIM, POD
 from rabbet.kube.workqueue import WorkQueue
@@ -32,14 +32,14 @@ _BINDER_GRACE = timedelta(seconds=5)
 _OVERDUE_RECHECK = timedelta(minutes=1)
 
 
-class Registration:
+class RegistrationController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("nodeclaim.lifecycle", longest_retry=10)
-        self._held = HeldNodes(context.watched, context.events)
+        self._held = HeldNodes(context.informers, context.events)
         self._binder = Heartbeat(context.client, context.settings.binder_lease_name, _BINDER_GRACE)
-        context.watched.claims.listen(self._changed)
-        context.watched.nodes.listen(self._changed)
+        context.informers.claims.listen(self._changed)
+        context.informers.nodes.listen(self._changed)
 
     def start(self) -> None:
         self._binder.start()
@@ -54,11 +54,14 @@ class Registration:
             self._queue.discard(old.provider_id)
 
     def _reconcile(self, provider_id: str) -> timedelta | None:
-        watched = self._context.watched
-        claim, node = watched.claims_by_provider_id.first(provider_id), watched.nodes_by_provider_id.first(provider_id)
+        informers = self._context.informers
+        claim, node = (
+            informers.claims_by_provider_id.first(provider_id),
+            informers.nodes_by_provider_id.first(provider_id),
+        )
         deadlines = []
         if node and node.hold:
-            ends = min(node.hold.until, self._binder.lapses_at() or now())
+            ends = min(node.hold.until, self._binder.expires_at() or now())
             if ends <= now() or not node.is_cordoned:
                 node = self._held.release(self._context.client, node)
             else:
@@ -69,7 +72,7 @@ class Registration:
         return min(deadlines) - now() if deadlines else None
 
     def _patch(self, node: Node, patch: object) -> Node:
-        return self._context.watched.nodes.record(self._context.client.patch(NODE, node.meta.name, patch))
+        return self._context.informers.nodes.record(self._context.client.patch(NODE, node.meta.name, patch))
 
     def _wait_for_node(self, claim: NodeClaim) -> datetime | None:
         context = self._context
@@ -103,7 +106,7 @@ class Registration:
         if names.INITIALIZED not in node.meta.labels:
             self._patch(node, {"metadata": {"uid": node.meta.uid, "labels": {names.INITIALIZED: "true"}}})
         set_status(context, claim, Condition.met(REGISTERED), Condition.met(INITIALIZED), fields=named)
-        context.brakes.succeeded(claim, now())
+        context.launch_backoff.succeeded(claim, now())
         log.info("initialized", claim=claim.name, node=node.meta.name)
         return None
 
@@ -113,7 +116,7 @@ class Registration:
         if not node.has_taint(UNREGISTERED):
             message = f"the node joined without {UNREGISTERED}, so pods may have landed on it early; add it in userData"
             context.events.warning(NODE_CLAIM, claim.meta, "UnregisteredTaintMissing", message)
-        has_binder = (lapses_at := self._binder.lapses_at()) is not None and now() < lapses_at
+        has_binder = (expires_at := self._binder.expires_at()) is not None and now() < expires_at
         hold = Hold(now() + context.settings.hold_duration) if has_binder else None
         node = self._patch(node, registration_patch(claim, node, hold))
         counters.NODES_CREATED.labels(claim.pool_name, claim.meta.labels.get(names.ZONE, "")).inc()
@@ -127,7 +130,7 @@ class Registration:
         if (
             pool
             and node_class
-            and claim.meta.annotations.get(names.CLASS_HASH) == stamp(pool, node_class)[names.CLASS_HASH]
+            and claim.meta.annotations.get(names.CLASS_HASH) == hash_annotations(pool, node_class)[names.CLASS_HASH]
         ):
             instance_type = claim.meta.labels.get(names.INSTANCE_TYPE, "")
             context.provider.observe(
@@ -147,7 +150,7 @@ class Registration:
         message = f"node {name} was not usable within {format_duration(timeout)}: {lack.message}"
         # The cache may be behind, and a deletion cannot be undone.
         if not (
-            _runs_workload(context.watched.pods_by_node.get(name))
+            _runs_workload(context.informers.pods_by_node.get(name))
             or _runs_workload(context.client.list(POD, fields=f"spec.nodeName={name}"))
         ):
             give_up(

@@ -14,11 +14,11 @@ from rabbet.kube.workqueue import WorkQueue
 log = structlog.get_logger()
 
 
-class Tagging:
+class TaggingController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("nodeclaim.tagging")
-        context.watched.claims.listen(self._claim_changed)
+        context.informers.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile)
@@ -31,7 +31,7 @@ class Tagging:
 
     def _reconcile(self, name: str) -> timedelta | None:
         context = self._context
-        claim = context.watched.claims.get(name)
+        claim = context.informers.claims.get(name)
         if claim is None or not _needs_tags(claim):
             return None
         try:

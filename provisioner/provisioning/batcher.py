@@ -5,7 +5,7 @@ import time
 from datetime import timedelta
 
 
-class Batch:
+class Batcher:
     def __init__(self, idle: timedelta, longest: timedelta) -> None:
         self._idle = idle.total_seconds()
         self._longest = longest.total_seconds()

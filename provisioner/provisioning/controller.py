@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import structlog
 from msgspec.structs import replace
 
-from provisioner.provisioning.batcher import Batch
+from provisioner.provisioning.batcher import Batcher
 from provisioner.provisioning.fault_isolation import plan_around_bugs
 from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
@@ -32,7 +32,7 @@ from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode, Plan
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.reservations import is_kept
-from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.usage import usage_by_pool
 
 log = structlog.get_logger()
@@ -41,19 +41,19 @@ _SHORT_WAIT = timedelta(seconds=0.1)
 _LAUNCH_PATIENCE = timedelta(seconds=3)
 
 
-class ScaleUp:
+class ProvisioningController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("provisioner", longest_retry=5)
-        self._batch = Batch(context.settings.batch_idle_duration, context.settings.batch_max_duration)
+        self._batch = Batcher(context.settings.batch_idle_duration, context.settings.batch_max_duration)
         self._unneeded_since: dict[str, datetime] = {}
-        watched = context.watched
-        self._unbound = watched.pods.index(lambda pod: EVERYTHING if pod.is_unbound else "")
-        self._in_transit = watched.claims.index(lambda claim: EVERYTHING if _is_in_transit(claim) else "")
-        watched.pods.listen(self._pod_changed)
-        watched.claims.listen(self._claim_changed)
-        for cache in (watched.pools, watched.classes):
-            cache.listen(self._supply_changed)
+        informers = context.informers
+        self._unbound = informers.pods.index(lambda pod: EVERYTHING if pod.is_unbound else "")
+        self._in_transit = informers.claims.index(lambda claim: EVERYTHING if _is_in_transit(claim) else "")
+        informers.pods.listen(self._pod_changed)
+        informers.claims.listen(self._claim_changed)
+        for cache in (informers.pools, informers.classes):
+            cache.listen(self._pool_state_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile)
@@ -70,7 +70,7 @@ class ScaleUp:
         elif new and old is None:
             self._queue.add(EVERYTHING, self._context.settings.replan_interval)
 
-    def _supply_changed(self, old: Object | None, new: Object | None) -> None:
+    def _pool_state_changed(self, old: Object | None, new: Object | None) -> None:
         if not old or not new or old.meta.generation != new.meta.generation:
             self._queue.add(EVERYTHING, self._context.settings.batch_idle_duration)
 
@@ -81,18 +81,18 @@ class ScaleUp:
             return _SHORT_WAIT
         if (still_open := self._batch.close_if_due()) is not None:
             return still_open
-        context.brakes.keep_only({pod.meta.uid for pod in unbound})
+        context.launch_backoff.keep_only({pod.meta.uid for pod in unbound})
         if all(map(self._is_spent, in_transit)) and not any(pod.needs_new_room for pod in unbound):
             counters.UNSCHEDULABLE.set(0)
             counters.QUEUE_DEPTH.set(0)
             return None
         started = time.thread_time()
-        with context.buying:
-            snapshot = self._worth_buying_for(context.snapshot())
+        with context.launching:
+            snapshot = self._worth_launching_for(context.snapshot())
             planned = self._plan(snapshot)
             plan_id, untouched = new_plan_id(SCALE_UP), [h for h in snapshot.hosts if h.name not in planned.existing]
             try:
-                self._buy(planned, plan_id)
+                self._launch(planned, plan_id)
             finally:
                 # One pool's claims may be refused for good, and that must stop nothing else.
                 filled = [host for host in snapshot.hosts if host.name in planned.existing]
@@ -105,10 +105,10 @@ class ScaleUp:
     def _is_spent(self, claim: NodeClaim) -> bool:
         """It is being deleted, and has no pod left that will need room."""
         node = self._context.node_of(claim)
-        pods = self._context.watched.pods_by_node.get(node.meta.name) if node else ()
+        pods = self._context.informers.pods_by_node.get(node.meta.name) if node else ()
         return claim.meta.is_deleting and not any(map(is_movable, pods))
 
-    def _worth_buying_for(self, snapshot: Snapshot) -> Snapshot:
+    def _worth_launching_for(self, snapshot: Snapshot) -> Snapshot:
         # A voluntary move has bought its own replacements, and backs out rather than buy more.
         moved_by_choice = {
             host.name: (host.node, host.claim)
@@ -117,14 +117,16 @@ class ScaleUp:
         }
         # Until then its nodes may yet stay, so their share of the limits is not free.
         kept = usage_by_pool(moved_by_choice.values())
-        supplies = (replace(each, in_use=each.in_use + kept.get(each.pool.name, NOTHING)) for each in snapshot.supplies)
+        pool_states = (
+            replace(each, in_use=each.in_use + kept.get(each.pool.name, NOTHING)) for each in snapshot.pool_states
+        )
         pods, moment = [], now()
         for pod in snapshot.pending:
-            if objection := self._context.brakes.objection(pod.meta.uid, moment):
+            if objection := self._context.launch_backoff.objection(pod.meta.uid, moment):
                 self._context.events.warning(POD, pod.meta, "FailedScheduling", objection)
             elif pod.node_name not in moved_by_choice:
                 pods.append(pod)
-        return replace(snapshot, supplies=tuple(supplies), pending=tuple(pods))
+        return replace(snapshot, pool_states=tuple(pool_states), pending=tuple(pods))
 
     def _plan(self, snapshot: Snapshot) -> Plan:
         counters.QUEUE_DEPTH.set(len(snapshot.pending))
@@ -139,24 +141,24 @@ class ScaleUp:
             log.info("planned", pods=len(snapshot.pending), nodes=len(planned.nodes), cost=cost, bound=bound)
         return planned
 
-    def _buy(self, planned: Plan, plan_id: str) -> None:
+    def _launch(self, planned: Plan, plan_id: str) -> None:
         context = self._context
         for unplaced in planned.unplaced:
             for pod in unplaced.pods:
                 context.events.warning(POD, pod.meta, "FailedScheduling", unplaced.reason)
-        nodes = self._within_brakes(planned.nodes)
+        nodes = self._within_launch_backoff(planned.nodes)
         for node, claim in zip(nodes, create_claims(context, nodes, plan_id, SCALE_UP), strict=True):
             self._nominate(node.pods, f"nodeclaim/{claim.name}")
 
-    def _within_brakes(self, nodes: Iterable[NewNode]) -> list[NewNode]:
+    def _within_launch_backoff(self, nodes: Iterable[NewNode]) -> list[NewNode]:
         allowed, tried = [], set()
         for node in nodes:
-            if node.pool.name not in tried or not self._context.brakes.is_tripped(node.pool.name):
+            if node.pool.name not in tried or not self._context.launch_backoff.is_tripped(node.pool.name):
                 allowed.append(node)
             tried.add(node.pool.name)
         return allowed
 
-    def _use_room(self, host: Host, pods: tuple[Pod, ...], plan_id: str) -> None:
+    def _use_room(self, host: StateNode, pods: tuple[Pod, ...], plan_id: str) -> None:
         settings, claim = self._context.settings, host.claim
         self._nominate(pods, f"node/{host.name}" if host.node else f"nodeclaim/{host.name}")
         # A pending pod that fits an open node gets there through the scheduler.
@@ -168,7 +170,7 @@ class ScaleUp:
         matched = [pod for pod in host.pods if pod.node_name != host.name and not pod.nominated_node] if is_ours else []
         reserve(self._context, claim, [*matched, *pods], plan_id, now() + lasts, replace=is_ours)
 
-    def _renew_reservations(self, hosts: Iterable[Host]) -> None:
+    def _renew_reservations(self, hosts: Iterable[StateNode]) -> None:
         """Behind a blocked drain, a replacement would come to look empty, be removed, and be bought again."""
         moment, linger = now(), self._context.settings.reservation_linger
         for host in hosts:
@@ -183,7 +185,7 @@ class ScaleUp:
         for pod in pods:
             self._context.events.normal(POD, pod.meta, "Nominated", f"Pod should schedule on: {where}")
 
-    def _cancel_unneeded(self, hosts: Iterable[Host], unbound: Iterable[Pod]) -> None:
+    def _cancel_unneeded(self, hosts: Iterable[StateNode], unbound: Iterable[Pod]) -> None:
         context, moment = self._context, now()
         # The scheduler has yet to try these, and they may well need the room.
         untried = {owner_of(pod) for pod in unbound if not pod.is_unschedulable}

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import msgspec
 
-from provisioner.runtime.launch_backoff import Brakes
-from provisioner.runtime.leadership import Turn
+from provisioner.runtime.launch_backoff import LaunchBackoff
+from provisioner.runtime.leadership import Leadership
 from provisioner.settings import ProvisionerSettings
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import NodeClaim
@@ -17,11 +17,11 @@ from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
 from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.provider import Instance, Provider
-from rabbet.kube.events import Events
+from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import Reconciler, WorkQueue
 from rabbet.scheduling.snapshot import Snapshot
-from rabbet.state.config_map import CLOUD, STANCE, Stance
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.config_map import CLOUD, PUBLISHED_SETTINGS, PublishedSettings
+from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.objects import Objects
 from rabbet.state.snapshot_builder import build_snapshot
 
@@ -38,18 +38,23 @@ def now() -> datetime:
 
 class Context:
     def __init__(
-        self, settings: ProvisionerSettings, turn: Turn, watched: WatchedWithPools, provider: Provider, events: Events
+        self,
+        settings: ProvisionerSettings,
+        leadership: Leadership,
+        informers: InformersWithNodePools,
+        provider: Provider,
+        events: EventRecorder,
     ) -> None:
         self.settings = settings
-        self.turn = turn
-        self.client = turn.client
+        self.leadership = leadership
+        self.client = leadership.client
         """Refuses to write unless this replica leads. Hand each answer to its cache's `record`."""
-        self.memory = turn.memory
-        self.watched = watched
+        self.memory = leadership.memory
+        self.informers = informers
         self.provider = provider
         self.events = events
-        self.brakes = Brakes(settings.failure_back_off)
-        self.buying = threading.Lock()
+        self.launch_backoff = LaunchBackoff(settings.failure_back_off)
+        self.launching = threading.Lock()
         """Held from taking a snapshot until its claims and reservations are written, so no room is given twice."""
         self.creating = threading.Lock()
         """Held while a plan's claims are created, so that the launcher sees them together and shares calls."""
@@ -60,11 +65,11 @@ class Context:
         self._resolved: dict[str, tuple[str, int]] = {}
         self._threads = ThreadPoolExecutor(12, "writes")
         self.memory.keep(CLOUD, provider.learned, provider.restore)
-        self.memory.keep("brakes", self.brakes.dump, self.brakes.restore)
-        self.memory.keep(STANCE, self._stance, lambda _: None)
+        self.memory.keep("brakes", self.launch_backoff.dump, self.launch_backoff.restore)
+        self.memory.keep(PUBLISHED_SETTINGS, self._published_settings, lambda _: None)
 
     def run(self, queue: WorkQueue, reconcile: Reconciler, workers: int = 1) -> None:
-        queue.run(reconcile, workers, self.turn.wait)
+        queue.run(reconcile, workers, self.leadership.wait)
 
     def each(self, act: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Acts on all of them side by side. The first error is raised only when all have finished."""
@@ -74,36 +79,38 @@ class Context:
         return [future.result() for future in futures]
 
     def snapshot(self, objects: Objects | None = None) -> Snapshot:
-        objects = objects or self.watched.objects()
+        objects = objects or self.informers.objects()
         return build_snapshot(objects, self.provider.instance_types, now(), paused=self._paused())
 
     def _paused(self) -> dict[str, str]:
         return {
             name: reason
-            for name in self.watched.pools.by_key()
-            if (reason := self.brakes.pause(name, self.watched.claims_by_pool.get(name), now()))
+            for name in self.informers.pools.by_key()
+            if (reason := self.launch_backoff.pause(name, self.informers.claims_by_pool.get(name), now()))
         }
 
-    def _stance(self) -> bytes:
+    def _published_settings(self) -> bytes:
         settings = self.settings
-        stance = Stance(settings.planning, settings.steering, self._paused(), policy=settings.disruption)
-        return msgspec.json.encode(stance, order="sorted")
+        published_settings = PublishedSettings(
+            settings.planning, settings.steering, self._paused(), policy=settings.disruption
+        )
+        return msgspec.json.encode(published_settings, order="sorted")
 
     def pool(self, name: str) -> NodePool | None:
         """None when it is missing or invalid."""
-        stored = self.watched.pools.get(name)
+        stored = self.informers.pools.get(name)
         return stored.value if stored else None
 
     def node_class(self, name: str) -> NodeClass | None:
         """None when it is missing or invalid."""
-        stored = self.watched.classes.get(name)
+        stored = self.informers.classes.get(name)
         return stored.value if stored else None
 
     def node_of(self, claim: NodeClaim) -> Node | None:
-        return self.watched.nodes_by_provider_id.first(claim.provider_id)
+        return self.informers.nodes_by_provider_id.first(claim.provider_id)
 
     def claim_of(self, node: Node) -> NodeClaim | None:
-        return self.watched.claims_by_provider_id.first(node.provider_id)
+        return self.informers.claims_by_provider_id.first(node.provider_id)
 
     def mark_resolved(self, node_class: Meta) -> None:
         self._resolved[node_class.name] = (node_class.uid, node_class.generation)
@@ -115,4 +122,4 @@ class Context:
     @property
     def are_classes_resolved(self) -> bool:
         """Until then, a plan would pass over pools that are about to be usable."""
-        return all(self.is_resolved(stored.meta) for stored in self.watched.classes.all())
+        return all(self.is_resolved(stored.meta) for stored in self.informers.classes.all())

@@ -41,7 +41,7 @@ class _Saved(Struct):
     pods: dict[str, _Launches] = {}
 
 
-class Brakes:
+class LaunchBackoff:
     def __init__(self, first_pause: timedelta) -> None:
         self._first_pause = first_pause
         self._pools: dict[str, _Record] = {}
@@ -103,7 +103,7 @@ class Brakes:
             REGISTRATION_HEALTHY, UNKNOWN, "AwaitingReconciliation", "no node has joined since the last edit"
         )
 
-    def bought(self, claim: str, pod_uids: Iterable[str], now: datetime) -> None:
+    def launched(self, claim: str, pod_uids: Iterable[str], now: datetime) -> None:
         with self._lock:
             for uid in pod_uids:
                 self._pods[uid] = _Launches([*(self._pods[uid].claims if uid in self._pods else ()), claim], now)

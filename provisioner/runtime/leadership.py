@@ -5,36 +5,36 @@ import time
 
 import structlog
 
-from provisioner.runtime.state_store import Memory
+from provisioner.runtime.state_store import StateStore
 from rabbet.kube.client import ApiError, Client, FencedError
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import LeaderSettings
 from rabbet.program.start import election_for
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.informers import InformersWithNodePools
 
 log = structlog.get_logger()
 
 
-class Turn:
-    def __init__(self, settings: LeaderSettings, client: Client, watched: WatchedWithPools) -> None:
+class Leadership:
+    def __init__(self, settings: LeaderSettings, client: Client, informers: InformersWithNodePools) -> None:
         self.standby = Standby(client, settings.takeover_delay)
         self.election = election_for(settings, client, self.standby, self._elected)
         self.client = client.fenced(lambda: self.election.is_leading)
-        self.memory = Memory(self.client, settings.system_namespace)
-        self._watched = watched
+        self.memory = StateStore(self.client, settings.system_namespace)
+        self._informers = informers
         self._term = 0
         self._prepared_term = 0
         self._lock = threading.Lock()
 
     @property
-    def is_ours(self) -> bool:
-        return self.election.is_leading and self._prepared_term == self._term and self._watched.is_fresh
+    def is_active(self) -> bool:
+        return self.election.is_leading and self._prepared_term == self._term and self._informers.is_fresh
 
     def wait(self) -> None:
-        if self.is_ours:
+        if self.is_active:
             return
         with self._lock:
-            while not self.is_ours:
+            while not self.is_active:
                 self.election.wait_until_leading()
                 if self._prepared_term == self._term or not self._prepare():
                     time.sleep(0.05)
@@ -56,7 +56,7 @@ class Turn:
             time.sleep(1)
             return False
         # A watch can lag unseen, and missing the last leader's claims would buy their nodes twice.
-        self._watched.claims.relist()
-        self._watched.nodes.relist()
+        self._informers.claims.relist()
+        self._informers.nodes.relist()
         self._prepared_term = term
         return True

@@ -13,11 +13,11 @@ from provisioner.runtime.context import Context, now
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, LAUNCHED, REGISTERED, NodeClaim, Planned
-from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.meta import UNKNOWN, Condition, Meta, Owner, find_condition, readiness, with_conditions
 from rabbet.api.requirements import Requirement, Requirements
-from rabbet.disruption.methods.drift import stamp
-from rabbet.kube.client import ConflictError, guarded
+from rabbet.disruption.methods.drift import hash_annotations
+from rabbet.kube.client import ConflictError, with_resource_version
 from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
 from rabbet.planner.result import NewNode
 
@@ -31,7 +31,7 @@ def new_plan_id(reason: str) -> str:
     return f"{reason}-{uuid.uuid4().hex[:12]}"
 
 
-def is_for_scale_up(reservation: Reservation) -> bool:
+def is_for_scale_up(reservation: PodReservation) -> bool:
     return reservation.plan.startswith(SCALE_UP)
 
 
@@ -49,10 +49,10 @@ def create_claims(
     until = expires or made + settings.launch_timeout + settings.registration_timeout + settings.hold_duration
 
     def create(node: NewNode) -> NodeClaim:
-        reserved = {names.RESERVATION: Reservation.of(plan_id, node.pods, made, until).encode()}
+        reserved = {names.RESERVATION: PodReservation.of(plan_id, node.pods, made, until).encode()}
         claim = context.client.create(NODE_CLAIM, _manifest(context, node, {**(annotations or {}), **reserved}))
-        context.watched.claims.record(claim)
-        context.brakes.bought(claim.name, (pod.meta.uid for pod in node.pods if not pod.node_name), made)
+        context.informers.claims.record(claim)
+        context.launch_backoff.launched(claim.name, (pod.meta.uid for pod in node.pods if not pod.node_name), made)
         counters.CLAIMS_CREATED.labels(reason, node.pool.name, str(node.min_values_relaxed).lower()).inc()
         offering = node.offering
         choice = f"{node.instance_type.name} {offering.capacity_type} in {offering.zone}"
@@ -90,7 +90,7 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
         "labels": labels,
         "annotations": {
             **pool.annotations,
-            **stamp(pool, node_class),
+            **hash_annotations(pool, node_class),
             **annotations,
             names.PLANNED: msgspec.json.encode(planned).decode(),
             names.MIN_VALUES_RELAXED: str(node.min_values_relaxed).lower(),
@@ -103,14 +103,14 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
 
 def patch_metadata(context: Context, claim: NodeClaim, **metadata: object) -> NodeClaim:
     """Raises ConflictError if the claim has changed since it was read."""
-    patch = {"metadata": guarded(claim.meta, **metadata)}
-    return context.watched.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
+    patch = {"metadata": with_resource_version(claim.meta, **metadata)}
+    return context.informers.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
 
 
 def annotate(context: Context, claim: NodeClaim, annotations: Mapping[str, str | None]) -> NodeClaim:
     """For annotations that have a single writer, so other changes to the claim are no conflict. None removes one."""
     patch = {"metadata": {"uid": claim.meta.uid, "annotations": annotations}}
-    return context.watched.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
+    return context.informers.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
 
 
 def set_status(
@@ -130,8 +130,8 @@ def set_status(
     merged = with_conditions(merged, [*steps, readiness(steps)], generation, moment)
     if merged == claim.conditions and not fields:
         return claim
-    patch = {"metadata": guarded(claim.meta), "status": {**(fields or {}), "conditions": merged}}
-    return context.watched.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch, "status"))
+    patch = {"metadata": with_resource_version(claim.meta), "status": {**(fields or {}), "conditions": merged}}
+    return context.informers.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch, "status"))
 
 
 def reserve(
@@ -139,13 +139,13 @@ def reserve(
 ) -> NodeClaim:
     """Adds room for the pods to what the claim's reservation still waits for. Hold `context.buying`."""
     moment, node = now(), context.node_of(claim)
-    on_node = context.watched.pods_by_node.get(node.meta.name) if node else []
+    on_node = context.informers.pods_by_node.get(node.meta.name) if node else []
     old = claim.reservation if claim.reservation and moment < claim.reservation.expires else None
     still_waiting = old.remaining(on_node) if old and not replace else []
     if old and (still_waiting or not claim.is_initialized):
         # The binder opens the nodes of one plan together, so a starting node stays with the plan that bought it.
         plan_id, expires = (plan_id if claim.is_initialized else old.plan), max(expires, old.expires)
-    reservation = Reservation.of(plan_id, pods, moment, expires, on_node, still_waiting)
+    reservation = PodReservation.of(plan_id, pods, moment, expires, on_node, still_waiting)
     return annotate(context, claim, {names.RESERVATION: reservation.encode()})
 
 
@@ -154,7 +154,7 @@ def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchange
     if claim.meta.is_deleting or not context.client.delete(NODE_CLAIM, claim.meta, if_unchanged=if_unchanged):
         return False
     if deleting := context.client.get(NODE_CLAIM, claim.name):
-        context.watched.claims.record(deleting)
+        context.informers.claims.record(deleting)
     capacity_type = claim.meta.labels.get(names.CAPACITY_TYPE, "")
     counters.CLAIMS_DISRUPTED.labels(claim.pool_name, capacity_type, reason).inc()
     log.info("deleted claim", claim=claim.name, node=claim.node_name, reason=reason)

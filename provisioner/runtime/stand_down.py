@@ -17,13 +17,13 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import Object
 from rabbet.disruption.methods.drift import VERSION
 from rabbet.disruption.surge import restore_patch, surging
-from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError, guarded
-from rabbet.kube.events import Events
-from rabbet.kube.informer import Cache
+from rabbet.kube.client import ApiError, Client, ConflictError, FencedError, NotFoundError, with_resource_version
+from rabbet.kube.events import EventRecorder
+from rabbet.kube.informer import Informer
 from rabbet.kube.loops import run_forever
 from rabbet.kube.standby import Standby
 from rabbet.state.holds import HeldNodes
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.untaint import reopening_patch
 
 T = TypeVar("T", bound=Object)
@@ -33,11 +33,13 @@ _PAUSE_SECONDS = 1.0
 
 
 class StandDown:
-    def __init__(self, client: Client, watched: WatchedWithPools, standby: Standby, events: Events) -> None:
+    def __init__(
+        self, client: Client, informers: InformersWithNodePools, standby: Standby, events: EventRecorder
+    ) -> None:
         self._client = client.fenced(self._is_due)
-        self._watched = watched
+        self._informers = informers
         self._standby = standby
-        self._held = HeldNodes(watched, events)
+        self._held = HeldNodes(informers, events)
 
     def start(self) -> None:
         run_forever("stand-down", self.step)
@@ -45,45 +47,47 @@ class StandDown:
     def step(self) -> float:
         if not self._is_due():
             return _PAUSE_SECONDS
-        for claim in self._watched.claims.all():
+        for claim in self._informers.claims.all():
             with _left_for_next_pass(claim):
                 self._open_node(claim)
-        for pod in self._watched.pods.all():
+        for pod in self._informers.pods.all():
             if pod.is_active and (saved := surging(pod)):
                 with _left_for_next_pass(pod):
-                    self._patch(self._watched.pods, pod, restore_patch(pod, saved))
+                    self._patch(self._informers.pods, pod, restore_patch(pod, saved))
         self._ask_for_new_hashes()
         return _PAUSE_SECONDS
 
     def _is_due(self) -> bool:
-        return self._standby.karpenter is not None and self._standby.is_fresh and self._watched.is_fresh
+        return self._standby.karpenter is not None and self._standby.is_fresh and self._informers.is_fresh
 
     def _open_node(self, claim: NodeClaim) -> None:
-        node = self._watched.nodes_by_provider_id.first(claim.provider_id)
+        node = self._informers.nodes_by_provider_id.first(claim.provider_id)
         if node and node.hold:
             node = self._held.release(self._client, node)
             log.info("released", node=node.meta.name)
         if node and (patch := reopening_patch(node, claim)):
-            self._patch(self._watched.nodes, node, patch)
+            self._patch(self._informers.nodes, node, patch)
         # The move's annotation goes last: it is how a later pass knows whose taint that is.
         if stale := dict.fromkeys(_stale_annotations(claim, now())):
-            self._patch(self._watched.claims, claim, {"metadata": guarded(claim.meta, annotations=stale)})
+            self._patch(
+                self._informers.claims, claim, {"metadata": with_resource_version(claim.meta, annotations=stale)}
+            )
 
     def _ask_for_new_hashes(self) -> None:
         """Karpenter sees no drift past Rabbet's hashes, and writes its own only if the pool or class has no version."""
-        claims = self._watched.claims.all()
+        claims = self._informers.claims.all()
         pools = {each.pool_name for each in claims if each.meta.annotations.get(names.POOL_HASH_VERSION) == VERSION}
         classes = {each.class_name for each in claims if each.meta.annotations.get(names.CLASS_HASH_VERSION) == VERSION}
-        self._remove_annotation(self._watched.pools, pools, names.POOL_HASH_VERSION)
-        self._remove_annotation(self._watched.classes, classes, names.CLASS_HASH_VERSION)
+        self._remove_annotation(self._informers.pools, pools, names.POOL_HASH_VERSION)
+        self._remove_annotation(self._informers.classes, classes, names.CLASS_HASH_VERSION)
 
-    def _remove_annotation(self, cache: Cache[T], owners: set[str], key: str) -> None:
+    def _remove_annotation(self, cache: Informer[T], owners: set[str], key: str) -> None:
         for owner in filter(None, map(cache.get, owners)):
             if key in owner.meta.annotations:
                 with _left_for_next_pass(owner):
-                    self._patch(cache, owner, {"metadata": guarded(owner.meta, annotations={key: None})})
+                    self._patch(cache, owner, {"metadata": with_resource_version(owner.meta, annotations={key: None})})
 
-    def _patch(self, cache: Cache[T], item: T, patch: object) -> None:
+    def _patch(self, cache: Informer[T], item: T, patch: object) -> None:
         cache.record(self._client.patch(cache.kind, item.meta.key, patch))
         log.info("handed back to Karpenter", kind=cache.kind.name, key=item.meta.key)
 

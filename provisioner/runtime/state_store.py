@@ -8,12 +8,12 @@ import msgspec
 import structlog
 
 from rabbet.kube.client import Client, NotFoundError
-from rabbet.state.config_map import NAME, STATE_MAP, Remembered, read_memory
+from rabbet.state.config_map import NAME, STATE_MAP, SavedState, read_saved_state
 
 log = structlog.get_logger()
 
 
-class Memory:
+class StateStore:
     def __init__(self, client: Client, namespace: str) -> None:
         self._client = client
         self._namespace = namespace
@@ -28,7 +28,7 @@ class Memory:
     def load(self) -> None:
         with self._lock:
             self._stored = {
-                name: bytes(raw) for name, raw in read_memory(self._client, self._namespace).sections.items()
+                name: bytes(raw) for name, raw in read_saved_state(self._client, self._namespace).sections.items()
             }
             for section, (_, restore) in self._keepers.items():
                 try:
@@ -44,7 +44,7 @@ class Memory:
             if sections == self._stored:
                 return
             raw = {name: msgspec.Raw(section) for name, section in sections.items()}
-            body = {"binaryData": Remembered(datetime.now(UTC).replace(microsecond=0), raw).to_binary_data()}
+            body = {"binaryData": SavedState(datetime.now(UTC).replace(microsecond=0), raw).to_binary_data()}
             try:
                 self._client.patch(STATE_MAP, f"{self._namespace}/{NAME}", body)
             except NotFoundError:

@@ -11,8 +11,8 @@ from provisioner.runtime import counters
 from provisioner.runtime.context import Context, now
 from provisioner.runtime.nodeclaim_writes import annotate, delete_claim, patch_metadata, set_status
 from provisioner.termination.drain import Drain, delete_by, next_tier
-from provisioner.termination.eviction_queue import Evictions, ending_pods
-from provisioner.termination.instances import Shutdown
+from provisioner.termination.eviction_queue import EvictionQueue, ending_pods
+from provisioner.termination.instances import InstanceTerminator
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
@@ -25,7 +25,7 @@ from rabbet.api.meta import UNKNOWN, Condition, Meta, is_true, timestamp
 from rabbet.api.taints import DISRUPTED, is_disruption_taint
 from rabbet.disruption.pod_budgets import counted, is_uncounted, objection_to_ending
 from rabbet.disruption.returned_pods import noted_returns
-from rabbet.kube.client import ApiError, NotFoundError, guarded
+from rabbet.kube.client import ApiError, NotFoundError, with_resource_version
 from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, POD
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.scheduling.evictability import is_evictable, is_protected
@@ -43,19 +43,19 @@ Wait = tuple[Condition, timedelta]
 """What a drain waits for, and when to look again."""
 
 
-class Termination:
+class TerminationController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue("node.termination", longest_retry=10)
-        self._evictions = Evictions(context)
-        self._shutdown = Shutdown(context, lambda claim_name: self._queue.add(_CLAIM + claim_name))
+        self._evictions = EvictionQueue(context)
+        self._shutdown = InstanceTerminator(context, lambda claim_name: self._queue.add(_CLAIM + claim_name))
         self._tainted_at: dict[str, datetime] = {}
         self._spending_budgets = threading.Lock()
-        watched = context.watched
-        watched.claims.listen(self._claim_changed)
-        watched.nodes.listen(self._node_changed)
-        watched.pods.listen(self._tenant_changed)
-        watched.attachments.listen(self._tenant_changed)
+        informers = context.informers
+        informers.claims.listen(self._claim_changed)
+        informers.nodes.listen(self._node_changed)
+        informers.pods.listen(self._tenant_changed)
+        informers.attachments.listen(self._tenant_changed)
 
     def start(self) -> None:
         self._evictions.start()
@@ -67,7 +67,7 @@ class Termination:
             self._queue.add(_CLAIM + new.name)
         elif old and not new:
             self._queue.discard(_CLAIM + old.name)
-            if self._context.watched.nodes.get(old.node_name):
+            if self._context.informers.nodes.get(old.node_name):
                 self._queue.add(_NODE + old.node_name)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -84,11 +84,11 @@ class Termination:
             self._queue.add(_NODE + tenant.node_name, 0.05)
 
     def _reconcile(self, key: str) -> timedelta | None:
-        watched = self._context.watched
+        informers = self._context.informers
         if key.startswith(_CLAIM):
-            claim = watched.claims.get(key.removeprefix(_CLAIM))
+            claim = informers.claims.get(key.removeprefix(_CLAIM))
             return self._end_claim(claim) if claim and claim.meta.is_deleting else None
-        node = watched.nodes.get(key.removeprefix(_NODE))
+        node = informers.nodes.get(key.removeprefix(_NODE))
         if node is None:
             return None
         if claim := self._context.claim_of(node):
@@ -149,16 +149,16 @@ class Termination:
         return None
 
     def _pods_on(self, node: Node) -> list[Pod]:
-        return self._context.watched.pods_by_node.get(node.meta.name)
+        return self._context.informers.pods_by_node.get(node.meta.name)
 
     def _held_by_budget(self, node: Node, pods: Sequence[Pod], deadline: datetime | None) -> Wait | None:
         """The pods that are left on a drained node end without an eviction, so their budgets are asked here."""
         context, moment = self._context, now()
         if deadline is not None and moment >= deadline:
             return None
-        cached = [budget for budget in context.watched.budgets.all() if any(map(budget.covers, pods))]
+        cached = [budget for budget in context.informers.budgets.all() if any(map(budget.covers, pods))]
         fresh = [budget for each in cached if (budget := context.client.get(DISRUPTION_BUDGET, each.meta.key))]
-        fresh = [counted(each, context.watched.pods.all()) if is_uncounted(each) else each for each in fresh]
+        fresh = [counted(each, context.informers.pods.all()) if is_uncounted(each) else each for each in fresh]
         objection = objection_to_ending(pods, fresh, ending_pods(context)) if fresh else None
         if objection is None:
             return None
@@ -169,12 +169,12 @@ class Termination:
 
     def _delete_ended_pods(self, claim: NodeClaim) -> None:
         """Until Kubernetes collects them, a minute later, their budgets would count them as healthy."""
-        watched = self._context.watched
+        informers = self._context.informers
         # A new instance can have the address, and so the name, of one that has ended.
-        if watched.nodes.get(claim.node_name) and not self._context.node_of(claim):
+        if informers.nodes.get(claim.node_name) and not self._context.node_of(claim):
             return
-        for pod in watched.pods_by_node.get(claim.node_name):
-            if pod.is_active and any(budget.covers(pod) for budget in watched.budgets.all()):
+        for pod in informers.pods_by_node.get(claim.node_name):
+            if pod.is_active and any(budget.covers(pod) for budget in informers.budgets.all()):
                 with contextlib.suppress(ApiError):
                     self._context.client.delete(POD, pod.meta, grace_seconds=0)
 
@@ -202,7 +202,7 @@ class Termination:
             return Condition(DRAINED, UNKNOWN, "Draining", "waiting for binds that are under way"), settled_at - now()
         # The cache may be behind, and what comes next cannot be undone.
         pods = context.client.list(POD, fields=f"spec.nodeName={name}")
-        return self._drain(node, drain, [context.watched.pods.record(pod) for pod in pods], deadline)
+        return self._drain(node, drain, [context.informers.pods.record(pod) for pod in pods], deadline)
 
     def _taint(self, node: Node) -> datetime:
         """Returns when the drain began, which is kept on the node so that a new leader evicts no pod's successor."""
@@ -210,13 +210,13 @@ class Termination:
         since = noted or now().replace(microsecond=0)
         if not noted or not node.has_taint(DISRUPTED) or names.EXCLUDE_FROM_LOAD_BALANCERS not in node.meta.labels:
             taints = [*(taint for taint in node.taints if not is_disruption_taint(taint)), DISRUPTED]
-            metadata = guarded(
+            metadata = with_resource_version(
                 node.meta,
                 labels={names.EXCLUDE_FROM_LOAD_BALANCERS: "karpenter"},
                 annotations={names.DRAINING_SINCE: timestamp(since)},
             )
             patch = {"metadata": metadata, "spec": {"taints": taints}}
-            self._context.watched.nodes.record(self._context.client.patch(NODE, node.meta.name, patch))
+            self._context.informers.nodes.record(self._context.client.patch(NODE, node.meta.name, patch))
         return since
 
     def _drain(self, node: Node, drain: Drain, pods: Sequence[Pod], deadline: datetime | None) -> Wait | None:
@@ -256,7 +256,7 @@ class Termination:
         is_spot = node.meta.labels.get(names.CAPACITY_TYPE) == names.SPOT
         if waited > (_LONGEST_SPOT_WAIT if is_spot else self._context.settings.replacement_timeout):
             return False
-        claims = self._context.watched.claims.all()
+        claims = self._context.informers.claims.all()
         return any(
             entry.owner == owner_of(pod) and entry.covers(pod)
             for claim in claims
@@ -282,15 +282,15 @@ class Termination:
 
     def _detaching(self, node: Node, pods: Sequence[Pod]) -> list[str]:
         """The attached volumes that no pod which is staying on the node uses."""
-        watched = self._context.watched
+        informers = self._context.informers
         claims = (
-            watched.volume_claims.get(f"{pod.meta.namespace}/{name}")
+            informers.volume_claims.get(f"{pod.meta.namespace}/{name}")
             for pod in pods
             if not pod.is_finished
             for name in pod.volume_claims
         )
         in_use = {claim.volume_name for claim in claims if claim}
-        attached = {each.volume_name for each in watched.attachments_by_node.get(node.meta.name) if each.volume_name}
+        attached = {each.volume_name for each in informers.attachments_by_node.get(node.meta.name) if each.volume_name}
         return sorted(attached - in_use)
 
     def _remove(self, node: Node) -> bool:
@@ -304,7 +304,7 @@ class Termination:
         others = _without_ours(fresh.meta.finalizers)
         if names.TERMINATION_FINALIZER in fresh.meta.finalizers:
             with contextlib.suppress(NotFoundError):
-                client.patch(NODE, node.meta.name, {"metadata": guarded(fresh.meta, finalizers=others)})
+                client.patch(NODE, node.meta.name, {"metadata": with_resource_version(fresh.meta, finalizers=others)})
         if others:
             context.events.normal(NODE, node.meta, "AwaitingFinalizers", f"waiting for {', '.join(others)}")
         return not others

@@ -17,22 +17,22 @@ from rabbet.scheduling.evictability import is_protected
 def evict(context: Context, pod: Pod, why: str) -> str:
     """One try. Returns the objection, which also goes on the node, or the empty string if the pod is on its way out."""
     objection = _unseen_objection(context, pod) or _request(context, pod, why)
-    if objection and (node := context.watched.nodes.get(pod.node_name)):
+    if objection and (node := context.informers.nodes.get(pod.node_name)):
         context.events.warning(NODE, node.meta, "FailedDraining", f"cannot evict {pod.meta.key}: {objection}")
     return objection
 
 
 def ending_pods(context: Context) -> list[Pod]:
     """The pods that were left on instances that are shutting down."""
-    watched = context.watched
-    deleting = (claim for claim in watched.claims.all() if claim.meta.is_deleting)
+    informers = context.informers
+    deleting = (claim for claim in informers.claims.all() if claim.meta.is_deleting)
     ending = (claim for claim in deleting if is_true(claim.conditions, INSTANCE_TERMINATING))
-    return [pod for claim in ending for pod in watched.pods_by_node.get(claim.node_name) if pod.is_active]
+    return [pod for claim in ending for pod in informers.pods_by_node.get(claim.node_name) if pod.is_active]
 
 
 def _unseen_objection(context: Context, pod: Pod) -> str | None:
     """The API server does not know of the ending pods yet, and would let their share of a budget be spent twice."""
-    budgets = [budget for budget in context.watched.budgets.all() if budget.covers(pod)]
+    budgets = [budget for budget in context.informers.budgets.all() if budget.covers(pod)]
     ending = ending_pods(context) if budgets else []
     return objection_to_ending([pod], (budget for budget in budgets if any(map(budget.covers, ending))), ending)
 
@@ -59,7 +59,7 @@ def _request(context: Context, pod: Pod, why: str) -> str:
     return ""
 
 
-class Evictions:
+class EvictionQueue:
     """Keeps trying to evict the pods of nodes that are being terminated."""
 
     def __init__(self, context: Context) -> None:
@@ -78,7 +78,7 @@ class Evictions:
 
     def _reconcile(self, key: str) -> timedelta | None:
         context, (name, uid) = self._context, key.split()
-        pod = context.watched.pods.get(name)
+        pod = context.informers.pods.get(name)
         if pod is None or pod.meta.uid != uid or not pod.is_active or is_protected(pod, now()):
             self._refusals.pop(key, None)
             return None

@@ -24,7 +24,7 @@ def is_gone(claim: NodeClaim, instance: Instance | None, visibility: timedelta) 
     return now() - (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) > visibility
 
 
-class Shutdown:
+class InstanceTerminator:
     def __init__(self, context: Context, on_ended: Callable[[str], None]) -> None:
         self._context = context
         self._on_ended = on_ended
@@ -32,8 +32,8 @@ class Shutdown:
         self._suspected: set[str] = set()
         self._told: set[str] = set()
         self._ended: set[str] = set()
-        self._deleting = context.watched.claims.index(lambda claim: EVERYTHING if claim.meta.is_deleting else "")
-        context.watched.claims.listen(self._claim_changed)
+        self._deleting = context.informers.claims.index(lambda claim: EVERYTHING if claim.meta.is_deleting else "")
+        context.informers.claims.listen(self._claim_changed)
 
     def start(self) -> None:
         self._context.run(self._queue, self._reconcile)
@@ -80,7 +80,7 @@ class Shutdown:
     def _terminate(self, claims: dict[str, NodeClaim]) -> None:
         if not claims:
             return
-        self._context.turn.require()
+        self._context.leadership.require()
         for provider_id, error in self._context.provider.terminate(list(claims)).items():
             if error is None:
                 self._told.add(provider_id)

@@ -10,8 +10,8 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
 from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
-from rabbet.cloud.aws.api.selector_changes import Reselection
-from rabbet.disruption.methods.drift import Blueprint, stamp
+from rabbet.cloud.aws.api.selector_changes import SelectorChange
+from rabbet.disruption.methods.drift import DriftCheck, hash_annotations
 from rabbet.disruption.methods.expiration import has_expired
 from rabbet.schema.findings import Finding, either
 
@@ -23,21 +23,21 @@ def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_c
     asks = [
         (each.requirements, each.class_name, each.expire_after, each.expires_gracefully) for each in (before, after)
     ]
-    if asks[0] == asks[1] and stamp(before, node_class) == stamp(after, node_class):
+    if asks[0] == asks[1] and hash_annotations(before, node_class) == hash_annotations(after, node_class):
         return []
     claims = _staying(list_claims())
-    return _replaced(Blueprint(before, node_class), Blueprint(after, node_class), claims) if claims else []
+    return _replaced(DriftCheck(before, node_class), DriftCheck(after, node_class), claims) if claims else []
 
 
 def class_impact(before: NodeClass, after: NodeClass, status: object, list_claims: ListClaims) -> list[Finding]:
     """`status` is the class's, from before the edit."""
     # The pools are not at hand, so the claims are compared with one that asks nothing of them.
     pool = NodePool(Meta(), before.name)
-    reselection = Reselection(before.spec, after.spec, status)
-    if reselection.is_harmless and stamp(pool, before) == stamp(pool, after):
+    reselection = SelectorChange(before.spec, after.spec, status)
+    if reselection.is_harmless and hash_annotations(pool, before) == hash_annotations(pool, after):
         return []
     claims = [_without_pool_stamp(claim) for claim in _staying(list_claims())]
-    if certain := _replaced(Blueprint(pool, before), Blueprint(pool, after), claims):
+    if certain := _replaced(DriftCheck(pool, before), DriftCheck(pool, after), claims):
         return certain
     at_risk = [risks for claim in claims if (risks := reselection.risks(claim))]
     if not at_risk:
@@ -57,7 +57,7 @@ def _without_pool_stamp(claim: NodeClaim) -> NodeClaim:
     return replace(claim, meta=replace(claim.meta, annotations=annotations))
 
 
-def _replaced(before: Blueprint, after: Blueprint, claims: Sequence[NodeClaim]) -> list[Finding]:
+def _replaced(before: DriftCheck, after: DriftCheck, claims: Sequence[NodeClaim]) -> list[Finding]:
     now, reasons = datetime.now(UTC), []
     for claim in claims:
         if (drift := after.drift(claim)) and drift != before.drift(claim):

@@ -14,7 +14,7 @@ from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, LAST_MINOR_THAT_RUNS_AL2, image_family
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family, NodeClass
 from rabbet.cloud.aws.api.rules import FAMILY, IMAGE_TERMS
-from rabbet.cloud.aws.instance_types.nodepool_warnings import supply_warnings
+from rabbet.cloud.aws.instance_types.nodepool_warnings import pool_state_warnings
 from rabbet.cloud.aws.user_data import LARGEST_BYTES, check_user_data, user_data_warnings
 from rabbet.schema.fields import Version
 from rabbet.schema.findings import USER_DATA, Finding, find, finding
@@ -28,7 +28,7 @@ class UnknownError(Exception):
     """The surroundings could not be asked. The warning that needed the answer is left out."""
 
 
-class Surroundings(Protocol):
+class ClusterLookup(Protocol):
     """What else is in the cluster, or in the files. Methods raise UnknownError."""
 
     def node_class(self, name: str) -> Reading[NodeClass] | None: ...
@@ -46,13 +46,13 @@ class Verdict(Struct, frozen=True):
 
 
 def review_pool(
-    manifest: Manifest, old: Manifest | None, surroundings: Surroundings, *, is_stored: bool | None = None
+    manifest: Manifest, old: Manifest | None, surroundings: ClusterLookup, *, is_stored: bool | None = None
 ) -> Verdict:
     reading = _read(read_pool, manifest, old, is_stored)
     pool = reading.value
     if pool is None:
         return Verdict(reading.problems, reading.warnings)
-    warnings = [*reading.warnings, *supply_warnings(pool), *budget_warnings(pool)]
+    warnings = [*reading.warnings, *pool_state_warnings(pool), *budget_warnings(pool)]
     if old and not _may_reach_nodes(old, manifest):
         return Verdict((), tuple(warnings))
     try:
@@ -70,7 +70,7 @@ def review_pool(
 
 
 def review_class(
-    manifest: Manifest, old: Manifest | None, surroundings: Surroundings, *, is_stored: bool | None = None
+    manifest: Manifest, old: Manifest | None, surroundings: ClusterLookup, *, is_stored: bool | None = None
 ) -> Verdict:
     reading = _read(read_class, manifest, old, is_stored)
     problems, warnings = list(reading.problems), list(reading.warnings)
@@ -117,7 +117,7 @@ def _user_data_problem(spec: ClassSpec) -> str | None:
         return None
     if len(spec.user_data) > LARGEST_BYTES:
         return check_user_data(spec)
-    return _check_remembered(
+    return _check_saved_state(
         ClassSpec(
             spec.family, user_data=spec.user_data, kubelet=spec.kubelet, instance_store_raid0=spec.instance_store_raid0
         )
@@ -125,7 +125,7 @@ def _user_data_problem(spec: ClassSpec) -> str | None:
 
 
 # Rendering costs more than all other checks together, and most edits leave user data alone.
-_check_remembered = lru_cache(maxsize=64)(check_user_data)
+_check_saved_state = lru_cache(maxsize=64)(check_user_data)
 
 
 def _class_warnings(pool: NodePool, found: Reading[NodeClass] | None) -> list[Finding]:

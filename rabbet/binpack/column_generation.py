@@ -24,7 +24,7 @@ _NOISE = 0.04
 _GAINFUL = 1 + 1e-5
 
 
-class Relaxation(NamedTuple):
+class LpSolution(NamedTuple):
     patterns: list[Pattern]
     amounts: Floats
     """How many nodes of each pattern, in fractions."""
@@ -38,7 +38,7 @@ class Relaxation(NamedTuple):
         return offers
 
 
-class Master:
+class MasterProblem:
     def __init__(self, problem: Problem, start: Packing, values: Floats) -> None:
         """`values` are a guess at the duals."""
         self._problem, self._centre = problem, values
@@ -53,7 +53,7 @@ class Master:
         self._program.add_sparse(values, items, items, -np.ones(len(items)), problem.counts.astype(np.float64))
         self._add(pattern for pattern, _ in start)
 
-    def search(self, good_enough: float, iterations: int) -> Relaxation | None:
+    def search(self, good_enough: float, iterations: int) -> LpSolution | None:
         """Until the LP costs `good_enough`, nothing better turns up, or that many simplex iterations are spent."""
         program, boxes = self._program, np.arange(2 * len(self._centre))
         width, idle, cost = _BOX, 0, np.inf
@@ -75,7 +75,7 @@ class Master:
         program.remove(boxes)
         return self._relaxation()
 
-    def search_exactly(self, relaxation: Relaxation) -> Relaxation:
+    def search_exactly(self, relaxation: LpSolution) -> LpSolution:
         """Goes on with a slower search that misses little, which is what makes the duals fit to prove a bound."""
         problem, work, width = self._problem, 0, _NARROW
         while work < _EXACT_WORK:
@@ -98,9 +98,9 @@ class Master:
     def _is_sound(self, offer: int, load: Ints) -> bool:
         return bool(self._problem.opens[offer][load > 0].any()) and self._problem.may_share(load)
 
-    def _relaxation(self) -> Relaxation | None:
+    def _relaxation(self) -> LpSolution | None:
         solution = self._program.solve()
-        return solution and Relaxation(list(self._patterns), solution.amounts, solution.duals, solution.objective)
+        return solution and LpSolution(list(self._patterns), solution.amounts, solution.duals, solution.objective)
 
     def _price(self, duals: Floats) -> None:
         """Fills a node around each item, on offers that have paid well, and adds those worth over their price."""
@@ -132,7 +132,7 @@ class Master:
         return len(new)
 
 
-def round_down(problem: Problem, relaxation: Relaxation) -> Packing:
+def round_down(problem: Problem, relaxation: LpSolution) -> Packing:
     """The whole nodes of the LP's answer, and then the nearly whole ones, as far as there are items for them."""
     left, packing = problem.counts.copy(), []
     whole = np.floor(relaxation.amounts + 1e-6)

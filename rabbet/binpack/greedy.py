@@ -6,7 +6,7 @@ import numpy as np
 
 from rabbet.binpack.fill import fill
 from rabbet.binpack.problem import EPSILON, Floats, Ints, Mask, Packing, Pattern, Problem, renumbered
-from rabbet.binpack.shadow_prices import RateModel, Rates, item_values, nodes_needed
+from rabbet.binpack.shadow_prices import ShadowPriceModel, ShadowPrices, item_values, nodes_needed
 
 _CELLS = 1500
 _FEWEST_CANDIDATES = 4
@@ -16,12 +16,12 @@ _REPRICE_AT = 0.8
 _MAX_PRIORITY_LEVELS = 12
 
 
-class Allowance(NamedTuple):
+class Limits(NamedTuple):
     """Limits on what may be bought."""
 
     usage: Floats
     """Offer by limit."""
-    headroom: Floats
+    remaining_limits: Floats
     priorities: Ints
     """By item: 0 for the lowest priority, 1 for the next, and so on."""
 
@@ -37,9 +37,9 @@ class Guide(NamedTuple):
 
 def greedy(
     problem: Problem,
-    model: RateModel,
+    model: ShadowPriceModel,
     guide: Guide | None = None,
-    allowance: Allowance | None = None,
+    allowance: Limits | None = None,
     random: np.random.Generator | None = None,
 ) -> Packing:
     """Packs everything, unless the allowance runs out. With `random`, each call takes a slightly different path."""
@@ -50,15 +50,15 @@ class _Greedy:
     def __init__(
         self,
         problem: Problem,
-        model: RateModel,
+        model: ShadowPriceModel,
         guide: Guide | None,
-        allowance: Allowance | None,
+        allowance: Limits | None,
         random: np.random.Generator | None,
     ) -> None:
         self._whole, self._model, self._guide, self._allowance, self._random = problem, model, guide, allowance, random
         self._returned = 0.0
         """What the last node was worth for a dollar."""
-        self._headroom = allowance.headroom.copy() if allowance else np.zeros(0)
+        self._remaining_limits = allowance.remaining_limits.copy() if allowance else np.zeros(0)
         self._packing: Packing = []
         self._spent = 0.0
         self._shortcut: tuple[float, Packing] = (np.inf, [])
@@ -113,15 +113,15 @@ class _Greedy:
     def _affordable(self) -> Mask:
         if self._allowance is None:
             return np.ones(len(self._whole.price), dtype=np.bool_)
-        affordable: Mask = np.logical_and.reduce(self._allowance.usage <= self._headroom, axis=1)
+        affordable: Mask = np.logical_and.reduce(self._allowance.usage <= self._remaining_limits, axis=1)
         return affordable
 
     def _charge(self, offer: int, nodes: int) -> int:
         if self._allowance:
             usage = self._allowance.usage[offer]
-            possible = (self._headroom[usage > 0] // usage[usage > 0]).min(initial=np.inf)
+            possible = (self._remaining_limits[usage > 0] // usage[usage > 0]).min(initial=np.inf)
             nodes = int(min(nodes, max(possible // 8, 1) if possible < np.inf else nodes))
-            self._headroom -= usage * nodes
+            self._remaining_limits -= usage * nodes
         self._spent += self._whole.price[offer] * nodes
         return nodes
 
@@ -131,7 +131,7 @@ class _Greedy:
             last = renumbered([(Pattern.of(offer, left), 1)], items)
             self._shortcut = (self._spent + part.price[offer], self._packing + last)
 
-    def _candidates(self, part: Problem, rates: Rates, left: Ints, usable: Mask) -> Ints:
+    def _candidates(self, part: Problem, rates: ShadowPrices, left: Ints, usable: Mask) -> Ints:
         """The offers that could hold most for their price, counting no more room than there is demand for."""
         offers = usable.nonzero()[0]
         if len(offers) <= _FEWEST_CANDIDATES:

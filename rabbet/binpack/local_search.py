@@ -7,13 +7,13 @@ import numpy as np
 from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.greedy import Guide, greedy
 from rabbet.binpack.problem import EPSILON, Packing, Pattern, Problem, renumbered
-from rabbet.binpack.shadow_prices import RateModel
+from rabbet.binpack.shadow_prices import ShadowPriceModel
 
 _EXACT_SUBSETS = 200
 
 
-def repack(
-    problem: Problem, packing: Packing, model: RateModel, guide: Guide, good_enough: float, work: int
+def local_search(
+    problem: Problem, packing: Packing, model: ShadowPriceModel, guide: Guide, good_enough: float, work: int
 ) -> Packing:
     """`work` is in steps of the greedy fill."""
     random = np.random.default_rng(0)

@@ -4,7 +4,7 @@ from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.knapsack import WIDE, best_loads
 from rabbet.binpack.lp_relaxation import share_out
 from rabbet.binpack.problem import EPSILON, Floats, Problem
-from rabbet.binpack.shadow_prices import RateModel
+from rabbet.binpack.shadow_prices import ShadowPriceModel
 
 _CLOSE = 1.008
 _FAR = 1.012
@@ -16,7 +16,7 @@ def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bo
     components = problem.components()
     is_small = [subsets(part) <= (1024 if improve else 16) for part, _, _ in components]
     bounds = [
-        part.cost(exact(part)) if small else RateModel(part).bound(part)
+        part.cost(exact(part)) if small else ShadowPriceModel(part).bound(part)
         for (part, _, _), small in zip(components, is_small, strict=True)
     ]
     for index, (part, items, _) in enumerate(components):
@@ -27,7 +27,7 @@ def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bo
         if cost > sum(bounds) * _CLOSE and duals is not None:
             bounds[index] = _scaled(part, duals[items], bounds[index])
         if cost > sum(bounds) * _FAR and bounds[index] < _FEW_NODES * part.price.max():
-            bounds[index] = max(bounds[index], RateModel(part).whole_node_bound(part))
+            bounds[index] = max(bounds[index], ShadowPriceModel(part).whole_node_bound(part))
     return sum(bounds)
 
 

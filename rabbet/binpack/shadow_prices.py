@@ -7,11 +7,11 @@ import numpy as np
 from rabbet.binpack.highs import Program
 from rabbet.binpack.problem import Floats, Ints, Problem
 
-_NUDGE = 1.2
+_REQUEUE = 1.2
 _SEARCH_NODES = 300
 
 
-class Rates(NamedTuple):
+class ShadowPrices(NamedTuple):
     resources: Floats
     node: float
     """What a node is worth for being one more node, when caps call for more of them than resources do."""
@@ -19,7 +19,7 @@ class Rates(NamedTuple):
     """How many nodes the LP buys."""
 
 
-class RateModel:
+class ShadowPriceModel:
     def __init__(self, problem: Problem) -> None:
         self._scale = np.maximum(problem.room.max(axis=0), 1)
         self._columns = np.column_stack([problem.room / self._scale, np.ones(len(problem.price))])
@@ -41,13 +41,13 @@ class RateModel:
         program.add(self._price, self._columns)
         return program.whole_number_bound(_SEARCH_NODES)
 
-    def rates(self, problem: Problem, left: Ints) -> Rates:
+    def rates(self, problem: Problem, left: Ints) -> ShadowPrices:
         """Averaged over demands with one row raised at a time: otherwise a nearly scarce resource looks free."""
         demand = self._demand(problem, left)
         rows = len(demand) - int(demand[-1] <= 1)
-        solved = [self._solve(demand * np.where(np.arange(len(demand)) == row, _NUDGE, 1)) for row in range(rows)]
+        solved = [self._solve(demand * np.where(np.arange(len(demand)) == row, _REQUEUE, 1)) for row in range(rows)]
         duals = np.mean([each for each, _ in solved], axis=0)
-        return Rates(duals[:-1] / self._scale, float(duals[-1]), min(nodes for _, nodes in solved))
+        return ShadowPrices(duals[:-1] / self._scale, float(duals[-1]), min(nodes for _, nodes in solved))
 
     def _demand(self, problem: Problem, left: Ints) -> Floats:
         return np.append(problem.total(left) / self._scale, nodes_needed(problem, left).max())
@@ -69,7 +69,7 @@ def nodes_needed(problem: Problem, left: Ints) -> Floats:
     return needed
 
 
-def item_values(problem: Problem, left: Ints, rates: Rates) -> Floats:
+def item_values(problem: Problem, left: Ints, rates: ShadowPrices) -> Floats:
     """An item is worth its resources, marked up when it can use only offers that are dear for what they hold."""
     values = np.einsum("cr,r->c", problem.sizes, rates.resources)
     holds = np.einsum("tr,r->t", problem.room, rates.resources) + rates.node

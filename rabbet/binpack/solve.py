@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rabbet.binpack.column_generation import Master, Relaxation, round_down
+from rabbet.binpack.column_generation import LpSolution, MasterProblem, round_down
 from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.first_fit import first_fit
 from rabbet.binpack.greedy import Guide, greedy
-from rabbet.binpack.local_search import repack
+from rabbet.binpack.local_search import local_search
 from rabbet.binpack.lp_relaxation import share_out
 from rabbet.binpack.problem import Floats, Packing, Problem, renumbered
-from rabbet.binpack.shadow_prices import RateModel, item_values, nodes_needed
+from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values, nodes_needed
 
 _GOOD_ENOUGH = 1.004
 """The search ends once a packing is within this ratio of a bound."""
@@ -45,7 +45,7 @@ def solve(problem: Problem, improve: bool) -> Solved:
 def _solve(problem: Problem, improve: bool) -> Solved:
     if subsets(problem) <= (1024 if improve else 128):
         return Solved(exact(problem))
-    model = RateModel(problem)
+    model = ShadowPriceModel(problem)
     bound = model.bound(problem)
     best = _first_packing(problem, model, bound, improve)
     if not improve or problem.cost(best) <= bound * _GOOD_ENOUGH:
@@ -71,10 +71,10 @@ def _solve(problem: Problem, improve: bool) -> Solved:
         if problem.cost(best) > bound * 1.008:
             best = min(best, greedy(problem, model, random=random), key=problem.cost)
     steps = min(_MAX_REPACK_STEPS, 30 * int(problem.counts.sum()))
-    return Solved(repack(problem, best, model, guide, bound * _GOOD_ENOUGH, steps), duals)
+    return Solved(local_search(problem, best, model, guide, bound * _GOOD_ENOUGH, steps), duals)
 
 
-def _first_packing(problem: Problem, model: RateModel, bound: float, improve: bool) -> Packing:
+def _first_packing(problem: Problem, model: ShadowPriceModel, bound: float, improve: bool) -> Packing:
     if _is_laborious(problem) and not improve:
         return first_fit(problem)
     packing = _greedy_in_slices(problem, model)
@@ -84,7 +84,7 @@ def _first_packing(problem: Problem, model: RateModel, bound: float, improve: bo
     return packing
 
 
-def _greedy_in_slices(problem: Problem, model: RateModel) -> Packing:
+def _greedy_in_slices(problem: Problem, model: ShadowPriceModel) -> Packing:
     """The greedy's work grows with the square of the kinds of item, so very many are dealt into like-mixed slices."""
     slices = -(-len(problem.counts) // _SLICE_ITEMS)
     if slices == 1:
@@ -105,9 +105,9 @@ def _is_laborious(problem: Problem) -> bool:
     return bool(min(nodes_needed(problem, problem.counts).max(), len(problem.counts)) > 1000)
 
 
-def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tuple[Relaxation, Floats | None] | None:
+def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tuple[LpSolution, Floats | None] | None:
     """The LP over patterns, and its duals if they have stood up to an exact search."""
-    master = Master(problem, start, guide.values)
+    master = MasterProblem(problem, start, guide.values)
     relaxation = master.search(bound * 1.002, 7000 if problem.counts.sum() < 30_000 else 11_000)
     if relaxation is None:
         return None
@@ -119,7 +119,7 @@ def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tupl
     return relaxation, relaxation.duals
 
 
-def _rounded(problem: Problem, model: RateModel, relaxation: Relaxation, guide: Guide) -> Packing:
+def _rounded(problem: Problem, model: ShadowPriceModel, relaxation: LpSolution, guide: Guide) -> Packing:
     whole = round_down(problem, relaxation)
     rest, items = problem.part(problem.counts - problem.packed(whole))
     if not len(items):

@@ -115,7 +115,7 @@ class LaunchResult(Struct, frozen=True):
     retry_after: timedelta = timedelta()
 
 
-class NoticeKind(Enum):
+class InterruptionKind(Enum):
     SPOT_INTERRUPTED = "spot_interrupted"
     REBALANCE_RECOMMENDED = "rebalance_recommendation"
     SCHEDULED_CHANGE = "scheduled_change"
@@ -125,8 +125,8 @@ class NoticeKind(Enum):
     OTHER = "no_op"
 
 
-class Notice(Struct, frozen=True):
-    kind: NoticeKind
+class Interruption(Struct, frozen=True):
+    kind: InterruptionKind
     instance_ids: tuple[str, ...]
     """Each is the last part of a provider id."""
     receipt: str
@@ -183,12 +183,12 @@ class Provider(Protocol):
         Returns whether that explains the class's failures so far, so that its pool need not be held back.
         """
 
-    def notices(self) -> Sequence[Notice] | None:
+    def notices(self) -> Sequence[Interruption] | None:
         """Waits a while for interruption notices. None when no queue is set."""
 
-    def acknowledge(self, notices: Sequence[Notice]) -> None: ...
+    def acknowledge(self, notices: Sequence[Interruption]) -> None: ...
 
-    def spot_notices(self) -> Sequence[Notice]:
+    def spot_notices(self) -> Sequence[Interruption]:
         """The spot interruptions of the last hours, asked for without the queue. They need no acknowledgement.
 
         The error code is `Denied` when the provisioner lacks the permission, which the message names.

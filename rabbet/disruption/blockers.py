@@ -15,12 +15,12 @@ from rabbet.api.karpenter.nodepool import ConsolidationPolicy, NodePool
 from rabbet.api.meta import Meta
 from rabbet.disruption.budgets import Allowance, active_until, closed_by
 from rabbet.disruption.command import Method
-from rabbet.disruption.inputs import Candidate, Situation
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.pod_budgets import allows, is_budgeted, is_uncounted, objection_to_ending
 from rabbet.disruption.returned_pods import noted_returns
 from rabbet.disruption.surge import surging
 from rabbet.scheduling.evictability import is_movable, is_never_evicted, protection
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 VERSION = 1
 _MOST_RECORDED = 8
@@ -37,7 +37,7 @@ class Blocker(Struct, frozen=True, rename="camel", omit_defaults=True):
 ONE_AT_A_TIME = Blocker("one-at-a-time", "another move is under way, and the scheduler chooses where pods land")
 
 
-class Stays(Struct, frozen=True):
+class RecordedBlockers(Struct, frozen=True):
     """The value of `rabbet.sh/stays` on a claim."""
 
     blockers: tuple[Blocker, ...]
@@ -46,101 +46,101 @@ class Stays(Struct, frozen=True):
     v: int = VERSION
 
 
-def encode_stays(blockers: list[Blocker]) -> str:
+def encode_blockers(blockers: list[Blocker]) -> str:
     kept = tuple(blockers[:_MOST_RECORDED])
-    return msgspec.json.encode(Stays(kept, len(blockers) - len(kept))).decode()
+    return msgspec.json.encode(RecordedBlockers(kept, len(blockers) - len(kept))).decode()
 
 
-def recorded_stays(claim: NodeClaim) -> Stays | None:
+def recorded_blockers(claim: NodeClaim) -> RecordedBlockers | None:
     """What the provisioner last found, the search for cheaper nodes included."""
     try:
-        stays = msgspec.json.decode(claim.meta.annotations.get(names.STAYS, ""), type=Stays)
+        stays = msgspec.json.decode(claim.meta.annotations.get(names.STAYS, ""), type=RecordedBlockers)
     except (ValueError, RecursionError):
         return None
     return stays if stays.v == VERSION else None
 
 
-def blockers_of(host: Host, situation: Situation) -> list[Blocker]:
+def blockers_of(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
     """All that keeps any host, but for the budgets that apply to its method. None for one that is leaving."""
-    return [*renewal_blockers(host, situation), *own_blockers(host, situation)]
+    return [*replacement_blockers(host, inputs), *own_blockers(host, inputs)]
 
 
-def renewal_blockers(host: Host, situation: Situation) -> list[Blocker]:
+def replacement_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
     """The closed budget that keeps a node from being renewed. It may still be consolidated."""
-    candidate, now = situation.candidates.get(host.name), situation.now
-    if candidate is None or candidate.renewal is None or candidate.method.is_renewal:
+    candidate, now = inputs.candidates.get(host.name), inputs.now
+    if candidate is None or candidate.replacement is None or candidate.method.is_replacement:
         return []
-    index = closed_by(candidate.pool, candidate.renewal.budget_reason, now)
-    return [] if index is None else [budget_blocker(candidate.pool, Allowance(0, 0, index), candidate.renewal, now)]
+    index = closed_by(candidate.pool, candidate.replacement.budget_reason, now)
+    return [] if index is None else [budget_blocker(candidate.pool, Allowance(0, 0, index), candidate.replacement, now)]
 
 
-def own_blockers(host: Host, situation: Situation) -> list[Blocker]:
+def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
     """What keeps a host from being picked, whatever its pool's budgets allow."""
     if host.is_leaving:
         return []
     claim = host.claim
     if claim is None or not claim.pool_name:
         return [Blocker("unmanaged", "it belongs to no NodePool of Rabbet's")]
-    if claim.pool_name not in situation.pools:
-        why = situation.snapshot.broken_pools.get(claim.pool_name, "it does not exist")
+    if claim.pool_name not in inputs.pools:
+        why = inputs.snapshot.broken_pools.get(claim.pool_name, "it does not exist")
         return [Blocker("pool-unusable", f"pool {claim.pool_name} cannot be used: {why}")]
-    candidate = situation.candidates.get(host.name)
+    candidate = inputs.candidates.get(host.name)
     if candidate is None:
         overdue = "it did not initialise in time, and is kept while pods run on it"
         return [Blocker("starting", overdue if claim.is_overdue else "it is still starting")]
     found = [
-        *guards(candidate.method, candidate.pool, candidate.claim, candidate.node.meta, host.pods, situation),
-        *_waits(candidate, situation),
+        *guards(candidate.method, candidate.pool, candidate.claim, candidate.node.meta, host.pods, inputs),
+        *_waits(candidate, inputs),
     ]
-    if not candidate.method.is_renewal:
+    if not candidate.method.is_replacement:
         for pod in lone_pinned_pods(host.pods):
             found.append(
                 Blocker("pod-unmovable", f"pod {pod.meta.key} is pinned to this node, and serves no other pod")
             )
-        found += _consolidation_rules(candidate, situation)
+        found += _consolidation_rules(candidate, inputs)
     if candidate.method is Method.UNDERUTILIZED:
-        found += _calm(candidate, situation)
+        found += _calm(candidate, inputs)
     return list(dict.fromkeys(found))
 
 
 def guards(
-    method: Method, pool: NodePool, claim: NodeClaim, node: Meta, pods: Sequence[Pod], situation: Situation
+    method: Method, pool: NodePool, claim: NodeClaim, node: Meta, pods: Sequence[Pod], inputs: DisruptionInputs
 ) -> Iterator[Blocker]:
     """What people and pods ask for. These are checked again, on pods read afresh, before anything is evicted."""
-    if paused := pause_of(pool, situation.now):
+    if paused := pause_of(pool, inputs.now):
         yield paused
     for meta in (node, claim.meta):
         if meta.annotations.get(names.DO_NOT_DISRUPT) == "true":
             yield Blocker("node-protected", f"the node has {names.DO_NOT_DISRUPT}")
-        if meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" and not method.is_renewal:
+        if meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" and not method.is_replacement:
             yield Blocker("node-protected", f"the node has {names.DO_NOT_CONSOLIDATE}")
     returned = noted_returns(claim)
     yield from _unmovable(method, pods, returned)
     if has_deadline(method, claim):
         return
     for pod in pods:
-        if protected := protection(pod, situation.now):
+        if protected := protection(pod, inputs.now):
             yield Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", protected[1])
-        if situation.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, situation, pod.meta.uid in returned)):
+        if inputs.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, inputs, pod.meta.uid in returned)):
             yield blocker
     # A budget that allows nothing has been named above.
-    if blocker := ending_blocker(staying_pods(claim, pods, situation), (), situation):
+    if blocker := ending_blocker(staying_pods(claim, pods, inputs), (), inputs):
         yield blocker
 
 
-def staying_pods(claim: NodeClaim | None, pods: Sequence[Pod], situation: Situation) -> list[Pod]:
+def staying_pods(claim: NodeClaim | None, pods: Sequence[Pod], inputs: DisruptionInputs) -> list[Pod]:
     """The pods with a budget that no eviction gets off the node, so that they all end with the instance."""
-    if not situation.pod_budgets:
+    if not inputs.pod_budgets:
         return []
     returned = noted_returns(claim)
     staying = (
         pod for pod in pods if pod.meta.uid in returned or pod.is_mirror or (can_return(pod) and not is_movable(pod))
     )
-    return [pod for pod in staying if situation.pod_budgets_of(pod)]
+    return [pod for pod in staying if inputs.pod_budgets_of(pod)]
 
 
-def ending_blocker(staying: Sequence[Pod], already_ending: Sequence[Pod], situation: Situation) -> Blocker | None:
-    budgets = {budget.meta.key: budget for pod in staying for budget in situation.pod_budgets_of(pod)}
+def ending_blocker(staying: Sequence[Pod], already_ending: Sequence[Pod], inputs: DisruptionInputs) -> Blocker | None:
+    budgets = {budget.meta.key: budget for pod in staying for budget in inputs.pod_budgets_of(pod)}
     unspent = (budget for budget in budgets.values() if budget.disruptions_allowed)
     objection = objection_to_ending(staying, unspent, already_ending)
     return Blocker("pdb", f"{objection}, which no eviction can move off the node") if objection else None
@@ -149,7 +149,7 @@ def ending_blocker(staying: Sequence[Pod], already_ending: Sequence[Pod], situat
 def _unmovable(method: Method, pods: Sequence[Pod], returned: frozenset[str]) -> Iterator[Blocker]:
     for pod in pods:
         kind = keeping_kind(pod)
-        if kind and (kind.keep is Keep.YES or not method.is_renewal):
+        if kind and (kind.keep is Keep.YES or not method.is_replacement):
             yield Blocker("pod-unmovable", f"pod {pod.meta.key} {kind.why}")
         # One that merely tolerates the taint will run elsewhere once the node has gone.
         elif pod.meta.uid in returned and pod.is_active and (pod.has_node_name or not TOLERATING.matches(pod)):
@@ -158,7 +158,7 @@ def _unmovable(method: Method, pods: Sequence[Pod], returned: frozenset[str]) ->
 
 def has_deadline(method: Method, claim: NodeClaim) -> bool:
     """With a terminationGracePeriod, pods can delay a node's renewal but not prevent it."""
-    return method.is_renewal and claim.termination_grace_period is not None
+    return method.is_replacement and claim.termination_grace_period is not None
 
 
 def pause_of(pool: NodePool, now: datetime) -> Blocker | None:
@@ -186,8 +186,8 @@ def budget_blocker(pool: NodePool, allowance: Allowance, method: Method, now: da
     return Blocker("budget", f"{which} is used up for {reason} by nodes that are leaving or not Ready")
 
 
-def _pod_budget_blocker(pod: Pod, pool: NodePool, situation: Situation, has_returned: bool) -> Blocker | None:
-    budgets = situation.pod_budgets_of(pod) if is_budgeted(pod) else []
+def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_returned: bool) -> Blocker | None:
+    budgets = inputs.pod_budgets_of(pod) if is_budgeted(pod) else []
     if not budgets:
         return None
     if has_returned or is_never_evicted(pod):
@@ -198,42 +198,42 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, situation: Situation, has_retu
         both = " and ".join(sorted(budget.meta.name for budget in budgets))
         return Blocker("pdb", f"pod {pod.meta.key} cannot be evicted: PodDisruptionBudgets {both} all cover it")
     budget = budgets[0]
-    surges = situation.surges(pod, pool) and is_movable(pod)
+    surges = inputs.surges(pod, pool) and is_movable(pod)
     if allows(budget, pod, surges or surging(pod) is not None):
         return None
     return Blocker("pdb", budget.objection(pod))
 
 
-def _waits(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
+def _waits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     is_awaited = any(pod.node_name != candidate.name for pod in candidate.pods)
-    if is_awaited or candidate.node.is_held or candidate.claim.name in situation.receiving:
+    if is_awaited or candidate.node.is_held or candidate.claim.name in inputs.receiving:
         yield Blocker("reserved", "pods are on their way to it")
-    setback, is_empty = situation.history.claims.get(candidate.claim.name), candidate.method is Method.EMPTY
-    if setback and setback.until > situation.now and (not is_empty or setback.holds_if_empty):
-        yield Blocker("backed-out", f"the last try was backed out: {setback.why}", setback.until)
+    backoff, is_empty = inputs.history.claims.get(candidate.claim.name), candidate.method is Method.EMPTY
+    if backoff and backoff.until > inputs.now and (not is_empty or backoff.holds_if_empty):
+        yield Blocker("backed-out", f"the last try was backed out: {backoff.why}", backoff.until)
 
 
-def _consolidation_rules(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
+def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     pool = candidate.pool
     if pool.consolidate_after is None:
         yield Blocker("policy", f"pool {pool.name} has consolidateAfter: Never")
     elif candidate.method is not Method.EMPTY and pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY:
         yield Blocker("policy", f"it is not empty, and pool {pool.name} has consolidationPolicy: WhenEmpty")
-    elif candidate.quiet_at and candidate.quiet_at > situation.now:
+    elif candidate.quiet_at and candidate.quiet_at > inputs.now:
         wait = format_duration(pool.consolidate_after)
         yield Blocker("consolidate-after", f"its pods changed within consolidateAfter ({wait})", candidate.quiet_at)
 
 
-def _calm(candidate: Candidate, situation: Situation) -> Iterator[Blocker]:
+def _calm(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     if candidate.pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY or candidate.quiet_at is None:
         return
     if candidate.price is None:
         yield Blocker("price-unknown", "its price is not known, so no saving can be worked out")
-    policy, rollouts, moved = situation.policy, situation.rollouts, situation.history.moved
+    policy, rollouts, moved = inputs.policy, inputs.rollouts, inputs.history.moved
     if not rollouts and not moved:
         return
     for workload in sorted({pod.workload for pod in candidate.pods}):
-        if workload in rollouts and (end := rollouts[workload] + policy.rollout_patience) > situation.now:
+        if workload in rollouts and (end := rollouts[workload] + policy.rollout_patience) > inputs.now:
             yield Blocker("rollout", f"{workload} is in the middle of a rollout", end)
-        if workload in moved and (end := moved[workload] + policy.workload_cooldown) > situation.now:
+        if workload in moved and (end := moved[workload] + policy.workload_cooldown) > inputs.now:
             yield Blocker("moved-recently", f"{workload} was moved recently", end)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING
 from rabbet.api.karpenter.nodepool import Budget, NodePool
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 _MACROS = {
     "@annually": "0 0 1 1 *",
@@ -44,7 +44,7 @@ class Allowance(Struct, frozen=True):
         return max(0, self.cap - self.out)
 
 
-def allowance(pool: NodePool, hosts: Iterable[Host], reason: Reason, now: datetime) -> Allowance:
+def allowance(pool: NodePool, hosts: Iterable[StateNode], reason: Reason, now: datetime) -> Allowance:
     """`hosts` are the pool's own."""
     counted = [(host, host.claim) for host in hosts if host.claim and host.claim.is_initialized]
     out = sum(host.is_leaving or host.node is None or not host.node.is_ready for host, _ in counted)

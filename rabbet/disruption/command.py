@@ -13,7 +13,7 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.disruption.budgets import Reason
 from rabbet.planner.result import NewNode
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 VERSION = 1
 
@@ -30,14 +30,14 @@ class Method(StrEnum):
         return Reason.DRIFTED if self is Method.EXPIRED else Reason(self.value)
 
     @property
-    def is_renewal(self) -> bool:
+    def is_replacement(self) -> bool:
         """The node has to go whatever that costs."""
         return self in (Method.EXPIRED, Method.DRIFTED)
 
 
-class Move(Struct, frozen=True):
+class Command(Struct, frozen=True):
     method: Method
-    sources: tuple[Host, ...]
+    sources: tuple[StateNode, ...]
     """Where they drain one at a time, in this order."""
     existing: Mapping[str, tuple[Pod, ...]] = {}
     """The pods that go to spare room, by the host's name."""
@@ -52,7 +52,7 @@ class Move(Struct, frozen=True):
         return [pod for pods in (*self.existing.values(), *(node.pods for node in self.nodes)) for pod in pods]
 
 
-class MoveRecord(Struct, frozen=True, rename="camel"):
+class CommandRecord(Struct, frozen=True, rename="camel"):
     """The value of `rabbet.sh/move` on each claim that a move removes. With it a new leader can carry on."""
 
     id: str
@@ -75,11 +75,11 @@ class MoveRecord(Struct, frozen=True, rename="camel"):
         return msgspec.json.encode(self).decode()
 
 
-def move_of(claim: NodeClaim) -> MoveRecord | None:
+def command_of(claim: NodeClaim) -> CommandRecord | None:
     """None too for one that is corrupt or from a later release, which is then undone."""
     text = claim.meta.annotations.get(names.MOVE)
     try:
-        record = msgspec.json.decode(text, type=MoveRecord) if text else None
+        record = msgspec.json.decode(text, type=CommandRecord) if text else None
     except (ValueError, RecursionError):
         return None
     return record if record and record.v == VERSION and claim.name in record.sources else None

@@ -13,7 +13,7 @@ VERSION = 1
 _MOST_DOUBLINGS = 16
 
 
-class Setback(Struct, frozen=True):
+class Backoff(Struct, frozen=True):
     why: str
     until: datetime
     count: int = 1
@@ -24,9 +24,9 @@ class Setback(Struct, frozen=True):
 class History(Struct, frozen=True):
     moved: Mapping[str, datetime] = {}
     """When each workload last had a pod evicted."""
-    claims: Mapping[str, Setback] = {}
+    claims: Mapping[str, Backoff] = {}
     """Claims whose last move was backed out."""
-    pools: Mapping[str, Setback] = {}
+    pools: Mapping[str, Backoff] = {}
     """Pools whose last replacement did not become usable."""
     v: int = VERSION
 
@@ -45,22 +45,22 @@ class History(Struct, frozen=True):
         return msgspec.json.encode(self)
 
 
-def with_setbacks(
-    known: Mapping[str, Setback],
+def with_backoffs(
+    known: Mapping[str, Backoff],
     names: Iterable[str],
     why: str,
     first: timedelta,
     longest: timedelta,
     now: datetime,
     holds_if_empty: bool = False,
-) -> dict[str, Setback]:
+) -> dict[str, Backoff]:
     """Each wait is twice the one before."""
-    setbacks = dict(known)
+    backoffs = dict(known)
     for name in names:
         before = known[name].count if name in known else 0
         wait = min(first * 2 ** min(before, _MOST_DOUBLINGS), longest)
-        setbacks[name] = Setback(why, now + wait, before + 1, holds_if_empty)
-    return setbacks
+        backoffs[name] = Backoff(why, now + wait, before + 1, holds_if_empty)
+    return backoffs
 
 
 def decode_history(raw: bytes | None) -> History:

@@ -18,14 +18,14 @@ from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.nodeclaim import DRIFTED, INITIALIZED, NodeClaim
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy, NodePool
 from rabbet.disruption.budgets import Reason, closed_by
-from rabbet.disruption.command import Method, MoveRecord, move_of
+from rabbet.disruption.command import CommandRecord, Method, command_of
 from rabbet.disruption.history import History
 from rabbet.disruption.methods.expiration import has_expired
 from rabbet.disruption.policy import Policy
 from rabbet.disruption.surge import Deployment, can_surge
 from rabbet.scheduling.bind_order import Placement
 from rabbet.scheduling.evictability import drain_order, eviction_cost, is_movable, protection
-from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.topology_counts import anchors, index_keys
 
 _REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
@@ -34,7 +34,7 @@ _REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "contr
 class Candidate(Struct, frozen=True):
     """A running node of a pool that we can use. Whether it may go is for its blockers to say."""
 
-    host: Host
+    host: StateNode
     claim: NodeClaim
     node: Node
     pool: NodePool
@@ -45,7 +45,7 @@ class Candidate(Struct, frozen=True):
     """The reason for which it would go."""
     quiet_at: datetime | None
     """When `consolidateAfter` is over; None for never."""
-    renewal: Method | None = None
+    replacement: Method | None = None
     """Expiry or drift, if it is due. That is also its method, unless another way out is more open."""
 
     @property
@@ -58,7 +58,7 @@ class Candidate(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Situation:
+class DisruptionInputs:
     snapshot: Snapshot
     now: datetime
     pod_budgets: Sequence[DisruptionBudget] = ()
@@ -72,11 +72,11 @@ class Situation:
     @cached_property
     def pools(self) -> dict[str, NodePool]:
         """Those whose nodes may be disrupted. A pool or class that we refuse gives no rules to go by."""
-        pools = (supply.pool for supply in self.snapshot.supplies)
+        pools = (pool_state.pool for pool_state in self.snapshot.pool_states)
         return {pool.name: pool for pool in pools if pool.name not in self.snapshot.broken_pools}
 
     @cached_property
-    def hosts_by_pool(self) -> dict[str, list[Host]]:
+    def hosts_by_pool(self) -> dict[str, list[StateNode]]:
         hosts = defaultdict(list)
         for host in self.snapshot.hosts:
             if host.claim and host.claim.pool_name:
@@ -94,15 +94,15 @@ class Situation:
         }
 
     @cached_property
-    def moves(self) -> dict[str, MoveRecord]:
+    def commands(self) -> dict[str, CommandRecord]:
         """Those under way, by id. One lasts until the last of its nodes has gone."""
-        records = (move_of(host.claim) for host in self.snapshot.hosts if host.claim)
+        records = (command_of(host.claim) for host in self.snapshot.hosts if host.claim)
         return {record.id: record for record in records if record}
 
     @cached_property
     def receiving(self) -> set[str]:
         """The names of the claims that moves under way send pods to."""
-        return {name for move in self.moves.values() for name in (*move.replacements, *move.destinations)}
+        return {name for command in self.commands.values() for name in (*command.replacements, *command.destinations)}
 
     @cached_property
     def unsteered_drains(self) -> list[list[Placement]]:
@@ -110,14 +110,19 @@ class Situation:
 
         Each comes with the host that keeps room for it, or with an empty name if none does.
         """
-        hosts, unsteered = self.snapshot.hosts, [move for move in self.moves.values() if not move.is_steered]
+        hosts, unsteered = (
+            self.snapshot.hosts,
+            [command for command in self.commands.values() if not command.is_steered],
+        )
         if not unsteered:
             return []
         living = {host.claim.name: host.name for host in hosts if host.claim and not host.claim.meta.is_deleting}
         shown = {pod.meta.key: (pod, "") for pod in self.snapshot.pending}
         shown |= {pod.meta.key: (pod, host.name) for host in hosts for pod in host.pods if pod.node_name != host.name}
         pods = [pod for pod, _ in shown.values()]
-        drains = (drain_order(pods, [living[name] for name in move.sources if name in living]) for move in unsteered)
+        drains = (
+            drain_order(pods, [living[name] for name in command.sources if name in living]) for command in unsteered
+        )
         return [[shown[pod.meta.key] for pod in drain] for drain in drains if drain]
 
     @cached_property
@@ -137,7 +142,7 @@ class Situation:
             newest[pod.workload, pod.owner_kind].append(created_at)
         return {workload: max(times) for (workload, _), times in newest.items() if len(times) > 1}
 
-    def price_of(self, host: Host) -> float | None:
+    def price_of(self, host: StateNode) -> float | None:
         """Today's price, or else the one that it was planned at."""
         claim, labels = host.claim, host.labels
         if claim is None:
@@ -163,7 +168,10 @@ class Situation:
 
     @cached_property
     def _types(self) -> dict[str, dict[str, InstanceType]]:
-        return {supply.pool.name: {each.name: each for each in supply.types} for supply in self.snapshot.supplies}
+        return {
+            pool_state.pool.name: {each.name: each for each in pool_state.types}
+            for pool_state in self.snapshot.pool_states
+        }
 
     @cached_property
     def _pod_budgets_by_label(self) -> dict[tuple[str, tuple[str, str]], list[DisruptionBudget]]:
@@ -173,17 +181,21 @@ class Situation:
                 index[budget.meta.namespace, label].append(budget)
         return index
 
-    def _candidate(self, host: Host, claim: NodeClaim, node: Node, pool: NodePool) -> Candidate:
+    def _candidate(self, host: StateNode, claim: NodeClaim, node: Node, pool: NodePool) -> Candidate:
         pods = tuple(filter(is_movable, host.pods))
         events = (self.pod_events.get(host.name), claim.last_pod_event_at, claim.true_since(INITIALIZED))
         last_event = max(filter(None, events), default=self.now)
         quiet_at = None if pool.consolidate_after is None else last_event + pool.consolidate_after
         is_empty = all(eviction_cost(pod) <= 0 for pod in pods) and not is_kept_by(host.pods)
         method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
-        renewal = Method.DRIFTED if claim.true_since(DRIFTED) else None
-        renewal = Method.EXPIRED if has_expired(claim, pool, self.now) else renewal
-        candidate = Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at, renewal)
-        return candidate if renewal is None or self._need_not_renew(candidate) else replace(candidate, method=renewal)
+        replacement = Method.DRIFTED if claim.true_since(DRIFTED) else None
+        replacement = Method.EXPIRED if has_expired(claim, pool, self.now) else replacement
+        candidate = Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at, replacement)
+        return (
+            candidate
+            if replacement is None or self._need_not_renew(candidate)
+            else replace(candidate, method=replacement)
+        )
 
     def _need_not_renew(self, candidate: Candidate) -> bool:
         """Whether a node that is due is better judged by what it costs. One closed way must not close the other."""

@@ -28,4 +28,4 @@ class Policy(Struct, frozen=True):
     """Those that call the extender. On EKS that can only be a second scheduler."""
 
     def steers(self, pods: Iterable[Pod]) -> bool:
-        return self.steering and all(pod.needs.scheduler_name in self.steered_schedulers for pod in pods)
+        return self.steering and all(pod.constraints.scheduler_name in self.steered_schedulers for pod in pods)

@@ -14,17 +14,17 @@ from rabbet.disruption.blockers import (
     staying_pods,
 )
 from rabbet.disruption.budgets import Allowance, allowance
-from rabbet.disruption.command import Method, Move
-from rabbet.disruption.inputs import Candidate, Situation
-from rabbet.disruption.simulation.reschedule import Rehousing
-from rabbet.scheduling.snapshot import Host
+from rabbet.disruption.command import Command, Method
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.simulation.reschedule import Rescheduler
+from rabbet.scheduling.snapshot import StateNode
 
 _MOST_UNSTEERED = 3
 """They drain one at a time. This many let the next nodes boot meanwhile, and more would only wait and be paid for."""
 
 
 @dataclass
-class Sweep:
+class SearchProgress:
     """One look at every node. It spans several passes when they run out of time."""
 
     reasons: dict[str, Blocker] = field(default_factory=dict)
@@ -33,19 +33,19 @@ class Sweep:
     """Sets of nodes that looked worth removing, each with why it was not."""
 
 
-class Choice:
-    def __init__(self, situation: Situation, sweep: Sweep, is_out_of_time: Callable[[], bool]) -> None:
-        self.situation = situation
+class Selection:
+    def __init__(self, inputs: DisruptionInputs, sweep: SearchProgress, is_out_of_time: Callable[[], bool]) -> None:
+        self.inputs = inputs
         self.sweep = sweep
-        self.rehousing = Rehousing(situation)
-        self.moves: list[Move] = []
+        self.rescheduler = Rescheduler(inputs)
+        self.commands: list[Command] = []
         self.was_cut_short = False
         self._is_out_of_time = is_out_of_time
         self._has_worked = False
         self._allowances: dict[tuple[str, Method], Allowance] = {}
         self._taken: Counter[str] = Counter()
         self._staying: dict[str, list[Pod]] = {}
-        self._ending = [pod for host in situation.snapshot.hosts if host.is_leaving for pod in self._staying_on(host)]
+        self._ending = [pod for host in inputs.snapshot.hosts if host.is_leaving for pod in self._staying_on(host)]
 
     def must_stop(self) -> bool:
         """Never the first time, so that every pass gets somewhere."""
@@ -60,45 +60,49 @@ class Choice:
     def may_take(self, candidates: Sequence[Candidate]) -> bool:
         pools = [candidate.pool.name for candidate in candidates]
         return all(
-            each.name not in self.rehousing.involved and pools.count(each.pool.name) <= self.left(each)
+            each.name not in self.rescheduler.involved and pools.count(each.pool.name) <= self.left(each)
             for each in candidates
         ) and not self._pod_budget_blocker(candidates)
 
-    def in_its_turn(self, found: Move | Blocker) -> Move | Blocker:
+    def in_its_turn(self, found: Command | Blocker) -> Command | Blocker:
         """The scheduler favours empty nodes, so unsteered moves' pods land on the nodes bought for each other."""
-        ahead = self.rehousing.unsteered_drains
+        ahead = self.rescheduler.unsteered_drains
         if isinstance(found, Blocker) or found.is_steered or not found.pods or not ahead:
             return found
-        return ONE_AT_A_TIME if len(ahead) >= _MOST_UNSTEERED or self.rehousing.rehearse(found, ahead) else found
+        return (
+            ONE_AT_A_TIME
+            if len(ahead) >= _MOST_UNSTEERED or self.rescheduler.simulate_scheduler(found, ahead)
+            else found
+        )
 
-    def take(self, move: Move) -> None:
-        self.moves.append(move)
-        self.rehousing.take(move)
-        self._ending += (pod for host in move.sources for pod in self._staying_on(host))
-        self._taken.update(host.claim.pool_name for host in move.sources if host.claim)
+    def take(self, command: Command) -> None:
+        self.commands.append(command)
+        self.rescheduler.take(command)
+        self._ending += (pod for host in command.sources for pod in self._staying_on(host))
+        self._taken.update(host.claim.pool_name for host in command.sources if host.claim)
 
     def why_not(self, candidate: Candidate) -> Blocker | None:
         """For a node without blockers of its own that was not taken."""
-        if candidate.name in self.rehousing.involved:
+        if candidate.name in self.rescheduler.involved:
             return Blocker("reserved", "pods are on their way to it")
         if self.left(candidate) <= 0:
-            return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.situation.now)
+            return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.inputs.now)
         return self._pod_budget_blocker([candidate]) or self.sweep.reasons.get(candidate.name)
 
     def _pod_budget_blocker(self, candidates: Sequence[Candidate]) -> Blocker | None:
         """Pods that end with their instances share a budget across nodes, and a deleted claim cannot be backed out."""
         hosts = (each.host for each in candidates if not has_deadline(each.method, each.claim))
         staying = [pod for host in hosts for pod in self._staying_on(host)]
-        return ending_blocker(staying, self._ending, self.situation) if staying else None
+        return ending_blocker(staying, self._ending, self.inputs) if staying else None
 
-    def _staying_on(self, host: Host) -> list[Pod]:
+    def _staying_on(self, host: StateNode) -> list[Pod]:
         if host.name not in self._staying:
-            self._staying[host.name] = staying_pods(host.claim, host.pods, self.situation)
+            self._staying[host.name] = staying_pods(host.claim, host.pods, self.inputs)
         return self._staying[host.name]
 
     def _allowance(self, candidate: Candidate) -> Allowance:
-        pool, method, situation = candidate.pool, candidate.method, self.situation
+        pool, method, inputs = candidate.pool, candidate.method, self.inputs
         if (pool.name, method) not in self._allowances:
-            hosts = situation.hosts_by_pool[pool.name]
-            self._allowances[pool.name, method] = allowance(pool, hosts, method.budget_reason, situation.now)
+            hosts = inputs.hosts_by_pool[pool.name]
+            self._allowances[pool.name, method] = allowance(pool, hosts, method.budget_reason, inputs.now)
         return self._allowances[pool.name, method]

@@ -121,13 +121,13 @@ class Document(Struct, frozen=True):
         return value if isinstance(value, str) else ""
 
 
-class Reading(Struct, frozen=True):
+class Documents(Struct, frozen=True):
     documents: tuple[Document, ...]
     notes: tuple[str, ...] = ()
     """For stderr: files passed over, and variables filled in."""
 
 
-def read_documents(paths: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> Reading:
+def read_documents(paths: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> Documents:
     """Each path is a file, a folder or `-`. Lists are opened and empty documents dropped. Raises InputError.
 
     `${NAME}` takes its value from `environment`. One that is not set there stays as written.
@@ -135,11 +135,11 @@ def read_documents(paths: Sequence[str | Path], environment: Mapping[str, str] |
     return _read(read_sources(paths), environment)
 
 
-def read_text(text: str, name: str = "input", environment: Mapping[str, str] | None = None) -> Reading:
+def read_text(text: str, name: str = "input", environment: Mapping[str, str] | None = None) -> Documents:
     return _read([SourceText(name, text)], environment)
 
 
-def _read(texts: Sequence[SourceText], environment: Mapping[str, str] | None) -> Reading:
+def _read(texts: Sequence[SourceText], environment: Mapping[str, str] | None) -> Documents:
     variables = Variables(environment)
     documents: list[Document] = []
     notes = []
@@ -152,7 +152,7 @@ def _read(texts: Sequence[SourceText], environment: Mapping[str, str] | None) ->
             documents += _objects(source, (index,), root, {})
     if variables.filled:
         notes.append(f"took {', '.join(sorted(variables.filled))} from the environment")
-    return Reading(tuple(documents), tuple(notes))
+    return Documents(tuple(documents), tuple(notes))
 
 
 def _objects(

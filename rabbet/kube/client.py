@@ -76,7 +76,7 @@ def error_from(body: bytes | msgspec.Raw, status: int = 0) -> ApiError:
     return {404: NotFoundError, 409: ConflictError}.get(status, ApiError)(status, told.reason, told.message)
 
 
-def guarded(meta: Meta, **metadata: object) -> dict[str, object]:
+def with_resource_version(meta: Meta, **metadata: object) -> dict[str, object]:
     """The `metadata` of a patch that fails with a conflict if the object has changed since it was read."""
     return {"resourceVersion": meta.resource_version, **metadata}
 

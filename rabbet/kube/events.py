@@ -19,10 +19,10 @@ log = structlog.get_logger()
 
 _LONGEST_MESSAGE = 1024
 _MOST_WAITING = 5000
-_MOST_REMEMBERED = 50_000
+_MOST_SAVED_STATE = 50_000
 
 
-class Events:
+class EventRecorder:
     def __init__(self, client: Client, component: str, *, quiet_seconds: float = 120, qps: float = 50) -> None:
         self._client = client.with_own_limit(qps, int(qps))
         self._component = component
@@ -64,7 +64,8 @@ class Events:
         now = time.monotonic()
         with self._lock:
             while self._sent_at and (
-                len(self._sent_at) >= _MOST_REMEMBERED or next(iter(self._sent_at.values())) < now - self._quiet_seconds
+                len(self._sent_at) >= _MOST_SAVED_STATE
+                or next(iter(self._sent_at.values())) < now - self._quiet_seconds
             ):
                 self._sent_at.popitem(last=False)
             if key in self._sent_at:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from rabbet.kube.client import Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.leader_election import LEASE, Lease
 
 
@@ -12,24 +12,24 @@ class Heartbeat:
 
     def __init__(self, client: Client, lease_name: str, grace: timedelta) -> None:
         """`grace` is added to the Lease's duration, so that a change of leader is not taken for an outage."""
-        self.leases = Cache(client, LEASE, query={"fieldSelector": f"metadata.name={lease_name}"})
+        self.leases = Informer(client, LEASE, query={"fieldSelector": f"metadata.name={lease_name}"})
         self.leases.listen(self._changed)
         self._grace = grace
-        self._renewal: tuple[datetime, timedelta] | None = None
+        self._replacement: tuple[datetime, timedelta] | None = None
 
     def start(self) -> None:
         self.leases.start()
 
-    def lapses_at(self) -> datetime | None:
+    def expires_at(self) -> datetime | None:
         """When the program counts as down unless it renews first. None if no leader has been seen."""
         if not self.leases.is_fresh:
             return datetime.now(UTC) + self._grace
-        if self._renewal is None:
+        if self._replacement is None:
             return None
-        seen_at, duration = self._renewal
+        seen_at, duration = self._replacement
         # While the API server was out of reach, nobody could renew.
         return max(seen_at, self.leases.unreachable_at) + duration + self._grace
 
     def _changed(self, old: Lease | None, new: Lease | None) -> None:
         if new and (new.is_rabbets or (old and old.is_rabbets)) and not (old and old.spec == new.spec):
-            self._renewal = datetime.now(UTC), new.duration
+            self._replacement = datetime.now(UTC), new.duration

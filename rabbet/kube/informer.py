@@ -76,7 +76,7 @@ class Index(Generic[T]):
             self._groups.setdefault(group, {})[key] = new
 
 
-class Cache(Generic[T]):
+class Informer(Generic[T]):
     def __init__(self, client: Client, kind: Kind[T], *, namespace: str = "", query: Query | None = None) -> None:
         self.kind = kind
         self._client = client
@@ -118,7 +118,7 @@ class Cache(Generic[T]):
             for item in list(self._items.values()):
                 listener(None, item)
 
-    def start(self) -> "Cache[T]":
+    def start(self) -> "Informer[T]":
         run_forever(f"watch-{self.kind.plural}", self._step, self._stopped)
         return self
 

@@ -54,7 +54,7 @@ class Lease(Struct, frozen=True):
 LEASE = kinds.LEASE.read_as(Lease)
 
 
-class Election:
+class LeaderElection:
     """A replica that loses the Lease stays up and stands again.
 
     With `is_disabled` it leads without waiting for the Lease. It still renews it when it can, since that is how the
@@ -100,7 +100,7 @@ class Election:
         with self._changed:
             return self._changed.wait_for(lambda: self.is_leading, timeout)
 
-    def start(self) -> "Election":
+    def start(self) -> "LeaderElection":
         # Every request of a step has a time-out, and together they come to less than this.
         run_forever("election", self._step, self._stopped, longest_step=60 + 4 * self._seconds)
         return self
@@ -143,8 +143,8 @@ class Election:
         lease = self._seen
         spec = lease.spec if lease else LeaseSpec()
         is_ours = spec.holder_identity == self.identity
-        has_lapsed = started - self._seen_at > (spec.lease_duration_seconds or self._seconds)
-        if spec.holder_identity and not is_ours and not has_lapsed:
+        has_expired = started - self._seen_at > (spec.lease_duration_seconds or self._seconds)
+        if spec.holder_identity and not is_ours and not has_expired:
             if not self._is_disabled:
                 self._leads_until = 0
             return False

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from rabbet.api.karpenter.deployment import LEASE_NAME, Controller, decode_controller
 from rabbet.kube.client import Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import Kind
 from rabbet.kube.leader_election import LEASE, Lease
 
@@ -40,9 +40,9 @@ class Standby:
     def __init__(self, client: Client, takeover_delay: timedelta = TAKEOVER_DELAY) -> None:
         self._client = client.with_own_limit(20, 20)
         self._delay_seconds = takeover_delay.total_seconds()
-        self._deployments = Cache(self._client, CONTROLLER)
+        self._deployments = Informer(self._client, CONTROLLER)
         self._deployments.listen(self._deployment_changed)
-        self._lease_caches: dict[str, Cache[Lease]] = {}
+        self._lease_caches: dict[str, Informer[Lease]] = {}
         self._karpenters: dict[str, Controller] = {}
         self._leases: dict[str, tuple[Lease, float]] = {}
         self._delayed_until: dict[str, float] = {}
@@ -66,7 +66,7 @@ class Standby:
     def karpenter(self) -> str | None:
         """Why the cluster is Karpenter's, by what was last seen. None when nothing says so."""
         now = time.monotonic()
-        live = [lease for lease, lapses_at in self._leases.copy().values() if now < lapses_at]
+        live = [lease for lease, expires_at in self._leases.copy().values() if now < expires_at]
         delays = (key for key, until in self._delayed_until.copy().items() if now < until)
         return karpenter_activity(self._karpenters.copy().values(), live) or next(
             (f"Karpenter's Deployment {key} was running a moment ago (TAKEOVER_DELAY)" for key in delays), None
@@ -88,7 +88,7 @@ class Standby:
 
     def _follow_leases(self, name: str) -> None:
         if name not in self._lease_caches:
-            cache = self._lease_caches[name] = Cache(
+            cache = self._lease_caches[name] = Informer(
                 self._client, LEASE, query={"fieldSelector": f"metadata.name={name}"}
             )
             cache.listen(self._lease_changed)

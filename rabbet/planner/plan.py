@@ -13,17 +13,17 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import unplannable_kind
-from rabbet.planner.assign.assign import Assignment, Terms
-from rabbet.planner.assign.items import Cargo, Draft
-from rabbet.planner.assign.pod_groups import Cohort, form_cohorts, in_order, topology_terms
-from rabbet.planner.explain import Grounds, refusals
+from rabbet.planner.assign.assign import Assignment, AssignmentOptions
+from rabbet.planner.assign.items import Item, PlannedNode
+from rabbet.planner.assign.pod_groups import PodGroup, group_pods, in_order, topology_terms
+from rabbet.planner.explain import RefusalInputs, refusals
 from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
-from rabbet.planner.new_nodes.pack import Purchase, charge_of
-from rabbet.planner.offerings.limits import Headroom
-from rabbet.planner.offerings.table import Market
+from rabbet.planner.new_nodes.pack import NodePacker, charge_of
+from rabbet.planner.offerings.limits import RemainingLimits
+from rabbet.planner.offerings.table import OfferingTable
 from rabbet.planner.result import Plan, Refusal, Unplaced
-from rabbet.planner.verify import Layout, replay
-from rabbet.scheduling.filters import Checker
+from rabbet.planner.verify import PartialPlan, verify
+from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import MinValuesPolicy, Options, Snapshot
 
 _MAX_ROUNDS = 12
@@ -35,24 +35,28 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS) -> Plan:
     pods, unplannable = _plannable(in_order(snapshot.pending))
     if not pods:
         return Plan(unplaced=unplannable)
-    checker = Checker(snapshot)
-    cohorts, unmountable = form_cohorts(pods, snapshot, checker)
-    market = _market(snapshot, cohorts)
-    attempt = _attempt(snapshot, market, cohorts, checker, Terms(options))
-    if any(supply.pool.limits for supply in snapshot.supplies) and (fussy := _fussy(cohorts, attempt.waiting)):
+    filters = Filters(snapshot)
+    pod_groups, unmountable = group_pods(pods, snapshot, filters)
+    offering_table = _offering_table(snapshot, pod_groups)
+    attempt = _attempt(snapshot, offering_table, pod_groups, filters, AssignmentOptions(options))
+    if any(pool_state.pool.limits for pool_state in snapshot.pool_states) and (
+        fussy := _fussy(pod_groups, attempt.waiting)
+    ):
         # Keeping pods apart takes nodes, and under a limit that can leave some of them with none.
-        other = _attempt(snapshot, market, cohorts, Checker(snapshot), Terms(options, unfussy=fussy))
+        other = _attempt(
+            snapshot, offering_table, pod_groups, Filters(snapshot), AssignmentOptions(options, unfussy=fussy)
+        )
         attempt = min(attempt, other, key=lambda each: _shortfall(each.waiting))
-    layout = attempt.layout
+    partial_plan = attempt.partial_plan
     existing: dict[str, list[Pod]] = {}
-    for pod, host in layout.seated:
+    for pod, host in partial_plan.on_existing:
         existing.setdefault(host, []).append(pod)
-    nodes = new_nodes(market, layout.drafts)
+    nodes = new_nodes(offering_table, partial_plan.drafts)
     return Plan(
         tuple(nodes),
         {host: tuple(existing[host]) for host in sorted(existing)},
-        (*_unplaced(snapshot, market, attempt, options), *unmountable, *unplannable),
-        bound_for(market, layout.drafts, attempt.duals, options.improve) if options.finds_bound else 0.0,
+        (*_unplaced(snapshot, offering_table, attempt, options), *unmountable, *unplannable),
+        bound_for(offering_table, partial_plan.drafts, attempt.duals, options.improve) if options.finds_bound else 0.0,
     )
 
 
@@ -70,102 +74,119 @@ def _plannable(pods: list[Pod]) -> tuple[list[Pod], tuple[Unplaced, ...]]:
 
 
 class _Attempt(NamedTuple):
-    layout: Layout
+    partial_plan: PartialPlan
     waiting: list[Pod]
     refused: dict[int, Refusal]
     """What the checker said of pods, by their ids."""
-    duals: dict[Cargo, float]
+    duals: dict[Item, float]
 
 
-def _market(snapshot: Snapshot, cohorts: list[Cohort]) -> Market:
-    resources = {name for cohort in cohorts for name in cohort.amounts}
-    selectors = {selector for cohort in cohorts for selector in cohort.node_selectors()}
-    selectors |= {term.labels for each in snapshot.daemon_sets for term in each.pod.needs.node_terms}
-    needs = {cohort.needs for cohort in cohorts} | {
-        p.needs for host in snapshot.hosts for p in host.pods if p.needs.anti_affinity
+def _offering_table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingTable:
+    resources = {name for pod_group in pod_groups for name in pod_group.amounts}
+    selectors = {selector for pod_group in pod_groups for selector in pod_group.node_selectors()}
+    selectors |= {term.labels for each in snapshot.daemon_sets for term in each.pod.constraints.node_terms}
+    constraints = {pod_group.constraints for pod_group in pod_groups} | {
+        p.constraints for host in snapshot.hosts for p in host.pods if p.constraints.anti_affinity
     }
-    keys = {key for each in needs for key, _ in topology_terms(each)} - {names.HOSTNAME}
-    return Market(snapshot, resources, selectors, keys)
+    keys = {key for each in constraints for key, _ in topology_terms(each)} - {names.HOSTNAME}
+    return OfferingTable(snapshot, resources, selectors, keys)
 
 
-def _attempt(snapshot: Snapshot, market: Market, cohorts: list[Cohort], checker: Checker, terms: Terms) -> _Attempt:
-    everyone = [pod for cohort in cohorts for pod in cohort.pods]
-    best = _Attempt(Layout(), everyone, {}, {})
+def _attempt(
+    snapshot: Snapshot,
+    offering_table: OfferingTable,
+    pod_groups: list[PodGroup],
+    filters: Filters,
+    terms: AssignmentOptions,
+) -> _Attempt:
+    everyone = [pod for pod_group in pod_groups for pod in pod_group.pods]
+    best = _Attempt(PartialPlan(), everyone, {}, {})
     for _ in range(_MAX_ROUNDS):
-        layout, headroom = best.layout, _headroom(market, best.layout.drafts)
-        assignment = _assign(snapshot, market, layout, cohorts, checker, headroom, terms)
-        purchase = Purchase(market, headroom, terms.options)
-        overflow = purchase.buy(assignment.lots)
-        grown = layout.with_more(assignment.seated, assignment.riders, purchase.drafts)
-        grown, refused = replay(snapshot, market, grown)
-        blocked = [each for each in assignment.applicants if each.waiting]
+        partial_plan, remaining_limits = best.partial_plan, _remaining_limits(offering_table, best.partial_plan.drafts)
+        assignment = _assign(snapshot, offering_table, partial_plan, pod_groups, filters, remaining_limits, terms)
+        packer = NodePacker(offering_table, remaining_limits, terms.options)
+        overflow = packer.launch(assignment.items_by_key)
+        grown = partial_plan.with_more(assignment.on_existing, assignment.on_planned, packer.drafts)
+        grown, refused = verify(snapshot, offering_table, grown)
+        blocked = [each for each in assignment.pending_groups if each.waiting]
         waiting = [pod for each in blocked for pod in each.waiting] + overflow + [pod for pod, _ in refused]
         best.refused.update((id(pod), refusal) for pod, refusal in refused)
         is_better = _shortfall(waiting) < _shortfall(best.waiting)
         if is_better:
-            best = _Attempt(grown, waiting, best.refused, purchase.duals | best.duals)
+            best = _Attempt(grown, waiting, best.refused, packer.duals | best.duals)
         if not best.waiting or not (overflow or refused or any(each.holds for each in blocked)):
             break
         if not is_better and not terms.counts_empty_domains:
             break
         terms = terms._replace(counts_empty_domains=terms.counts_empty_domains and is_better)
-        checker = Checker(best.layout.applied(snapshot, market))
-        cohorts, _ = form_cohorts(in_order(best.waiting), snapshot, checker)
+        filters = Filters(best.partial_plan.applied(snapshot, offering_table))
+        pod_groups, _ = group_pods(in_order(best.waiting), snapshot, filters)
     return best
 
 
 def _assign(
     snapshot: Snapshot,
-    market: Market,
-    layout: Layout,
-    cohorts: list[Cohort],
-    checker: Checker,
-    headroom: Headroom,
-    terms: Terms,
+    offering_table: OfferingTable,
+    partial_plan: PartialPlan,
+    pod_groups: list[PodGroup],
+    filters: Filters,
+    remaining_limits: RemainingLimits,
+    terms: AssignmentOptions,
 ) -> Assignment:
-    usable = market.is_available & headroom.affordable()
-    return Assignment(cohorts, layout.applied(snapshot, market), checker, market, usable, layout.named_drafts(), terms)
+    usable = offering_table.is_available & remaining_limits.affordable()
+    return Assignment(
+        pod_groups,
+        partial_plan.applied(snapshot, offering_table),
+        filters,
+        offering_table,
+        usable,
+        partial_plan.named_drafts(),
+        terms,
+    )
 
 
-def _headroom(market: Market, drafts: tuple[Draft, ...]) -> Headroom:
-    headroom = Headroom(market)
-    for draft in drafts if headroom.resources else ():
-        headroom.left[market.pool_of[draft.offer]] -= charge_of(market, headroom, draft)
-    return headroom
+def _remaining_limits(offering_table: OfferingTable, drafts: tuple[PlannedNode, ...]) -> RemainingLimits:
+    remaining_limits = RemainingLimits(offering_table)
+    for draft in drafts if remaining_limits.resources else ():
+        remaining_limits.left[offering_table.pool_of[draft.offer]] -= charge_of(offering_table, remaining_limits, draft)
+    return remaining_limits
 
 
 def _shortfall(waiting: list[Pod]) -> list[tuple[int, int]]:
     """Sorts lower for fewer pods left waiting, those of the highest priority counting first."""
-    return sorted(Counter(pod.needs.priority for pod in waiting).items(), reverse=True)
+    return sorted(Counter(pod.constraints.priority for pod in waiting).items(), reverse=True)
 
 
-def _fussy(cohorts: list[Cohort], waiting: list[Pod]) -> frozenset[int]:
+def _fussy(pod_groups: list[PodGroup], waiting: list[Pod]) -> frozenset[int]:
     """The ids of the pods with preferences about other pods, if any pod is left waiting."""
     return frozenset(
         id(pod)
-        for cohort in (cohorts if waiting else ())
-        if cohort.needs.preferred_anti_affinity or not all(spread.is_required for spread in cohort.needs.spreads)
-        for pod in cohort.pods
+        for pod_group in (pod_groups if waiting else ())
+        if pod_group.constraints.preferred_anti_affinity
+        or not all(spread.is_required for spread in pod_group.constraints.spreads)
+        for pod in pod_group.pods
     )
 
 
-def _unplaced(snapshot: Snapshot, market: Market, attempt: _Attempt, options: Options) -> list[Unplaced]:
+def _unplaced(snapshot: Snapshot, offering_table: OfferingTable, attempt: _Attempt, options: Options) -> list[Unplaced]:
     if not attempt.waiting:
         return []
-    final = attempt.layout.applied(snapshot, market)
-    checker, headroom = Checker(final), _headroom(market, attempt.layout.drafts)
-    cohorts, unplaced = form_cohorts(in_order(attempt.waiting), snapshot, checker)
-    usable = market.is_available & headroom.affordable()
+    final = attempt.partial_plan.applied(snapshot, offering_table)
+    filters, remaining_limits = Filters(final), _remaining_limits(offering_table, attempt.partial_plan.drafts)
+    pod_groups, unplaced = group_pods(in_order(attempt.waiting), snapshot, filters)
+    usable = offering_table.is_available & remaining_limits.affordable()
     closed = replace(final, hosts=())
-    assignment = Assignment(cohorts, closed, checker, market, usable, {}, Terms(options, counts_empty_domains=False))
+    assignment = Assignment(
+        pod_groups, closed, filters, offering_table, usable, {}, AssignmentOptions(options, counts_empty_domains=False)
+    )
     is_strict = options.min_values_policy is MinValuesPolicy.STRICT
-    grounds = Grounds(market, assignment.eligibility, headroom, snapshot.broken_pools, is_strict)
-    for applicant in assignment.applicants:
-        cohort = applicant.cohort
-        refused = next((attempt.refused[id(pod)] for pod in cohort.pods if id(pod) in attempt.refused), None)
-        found = refusals(grounds, assignment.stance(applicant), refused)
+    grounds = RefusalInputs(offering_table, assignment.eligibility, remaining_limits, snapshot.broken_pools, is_strict)
+    for pending_group in assignment.pending_groups:
+        pod_group = pending_group.pod_group
+        refused = next((attempt.refused[id(pod)] for pod in pod_group.pods if id(pod) in attempt.refused), None)
+        found = refusals(grounds, assignment.relaxation(pending_group), refused)
         workloads: dict[str, list[Pod]] = {}
-        for pod in cohort.pods:
+        for pod in pod_group.pods:
             workloads.setdefault(pod.workload, []).append(pod)
         unplaced += [Unplaced(tuple(pods), found) for pods in workloads.values()]
     return unplaced

@@ -7,7 +7,7 @@ from prometheus_client import Counter, Gauge
 
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import CredentialsError
-from rabbet.kube.leader_election import Election
+from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import LeaderSettings, Settings
 
@@ -32,9 +32,9 @@ def connect(settings: Settings, program: str) -> Client:
 
 def election_for(
     settings: LeaderSettings, client: Client, standby: Standby, on_elected: Callable[[], None]
-) -> Election:
+) -> LeaderElection:
     _STANDING_BY.set_function(lambda: standby.karpenter is not None)
-    return Election(
+    return LeaderElection(
         client,
         settings.lease_namespace,
         settings.leader_election_name,

@@ -18,16 +18,16 @@ from rabbet.cli.display import Screen, span
 from rabbet.cli.output import give_up, note
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
 from rabbet.cloud.aws.instance_types import saved_state as aws
-from rabbet.cloud.aws.instance_types.build import Market
+from rabbet.cloud.aws.instance_types.build import RegionCatalog
 from rabbet.disruption.history import SECTION, decode_history
-from rabbet.disruption.inputs import Situation
+from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client, NotFoundError
 from rabbet.reports.installation import KARPENTER, cluster_region, find_named
 from rabbet.reports.leadership import Leadership, find_leadership
-from rabbet.scheduling.snapshot import Host, Options, Snapshot
+from rabbet.scheduling.snapshot import Options, Snapshot, StateNode
 from rabbet.state import config_map
-from rabbet.state.disruption_inputs import DEPLOYMENT, build_situation
+from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
 from rabbet.state.listing import list_objects
 from rabbet.state.objects import Objects, by_key
 from rabbet.state.snapshot_builder import build_snapshot
@@ -51,28 +51,28 @@ class Freshness(Struct, frozen=True, rename="camel"):
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterView:
     objects: Objects
     now: datetime
-    learned: aws.Learned
-    remembered: config_map.Remembered
+    learned: aws.SavedCloudState
+    saved_state: config_map.SavedState
     leader: str | None = None
     standby: str | None = None
 
-    def with_objects(self, objects: Objects) -> "Survey":
+    def with_objects(self, objects: Objects) -> "ClusterView":
         return replace(self, objects=objects)
 
     @property
     def freshness(self) -> Freshness:
         read_at = self.now.replace(microsecond=0)
-        source, changes = self.learned.survey.prices.source, self.learned.survey.changed_at
+        source, changes = self.learned.region_data.prices.source, self.learned.region_data.changed_at
         changed = max((at for part, at in changes.items() if part != "offerings"), default=0)
         changed_at = datetime.fromtimestamp(changed, UTC) if changed and source == "live" else None
-        return Freshness(read_at, self.leader, source, changed_at, self.remembered.saved_at, self.standby)
+        return Freshness(read_at, self.leader, source, changed_at, self.saved_state.saved_at, self.standby)
 
     @cached_property
     def options(self) -> Options:
-        return self.remembered.stance.options
+        return self.saved_state.published_settings.options
 
     @cached_property
     def snapshot(self) -> Snapshot:
@@ -80,39 +80,42 @@ class Survey:
         built: dict[tuple[str, ClassSpec, Kubelet], tuple[InstanceType, ...]] = {}
 
         def types_for(node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
-            name, spec, region = node_class.name, node_class.spec, self.learned.survey.region
+            name, spec, region = node_class.name, node_class.spec, self.learned.region_data.region
             if (key := (name, spec, kubelet)) not in built:
-                built[key] = aws.learned_types(self.learned, spec, kubelet, statuses[name], self.now, region)
+                built[key] = aws.saved_types(self.learned, spec, kubelet, statuses[name], self.now, region)
             return built[key]
 
-        return build_snapshot(self.objects, types_for, self.now, paused=self.remembered.stance.paused)
+        return build_snapshot(self.objects, types_for, self.now, paused=self.saved_state.published_settings.paused)
 
     @cached_property
-    def hosts(self) -> dict[str, Host]:
+    def hosts(self) -> dict[str, StateNode]:
         return {host.name: host for host in self.snapshot.hosts}
 
     @cached_property
-    def situation(self) -> Situation:
-        history, policy = decode_history(self.remembered.section(SECTION)), self.remembered.stance.disruption
+    def inputs(self) -> DisruptionInputs:
+        history, policy = (
+            decode_history(self.saved_state.section(SECTION)),
+            self.saved_state.published_settings.disruption,
+        )
         # The provisioner writes the time of each node's last pod event on its claim.
-        return build_situation(self.objects, self.snapshot, history=history, policy=policy, pod_events={}, now=self.now)
+        return build_inputs(self.objects, self.snapshot, history=history, policy=policy, pod_events={}, now=self.now)
 
-    def price_of(self, host: Host) -> float | None:
+    def price_of(self, host: StateNode) -> float | None:
         """Also of a node whose pool cannot be used, or that has none."""
-        if (price := self.situation.price_of(host)) is not None:
+        if (price := self.inputs.price_of(host)) is not None:
             return price
         labels = host.labels
-        shape = self._market.shapes.get(labels.get(names.INSTANCE_TYPE, ""))
+        shape = self._region_catalog.shapes.get(labels.get(names.INSTANCE_TYPE, ""))
         # Managed node groups say it with a label of their own, as SPOT or ON_DEMAND.
         of_group = labels.get("eks.amazonaws.com/capacityType", "").lower().replace("_", "-")
-        offers = self._market.prices.of(shape, [labels.get(names.ZONE, "")]) if shape else ()
+        offers = self._region_catalog.prices.of(shape, [labels.get(names.ZONE, "")]) if shape else ()
         return next((price for _, kind, price in offers if kind == labels.get(names.CAPACITY_TYPE, of_group)), None)
 
     @cached_property
-    def _market(self) -> Market:
-        return self.learned.survey.market()
+    def _region_catalog(self) -> RegionCatalog:
+        return self.learned.region_data.region_catalog()
 
-    def describe(self, host: Host) -> str:
+    def describe(self, host: StateNode) -> str:
         labels = host.labels
         kind = " ".join(filter(None, (labels.get(names.INSTANCE_TYPE), labels.get(names.CAPACITY_TYPE))))
         pool = f"pool {labels[names.NODE_POOL]}" if names.NODE_POOL in labels else ""
@@ -120,17 +123,17 @@ class Survey:
         return ("node " if host.node else "NodeClaim ") + host.name + (f" ({facts})" if facts else "")
 
 
-def take_survey(
+def read_cluster_view(
     client: Client,
     namespace: str | None,
     prices: Path | None,
-    watched: Objects | None = None,
+    informers: Objects | None = None,
     deployments: Sequence[Controller] | None = None,
-) -> Survey:
+) -> ClusterView:
     """`namespace` is Rabbet's own. With objects that are `watched`, notes are not repeated."""
     now = datetime.now(UTC)
-    objects = watched or _list(client)
-    tell = note if watched is None else lambda message: None
+    objects = informers or _list(client)
+    tell = note if informers is None else lambda message: None
     found = _if_allowed(lambda: find_leadership(client, namespace, now, deployments), "who leads", tell)
     leadership = found or Leadership((), None, now)
     leader, lease = leadership.leader, leadership.rabbets_lease
@@ -141,16 +144,16 @@ def take_survey(
         tell,
     )
     # What Rabbet left behind says nothing about a cluster that has gone back to Karpenter.
-    remembered = stored.remembered() if stored and leader != KARPENTER else config_map.Remembered()
-    learned = aws.read_learned(remembered.section(config_map.CLOUD)) or aws.Learned(
-        aws.VERSION, aws.Survey(cluster_region(objects))
+    saved_state = stored.saved_state() if stored and leader != KARPENTER else config_map.SavedState()
+    learned = aws.read_cloud_state(saved_state.section(config_map.CLOUD)) or aws.SavedCloudState(
+        aws.VERSION, aws.RegionData(cluster_region(objects))
     )
     if prices:
-        given = price_file(prices, learned.survey.region)
-        learned = structs.replace(learned, survey=structs.replace(learned.survey, prices=given))
-    if learned.survey.prices.note:
-        tell(f"note: {learned.survey.prices.note}")
-    return Survey(objects, now, learned, remembered, leader, leadership.standby)
+        given = price_file(prices, learned.region_data.region)
+        learned = structs.replace(learned, region_data=structs.replace(learned.region_data, prices=given))
+    if learned.region_data.prices.note:
+        tell(f"note: {learned.region_data.prices.note}")
+    return ClusterView(objects, now, learned, saved_state, leader, leadership.standby)
 
 
 def _list(client: Client) -> Objects:

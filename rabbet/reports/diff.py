@@ -8,23 +8,23 @@ from msgspec.structs import replace
 
 from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
 from rabbet.cli.display import HOURS_A_MONTH, Screen, counted, hourly, some_of
-from rabbet.cloud.aws.api.selector_changes import Reselection
+from rabbet.cloud.aws.api.selector_changes import SelectorChange
 from rabbet.disruption.blockers import guards
 from rabbet.disruption.budgets import Reason, allowance
 from rabbet.disruption.command import Method
-from rabbet.disruption.methods.drift import Blueprint
+from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.methods.expiration import has_expired
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
-from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
 from rabbet.reports.field_changes import changed_fields
 from rabbet.reports.plan import Unschedulable, by_workload, show_unschedulable, unschedulable
 from rabbet.reports.proposal import Proposal
 from rabbet.reports.repack import Repacking, repack
 from rabbet.scheduling.evictability import is_movable
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 from rabbet.schema.findings import either
-from rabbet.state.nodepool_readiness import Usable, judge_pool
+from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 
 
@@ -64,7 +64,7 @@ class Diff(Struct, rename="camel", kw_only=True):
     data: Freshness
 
 
-def make_diff(proposal: Proposal, before: Survey, max_replaced: int | None) -> Diff:
+def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None) -> Diff:
     after = before.with_objects(proposal.applied_to(before.objects))
     reasons = _replacements(before, after)
     hosts = [after.hosts[name] for name in reasons]
@@ -112,7 +112,7 @@ def _unplaced_keys(made: Plan) -> set[str]:
     return {pod.meta.key for each in made.unplaced for pod in each.pods}
 
 
-def _newly_broken(before: Survey, after: Survey) -> Iterator[str]:
+def _newly_broken(before: ClusterView, after: ClusterView) -> Iterator[str]:
     for name, why in after.snapshot.broken_pools.items():
         if name not in before.snapshot.broken_pools:
             yield f"pool {name} could not buy nodes: {why}"
@@ -131,19 +131,21 @@ def _changes(proposal: Proposal, before: Objects, after: Objects) -> Iterator[Ch
             yield Change(kind, name, "create" if name not in old else "update" if fields else "none", fields)
 
 
-def _blueprints(objects: Objects) -> dict[str, Blueprint]:
+def _drift_checks(objects: Objects) -> dict[str, DriftCheck]:
     # A class that is not Ready just now still says what its nodes are made from.
     classes = by_key(replace(each, conditions=()) for each in objects.classes)
-    verdicts = (judge_pool(stored, classes) for stored in objects.pools)
-    return {each.pool.name: Blueprint(each.pool, each.node_class) for each in verdicts if isinstance(each, Usable)}
+    verdicts = (nodepool_readiness(stored, classes) for stored in objects.pools)
+    return {
+        each.pool.name: DriftCheck(each.pool, each.node_class) for each in verdicts if isinstance(each, ReadyNodePool)
+    }
 
 
-def _replacements(before: Survey, after: Survey) -> dict[str, str]:
+def _replacements(before: ClusterView, after: ClusterView) -> dict[str, str]:
     """By host, why the change would replace it. A node that is due to be replaced anyway is not counted."""
-    old, new, reasons = _blueprints(before.objects), _blueprints(after.objects), {}
+    old, new, reasons = _drift_checks(before.objects), _drift_checks(after.objects), {}
     statuses = {each.meta.name: each.status for each in before.objects.classes}
     reselections = {
-        name: Reselection(was.node_class.spec, new[name].node_class.spec, statuses[was.node_class.name])
+        name: SelectorChange(was.node_class.spec, new[name].node_class.spec, statuses[was.node_class.name])
         for name, was in old.items()
         if name in new
     }
@@ -164,27 +166,27 @@ def _replacements(before: Survey, after: Survey) -> dict[str, str]:
     return reasons
 
 
-def _stamped(claim: NodeClaim, blueprint: Blueprint) -> NodeClaim:
+def _stamped(claim: NodeClaim, drift_check: DriftCheck) -> NodeClaim:
     """Karpenter's claims carry hashes of its own, so they are taken to match the pool as it is now."""
-    return replace(claim, meta=replace(claim.meta, annotations={**claim.meta.annotations, **blueprint.restamp(claim)}))
+    return replace(claim, meta=replace(claim.meta, annotations={**claim.meta.annotations, **drift_check.rehash(claim)}))
 
 
-def _replaced(host: Host, reason: str, after: Survey) -> Replaced:
-    each = after.situation.candidates.get(host.name)
-    found = guards(Method.DRIFTED, each.pool, each.claim, each.node.meta, host.pods, after.situation) if each else ()
+def _replaced(host: StateNode, reason: str, after: ClusterView) -> Replaced:
+    each = after.inputs.candidates.get(host.name)
+    found = guards(Method.DRIFTED, each.pool, each.claim, each.node.meta, host.pods, after.inputs) if each else ()
     pool = host.claim.pool_name if host.claim else ""
     return Replaced(host.name, pool, reason, sum(map(is_movable, host.pods)), [one.message for one in found])
 
 
-def _at_once(hosts: Sequence[Host], after: Survey) -> dict[str, int]:
-    situation, affected = after.situation, {host.claim.pool_name for host in hosts if host.claim}
+def _at_once(hosts: Sequence[StateNode], after: ClusterView) -> dict[str, int]:
+    inputs, affected = after.inputs, {host.claim.pool_name for host in hosts if host.claim}
     return {
-        name: allowance(situation.pools[name], situation.hosts_by_pool[name], Reason.DRIFTED, after.now).cap
-        for name in sorted(affected & situation.pools.keys())
+        name: allowance(inputs.pools[name], inputs.hosts_by_pool[name], Reason.DRIFTED, after.now).cap
+        for name in sorted(affected & inputs.pools.keys())
     }
 
 
-def show_diff(diff: Diff, survey: Survey) -> None:
+def show_diff(diff: Diff, view: ClusterView) -> None:
     screen = Screen()
     for change in diff.changes:
         told = {"create": "is new", "update": "changes", "none": "is unchanged"}[change.action]

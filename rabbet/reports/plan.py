@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, MEMORY
-from rabbet.cli.commands.plan_inputs import Shop
+from rabbet.cli.commands.plan_inputs import PlanInputs
 from rabbet.cli.display import HOURS_A_MONTH, Cell, Screen, counted, hourly, some_of
 from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode, Plan, Refusal
@@ -23,7 +23,7 @@ _MOST_ROWS = 20
 _WIDE_GAP = 0.05
 
 
-class PlannedNode(Struct, rename="camel"):
+class ReportedNode(Struct, rename="camel"):
     node_pool: str
     instance_type: str
     zone: str
@@ -58,7 +58,7 @@ class Unschedulable(Struct):
 
 
 class Report(Struct, rename="camel"):
-    nodes: list[PlannedNode]
+    nodes: list[ReportedNode]
     existing: list[ExistingNode]
     unschedulable: list[Unschedulable]
     cost_per_hour: float
@@ -68,7 +68,7 @@ class Report(Struct, rename="camel"):
     region: str
 
 
-def make_report(objects: Objects, shop: Shop, options: Options) -> tuple[Report, Plan]:
+def make_report(objects: Objects, shop: PlanInputs, options: Options) -> tuple[Report, Plan]:
     # The room that a dump's claims have reserved would hide their pods from the answer.
     objects = replace(objects, claims=[replace(claim, reservation=None) for claim in objects.claims])
     snapshot = build_snapshot(objects, shop.types_for, datetime.now(UTC), every_unbound_pod=True)
@@ -101,9 +101,9 @@ def unschedulable(made: Plan) -> list[Unschedulable]:
     return [rows[key] for key in sorted(rows)]
 
 
-def _planned(node: NewNode) -> PlannedNode:
+def _planned(node: NewNode) -> ReportedNode:
     offering = node.offering
-    return PlannedNode(
+    return ReportedNode(
         node.pool.name,
         node.instance_type.name,
         offering.zone,

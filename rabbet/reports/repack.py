@@ -9,7 +9,7 @@ from rabbet.api.resources import NOTHING
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.scheduling.evictability import is_movable
-from rabbet.scheduling.snapshot import Host, Options, Snapshot
+from rabbet.scheduling.snapshot import Options, Snapshot, StateNode
 from rabbet.scheduling.usage import usage_by_pool
 
 _MOST_ROUNDS = 4
@@ -18,7 +18,7 @@ _MOST_ROUNDS = 4
 class Repacking(Struct, frozen=True):
     first: Plan
     """With every node emptied that was asked for."""
-    removed: tuple[Host, ...]
+    removed: tuple[StateNode, ...]
     """Without those that must stay because one of their pods has nowhere to go."""
     plan: Plan
 
@@ -43,13 +43,13 @@ def _without(snapshot: Snapshot, going: Collection[str], options: Options) -> Pl
     kept = tuple(host for host in snapshot.hosts if host.name not in going)
     moving = (pod for host in snapshot.hosts if host.name in going for pod in host.pods if is_movable(pod))
     in_use = usage_by_pool((host.node, host.claim) for host in kept if not host.is_leaving)
-    supplies = tuple(replace(each, in_use=in_use.get(each.pool.name, NOTHING)) for each in snapshot.supplies)
-    return plan(replace(snapshot, supplies=supplies, hosts=kept, pending=(*snapshot.pending, *moving)), options)
+    pool_states = tuple(replace(each, in_use=in_use.get(each.pool.name, NOTHING)) for each in snapshot.pool_states)
+    return plan(replace(snapshot, pool_states=pool_states, hosts=kept, pending=(*snapshot.pending, *moving)), options)
 
 
-def requested_share(hosts: Iterable[Host], resource: str) -> float:
+def requested_share(hosts: Iterable[StateNode], resource: str) -> float:
     asked = room = 0
     for host in hosts:
-        asked += sum(pod.needs.requests.of(resource) for pod in host.pods)
+        asked += sum(pod.constraints.requests.of(resource) for pod in host.pods)
         room += host.allocatable.of(resource)
     return round(asked / room, 4) if room else 0.0

@@ -14,10 +14,10 @@ from rabbet.api.resources import CPU, MEMORY, readable_amount
 from rabbet.cli.display import HOURS_A_MONTH, Cell, Screen, counted, hourly, some_of, span
 from rabbet.disruption.blockers import blockers_of
 from rabbet.planner.plan import plan
-from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
 from rabbet.reports.plan import Unschedulable, unschedulable
 from rabbet.reports.repack import repack, requested_share
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 # What people have set, as opposed to waits that end by themselves.
 _LASTING = {
@@ -79,38 +79,38 @@ class Status(Struct, rename="camel"):
     data: Freshness
 
 
-def make_status(survey: Survey, saving: Saving | None = None) -> Status:
+def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
     """The saving is by far the slowest part, so one worked out a moment ago may be passed in."""
-    snapshot, by_pool = survey.snapshot, defaultdict(list)
+    snapshot, by_pool = view.snapshot, defaultdict(list)
     for host in snapshot.hosts:
         by_pool[host.claim.pool_name if host.claim else ""].append(host)
     others = by_pool.pop("", [])
-    made = plan(snapshot, survey.options)
+    made = plan(snapshot, view.options)
     bound_for = Counter(node.pool.name for node in made.nodes for pod in node.pods if not pod.node_name)
     for name, hosts in by_pool.items():
         bound_for[name] += sum(not pod.node_name for host in hosts for pod in host.pods)
-    pool_names = sorted({*by_pool, *(stored.meta.name for stored in survey.objects.pools)})
-    pools = [_pool(name, by_pool[name], bound_for[name], survey) for name in pool_names]
-    waiting = [pod for pod in survey.objects.pods if pod.is_unbound]
-    oldest = min((pod.meta.created_at for pod in waiting if pod.meta.created_at), default=survey.now)
+    pool_names = sorted({*by_pool, *(stored.meta.name for stored in view.objects.pools)})
+    pools = [_pool(name, by_pool[name], bound_for[name], view) for name in pool_names]
+    waiting = [pod for pod in view.objects.pods if pod.is_unbound]
+    oldest = min((pod.meta.created_at for pod in waiting if pod.meta.created_at), default=view.now)
     return Status(
         pools,
         len(others),
         round(sum(pool.cost_per_hour for pool in pools), 6),
         round(sum(pool.idle_per_hour for pool in pools), 6),
-        Pending(len(waiting), max(0, int((survey.now - oldest).total_seconds())), unschedulable(made)),
-        saving or _saving(survey),
-        survey.freshness,
+        Pending(len(waiting), max(0, int((view.now - oldest).total_seconds())), unschedulable(made)),
+        saving or _saving(view),
+        view.freshness,
     )
 
 
-def _pool(name: str, hosts: Sequence[Host], pending: int, survey: Survey) -> PoolStatus:
-    snapshot = survey.snapshot
-    supply = next((each for each in snapshot.supplies if each.pool.name == name), None)
-    prices = [survey.price_of(host) for host in hosts]
+def _pool(name: str, hosts: Sequence[StateNode], pending: int, view: ClusterView) -> PoolStatus:
+    snapshot = view.snapshot
+    pool_state = next((each for each in snapshot.pool_states if each.pool.name == name), None)
+    prices = [view.price_of(host) for host in hosts]
     limits = {}
-    for resource, most in sorted(supply.pool.limits.items()) if supply else ():
-        used = supply.in_use.of(resource) if supply else 0
+    for resource, most in sorted(pool_state.pool.limits.items()) if pool_state else ():
+        used = pool_state.in_use.of(resource) if pool_state else 0
         share = round(used / most, 4) if most else 1.0
         limits[resource] = Limit(readable_amount(resource, most), readable_amount(resource, used), share)
     return PoolStatus(
@@ -128,33 +128,33 @@ def _pool(name: str, hosts: Sequence[Host], pending: int, survey: Survey) -> Poo
         prices.count(None),
         limits,
         pending,
-        (supply.paused or None) if supply else snapshot.broken_pools.get(name, "it does not exist"),
+        (pool_state.paused or None) if pool_state else snapshot.broken_pools.get(name, "it does not exist"),
     )
 
 
-def _idle_share(host: Host) -> float:
+def _idle_share(host: StateNode) -> float:
     """What its most requested resource leaves unused. A node that is full of GPU pods is not idle."""
     resources = (CPU, MEMORY, *(name for name in host.allocatable if "/" in name))
     return max(0.0, 1 - max(requested_share([host], name) for name in resources))
 
 
-def _saving(survey: Survey) -> Saving:
-    situation = survey.situation
-    settled = replace(survey.snapshot, pending=())
+def _saving(view: ClusterView) -> Saving:
+    inputs = view.inputs
+    settled = replace(view.snapshot, pending=())
     priced = {
         name: each.host
-        for name, each in situation.candidates.items()
-        if survey.price_of(each.host) and not is_kept_by(each.host.pods)
+        for name, each in inputs.candidates.items()
+        if view.price_of(each.host) and not is_kept_by(each.host.pods)
     }
     blocked = {
         name: codes
         for name, host in priced.items()
-        if (codes := {each.code for each in blockers_of(host, situation)} & _LASTING.keys())
+        if (codes := {each.code for each in blockers_of(host, inputs)} & _LASTING.keys())
     }
 
     def saved(going: set[str]) -> tuple[float, int]:
-        found = repack(settled, going, survey.options)
-        amount = sum(survey.price_of(host) or 0 for host in found.removed) - found.plan.cost
+        found = repack(settled, going, view.options)
+        amount = sum(view.price_of(host) or 0 for host in found.removed) - found.plan.cost
         change = len(found.plan.nodes) - len(found.removed)
         return (round(amount, 6), change) if amount > 0 else (0.0, 0)
 
@@ -162,11 +162,11 @@ def _saving(survey: Survey) -> Saving:
     free = saved(priced.keys() - blocked.keys()) if blocked else whole
     best, change = max(whole, free)
     counts = Counter(code for codes in blocked.values() for code in codes)
-    nodes = sum(map(len, situation.hosts_by_pool.values()))
+    nodes = sum(map(len, inputs.hosts_by_pool.values()))
     return Saving(best, round(best - free[0], 6), dict(counts.most_common()), nodes + change)
 
 
-def show_status(status: Status, survey: Survey, screen: Screen | None = None) -> None:
+def show_status(status: Status, view: ClusterView, screen: Screen | None = None) -> None:
     screen = screen or Screen()
     if status.pools:
         headings = ["POOL", ">NODES", ">SPOT", "CPU", "MEMORY", ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
@@ -182,7 +182,7 @@ def show_status(status: Status, survey: Survey, screen: Screen | None = None) ->
         _show_remarks(pool, screen)
     if any(pool.nodes for pool in status.pools):
         _show_saving(status, screen)
-    _show_pending(status.pending, survey, screen)
+    _show_pending(status.pending, view, screen)
     show_freshness(screen, status.data)
 
 
@@ -228,7 +228,7 @@ def _show_saving(status: Status, screen: Screen) -> None:
         screen.line(f"${saving.blocked_per_hour * HOURS_A_MONTH:,.2f} of it is blocked by {told}.")
 
 
-def _show_pending(pending: Pending, survey: Survey, screen: Screen) -> None:
+def _show_pending(pending: Pending, view: ClusterView, screen: Screen) -> None:
     if not pending.pods:
         screen.line("Pending: none.")
         return
@@ -237,5 +237,5 @@ def _show_pending(pending: Pending, survey: Survey, screen: Screen) -> None:
     )
     if stuck := dict.fromkeys(each.workload for each in pending.unschedulable):
         count = counted(sum(each.count for each in pending.unschedulable), "pod")
-        example = next((pod.meta.key for pod in survey.snapshot.pending if pod.workload in stuck), "NAME")
+        example = next((pod.meta.key for pod in view.snapshot.pending if pod.workload in stuck), "NAME")
         screen.line(f"Nowhere to run for {count} of {some_of(stuck)}. Ask: rabbet why pod {example}", "red")

@@ -13,19 +13,19 @@ from rabbet.api.meta import find_condition
 from rabbet.api.resources import CPU, MEMORY
 from rabbet.cli.display import Screen, counted, hourly, moment, some_of
 from rabbet.cli.output import give_up
-from rabbet.disruption.blockers import Blocker, blockers_of, budget_blocker, recorded_stays
+from rabbet.disruption.blockers import Blocker, blockers_of, budget_blocker, recorded_blockers
 from rabbet.disruption.budgets import allowance
-from rabbet.disruption.command import Move, move_of
-from rabbet.disruption.consolidation.search import best_move_for
+from rabbet.disruption.command import Command, command_of
+from rabbet.disruption.consolidation.search import best_command_for
 from rabbet.disruption.inputs import Candidate
 from rabbet.disruption.methods.expiration import expires_at
 from rabbet.disruption.pod_budgets import allows, is_budgeted
-from rabbet.disruption.simulation.reschedule import Rehousing
+from rabbet.disruption.simulation.reschedule import Rescheduler
 from rabbet.disruption.surge import surging
-from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
 from rabbet.reports.repack import requested_share
 from rabbet.scheduling.evictability import is_movable, protection
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 _MOST_ROWS = 15
 _REPLICA_SUFFIX = re.compile(r"(pod \S+)-\w+")
@@ -50,7 +50,7 @@ _CLEARED_BY = {
 }
 
 
-class Keeps(Struct, rename="camel"):
+class ReportedBlocker(Struct, rename="camel"):
     code: str
     message: str
     clears_at: datetime | None
@@ -69,7 +69,7 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     memory_requested: float
     leaving: bool
     summary: str
-    blockers: list[Keeps]
+    blockers: list[ReportedBlocker]
     saving_per_hour: float | None
     """Of moving its pods, whatever blocks that. None when no move is worth making."""
     drift: str | None
@@ -77,9 +77,9 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     data: Freshness
 
 
-def find_host(survey: Survey, name: str) -> Host:
-    known = dict(survey.hosts)
-    for host in survey.snapshot.hosts:
+def find_host(view: ClusterView, name: str) -> StateNode:
+    known = dict(view.hosts)
+    for host in view.snapshot.hosts:
         provider_id = host.node.provider_id if host.node else host.claim.provider_id if host.claim else ""
         for alias in (host.claim and host.claim.name, provider_id.rpartition("/")[2], host.name.partition(".")[0]):
             known.setdefault(alias or host.name, host)
@@ -90,16 +90,16 @@ def find_host(survey: Survey, name: str) -> Host:
     return found
 
 
-def explain_node(host: Host, survey: Survey) -> NodeAnswer:
+def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
     claim, labels = host.claim, host.labels
-    candidate = survey.situation.candidates.get(host.name)
+    candidate = view.inputs.candidates.get(host.name)
     saving = None
     if host.is_leaving:
-        summary, blockers = _why_leaving(claim), _drain_blockers(host, survey)
+        summary, blockers = _why_leaving(claim), _drain_blockers(host, view)
     elif candidate is None:
-        summary, blockers = "", blockers_of(host, survey.situation)
+        summary, blockers = "", blockers_of(host, view.inputs)
     else:
-        summary, blockers, saving = _what_if(candidate, survey)
+        summary, blockers, saving = _what_if(candidate, view)
     drifted = find_condition(claim.conditions, DRIFTED) if claim else None
     return NodeAnswer(
         node=host.name,
@@ -108,17 +108,17 @@ def explain_node(host: Host, survey: Survey) -> NodeAnswer:
         instance_type=labels.get(names.INSTANCE_TYPE),
         zone=labels.get(names.ZONE),
         capacity_type=labels.get(names.CAPACITY_TYPE),
-        price_per_hour=survey.price_of(host),
+        price_per_hour=view.price_of(host),
         pods=sum(map(is_movable, host.pods)),
         cpu_requested=requested_share([host], CPU),
         memory_requested=requested_share([host], MEMORY),
         leaving=host.is_leaving,
         summary=summary,
-        blockers=[Keeps(each.code, each.message, each.clears_at) for each in blockers],
+        blockers=[ReportedBlocker(each.code, each.message, each.clears_at) for each in blockers],
         saving_per_hour=saving,
         drift=(drifted.message or drifted.reason) if drifted and drifted.is_true else None,
         expires_at=_expiry(candidate) if candidate else None,
-        data=survey.freshness,
+        data=view.freshness,
     )
 
 
@@ -132,23 +132,25 @@ def _expiry(candidate: Candidate) -> datetime | None:
 def _why_leaving(claim: NodeClaim | None) -> str:
     condition = find_condition(claim.conditions, DISRUPTION_REASON) if claim else None
     summary = f"It is leaving ({condition.reason if condition and condition.is_true else 'deleted'})."
-    move = move_of(claim) if claim else None
-    return summary + (f" Its replacement is {some_of(move.replacements)}." if move and move.replacements else "")
+    command = command_of(claim) if claim else None
+    return summary + (
+        f" Its replacement is {some_of(command.replacements)}." if command and command.replacements else ""
+    )
 
 
-def _drain_blockers(host: Host, survey: Survey) -> list[Blocker]:
+def _drain_blockers(host: StateNode, view: ClusterView) -> list[Blocker]:
     # The snapshot shows a draining node without the pods that are expected to move.
-    pods = [pod for pod in survey.objects.pods if pod.node_name == host.name and not pod.is_finished]
-    situation, claim, deadline = survey.situation, host.claim, _deadline(host.claim)
-    pool = situation.pools.get(claim.pool_name) if claim else None
+    pods = [pod for pod in view.objects.pods if pod.node_name == host.name and not pod.is_finished]
+    inputs, claim, deadline = view.inputs, host.claim, _deadline(host.claim)
+    pool = inputs.pools.get(claim.pool_name) if claim else None
     # Only a move surges, and it ends when the claim is deleted.
     may_surge = claim is not None and not claim.meta.is_deleting
     found, others = [], 0
     for pod in pods:
-        budgets = situation.pod_budgets_of(pod) if is_budgeted(pod) else []
-        surges = surging(pod) is not None or (may_surge and situation.surges(pod, pool))
+        budgets = inputs.pod_budgets_of(pod) if is_budgeted(pod) else []
+        surges = surging(pod) is not None or (may_surge and inputs.surges(pod, pool))
         spent = [each for each in budgets if not allows(each, pod, surges)]
-        if protected := protection(pod, survey.now):
+        if protected := protection(pod, view.now):
             end = min(filter(None, (protected[1], deadline)), default=None)
             found.append(Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", end))
         elif spent:
@@ -166,39 +168,41 @@ def _deadline(claim: NodeClaim | None) -> datetime | None:
     return deadline if deadline.tzinfo else None
 
 
-def _what_if(candidate: Candidate, survey: Survey) -> tuple[str, list[Blocker], float | None]:
-    situation, pool, method = survey.situation, candidate.pool, candidate.method
-    blockers = blockers_of(candidate.host, situation)
-    allowed = allowance(pool, situation.hosts_by_pool[pool.name], method.budget_reason, survey.now)
+def _what_if(candidate: Candidate, view: ClusterView) -> tuple[str, list[Blocker], float | None]:
+    inputs, pool, method = view.inputs, candidate.pool, candidate.method
+    blockers = blockers_of(candidate.host, inputs)
+    allowed = allowance(pool, inputs.hosts_by_pool[pool.name], method.budget_reason, view.now)
     if allowed.left == 0:
-        blockers.append(budget_blocker(pool, allowed, method, survey.now))
+        blockers.append(budget_blocker(pool, allowed, method, view.now))
     if any(each.code == "pod-unmovable" for each in blockers):
         return "", blockers, None
-    if method.is_renewal:
-        move = Rehousing(situation).rehouse_keeping_spread(method, [candidate.host], {}, may_buy=True)
+    if method.is_replacement:
+        command = Rescheduler(inputs).reschedule_keeping_spread(method, [candidate.host], {}, may_launch=True)
     else:
-        move = best_move_for(situation, candidate.name)
-    if isinstance(move, Blocker):
-        return "", list(dict.fromkeys([*blockers, move])), None
-    if not blockers and (recorded := recorded_stays(candidate.claim)):
+        command = best_command_for(inputs, candidate.name)
+    if isinstance(command, Blocker):
+        return "", list(dict.fromkeys([*blockers, command])), None
+    if not blockers and (recorded := recorded_blockers(candidate.claim)):
         # Only the provisioner's search, over many nodes at once, can find these.
         blockers = [each for each in recorded.blockers if each.code in _SEARCHED]
-    summary = _describe(move) + ("" if blockers else " Nothing keeps it.")
-    return summary, blockers, round(move.saving, 6)
+    summary = _describe(command) + ("" if blockers else " Nothing keeps it.")
+    return summary, blockers, round(command.saving, 6)
 
 
-def _describe(move: Move) -> str:
-    staying = sum(map(len, move.existing.values()))
-    places = [f"existing nodes ({staying:,})" if move.nodes else "existing nodes"] * bool(staying)
-    places += [f"a new {node.instance_type.name} {node.offering.capacity_type}" for node in move.nodes]
-    where = f"Its {counted(len(move.pods), 'pod')} would fit on {some_of(places)}" if move.pods else "It is empty"
-    change = "saves" if move.saving >= 0 else "costs"
-    return f"{where}; {'replacing' if move.nodes else 'removing'} it {change} ${abs(move.saving) * 24:,.2f} a day."
+def _describe(command: Command) -> str:
+    staying = sum(map(len, command.existing.values()))
+    places = [f"existing nodes ({staying:,})" if command.nodes else "existing nodes"] * bool(staying)
+    places += [f"a new {node.instance_type.name} {node.offering.capacity_type}" for node in command.nodes]
+    where = f"Its {counted(len(command.pods), 'pod')} would fit on {some_of(places)}" if command.pods else "It is empty"
+    change = "saves" if command.saving >= 0 else "costs"
+    return (
+        f"{where}; {'replacing' if command.nodes else 'removing'} it {change} ${abs(command.saving) * 24:,.2f} a day."
+    )
 
 
-def show_node(answer: NodeAnswer, survey: Survey) -> None:
-    screen, now, price = Screen(), survey.now, answer.price_per_hour
-    screen.line(survey.describe(survey.hosts[answer.node]), "bold")
+def show_node(answer: NodeAnswer, view: ClusterView) -> None:
+    screen, now, price = Screen(), view.now, answer.price_per_hour
+    screen.line(view.describe(view.hosts[answer.node]), "bold")
     cost = "Its price is not known" if price is None else f"{hourly(price)} an hour, ${price * 24:,.2f} a day"
     shares = f"{answer.cpu_requested:.0%} of its CPU and {answer.memory_requested:.0%} of its memory"
     screen.line(f"{cost}." if answer.leaving else f"{cost}. {counted(answer.pods, 'pod')}; {shares} are requested.")
@@ -218,7 +222,7 @@ def show_node(answer: NodeAnswer, survey: Survey) -> None:
     show_freshness(screen, answer.data)
 
 
-def _rows(blockers: list[Keeps], now: datetime) -> list[list[str]]:
+def _rows(blockers: list[ReportedBlocker], now: datetime) -> list[list[str]]:
     """Replicas that say the same thing share a row."""
     alike: dict[tuple[str, str], list[str]] = {}
     for each in blockers:
@@ -229,7 +233,7 @@ def _rows(blockers: list[Keeps], now: datetime) -> list[list[str]]:
     ]
 
 
-def _clears(blocker: Keeps, now: datetime) -> str:
+def _clears(blocker: ReportedBlocker, now: datetime) -> str:
     if blocker.clears_at:
         return moment(blocker.clears_at, now)
     if blocker.code == "pdb" and MORE_REPLICAS in blocker.message:

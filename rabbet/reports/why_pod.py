@@ -22,11 +22,11 @@ from rabbet.cli.output import give_up
 from rabbet.kube.client import ApiError, Client
 from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode, Refusal
-from rabbet.reports.cluster_view import Freshness, Survey, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
 from rabbet.reports.events import latest_event
 from rabbet.reports.plan import Reason
-from rabbet.scheduling.filters import Checker
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.snapshot import StateNode
 from rabbet.scheduling.volumes import mounts_of
 
 
@@ -58,8 +58,8 @@ class PodAnswer(Struct, rename="camel", kw_only=True):
     data: Freshness | None = None
 
 
-def find_pod(survey: Survey, name: str, namespace: str) -> Pod:
-    pods = {pod.meta.key: pod for pod in survey.objects.pods}
+def find_pod(view: ClusterView, name: str, namespace: str) -> Pod:
+    pods = {pod.meta.key: pod for pod in view.objects.pods}
     key = name if "/" in name else f"{namespace}/{name}"
     # As `kubectl get -o name` writes it.
     found = pods.get(key) or (pods.get(namespace + name.removeprefix("pod")) if name.startswith("pod/") else None)
@@ -81,21 +81,21 @@ def last_objection(client: Client, pod: Pod) -> str | None:
     return f"{latest.message} (at {latest.at:%H:%M:%S} UTC)" if latest else None
 
 
-def explain_pod(pod: Pod, survey: Survey, objection: str | None = None) -> PodAnswer:
-    answer = _settled(pod, survey) or _reserved(pod, survey) or _planned(pod, survey)
+def explain_pod(pod: Pod, view: ClusterView, objection: str | None = None) -> PodAnswer:
+    answer = _settled(pod, view) or _reserved(pod, view) or _planned(pod, view)
     if answer.state is PodState.NEEDS_NODE:
         answer.last_objection = objection
-    needs = list(_needs(pod, survey))
-    return replace(answer, pod=pod.meta.key, needs=needs, created_at=pod.meta.created_at, data=survey.freshness)
+    needs = list(_needs(pod, view))
+    return replace(answer, pod=pod.meta.key, needs=needs, created_at=pod.meta.created_at, data=view.freshness)
 
 
-def _needs(pod: Pod, survey: Survey) -> Iterator[str]:
-    requests = pod.needs.requests
+def _needs(pod: Pod, view: ClusterView) -> Iterator[str]:
+    requests = pod.constraints.requests
     for name in sorted(requests.keys() - {PODS}, key=lambda each: (each not in (CPU, MEMORY), each)):
         yield f"{readable_amount(name, requests[name])} {'CPU' if name == CPU else name}"
-    if pod.needs.node_terms != ANY_NODE and pod.needs.node_terms:
-        yield _either(pod.needs.node_terms)
-    for mount in mounts_of(pod, survey.objects.storage):
+    if pod.constraints.node_terms != ANY_NODE and pod.constraints.node_terms:
+        yield _either(pod.constraints.node_terms)
+    for mount in mounts_of(pod, view.objects.storage):
         if mount.node_terms not in ((), ANY_NODE):
             yield f"{_either(mount.node_terms)} (for volume claim {mount.claim})"
 
@@ -104,54 +104,56 @@ def _either(terms: tuple[NodeTerm, ...]) -> str:
     return " or ".join(str(term.labels & term.fields) or "any node" for term in terms)
 
 
-def _settled(pod: Pod, survey: Survey) -> PodAnswer | None:
+def _settled(pod: Pod, view: ClusterView) -> PodAnswer | None:
     """For a pod that no autoscaler has anything to do for."""
     if pod.is_finished or (pod.meta.is_deleting and not pod.node_name):
         how = f"has ended ({pod.phase})" if pod.is_finished else "is being deleted"
         return PodAnswer(state=PodState.FINISHED, summary=f"It {how}, and needs no node.")
     if pod.node_name:
-        host = survey.hosts.get(pod.node_name)
-        summary = f"It is on {survey.describe(host) if host else f'{pod.node_name}, a node that is gone'}."
+        host = view.hosts.get(pod.node_name)
+        summary = f"It is on {view.describe(host) if host else f'{pod.node_name}, a node that is gone'}."
         if host and host.is_leaving:
             summary += " That node is leaving."
         elif pod.phase == "Pending":
             summary += " Its containers have not started; `kubectl describe pod` says why."
         if host and host.claim and not host.is_leaving and (kind := keeping_kind(pod)):
-            until = " until that drifts or expires" if kind.keep is Keep.UNTIL_RENEWAL else ""
+            until = " until that drifts or expires" if kind.keep is Keep.UNTIL_REPLACEMENT else ""
             summary += f" It keeps its node{until}, because it {kind.why}."
         return PodAnswer(state=PodState.BOUND, summary=summary, node=pod.node_name)
     if GATED.matches(pod):
         return PodAnswer(state=PodState.GATED, summary="It has scheduling gates. No node is bought until they go.")
     if pod.belongs_to_node:
-        return _daemon(pod, survey)
+        return _daemon(pod, view)
     if pod.nominated_node:
         summary = f"The scheduler is preempting pods on {pod.nominated_node} to make room for it."
         return PodAnswer(state=PodState.PREEMPTING, summary=summary, node=pod.nominated_node)
     return None
 
 
-def _daemon(pod: Pod, survey: Survey) -> PodAnswer:
+def _daemon(pod: Pod, view: ClusterView) -> PodAnswer:
     summary = "It belongs to a DaemonSet, so it can run on one node only, and no node is bought for it."
-    terms = [term for term in pod.needs.node_terms if term.fields]
-    name = next((name for name in survey.hosts if any(t.fields.matches({"metadata.name": name}) for t in terms)), None)
-    refusal = Checker(replace(survey.snapshot, daemon_sets=())).refusal(pod, name) if name else None
+    terms = [term for term in pod.constraints.node_terms if term.fields]
+    name = next((name for name in view.hosts if any(t.fields.matches({"metadata.name": name}) for t in terms)), None)
+    refusal = Filters(replace(view.snapshot, daemon_sets=())).refusal(pod, name) if name else None
     waits = [f"a change on {name}: the pod {refusal.message}"] if refusal else []
     return PodAnswer(state=PodState.DAEMON, summary=summary, node=name, waiting_for=waits)
 
 
-def _reserved(pod: Pod, survey: Survey) -> PodAnswer | None:
-    host = next((host for host in survey.snapshot.hosts if any(each is pod for each in host.pods)), None)
+def _reserved(pod: Pod, view: ClusterView) -> PodAnswer | None:
+    host = next((host for host in view.snapshot.hosts if any(each is pod for each in host.pods)), None)
     if host is None:
         return None
-    summary = f"Room is reserved for it on {survey.describe(host)}."
-    return PodAnswer(state=PodState.RESERVED, summary=summary, node=host.name, waiting_for=_waits(pod, host, survey))
+    summary = f"Room is reserved for it on {view.describe(host)}."
+    return PodAnswer(state=PodState.RESERVED, summary=summary, node=host.name, waiting_for=_waits(pod, host, view))
 
 
-def _waits(pod: Pod, host: Host, survey: Survey) -> list[str]:
+def _waits(pod: Pod, host: StateNode, view: ClusterView) -> list[str]:
     if host.node is None and host.claim:
-        return [_wait_for_instance(host.claim, survey.now)]
+        return [_wait_for_instance(host.claim, view.now)]
     waits = list(_waits_for_node(pod, host.node)) if host.node else []
-    return waits or ["the binder" if host.node and host.node.is_held else f"the scheduler {pod.needs.scheduler_name}"]
+    return waits or [
+        "the binder" if host.node and host.node.is_held else f"the scheduler {pod.constraints.scheduler_name}"
+    ]
 
 
 def _wait_for_instance(claim: NodeClaim, now: datetime) -> str:
@@ -167,51 +169,51 @@ def _waits_for_node(pod: Pod, node: Node) -> Iterator[str]:
     if not node.is_ready:
         yield "the node to become Ready"
     for taint in node.taints:
-        if not taint.is_same_kind(CORDONED) and first_untolerated([taint], pod.needs.tolerations):
+        if not taint.is_same_kind(CORDONED) and first_untolerated([taint], pod.constraints.tolerations):
             yield f"the taint {taint} to be lifted"
-    for name in pod.needs.requests.lacking_in(node.allocatable):
+    for name in pod.constraints.requests.lacking_in(node.allocatable):
         yield f"the node to advertise {name}"
 
 
-def _planned(pod: Pod, survey: Survey) -> PodAnswer:
+def _planned(pod: Pod, view: ClusterView) -> PodAnswer:
     """Planned together with the other waiting pods, which share its nodes and its pool's limits."""
-    snapshot = survey.snapshot
+    snapshot = view.snapshot
     if not any(each is pod for each in snapshot.pending):
         snapshot = replace(snapshot, pending=(*snapshot.pending, pod))
-    made, key = plan(snapshot, survey.options), pod.meta.key
+    made, key = plan(snapshot, view.options), pod.meta.key
     for name, pods in made.existing.items():
         if any(each.meta.key == key for each in pods):
-            host = survey.hosts[name]
-            summary = f"It fits on {survey.describe(host)}, so no node is bought for it."
-            waits = _waits(pod, host, survey)
+            host = view.hosts[name]
+            summary = f"It fits on {view.describe(host)}, so no node is bought for it."
+            waits = _waits(pod, host, view)
             return PodAnswer(state=PodState.FITS_EXISTING, summary=summary, node=name, waiting_for=waits)
     for node in made.nodes:
         if any(each.meta.key == key for each in node.pods):
-            return _new_node(pod, node, survey)
+            return _new_node(pod, node, view)
     refusals = next(each.refusals for each in made.unplaced if any(one.meta.key == key for one in each.pods))
-    return _unplaced(pod, refusals, survey)
+    return _unplaced(pod, refusals, view)
 
 
-def _new_node(pod: Pod, node: NewNode, survey: Survey) -> PodAnswer:
+def _new_node(pod: Pod, node: NewNode, view: ClusterView) -> PodAnswer:
     offering = node.offering
     summary = f"Pool {node.pool.name} can buy it a node: {node.instance_type.name} {offering.capacity_type}"
     summary += f" in {offering.zone} at {hourly(offering.price)} an hour"
     summary += f", shared with {counted(len(node.pods) - 1, 'other pod')}." if len(node.pods) > 1 else "."
     if not pod.is_unschedulable:
-        wait = f"the scheduler {pod.needs.scheduler_name} to find it unschedulable; until then no node is bought"
-    elif survey.leader is None:
+        wait = f"the scheduler {pod.constraints.scheduler_name} to find it unschedulable; until then no node is bought"
+    elif view.leader is None:
         wait = "a provisioner, and none is leading; run `rabbet doctor`"
     else:
-        wait = f"{survey.leader}'s next plan"
+        wait = f"{view.leader}'s next plan"
     return PodAnswer(state=PodState.NEEDS_NODE, summary=summary, waiting_for=[wait])
 
 
-def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], survey: Survey) -> PodAnswer:
-    checker, existing = Checker(survey.snapshot), dict[str, int]()
+def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], view: ClusterView) -> PodAnswer:
+    filters, existing = Filters(view.snapshot), dict[str, int]()
     # Of a pod that is refused for its kind, the checker cannot tell which nodes would take it.
-    hosts = () if unplannable_kind(pod) else survey.snapshot.hosts
+    hosts = () if unplannable_kind(pod) else view.snapshot.hosts
     for host in hosts:
-        refusal = checker.refusal(pod, host.name)
+        refusal = filters.refusal(pod, host.name)
         code = refusal.code if refusal else "leaving" if host.is_leaving else "not-ready"
         existing[code] = existing.get(code, 0) + 1
     is_temporary = any(refusal.is_temporary for refusal in refusals)
@@ -224,12 +226,10 @@ def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], survey: Survey) -> PodAns
     )
 
 
-def show_pod(answer: PodAnswer, survey: Survey) -> None:
+def show_pod(answer: PodAnswer, view: ClusterView) -> None:
     screen = Screen()
     is_pending = answer.state not in (PodState.BOUND, PodState.FINISHED)
-    age = (
-        f" has been pending for {span(survey.now - answer.created_at)}. It" if is_pending and answer.created_at else ""
-    )
+    age = f" has been pending for {span(view.now - answer.created_at)}. It" if is_pending and answer.created_at else ""
     screen.line(f"{answer.pod}{age} needs {', '.join(answer.needs) or 'no resources'}.")
     screen.line(answer.summary, "bold")
     for wait in answer.waiting_for:
@@ -247,4 +247,4 @@ def show_pod(answer: PodAnswer, survey: Survey) -> None:
         screen.line(f"Existing nodes refuse it: {reasons}.")
     if answer.fix:
         screen.line(f"Smallest fix: {answer.fix}.", "bold")
-    show_freshness(screen, survey.freshness)
+    show_freshness(screen, view.freshness)

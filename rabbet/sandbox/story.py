@@ -45,7 +45,7 @@ class Machine:
     @property
     def cpu_share(self) -> float:
         allocatable = (self.node or self.claim).allocatable.get("cpu", 0)
-        return sum(pod.needs.requests.get("cpu", 0) for pod in self.pods) / allocatable if allocatable else 0
+        return sum(pod.constraints.requests.get("cpu", 0) for pod in self.pods) / allocatable if allocatable else 0
 
     @property
     def state(self) -> str:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import Spread
 from rabbet.planner.result import Refusal
-from rabbet.scheduling.filters import Checker
-from rabbet.scheduling.topology_counts import Tally
+from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.topology_counts import DomainCounts
 
 Place = tuple[str, ...]
 """A domain for each constraint."""
@@ -20,7 +20,7 @@ Place = tuple[str, ...]
 _MAX_TRIES = 200_000
 
 
-def spread_order(spreads: Sequence[tuple[Spread, Tally]], places: Sequence[Place]) -> list[Place] | None:
+def spread_order(spreads: Sequence[tuple[Spread, DomainCounts]], places: Sequence[Place]) -> list[Place] | None:
     """The places in a better order. None if theirs will do already, or if none was found."""
     counts = _Counts(spreads)
     is_sound = True
@@ -33,18 +33,18 @@ def spread_order(spreads: Sequence[tuple[Spread, Tally]], places: Sequence[Place
 
 
 class _Counts:
-    def __init__(self, spreads: Sequence[tuple[Spread, Tally]]) -> None:
-        self._spreads = [(spread, tally.copy()) for spread, tally in spreads]
+    def __init__(self, spreads: Sequence[tuple[Spread, DomainCounts]]) -> None:
+        self._spreads = [(spread, domain_counts.copy()) for spread, domain_counts in spreads]
 
     def allows(self, place: Place, more: int = 1) -> bool:
         return all(
-            tally.counts.get(domain, 0) + more - tally.fewest(spread.min_domains) <= spread.max_skew
-            for (spread, tally), domain in zip(self._spreads, place, strict=True)
+            domain_counts.counts.get(domain, 0) + more - domain_counts.fewest(spread.min_domains) <= spread.max_skew
+            for (spread, domain_counts), domain in zip(self._spreads, place, strict=True)
         )
 
     def add(self, place: Place, change: int) -> None:
-        for (_, tally), domain in zip(self._spreads, place, strict=True):
-            tally.shift(domain, change)
+        for (_, domain_counts), domain in zip(self._spreads, place, strict=True):
+            domain_counts.shift(domain, change)
 
 
 def _search(counts: _Counts, left: Counter[Place]) -> list[Place] | None:
@@ -83,24 +83,24 @@ class Order(NamedTuple):
     """What the checker refuses even after all the others."""
 
 
-def binding_order(checker: Checker, placements: Iterable[Placement]) -> Order:
+def binding_order(filters: Filters, placements: Iterable[Placement]) -> Order:
     """Higher priority first, where constraints allow. The `ready` pods are left placed in the checker."""
     by_rank: dict[tuple[int, bool], list[Placement]] = defaultdict(list)
     for placement in sorted(placements, key=lambda each: (each[0].meta.namespace, each[0].meta.name)):
-        needs = placement[0].needs
+        constraints = placement[0].constraints
         # A pod that no order can hurt goes last, because it may still count against the others.
-        by_rank[-needs.priority, not (needs.spreads or needs.affinity)].append(placement)
+        by_rank[-constraints.priority, not (constraints.spreads or constraints.affinity)].append(placement)
     ready: list[Placement] = []
     waiting: list[tuple[Pod, str, Refusal]] = []
     for rank in sorted(by_rank):
-        queue = [(pod, host) for pod, host, _ in waiting] + _levelled(checker, by_rank[rank])
+        queue = [(pod, host) for pod, host, _ in waiting] + _levelled(filters, by_rank[rank])
         while True:
             waiting = []
             for placement in queue:
-                if refusal := checker.refusal(*placement):
+                if refusal := filters.refusal(*placement):
                     waiting.append((*placement, refusal))
                 else:
-                    checker.place(*placement)
+                    filters.place(*placement)
                     ready.append(placement)
             if len(waiting) in (0, len(queue)):
                 break
@@ -108,30 +108,36 @@ def binding_order(checker: Checker, placements: Iterable[Placement]) -> Order:
     return Order(ready, waiting)
 
 
-def _levelled(checker: Checker, placements: list[Placement]) -> list[Placement]:
+def _levelled(filters: Filters, placements: list[Placement]) -> list[Placement]:
     """Sorted so that the domains of each spread constraint fill level by level."""
-    groups: dict[tuple[Tally, ...], list[Placement]] = defaultdict(list)
+    groups: dict[tuple[DomainCounts, ...], list[Placement]] = defaultdict(list)
     for placement in placements:
         pod = placement[0]
-        groups[tuple(tally for _, tally in checker.spreads(pod)) if pod.needs.spreads else ()].append(placement)
+        groups[
+            tuple(domain_counts for _, domain_counts in filters.spreads(pod)) if pod.constraints.spreads else ()
+        ].append(placement)
     ordered = groups.pop((), [])
-    for tallies, group in groups.items():
-        for tally in sorted(tallies, key=lambda each: -len(each.region.domains[each.key]) if each.region else 0):
-            counts = dict(tally.counts)
+    for all_domain_counts, group in groups.items():
+        for domain_counts in sorted(
+            all_domain_counts, key=lambda each: -len(each.region.domains[each.key]) if each.region else 0
+        ):
+            counts = dict(domain_counts.counts)
             levels = []
             for _, host in group:
-                domain = checker.host(host).labels.get(tally.key, "")
+                domain = filters.host(host).labels.get(domain_counts.key, "")
                 counts[domain] = counts.get(domain, 0) + 1
                 levels.append(counts[domain])
             group = [group[index] for index in sorted(range(len(group)), key=levels.__getitem__)]
-        ordered += _threaded(checker, group) if len(tallies) > 1 else group
+        ordered += _threaded(filters, group) if len(all_domain_counts) > 1 else group
     return ordered
 
 
-def _threaded(checker: Checker, group: list[Placement]) -> list[Placement]:
+def _threaded(filters: Filters, group: list[Placement]) -> list[Placement]:
     """Under two spreads at once, a step that is allowed can still lead nowhere, so this may have to search."""
-    spreads = checker.spreads(group[0][0])
-    places = [tuple(checker.host(host).labels.get(tally.key, "") for _, tally in spreads) for _, host in group]
+    spreads = filters.spreads(group[0][0])
+    places = [
+        tuple(filters.host(host).labels.get(domain_counts.key, "") for _, domain_counts in spreads) for _, host in group
+    ]
     found = spread_order(spreads, places)
     if found is None:
         return group

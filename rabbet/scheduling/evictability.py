@@ -48,7 +48,7 @@ def is_never_evicted(pod: Pod) -> bool:
 
 
 def is_critical(pod: Pod) -> bool:
-    return pod.needs.priority_class in _CRITICAL_CLASSES
+    return pod.constraints.priority_class in _CRITICAL_CLASSES
 
 
 def protection(pod: Pod, now: datetime) -> tuple[str, datetime | None] | None:
@@ -77,7 +77,7 @@ def is_protected(pod: Pod, now: datetime) -> bool:
 
 def eviction_cost(pod: Pod) -> float:
     """Karpenter's measure: 1 for an ordinary pod, and from -10 to 10 with its priority and deletion cost."""
-    cost = 1 + pod.needs.priority / 2**25
+    cost = 1 + pod.constraints.priority / 2**25
     if text := pod.meta.annotations.get(names.POD_DELETION_COST):
         try:
             cost += int(text) / 2**27
@@ -93,7 +93,7 @@ def eviction_order(pods: Iterable[Pod]) -> list[Pod]:
     """
 
     def rank(pod: Pod) -> tuple[bool, bool, float, str, str]:
-        requests = pod.needs.requests
+        requests = pod.constraints.requests
         size = max(requests.of(CPU), requests.of(MEMORY) / _BYTES_PER_MILLICORE)
         return is_critical(pod), not TOLERATING.matches(pod), -size, pod.workload, pod.meta.name
 
@@ -110,4 +110,4 @@ def next_wave(pods: Iterable[Pod], is_steered: bool) -> list[Pod]:
     ordered = eviction_order(pods)
     if is_steered:
         return [pod for pod in ordered if is_critical(pod) == is_critical(ordered[0])]
-    return [pod for pod in ordered if pod.needs == ordered[0].needs]
+    return [pod for pod in ordered if pod.constraints == ordered[0].constraints]

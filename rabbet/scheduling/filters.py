@@ -9,23 +9,23 @@ from collections.abc import Iterable, Mapping
 
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_constraints import HostPort, Needs, PodTerm, Spread
+from rabbet.api.core.pod_constraints import HostPort, PodConstraints, PodTerm, Spread
 from rabbet.api.core.workloads import DaemonSet
 from rabbet.api.resources import PODS, Resources, readable_amount
 from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.api.taints import Taint, first_untolerated
 from rabbet.planner.result import Refusal
-from rabbet.scheduling.snapshot import Host, Snapshot
-from rabbet.scheduling.topology_counts import Census, Scope, Tally, as_term, selects
+from rabbet.scheduling.snapshot import Snapshot, StateNode
+from rabbet.scheduling.topology_counts import DomainCounts, NodeInclusion, TopologyCounts, as_term, selects
 from rabbet.scheduling.volumes import mounts_of
 
 
 def runs_on(daemon_set: DaemonSet, name: str, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
-    needs = daemon_set.pod.needs
+    constraints = daemon_set.pod.constraints
     return (
         not daemon_set.meta.is_deleting
-        and first_untolerated(taints, needs.tolerations) is None
-        and any(term.matches(name, labels) for term in needs.node_terms)
+        and first_untolerated(taints, constraints.tolerations) is None
+        and any(term.matches(name, labels) for term in constraints.node_terms)
     )
 
 
@@ -34,21 +34,21 @@ class _Load:
 
     __slots__ = ("free", "ports", "to_come")
 
-    def __init__(self, host: Host, pods: Iterable[Pod], to_come: tuple[DaemonSet, ...]) -> None:
+    def __init__(self, host: StateNode, pods: Iterable[Pod], to_come: tuple[DaemonSet, ...]) -> None:
         self.free = dict(host.allocatable.items())
         self.ports: list[HostPort] = []
         self.to_come = to_come
         for pod in (*pods, *(daemon_set.pod for daemon_set in to_come)):
-            self.take(pod.needs)
+            self.take(pod.constraints)
 
-    def take(self, needs: Needs) -> None:
+    def take(self, constraints: PodConstraints) -> None:
         free = self.free
-        for name, amount in needs.requests.items():
+        for name, amount in constraints.requests.items():
             free[name] = free.get(name, 0) - amount
-        self.ports += needs.host_ports
+        self.ports += constraints.host_ports
 
 
-class Checker:
+class Filters:
     """A what-if copy of the snapshot's hosts. It looks at a host only when asked about it. Not thread-safe."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -57,10 +57,10 @@ class Checker:
         self._pods: dict[str, list[Pod]] = {host.name: list(host.pods) for host in snapshot.hosts}
         self._loads: dict[str, _Load] = {}
         self._claim_users: Counter[str] | None = None
-        self._spreads: dict[tuple[Needs, str], list[tuple[Spread, Tally]]] = {}
-        self.census = Census(self._hosts, self._pods, snapshot.namespaces)
+        self._spreads: dict[tuple[PodConstraints, str], list[tuple[Spread, DomainCounts]]] = {}
+        self.topology_counts = TopologyCounts(self._hosts, self._pods, snapshot.namespaces)
 
-    def host(self, host_name: str) -> Host:
+    def host(self, host_name: str) -> StateNode:
         """As it was given: its `pods` do not follow `place` and `remove`."""
         return self._hosts[host_name]
 
@@ -75,12 +75,12 @@ class Checker:
         """The DaemonSets that belong on the host and have no pod there yet."""
         return self._load(host_name).to_come
 
-    def add_host(self, host: Host) -> None:
+    def add_host(self, host: StateNode) -> None:
         if host.name in self._hosts:
             raise ValueError(f"there is a host named {host.name} already")
         self._hosts[host.name] = host
         self._pods[host.name] = []
-        self.census.add_host(host)
+        self.topology_counts.add_host(host)
         for pod in host.pods:
             self.place(pod, host.name)
 
@@ -88,7 +88,7 @@ class Checker:
         """With its pods. The name may then be used again."""
         for pod in self._pods[host_name][::-1]:
             self.remove(pod, host_name)
-        self.census.remove_host(self._hosts.pop(host_name))
+        self.topology_counts.remove_host(self._hosts.pop(host_name))
         del self._pods[host_name]
         self._loads.pop(host_name, None)
 
@@ -99,7 +99,7 @@ class Checker:
             if load.to_come and pod.owner_kind == "DaemonSet":
                 del self._loads[host_name]
             else:
-                load.take(pod.needs)
+                load.take(pod.constraints)
         self._count(pod, host_name, 1)
 
     def remove(self, pod: Pod, host_name: str) -> None:
@@ -113,8 +113,8 @@ class Checker:
 
     def refusal(self, pod: Pod, host_name: str) -> Refusal | None:
         """Why the pod cannot be added to the host now. Reasons that waiting cannot mend come first."""
-        refusal, needs = self.fit_refusal(pod, host_name), pod.needs
-        if refusal or not (needs.spreads or needs.affinity):
+        refusal, constraints = self.fit_refusal(pod, host_name), pod.constraints
+        if refusal or not (constraints.spreads or constraints.affinity):
             return refusal
         return self._spread_refusal(pod, self._hosts[host_name]) or self._affinity_refusal(pod, self._hosts[host_name])
 
@@ -122,26 +122,31 @@ class Checker:
         """Leaves out spread and pod affinity, the two filters that placing more pods can satisfy."""
         host = self._hosts[host_name]
         return (
-            _node_refusal(pod.needs, host)
+            _node_refusal(pod.constraints, host)
             or self._volume_refusal(pod, host)
-            or self._room_refusal(pod.needs, host)
+            or self._room_refusal(pod.constraints, host)
             or self._anti_affinity_refusal(pod, host)
         )
 
-    def spreads(self, pod: Pod) -> list[tuple[Spread, Tally]]:
+    def spreads(self, pod: Pod) -> list[tuple[Spread, DomainCounts]]:
         """The pod's required spread constraints, each with the counts that it goes by."""
-        key = (pod.needs, pod.meta.namespace)
+        key = (pod.constraints, pod.meta.namespace)
         found = self._spreads.get(key)
         if found is None:
             found = self._spreads[key] = [
-                (each, self.census.tally((as_term(each, key[1]),), each.topology_key, Scope.of(each, pod)))
-                for each in pod.needs.spreads
+                (
+                    each,
+                    self.topology_counts.domain_counts(
+                        (as_term(each, key[1]),), each.topology_key, NodeInclusion.of(each, pod)
+                    ),
+                )
+                for each in pod.constraints.spreads
                 if each.is_required
             ]
         return found
 
     def _count(self, pod: Pod, host_name: str, change: int) -> None:
-        self.census.count(pod, self._hosts[host_name], change)
+        self.topology_counts.count(pod, self._hosts[host_name], change)
         if self._claim_users is not None:
             for claim in pod.volume_claims:
                 self._claim_users[f"{pod.meta.namespace}/{claim}"] += change
@@ -158,18 +163,18 @@ class Checker:
             load = self._loads[host_name] = _Load(host, pods, to_come)
         return load
 
-    def _room_refusal(self, needs: Needs, host: Host) -> Refusal | None:
+    def _room_refusal(self, constraints: PodConstraints, host: StateNode) -> Refusal | None:
         load = self._loads.get(host.name) or self._load(host.name)
         free = load.free
-        for name, amount in needs.requests.items():
+        for name, amount in constraints.requests.items():
             if amount > 0 and amount > free.get(name, 0):
                 return _lack(name, amount, host, load)
-        for port in needs.host_ports:
+        for port in constraints.host_ports:
             if any(port.clashes_with(taken) for taken in load.ports):
                 return Refusal("host-port", f"host port {port.port}/{port.protocol} is taken", is_temporary=True)
         return None
 
-    def _volume_refusal(self, pod: Pod, host: Host) -> Refusal | None:
+    def _volume_refusal(self, pod: Pod, host: StateNode) -> Refusal | None:
         if not pod.volume_claims:
             return None
         storage = self._snapshot.storage
@@ -205,21 +210,21 @@ class Checker:
             )
         return self._claim_users[claim] > 0
 
-    def _spread_refusal(self, pod: Pod, host: Host) -> Refusal | None:
-        for spread, tally in self.spreads(pod):
+    def _spread_refusal(self, pod: Pod, host: StateNode) -> Refusal | None:
+        for spread, domain_counts in self.spreads(pod):
             key = spread.topology_key
             domain = host.labels.get(key)
             if domain is None:
                 return Refusal("spread", f"spreads over {key}, a label that the node lacks")
             itself = spread.selector is not None and spread.selector.matches(pod.meta.labels)
-            skew = tally.counts.get(domain, 0) + itself - tally.fewest(spread.min_domains)
+            skew = domain_counts.counts.get(domain, 0) + itself - domain_counts.fewest(spread.min_domains)
             if skew > spread.max_skew:
                 message = f"would make the skew over {key} {skew} in {domain}; maxSkew is {spread.max_skew}"
                 return Refusal("spread", message, is_temporary=True)
         return None
 
-    def _affinity_refusal(self, pod: Pod, host: Host) -> Refusal | None:
-        terms = pod.needs.affinity
+    def _affinity_refusal(self, pod: Pod, host: StateNode) -> Refusal | None:
+        terms = pod.constraints.affinity
         if not terms:
             return None
         for term in terms:
@@ -228,43 +233,50 @@ class Checker:
                     "pod-affinity", f"has pod affinity over {term.topology_key}, a label that the node lacks"
                 )
         # The scheduler counts only pods that match every term.
-        tallies = [self.census.tally(terms, term.topology_key) for term in terms]
-        empty = next((tally for tally in tallies if host.labels[tally.key] not in tally.counts), None)
+        all_domain_counts = [self.topology_counts.domain_counts(terms, term.topology_key) for term in terms]
+        empty = next(
+            (
+                domain_counts
+                for domain_counts in all_domain_counts
+                if host.labels[domain_counts.key] not in domain_counts.counts
+            ),
+            None,
+        )
         if empty is None:
             return None
         meta, namespaces = pod.meta, self._snapshot.namespaces
-        is_first = not any(tally.counts for tally in tallies)
+        is_first = not any(domain_counts.counts for domain_counts in all_domain_counts)
         if is_first and all(selects(term, meta.namespace, meta.labels, namespaces) for term in terms):
             return None
         message = f"needs a pod with {_describe(terms)} in {empty.key} {host.labels[empty.key]}"
         return Refusal("pod-affinity", message, is_temporary=True)
 
-    def _anti_affinity_refusal(self, pod: Pod, host: Host) -> Refusal | None:
+    def _anti_affinity_refusal(self, pod: Pod, host: StateNode) -> Refusal | None:
         labels = host.labels
-        for term in pod.needs.anti_affinity:
+        for term in pod.constraints.anti_affinity:
             key = term.topology_key
-            if labels.get(key) in self.census.tally((term,), key).counts:
+            if labels.get(key) in self.topology_counts.domain_counts((term,), key).counts:
                 message = f"avoids pods with {_describe((term,))}, and {key} {labels[key]} has one"
                 return Refusal("pod-anti-affinity", message, is_temporary=True)
-        for tally in self.census.repelling(pod):
-            if labels.get(tally.key) in tally.counts:
-                message = f"a pod in {tally.key} {labels[tally.key]} avoids pods with {_describe(tally.terms)}"
+        for counts in self.topology_counts.repelling(pod):
+            if labels.get(counts.key) in counts.counts:
+                message = f"a pod in {counts.key} {labels[counts.key]} avoids pods with {_describe(counts.terms)}"
                 return Refusal("pod-anti-affinity", message, is_temporary=True)
         return None
 
 
-def _node_refusal(needs: Needs, host: Host) -> Refusal | None:
-    if host.taints and (taint := first_untolerated(host.taints, needs.tolerations)):
+def _node_refusal(constraints: PodConstraints, host: StateNode) -> Refusal | None:
+    if host.taints and (taint := first_untolerated(host.taints, constraints.tolerations)):
         return Refusal("taint", f"does not tolerate {taint}")
-    terms = needs.node_terms
+    terms = constraints.node_terms
     if terms != ANY_NODE and not any(term.matches(host.name, host.labels) for term in terms):
         return Refusal("node-affinity", _unmet(terms, host))
-    if needs.os and host.labels.get(names.OS, needs.os) != needs.os:
-        return Refusal("os", f"needs {needs.os}; the node runs {host.labels[names.OS]}")
+    if constraints.os and host.labels.get(names.OS, constraints.os) != constraints.os:
+        return Refusal("os", f"needs {constraints.os}; the node runs {host.labels[names.OS]}")
     return None
 
 
-def _unmet(terms: tuple[NodeTerm, ...], host: Host) -> str:
+def _unmet(terms: tuple[NodeTerm, ...], host: StateNode) -> str:
     if not terms:
         return "has a node affinity that no node can match"
     requirement = terms[0].labels.first_unmet(host.labels)
@@ -274,8 +286,8 @@ def _unmet(terms: tuple[NodeTerm, ...], host: Host) -> str:
     return f"needs {requirement}; the node has {'no such label' if value is None else value}"
 
 
-def _lack(name: str, amount: int, host: Host, load: _Load) -> Refusal:
-    waiting = sum(daemon_set.pod.needs.requests.of(name) for daemon_set in load.to_come)
+def _lack(name: str, amount: int, host: StateNode, load: _Load) -> Refusal:
+    waiting = sum(daemon_set.pod.constraints.requests.of(name) for daemon_set in load.to_come)
     note = ", leaving room for DaemonSets" if waiting else ""
     if name == PODS:
         return Refusal("resources", f"the node is at its limit of {host.allocatable.of(PODS)} pods{note}", "", True)

@@ -7,26 +7,26 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_constraints import Needs
-from rabbet.api.karpenter.pod_reservation import Entry, Reservation, owner_of
-from rabbet.scheduling.filters import Checker
-from rabbet.scheduling.snapshot import Host
+from rabbet.api.core.pod_constraints import PodConstraints
+from rabbet.api.karpenter.pod_reservation import Entry, PodReservation, owner_of
+from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.snapshot import StateNode
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
-def reservation_on(host: Host, now: datetime) -> Reservation | None:
+def reservation_on(host: StateNode, now: datetime) -> PodReservation | None:
     reservation = host.claim.reservation if host.claim and not host.is_leaving else None
     return reservation if reservation and now < reservation.expires else None
 
 
-def is_kept(host: Host) -> bool:
+def is_kept(host: StateNode) -> bool:
     """Whether the scheduler cannot use the host yet, so that its room is ours to give."""
     return host.node.is_held or (host.is_starting and not host.node.is_cordoned) if host.node else True
 
 
 def match_reservations(
-    checker: Checker, hosts: Iterable[Host], waiting: Iterable[Pod], now: datetime
+    filters: Filters, hosts: Iterable[StateNode], waiting: Iterable[Pod], now: datetime
 ) -> dict[str, list[Pod]]:
     """The waiting pods that have room reserved, by host name. They are left placed in the checker.
 
@@ -45,7 +45,7 @@ def match_reservations(
             continue
         for entry in reservation.remaining(host.pods):
             candidates = by_owner.get((entry.namespace, entry.owner), {})
-            for pod in _fill(checker, host, entry, candidates.values()):
+            for pod in _fill(filters, host, entry, candidates.values()):
                 del candidates[pod.meta.name]
                 matched.setdefault(host.name, []).append(pod)
     return matched
@@ -53,7 +53,7 @@ def match_reservations(
 
 def _turn(pod: Pod) -> tuple[int, bool, bool, datetime, str]:
     return (
-        -pod.needs.priority,
+        -pod.constraints.priority,
         bool(pod.node_name),
         not pod.is_unschedulable,
         pod.meta.created_at or _LONG_AGO,
@@ -61,18 +61,18 @@ def _turn(pod: Pod) -> tuple[int, bool, bool, datetime, str]:
     )
 
 
-def _fill(checker: Checker, host: Host, entry: Entry, candidates: Iterable[Pod]) -> list[Pod]:
+def _fill(filters: Filters, host: StateNode, entry: Entry, candidates: Iterable[Pod]) -> list[Pod]:
     taken: list[Pod] = []
-    refused: set[tuple[Needs, tuple[str, ...]]] = set()
-    refusal = checker.fit_refusal if is_kept(host) else checker.refusal
+    refused: set[tuple[PodConstraints, tuple[str, ...]]] = set()
+    refusal = filters.fit_refusal if is_kept(host) else filters.refusal
     for pod in candidates:
-        kind = (pod.needs, pod.volume_claims)
+        kind = (pod.constraints, pod.volume_claims)
         if kind in refused:
             continue
         if not entry.covers(pod) or refusal(pod, host.name) is not None:
             refused.add(kind)
             continue
-        checker.place(pod, host.name)
+        filters.place(pod, host.name)
         taken.append(pod)
         if len(taken) == entry.count:
             break

@@ -16,7 +16,7 @@ from rabbet.api.resources import NOTHING, Resources
 from rabbet.api.taints import Taint
 
 
-class Supply(Struct, frozen=True):
+class NodePoolState(Struct, frozen=True):
     """A pool, and what its class lets it buy. The pool's own requirements have not been applied to `types`."""
 
     pool: NodePool
@@ -27,7 +27,7 @@ class Supply(Struct, frozen=True):
     """Why the pool can buy nothing just now; empty when it can."""
 
 
-class Host(Struct, frozen=True):
+class StateNode(Struct, frozen=True):
     """A node, or a claim that will become one. While it starts, it is shown as it will be when it has started."""
 
     name: str
@@ -48,8 +48,8 @@ class Host(Struct, frozen=True):
 
 
 class Snapshot(Struct, frozen=True):
-    supplies: tuple[Supply, ...] = ()
-    hosts: tuple[Host, ...] = ()
+    pool_states: tuple[NodePoolState, ...] = ()
+    hosts: tuple[StateNode, ...] = ()
     pending: tuple[Pod, ...] = ()
     """The pods to find room for. One that is being moved still has its old `node_name`."""
     daemon_sets: tuple[DaemonSet, ...] = ()

@@ -14,7 +14,7 @@ from rabbet.api.core.pod_constraints import PodTerm, Spread
 from rabbet.api.requirements import Requirements
 from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.api.taints import Taint, Toleration, first_untolerated
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 Namespaces = Mapping[str, Mapping[str, str]]
 _Label = tuple[str, str]
@@ -48,7 +48,7 @@ def index_keys(labels: Mapping[str, str]) -> list[_Label]:
     return [_ANY_LABEL, *labels.items()]
 
 
-class Scope(Struct, frozen=True, cache_hash=True):
+class NodeInclusion(Struct, frozen=True, cache_hash=True):
     """The nodes that a spread constraint looks at."""
 
     keys: frozenset[str]
@@ -57,12 +57,12 @@ class Scope(Struct, frozen=True, cache_hash=True):
     """None when taints are ignored."""
 
     @classmethod
-    def of(cls, spread: Spread, pod: Pod) -> "Scope":
-        needs = pod.needs
+    def of(cls, spread: Spread, pod: Pod) -> "NodeInclusion":
+        constraints = pod.constraints
         return cls(
-            frozenset(each.topology_key for each in needs.spreads if each.is_required == spread.is_required),
-            needs.node_terms if spread.honors_node_affinity else ANY_NODE,
-            needs.tolerations if spread.honors_taints else None,
+            frozenset(each.topology_key for each in constraints.spreads if each.is_required == spread.is_required),
+            constraints.node_terms if spread.honors_node_affinity else ANY_NODE,
+            constraints.tolerations if spread.honors_taints else None,
         )
 
     def includes(self, name: str, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
@@ -73,21 +73,21 @@ class Scope(Struct, frozen=True, cache_hash=True):
         )
 
 
-class Region:
+class EligibleNodes:
     """The hosts in a scope, and their domains by topology key."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: NodeInclusion) -> None:
         self._scope = scope
         self.hosts: set[str] = set()
         self.domains: dict[str, Counter[str]] = {key: Counter() for key in scope.keys}
 
-    def consider(self, host: Host) -> None:
+    def consider(self, host: StateNode) -> None:
         if self._scope.includes(host.name, host.labels, host.taints):
             self.hosts.add(host.name)
             for key, values in self.domains.items():
                 values[host.labels[key]] += 1
 
-    def forget(self, host: Host) -> None:
+    def forget(self, host: StateNode) -> None:
         if host.name in self.hosts:
             self.hosts.remove(host.name)
             for key, values in self.domains.items():
@@ -96,24 +96,24 @@ class Region:
                     del values[host.labels[key]]
 
 
-class Tally:
+class DomainCounts:
     """Pods by domain. A domain without any is not listed."""
 
     __slots__ = ("_domains_with", "counts", "key", "region", "terms")
 
-    def __init__(self, terms: tuple[PodTerm, ...], key: str, region: Region | None = None) -> None:
+    def __init__(self, terms: tuple[PodTerm, ...], key: str, region: EligibleNodes | None = None) -> None:
         self.terms, self.key, self.region = terms, key, region
         self.counts: dict[str, int] = {}
         self._domains_with: dict[int, int] = {}
 
-    def add(self, host: Host, change: int) -> None:
+    def add(self, host: StateNode, change: int) -> None:
         domain = host.labels.get(self.key)
         if domain is not None and (self.region is None or host.name in self.region.hosts):
             self.shift(domain, change)
 
-    def copy(self) -> "Tally":
+    def copy(self) -> "DomainCounts":
         """One that no census keeps up to date."""
-        copy = Tally(self.terms, self.key, self.region)
+        copy = DomainCounts(self.terms, self.key, self.region)
         copy.counts, copy._domains_with = dict(self.counts), dict(self._domains_with)
         return copy
 
@@ -135,96 +135,100 @@ class Tally:
 class _Kind:
     """Pods that no selector can tell apart."""
 
-    __slots__ = ("hosts", "is_terminating", "labels", "namespace", "tallies")
+    __slots__ = ("all_domain_counts", "hosts", "is_terminating", "labels", "namespace")
 
     def __init__(self, pod: Pod) -> None:
         self.namespace, self.labels, self.is_terminating = pod.meta.namespace, pod.meta.labels, pod.meta.is_deleting
         self.hosts: dict[str, int] = {}
-        self.tallies: list[Tally] = []
+        self.all_domain_counts: list[DomainCounts] = []
 
 
-class Census:
-    def __init__(self, hosts: Mapping[str, Host], pods: Mapping[str, Iterable[Pod]], namespaces: Namespaces) -> None:
+class TopologyCounts:
+    def __init__(
+        self, hosts: Mapping[str, StateNode], pods: Mapping[str, Iterable[Pod]], namespaces: Namespaces
+    ) -> None:
         """It reads the two mappings when it needs to; their owner reports each change."""
         self._hosts, self._pods, self._namespaces = hosts, pods, namespaces
-        self._regions: dict[Scope, Region] = {}
-        self._tallies: dict[tuple[tuple[PodTerm, ...], str, Scope | None], Tally] = {}
-        self._tallies_by_label: dict[_Label, list[Tally]] = defaultdict(list)
+        self._regions: dict[NodeInclusion, EligibleNodes] = {}
+        self._all_domain_counts: dict[tuple[tuple[PodTerm, ...], str, NodeInclusion | None], DomainCounts] = {}
+        self._all_domain_counts_by_label: dict[_Label, list[DomainCounts]] = defaultdict(list)
         self._kinds: dict[tuple[str, bool, tuple[_Label, ...]], _Kind] = {}
         self._kinds_by_label: dict[_Label, list[_Kind]] = defaultdict(list)
         self._is_indexed = False
-        self._repellers: dict[PodTerm, Tally] = {}
-        self._repellers_by_label: dict[_Label, list[Tally]] = defaultdict(list)
+        self._repellers: dict[PodTerm, DomainCounts] = {}
+        self._repellers_by_label: dict[_Label, list[DomainCounts]] = defaultdict(list)
         self._has_repellers = False
 
-    def tally(self, terms: tuple[PodTerm, ...], key: str, scope: Scope | None = None) -> Tally:
+    def domain_counts(self, terms: tuple[PodTerm, ...], key: str, scope: NodeInclusion | None = None) -> DomainCounts:
         """Pods that match all the terms. With a scope it counts as spread does, and skips terminating pods."""
-        tally = self._tallies.get((terms, key, scope))
-        if tally is None:
+        domain_counts = self._all_domain_counts.get((terms, key, scope))
+        if domain_counts is None:
             self._index()
-            tally = self._tallies[terms, key, scope] = Tally(terms, key, self.region(scope) if scope else None)
+            domain_counts = self._all_domain_counts[terms, key, scope] = DomainCounts(
+                terms, key, self.region(scope) if scope else None
+            )
             for label in anchors(terms[0].selector):
-                self._tallies_by_label[label].append(tally)
+                self._all_domain_counts_by_label[label].append(domain_counts)
                 for kind in self._kinds_by_label.get(label, ()):
-                    self._join(kind, tally)
-        return tally
+                    self._join(kind, domain_counts)
+        return domain_counts
 
-    def repellers(self) -> Mapping[PodTerm, Tally]:
+    def repellers(self) -> Mapping[PodTerm, DomainCounts]:
         """For each anti-affinity term of placed pods, where its owners are."""
         if not self._has_repellers:
             self._has_repellers = True
             for name, pods in self._pods.items():
                 for placed in pods:
-                    if placed.needs.anti_affinity:
+                    if placed.constraints.anti_affinity:
                         self._repel(placed, self._hosts[name], 1)
         return self._repellers
 
-    def repelling(self, pod: Pod) -> list[Tally]:
+    def repelling(self, pod: Pod) -> list[DomainCounts]:
         """Those of the `repellers` that select this pod."""
         if not self.repellers():
             return []
         meta, found = pod.meta, []
         for label in index_keys(meta.labels):
-            for tally in self._repellers_by_label.get(label, ()):
-                if selects(tally.terms[0], meta.namespace, meta.labels, self._namespaces):
-                    found.append(tally)
+            for domain_counts in self._repellers_by_label.get(label, ()):
+                if selects(domain_counts.terms[0], meta.namespace, meta.labels, self._namespaces):
+                    found.append(domain_counts)
         return found
 
-    def region(self, scope: Scope) -> Region:
+    def region(self, scope: NodeInclusion) -> EligibleNodes:
         region = self._regions.get(scope)
         if region is None:
-            region = self._regions[scope] = Region(scope)
+            region = self._regions[scope] = EligibleNodes(scope)
             for host in self._hosts.values():
                 region.consider(host)
         return region
 
-    def add_host(self, host: Host) -> None:
+    def add_host(self, host: StateNode) -> None:
         for region in self._regions.values():
             region.consider(host)
 
-    def remove_host(self, host: Host) -> None:
+    def remove_host(self, host: StateNode) -> None:
         """Its pods must have been counted out."""
         for region in self._regions.values():
             region.forget(host)
 
-    def count(self, pod: Pod, host: Host, change: int) -> None:
-        if self._has_repellers and pod.needs.anti_affinity:
+    def count(self, pod: Pod, host: StateNode, change: int) -> None:
+        if self._has_repellers and pod.constraints.anti_affinity:
             self._repel(pod, host, change)
         if self._is_indexed:
             kind = self._kind(pod)
             if count := kind.hosts.pop(host.name, 0) + change:
                 kind.hosts[host.name] = count
-            for tally in kind.tallies:
-                tally.add(host, change)
+            for domain_counts in kind.all_domain_counts:
+                domain_counts.add(host, change)
 
-    def _repel(self, pod: Pod, host: Host, change: int) -> None:
-        for term in pod.needs.anti_affinity:
-            tally = self._repellers.get(term)
-            if tally is None:
-                tally = self._repellers[term] = Tally((term,), term.topology_key)
+    def _repel(self, pod: Pod, host: StateNode, change: int) -> None:
+        for term in pod.constraints.anti_affinity:
+            domain_counts = self._repellers.get(term)
+            if domain_counts is None:
+                domain_counts = self._repellers[term] = DomainCounts((term,), term.topology_key)
                 for label in anchors(term.selector):
-                    self._repellers_by_label[label].append(tally)
-            tally.add(host, change)
+                    self._repellers_by_label[label].append(domain_counts)
+            domain_counts.add(host, change)
 
     def _index(self) -> None:
         if not self._is_indexed:
@@ -242,14 +246,14 @@ class Census:
             kind = self._kinds[key] = _Kind(pod)
             for label in index_keys(meta.labels):
                 self._kinds_by_label[label].append(kind)
-                for tally in self._tallies_by_label.get(label, ()):
-                    self._join(kind, tally)
+                for domain_counts in self._all_domain_counts_by_label.get(label, ()):
+                    self._join(kind, domain_counts)
         return kind
 
-    def _join(self, kind: _Kind, tally: Tally) -> None:
-        if kind.is_terminating and tally.region is not None:
+    def _join(self, kind: _Kind, domain_counts: DomainCounts) -> None:
+        if kind.is_terminating and domain_counts.region is not None:
             return
-        if all(selects(term, kind.namespace, kind.labels, self._namespaces) for term in tally.terms):
-            kind.tallies.append(tally)
+        if all(selects(term, kind.namespace, kind.labels, self._namespaces) for term in domain_counts.terms):
+            kind.all_domain_counts.append(domain_counts)
             for name, count in kind.hosts.items():
-                tally.add(self._hosts[name], count)
+                domain_counts.add(self._hosts[name], count)

@@ -78,7 +78,7 @@ def parse(model: type[M], data: object, at: Path, findings: Findings, version: V
 
 def _check_presence(model: Model, at: Path, version: Version | None, findings: Findings) -> None:
     written = model.model_fields_set
-    for member in _watched(type(model)):
+    for member in _informers(type(model)):
         about = member.about
         if not about.required and member.attribute not in written:
             continue
@@ -103,7 +103,7 @@ def _check_presence(model: Model, at: Path, version: Version | None, findings: F
 
 
 @cache
-def _watched(model: type[Model]) -> list[Member]:
+def _informers(model: type[Model]) -> list[Member]:
     """The fields that need more than pydantic's check."""
     return [
         member

@@ -22,10 +22,10 @@ from gunicorn.glogging import Logger
 from gunicorn.workers.gthread import ThreadWorker
 
 from certs.authority import CertificateError
-from certs.ca_bundle import WebhookTrust
-from certs.reloader import Keeper, read_authorities
-from certs.rotation import Policy
-from certs.stores import FolderSource, SecretSource, Source
+from certs.ca_bundle import CaBundle
+from certs.reloader import Reloader, read_authorities
+from certs.rotation import RotationPolicy
+from certs.stores import FolderStore, SecretStore, Store
 from certs.tls import scratch_directory
 from rabbet.kube.client import Client
 from rabbet.program.logs import configure_logs
@@ -70,19 +70,19 @@ def serve(
         log.error("cannot start", error=str(error))
         sys.exit(2)
     own_client = client.with_own_limit(20, 20)
-    trust = WebhookTrust(own_client, webhook_configuration) if webhook_configuration else None
+    trust = CaBundle(own_client, webhook_configuration) if webhook_configuration else None
     source = _source(settings, program, own_client, rotates_authority=trust is not None)
-    keeper = Keeper(source, settings.cert_lifetime, trust, client_ca_file)
-    _Server(settings, listener, keeper, lambda: start(client)).run()
+    reloader = Reloader(source, settings.cert_lifetime, trust, client_ca_file)
+    _Server(settings, listener, reloader, lambda: start(client)).run()
     sys.exit(0)
 
 
-def _source(settings: ServerSettings, program: str, client: Client, *, rotates_authority: bool) -> Source:
+def _source(settings: ServerSettings, program: str, client: Client, *, rotates_authority: bool) -> Store:
     if settings.cert_dir:
-        return FolderSource(settings.cert_dir)
+        return FolderStore(settings.cert_dir)
     hosts = settings.cert_hosts or (f"{program}.{settings.system_namespace}.svc",)
-    policy = Policy(hosts, settings.cert_lifetime, settings.ca_lifetime, rotates_authority)
-    return SecretSource(client, settings.system_namespace, settings.cert_secret or f"{program}-cert", policy)
+    policy = RotationPolicy(hosts, settings.cert_lifetime, settings.ca_lifetime, rotates_authority)
+    return SecretStore(client, settings.system_namespace, settings.cert_secret or f"{program}-cert", policy)
 
 
 def _listen(address: str, port: int) -> socket.socket:
@@ -93,9 +93,9 @@ def _listen(address: str, port: int) -> socket.socket:
 
 class _Server(BaseApplication):  # type: ignore[misc]
     def __init__(
-        self, settings: ServerSettings, listener: socket.socket, keeper: Keeper, start: Callable[[], Service]
+        self, settings: ServerSettings, listener: socket.socket, reloader: Reloader, start: Callable[[], Service]
     ) -> None:
-        self._settings, self._listener, self._keeper, self._start = settings, listener, keeper, start
+        self._settings, self._listener, self._reloader, self._start = settings, listener, reloader, start
         # Only the master keeps the writing end, so the worker reads end-of-file the moment the master dies.
         self._lifeline, self._masters_end = os.pipe()
         self.stopping = threading.Event()
@@ -115,7 +115,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
             "logger_class": _Logger,
             # gunicorn speaks TLS only when it has been given a file, though the hook below never reads it.
             "certfile": os.devnull,
-            "ssl_context": lambda _config, _default: self._keeper.context,
+            "ssl_context": lambda _config, _default: self._reloader.context,
             "worker_exit": lambda _arbiter, _worker: self.stopping.set(),
         }
         for name, value in options.items():
@@ -127,7 +127,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
     def load(self) -> Flask:
         os.close(self._masters_end)
         threading.Thread(target=self._die_with_master, name="lifeline", daemon=True).start()
-        self._keeper.start()
+        self._reloader.start()
         service = self._start()
         try:
             serve_probes(self._settings, lambda: self._is_ready(service))
@@ -140,7 +140,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         return service.app
 
     def _is_ready(self, service: Service) -> bool:
-        return not self.stopping.is_set() and self._keeper.is_ready and service.is_ready()
+        return not self.stopping.is_set() and self._reloader.is_ready and service.is_ready()
 
     def _die_with_master(self) -> None:
         os.read(self._lifeline, 1)

@@ -18,14 +18,14 @@ from rabbet.scheduling.snapshot import Options
 NAME = "rabbet-state"
 CLOUD = "cloud"
 """The section that the provider fills."""
-STANCE = "stance"
+PUBLISHED_SETTINGS = "stance"
 
 _KEY = "state.json.gz"
 _VERSION = 1
 _LARGEST_UNPACKED = 32 * 2**20
 
 
-class Stance(Struct, frozen=True):
+class PublishedSettings(Struct, frozen=True):
     """How the provisioner plans just now, so that the command line's answers agree with it."""
 
     options: Options = Options()
@@ -41,7 +41,7 @@ class Stance(Struct, frozen=True):
         return self.policy or Policy(steering=self.is_steering, options=self.options)
 
 
-class Remembered(Struct, frozen=True):
+class SavedState(Struct, frozen=True):
     saved_at: datetime | None = field(default=None, name="savedAt")
     sections: Mapping[str, msgspec.Raw] = {}
     """JSON, each with a version of its own."""
@@ -51,11 +51,11 @@ class Remembered(Struct, frozen=True):
         return bytes(self.sections[name]) if name in self.sections else None
 
     @property
-    def stance(self) -> Stance:
+    def published_settings(self) -> PublishedSettings:
         try:
-            return msgspec.json.decode(self.section(STANCE) or b"{}", type=Stance)
+            return msgspec.json.decode(self.section(PUBLISHED_SETTINGS) or b"{}", type=PublishedSettings)
         except ValueError:
-            return Stance()
+            return PublishedSettings()
 
     def to_binary_data(self) -> dict[str, str]:
         return {_KEY: base64.b64encode(gzip.compress(msgspec.json.encode(self), 6, mtime=0)).decode()}
@@ -65,19 +65,19 @@ class StateMap(Struct, frozen=True):
     meta: Meta = field(name="metadata")
     binary_data: Mapping[str, bytes] = field(default={}, name="binaryData")
 
-    def remembered(self) -> Remembered:
+    def saved_state(self) -> SavedState:
         """Empty when it cannot be read: all of it can be learned again."""
         try:
             unpacked = zlib.decompressobj(wbits=31).decompress(self.binary_data.get(_KEY, b""), _LARGEST_UNPACKED)
-            remembered = msgspec.json.decode(unpacked, type=Remembered)
+            saved_state = msgspec.json.decode(unpacked, type=SavedState)
         except (zlib.error, ValueError, RecursionError):
-            return Remembered()
-        return remembered if remembered.v == _VERSION else Remembered()
+            return SavedState()
+        return saved_state if saved_state.v == _VERSION else SavedState()
 
 
 STATE_MAP = kinds.CONFIG_MAP.read_as(StateMap)
 
 
-def read_memory(client: Client, namespace: str) -> Remembered:
+def read_saved_state(client: Client, namespace: str) -> SavedState:
     stored = client.get(STATE_MAP, f"{namespace}/{NAME}")
-    return stored.remembered() if stored else Remembered()
+    return stored.saved_state() if stored else SavedState()

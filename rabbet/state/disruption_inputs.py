@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from rabbet.disruption.history import History
-from rabbet.disruption.inputs import Situation
+from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.disruption.surge import decode_deployment
 from rabbet.kube.kinds import Kind
@@ -14,7 +14,7 @@ from rabbet.state.objects import Objects
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", decode_deployment)
 
 
-def build_situation(
+def build_inputs(
     objects: Objects,
     snapshot: Snapshot,
     *,
@@ -22,9 +22,9 @@ def build_situation(
     policy: Policy,
     pod_events: Mapping[str, datetime],
     now: datetime,
-) -> Situation:
+) -> DisruptionInputs:
     """Nothing has a default, so that a caller cannot leave an input out."""
-    return Situation(
+    return DisruptionInputs(
         snapshot=snapshot,
         now=now,
         pod_budgets=objects.budgets,

@@ -7,9 +7,9 @@ from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.taints import DISRUPTED
 from rabbet.kube.client import Client
-from rabbet.kube.events import Events
+from rabbet.kube.events import EventRecorder
 from rabbet.kube.kinds import NODE
-from rabbet.state.informers import Watched
+from rabbet.state.informers import Informers
 
 
 def is_drained_by_another(node: Node, pod: Pod) -> bool:
@@ -18,12 +18,12 @@ def is_drained_by_another(node: Node, pod: Pod) -> bool:
 
 
 class HeldNodes:
-    def __init__(self, watched: Watched, events: Events) -> None:
-        self._watched, self._events = watched, events
+    def __init__(self, informers: Informers, events: EventRecorder) -> None:
+        self._informers, self._events = informers, events
         # An evicted pod may be gone before anyone looks at its node.
         self._drained: set[str] = set()
-        watched.pods.listen(self._pod_changed)
-        watched.nodes.listen(self._node_changed)
+        informers.pods.listen(self._pod_changed)
+        informers.nodes.listen(self._node_changed)
 
     def is_drained(self, node: Node) -> bool:
         """Whether someone else has evicted a pod from it during its hold."""
@@ -32,16 +32,16 @@ class HeldNodes:
     def release(self, client: Client, node: Node) -> Node:
         """Raises ConflictError if the node has changed since it was read."""
         # At start-up, a pod can be listed before its node.
-        pods = self._watched.pods_by_node.get(node.meta.name)
+        pods = self._informers.pods_by_node.get(node.meta.name)
         is_drained = self.is_drained(node) or any(is_drained_by_another(node, pod) for pod in pods)
         released = client.patch(NODE, node.meta.name, node.release_patch(keep_cordon=is_drained))
         if is_drained and released.is_cordoned:
             message = "a pod was evicted while the node was held, as in a drain, so it stays cordoned"
             self._events.warning(NODE, node.meta, "CordonKept", f"{message}; kubectl uncordon opens it")
-        return self._watched.nodes.record(released)
+        return self._informers.nodes.record(released)
 
     def _pod_changed(self, _: Pod | None, pod: Pod | None) -> None:
-        if pod and (node := self._watched.nodes.get(pod.node_name)) and is_drained_by_another(node, pod):
+        if pod and (node := self._informers.nodes.get(pod.node_name)) and is_drained_by_another(node, pod):
             self._drained.add(node.meta.name)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:

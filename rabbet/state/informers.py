@@ -8,19 +8,19 @@ from rabbet.api.core.volumes import Storage
 from rabbet.api.meta import Object
 from rabbet.kube import kinds
 from rabbet.kube.client import Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import Kind
 from rabbet.state.objects import Objects
 
 T = TypeVar("T", bound=Object)
 
 
-class Watched:
+class Informers:
     """What it takes to judge whether a pod fits a node."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._caches: list[Cache[Any]] = []
+        self._caches: list[Informer[Any]] = []
         self.pods = self.watch(kinds.POD)
         self.nodes = self.watch(kinds.NODE)
         self.claims = self.watch(kinds.NODE_CLAIM)
@@ -35,9 +35,9 @@ class Watched:
         self.nodes_by_provider_id = self.nodes.index(lambda node: node.provider_id)
         self.claims_by_provider_id = self.claims.index(lambda claim: claim.provider_id)
 
-    def watch(self, kind: Kind[T]) -> Cache[T]:
+    def watch(self, kind: Kind[T]) -> Informer[T]:
         """Adds a cache. Call it before `start`."""
-        cache = Cache(self._client, kind)
+        cache = Informer(self._client, kind)
         self._caches.append(cache)
         return cache
 
@@ -79,7 +79,7 @@ class Watched:
         )
 
 
-class WatchedWithPools(Watched):
+class InformersWithNodePools(Informers):
     """What it also takes to buy and remove nodes."""
 
     def __init__(self, client: Client) -> None:

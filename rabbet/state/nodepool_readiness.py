@@ -17,7 +17,7 @@ VALIDATION_SUCCEEDED = "ValidationSucceeded"
 NODE_CLASS_READY = "NodeClassReady"
 
 
-class Usable(Struct, frozen=True):
+class ReadyNodePool(Struct, frozen=True):
     pool: NodePool
     node_class: NodeClass
 
@@ -30,7 +30,7 @@ def kubelet_of(pool: NodePool | None, node_class: NodeClass) -> Kubelet:
     return pool.kubelet if pool and pool.kubelet is not None else node_class.spec.kubelet
 
 
-def judge_pool(stored: Stored[NodePool], classes: Mapping[str, Stored[NodeClass]]) -> Usable | Condition:
+def nodepool_readiness(stored: Stored[NodePool], classes: Mapping[str, Stored[NodeClass]]) -> ReadyNodePool | Condition:
     """The pool with its class, or the condition that fails. A class that has no status yet is given the benefit."""
     if stored.value is None:
         return Condition(VALIDATION_SUCCEEDED, FALSE, "NodePoolValidationFailed", "; ".join(stored.problems))
@@ -45,5 +45,5 @@ def judge_pool(stored: Stored[NodePool], classes: Mapping[str, Stored[NodeClass]
     elif (ready := find_condition(found.conditions, READY)) and not ready.is_true:
         reason, message = "NodeClassNotReady", f"EC2NodeClass {name} is not ready: {ready.message or ready.reason}"
     else:
-        return Usable(stored.value, found.value)
+        return ReadyNodePool(stored.value, found.value)
     return Condition(NODE_CLASS_READY, FALSE, reason, message)

@@ -13,13 +13,13 @@ from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.nodeclaim import REGISTERED, NodeClaim
 from rabbet.api.resources import NOTHING, Resources
 from rabbet.scheduling.evictability import will_move
-from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.reservations import match_reservations
-from rabbet.scheduling.snapshot import Host, Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
 from rabbet.scheduling.usage import usage_by_pool
-from rabbet.state.nodepool_readiness import TypesFor, Usable, judge_pool
+from rabbet.state.nodepool_readiness import ReadyNodePool, TypesFor, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
-from rabbet.state.state_nodes import host_as_it_is, host_as_it_will_be
+from rabbet.state.state_nodes import current_state_node, expected_state_node
 
 _LONGEST_ADOPTED_START = timedelta(minutes=15)
 
@@ -33,9 +33,9 @@ def build_snapshot(
     every_unbound_pod: bool = False,
 ) -> Snapshot:
     """`paused` gives reasons by pool name. Pods from files need `every_unbound_pod`: no scheduler has tried them."""
-    supplies, broken = _supplies(objects, types_for, paused or {})
-    types = {supply.pool.name: {each.name: each for each in supply.types} for supply in supplies}
-    hosts: list[Host] = []
+    pool_states, broken = _pool_states(objects, types_for, paused or {})
+    types = {pool_state.pool.name: {each.name: each for each in pool_state.types} for pool_state in pool_states}
+    hosts: list[StateNode] = []
     moving: list[Pod] = []
     for host in _hosts(objects, types, now):
         if host.is_leaving:
@@ -50,7 +50,7 @@ def build_snapshot(
     for host in hosts:
         _add_unlaunched(in_use, host, types)
     snapshot = Snapshot(
-        tuple(replace(supply, in_use=in_use.get(supply.pool.name, NOTHING)) for supply in supplies),
+        tuple(replace(pool_state, in_use=in_use.get(pool_state.pool.name, NOTHING)) for pool_state in pool_states),
         tuple(sorted(hosts, key=lambda host: host.name)),
         tuple(waiting),
         _daemon_sets(objects),
@@ -77,7 +77,9 @@ def _is_starting(claim: NodeClaim, now: datetime) -> bool:
     return not claim.is_initialized and not is_stuck and not claim.is_overdue
 
 
-def _add_unlaunched(in_use: dict[str, Resources], host: Host, types: Mapping[str, Mapping[str, InstanceType]]) -> None:
+def _add_unlaunched(
+    in_use: dict[str, Resources], host: StateNode, types: Mapping[str, Mapping[str, InstanceType]]
+) -> None:
     """A claim that is not launched yet is charged the largest type that the fleet could pick."""
     claim = host.claim
     if claim is None or claim.is_launched or host.is_leaving:
@@ -89,32 +91,34 @@ def _add_unlaunched(in_use: dict[str, Resources], host: Host, types: Mapping[str
     in_use[claim.pool_name] += largest
 
 
-def _supplies(objects: Objects, types_for: TypesFor, paused: Mapping[str, str]) -> tuple[list[Supply], dict[str, str]]:
+def _pool_states(
+    objects: Objects, types_for: TypesFor, paused: Mapping[str, str]
+) -> tuple[list[NodePoolState], dict[str, str]]:
     classes = by_key(objects.classes)
-    supplies, broken = [], {}
+    pool_states, broken = [], {}
     for stored in sorted(objects.pools, key=lambda pool: pool.meta.name):
-        verdict = judge_pool(stored, classes)
+        verdict = nodepool_readiness(stored, classes)
         if stored.meta.is_deleting:
             broken[stored.meta.name] = "it is being deleted"
-        elif isinstance(verdict, Usable):
+        elif isinstance(verdict, ReadyNodePool):
             types = types_for(verdict.node_class, verdict.kubelet)
-            supplies.append(Supply(verdict.pool, types, paused=paused.get(stored.meta.name, "")))
+            pool_states.append(NodePoolState(verdict.pool, types, paused=paused.get(stored.meta.name, "")))
         else:
             broken[stored.meta.name] = verdict.message
-    return supplies, broken
+    return pool_states, broken
 
 
-def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], now: datetime) -> Iterable[Host]:
+def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], now: datetime) -> Iterable[StateNode]:
     pods: dict[str, list[Pod]] = {}
     for pod in objects.pods:
         # A pod that is preempting its way onto a node will take room there.
         if where := pod.node_name or (pod.nominated_node if pod.is_active else ""):
             pods.setdefault(where, []).append(pod)
 
-    def starting(claim: NodeClaim, node: Node | None) -> Host:
+    def starting(claim: NodeClaim, node: Node | None) -> StateNode:
         name = claim.meta.labels.get(names.INSTANCE_TYPE) or (claim.planned.instance_type if claim.planned else "")
         on_node = pods.get(node.meta.name, ()) if node else ()
-        return host_as_it_will_be(claim, node, on_node, types.get(claim.pool_name, {}).get(name))
+        return expected_state_node(claim, node, on_node, types.get(claim.pool_name, {}).get(name))
 
     unmatched = {claim.provider_id or claim.name: claim for claim in objects.claims}
     for node in objects.nodes:
@@ -122,7 +126,7 @@ def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], no
         if claim is not None and _is_starting(claim, now):
             yield starting(claim, node)
         else:
-            yield host_as_it_is(node, claim, pods.get(name, ()), objects.csi_nodes.get(name))
+            yield current_state_node(node, claim, pods.get(name, ()), objects.csi_nodes.get(name))
     for claim in unmatched.values():
         host = starting(claim, None)
         # It had a node and has lost it, so it is about to be deleted.
@@ -130,7 +134,7 @@ def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], no
 
 
 def _with_reservations(snapshot: Snapshot, now: datetime) -> Snapshot:
-    matched = match_reservations(Checker(snapshot), snapshot.hosts, snapshot.pending, now)
+    matched = match_reservations(Filters(snapshot), snapshot.hosts, snapshot.pending, now)
     placed = {pod.meta.key for pods in matched.values() for pod in pods}
     return replace(
         snapshot,

@@ -1,4 +1,4 @@
-"""A node, a claim or the pair of them, as the planner's `Host`."""
+"""A node, a claim or the pair of them, as the planner's `StateNode`."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import is_true
 from rabbet.api.resources import Resources
 from rabbet.api.taints import CORDONED, Taint, is_temporary
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 _JOINED = {names.REGISTERED: "true", names.INITIALIZED: "true"}
 
@@ -22,10 +22,10 @@ def is_leaving(node: Node | None, claim: NodeClaim | None) -> bool:
     return node is not None and node.meta.is_deleting
 
 
-def host_as_it_is(node: Node, claim: NodeClaim | None, pods: Iterable[Pod], csi: CsiNode | None) -> Host:
+def current_state_node(node: Node, claim: NodeClaim | None, pods: Iterable[Pod], csi: CsiNode | None) -> StateNode:
     """The node as a scheduler would see it now, but for our own hold."""
     leaving = is_leaving(node, claim)
-    return Host(
+    return StateNode(
         node.meta.name,
         node.meta.labels,
         node.allocatable,
@@ -39,9 +39,9 @@ def host_as_it_is(node: Node, claim: NodeClaim | None, pods: Iterable[Pod], csi:
     )
 
 
-def host_as_it_will_be(
+def expected_state_node(
     claim: NodeClaim, node: Node | None, pods: Iterable[Pod], instance_type: InstanceType | None
-) -> Host:
+) -> StateNode:
     """A claim that is still starting. Estimates stand in for whatever its node does not report yet."""
     labels = {**_planned_labels(claim, instance_type), **claim.meta.labels, **_JOINED}
     allocatable = claim.allocatable or (instance_type.allocatable if instance_type else claim.requests)
@@ -53,7 +53,7 @@ def host_as_it_will_be(
         taints = tuple(lasting) if names.REGISTERED in node.meta.labels else (*lasting, *taints)
     name = node.meta.name if node else claim.name
     leaving = is_leaving(node, claim)
-    return Host(
+    return StateNode(
         name,
         names.with_legacy_labels({names.HOSTNAME: name, **labels}),
         allocatable,

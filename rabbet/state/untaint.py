@@ -4,7 +4,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.taints import DISRUPTED, DISRUPTING
-from rabbet.kube.client import guarded
+from rabbet.kube.client import with_resource_version
 
 
 def reopening_patch(node: Node, claim: NodeClaim) -> dict[str, object] | None:
@@ -14,4 +14,8 @@ def reopening_patch(node: Node, claim: NodeClaim) -> dict[str, object] | None:
     # Karpenter sets the second too, and the pool may list either as a taint of its own.
     ours = (DISRUPTING, DISRUPTED) if names.MOVE in claim.meta.annotations else (DISRUPTING,)
     kept = [taint for taint in node.taints if taint in claim.taints or not any(map(taint.is_same_kind, ours))]
-    return {"metadata": guarded(node.meta), "spec": {"taints": kept}} if len(kept) < len(node.taints) else None
+    return (
+        {"metadata": with_resource_version(node.meta), "spec": {"taints": kept}}
+        if len(kept) < len(node.taints)
+        else None
+    )

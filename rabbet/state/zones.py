@@ -46,8 +46,10 @@ def _of_capacity(objects: Objects) -> Iterator[Requirements]:
 
 
 def _of_workloads(objects: Objects) -> Iterator[Requirements]:
-    for needs in {pod.needs for pod in objects.pods}:
-        yield from (term.labels for term in (*needs.node_terms, *(each.term for each in needs.preferred_nodes)))
+    for constraints in {pod.constraints for pod in objects.pods}:
+        yield from (
+            term.labels for term in (*constraints.node_terms, *(each.term for each in constraints.preferred_nodes))
+        )
     for volume in objects.storage.volumes.values():
         yield from (term.labels for term in volume.node_terms)
     for storage_class in objects.storage.classes.values():

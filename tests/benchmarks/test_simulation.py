@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from benchmarks.race.scenarios import Change, Scenario
-from benchmarks.simulation.catalogue import Catalogue
+from benchmarks.simulation.catalogue import Catalog
 from benchmarks.simulation.cluster import Cluster
 from benchmarks.simulation.deployments import Deployments
 from benchmarks.simulation.karpenter_side import KarpenterSide
@@ -20,7 +20,7 @@ WEB = Service("web", 8, 500, 512)
 
 def running(service, zones="aa", scoring=least_allocated):
     """A node in each of the zones, and the service's pods Ready."""
-    cluster = Cluster(Catalogue(), seed=0)
+    cluster = Cluster(Catalog(), seed=0)
     deployments = Deployments(cluster, [service])
     Scheduler(cluster, scoring)
     for zone in zones:
@@ -47,7 +47,7 @@ def figures(side):
     """A large service goes, and leaves a small one scattered over its nodes."""
     services = [Service("web", 16, 3000, 6144), Service("small", 8, 100, 128, spreads_over_zones=True)]
     scenario = Scenario(services, [Change(360, "web", 1)], counted_from=360, ends=600, starts_when_ready=False)
-    return play(scenario, Catalogue(), side, least_allocated)["figures"]
+    return play(scenario, Catalog(), side, least_allocated)["figures"]
 
 
 @pytest.mark.parametrize(("scoring", "expected"), [(least_allocated, [4, 4]), (most_allocated, [0, 8])])

@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 
 from rabbet.binpack import solve
-from rabbet.binpack.column_generation import Master
+from rabbet.binpack.column_generation import MasterProblem
 from rabbet.binpack.exact import exact
 from rabbet.binpack.first_fit import first_fit
 from rabbet.binpack.greedy import Guide, greedy
 from rabbet.binpack.highs import Program
 from rabbet.binpack.knapsack import best_loads
-from rabbet.binpack.local_search import repack
+from rabbet.binpack.local_search import local_search
 from rabbet.binpack.lower_bounds import lower_bound
 from rabbet.binpack.lp_relaxation import share_out
 from rabbet.binpack.problem import UNLIMITED, Group, Problem, undominated
-from rabbet.binpack.shadow_prices import RateModel, item_values
+from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values
 
 
 def random_problem(seed, items=4, most=3):
@@ -80,10 +80,10 @@ def assert_valid(problem, packing):
 @pytest.mark.parametrize("seed", range(30))
 def test_no_method_beats_the_optimum_and_no_bound_exceeds_it(seed):
     problem = random_problem(seed)
-    best, model = optimum(problem), RateModel(problem)
+    best, model = optimum(problem), ShadowPriceModel(problem)
     guide = Guide(item_values(problem, problem.counts, model.rates(problem, problem.counts)), problem.price > 0)
     start = first_fit(problem)
-    for packing in (start, greedy(problem, model), repack(problem, start, model, guide, 0, 100), exact(problem)):
+    for packing in (start, greedy(problem, model), local_search(problem, start, model, guide, 0, 100), exact(problem)):
         assert_valid(problem, packing)
         assert problem.cost(packing) >= best - 1e-6
     assert problem.cost(exact(problem)) == pytest.approx(best)
@@ -115,7 +115,7 @@ def test_the_whole_search_stays_valid_and_above_its_bound(seed):
     assert_valid(problem, packing)
     cost = problem.cost(packing)
     assert lower_bound(problem, cost, duals, improve=True) <= cost <= problem.cost(first_fit(problem))
-    relaxation = Master(problem, packing, np.ones(7)).search(0, 10_000)
+    relaxation = MasterProblem(problem, packing, np.ones(7)).search(0, 10_000)
     assert relaxation.cost <= cost + 1e-6
 
 

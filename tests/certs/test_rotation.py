@@ -17,14 +17,14 @@ from certs.authority import (
     parse_certificates,
 )
 from certs.ca_bundle import ca_bundle
-from certs.rotation import Bundle, Policy, is_supplied
+from certs.rotation import Bundle, RotationPolicy, is_supplied
 from rabbet.serving.settings import ServerSettings
 from tests.builders import NOW
 
 DAY = timedelta(days=1)
 HOSTS = ("rabbet.kube-system.svc", "127.0.0.1")
-ROTATING = Policy(HOSTS, 30 * DAY, 90 * DAY, rotates_authority=True)
-FIXED = Policy(HOSTS)
+ROTATING = RotationPolicy(HOSTS, 30 * DAY, 90 * DAY, rotates_authority=True)
+FIXED = RotationPolicy(HOSTS)
 
 
 def test_stored_certificates_are_left_alone_until_two_thirds_of_their_life():
@@ -67,7 +67,7 @@ def test_an_authority_that_callers_cannot_be_told_of_lasts_ten_years():
 
 def test_new_hosts_get_a_new_leaf_from_the_same_authority():
     bundle = Bundle().renewed(FIXED, NOW)
-    moved = bundle.renewed(Policy(("elsewhere.svc", "::1")), NOW)
+    moved = bundle.renewed(RotationPolicy(("elsewhere.svc", "::1")), NOW)
     assert moved.leaf.names_exactly(["::1", "elsewhere.svc"])
     assert moved.trusted == bundle.trusted
 

@@ -10,10 +10,10 @@ from rabbet.api.core.workloads import DisruptionBudget
 from rabbet.api.karpenter.nodeclaim import DRIFTED, INITIALIZED, REGISTERED, NodeClaim
 from rabbet.api.meta import TRUE, Condition, Meta
 from rabbet.api.requirements import Requirements
-from rabbet.disruption.inputs import Situation
+from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.planner.offerings.node_labels import node_labels
-from rabbet.scheduling.snapshot import Host, Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
 from tests.builders import M5, NOW, pool
 
 LARGE, XLARGE, XXLARGE = M5
@@ -37,12 +37,12 @@ def host(name, kind=XLARGE, pods=(), *, of=OPEN, zone="a", spot=False, age=HOUR,
     conditions = tuple(Condition(type, TRUE, since=born) for type in met)
     claim = NodeClaim(Meta(name, labels=labels, created_at=born), provider_id=name, conditions=conditions, **more)
     bound = tuple(replace(pod, node_name=name, phase="Running", is_ready=True, is_unschedulable=False) for pod in pods)
-    return Host(name, labels, kind.allocatable, of.taints, bound, is_open=ready, node=node, claim=claim)
+    return StateNode(name, labels, kind.allocatable, of.taints, bound, is_open=ready, node=node, claim=claim)
 
 
-def situation(*hosts, pools=(OPEN,), types=M5, policy=STEERED, now=NOW, snapshot=None, **fields):
-    supplies = tuple(Supply(each, types) for each in pools)
-    return Situation(replace(Snapshot(supplies, hosts), **snapshot or {}), now, policy=policy, **fields)
+def inputs(*hosts, pools=(OPEN,), types=M5, policy=STEERED, now=NOW, snapshot=None, **fields):
+    pool_states = tuple(NodePoolState(each, types) for each in pools)
+    return DisruptionInputs(replace(Snapshot(pool_states, hosts), **snapshot or {}), now, policy=policy, **fields)
 
 
 def pod_budget(app, allowed=0, name=None, **fields):
@@ -50,11 +50,11 @@ def pod_budget(app, allowed=0, name=None, **fields):
 
 
 def removed(decision):
-    return sorted(source.name for move in decision.moves for source in move.sources)
+    return sorted(source.name for command in decision.commands for source in command.sources)
 
 
-def bought(decision):
-    return sorted(node.instance_type.name for move in decision.moves for node in move.nodes)
+def launched(decision):
+    return sorted(node.instance_type.name for command in decision.commands for node in command.nodes)
 
 
 def codes(decision, name):

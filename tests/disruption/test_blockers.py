@@ -7,17 +7,17 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy
 from rabbet.api.meta import Meta
-from rabbet.disruption.blockers import Blocker, blockers_of, encode_stays, recorded_stays
-from rabbet.disruption.history import History, decode_history, with_setbacks
+from rabbet.disruption.blockers import Blocker, blockers_of, encode_blockers, recorded_blockers
+from rabbet.disruption.history import History, decode_history, with_backoffs
 from rabbet.disruption.surge import Deployment
 from tests.builders import NOW, pod, pool, replicas
-from tests.disruption.builders import HOUR, OPEN, host, pod_budget, situation
+from tests.disruption.builders import HOUR, OPEN, host, inputs, pod_budget
 
 MINUTE = timedelta(minutes=1)
 
 
 def why(subject, *others, **fields):
-    return [(each.code, each.clears_at) for each in blockers_of(subject, situation(subject, *others, **fields))]
+    return [(each.code, each.clears_at) for each in blockers_of(subject, inputs(subject, *others, **fields))]
 
 
 @pytest.mark.parametrize(
@@ -115,18 +115,18 @@ def test_nodes_of_a_refused_pool_stay():
 
 
 def test_waits_double_up_to_a_limit_and_survive_a_restart():
-    setbacks, waits = {}, []
+    backoffs, waits = {}, []
     for _ in range(4):
-        setbacks = with_setbacks(setbacks, ["a"], "no", MINUTE, 5 * MINUTE, NOW)
-        waits.append((setbacks["a"].until - NOW) / MINUTE)
+        backoffs = with_backoffs(backoffs, ["a"], "no", MINUTE, 5 * MINUTE, NOW)
+        waits.append((backoffs["a"].until - NOW) / MINUTE)
     assert waits == [1, 2, 4, 5]
-    history = decode_history(History(claims=setbacks).encode())
+    history = decode_history(History(claims=backoffs).encode())
     assert why(host("a", pods=[pod()]), history=history) == [("backed-out", NOW + 5 * MINUTE)]
     assert decode_history(b'{"v": 2}') == decode_history(b"[") == History()
 
 
 def test_the_record_of_reasons_is_bounded():
-    text = encode_stays([Blocker("pdb", f"pod {index}", NOW) for index in range(100)])
-    stays = recorded_stays(NodeClaim(Meta("a", annotations={names.STAYS: text})))
+    text = encode_blockers([Blocker("pdb", f"pod {index}", NOW) for index in range(100)])
+    stays = recorded_blockers(NodeClaim(Meta("a", annotations={names.STAYS: text})))
     assert (stays.blockers[0], len(stays.blockers) + stays.more) == (Blocker("pdb", "pod 0", NOW), 100)
     assert len(text) < 1000

@@ -11,22 +11,22 @@ from msgspec.structs import replace
 
 from extender.binder.controller import Binder
 from extender.binder.rounds import is_ours_to_bind, next_round
-from extender.cache.sync import Mirror
+from extender.cache.sync import SchedulerCache
 from extender.settings import ExtenderSettings
 from extender.verbs.app import create_app
-from extender.verbs.filter import Advice
-from extender.verbs.prioritize import Scores
+from extender.verbs.filter import FilterVerb
+from extender.verbs.prioritize import PrioritizeVerb
 from rabbet.api import names
 from rabbet.api.core.node import Hold, Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import CsiNode, Volume, VolumeClaim
 from rabbet.api.core.workloads import DaemonSet
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.meta import Meta
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
-from rabbet.state.informers import Watched
+from rabbet.state.informers import Informers
 from tests.builders import node
 
 SECOND = timedelta(seconds=1)
@@ -59,28 +59,28 @@ class ScriptedClient(Client):
 class Rig:
     def __init__(self, window=60 * SECOND):
         self.client = ScriptedClient()
-        self.watched = watched = Watched(self.client)
+        self.informers = informers = Informers(self.client)
         self._caches = {
-            Pod: watched.pods,
-            Node: watched.nodes,
-            NodeClaim: watched.claims,
-            DaemonSet: watched.daemon_sets,
-            CsiNode: watched.csi_nodes,
-            Volume: watched.volumes,
-            VolumeClaim: watched.volume_claims,
+            Pod: informers.pods,
+            Node: informers.nodes,
+            NodeClaim: informers.claims,
+            DaemonSet: informers.daemon_sets,
+            CsiNode: informers.csi_nodes,
+            Volume: informers.volumes,
+            VolumeClaim: informers.volume_claims,
         }
         self._versions = itertools.count(1)
-        for cache in watched._caches:
+        for cache in informers._caches:
             cache._synced.set()
-        self.mirror = Mirror(watched)
-        self.advice = Advice(self.mirror, window)
-        self.scores = Scores(watched)
+        self.cache = SchedulerCache(informers)
+        self.filter_verb = FilterVerb(self.cache, window)
+        self.scores = PrioritizeVerb(informers)
         self.election = SimpleNamespace(is_leading=True)
         self.events = Mock()
-        self.binder = Binder(ExtenderSettings(), self.client, watched, self.mirror, self.election, self.events)
+        self.binder = Binder(ExtenderSettings(), self.client, informers, self.cache, self.election, self.events)
 
     def http(self):
-        return create_app(self.advice, self.scores, self.client, ["scheduler"]).test_client()
+        return create_app(self.filter_verb, self.scores, self.client, ["scheduler"]).test_client()
 
     def put(self, *items):
         for item in items:
@@ -94,7 +94,7 @@ class Rig:
 
     def reserve(self, name, pods, *, plan="plan", age=0, seconds=600, **fields):
         made = now() - age * SECOND
-        reservation = Reservation.of(plan, pods, made, made + seconds * SECOND)
+        reservation = PodReservation.of(plan, pods, made, made + seconds * SECOND)
         meta = Meta(f"claim-{name}", uid=name)
         self.put(claim := NodeClaim(meta, provider_id=f"aws:///a/i-{name}", reservation=reservation, **fields))
         return claim
@@ -106,14 +106,14 @@ class Rig:
         return joined
 
     def allowed(self, pod, *offered):
-        return self.advice.filter(pod, list(offered)).allowed(list(offered))
+        return self.filter_verb.filter(pod, list(offered)).allowed(list(offered))
 
-    def may_bind(self, layout):
-        return lambda pod: is_ours_to_bind(pod, layout.storage, ["default-scheduler"])
+    def may_bind(self, placements):
+        return lambda pod: is_ours_to_bind(pod, placements.storage, ["default-scheduler"])
 
     def ready(self):
-        with self.mirror.current() as layout:
-            return next_round(layout, self.may_bind(layout), now()).ready
+        with self.cache.current() as placements:
+            return next_round(placements, self.may_bind(placements), now()).ready
 
 
 def on(node_name, pod):

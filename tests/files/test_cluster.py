@@ -156,8 +156,15 @@ def test_priority_and_runtime_classes_apply_as_at_admission():
         manifest("PriorityClass", "high", value=100),
         manifest("PriorityClass", "usual", value=10, globalDefault=True),
     ).objects.pods
-    assert (boxed.needs.requests["cpu"], boxed.needs.priority, plain.needs.priority) == (1250, 100, 10)
-    assert (str(boxed.needs.node_terms[0].labels), boxed.needs.tolerations[0].key) == ("kata In [yes]", "kata")
+    assert (boxed.constraints.requests["cpu"], boxed.constraints.priority, plain.constraints.priority) == (
+        1250,
+        100,
+        10,
+    )
+    assert (str(boxed.constraints.node_terms[0].labels), boxed.constraints.tolerations[0].key) == (
+        "kata In [yes]",
+        "kata",
+    )
 
 
 def test_other_kinds_are_skipped_with_a_note():

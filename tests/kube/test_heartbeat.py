@@ -31,22 +31,22 @@ def program(monkeypatch):
 def test_a_program_is_down_once_its_lease_has_not_changed_for_its_duration_and_the_grace(program):
     program.renew(0)
     program.renew(100)
-    assert program.heartbeat.lapses_at() == NOW + 120 * SECOND
+    assert program.heartbeat.expires_at() == NOW + 120 * SECOND
 
 
 def test_a_lease_that_is_given_back_leaves_the_next_replica_time_to_take_it(program):
     program.renew(0)
     program.renew(1, holder="", seconds=1)
-    assert program.heartbeat.lapses_at() == NOW + 7 * SECOND
+    assert program.heartbeat.expires_at() == NOW + 7 * SECOND
 
 
 @pytest.mark.parametrize("holder", ["", "karpenter-5d8_1"])
 def test_a_lease_that_rabbet_has_not_held_says_nothing(program, holder):
     program.renew(0, holder)
-    assert program.heartbeat.lapses_at() is None
+    assert program.heartbeat.expires_at() is None
 
 
 def test_an_outage_of_the_api_server_is_not_held_against_the_program(program):
     program.renew(0)
     program.heartbeat.leases.unreachable_at = NOW + 300 * SECOND
-    assert program.heartbeat.lapses_at() == NOW + 320 * SECOND
+    assert program.heartbeat.expires_at() == NOW + 320 * SECOND

@@ -11,7 +11,7 @@ import pytest
 
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import NODE
 from testkit.driver import until
 
@@ -25,7 +25,7 @@ class Script(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.listing = (10, [item("a", 5)])
         self.lists = 0
-        self.watched_from = []
+        self.informers_from = []
         self.events = queue.Queue()
 
     def send(self, type, body):
@@ -44,7 +44,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         if "watch" in query:
-            script.watched_from.append(int(query["resourceVersion"][0]))
+            script.informers_from.append(int(query["resourceVersion"][0]))
             while event := script.events.get(timeout=60):
                 line = json.dumps(event).encode() + b"\n"
                 # A line need not arrive in one piece.
@@ -76,8 +76,8 @@ def script():
 
 @pytest.fixture
 def cache(script):
-    cache = Cache(Client(Credentials(f"http://127.0.0.1:{script.server_port}")), NODE).start()
-    until(lambda: script.watched_from == [10])
+    cache = Informer(Client(Credentials(f"http://127.0.0.1:{script.server_port}")), NODE).start()
+    until(lambda: script.informers_from == [10])
     yield cache
     cache.stop()
 
@@ -96,7 +96,7 @@ def test_a_watch_that_ends_in_silence_resumes_where_it_was(script, cache):
     script.send("BOOKMARK", {"metadata": {"resourceVersion": "15"}})
     script.hang_up()
 
-    until(lambda: script.watched_from == [10, 15])
+    until(lambda: script.informers_from == [10, 15])
     assert (sorted(cache.by_key()), script.lists) == (["a", "b"], 1)
 
 
@@ -107,7 +107,7 @@ def test_a_forgotten_version_leads_to_a_new_list_and_listeners_hear_the_differen
     script.listing = (50, [item("b", 40)])
     script.send("ERROR", {"kind": "Status", "code": 410, "reason": "Expired"})
 
-    until(lambda: script.watched_from == [10, 50])
+    until(lambda: script.informers_from == [10, 50])
     assert set(heard) == {(None, "a"), ("a", None), (None, "b")}
     assert [node.meta.name for node in by_uid.get("1")] == ["b"]
 
@@ -129,7 +129,7 @@ def test_a_late_answer_does_not_bring_a_deleted_object_back(script, cache):
 def test_one_unreadable_object_does_not_stop_the_rest(script, cache):
     script.send("ADDED", item("odd", 11, status={"capacity": {"cpu": "many"}}))
     settle(script, cache, 12)
-    assert (cache.get("odd"), script.watched_from) == (None, [10])
+    assert (cache.get("odd"), script.informers_from) == (None, [10])
 
 
 def test_an_object_that_the_kind_does_not_include_is_absent_even_if_it_was_there_before(script, cache):

@@ -12,7 +12,7 @@ from rabbet.api.core.volumes import EBS_DRIVER, Storage, decode_storage_class, d
 from rabbet.api.core.workloads import decode_daemon_set
 from rabbet.api.taints import CORDONED, Taint
 from rabbet.scheduling.filters import runs_on
-from rabbet.scheduling.snapshot import Host, Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
 from tests.builders import instance_type, pool, requirements
 
 GPU = "nvidia.com/gpu"
@@ -67,7 +67,7 @@ class Case:
     """Every name in it starts with its prefix, so what an earlier case leaves behind cannot be mistaken for its own."""
 
     prefix: str
-    supplies: list = field(default_factory=list)
+    pool_states: list = field(default_factory=list)
     namespaces: dict = field(default_factory=dict)
     storage: list = field(default_factory=list)
     daemon_sets: list = field(default_factory=list)
@@ -84,7 +84,7 @@ class Case:
             return {value.meta.key: value for value in values}
 
         return Snapshot(
-            tuple(self.supplies),
+            tuple(self.pool_states),
             tuple(map(self._host, self.nodes)),
             tuple(decoded(decode_pod, each) for each in self.pending),
             tuple(decoded(decode_daemon_set, each) for each in self.daemon_sets),
@@ -101,7 +101,7 @@ class Case:
         name = node.meta.name
         pods = tuple(decoded(decode_pod, each) for each in self.running if each["spec"]["nodeName"] == name)
         taints = (*node.taints, CORDONED) if node.is_cordoned else node.taints
-        return Host(name, node.meta.labels, node.allocatable, taints, pods, self.attach_limits[name], node=node)
+        return StateNode(name, node.meta.labels, node.allocatable, taints, pods, self.attach_limits[name], node=node)
 
     def add_node(self, name, labels, kind, taints, is_cordoned=False):
         """With its DaemonSet pods, as there is no controller manager to make them."""
@@ -151,7 +151,7 @@ class _Maker:
         case = self.case
         for name, tier in ((case.prefix, "front"), (f"{case.prefix}-b", "back")):
             case.namespaces[name] = {"kubernetes.io/metadata.name": name, "tier": tier}
-        case.supplies = [self.supply(index) for index in range(self.pick([1, 2, 2, 3]))]
+        case.pool_states = [self.pool_state(index) for index in range(self.pick([1, 2, 2, 3]))]
         case.daemon_sets = [self.daemon_set(index) for index in range(self.pick([0, 0, 1, 1, 2]))]
         for index in range(self.pick([0, 0, 1, 2, 3])):
             self.existing_node(f"{case.prefix}-old{index}")
@@ -159,7 +159,7 @@ class _Maker:
             self.workload(app)
         return case
 
-    def supply(self, index):
+    def pool_state(self, index):
         """The first pool is the general one, so that most pods have somewhere to go."""
         narrow = 0.5 if index else 0.15
         wanted = [(names.CAPACITY_TYPE, "In", *self.some([names.SPOT, names.ON_DEMAND]))]
@@ -168,7 +168,7 @@ class _Maker:
         wanted += [(CPUS, self.pick(["Gt", "Lt"]), "3")] * self.chance(narrow)
         wanted += [(RACK, "In", *self.some(["r1", "r2", "r3"]))] * self.chance(0.75)
         taint = self.pick([DEDICATED, Taint("dedicated", "NoExecute", "ml"), Taint("dedicated", "PreferNoSchedule")])
-        return Supply(
+        return NodePoolState(
             pool(
                 f"pool{index}",
                 requirements=requirements(*wanted),

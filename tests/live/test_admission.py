@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from rabbet.api import names
 from rabbet.cli.main import app
-from rabbet.disruption.methods.drift import stamp
+from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import ApiError
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
 from rabbet.schema.validate import decode_class, decode_pool, read_class, read_pool
@@ -180,7 +180,9 @@ def test_old_objects_are_applied_again_as_v1_and_no_node_would_be_replaced(api, 
     def stamps():
         found = {key: decoded(item).value for key, item in stored(api).items()}
         return {
-            name: stamp(each, found["EC2NodeClass", name]) for (kind, name), each in found.items() if kind == "NodePool"
+            name: hash_annotations(each, found["EC2NodeClass", name])
+            for (kind, name), each in found.items()
+            if kind == "NodePool"
         }
 
     kubectl(api, "apply", *how, manifests=old_samples())
@@ -216,7 +218,7 @@ def test_an_edit_says_how_many_nodes_it_will_replace(api):
     made_from = decoded(api.apply(pool())).value, decoded(api.apply(node_class())).value
     for index, arch in enumerate(["amd64", "amd64", "arm64"]):
         labels = {**made_from[0].node_labels, ARCH: arch}
-        metadata = {"name": f"claim-{index}", "labels": labels, "annotations": stamp(*made_from)}
+        metadata = {"name": f"claim-{index}", "labels": labels, "annotations": hash_annotations(*made_from)}
         api.create(pool({"kind": "NodeClaim", "metadata": metadata, "spec": pool()["spec"]["template"]["spec"]}))
         api.patch("NodeClaim", f"claim-{index}/status", {"status": {"providerID": f"aws:///a/i-{index}"}})
 

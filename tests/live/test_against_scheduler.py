@@ -24,7 +24,7 @@ from rabbet.api.core.pod import decode_pod
 from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.planner.plan import plan
 from rabbet.scheduling.bind_order import binding_order
-from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import Options
 from testkit.driver import condition, until
 from tests.live.scheduling_cases import RACK, SHARED_OBJECTS, TYPES, decoded, make_case
@@ -83,17 +83,17 @@ class Trial:
             placements += [(pod, name) for pod in node.pods]
         # The DaemonSets' pods are all on their nodes by now.
         snapshot = replace(case.snapshot(), daemon_sets=())
-        order = binding_order(Checker(snapshot), placements)
+        order = binding_order(Filters(snapshot), placements)
         manifests = {each["metadata"]["name"]: each for each in case.pending}
-        checker = Checker(snapshot)
+        filters = Filters(snapshot)
         try:
             self._install(case)
             for pod, host, *_ in (*order.ready, *order.waiting):
-                self._schedule(case, checker, manifests.pop(pod.meta.name), host)
+                self._schedule(case, filters, manifests.pop(pod.meta.name), host)
             self.seen["planned"] += len(placements)
             self.seen["unplaced"] += len(manifests)
             for manifest in [*chooser.sample(list(manifests.values()), min(2, len(manifests))), *case.latecomers]:
-                self._schedule(case, checker, manifest, None)
+                self._schedule(case, filters, manifest, None)
         finally:
             self.cluster.delete("Node")
 
@@ -107,10 +107,10 @@ class Trial:
         for manifest in (*case.storage, *case.nodes, *case.running):
             self.cluster.create(manifest)
 
-    def _schedule(self, case, checker, manifest, planned_host):
+    def _schedule(self, case, filters, manifest, planned_host):
         """A pod with no planned host goes to any that takes it, which leads on to states that no plan makes."""
         pod = decoded(decode_pod, manifest)
-        refusals = {name: checker.refusal(pod, name) for name in case.attach_limits}
+        refusals = {name: filters.refusal(pod, name) for name in case.attach_limits}
         fitting = {name for name, refusal in refusals.items() if not refusal}
         host = planned_host or min(fitting, default=None)
         deadline = time.monotonic() + self.patience
@@ -129,11 +129,11 @@ class Trial:
             raise DisagreementError(f"of {pod.meta.name} the checker says {differing}; the scheduler does not. {told}")
         # The API server fills in requests and merges label keys, and both forms must read the same.
         as_stored = decoded(decode_pod, stored)
-        assert as_stored.needs.requests == pod.needs.requests
-        assert {name for name in refusals if not checker.refusal(as_stored, name)} == fitting
+        assert as_stored.constraints.requests == pod.constraints.requests
+        assert {name for name in refusals if not filters.refusal(as_stored, name)} == fitting
         self.seen.update(refusal.code if refusal else "fits" for refusal in refusals.values())
         if host:
-            checker.place(as_stored, host)
+            filters.place(as_stored, host)
 
     def _ask(self, manifest, question):
         """The nodes that pass the scheduler's filters, the pod as stored, and the scheduler's words if none passes."""
@@ -234,16 +234,19 @@ def test_a_plan_that_crowds_its_pods_together_is_caught(control_plane, scheduler
 
 @pytest.mark.parametrize("fault", ["lax", "strict"])
 def test_a_checker_that_is_wrong_about_spread_is_caught(control_plane, scheduler, monkeypatch, fault):
-    sound = Checker.spreads
+    sound = Filters.spreads
     shift = {"lax": 1, "strict": -1}[fault]
 
-    def wrong(checker, pod):
-        return [(replace(spread, max_skew=spread.max_skew + shift), tally) for spread, tally in sound(checker, pod)]
+    def wrong(filters, pod):
+        return [
+            (replace(spread, max_skew=spread.max_skew + shift), domain_counts)
+            for spread, domain_counts in sound(filters, pod)
+        ]
 
     def plan_soundly(snapshot, options):
-        monkeypatch.setattr(Checker, "spreads", sound)
+        monkeypatch.setattr(Filters, "spreads", sound)
         made = plan(snapshot, options)
-        monkeypatch.setattr(Checker, "spreads", wrong)
+        monkeypatch.setattr(Filters, "spreads", wrong)
         return made
 
     found = first_disagreement(Trial(control_plane, scheduler, fault, patience=2), plan_soundly)

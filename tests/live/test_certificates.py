@@ -6,13 +6,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from certs.authority import parse_certificates
-from certs.rotation import Bundle, Policy
-from certs.stores import SecretSource
+from certs.rotation import Bundle, RotationPolicy
+from certs.stores import SecretStore
 from testkit.driver import until
 from testkit.manifests import node_pool
 
 HOOKS = "MutatingWebhookConfiguration"
-POLICY = Policy(("127.0.0.1",))
+POLICY = RotationPolicy(("127.0.0.1",))
 
 pytestmark = pytest.mark.sandbox(
     programs=("webhook",), replicas=2, settings={"CERT_LIFETIME": "30s", "CA_LIFETIME": "36s"}
@@ -57,7 +57,7 @@ def test_no_apply_fails_while_the_authority_and_the_certificate_rotate(control_p
 @pytest.mark.parametrize("name", ["missing", "empty"])
 def test_replicas_that_start_at_once_serve_the_same_certificate(control_plane, name):
     control_plane.apply(secret("empty"))
-    source = SecretSource(control_plane.client, "default", name, POLICY)
+    source = SecretStore(control_plane.client, "default", name, POLICY)
     with ThreadPoolExecutor(8) as pool:
         bundles = set(pool.map(lambda _: source.load(datetime.now(UTC), None), range(8)))
     assert bundles == {source.load(datetime.now(UTC), None)}
@@ -65,8 +65,8 @@ def test_replicas_that_start_at_once_serve_the_same_certificate(control_plane, n
 
 def test_a_supplied_certificate_is_served_and_never_replaced(control_plane):
     now = datetime.now(UTC)
-    theirs = Bundle().renewed(Policy(("example.test",)), now)
+    theirs = Bundle().renewed(RotationPolicy(("example.test",)), now)
     stored = control_plane.apply(secret("theirs", Bundle(theirs.trusted, None, theirs.leaf).files()))
-    source = SecretSource(control_plane.client, "default", "theirs", POLICY)
+    source = SecretStore(control_plane.client, "default", "theirs", POLICY)
     assert source.load(now + timedelta(days=89), None).leaf == theirs.leaf
     assert control_plane.get("Secret", "theirs", "default") == stored

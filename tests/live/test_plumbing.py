@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 
 from rabbet.kube import client as client_module
-from rabbet.kube.client import Client, ConflictError, FencedError, guarded
-from rabbet.kube.events import Events
-from rabbet.kube.informer import Cache
+from rabbet.kube.client import Client, ConflictError, FencedError, with_resource_version
+from rabbet.kube.events import EventRecorder
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import CONFIG_MAP
-from rabbet.kube.leader_election import LEASE, Election
+from rabbet.kube.leader_election import LEASE, LeaderElection
 from testkit.driver import holds, until
 
 pytestmark = pytest.mark.sandbox(programs=(), ec2=False, kubelets=False, register_extender=False)
@@ -27,7 +27,7 @@ def make(client, name, test):
 def test_a_cache_pages_follows_and_survives_an_api_server_restart(cluster, client, monkeypatch):
     monkeypatch.setattr(client_module, "_PAGE_SIZE", 2)
     made = [make(client, f"paged-{n}", "paged") for n in range(5)]
-    cache = Cache(client, CONFIG_MAP, query={"labelSelector": "test=paged"}).start()
+    cache = Informer(client, CONFIG_MAP, query={"labelSelector": "test=paged"}).start()
     assert cache.wait_until_synced(60)
     assert len(cache) == 5
 
@@ -45,7 +45,7 @@ def test_writes_are_guarded_fenced_and_never_hit_a_namesake(client):
     first = make(client, "guarded", "guarded")
     client.patch(CONFIG_MAP, first.meta.key, {"data": {"a": "b"}})
     with pytest.raises(ConflictError):
-        client.patch(CONFIG_MAP, first.meta.key, {"metadata": guarded(first.meta), "data": {"a": "c"}})
+        client.patch(CONFIG_MAP, first.meta.key, {"metadata": with_resource_version(first.meta), "data": {"a": "c"}})
     with pytest.raises(FencedError):
         client.fenced(lambda: False).delete(CONFIG_MAP, first.meta)
 
@@ -56,9 +56,9 @@ def test_writes_are_guarded_fenced_and_never_hit_a_namesake(client):
 
 
 def test_one_replica_leads_and_hands_over_when_it_stops(client):
-    first = Election(client, "default", "handover", timedelta(seconds=15)).start()
+    first = LeaderElection(client, "default", "handover", timedelta(seconds=15)).start()
     assert first.wait_until_leading(60)
-    second = Election(client, "default", "handover", timedelta(seconds=15)).start()
+    second = LeaderElection(client, "default", "handover", timedelta(seconds=15)).start()
     holds(lambda: not second.is_leading, "the second to wait", seconds=1.5)
 
     first.release()
@@ -72,7 +72,7 @@ def test_one_replica_leads_and_hands_over_when_it_stops(client):
 def test_a_lease_of_another_program_is_taken_only_after_its_own_duration(client):
     spec = {"holderIdentity": "karpenter", "leaseDurationSeconds": 3, "renewTime": "2001-01-01T00:00:00.000000Z"}
     client.create(LEASE, {"metadata": {"name": "foreign"}, "spec": spec}, "default")
-    election = Election(client, "default", "foreign", timedelta(seconds=3)).start()
+    election = LeaderElection(client, "default", "foreign", timedelta(seconds=3)).start()
 
     # Its renew time is long past, but that is by a clock which is not ours.
     assert not election.wait_until_leading(1)
@@ -81,7 +81,7 @@ def test_a_lease_of_another_program_is_taken_only_after_its_own_duration(client)
 
 
 def test_an_event_is_not_repeated(cluster, client):
-    subject, events = make(client, "told", "told"), Events(client, "test")
+    subject, events = make(client, "told", "told"), EventRecorder(client, "test")
     for message in ("same", "same", "x" * 5000, "last"):
         events.normal(CONFIG_MAP, subject.meta, "Told", message)
 

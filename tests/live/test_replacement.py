@@ -134,12 +134,12 @@ def test_a_move_goes_on_after_a_crash_in_mid_start_and_after_a_restart(cluster):
         old = full_nodes(cluster, 1, node_class(), node_pool(types=SMALL))
         cluster.fault("slow-boot")
 
-        def crash_once_bought(request):
+        def crash_once_launched(request):
             if request.method == "POST" and request.path.endswith("/nodeclaims"):
                 relay.on_answer = lambda request: None
                 cluster.kill("provisioner")
 
-        relay.on_answer = crash_once_bought
+        relay.on_answer = crash_once_launched
         cluster.apply(node_class(tags={"new": "tag"}))
         until(lambda: not cluster.sandbox.processes.pid("provisioner"), "the crash")
         assert tainted(cluster) == [*old]

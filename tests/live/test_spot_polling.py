@@ -33,9 +33,9 @@ def test_a_spot_node_is_drained_and_replaced_before_ec2_takes_it_and_a_denied_po
     until(lambda: doomed.id not in {each.id for each in cluster.instances()}, "the reclaimed instance to end")
     cluster.wait_running("web", 2)
     cluster.wait_matched(2)
-    ended, kept, bought = cluster.ec2.instances()
+    ended, kept, launched = cluster.ec2.instances()
     assert (ended.terminated_by, kept.id, kept.is_alive) == ("controller", spared.id, True)
-    assert bought.zone != doomed.zone
+    assert launched.zone != doomed.zone
     assert cluster.events("SpotInterrupted", doomed.node_name)
     assert cluster.ec2.calls("DescribeSpotInstanceRequests")
     assert warnings() == []

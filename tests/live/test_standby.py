@@ -9,7 +9,7 @@ import pytest
 
 from rabbet.api import names
 from rabbet.kube.client import ApiError, Client
-from rabbet.kube.leader_election import Election
+from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.standby import Standby
 from testkit.driver import deployment, holds, until
 from testkit.manifests import node_class, node_pool
@@ -58,7 +58,7 @@ def candidate(shared):
 
     def start(client=shared.client, delay=600 * SECOND):
         standby = Standby(client, delay).start()
-        election = Election(client, "default", "candidate", 3 * SECOND, objection=standby.objection).start()
+        election = LeaderElection(client, "default", "candidate", 3 * SECOND, objection=standby.objection).start()
         started.append((standby, election))
         return standby, election
 
@@ -173,7 +173,7 @@ def test_no_lease_is_taken_while_reads_fail_and_it_is_updated_whole_once_they_wo
 
 def test_with_the_election_off_a_replica_leads_at_once_and_renews_its_lease_when_that_is_free(shared):
     hold_lease(shared, "gone_rabbet_1", name="candidate")
-    election = Election(shared.client, "default", "candidate", 3 * SECOND, is_disabled=True).start()
+    election = LeaderElection(shared.client, "default", "candidate", 3 * SECOND, is_disabled=True).start()
     try:
         assert election.wait_until_leading(60)
         hold_lease(shared, "", name="candidate")

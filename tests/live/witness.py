@@ -3,7 +3,7 @@
 import pytest
 
 from rabbet.api.taints import DISRUPTED, DISRUPTING, has_disruption_taint
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import NODE, POD
 
 QUICK = {
@@ -44,7 +44,7 @@ class Witness:
         self.ever_unschedulable = set()
         self.gone = set()
         self._app = app
-        self._pods, self._nodes = Cache(cluster.client, POD), Cache(cluster.client, NODE)
+        self._pods, self._nodes = Informer(cluster.client, POD), Informer(cluster.client, NODE)
 
     def __enter__(self):
         for cache in (self._pods, self._nodes):

@@ -7,7 +7,7 @@ from rabbet.api.core.volumes import EBS_DRIVER, Storage, StorageClass, Volume, V
 from rabbet.api.meta import Meta
 from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import Host, Options, Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Options, Snapshot, StateNode
 from tests.builders import M5, pool, requirements, resources
 from tests.planner.invariants import assert_sound
 
@@ -17,13 +17,13 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 def host(name="node", *, zone="a", cpu="4", memory="16Gi", labels=None, pods=(), **fields):
     labels = {names.HOSTNAME: name, names.OS: "linux", **({names.ZONE: zone} if zone else {}), **(labels or {})}
-    return Host(name, labels, resources(cpu=cpu, memory=memory, pods=110), pods=tuple(pods), **fields)
+    return StateNode(name, labels, resources(cpu=cpu, memory=memory, pods=110), pods=tuple(pods), **fields)
 
 
-def supply(name="default", types=M5, *, requires=(), limits=None, in_use=None, paused="", **fields):
+def pool_state(name="default", types=M5, *, requires=(), limits=None, in_use=None, paused="", **fields):
     fields |= {"limits": resources(**limits or {})}
     fields.setdefault("requirements", requirements(*requires))
-    return Supply(pool(name, **fields), tuple(types), resources(**in_use or {}), paused)
+    return NodePoolState(pool(name, **fields), tuple(types), resources(**in_use or {}), paused)
 
 
 def spread(key=names.ZONE, app="web", skew=1, **fields):
@@ -85,10 +85,10 @@ def storage(bound=None, unbound=(), *, class_zones="", modes=(), waits=True):
     )
 
 
-def planned(pods, *supplies, options=None, **snapshot):
+def planned(pods, *pool_states, options=None, **snapshot):
     """The plan for the pods, once it has been seen to keep every promise. The default supply is three m5 sizes."""
     snapshot = {name: tuple(value) if isinstance(value, list) else value for name, value in snapshot.items()}
-    whole = Snapshot(supplies or (supply(),), pending=tuple(pods), **snapshot)
+    whole = Snapshot(pool_states or (pool_state(),), pending=tuple(pods), **snapshot)
     result = plan(whole, options or Options())
     assert_sound(whole, result)
     return result

@@ -29,7 +29,7 @@ def random_case(seed):
     bound = {}
     pending = [each for app in chance.sample(APPS, chance.randint(1, 5)) for each in _workload(chance, app, bound)]
     snapshot = Snapshot(
-        supplies=tuple(_supply(chance, f"pool-{index}", types) for index in range(chance.choice((1, 1, 2, 3)))),
+        pool_states=tuple(_pool_state(chance, f"pool-{index}", types) for index in range(chance.choice((1, 1, 2, 3)))),
         hosts=tuple(_host(chance, f"old-{index}") for index in range(chance.choice((0, 0, 1, 3, 5)))),
         pending=tuple(pending),
         daemon_sets=tuple(_daemon_set(chance, f"agent-{index}") for index in range(chance.randint(0, 2))),
@@ -66,7 +66,7 @@ def _types(chance):
     return types
 
 
-def _supply(chance, name, types):
+def _pool_state(chance, name, types):
     rules = [
         ("rack", "In", "1", "2", "3"),
         ("rack", "In", "1", "2"),
@@ -77,7 +77,7 @@ def _supply(chance, name, types):
     required = requirements(*chance.sample(rules, chance.randint(0, 3)))
     if chance.random() < 0.15:
         required &= Requirements([Requirement(FAMILY, is_open=True, min_values=chance.choice((2, 3)))])
-    return b.supply(
+    return b.pool_state(
         name,
         types,
         requirements=required,

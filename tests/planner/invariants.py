@@ -9,8 +9,8 @@ from rabbet.api import names
 from rabbet.api.resources import NODES, Resources
 from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.scheduling.bind_order import binding_order
-from rabbet.scheduling.filters import Checker, runs_on
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.filters import Filters, runs_on
+from rabbet.scheduling.snapshot import StateNode
 
 
 def assert_sound(snapshot, plan, launches=2):
@@ -28,12 +28,12 @@ def assert_sound(snapshot, plan, launches=2):
     chance = random.Random(0)
     for launched in (firsts, *([chance.choice(options) for options in choices] for _ in range(launches))):
         assert bind(snapshot, plan, launched)[1] == []
-    for supply in snapshot.supplies:
-        own = [options for node, options in zip(plan.nodes, choices, strict=True) if node.pool is supply.pool]
-        assert not (own and supply.paused)
-        for name, limit in supply.pool.limits.items() if own else ():
+    for pool_state in snapshot.pool_states:
+        own = [options for node, options in zip(plan.nodes, choices, strict=True) if node.pool is pool_state.pool]
+        assert not (own and pool_state.paused)
+        for name, limit in pool_state.pool.limits.items() if own else ():
             worst = sum(max(1 if name == NODES else each.capacity.of(name) for each, _ in options) for options in own)
-            assert supply.in_use.of(name) + worst <= limit
+            assert pool_state.in_use.of(name) + worst <= limit
     for node, options in zip(plan.nodes, choices, strict=True):
         assert len(node.requirements.get(names.INSTANCE_TYPE).values) <= 60
         for instance_type, offering in options:
@@ -54,7 +54,7 @@ def labels_of(node, instance_type, offering):
 
 def launchable(snapshot, node):
     """Every type and offering that the node's requirements leave the fleet free to launch."""
-    types = next(supply.types for supply in snapshot.supplies if supply.pool is node.pool)
+    types = next(pool_state.types for pool_state in snapshot.pool_states if pool_state.pool is node.pool)
     listed = (each for each in types if node.requirements.get(names.INSTANCE_TYPE).allows(each.name))
     offers = ((each, offering) for each in listed for offering in each.offerings)
     return [offer for offer in offers if node.requirements.matches(labels_of(node, *offer))]
@@ -63,7 +63,7 @@ def launchable(snapshot, node):
 def new_host(snapshot, name, pool, instance_type, labels):
     labels = {**labels, names.HOSTNAME: name}
     daemons = tuple(each.pod for each in snapshot.daemon_sets if runs_on(each, name, labels, pool.taints))
-    return Host(name, labels, instance_type.allocatable, pool.taints, daemons, instance_type.attach_limits)
+    return StateNode(name, labels, instance_type.allocatable, pool.taints, daemons, instance_type.attach_limits)
 
 
 def bind(snapshot, plan, launched):
@@ -74,9 +74,9 @@ def bind(snapshot, plan, launched):
     ]
     placements = [(pod, host.name) for host, node in zip(hosts, plan.nodes, strict=True) for pod in node.pods]
     placements += [(pod, name) for name, pods in plan.existing.items() for pod in pods]
-    checker = Checker(replace(snapshot, hosts=(*snapshot.hosts, *hosts)))
-    return checker, [(pod.meta.key, name, why) for pod, name, why in binding_order(checker, placements).waiting]
+    filters = Filters(replace(snapshot, hosts=(*snapshot.hosts, *hosts)))
+    return filters, [(pod.meta.key, name, why) for pod, name, why in binding_order(filters, placements).waiting]
 
 
 def _requests(pods):
-    return Resources.total(pod.needs.requests for pod in pods)
+    return Resources.total(pod.constraints.requests for pod in pods)

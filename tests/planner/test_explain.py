@@ -5,7 +5,7 @@ from rabbet.api.taints import Taint
 from rabbet.planner.plan import plan
 from rabbet.scheduling.snapshot import Snapshot
 from tests.builders import M5, daemon_set, instance_type, pod, replicas
-from tests.planner.builders import mounting, near, only_refusal, planned, spread, storage, supply, term, with_port
+from tests.planner.builders import mounting, near, only_refusal, planned, pool_state, spread, storage, term, with_port
 from tests.planner.test_nodepools import sold_out
 
 GONE = [sold_out(each, lambda _: True) for each in M5]
@@ -34,7 +34,7 @@ ZONE = names.ZONE
     ],
 )
 def test_the_reason_says_what_is_in_the_way_and_whether_waiting_helps(spec, pool, message, is_temporary):
-    refusal = only_refusal(planned([pod(**spec)], supply(**pool)))
+    refusal = only_refusal(planned([pod(**spec)], pool_state(**pool)))
     assert message in refusal.message
     assert (refusal.pool, refusal.is_temporary) == ("default", is_temporary)
     assert refusal.hint or refusal.code == "pool-paused"
@@ -61,10 +61,10 @@ def test_no_node_is_bought_for_a_volume_that_it_could_not_mount(volumes, message
 def test_pools_are_listed_nearest_miss_first():
     large = (instance_type("m.x16", "16", "64Gi", 1),)
     pools = [
-        supply("a-tainted", large, taints=(Taint("t", "NoSchedule"),)),
-        supply("b-tiny", M5[:1]),
-        supply("c-small"),
-        supply("d-full", large, limits={"nodes": 1}, in_use={"nodes": 1}),
+        pool_state("a-tainted", large, taints=(Taint("t", "NoSchedule"),)),
+        pool_state("b-tiny", M5[:1]),
+        pool_state("c-small"),
+        pool_state("d-full", large, limits={"nodes": 1}, in_use={"nodes": 1}),
     ]
     (unplaced,) = planned(replicas(2, cpu="12"), *pools, broken_pools={"broken": "its class is missing"}).unplaced
     assert [each.pool for each in unplaced.refusals] == ["d-full", "c-small", "b-tiny", "a-tainted", "broken"]
@@ -80,8 +80,8 @@ def test_each_workload_has_its_own_entry_even_without_a_pool():
 
 @pytest.mark.parametrize("selector", [{names.NODE_POOL: "gpu"}, {"lane": "gpu"}])
 def test_the_pool_that_a_pod_selects_comes_first_and_names_the_missing_toleration(selector):
-    gpu = supply("gpu", taints=(Taint("gpu", "NoSchedule"),), labels={"lane": "gpu"})
-    (unplaced,) = planned([pod(nodeSelector=selector)], supply(), gpu).unplaced
+    gpu = pool_state("gpu", taints=(Taint("gpu", "NoSchedule"),), labels={"lane": "gpu"})
+    (unplaced,) = planned([pod(nodeSelector=selector)], pool_state(), gpu).unplaced
     first, second = unplaced.refusals
     assert (first.pool, first.hint) == ("gpu", "add a toleration for gpu:NoSchedule")
     assert names.NODE_POOL not in second.hint
@@ -89,6 +89,6 @@ def test_the_pool_that_a_pod_selects_comes_first_and_names_the_missing_toleratio
 
 def test_a_selected_pool_comes_first_even_if_it_is_broken():
     pods = [pod(nodeSelector={names.NODE_POOL: "gpu"})]
-    (unplaced,) = planned(pods, supply(), broken_pools={"gpu": "its class is missing"}).unplaced
+    (unplaced,) = planned(pods, pool_state(), broken_pools={"gpu": "its class is missing"}).unplaced
     assert [each.pool for each in unplaced.refusals] == ["gpu", "default"]
     assert "create that NodePool" in only_refusal(planned(pods)).hint

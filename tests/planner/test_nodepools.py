@@ -7,7 +7,17 @@ from rabbet.api import names
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.scheduling.snapshot import MinValuesPolicy, Options
 from tests.builders import M5, instance_type, pod, replicas
-from tests.planner.builders import allowed, mounting, only_refusal, planned, pods_by, spread, storage, supply, types_of
+from tests.planner.builders import (
+    allowed,
+    mounting,
+    only_refusal,
+    planned,
+    pods_by,
+    pool_state,
+    spread,
+    storage,
+    types_of,
+)
 
 FAMILY = names.INSTANCE_PREFIX + "family"
 CHEAP = (instance_type("t3.large", "1930m", "6903Mi", 0.08),)
@@ -27,7 +37,9 @@ def by_pool(result):
 
 
 def needing(key, count, types=WIDE, **fields):
-    return supply(types=types, requirements=Requirements([Requirement(key, is_open=True, min_values=count)]), **fields)
+    return pool_state(
+        types=types, requirements=Requirements([Requirement(key, is_open=True, min_values=count)]), **fields
+    )
 
 
 def sold_out(each, where):
@@ -37,32 +49,34 @@ def sold_out(each, where):
 
 
 def test_weight_beats_price_and_price_decides_among_equals():
-    assert by_pool(planned([pod()], supply("dear", weight=10), supply("cheap", CHEAP))) == {"dear": 1}
-    assert by_pool(planned([pod()], supply("a-dear"), supply("cheap", CHEAP), supply("z-dear"))) == {"cheap": 1}
+    assert by_pool(planned([pod()], pool_state("dear", weight=10), pool_state("cheap", CHEAP))) == {"dear": 1}
+    assert by_pool(planned([pod()], pool_state("a-dear"), pool_state("cheap", CHEAP), pool_state("z-dear"))) == {
+        "cheap": 1
+    }
 
 
 def test_the_bound_does_not_count_on_a_pool_that_weight_rules_out():
     pods = [pod(cpu="1500m"), pod(cpu="1500m", nodeSelector={names.NODE_POOL: "cheap"})]
-    result = planned(pods, supply("dear", weight=10), supply("cheap", CHEAP))
+    result = planned(pods, pool_state("dear", weight=10), pool_state("cheap", CHEAP))
     assert result.lower_bound == pytest.approx(result.cost)
 
 
 @pytest.mark.parametrize("weight", [0, 10])
 def test_a_pool_is_filled_to_its_limit_and_the_rest_go_to_the_next(weight):
-    first = supply("first", CHEAP, weight=weight, limits={"cpu": 8}, in_use={"cpu": 2})
-    assert by_pool(planned(replicas(10, cpu="1800m"), first, supply())) == {"first": 3, "default": 7}
+    first = pool_state("first", CHEAP, weight=weight, limits={"cpu": 8}, in_use={"cpu": 2})
+    assert by_pool(planned(replicas(10, cpu="1800m"), first, pool_state())) == {"first": 3, "default": 7}
 
 
 def test_a_limit_on_nodes_calls_for_larger_ones():
     result = planned(
-        replicas(14, cpu="1"), supply(types=(*M5, instance_type("t.small", "1", "4Gi", 0.01)), limits={"nodes": 2})
+        replicas(14, cpu="1"), pool_state(types=(*M5, instance_type("t.small", "1", "4Gi", 0.01)), limits={"nodes": 2})
     )
     assert (types_of(result), result.unplaced) == (["m5.2xlarge"] * 2, ())
 
 
 def test_at_a_limit_higher_priorities_are_served_first():
     urgent = replicas(3, "urgent", cpu="2", priority=100)
-    result = planned([*replicas(30, cpu="900m"), *urgent], supply(limits={"cpu": 8}))
+    result = planned([*replicas(30, cpu="900m"), *urgent], pool_state(limits={"cpu": 8}))
     assert {each.workload for unplaced in result.unplaced for each in unplaced.pods} == {"default/web"}
     assert sum(len(node.pods) for node in result.nodes) == 5
     assert (only_refusal(result).code, only_refusal(result).is_temporary) == ("pool-limit", True)
@@ -70,48 +84,48 @@ def test_at_a_limit_higher_priorities_are_served_first():
 
 def test_at_a_limit_a_spread_still_gets_every_zone():
     pods = replicas(60, cpu="1", topologySpreadConstraints=[spread()])
-    assert pods_by(planned(pods, supply(limits={"nodes": 3}))) == {"a": 7, "b": 7, "c": 7}
+    assert pods_by(planned(pods, pool_state(limits={"nodes": 3}))) == {"a": 7, "b": 7, "c": 7}
 
 
 def test_alternatives_stay_within_the_limit():
-    (node,) = planned([pod()], supply(limits={"cpu": 5})).nodes
+    (node,) = planned([pod()], pool_state(limits={"cpu": 5})).nodes
     assert allowed(node, names.INSTANCE_TYPE) == ["m5.large", "m5.xlarge"]
 
 
 def test_a_broken_or_paused_pool_does_not_stop_the_others():
     result = planned(
         [pod()],
-        supply("paused", weight=50, paused="launches fail"),
-        supply("empty", ()),
-        supply(),
+        pool_state("paused", weight=50, paused="launches fail"),
+        pool_state("empty", ()),
+        pool_state(),
         broken_pools={"x": "no class"},
     )
     assert by_pool(result) == {"default": 1}
 
 
 def test_a_free_choice_keeps_every_zone_and_on_demand_beside_spot():
-    (node,) = planned([pod(cpu="1")], supply(types=WIDE)).nodes
+    (node,) = planned([pod(cpu="1")], pool_state(types=WIDE)).nodes
     assert (node.offering.capacity_type, node.instance_type.name) == ("spot", "f0.x2")
     assert (allowed(node, names.ZONE), allowed(node, names.CAPACITY_TYPE)) == (["a", "b", "c"], ["on-demand", "spot"])
-    (node,) = planned([pod(nodeSelector={names.CAPACITY_TYPE: "spot"})], supply(types=WIDE)).nodes
+    (node,) = planned([pod(nodeSelector={names.CAPACITY_TYPE: "spot"})], pool_state(types=WIDE)).nodes
     assert allowed(node, names.CAPACITY_TYPE) == ["spot"]
 
 
 def test_sold_out_spot_falls_back_to_on_demand():
     types = [sold_out(each, lambda offering: offering.capacity_type == "spot") for each in WIDE]
-    assert allowed(planned([pod()], supply(types=types)).nodes[0], names.CAPACITY_TYPE) == ["on-demand"]
+    assert allowed(planned([pod()], pool_state(types=types)).nodes[0], names.CAPACITY_TYPE) == ["on-demand"]
 
 
 def test_spot_nodes_keep_fifteen_types_unless_a_pod_needs_a_rare_one():
-    result = planned(replicas(64, cpu="1"), supply(types=WIDE))
+    result = planned(replicas(64, cpu="1"), pool_state(types=WIDE))
     assert all(15 <= len(allowed(node, names.INSTANCE_TYPE)) <= 60 for node in result.nodes)
-    (node,) = planned([pod(cpu="20"), pod(cpu="1")], supply(types=WIDE)).nodes
+    (node,) = planned([pod(cpu="20"), pod(cpu="1")], pool_state(types=WIDE)).nodes
     assert (node.instance_type.name, node.offering.capacity_type) == ("f0.x32", "spot")
 
 
 def test_min_values_keeps_nodes_to_sizes_that_enough_families_have():
     pods = replicas(64, cpu="1", nodeSelector={names.CAPACITY_TYPE: "on-demand"})
-    assert types_of(planned(pods, supply(types=WIDE))) == ["f0.x32"] * 2
+    assert types_of(planned(pods, pool_state(types=WIDE))) == ["f0.x32"] * 2
     result = planned(pods, needing(FAMILY, 20))
     assert types_of(result) == ["f0.x8"] * 8
     assert all(node.requirements.get(FAMILY).min_values == 20 for node in result.nodes)
@@ -150,7 +164,7 @@ def test_a_pool_whose_limit_leaves_no_room_for_min_values_gives_way_to_its_equal
     types = (instance_type("c.x", "2", "4Gi", 0.01), instance_type("m.x", "8", "8Gi", 0.02))
     types += (instance_type("r.x", "2", "8Gi", 0.03),)
     tight = needing(FAMILY, 2, types, name="tight", limits={"cpu": 4})
-    result = planned([pod()], tight, supply(), options=Options(min_values_policy=policy))
+    result = planned([pod()], tight, pool_state(), options=Options(min_values_policy=policy))
     assert (len(result.nodes), result.unplaced) == (1, ())
 
 

@@ -24,7 +24,7 @@ def shuffled(snapshot):
 
     return replace(
         snapshot,
-        supplies=tuple(replace(each, types=mixed(each.types)) for each in mixed(snapshot.supplies)),
+        pool_states=tuple(replace(each, types=mixed(each.types)) for each in mixed(snapshot.pool_states)),
         hosts=tuple(replace(each, pods=mixed(each.pods)) for each in mixed(snapshot.hosts)),
         pending=mixed(snapshot.pending),
         daemon_sets=mixed(snapshot.daemon_sets),

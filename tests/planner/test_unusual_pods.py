@@ -4,9 +4,9 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.disruption.decide import decide
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 from tests.builders import M5, pod, pool, replicas
-from tests.disruption.builders import HOUR, LARGE, codes, host, pod_budget, removed, situation
+from tests.disruption.builders import HOUR, LARGE, codes, host, inputs, pod_budget, removed
 
 ANYWHERE = {"tolerations": [{"operator": "Exists"}]}
 PINNED = {"nodeSelector": {names.HOSTNAME: "a"}}
@@ -17,7 +17,7 @@ WEB = {"labels": {"app": "web"}}
 def outcome(pods, *, drifted, budgets=(), **claim):
     """For node a, beside a node that has room for all its pods and cannot go itself."""
     roomy = host("b", pods=[pod()], annotations={names.DO_NOT_DISRUPT: "true"})
-    decision = decide(situation(host("a", LARGE, pods, drifted=drifted, **claim), roomy, pod_budgets=budgets))
+    decision = decide(inputs(host("a", LARGE, pods, drifted=drifted, **claim), roomy, pod_budgets=budgets))
     return "goes" if removed(decision) == ["a"] else codes(decision, "a")[0]
 
 
@@ -57,9 +57,9 @@ def test_a_daemon_set_keeps_no_node_by_budgets_that_only_the_eviction_api_would_
 def test_no_more_nodes_go_than_the_budget_of_their_daemon_set_allows():
     a, b, c = (host(name, pods=[pod(owner="DaemonSet/web", **WEB, **ANYWHERE)]) for name in "abc")
     budgets = [pod_budget("web", 1)]
-    decision = decide(situation(a, b, c, pod_budgets=budgets))
+    decision = decide(inputs(a, b, c, pod_budgets=budgets))
     assert (removed(decision), codes(decision, "b")) == (["a"], ["pdb"])
-    assert removed(decide(situation(replace(a, is_leaving=True), b, c, pod_budgets=budgets))) == []
+    assert removed(decide(inputs(replace(a, is_leaving=True), b, c, pod_budgets=budgets))) == []
 
 
 def test_a_grace_period_does_not_send_a_pod_with_resource_claims_to_a_node_without_its_device():
@@ -84,7 +84,7 @@ def test_pods_that_no_eviction_can_move_need_their_budget_all_at_once():
 def test_no_node_is_bought_for_resource_claims_or_pinned_pods_and_the_plan_says_why():
     plain = pod(cpu="1")
     pending = (*replicas(2, "model", cpu="1", **DEVICE), pod(cpu="1", **PINNED), plain)
-    made = plan(Snapshot((Supply(pool(), M5),), pending=pending))
+    made = plan(Snapshot((NodePoolState(pool(), M5),), pending=pending))
     assert [node.pods for node in made.nodes] == [(plain,)]
     pinned, claiming = made.unplaced
     assert (len(claiming.pods), claiming.refusals[0].code) == (2, "resource-claims")

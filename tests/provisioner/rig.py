@@ -15,22 +15,22 @@ from unittest.mock import Mock
 import urllib3
 
 from provisioner.disruption.conditions import mark_drift, record_reasons
-from provisioner.disruption.history_store import Recollection
-from provisioner.disruption.progress import Moving
-from provisioner.disruption.rollback import clear_strays
-from provisioner.disruption.start import start_moves
+from provisioner.disruption.history_store import HistoryStore
+from provisioner.disruption.progress import CommandQueue
+from provisioner.disruption.rollback import clear_leftovers
+from provisioner.disruption.start import start_commands
 from provisioner.runtime.context import Context
 from provisioner.settings import ProvisionerSettings
 from rabbet.api import names
 from rabbet.api.meta import timestamp
 from rabbet.api.taints import has_disruption_taint
 from rabbet.disruption.decide import decide
-from rabbet.disruption.methods.drift import stamp
+from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
 from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
 from rabbet.state.disruption_inputs import DEPLOYMENT
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.informers import InformersWithNodePools
 from testkit.manifests import ZONES, node_class, node_pool, pod_budget
 from tests.builders import NOW, instance_type, pod_spec
 
@@ -123,18 +123,18 @@ class Rig:
 
     def restart(self, **settings):
         """A new leader, which knows only what is stored."""
-        self.watched = watched = WatchedWithPools(self.api)
-        turn = Mock(client=self.api)
+        self.informers = informers = InformersWithNodePools(self.api)
+        leadership = Mock(client=self.api)
         settings = ProvisionerSettings(cluster_name="demo", **{"steering": True, **settings})
-        self.context = Context(settings, turn, watched, self.provider, self.events)
-        self.known = Recollection(self.context)
-        self.moving = Moving(self.context, self.known)
-        self.api.caches = {cache.kind.plural: cache for cache in watched._caches}
+        self.context = Context(settings, leadership, informers, self.provider, self.events)
+        self.known = HistoryStore(self.context)
+        self.moving = CommandQueue(self.context, self.known)
+        self.api.caches = {cache.kind.plural: cache for cache in informers._caches}
         self.api.writes_until_crash = float("inf")
         for plural, manifests in self.api.objects.items():
             for manifest in manifests.values():
                 self.api.show(plural, manifest)
-        for stored in watched.classes.all():
+        for stored in informers.classes.all():
             self.context.mark_resolved(stored.meta)
 
     def clock(self):
@@ -146,7 +146,7 @@ class Rig:
 
     def add_node(self, name, type=LARGE.name, **spec):
         """The claim has the same name."""
-        made_from = stamp(self.context.pool("default"), self.context.node_class("default"))
+        made_from = hash_annotations(self.context.pool("default"), self.context.node_class("default"))
         metadata = {"name": name, "labels": {names.NODE_POOL: "default"}, "annotations": made_from}
         self.api.store(NODE_CLAIM.plural, {"metadata": metadata, "spec": {"nodeClassRef": {"name": "default"}, **spec}})
         self.join(name, type)
@@ -185,35 +185,35 @@ class Rig:
     def choose(self):
         """A pass of the disruption controller."""
         self.moving.advance()
-        clear_strays(self.context)
+        clear_leftovers(self.context)
         mark_drift(self.context)
-        situation = self.known.situation(self.context.snapshot())
-        decision = decide(situation)
-        start_moves(self.context, decision.moves, situation, self.known)
-        record_reasons(self.context, situation, decision.stays)
+        inputs = self.known.inputs(self.context.snapshot())
+        decision = decide(inputs)
+        start_commands(self.context, decision.commands, inputs, self.known)
+        record_reasons(self.context, inputs, decision.stays)
 
     def step(self, seconds=10, every=10):
         for _ in range(int(seconds / every)):
             self.now += timedelta(seconds=every)
             self.moving.advance()
 
-    def join_bought(self):
-        bought = [claim.name for claim in self.claims() if not claim.is_launched]
-        for name in bought:
+    def join_launched(self):
+        launched = [claim.name for claim in self.claims() if not claim.is_launched]
+        for name in launched:
             self.join(name)
-        return bought
+        return launched
 
     def claims(self):
-        return [claim for claim in self.watched.claims.all() if not claim.meta.is_deleting]
+        return [claim for claim in self.informers.claims.all() if not claim.meta.is_deleting]
 
     def claim(self, name):
-        return self.watched.claims.get(name)
+        return self.informers.claims.get(name)
 
     def pod(self, name):
-        return self.watched.pods.get(f"default/{name}")
+        return self.informers.pods.get(f"default/{name}")
 
     def tainted(self):
-        return sorted(node.meta.name for node in self.watched.nodes.all() if has_disruption_taint(node.taints))
+        return sorted(node.meta.name for node in self.informers.nodes.all() if has_disruption_taint(node.taints))
 
     def told(self, reason):
         return [call.args[3] for call in self.events.method_calls if call.args[2] == reason]

@@ -8,9 +8,9 @@ import pytest
 
 from provisioner.metrics.cluster import StateMetrics
 from provisioner.metrics.nodes_and_pods import object_metrics
-from provisioner.nodeclaim.launch import Launcher
-from provisioner.nodeclaim.registration import Registration
-from provisioner.provisioning.controller import ScaleUp
+from provisioner.nodeclaim.launch import LaunchController
+from provisioner.nodeclaim.registration import RegistrationController
+from provisioner.provisioning.controller import ProvisioningController
 from provisioner.runtime.context import EVERYTHING
 from rabbet.api import names
 from tests.builders import pod
@@ -51,7 +51,7 @@ def test_other_nodes_are_still_bought_and_removed(rig, seed):
     rig.drift("old")
     rig.choose()
     if dice.random() < 0.7:
-        rig.join_bought()
+        rig.join_launched()
         rig.step()
     rig.add_pod("successor", app="web")
     corrupt(dice, rig)
@@ -66,22 +66,22 @@ def test_other_nodes_are_still_bought_and_removed(rig, seed):
 
     for number in range(4):
         rig.add_pod(f"new-{number}")
-    scale_up, before = ScaleUp(rig.context), rig.api.count("POST nodeclaims")
+    scale_up, before = ProvisioningController(rig.context), rig.api.count("POST nodeclaims")
     scale_up._batch.close_if_due = lambda: None
     rig.step()
     scale_up._reconcile(EVERYTHING)
     assert rig.api.count("POST nodeclaims") > before
 
-    Launcher(rig.context)._group(EVERYTHING)
-    registration = Registration(rig.context)
-    for node in rig.watched.nodes.all():
+    LaunchController(rig.context)._group(EVERYTHING)
+    registration = RegistrationController(rig.context)
+    for node in rig.informers.nodes.all():
         registration._reconcile(node.provider_id)
     assert list(StateMetrics(rig.context).collect())
     assert object_metrics(rig.context)
 
     extender = ExtenderRig()
-    extender.put(*rig.watched.claims.all(), *rig.watched.nodes.all(), *rig.watched.pods.all())
-    extender.allowed(rig.pod("successor"), "elsewhere", *rig.watched.nodes.by_key())
+    extender.put(*rig.informers.claims.all(), *rig.informers.nodes.all(), *rig.informers.pods.all())
+    extender.allowed(rig.pod("successor"), "elsewhere", *rig.informers.nodes.by_key())
     extender.mirror.tidy()
     extender.ready()
     assert extender.allowed(pod("stranger"), "elsewhere") == ["elsewhere"]

@@ -7,8 +7,8 @@ import yaml
 
 from rabbet.api import names
 from rabbet.api.core.workloads import decode_disruption_budget
-from rabbet.api.karpenter.pod_reservation import Reservation
-from rabbet.cloud.aws.instance_types.unavailable import Block, Scope
+from rabbet.api.karpenter.pod_reservation import PodReservation
+from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable
 from rabbet.files.errors import InputError
 from rabbet.reports.diff import make_diff, show_diff
 from rabbet.reports.proposal import read_proposal
@@ -18,7 +18,7 @@ from rabbet.reports.why_pod import explain_pod, find_pod, show_pod
 from testkit.manifest_builders import old_pool
 from testkit.manifests import node_class, node_pool, pod_budget
 from tests.builders import NOW, pod, replicas
-from tests.reports.views import CONSOLIDATING, machine, survey
+from tests.reports.views import CONSOLIDATING, machine, view
 
 PROTECTED = {names.DO_NOT_DISRUPT: "true"}
 
@@ -46,8 +46,10 @@ def test_why_pod_tells_never_from_not_now_and_puts_the_nearest_miss_first(shown)
         node_pool("small", types=["m5.large"]),
         node_pool("sold-out", types=["m5.2xlarge"]),
     ]
-    block = Block(Scope("m5.2xlarge", "", "on-demand"), "InsufficientInstanceCapacity", NOW.timestamp() + 60)
-    cluster = survey([pod("p", cpu="6")], [machine("a", "m5.large")], pools, blocks=(block,))
+    block = Unavailable(
+        OfferingScope("m5.2xlarge", "", "on-demand"), "InsufficientInstanceCapacity", NOW.timestamp() + 60
+    )
+    cluster = view([pod("p", cpu="6")], [machine("a", "m5.large")], pools, blocks=(block,))
     answer = why_pod(cluster)
     assert [(each.node_pool, each.code, each.temporary) for each in answer.pools][:3] == [
         ("sold-out", "unavailable", True),
@@ -60,13 +62,13 @@ def test_why_pod_tells_never_from_not_now_and_puts_the_nearest_miss_first(shown)
 
 def test_why_pod_says_where_a_pod_is_going_and_what_it_waits_for():
     waiting = pod("p", cpu="1")
-    reserved = {names.RESERVATION: Reservation.of("plan", [waiting], NOW, NOW + timedelta(minutes=5)).encode()}
+    reserved = {names.RESERVATION: PodReservation.of("plan", [waiting], NOW, NOW + timedelta(minutes=5)).encode()}
     node, claim = machine("a", conditions=["Launched"], annotations=reserved)
-    booting = why_pod(survey([waiting], [(None, claim)]))
+    booting = why_pod(view([waiting], [(None, claim)]))
     assert (booting.state, booting.node) == ("reserved", "default-a")
     assert booting.waiting_for == ["instance i-a to boot and join (launched 60m ago)"]
     claim["spec"]["startupTaints"] = node["spec"]["taints"] = [{"key": "cni", "effect": "NoSchedule"}]
-    assert why_pod(survey([waiting], [(node, claim)])).waiting_for == ["the taint cni:NoSchedule to be lifted"]
+    assert why_pod(view([waiting], [(node, claim)])).waiting_for == ["the taint cni:NoSchedule to be lifted"]
 
 
 @pytest.mark.parametrize(
@@ -84,14 +86,14 @@ def test_why_pod_says_where_a_pod_is_going_and_what_it_waits_for():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_why_pod_has_an_answer_for_every_state(shown, the_pod, state, told):
-    cluster = survey([the_pod], [machine("a", "m5.large")])
+    cluster = view([the_pod], [machine("a", "m5.large")])
     answer = why_pod(cluster)
     assert answer.state == state
     assert told in shown(show_pod, answer, cluster)
 
 
 def test_a_name_that_is_nearly_right_gets_a_suggestion(capsys):
-    cluster = survey([pod("web-1", owner="web", namespace="shop")], [machine("ip-10-0-0-1.internal")])
+    cluster = view([pod("web-1", owner="web", namespace="shop")], [machine("ip-10-0-0-1.internal")])
     assert find_pod(cluster, "pod/web-1", "shop") is find_pod(cluster, "shop/web-1", "default")
     for name in ("ip-10-0-0-1", "default-ip-10-0-0-1.internal", "i-ip-10-0-0-1.internal"):
         assert find_host(cluster, name).name == "ip-10-0-0-1.internal"
@@ -103,7 +105,7 @@ def test_a_name_that_is_nearly_right_gets_a_suggestion(capsys):
 
 def test_why_node_lists_each_blocker_with_when_it_clears_and_the_saving(shown):
     window = {"nodes": "0", "schedule": "0 9 * * *", "duration": "8h"}
-    cluster = survey(
+    cluster = view(
         [*replicas(1, "db", cpu="1", nodeName="a"), pod("job", annotations=PROTECTED, owner="Job/j", nodeName="a")],
         [machine("a"), machine("b")],
         [node_pool(disruption=CONSOLIDATING | {"budgets": [window]})],
@@ -123,18 +125,18 @@ def test_why_node_lists_each_blocker_with_when_it_clears_and_the_saving(shown):
 def test_why_node_on_a_full_node_a_draining_node_and_a_stranger():
     draining = machine("b", conditions=["Launched", "Registered", "Initialized", "DisruptionReason"])
     pods = [pod(owner="web", cpu="7", nodeName="a"), pod("kept", annotations=PROTECTED, nodeName="b")]
-    cluster = survey(pods, [machine("a"), draining, (machine("c")[0], None)], [node_pool(disruption=CONSOLIDATING)])
+    cluster = view(pods, [machine("a"), draining, (machine("c")[0], None)], [node_pool(disruption=CONSOLIDATING)])
     codes = {name: {each.code for each in why_node(cluster, name).blockers} - {"budget"} for name in "bc"}
     assert codes == {"b": {"pod-protected"}, "c": {"unmanaged"}}
     assert (why_node(cluster, "b").leaving, why_node(cluster, "c").price_per_hour) == (True, 0.4)
-    alone = why_node(survey(pods[:1], [machine("a")]))
+    alone = why_node(view(pods[:1], [machine("a")]))
     assert ([each.code for each in alone.blockers], alone.saving_per_hour) == (["no-saving"], None)
 
 
 def test_status_adds_up_cost_waste_limits_and_the_saving_to_be_had(shown):
     pods = [pod(owner="web", cpu="1", nodeName="a"), pod(owner="job", cpu="500m", annotations=PROTECTED, nodeName="b")]
     pools = [node_pool(disruption=CONSOLIDATING, limits={"cpu": 48}), node_pool("broken", weight=-1)]
-    cluster = survey([*pods, pod("huge", cpu="99")], [machine("a"), machine("b", "m5.xlarge")], pools)
+    cluster = view([*pods, pod("huge", cpu="99")], [machine("a"), machine("b", "m5.xlarge")], pools)
     status = make_status(cluster)
     broken, default = status.pools
     assert (default.nodes, default.cost_per_hour, default.cpu_requested, default.idle_per_hour) == (
@@ -156,7 +158,7 @@ def test_status_adds_up_cost_waste_limits_and_the_saving_to_be_had(shown):
 
 def test_a_node_whose_pod_could_go_nowhere_else_is_no_saving():
     tied = pod(owner="web", nodeName="a", nodeSelector={names.HOSTNAME: "a"})
-    assert make_status(survey([tied], [machine("a"), machine("b", "m5.large")])).saving.per_hour == 0.1
+    assert make_status(view([tied], [machine("a"), machine("b", "m5.large")])).saving.per_hour == 0.1
 
 
 @pytest.fixture
@@ -173,7 +175,7 @@ def test_diff_counts_nodes_pods_cost_and_what_would_be_stranded(diff, shown):
         *replicas(2, "web", cpu="500m", nodeName="a"),
         pod(owner="old", nodeName="b", nodeSelector={names.ARCH: "amd64"}),
     ]
-    cluster = survey(pods, [machine("a"), machine("b", "m5.large")])
+    cluster = view(pods, [machine("a"), machine("b", "m5.large")])
     answer = diff(cluster, node_pool(types=["m6g.large"], disruption=CONSOLIDATING), node_class(), most=1)
     assert [(each.action, each.fields) for each in answer.changes] == [
         ("update", [f"{names.INSTANCE_TYPE}: In [m5.2xlarge, m5.large, m5.xlarge] -> In [m6g.large]"]),
@@ -204,21 +206,21 @@ def test_diff_counts_nodes_pods_cost_and_what_would_be_stranded(diff, shown):
     ],
 )
 def test_diff_replaces_only_the_nodes_that_a_change_makes_drift(diff, change, replaced):
-    answer = diff(survey([], [machine("a"), machine("b", "m5.large")]), change)
+    answer = diff(view([], [machine("a"), machine("b", "m5.large")]), change)
     assert (len(answer.replaced), answer.failures) == (replaced, [])
 
 
 def test_diff_keeps_stored_defaults_and_does_not_count_a_node_that_has_drifted_already(diff):
     stored = node_class(metadataOptions={"httpPutResponseHopLimit": 2})
     drifted = machine("b", conditions=["Launched", "Registered", "Initialized", "Drifted"])
-    cluster = survey([], [machine("a"), drifted], classes=[stored])
+    cluster = view([], [machine("a"), drifted], classes=[stored])
     assert diff(cluster, node_class()).replaced == []
     assert [each.node for each in diff(cluster, node_class(tags={"a": "b"})).replaced] == ["a"]
 
 
 def test_diff_does_not_count_nodes_that_the_new_selectors_still_cover(diff):
     stored = node_class() | {"status": {"securityGroups": [{"id": "sg-0a", "name": "nodes"}]}}
-    cluster = survey([], [machine("a")], classes=[stored])
+    cluster = view([], [machine("a")], classes=[stored])
     changes = [node_class(securityGroupSelectorTerms=[{"id": group}]) for group in ("sg-0a", "sg-0b")]
     assert [len(diff(cluster, change).replaced) for change in changes] == [0, 1]
 
@@ -227,20 +229,20 @@ def test_diff_counts_the_nodes_that_a_shorter_v1beta1_lifetime_ends_at_once(diff
     def lasting(lifetime):
         return old_pool({"spec.disruption.expireAfter": lifetime})
 
-    cluster = survey([], [machine("a")], [lasting("720h")])
+    cluster = view([], [machine("a")], [lasting("720h")])
     assert diff(cluster, lasting("2h")).replaced == []
     assert [each.reason for each in diff(cluster, lasting("30m")).replaced] == ["it is past the new expireAfter"]
-    assert diff(survey([], [machine("a")], [lasting("40m")]), lasting("30m")).replaced == []
+    assert diff(view([], [machine("a")], [lasting("40m")]), lasting("30m")).replaced == []
 
 
 def test_diff_fails_on_user_data_that_the_webhook_would_refuse(diff):
-    answer = diff(survey([], [machine("a")]), node_class(userData="#" * 20_000))
+    answer = diff(view([], [machine("a")]), node_class(userData="#" * 20_000))
     assert "EC2NodeClass default: spec.userData" in answer.failures[0]
     assert answer.replaced == []
 
 
 def test_diff_does_not_credit_a_change_with_what_consolidation_would_save(diff, shown):
-    cluster = survey(replicas(2, cpu="500m", nodeName="a"), [machine("a")])
+    cluster = view(replicas(2, cpu="500m", nodeName="a"), [machine("a")])
     answer = diff(cluster, node_class(tags={"team": "web"}))
     assert (answer.cost_now_per_hour, answer.cost_before_per_hour, answer.cost_after_per_hour) == (0.4, 0.1, 0.1)
     text = shown(show_diff, answer, cluster)
@@ -249,18 +251,18 @@ def test_diff_does_not_credit_a_change_with_what_consolidation_would_save(diff, 
 
 
 def test_diff_shows_that_a_change_costs_more_even_where_the_bill_would_fall(diff):
-    cluster = survey(replicas(2, cpu="500m", nodeName="a"), [machine("a")])
+    cluster = view(replicas(2, cpu="500m", nodeName="a"), [machine("a")])
     answer = diff(cluster, node_pool(types=["m5.xlarge"], disruption=CONSOLIDATING))
     assert (answer.cost_now_per_hour, answer.cost_before_per_hour, answer.cost_after_per_hour) == (0.4, 0.1, 0.2)
 
 
 def test_diff_shows_pending_pods_that_a_change_would_help(diff):
-    answer = diff(survey([pod("p", cpu="6")], pools=[node_pool(types=["m5.large"])]), node_pool())
+    answer = diff(view([pod("p", cpu="6")], pools=[node_pool(types=["m5.large"])]), node_pool())
     assert (answer.newly_schedulable, answer.cost_after_per_hour, answer.failures) == ({"default/p": 1}, 0.4, [])
 
 
 def test_diff_fails_on_an_invalid_pool_a_missing_class_or_an_unset_variable(diff):
-    cluster, orphan = survey(), node_pool()
+    cluster, orphan = view(), node_pool()
     orphan["spec"]["template"]["spec"]["nodeClassRef"]["name"] = "gone"
     assert "NodePool default: spec.weight" in diff(cluster, node_pool(weight=-1)).failures[0]
     assert diff(cluster, orphan).failures == ["pool default could not buy nodes: EC2NodeClass gone does not exist"]

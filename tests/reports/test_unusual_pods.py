@@ -5,7 +5,7 @@ from testkit.driver import deployment
 from testkit.manifests import node_class, node_pool
 from tests.builders import pod
 from tests.cli.commands.test_plan import planned
-from tests.reports.views import machine, survey
+from tests.reports.views import machine, view
 
 DEVICE = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
 
@@ -19,7 +19,7 @@ def test_plan_buys_nothing_for_resource_claims_or_a_node_name_in_the_template():
 
 def test_why_pod_names_the_resource_claims():
     waiting, running = pod(owner="model", **DEVICE), pod(owner="model", nodeName="a", **DEVICE)
-    cluster = survey([waiting, running], [machine("a")])
+    cluster = view([waiting, running], [machine("a")])
     answer = explain_pod(waiting, cluster)
     assert (answer.state, [each.code for each in answer.pools]) == (PodState.UNSCHEDULABLE, ["resource-claims"])
     assert "keeps its node, because it has resource claims" in explain_pod(running, cluster).summary

@@ -12,11 +12,11 @@ from rabbet.api.meta import Meta
 from rabbet.disruption.policy import Policy
 from rabbet.disruption.surge import Deployment
 from rabbet.reports.why_node import explain_node, find_host, show_node
-from rabbet.state.config_map import STANCE, Remembered
+from rabbet.state.config_map import PUBLISHED_SETTINGS, SavedState
 from testkit.manifests import pod_budget
 from tests.builders import pod
 from tests.provisioner.rig import Rig
-from tests.reports.views import machine, survey
+from tests.reports.views import machine, view
 
 LEAVING = ["Launched", "Registered", "Initialized", "DisruptionReason"]
 
@@ -35,14 +35,14 @@ def spent_budget(needed, expected, healthy=1):
     return decode_disruption_budget(msgspec.json.encode(manifest))
 
 
-def with_stance(cluster, saved):
-    return replace(cluster, remembered=Remembered(sections={STANCE: msgspec.Raw(saved)}))
+def with_published_settings(cluster, saved):
+    return replace(cluster, saved_state=SavedState(sections={PUBLISHED_SETTINGS: msgspec.Raw(saved)}))
 
 
 def published(**settings):
     rig = Rig()
     rig.restart(**settings)
-    (dump,) = (call.args[1] for call in rig.context.memory.keep.call_args_list if call.args[0] == STANCE)
+    (dump,) = (call.args[1] for call in rig.context.memory.keep.call_args_list if call.args[0] == PUBLISHED_SETTINGS)
     return rig.context.settings.disruption, dump()
 
 
@@ -55,23 +55,23 @@ def test_every_setting_of_disruption_reaches_the_answer():
         steered_schedulers=("second", "third"),
         feature_gates=("SpotToSpotConsolidation=true",),
     )
-    cluster = survey([web()], [machine("a")])
+    cluster = view([web()], [machine("a")])
     assert why(cluster).blockers == []
-    cluster = with_stance(cluster, saved)
-    assert cluster.situation.policy == policy
+    cluster = with_published_settings(cluster, saved)
+    assert cluster.inputs.policy == policy
     assert [each.code for each in why(cluster).blockers] == ["young"]
 
 
 def test_state_that_was_saved_without_a_policy_still_tells_of_steering():
-    cluster = with_stance(survey(), b'{"is_steering":true,"options":{},"paused":{},"v":1}')
-    assert cluster.situation.policy == Policy(steering=True)
+    cluster = with_published_settings(view(), b'{"is_steering":true,"options":{},"paused":{},"v":1}')
+    assert cluster.inputs.policy == Policy(steering=True)
 
 
 @pytest.mark.parametrize("node", [machine("a"), machine("a", conditions=LEAVING)], ids=["staying", "leaving"])
 def test_a_budget_does_not_keep_a_pod_that_surges(node):
     def codes(**deployments):
         pods = [web(annotations={names.SURGE: "true"})]
-        return {each.code for each in why(survey(pods, [node], budgets=[spent_budget(1, 1)], **deployments)).blockers}
+        return {each.code for each in why(view(pods, [node], budgets=[spent_budget(1, 1)], **deployments)).blockers}
 
     assert "pdb" in codes()
     assert "pdb" not in codes(deployments={"default/web": Deployment(Meta("web"))})
@@ -87,7 +87,7 @@ def test_a_budget_does_not_keep_a_pod_that_surges(node):
     ],
 )
 def test_a_budget_that_needs_every_pod_is_not_shown_as_a_wait(node, owner, needed, remedy, capsys):
-    cluster = survey([web(owner)], [node], budgets=[spent_budget(needed, 1)])
+    cluster = view([web(owner)], [node], budgets=[spent_budget(needed, 1)])
     answer = why(cluster)
     assert answer.blockers[0].message.endswith(f"it needs {needed} of 1 pod(s) available, so it takes {remedy}")
     show_node(answer, cluster)
@@ -95,7 +95,7 @@ def test_a_budget_that_needs_every_pod_is_not_shown_as_a_wait(node, owner, neede
 
 
 def test_a_budget_that_waits_for_a_replica_to_recover_is_shown_as_a_wait(capsys):
-    cluster = survey([web()], [machine("a")], budgets=[spent_budget(1, 2)])
+    cluster = view([web()], [machine("a")], budgets=[spent_budget(1, 2)])
     show_node(why(cluster), cluster)
     text = capsys.readouterr().out
     assert "when the budget allows" in text

@@ -10,9 +10,9 @@ from rabbet.api.karpenter.nodeclaim import decode_claim
 from rabbet.api.meta import timestamp
 from rabbet.cloud.aws.instance_types import saved_state
 from rabbet.cloud.aws.pricing.prices import Prices
-from rabbet.reports.cluster_view import Survey
+from rabbet.reports.cluster_view import ClusterView
 from rabbet.schema.validate import decode_class, decode_pool
-from rabbet.state.config_map import Remembered
+from rabbet.state.config_map import SavedState
 from rabbet.state.objects import Objects
 from testkit.driver import node
 from testkit.manifests import node_class, node_pool
@@ -51,7 +51,7 @@ def machine(name, kind="m5.2xlarge", conditions=("Launched", "Registered", "Init
     return node(name, str(cpus), f"{gibibytes}Gi", labels, providerID=provider_id), claim
 
 
-def survey(pods=(), machines=(), pools=None, classes=None, leader="Karpenter", blocks=(), **objects):
+def view(pods=(), machines=(), pools=None, classes=None, leader="Karpenter", blocks=(), **objects):
     def decoded(decode, manifests):
         return [decode(msgspec.json.encode(each)) for each in manifests if each]
 
@@ -63,5 +63,7 @@ def survey(pods=(), machines=(), pools=None, classes=None, leader="Karpenter", b
         classes=decoded(decode_class, classes or [node_class()]),
         **objects,
     )
-    market = saved_state.Survey("ap-northeast-2", prices=Prices("file", PRICES))
-    return Survey(found, NOW, saved_state.Learned(saved_state.VERSION, market, blocks), Remembered(), leader)
+    region_catalog = saved_state.RegionData("ap-northeast-2", prices=Prices("file", PRICES))
+    return ClusterView(
+        found, NOW, saved_state.SavedCloudState(saved_state.VERSION, region_catalog, blocks), SavedState(), leader
+    )

@@ -6,7 +6,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim, Planned
-from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.meta import Meta
 from rabbet.sandbox.story import Narrator, Scene
 
@@ -17,7 +17,7 @@ CLAIMS = tuple(
     NodeClaim(
         Meta(f"claim-{pod.meta.name}"),
         planned=Planned("t3.small", "ap-northeast-2a", "on-demand", 0.026),
-        reservation=Reservation.of("plan", [pod], NOW, NOW),
+        reservation=PodReservation.of("plan", [pod], NOW, NOW),
     )
     for pod in PODS
 )

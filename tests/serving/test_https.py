@@ -35,14 +35,14 @@ class Echo:
             self.port, self.probe_port = (each.getsockname()[1] for each in sockets)
         (folder / "kubeconfig").write_text(json.dumps(KUBECONFIG))
         (folder / "clients.crt").write_bytes(AUTHORITY.chain_pem())
-        self.supply(10 * DAY)
+        self.pool_state(10 * DAY)
         flags = {"bind-address": HOST, "https-port": self.port, "cert-dir": folder, "cert-lifetime": "5s"}
         flags |= {"metrics-port": self.probe_port, "health-probe-port": self.probe_port, "kubeconfig": "kubeconfig"}
         self.argv = [sys.executable, Path(__file__).with_name("echo.py"), *(f"--{k}={v}" for k, v in flags.items())]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(self.argv, cwd=folder, stdout=log, stderr=log)
 
-    def supply(self, lifetime):
+    def pool_state(self, lifetime):
         leaf = issue_server(AUTHORITY, [HOST], datetime.now(UTC), lifetime)
         for name, pem in {
             "ca.crt": AUTHORITY.chain_pem(),
@@ -102,7 +102,7 @@ def echo(tmp_path_factory):
 def test_a_new_certificate_is_served_without_dropping_a_connection(echo):
     connection = echo.connect()
     worker, kept_alive = post(connection)[1]["pid"], connection.sock
-    leaf = echo.supply(20 * DAY)
+    leaf = echo.pool_state(20 * DAY)
     until(lambda: echo.serial() == leaf.certificate.serial_number, "the new certificate")
     assert post(connection)[1]["pid"] == worker
     assert connection.sock is kept_alive
@@ -110,7 +110,7 @@ def test_a_new_certificate_is_served_without_dropping_a_connection(echo):
 
 
 def test_a_broken_key_leaves_the_last_certificate_in_use_and_stays_out_of_the_log(echo):
-    leaf = echo.supply(10 * DAY)
+    leaf = echo.pool_state(10 * DAY)
     until(lambda: echo.serial() == leaf.certificate.serial_number, "the new certificate")
     (echo.folder / "tls.key").write_bytes(leaf.key_pem()[:-40])
     until(lambda: "expected a PEM private key" in echo.log(), "a warning")

@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.core.node import Hold
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, REGISTERED, NodeClaim, Planned
-from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, Meta
 from rabbet.api.taints import CORDONED
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
-from rabbet.state.config_map import Remembered, StateMap
+from rabbet.state.config_map import SavedState, StateMap
 from rabbet.state.objects import Objects
 from rabbet.state.snapshot_builder import build_snapshot
 from tests.builders import M5, NOW, daemon_set, node, pod, pool, replicas, requirements, resources
@@ -25,15 +25,15 @@ def claim(pods=(), *, deleting=False, **fields):
     launched = {"provider_id": "aws:///a/i-node", "capacity": XLARGE.capacity, "allocatable": XLARGE.allocatable}
     return NodeClaim(
         Meta("claim", labels=labels, deleted_at=NOW if deleting else None),
-        reservation=Reservation.of("plan", pods, NOW, LATER),
+        reservation=PodReservation.of("plan", pods, NOW, LATER),
         **launched | fields,
     )
 
 
 def snapshot(now=NOW, **objects):
     node_class = NodeClass(Meta("default"), ClassSpec())
-    supply = {"pools": [Stored(pool().meta, pool())], "classes": [Stored(node_class.meta, node_class)]}
-    return build_snapshot(Objects(**supply | objects), lambda *_: M5, now)
+    pool_state = {"pools": [Stored(pool().meta, pool())], "classes": [Stored(node_class.meta, node_class)]}
+    return build_snapshot(Objects(**pool_state | objects), lambda *_: M5, now)
 
 
 def test_pods_with_room_reserved_on_a_booting_node_are_not_pending():
@@ -61,7 +61,7 @@ def test_an_unlaunched_claim_is_closed_and_is_charged_its_largest_alternative():
     )
     seen = snapshot(claims=[unlaunched])
     assert (seen.hosts[0].is_open, seen.hosts[0].labels[names.ZONE]) == (False, "a")
-    assert (seen.supplies[0].in_use["cpu"], seen.supplies[0].in_use["nodes"]) == (4000, 1)
+    assert (seen.pool_states[0].in_use["cpu"], seen.pool_states[0].in_use["nodes"]) == (4000, 1)
 
 
 def test_our_hold_is_no_taint_but_another_cordon_is():
@@ -80,13 +80,13 @@ def test_only_pods_that_will_come_back_are_planned_for_when_their_node_leaves():
     ]
     seen = snapshot(pods=[web, *staying], nodes=[node()], claims=[claim(deleting=True, conditions=JOINED)])
     assert seen.pending == (web,)
-    assert not seen.supplies[0].in_use
+    assert not seen.pool_states[0].in_use
 
 
 def test_a_daemon_set_is_as_large_as_its_real_pods():
     real = pod(owner="DaemonSet/agent", namespace="kube-system", cpu="500m", nodeName="node")
     (seen,) = snapshot(pods=[real], daemon_sets=[daemon_set("agent", memory="1Gi")]).daemon_sets
-    assert seen.pod.needs.requests == resources(cpu="500m", memory="1Gi", pods=1)
+    assert seen.pod.constraints.requests == resources(cpu="500m", memory="1Gi", pods=1)
 
 
 def test_an_adopted_node_that_never_started_is_not_counted_on_for_ever():
@@ -107,4 +107,4 @@ def test_a_broken_pool_is_set_aside_with_its_reason():
 
 
 def test_saved_state_that_cannot_be_read_is_empty():
-    assert StateMap(Meta(), {"state.json.gz": b"not gzip"}).remembered() == Remembered()
+    assert StateMap(Meta(), {"state.json.gz": b"not gzip"}).saved_state() == SavedState()

@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from rabbet.disruption.methods.drift import stamp
+from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.schema.validate import decode_class, decode_pool
 from testkit.manifest_builders import NODE, node_class, old_class, old_pool, pool
 
@@ -96,7 +96,7 @@ def read(name):
 
 @pytest.mark.parametrize("name", MANIFESTS)
 def test_a_manifest_keeps_the_hashes_that_its_nodes_were_stamped_with(name):
-    stamped = stamp(*read(name))
+    stamped = hash_annotations(*read(name))
     assert (stamped["karpenter.sh/nodepool-hash"], stamped["karpenter.k8s.aws/ec2nodeclass-hash"]) == HASHES[name]
     assert {value for key, value in stamped.items() if key.endswith("-version")} == {"rabbet-1"}
 

@@ -8,17 +8,17 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from certs.rotation import Bundle, is_supplied
-from provisioner.runtime.launch_backoff import Brakes
+from provisioner.runtime.launch_backoff import LaunchBackoff
 from rabbet.api.core.node import decode_node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import Planned, decode_claim
 from rabbet.cli.commands.audit_sources import from_path
 from rabbet.cloud.aws import tags
-from rabbet.cloud.aws.instance_types.saved_state import read_learned
+from rabbet.cloud.aws.instance_types.saved_state import read_cloud_state
 from rabbet.disruption import history
-from rabbet.disruption.blockers import recorded_stays
-from rabbet.disruption.command import move_of
-from rabbet.disruption.methods.drift import Blueprint
+from rabbet.disruption.blockers import recorded_blockers
+from rabbet.disruption.command import command_of
+from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.surge import surging
 from rabbet.schema.validate import decode_class, decode_pool
 from rabbet.state.config_map import CLOUD, STATE_MAP
@@ -42,13 +42,13 @@ def test_a_claim_keeps_its_annotations_and_has_not_drifted():
     assert claim.attempt.token == sample("instance-tags")[tags.TOKEN]
     assert claim.planned == Planned("m5.large", "ap-northeast-2a", "on-demand", 0.096)
     assert [(entry.count, entry.requests["cpu"]) for entry in claim.reservation.entries] == [(1, 1000)]
-    assert [blocker.code for blocker in recorded_stays(claim).blockers] == ["no-saving"]
-    blueprint = Blueprint(decode_pool(raw("nodepool-v1")).value, decode_class(raw("ec2nodeclass-v1")).value)
-    assert blueprint.drift(claim) is None
+    assert [blocker.code for blocker in recorded_blockers(claim).blockers] == ["no-saving"]
+    drift_check = DriftCheck(decode_pool(raw("nodepool-v1")).value, decode_class(raw("ec2nodeclass-v1")).value)
+    assert drift_check.drift(claim) is None
 
 
 def test_work_that_was_under_way_can_be_carried_on():
-    assert move_of(decode_claim(raw("nodeclaim-moving"))).replacements == ("default-v2fmx",)
+    assert command_of(decode_claim(raw("nodeclaim-moving"))).replacements == ("default-v2fmx",)
     assert decode_node(raw("node")).hold.until == datetime(2026, 12, 25, 6, 13, 39, tzinfo=UTC)
     assert surging(decode_pod(raw("pod-surging"))).template_hash == "5cf47b895f"
 
@@ -58,14 +58,14 @@ def test_an_instance_is_still_ours():
 
 
 def test_what_the_provisioner_learned_is_still_known():
-    remembered = STATE_MAP.decode(raw("rabbet-state")).remembered()
-    learned = read_learned(remembered.section(CLOUD))
-    assert (learned.survey.prices.on_demand["m5.large"], len(learned.sizes)) == (0.096, 1)
-    assert list(history.decode_history(remembered.section(history.SECTION)).moved) == ["default/web"]
-    assert remembered.stance.is_steering
-    brakes = Brakes(timedelta())
-    brakes.restore(remembered.section("brakes"))
-    assert brakes.health("default").is_true
+    saved_state = STATE_MAP.decode(raw("rabbet-state")).saved_state()
+    learned = read_cloud_state(saved_state.section(CLOUD))
+    assert (learned.region_data.prices.on_demand["m5.large"], len(learned.sizes)) == (0.096, 1)
+    assert list(history.decode_history(saved_state.section(history.SECTION)).moved) == ["default/web"]
+    assert saved_state.published_settings.is_steering
+    launch_backoff = LaunchBackoff(timedelta())
+    launch_backoff.restore(saved_state.section("brakes"))
+    assert launch_backoff.health("default").is_true
 
 
 def test_the_audit_log_reads():

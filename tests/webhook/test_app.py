@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rabbet.api.karpenter.nodeclaim import decode_claim
-from rabbet.disruption.methods.drift import stamp
+from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.schema.nodepool_rules import CONVERTED_KUBELET
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
 from rabbet.schema.validate import decode_class, decode_pool, read_class
@@ -137,7 +137,7 @@ def test_kubelet_settings_in_an_annotation_are_reviewed_though_the_spec_is_uncha
 
     annotated = pool({"metadata.annotations": {CONVERTED_KUBELET: '{"maxPods":7}'}})
     the_class = read_class(node_class())
-    made_from = stamp(decoded(annotated).value, the_class.value)
+    made_from = hash_annotations(decoded(annotated).value, the_class.value)
     metadata = {"name": "a", "labels": {"karpenter.sh/nodepool": "default"}, "annotations": made_from}
     claim = decode_claim(json.dumps({"metadata": metadata, "spec": pool()["spec"]["template"]["spec"]}).encode())
     cluster = SimpleNamespace(node_class=lambda _: the_class, claims=lambda *_: [claim])

@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from webhook.fair_queue import Turns
+from webhook.fair_queue import FairQueue
 
 
 def test_turns_are_given_in_the_order_of_arrival():
-    turns, order = Turns(1, 60), []
+    turns, order = FairQueue(1, 60), []
 
     def review(number):
         with turns.take():
@@ -28,14 +28,14 @@ def test_turns_are_given_in_the_order_of_arrival():
 
 
 def test_a_stuck_review_does_not_hold_up_the_next_for_long():
-    turns = Turns(1, 0.01)
+    turns = FairQueue(1, 0.01)
     with turns.take(), turns.take():
         assert (turns._running, len(turns._waiting)) == (2, 0)
     assert turns._running == 0
 
 
 def test_a_failed_review_gives_its_turn_back():
-    turns = Turns(1, 60)
+    turns = FairQueue(1, 60)
     with pytest.raises(KeyError), turns.take():
         raise KeyError
     assert turns._running == 0

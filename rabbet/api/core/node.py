@@ -24,7 +24,7 @@ class Hold(Struct, frozen=True):
         return msgspec.json.encode({"v": self.v, "until": timestamp(self.until)}).decode()
 
 
-_LAPSED = Hold(datetime.fromisoformat("1970-01-01T00:00:00Z"))
+_EXPIRED = Hold(datetime.fromisoformat("1970-01-01T00:00:00Z"))
 
 
 class Node(Struct, frozen=True):
@@ -104,7 +104,7 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
         _resources(tuple(wire.status.capacity.items())),
         _resources(tuple((wire.status.allocatable or wire.status.capacity).items())),
         wire.status.conditions,
-        _LAPSED if is_taken_over else hold,
+        _EXPIRED if is_taken_over else hold,
         is_taken_over,
     )
 
@@ -130,5 +130,5 @@ def _hold(text: str | None) -> Hold | None:
         hold = msgspec.json.decode(text, type=Hold)
     except (ValueError, RecursionError):
         # A hold that cannot be read must still end, or the node would stay cordoned for ever.
-        return _LAPSED
-    return hold if hold.until.tzinfo else _LAPSED
+        return _EXPIRED
+    return hold if hold.until.tzinfo else _EXPIRED

@@ -8,8 +8,8 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct, field
 
-from rabbet.api.core.pod_constraints import Needs
-from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_needs
+from rabbet.api.core.pod_constraints import PodConstraints
+from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints
 from rabbet.api.meta import FALSE, READY, TRUE, Meta, Owner
 from rabbet.api.quantity import Quantity
 
@@ -20,7 +20,7 @@ _KEPT_ANNOTATIONS = ("karpenter.sh/", "rabbet.sh/", "controller.kubernetes.io/",
 
 class Pod(Struct, frozen=True, gc=False):
     meta: Meta
-    needs: Needs
+    constraints: PodConstraints
     node_name: str = ""
     volume_claims: tuple[str, ...] = ()
     phase: str = "Pending"
@@ -162,7 +162,7 @@ def read_pod(wire: WirePod) -> Pod:
     )
     return Pod(
         meta,
-        read_needs(spec, meta.namespace, meta.labels, _resizing(wire)),
+        read_constraints(spec, meta.namespace, meta.labels, _resizing(wire)),
         node_name=sys.intern(spec.node_name),
         volume_claims=spec.volume_claims(meta.name),
         phase=sys.intern(status.phase),

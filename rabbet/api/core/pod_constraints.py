@@ -1,4 +1,4 @@
-"""What a pod asks of a node. Replicas share one `Needs` value, which keeps big clusters small and quick to plan."""
+"""A pod's scheduling constraints. Replicas share one value, which keeps big clusters small and quick to plan."""
 
 from msgspec import Struct
 
@@ -52,7 +52,7 @@ class Spread(Struct, frozen=True, cache_hash=True):
     honors_taints: bool = False
 
 
-class Needs(Struct, frozen=True, cache_hash=True, weakref=True):
+class PodConstraints(Struct, frozen=True, cache_hash=True, weakref=True):
     requests: Resources
     """As the scheduler counts them, with one of `pods`."""
     node_terms: tuple[NodeTerm, ...] = ANY_NODE

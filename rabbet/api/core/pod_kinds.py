@@ -34,7 +34,7 @@ class Keep(StrEnum):
     """Whether it stops voluntary disruption, even with no PodDisruptionBudget or annotation."""
 
     NO = "No"
-    UNTIL_RENEWAL = "Until it drifts or expires"
+    UNTIL_REPLACEMENT = "Until it drifts or expires"
     YES = "Yes"
 
 
@@ -59,12 +59,12 @@ def _is_terminating(pod: Pod) -> bool:
 
 def _is_pinned_workload(pod: Pod) -> bool:
     """An operator's pod that tolerates a drain is taken for a helper, which is there for the node's other pods."""
-    if not pod.needs.is_pinned or not pod.owner_kind or pod.belongs_to_node:
+    if not pod.constraints.is_pinned or not pod.owner_kind or pod.belongs_to_node:
         return False
     return pod.owner_kind in _TEMPLATED_OWNERS or not TOLERATING.matches(pod)
 
 
-TOLERATING = PodKind("Tolerates everything", lambda pod: is_tolerated(DISRUPTED, pod.needs.tolerations))
+TOLERATING = PodKind("Tolerates everything", lambda pod: is_tolerated(DISRUPTED, pod.constraints.tolerations))
 NODE_NAME = PodKind(
     "`nodeName` in its template",
     lambda pod: pod.has_node_name and pod.owner_kind in _TEMPLATED_OWNERS,
@@ -75,18 +75,18 @@ NODE_NAME = PodKind(
     code="node-name",
     why="has nodeName in its template, so it can run on no other node",
 )
-PINNED = PodKind("Pinned to a node", lambda pod: pod.needs.is_pinned, launch=False, move=Move.WITH_NODE)
+PINNED = PodKind("Pinned to a node", lambda pod: pod.constraints.is_pinned, launch=False, move=Move.WITH_NODE)
 PINNED_WORKLOAD = PodKind(
     "Pinned workload",
     _is_pinned_workload,
     launch=False,
     move=Move.WITH_NODE,
-    keep=Keep.UNTIL_RENEWAL,
+    keep=Keep.UNTIL_REPLACEMENT,
     why="is pinned to this node, so it can run on no other",
 )
 RESOURCE_CLAIMS = PodKind(
     "Resource claims",
-    lambda pod: pod.needs.has_resource_claims,
+    lambda pod: pod.constraints.has_resource_claims,
     launch=False,
     bind=Bind.NO,
     keep=Keep.YES,
@@ -95,9 +95,9 @@ RESOURCE_CLAIMS = PodKind(
 )
 GANG = PodKind(
     "Gang",
-    lambda pod: pod.needs.is_in_gang,
+    lambda pod: pod.constraints.is_in_gang,
     bind=Bind.NO,
-    keep=Keep.UNTIL_RENEWAL,
+    keep=Keep.UNTIL_REPLACEMENT,
     why="is in a scheduling group, whose other pods may not run without it",
 )
 STATIC = PodKind("Static", lambda pod: pod.is_mirror, launch=False, bind=Bind.NO, move=Move.NO)
@@ -108,7 +108,7 @@ BARE = PodKind("Bare", lambda pod: not pod.owner_kind)
 JOB = PodKind("Job", lambda pod: pod.owner_kind == "Job")
 GATED = PodKind("Gated", lambda pod: pod.is_gated, launch=False, bind=Bind.NO, move=Move.NO)
 OTHER_SCHEDULER = PodKind(
-    "Another scheduler's", lambda pod: pod.needs.scheduler_name != DEFAULT_SCHEDULER, bind=Bind.IF_LISTED
+    "Another scheduler's", lambda pod: pod.constraints.scheduler_name != DEFAULT_SCHEDULER, bind=Bind.IF_LISTED
 )
 TERMINATING = PodKind("Terminating", _is_terminating, launch=False, bind=Bind.NO, move=Move.NO)
 
@@ -121,7 +121,7 @@ KINDS = (
 _NOT_LAUNCHED = [kind for kind in KINDS if not kind.launch]
 _NOT_BOUND = [kind for kind in KINDS if kind.bind is Bind.NO]
 _NOT_MOVED = [kind for move in (Move.NO, Move.WITH_NODE) for kind in KINDS if kind.move is move]
-_KEEPING = [kind for keep in (Keep.YES, Keep.UNTIL_RENEWAL) for kind in KINDS if kind.keep is keep]
+_KEEPING = [kind for keep in (Keep.YES, Keep.UNTIL_REPLACEMENT) for kind in KINDS if kind.keep is keep]
 
 
 def _first(kinds: list[PodKind], pod: Pod) -> PodKind | None:
@@ -141,7 +141,7 @@ def unplannable_kind(pod: Pod) -> PodKind | None:
 
 
 def may_bind(pod: Pod, scheduler_names: Collection[str]) -> bool:
-    return pod.needs.scheduler_name in scheduler_names and _first(_NOT_BOUND, pod) is None
+    return pod.constraints.scheduler_name in scheduler_names and _first(_NOT_BOUND, pod) is None
 
 
 def how_to_move(pod: Pod) -> Move:

@@ -1,4 +1,4 @@
-"""Reads the scheduling fields of a pod spec into `Needs`, by the rules of kube-scheduler."""
+"""Reads the scheduling fields of a pod spec into `PodConstraints`, by the rules of kube-scheduler."""
 
 from collections.abc import Mapping
 from weakref import WeakValueDictionary
@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER, HostPort, Needs, PodTerm, PreferredNodes, Spread
+from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER, HostPort, PodConstraints, PodTerm, PreferredNodes, Spread
 from rabbet.api.quantity import Quantity
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import CPU, MEMORY, NOTHING, PODS, Resources
@@ -154,24 +154,24 @@ class WirePodSpec(_Wire):
         )
 
 
-_known: WeakValueDictionary[bytes, Needs] = WeakValueDictionary()
+_known: WeakValueDictionary[bytes, PodConstraints] = WeakValueDictionary()
 _encode = msgspec.json.Encoder().encode
 
 
-def read_needs(
+def read_constraints(
     spec: WirePodSpec,
     namespace: str,
     labels: Mapping[str, str],
     running: Mapping[str, Mapping[str, Quantity]] | None = None,
-) -> Needs:
+) -> PodConstraints:
     """`running` has the requests that containers really hold, by name, while they are being resized."""
     has_inline_disk = any(volume.is_inline_disk for volume in spec.volumes)
     keyed = {key: labels[key] for key in _label_keys(spec) if key in labels}
     key = _encode((replace(spec, node_name="", volumes=()), namespace, keyed, running, has_inline_disk))
-    needs = _known.get(key)
-    if needs is None:
-        needs = _known[key] = _needs(spec, namespace, keyed, running or {}, has_inline_disk)
-    return needs
+    constraints = _known.get(key)
+    if constraints is None:
+        constraints = _known[key] = _constraints(spec, namespace, keyed, running or {}, has_inline_disk)
+    return constraints
 
 
 def _label_keys(spec: WirePodSpec) -> list[str]:
@@ -183,13 +183,13 @@ def _label_keys(spec: WirePodSpec) -> list[str]:
     return keys
 
 
-def _needs(
+def _constraints(
     spec: WirePodSpec,
     namespace: str,
     labels: Mapping[str, str],
     running: Mapping[str, Mapping[str, Quantity]],
     has_inline_disk: bool,
-) -> Needs:
+) -> PodConstraints:
     affinity = spec.affinity or _Affinity()
     nodes = affinity.node_affinity or _NodeAffinity()
     near, apart = affinity.pod_affinity or _PodAffinity(), affinity.pod_anti_affinity or _PodAffinity()
@@ -204,7 +204,7 @@ def _needs(
         return tuple(_pod_term(each.pod_affinity_term, each.weight, namespace, labels) for each in side.preferred)
 
     operators = {toleration.operator for toleration in spec.tolerations} - {"", "Equal", "Exists"}
-    return Needs(
+    return PodConstraints(
         requests=_requests(spec, running),
         node_terms=terms,
         preferred_nodes=tuple(

@@ -5,7 +5,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_spec import WirePodSpec, read_needs
+from rabbet.api.core.pod_spec import WirePodSpec, read_constraints
 from rabbet.api.meta import Meta, Owner
 from rabbet.api.requirements import Requirements
 from rabbet.api.selectors import WireLabelSelector, label_selector
@@ -32,11 +32,15 @@ class DaemonSet(Struct, frozen=True):
 
     def sized_like(self, real: Pod | None) -> "DaemonSet":
         """A LimitRange, an autoscaler or an injected sidecar can make its pods larger than its template."""
-        needs = self.pod.needs
-        if real is None or real.needs.requests.fits_in(needs.requests):
+        constraints = self.pod.constraints
+        if real is None or real.constraints.requests.fits_in(constraints.requests):
             return self
         return replace(
-            self, pod=replace(self.pod, needs=replace(needs, requests=needs.requests.at_least(real.needs.requests)))
+            self,
+            pod=replace(
+                self.pod,
+                constraints=replace(constraints, requests=constraints.requests.at_least(real.constraints.requests)),
+            ),
         )
 
 
@@ -81,8 +85,10 @@ class DisruptionBudget(Struct, frozen=True):
             return f"{budget} does not allow {evicting}"
         # A surge adds one pod, and only to a Deployment.
         surge = ", surge" if pod.owner_kind == "ReplicaSet" and self.desired_healthy == self.expected_pods else ""
-        needs = f"it needs {self.desired_healthy} of {self.expected_pods} pod(s) available"
-        return f"{budget} {NEVER_ALLOWS} {evicting}: {needs}, so it takes {MORE_REPLICAS}{surge} or another budget"
+        constraints = f"it needs {self.desired_healthy} of {self.expected_pods} pod(s) available"
+        return (
+            f"{budget} {NEVER_ALLOWS} {evicting}: {constraints}, so it takes {MORE_REPLICAS}{surge} or another budget"
+        )
 
 
 class WireTemplate(Struct):
@@ -106,7 +112,7 @@ def decode_daemon_set(raw: bytes | msgspec.Raw) -> DaemonSet:
     spec = replace(template.spec, tolerations=(*template.spec.tolerations, *added))
     owner = Owner("apps/v1", "DaemonSet", meta.name, meta.uid, controller=True)
     pod_meta = Meta(meta.name, meta.namespace, labels=template.metadata.labels, owners=(owner,))
-    return DaemonSet(meta, Pod(pod_meta, read_needs(spec, meta.namespace, pod_meta.labels)))
+    return DaemonSet(meta, Pod(pod_meta, read_constraints(spec, meta.namespace, pod_meta.labels)))
 
 
 class _BudgetSpec(Struct, rename="camel"):

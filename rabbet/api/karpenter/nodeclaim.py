@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from rabbet.api import names
 from rabbet.api.durations import NEVER, format_duration, parse_duration
 from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
-from rabbet.api.karpenter.pod_reservation import Reservation, decode_reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation, decode_reservation
 from rabbet.api.meta import Condition, Meta, find_condition, is_true
 from rabbet.api.quantity import Quantity
 from rabbet.api.requirements import ANYTHING, Expression, Requirement, Requirements
@@ -65,7 +65,7 @@ class NodeClaim(Struct, frozen=True):
     allocatable: Resources = NOTHING
     last_pod_event_at: datetime | None = None
     conditions: tuple[Condition, ...] = ()
-    reservation: Reservation | None = None
+    reservation: PodReservation | None = None
     planned: Planned | None = None
     attempt: Attempt | None = None
 

@@ -40,11 +40,11 @@ class Entry(Struct, frozen=True, omit_defaults=True):
         return (
             pod.meta.namespace == self.namespace
             and owner_of(pod) == self.owner
-            and pod.needs.requests.fits_in(Resources(self.requests))
+            and pod.constraints.requests.fits_in(Resources(self.requests))
         )
 
 
-class Reservation(Struct, frozen=True):
+class PodReservation(Struct, frozen=True):
     plan: str
     """Shared by the claims of one plan."""
     made: Annotated[datetime, msgspec.Meta(tz=True)]
@@ -61,7 +61,7 @@ class Reservation(Struct, frozen=True):
         expires: datetime,
         on_node: Iterable[Pod] = (),
         also: Iterable[Entry] = (),
-    ) -> "Reservation":
+    ) -> "PodReservation":
         """Room for `pods` and for what `also` waits for, on top of the pods that are `on_node` already."""
         wanted = Counter(map(_kind, pods))
         for entry in also:
@@ -84,7 +84,7 @@ class Reservation(Struct, frozen=True):
                 continue
             fitting = [i for i in by_owner.get(owner_of(pod), ()) if left[i] and self.entries[i].covers(pod)]
             if fitting:
-                left[min(fitting, key=lambda i: self.entries[i].requests != dict(pod.needs.requests))] -= 1
+                left[min(fitting, key=lambda i: self.entries[i].requests != dict(pod.constraints.requests))] -= 1
         return [
             Entry(entry.namespace, entry.owner, entry.requests, min(entry.count, waiting))
             for entry, waiting in zip(self.entries, left, strict=True)
@@ -96,13 +96,13 @@ class Reservation(Struct, frozen=True):
 
 
 def _kind(pod: Pod) -> tuple[str, str, Resources]:
-    return pod.meta.namespace, owner_of(pod), pod.needs.requests
+    return pod.meta.namespace, owner_of(pod), pod.constraints.requests
 
 
-def decode_reservation(text: str | None) -> Reservation | None:
+def decode_reservation(text: str | None) -> PodReservation | None:
     """None for a missing, corrupt or newer one: the pods then find their way through the scheduler."""
     try:
-        reservation = msgspec.json.decode(text or "", type=Reservation)
+        reservation = msgspec.json.decode(text or "", type=PodReservation)
     except (ValueError, RecursionError):
         return None
     return reservation if reservation.v == VERSION else None

@@ -35,14 +35,14 @@ def why_pod(
     namespace: NamespaceOption = None,
 ) -> None:
     """Where a pod is going and what it waits for; or, pool by pool, why it has nowhere to go."""
-    from rabbet.reports.cluster_view import take_survey
+    from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.why_pod import PodState, explain_pod, find_pod, last_objection, show_pod
 
     with connected(kubeconfig, context) as client:
-        survey = take_survey(client, None, prices)
-        pod = find_pod(survey, name, namespace or client.credentials.namespace or "default")
-        answer = explain_pod(pod, survey, last_objection(client, pod))
-    print_json(answer) if output is Format.JSON else show_pod(answer, survey)
+        view = read_cluster_view(client, None, prices)
+        pod = find_pod(view, name, namespace or client.credentials.namespace or "default")
+        answer = explain_pod(pod, view, last_objection(client, pod))
+    print_json(answer) if output is Format.JSON else show_pod(answer, view)
     if answer.state is PodState.UNSCHEDULABLE:
         raise typer.Exit(ANSWER_IS_NO)
 
@@ -59,13 +59,13 @@ def why_node(
     namespace: SystemNamespaceOption = None,
 ) -> None:
     """What a node costs, each thing that keeps it, and when that clears."""
-    from rabbet.reports.cluster_view import take_survey
+    from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.why_node import explain_node, find_host, show_node
 
     with connected(kubeconfig, context) as client:
-        survey = take_survey(client, namespace, prices)
-    answer = explain_node(find_host(survey, name), survey)
-    print_json(answer) if output is Format.JSON else show_node(answer, survey)
+        view = read_cluster_view(client, namespace, prices)
+    answer = explain_node(find_host(view, name), view)
+    print_json(answer) if output is Format.JSON else show_node(answer, view)
 
 
 def status(
@@ -77,7 +77,7 @@ def status(
     namespace: SystemNamespaceOption = None,
 ) -> None:
     """Each pool's nodes, fill, cost and limits; pending pods; and the saving to be had. Also works on Karpenter."""
-    from rabbet.reports.cluster_view import take_survey
+    from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.status import make_status, show_status
 
     with connected(kubeconfig, context) as client:
@@ -85,9 +85,9 @@ def status(
             from rabbet.cli.commands.status_watch import watch_status
 
             watch_status(client, namespace, prices, output)
-        survey = take_survey(client, namespace, prices)
-    answer = make_status(survey)
-    print_json(answer) if output is Format.JSON else show_status(answer, survey)
+        view = read_cluster_view(client, namespace, prices)
+    answer = make_status(view)
+    print_json(answer) if output is Format.JSON else show_status(answer, view)
 
 
 def diff(
@@ -104,7 +104,7 @@ def diff(
 ) -> None:
     """What applying these NodePools and EC2NodeClasses would replace, restart and cost. Also works on Karpenter."""
     from rabbet.files.errors import InputError
-    from rabbet.reports.cluster_view import take_survey
+    from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.diff import make_diff, show_diff
     from rabbet.reports.proposal import read_proposal
 
@@ -115,9 +115,9 @@ def diff(
     for message in proposal.notes:
         note(f"note: {message}")
     with connected(kubeconfig, context) as client:
-        survey = take_survey(client, namespace, prices)
-    answer = make_diff(proposal, survey, max_replaced)
-    print_json(answer) if output is Format.JSON else show_diff(answer, survey)
+        view = read_cluster_view(client, namespace, prices)
+    answer = make_diff(proposal, view, max_replaced)
+    print_json(answer) if output is Format.JSON else show_diff(answer, view)
     if answer.failures:
         raise typer.Exit(ANSWER_IS_NO)
 
@@ -133,10 +133,10 @@ def doctor(
     namespace: SystemNamespaceOption = None,
 ) -> None:
     """Check the installation, and say how to mend what fails. Changes nothing."""
-    from rabbet.cli.doctor.run import examine, show_examination
+    from rabbet.cli.doctor.run import run_checks, show_report
 
     with connected(kubeconfig, context) as client:
-        answer = examine(client, namespace, aws_cluster)
-    print_json(answer) if output is Format.JSON else show_examination(answer)
+        answer = run_checks(client, namespace, aws_cluster)
+    print_json(answer) if output is Format.JSON else show_report(answer)
     if not answer.healthy:
         raise typer.Exit(ANSWER_IS_NO)

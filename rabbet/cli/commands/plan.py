@@ -31,18 +31,18 @@ def plan(
     """Show which nodes these manifests would buy. Needs no cluster and no AWS account."""
     if not (math.isfinite(node_fee) and 0 <= node_fee <= 1000):
         give_up("--node-fee must be from 0 to 1000 dollars an hour, such as 0.005")
-    from rabbet.cli.commands.plan_inputs import open_shop, read_files
+    from rabbet.cli.commands.plan_inputs import read_files, read_plan_inputs
     from rabbet.reports.plan import make_report, show_report
     from rabbet.scheduling.snapshot import Options, PreferencePolicy
 
     cluster = read_files([*files, *(more or ())], namespace)
-    shop = open_shop(cluster.objects, region, prices, live)
-    for message in (*cluster.notes, *shop.notes):
+    plan_inputs = read_plan_inputs(cluster.objects, region, prices, live)
+    for message in (*cluster.notes, *plan_inputs.notes):
         note(f"note: {message}")
     for problem in cluster.problems:
         note(f"error: {problem}")
     policy = PreferencePolicy.IGNORE if ignore_preferences else PreferencePolicy.RESPECT
-    report, made = make_report(cluster.objects, shop, Options(node_fee, policy))
+    report, made = make_report(cluster.objects, plan_inputs, Options(node_fee, policy))
     if output is Format.JSON:
         print_json(report)
     else:

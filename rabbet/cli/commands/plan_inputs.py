@@ -14,12 +14,12 @@ from rabbet.cloud.provider import CloudError
 from rabbet.files.cluster.build import FileCluster, read_cluster
 from rabbet.files.documents import read_documents
 from rabbet.files.errors import InputError
-from rabbet.state.nodepool_readiness import TypesFor, Usable, judge_pool
+from rabbet.state.nodepool_readiness import ReadyNodePool, TypesFor, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 from rabbet.state.zones import FALLBACK_REGION, REGION, named_region, named_zones
 
 
-class Shop(Struct, frozen=True):
+class PlanInputs(Struct, frozen=True):
     region: str
     types_for: TypesFor
     prices: Prices
@@ -44,7 +44,7 @@ def price_file(path: Path, region: str) -> Prices:
         give_up(str(error))
 
 
-def open_shop(objects: Objects, region: str | None, prices_path: Path | None, live: bool) -> Shop:
+def read_plan_inputs(objects: Objects, region: str | None, prices_path: Path | None, live: bool) -> PlanInputs:
     if region is not None and not REGION.fullmatch(region):
         give_up(f"--region {region!r} is not an AWS region; write one such as eu-west-1")
     named = named_region(objects)
@@ -55,7 +55,7 @@ def open_shop(objects: Objects, region: str | None, prices_path: Path | None, li
     chosen = chosen or FALLBACK_REGION
     prices = price_file(prices_path, chosen) if prices_path else ESTIMATE
     zones = {*default_zones(chosen), *named_zones(objects)}
-    return Shop(
+    return PlanInputs(
         chosen,
         lambda node_class, kubelet: offline_types(node_class.spec, kubelet, chosen, zones, prices),
         prices,
@@ -63,7 +63,7 @@ def open_shop(objects: Objects, region: str | None, prices_path: Path | None, li
     )
 
 
-def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, notes: list[str]) -> Shop:
+def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, notes: list[str]) -> PlanInputs:
     from rabbet.cloud.aws.read_only import Account
 
     silence_logs()
@@ -72,7 +72,7 @@ def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, n
         account = Account(region, str(prices_path or ""))
         prices = account.prices()
         for pool in objects.pools:
-            if isinstance(usable := judge_pool(pool, classes), Usable):
+            if isinstance(usable := nodepool_readiness(pool, classes), ReadyNodePool):
                 doing = f"EC2NodeClass {usable.node_class.name}"
                 types[usable.node_class.name, usable.kubelet] = account.live_types(
                     usable.node_class.spec, usable.kubelet
@@ -82,4 +82,4 @@ def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, n
     except CloudError as error:
         give_up(f"--live: {doing}: {error}")
     told = (*notes, *filter(None, [prices.note]))
-    return Shop(account.region, lambda node_class, kubelet: types[node_class.name, kubelet], prices, told)
+    return PlanInputs(account.region, lambda node_class, kubelet: types[node_class.name, kubelet], prices, told)

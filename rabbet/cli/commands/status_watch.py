@@ -15,12 +15,12 @@ from rabbet.cli.display import Screen
 from rabbet.cli.output import Format, note, silence_logs
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.standby import CONTROLLER
-from rabbet.reports.cluster_view import Survey, take_survey
+from rabbet.reports.cluster_view import ClusterView, read_cluster_view
 from rabbet.reports.status import Saving, Status, make_status, show_status
 from rabbet.state.disruption_inputs import DEPLOYMENT
-from rabbet.state.informers import WatchedWithPools
+from rabbet.state.informers import InformersWithNodePools
 
 _SECONDS_BETWEEN = 2
 _SECONDS_A_SAVING_LASTS = 30
@@ -28,47 +28,47 @@ _SECONDS_A_SAVING_LASTS = 30
 
 def watch_status(client: Client, namespace: str | None, prices: Path | None, output: Format) -> NoReturn:
     # A plain listing first, so that a lack of permission is one line rather than a watch that never starts.
-    survey = take_survey(client, namespace, prices)
+    view = read_cluster_view(client, namespace, prices)
     silence_logs()
     client.request("GET", kinds.VOLUME_ATTACHMENT.path(), query={"limit": 1})
-    watched = WatchedWithPools(client).start()
-    controllers, deployments = Cache(client, CONTROLLER).start(), Cache(client, DEPLOYMENT).start()
+    informers = InformersWithNodePools(client).start()
+    controllers, deployments = Informer(client, CONTROLLER).start(), Informer(client, DEPLOYMENT).start()
 
-    def take() -> Survey:
-        objects = replace(watched.objects(), deployments=deployments.by_key())
-        return take_survey(client, namespace, prices, objects, controllers.all())
+    def take() -> ClusterView:
+        objects = replace(informers.objects(), deployments=deployments.by_key())
+        return read_cluster_view(client, namespace, prices, objects, controllers.all())
 
     screen, shown = Screen(), None
     saving: Saving | None = None
     saving_key: object = None
     try:
         while True:
-            key = (time.monotonic() // _SECONDS_A_SAVING_LASTS, len(survey.objects.claims))
-            status = make_status(survey, saving if key == saving_key else None)
+            key = (time.monotonic() // _SECONDS_A_SAVING_LASTS, len(view.objects.claims))
+            status = make_status(view, saving if key == saving_key else None)
             saving, saving_key = status.saving, key
-            shown = _show(status, survey, shown, screen, output)
-            survey = _next_survey(watched, take)
+            shown = _show(status, view, shown, screen, output)
+            view = _next_survey(informers, take)
     except KeyboardInterrupt:
         raise typer.Exit from None
     finally:
-        watched.stop()
+        informers.stop()
         deployments.stop()
 
 
-def _next_survey(watched: WatchedWithPools, take: Callable[[], Survey]) -> Survey:
+def _next_survey(informers: InformersWithNodePools, take: Callable[[], ClusterView]) -> ClusterView:
     """Outlasts an outage, while the last report stays on the screen with its time."""
     has_said = False
     while True:
         time.sleep(_SECONDS_BETWEEN)
         with suppress(ApiError):
-            if watched.is_fresh:
+            if informers.is_fresh:
                 return take()
-        if not has_said and watched.wait_until_synced(0):
+        if not has_said and informers.wait_until_synced(0):
             note("The cluster is not answering; trying again.")
             has_said = True
 
 
-def _show(status: Status, survey: Survey, shown: bytes | None, screen: Screen, output: Format) -> bytes:
+def _show(status: Status, view: ClusterView, shown: bytes | None, screen: Screen, output: Format) -> bytes:
     """A terminal is redrawn. Anything else is given a new report only when more than the time has changed."""
     pending = replace(status.pending, oldest_seconds=0)
     timeless = msgspec.json.encode([status.pools, status.saving, pending, status.data.autoscaler, status.data.standby])
@@ -78,7 +78,7 @@ def _show(status: Status, survey: Survey, shown: bytes | None, screen: Screen, o
     elif screen.console.is_terminal or timeless != shown:
         with screen.console:
             screen.console.clear()
-            show_status(status, survey, screen)
+            show_status(status, view, screen)
             screen.line()
     sys.stdout.flush()
     return timeless

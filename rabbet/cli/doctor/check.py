@@ -28,7 +28,7 @@ class Result(StrEnum):
     SKIP = "skip"
 
 
-class Finding(Struct, frozen=True):
+class CheckResult(Struct, frozen=True):
     result: Result
     message: str
     fix: str = ""
@@ -71,7 +71,7 @@ MUTATING_HOOKS, VALIDATING_HOOKS = (
 
 
 @dataclass
-class Visit:
+class CheckContext:
     """Reads each thing once, when a check first asks for it."""
 
     client: Client
@@ -124,4 +124,4 @@ class Visit:
         return f"kubectl -n {self.namespace} logs deploy/rabbet-{program}"
 
 
-Check = Callable[[Visit], Iterable[Finding]]
+Check = Callable[[CheckContext], Iterable[CheckResult]]

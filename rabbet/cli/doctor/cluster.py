@@ -8,13 +8,13 @@ from msgspec import Struct, field
 from rabbet.api.karpenter.nodeclaim import LAUNCHED
 from rabbet.api.meta import FALSE, Condition, Meta, find_condition
 from rabbet.cli.display import counted, some_of
-from rabbet.cli.doctor.check import MUTATING_HOOKS, VALIDATING_HOOKS, Finding, Result, Visit
+from rabbet.cli.doctor.check import MUTATING_HOOKS, VALIDATING_HOOKS, CheckContext, CheckResult, Result
 from rabbet.cli.output import silence_logs
 from rabbet.cloud.provider import CloudError
 from rabbet.kube import kinds
 from rabbet.kube.client import NotFoundError
 from rabbet.reports.installation import cluster_region
-from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED, Usable, judge_pool
+from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED, ReadyNodePool, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 
 _POLICY_FIX = (
@@ -61,43 +61,43 @@ _DEFINITION = kinds.bare_kind(
 ).read_as(_Definition)
 
 
-def crds(visit: Visit) -> Iterator[Finding]:
+def crds(context: CheckContext) -> Iterator[CheckResult]:
     is_sound, everywhere = True, {"v1", "v1beta1"}
     for kind in (kinds.NODE_POOL, kinds.NODE_CLASS, kinds.NODE_CLAIM):
         name = f"{kind.plural}.{kind.api_version.partition('/')[0]}"
-        found = visit.client.get(_DEFINITION, name)
+        found = context.client.get(_DEFINITION, name)
         served = {each.name for each in found.spec.versions if each.served} if found else set()
         if found is None:
             is_sound = False
-            yield Finding(Result.FAIL, f"{name} is missing", "kubectl apply --server-side -f deploy/crds/")
+            yield CheckResult(Result.FAIL, f"{name} is missing", "kubectl apply --server-side -f deploy/crds/")
         elif "v1" not in served:
             is_sound = False
-            yield Finding(Result.FAIL, f"{name} does not serve v1", _UPGRADE_FIX)
+            yield CheckResult(Result.FAIL, f"{name} does not serve v1", _UPGRADE_FIX)
         elif found.spec.conversion.strategy == "Webhook":
             is_sound = False
             message = f"{name} uses Karpenter's conversion webhook; without it even listing can fail"
-            yield Finding(Result.FAIL, message, _UPGRADE_FIX)
+            yield CheckResult(Result.FAIL, message, _UPGRADE_FIX)
         elif kind is not kinds.NODE_CLAIM:
             everywhere &= served
     if is_sound:
-        yield Finding(Result.OK, f"all three are installed, and take {' and '.join(sorted(everywhere))} manifests")
+        yield CheckResult(Result.OK, f"all three are installed, and take {' and '.join(sorted(everywhere))} manifests")
 
 
-def leftovers(visit: Visit) -> Iterator[Finding]:
+def leftovers(context: CheckContext) -> Iterator[CheckResult]:
     found = [
         (kind, each)
         for kind in (MUTATING_HOOKS, VALIDATING_HOOKS)
-        for each in visit.client.list(kind)
+        for each in context.client.list(kind)
         if each.meta.name.endswith((".karpenter.sh", ".karpenter.k8s.aws"))
     ]
     for kind, each in found:
         blocks = any(hook.failure_policy == "Fail" for hook in each.webhooks)
         message = f"Karpenter's webhook {each.meta.name} is still there" + ", and can block writes" * blocks
-        yield Finding(
+        yield CheckResult(
             Result.FAIL if blocks else Result.WARN, message, f"kubectl delete {kind.name.lower()} {each.meta.name}"
         )
     if not found:
-        yield Finding(Result.OK, "no webhook of Karpenter's is left")
+        yield CheckResult(Result.OK, "no webhook of Karpenter's is left")
 
 
 def _is_denial(condition: Condition) -> bool:
@@ -105,114 +105,122 @@ def _is_denial(condition: Condition) -> bool:
     return not condition.is_true and any(word in text for word in _DENIALS)
 
 
-def aws_access(visit: Visit) -> Iterator[Finding]:
+def aws_access(context: CheckContext) -> Iterator[CheckResult]:
     """Whoever runs this has other credentials than the provisioner, so it goes by what the provisioner reports."""
-    told = [(f"EC2NodeClass {each.meta.name}", one) for each in visit.classes for one in each.conditions]
+    told = [(f"EC2NodeClass {each.meta.name}", one) for each in context.classes for one in each.conditions]
     told += [
         (f"NodeClaim {each.name}", one)
-        for each in visit.client.list(kinds.NODE_CLAIM)
+        for each in context.client.list(kinds.NODE_CLAIM)
         if (one := find_condition(each.conditions, LAUNCHED))
     ]
     denied = {one.message: where for where, one in told if _is_denial(one)}
     unreachable = {one.message: where for where, one in told if one.reason == "CloudUnreachable"}
     for message, where in list(denied.items())[:5]:
-        yield Finding(Result.FAIL, f"{where}: {message}", _POLICY_FIX)
+        yield CheckResult(Result.FAIL, f"{where}: {message}", _POLICY_FIX)
     for message, where in list(unreachable.items())[:1] if not denied else ():
-        yield Finding(Result.FAIL, f"{where}: {message}", "check the provisioner's credentials, region and network")
+        yield CheckResult(Result.FAIL, f"{where}: {message}", "check the provisioner's credentials, region and network")
     if denied or unreachable:
         return
     if any(one.type == VALIDATION_SUCCEEDED and one.is_true for _, one in told):
-        yield Finding(Result.OK, "the provisioner has validated a class with AWS, and reports no denied call")
+        yield CheckResult(Result.OK, "the provisioner has validated a class with AWS, and reports no denied call")
     else:
-        yield Finding(Result.SKIP, "not checked: the provisioner tries its permissions once a class has resolved")
+        yield CheckResult(Result.SKIP, "not checked: the provisioner tries its permissions once a class has resolved")
 
 
-def aws_dry_runs(visit: Visit) -> Iterator[Finding]:
+def aws_dry_runs(context: CheckContext) -> Iterator[CheckResult]:
     """For trying a role before the provisioner is given it."""
-    if not visit.aws_cluster:
+    if not context.aws_cluster:
         return
     from rabbet.cloud.aws.read_only import Account
 
     silence_logs()
-    region = cluster_region(Objects(pools=visit.pools, classes=visit.classes))
-    version = msgspec.json.decode(visit.client.request("GET", "/version"))["gitVersion"]
+    region = cluster_region(Objects(pools=context.pools, classes=context.classes))
+    version = msgspec.json.decode(context.client.request("GET", "/version"))["gitVersion"]
     try:
-        tried = Account(region, "", visit.aws_cluster, version).permissions([e.value for e in visit.classes if e.value])
+        tried = Account(region, "", context.aws_cluster, version).permissions(
+            [e.value for e in context.classes if e.value]
+        )
     except CloudError as error:
-        yield Finding(Result.FAIL, f"cannot ask AWS: {error}", "sign in as the provisioner's role, as with AWS_PROFILE")
+        yield CheckResult(
+            Result.FAIL, f"cannot ask AWS: {error}", "sign in as the provisioner's role, as with AWS_PROFILE"
+        )
         return
     for each in tried:
         if each.verdict == "denied":
-            yield Finding(
+            yield CheckResult(
                 Result.FAIL, f"{each.action} is denied to your credentials", "add it, as in docs/concepts/aws.md"
             )
         elif each.verdict == "unknown":
-            yield Finding(Result.SKIP, f"{each.action} not checked: {each.message}")
+            yield CheckResult(Result.SKIP, f"{each.action} not checked: {each.message}")
     if allowed := sum(each.verdict == "allowed" for each in tried):
-        yield Finding(Result.OK, f"{allowed} of {counted(len(tried), 'action')} are allowed in {region}")
+        yield CheckResult(Result.OK, f"{allowed} of {counted(len(tried), 'action')} are allowed in {region}")
 
 
-def discovery(visit: Visit) -> Iterator[Finding]:
-    if not visit.classes:
-        yield Finding(Result.WARN, "there is no EC2NodeClass", "apply one, such as examples/first-cluster.yaml")
-    for each in (each for each in visit.classes if each.value):
+def discovery(context: CheckContext) -> Iterator[CheckResult]:
+    if not context.classes:
+        yield CheckResult(Result.WARN, "there is no EC2NodeClass", "apply one, such as examples/first-cluster.yaml")
+    for each in (each for each in context.classes if each.value):
         title = f"EC2NodeClass {each.meta.name}"
         parts = [one for one in each.conditions if one.type in _DISCOVERY]
         failed = [one for one in parts if not one.is_true]
         if not parts:
-            yield Finding(Result.FAIL, f"{title} has not been looked up", visit.logs("provisioner"))
+            yield CheckResult(Result.FAIL, f"{title} has not been looked up", context.logs("provisioner"))
         elif not failed:
             found = {"subnet": "subnets", "security group": "securityGroups", "AMI": "amis"}
             counts = (counted(_length(each.status.get(key)), noun) for noun, key in found.items())
-            yield Finding(Result.OK, f"{title} finds {', '.join(counts)}")
+            yield CheckResult(Result.OK, f"{title} finds {', '.join(counts)}")
         for one in parts:
             if one.is_true and one.reason == "AL2EndOfLife":
-                yield Finding(Result.WARN, f"{title}: {one.message}")
+                yield CheckResult(Result.WARN, f"{title}: {one.message}")
             elif (
                 one in failed and one.reason not in ("DependenciesNotReady", "CloudUnreachable") and not _is_denial(one)
             ):
-                yield Finding(Result.FAIL, f"{title}: {one.message or one.reason}", _DISCOVERY[one.type])
+                yield CheckResult(Result.FAIL, f"{title}: {one.message or one.reason}", _DISCOVERY[one.type])
 
 
 def _length(value: object) -> int:
     return len(value) if isinstance(value, Sequence) else 0
 
 
-def pools(visit: Visit) -> Iterator[Finding]:
-    if not visit.pools:
-        yield Finding(Result.WARN, "there is no NodePool", "apply one, such as examples/first-cluster.yaml")
-    classes, sound = by_key(visit.classes), []
-    for each in (each for each in visit.pools if each.value):
-        verdict, name = judge_pool(each, classes), each.meta.name
+def pools(context: CheckContext) -> Iterator[CheckResult]:
+    if not context.pools:
+        yield CheckResult(Result.WARN, "there is no NodePool", "apply one, such as examples/first-cluster.yaml")
+    classes, sound = by_key(context.classes), []
+    for each in (each for each in context.pools if each.value):
+        verdict, name = nodepool_readiness(each, classes), each.meta.name
         joining = find_condition(each.conditions, "NodeRegistrationHealthy")
-        if not isinstance(verdict, Usable):
+        if not isinstance(verdict, ReadyNodePool):
             is_missing = verdict.reason == "NodeClassNotFound"
             fix = "apply the class, or mend the pool's nodeClassRef" if is_missing else "mend the class first"
-            yield Finding(Result.FAIL, f"NodePool {name} cannot buy nodes: {verdict.message.partition(': ')[0]}", fix)
+            yield CheckResult(
+                Result.FAIL, f"NodePool {name} cannot buy nodes: {verdict.message.partition(': ')[0]}", fix
+            )
         elif joining and joining.status == FALSE:
             fix = "see 'A node never joins' in docs/getting-started/troubleshooting.md"
-            yield Finding(Result.FAIL, f"NodePool {name}: {joining.message}", fix)
+            yield CheckResult(Result.FAIL, f"NodePool {name}: {joining.message}", fix)
         else:
             sound.append(name)
     if sound:
-        yield Finding(Result.OK, f"can buy nodes: {some_of(sound, 5)}")
+        yield CheckResult(Result.OK, f"can buy nodes: {some_of(sound, 5)}")
 
 
-def unsupported(visit: Visit) -> Iterator[Finding]:
+def unsupported(context: CheckContext) -> Iterator[CheckResult]:
     findings = [
-        Finding(Result.FAIL, f"{kind} {each.meta.name}: {problem}", "until it is mended, it buys and replaces no node")
-        for kind, stored in (("NodePool", visit.pools), ("EC2NodeClass", visit.classes))
+        CheckResult(
+            Result.FAIL, f"{kind} {each.meta.name}: {problem}", "until it is mended, it buys and replaces no node"
+        )
+        for kind, stored in (("NodePool", context.pools), ("EC2NodeClass", context.classes))
         for each in stored
         for problem in each.problems
     ]
     yield from findings
     for kind, instead in _UNSUPPORTED_KINDS.items():
         try:
-            found = [each.meta.key for each in visit.client.list(kind)]
+            found = [each.meta.key for each in context.client.list(kind)]
         except NotFoundError:
             continue
         if found:
-            findings.append(Finding(Result.FAIL, f"{kind.name} has no effect in Rabbet: {some_of(found)}", instead))
+            findings.append(CheckResult(Result.FAIL, f"{kind.name} has no effect in Rabbet: {some_of(found)}", instead))
             yield findings[-1]
     if not findings:
-        yield Finding(Result.OK, "every field and kind in use is supported")
+        yield CheckResult(Result.OK, "every field and kind in use is supported")

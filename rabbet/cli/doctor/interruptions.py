@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 from rabbet.api.meta import find_condition
 from rabbet.cli.display import some_of
-from rabbet.cli.doctor.check import Finding, Result, Visit
+from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
 from rabbet.state.spot_notices import SPOT_INTERRUPTIONS_HANDLED
 
-_FIX = "add that action to the role, or set settings.interruptionQueue to a queue that it may read; see docs/concepts/aws.md"
+_FIX = "add that action to the role, or set settings.interruptionQueue to a readable queue; see docs/concepts/aws.md"
 
 
-def spot_notices(visit: Visit) -> Iterator[Finding]:
+def spot_notices(context: CheckContext) -> Iterator[CheckResult]:
     """Goes by what the provisioner reports, and has nothing to say while notices can arrive."""
     pools = defaultdict(list)
-    for each in visit.pools:
+    for each in context.pools:
         if warning := find_condition(each.conditions, SPOT_INTERRUPTIONS_HANDLED):
             pools[warning.message].append(each.meta.name)
     for message, names in pools.items():
-        yield Finding(Result.WARN, f"NodePool {some_of(names)}: {message}", _FIX)
+        yield CheckResult(Result.WARN, f"NodePool {some_of(names)}: {message}", _FIX)

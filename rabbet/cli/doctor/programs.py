@@ -11,13 +11,13 @@ from msgspec import Struct, field
 from certs.authority import CertificateError, parse_certificates
 from rabbet.api.meta import Meta
 from rabbet.cli.display import span
-from rabbet.cli.doctor.check import Finding, Result, Visit
+from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError
 from rabbet.reports.events import latest_event
 from rabbet.reports.installation import BINDER_LEASE
 from rabbet.schema.reviewed import REVIEWED_SPEC
-from rabbet.state.config_map import read_memory
+from rabbet.state.config_map import read_saved_state
 
 _RENEW_BY = timedelta(days=14)
 _NO_CLASS = "rabbet-doctor-no-such-class"
@@ -44,52 +44,52 @@ class _Secret(Struct):
 _SECRET = kinds.SECRET.read_as(_Secret)
 
 
-def webhook(visit: Visit) -> Iterator[Finding]:
+def webhook(context: CheckContext) -> Iterator[CheckResult]:
     """A dry run is the one way to learn whether the API server itself can reach it."""
-    if visit.hook is None:
-        yield Finding(Result.FAIL, "MutatingWebhookConfiguration rabbet is missing", "install the chart again")
+    if context.hook is None:
+        yield CheckResult(Result.FAIL, "MutatingWebhookConfiguration rabbet is missing", "install the chart again")
         return
-    fix = f"{visit.logs('webhook')}; if it runs, let the control plane reach its port, or set webhook.hostNetwork"
+    fix = f"{context.logs('webhook')}; if it runs, let the control plane reach its port, or set webhook.hostNetwork"
     began, warnings = time.monotonic(), list[str]()
     try:
-        answer = visit.client.request(
+        answer = context.client.request(
             "POST", kinds.NODE_POOL.path(), _PROBE, query={"dryRun": "All"}, timeout=40, on_warning=warnings.append
         )
     except ApiError as error:
-        if visit.hook.name not in str(error):
+        if context.hook.name not in str(error):
             raise
-        yield Finding(Result.FAIL, f"pools and classes cannot be written: {error}", fix)
+        yield CheckResult(Result.FAIL, f"pools and classes cannot be written: {error}", fix)
         return
     # While Rabbet stands by, the webhook stamps nothing, but it still warns of the missing class.
     has_warned = any(_NO_CLASS in each for each in warnings)
     if has_warned or REVIEWED_SPEC in kinds.NODE_POOL.decode(answer).meta.annotations:
-        yield Finding(Result.OK, f"it reviewed a dry run in {(time.monotonic() - began) * 1000:.0f} ms")
+        yield CheckResult(Result.OK, f"it reviewed a dry run in {(time.monotonic() - began) * 1000:.0f} ms")
     else:
-        yield Finding(Result.FAIL, "the API server cannot reach it, so changes go in unreviewed and unaudited", fix)
+        yield CheckResult(Result.FAIL, "the API server cannot reach it, so changes go in unreviewed and unaudited", fix)
 
 
-def certificates(visit: Visit) -> Iterator[Finding]:
-    trusted = _parse(visit.hook.client_config.ca_bundle) if visit.hook else None
+def certificates(context: CheckContext) -> Iterator[CheckResult]:
+    trusted = _parse(context.hook.client_config.ca_bundle) if context.hook else None
     if trusted == []:
-        yield Finding(Result.FAIL, "the webhook's configuration has no caBundle", visit.logs("webhook"))
+        yield CheckResult(Result.FAIL, "the webhook's configuration has no caBundle", context.logs("webhook"))
     for program in ("webhook", "extender"):
-        key = f"{visit.namespace}/rabbet-{program}-cert"
+        key = f"{context.namespace}/rabbet-{program}-cert"
         # The chart has cert-manager write to a Secret of another name.
-        secret = visit.client.get(_SECRET, key) or visit.client.get(_SECRET, f"{key}-managed")
+        secret = context.client.get(_SECRET, key) or context.client.get(_SECRET, f"{key}-managed")
         chain = _parse(secret.data.get("tls.crt", b"")) if secret else []
-        fix = f"{visit.logs(program)}; it renews its own, unless cert-manager or you supply it"
+        fix = f"{context.logs(program)}; it renews its own, unless cert-manager or you supply it"
         if secret is None:
-            yield Finding(Result.SKIP, f"not checked: there is no Secret {key}")
+            yield CheckResult(Result.SKIP, f"not checked: there is no Secret {key}")
         elif not chain:
-            yield Finding(Result.FAIL, f"Secret {secret.meta.key} holds no certificate", fix)
-        elif (left := chain[0].not_valid_after_utc - visit.now) <= timedelta():
-            yield Finding(Result.FAIL, f"the {program}'s expired {span(-left)} ago", fix)
+            yield CheckResult(Result.FAIL, f"Secret {secret.meta.key} holds no certificate", fix)
+        elif (left := chain[0].not_valid_after_utc - context.now) <= timedelta():
+            yield CheckResult(Result.FAIL, f"the {program}'s expired {span(-left)} ago", fix)
         elif program == "webhook" and trusted and not any(_signed(each, ca) for each in chain for ca in trusted):
-            yield Finding(Result.FAIL, "the webhook's is not signed by its configuration's caBundle", fix)
+            yield CheckResult(Result.FAIL, "the webhook's is not signed by its configuration's caBundle", fix)
         else:
             is_late = left < min(_RENEW_BY, (chain[0].not_valid_after_utc - chain[0].not_valid_before_utc) / 4)
             message = f"the {program}'s is valid for {span(left)} more"
-            yield Finding(Result.WARN, message, fix) if is_late else Finding(Result.OK, message)
+            yield CheckResult(Result.WARN, message, fix) if is_late else CheckResult(Result.OK, message)
 
 
 def _parse(pem: bytes) -> list[x509.Certificate]:
@@ -107,21 +107,21 @@ def _signed(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
     return True
 
 
-def extender(visit: Visit) -> Iterator[Finding]:
+def extender(context: CheckContext) -> Iterator[CheckResult]:
     """A scheduler's configuration cannot be read through the API, so this goes by the calls that were reported."""
-    if visit.leadership.standby:
-        yield Finding(Result.SKIP, "not checked: it reports no calls while Rabbet stands by")
+    if context.leadership.standby:
+        yield CheckResult(Result.SKIP, "not checked: it reports no calls while Rabbet stands by")
         return
-    lease = Meta(BINDER_LEASE, visit.namespace)
-    called = latest_event(visit.client, lease, "SchedulerCalled")
-    is_steering = read_memory(visit.client, visit.namespace).stance.is_steering
+    lease = Meta(BINDER_LEASE, context.namespace)
+    called = latest_event(context.client, lease, "SchedulerCalled")
+    is_steering = read_saved_state(context.client, context.namespace).published_settings.is_steering
     if called and called.at and is_steering:
-        yield Finding(Result.OK, f"it is registered: a scheduler called it {span(visit.now - called.at)} ago")
+        yield CheckResult(Result.OK, f"it is registered: a scheduler called it {span(context.now - called.at)} ago")
     elif called:
         fix = "set the chart's extender.registered, so that consolidation makes use of it"
-        yield Finding(Result.WARN, "a scheduler calls it, but the provisioner does not know that", fix)
+        yield CheckResult(Result.WARN, "a scheduler calls it, but the provisioner does not know that", fix)
     elif is_steering:
-        fix = "if pods have been scheduled since, register it as in docs/getting-started/install.md, or unset extender.registered"
-        yield Finding(Result.WARN, "it is said to be registered, but no scheduler has called it lately", fix)
+        fix = "if pods were scheduled since, register it (docs/getting-started/install.md) or unset extender.registered"
+        yield CheckResult(Result.WARN, "it is said to be registered, but no scheduler has called it lately", fix)
     else:
-        yield Finding(Result.OK, "no scheduler calls it, which is normal on EKS; the scheduler places evicted pods")
+        yield CheckResult(Result.OK, "no scheduler calls it, which is normal on EKS; the scheduler places evicted pods")

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from rabbet.cli.display import Cell, Screen, counted
 from rabbet.cli.doctor import cluster, interruptions, leader, programs
-from rabbet.cli.doctor.check import Check, Finding, Result, Visit
+from rabbet.cli.doctor.check import Check, CheckContext, CheckResult, Result
 from rabbet.kube.client import ApiError, Client
 
 _CHECKS: dict[str, Check] = {
@@ -38,38 +38,40 @@ class Row(Struct):
     fix: str | None
 
 
-class Examination(Struct, rename="camel"):
+class DoctorReport(Struct, rename="camel"):
     healthy: bool
     checks: list[Row]
     server: str
     read_at: datetime
 
 
-def examine(client: Client, namespace: str | None, aws_cluster: str | None = None) -> Examination:
+def run_checks(client: Client, namespace: str | None, aws_cluster: str | None = None) -> DoctorReport:
     # With no cluster or no sign-in, one line says more than a failure of every check.
     client.request("GET", "/api", tries=2)
-    visit = Visit(client, namespace, datetime.now(UTC).replace(microsecond=0), aws_cluster)
+    context = CheckContext(client, namespace, datetime.now(UTC).replace(microsecond=0), aws_cluster)
     rows = [
         Row(name, each.result, each.message, each.fix or None)
         for name, check in _CHECKS.items()
-        for each in _findings(check, visit)
+        for each in _findings(check, context)
     ]
-    return Examination(all(row.result is not Result.FAIL for row in rows), rows, client.credentials.server, visit.now)
+    return DoctorReport(
+        all(row.result is not Result.FAIL for row in rows), rows, client.credentials.server, context.now
+    )
 
 
-def _findings(check: Check, visit: Visit) -> Iterable[Finding]:
+def _findings(check: Check, context: CheckContext) -> Iterable[CheckResult]:
     try:
-        yield from check(visit)
+        yield from check(context)
     except ApiError as error:
         if error.status == 403:
-            yield Finding(Result.SKIP, f"not checked: {str(error).rpartition('is forbidden: ')[2]}")
+            yield CheckResult(Result.SKIP, f"not checked: {str(error).rpartition('is forbidden: ')[2]}")
         elif error.status == 404:
-            yield Finding(Result.SKIP, "not checked: the CRDs are missing")
+            yield CheckResult(Result.SKIP, "not checked: the CRDs are missing")
         else:
-            yield Finding(Result.FAIL, f"the API server failed: {error}", "mend the failures above, and try again")
+            yield CheckResult(Result.FAIL, f"the API server failed: {error}", "mend the failures above, and try again")
 
 
-def show_examination(examination: Examination) -> None:
+def show_report(examination: DoctorReport) -> None:
     screen = Screen()
     lines: list[list[Cell]] = []
     for row in examination.checks:

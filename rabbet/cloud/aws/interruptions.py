@@ -5,19 +5,19 @@ import re
 import msgspec
 from msgspec import Struct, field
 
-from rabbet.cloud.provider import Notice, NoticeKind
+from rabbet.cloud.provider import Interruption, InterruptionKind
 
 _INSTANCE_ID = re.compile(r"i-[0-9a-z]{1,32}")
 _WARNINGS = {
-    "EC2 Spot Instance Interruption Warning": NoticeKind.SPOT_INTERRUPTED,
-    "EC2 Instance Rebalance Recommendation": NoticeKind.REBALANCE_RECOMMENDED,
-    "EC2 Capacity Reservation Instance Interruption Warning": NoticeKind.RESERVATION_INTERRUPTED,
+    "EC2 Spot Instance Interruption Warning": InterruptionKind.SPOT_INTERRUPTED,
+    "EC2 Instance Rebalance Recommendation": InterruptionKind.REBALANCE_RECOMMENDED,
+    "EC2 Capacity Reservation Instance Interruption Warning": InterruptionKind.RESERVATION_INTERRUPTED,
 }
 _STATES = {
-    "stopping": NoticeKind.INSTANCE_STOPPED,
-    "stopped": NoticeKind.INSTANCE_STOPPED,
-    "shutting-down": NoticeKind.INSTANCE_TERMINATED,
-    "terminated": NoticeKind.INSTANCE_TERMINATED,
+    "stopping": InterruptionKind.INSTANCE_STOPPED,
+    "stopped": InterruptionKind.INSTANCE_STOPPED,
+    "shutting-down": InterruptionKind.INSTANCE_TERMINATED,
+    "terminated": InterruptionKind.INSTANCE_TERMINATED,
 }
 
 
@@ -39,22 +39,26 @@ class _Event(Struct, rename="kebab"):
     detail: _Detail
 
 
-def read_notice(body: str, receipt: str) -> Notice:
+def read_interruption(body: str, receipt: str) -> Interruption:
     """Never fails: what is not understood is a notice about no instance, to be acknowledged like the rest."""
     try:
         kind, named = _meaning(msgspec.json.decode(body, type=_Event))
     except (ValueError, RecursionError):
         kind, named = None, []
     instance_ids = tuple(dict.fromkeys(name for name in named if _INSTANCE_ID.fullmatch(name)))
-    return Notice(kind, instance_ids, receipt) if kind and instance_ids else Notice(NoticeKind.OTHER, (), receipt)
+    return (
+        Interruption(kind, instance_ids, receipt)
+        if kind and instance_ids
+        else Interruption(InterruptionKind.OTHER, (), receipt)
+    )
 
 
-def _meaning(event: _Event) -> tuple[NoticeKind | None, list[str]]:
+def _meaning(event: _Event) -> tuple[InterruptionKind | None, list[str]]:
     detail = event.detail
     if (event.source, event.detail_type) == ("aws.health", "AWS Health Event"):
         is_scheduled = (detail.service, detail.event_type_category) == ("EC2", "scheduledChange")
         entities = [entity.entity_value for entity in detail.affected_entities]
-        return NoticeKind.SCHEDULED_CHANGE if is_scheduled else None, entities
+        return InterruptionKind.SCHEDULED_CHANGE if is_scheduled else None, entities
     if event.source != "aws.ec2":
         return None, []
     if event.detail_type == "EC2 Instance State-change Notification":

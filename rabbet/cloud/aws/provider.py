@@ -14,22 +14,22 @@ from rabbet.api.resources import Resources
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
-from rabbet.cloud.aws.api.hardware import shape_labels
+from rabbet.cloud.aws.api.hardware import hardware_labels
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import AwsError
-from rabbet.cloud.aws.instance_types.cache import Stock
+from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.observed import Observations, observation_key, setup_key
-from rabbet.cloud.aws.instance_types.refresh import Surveyor
-from rabbet.cloud.aws.instance_types.saved_state import VERSION, Learned, read_learned
-from rabbet.cloud.aws.instance_types.unavailable import Block, Blocks, Scope
+from rabbet.cloud.aws.instance_types.refresh import Refresher
+from rabbet.cloud.aws.instance_types.saved_state import VERSION, SavedCloudState, read_cloud_state
+from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
 from rabbet.cloud.aws.instances import Instances
-from rabbet.cloud.aws.interruptions import read_notice
+from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.cloud.aws.launch.failed_nodes import FailedNodes
-from rabbet.cloud.aws.launch.fleet import Launcher
+from rabbet.cloud.aws.launch.fleet import FleetLauncher
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.nodeclass.resolver import NodeClasses
+from rabbet.cloud.aws.nodeclass.resolver import Resolver
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.spot_requests import spot_notices
 from rabbet.cloud.provider import (
@@ -38,9 +38,9 @@ from rabbet.cloud.provider import (
     CloudError,
     FailedNode,
     Instance,
+    Interruption,
     LaunchRequest,
     LaunchResult,
-    Notice,
 )
 from rabbet.kube.rate_limit import Clock, Pace
 
@@ -56,34 +56,36 @@ class AwsProvider:
         session = Session(settings)
         self._ec2 = ec2 = Ec2(session)
         self._settings, self._clock = settings, clock
-        self._surveyor = Surveyor(session, settings, clock)
-        self._blocks = Blocks(clock)
+        self._refresher = Refresher(session, settings, clock)
+        self._blocks = UnavailableOfferings(clock)
         self._observations = Observations(settings.observed_size_ttl.total_seconds(), clock)
-        self._stock = Stock(self._surveyor, self._blocks, self._observations)
+        self._type_cache = InstanceTypeCache(self._refresher, self._blocks, self._observations)
         ttl = settings.launch_template_ttl.total_seconds()
         self._tidying = Pace(_TIDYINGS_PER_TTL, ttl, clock)
         self._templates = LaunchTemplates(ec2, settings.cluster_name, ttl, self._tidying, clock)
-        self._classes = NodeClasses(session, settings, self._surveyor, self._templates, clock)
-        self._launcher = Launcher(ec2, settings, self._classes, self._stock, self._blocks, self._templates, clock)
-        self._failed_nodes = FailedNodes(self._stock, self._blocks, settings.unavailable_offering_ttl, clock)
+        self._classes = Resolver(session, settings, self._refresher, self._templates, clock)
+        self._launcher = FleetLauncher(
+            ec2, settings, self._classes, self._type_cache, self._blocks, self._templates, clock
+        )
+        self._failed_nodes = FailedNodes(self._type_cache, self._blocks, settings.unavailable_offering_ttl, clock)
         self._instances = Instances(ec2, settings.cluster_name)
         self._queue = Queue(session, settings.interruption_queue) if settings.interruption_queue else None
         self._maintaining = threading.Lock()
-        self._encoded: tuple[Learned, bytes] | None = None
+        self._encoded: tuple[SavedCloudState, bytes] | None = None
 
     def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> ClassStatus:
         return self._classes.resolve(node_class, context).status()
 
     def release(self, stored: Stored[NodeClass]) -> None:
         self._classes.release(stored)
-        self._stock.forget(stored.meta.name)
+        self._type_cache.forget(stored.meta.name)
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
         resolution = self._classes.last(node_class.name)
-        return self._stock.shelf(resolution, node_class.spec, kubelet).types if resolution else ()
+        return self._type_cache.cache_entry(resolution, node_class.spec, kubelet).types if resolution else ()
 
     def price_source(self) -> str:
-        return self._surveyor.survey.prices.source
+        return self._refresher.region_data.prices.source
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
         result = self._launcher.launch(request)
@@ -111,9 +113,9 @@ class AwsProvider:
         found = self._classes.last(node_class.name)
         if found is None or found.node_class.spec != node_class.spec:
             return None
-        shapes = {shape.name: shape for shape in self._surveyor.survey.new_shapes}
+        shapes = {shape.name: shape for shape in self._refresher.region_data.new_shapes}
         shape = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
-        if instance.image_id and found.has_replaced(instance.image_id, shape_labels(shape) if shape else None):
+        if instance.image_id and found.has_replaced(instance.image_id, hardware_labels(shape) if shape else None):
             return "AMIDrift"
         if found.subnets and instance.subnet_id and all(subnet.id != instance.subnet_id for subnet in found.subnets):
             return "SubnetDrift"
@@ -131,27 +133,31 @@ class AwsProvider:
         # An empty type or zone would read as every one.
         if instance_type and zone:
             until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
-            self._blocks.add([Block(Scope(instance_type, zone, capacity_type), reason or "avoided", until)])
+            self._blocks.add(
+                [Unavailable(OfferingScope(instance_type, zone, capacity_type), reason or "avoided", until)]
+            )
 
     def avoid_cause_of(self, failed: FailedNode) -> bool:
         found = self._classes.last(failed.node_class.name)
         return bool(found and self._failed_nodes.report(failed, found))
 
-    def notices(self) -> Sequence[Notice] | None:
+    def notices(self) -> Sequence[Interruption] | None:
         if self._queue is None:
             return None
-        return [read_notice(each.body, each.receipt_handle) for each in self._queue.receive(self._settings.queue_wait)]
+        return [
+            read_interruption(each.body, each.receipt_handle) for each in self._queue.receive(self._settings.queue_wait)
+        ]
 
-    def acknowledge(self, notices: Sequence[Notice]) -> None:
+    def acknowledge(self, notices: Sequence[Interruption]) -> None:
         if self._queue:
             self._queue.delete([notice.receipt for notice in notices])
 
-    def spot_notices(self) -> Sequence[Notice]:
+    def spot_notices(self) -> Sequence[Interruption]:
         return spot_notices(self._ec2, self._settings.cluster_name)
 
     def maintain(self) -> None:
         chores = (
-            self._surveyor.refresh,
+            self._refresher.refresh,
             self._classes.refresh,
             self._templates.delete_unused,
             lambda: self._classes.collect_profiles(self._tidying),
@@ -166,16 +172,16 @@ class AwsProvider:
 
     def learned(self) -> bytes:
         blocks, kept = self._blocks.now().blocks, dict(self._classes.images_kept_until)
-        learned = Learned(VERSION, self._surveyor.survey, blocks, self._observations.sizes, kept)
+        learned = SavedCloudState(VERSION, self._refresher.region_data, blocks, self._observations.sizes, kept)
         encoded = self._encoded
         if encoded is None or encoded[0] != learned:
             encoded = self._encoded = (learned, msgspec.json.encode(learned, order="deterministic"))
         return encoded[1]
 
     def restore(self, learned: bytes) -> None:
-        stored = read_learned(learned)
-        if stored and stored.survey.region == self._settings.region:
-            self._surveyor.restore(stored.survey)
+        stored = read_cloud_state(learned)
+        if stored and stored.region_data.region == self._settings.region:
+            self._refresher.restore(stored.region_data)
             self._blocks.add(stored.blocks)
             self._observations.merge(stored.sizes)
             self._classes.images_kept_until |= stored.images_kept_until

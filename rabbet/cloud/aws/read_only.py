@@ -22,13 +22,13 @@ from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import NO_ANSWER, NO_CREDENTIALS, AwsError, Cause
 from rabbet.cloud.aws.instance_types.build import build_types
 from rabbet.cloud.aws.instance_types.offline import assumed_images
-from rabbet.cloud.aws.instance_types.refresh import OFFERINGS, ON_DEMAND, SPOT, Surveyor
+from rabbet.cloud.aws.instance_types.refresh import OFFERINGS, ON_DEMAND, SPOT, Refresher
 from rabbet.cloud.aws.instances import NOT_ENDED
 from rabbet.cloud.aws.launch import dry_run
 from rabbet.cloud.aws.nodeclass.instance_profiles import profile_path
-from rabbet.cloud.aws.nodeclass.lookup_cache import Lookups
-from rabbet.cloud.aws.nodeclass.resolved import Resolution
-from rabbet.cloud.aws.nodeclass.selectors import Selection, describe_terms
+from rabbet.cloud.aws.nodeclass.lookup_cache import LookupCache
+from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
+from rabbet.cloud.aws.nodeclass.selectors import Selectors, describe_terms
 from rabbet.cloud.aws.pricing.prices import Prices
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.user_data import Cluster
@@ -61,8 +61,8 @@ class Account:
         self._minor = minor_of(kubernetes_version) if kubernetes_version else LAST_AL2_MINOR
         self._session = Session(self._settings)
         self._ec2 = Ec2(self._session)
-        self._surveyor = Surveyor(self._session, self._settings, time.time)
-        self._selection = Selection(self._session, Lookups(60, time.time), time.time(), -math.inf)
+        self._refresher = Refresher(self._session, self._settings, time.time)
+        self._selection = Selectors(self._session, LookupCache(60, time.time), time.time(), -math.inf)
 
     def live_types(self, spec: ClassSpec, kubelet: Kubelet) -> tuple[InstanceType, ...]:
         """As sold in the zones of the class's subnets. Raises CloudError."""
@@ -76,15 +76,15 @@ class Account:
         )
         if not images:
             raise CloudError("AMINotFound", f"no image has {describe_terms(spec.image_terms)}")
-        self._survey()
+        self._region_data()
         zone_ids = {subnet.zone: subnet.zone_id for subnet in subnets}
-        return build_types(self._surveyor.survey.market(), spec, kubelet, zone_ids, images)
+        return build_types(self._refresher.region_data.region_catalog(), spec, kubelet, zone_ids, images)
 
     def prices(self) -> Prices:
         """Those that `live_types` uses. The note says which could not be read. Raises CloudError."""
-        self._survey()
-        prices = self._surveyor.survey.prices
-        failures = [f"Live prices could not be read ({error})." for error in self._surveyor.errors.values()]
+        self._region_data()
+        prices = self._refresher.region_data.prices
+        failures = [f"Live prices could not be read ({error})." for error in self._refresher.errors.values()]
         return structs.replace(prices, note=" ".join([*failures, prices.note]).strip())
 
     def permissions(self, classes: Sequence[NodeClass], interruption_queue: str = "") -> list[Permission]:
@@ -103,18 +103,18 @@ class Account:
                     )
         return list(verdicts.values())
 
-    def _survey(self, part: str = OFFERINGS) -> None:
-        self._surveyor.begin()
-        if error := self._surveyor.errors.get(part):
+    def _region_data(self, part: str = OFFERINGS) -> None:
+        self._refresher.begin()
+        if error := self._refresher.errors.get(part):
             raise error
 
     def _attempts(self, classes: Sequence[NodeClass], queue: str) -> Iterator[tuple[str, Callable[[], object]]]:
         ec2, name = self._ec2, self._settings.cluster_name
         for listed in ("Instances", "InstanceTypes", "Images", "Subnets", "SecurityGroups", "LaunchTemplates"):
             yield f"ec2:Describe{listed}", partial(ec2.dry_run, f"Describe{listed}", {})
-        yield "ec2:DescribeInstanceTypeOfferings", partial(self._survey, OFFERINGS)
-        yield "ec2:DescribeSpotPriceHistory", partial(self._survey, SPOT)
-        yield "pricing:GetProducts", partial(self._survey, ON_DEMAND)
+        yield "ec2:DescribeInstanceTypeOfferings", partial(self._region_data, OFFERINGS)
+        yield "ec2:DescribeSpotPriceHistory", partial(self._region_data, SPOT)
+        yield "pricing:GetProducts", partial(self._region_data, ON_DEMAND)
         yield "eks:DescribeCluster", partial(describe_cluster, self._session, name)
         if queue:
             yield "sqs:GetQueueUrl", Queue(self._session, queue.rpartition("/")[2]).url
@@ -141,20 +141,20 @@ class Account:
     def _try_launching(self, node_class: NodeClass, action: str) -> None:
         spec, selection, name = node_class.spec, self._selection, self._settings.cluster_name
         try:
-            self._survey()
+            self._region_data()
             images = (
                 selection.alias_images(spec.alias, self._minor)
                 if spec.alias
                 else selection.term_images(spec.image_terms)
             )
             subnets, groups = selection.subnets(spec.subnet_terms), selection.security_groups(spec.security_group_terms)
-            resolution = Resolution(
+            resolution = ResolvedClass(
                 node_class, Cluster(name, "", ""), subnets, groups, images, self._profile(node_class)
             )
             templates = self._ec2.launch_templates(tags.ownership_filters(name)) if action == "CreateFleet" else ()
         except AwsError as error:
             raise _untried(action, f"it needs what another call would not give ({error})") from None
-        call = dry_run.sample_call(resolution, self._surveyor.survey.market())
+        call = dry_run.sample_call(resolution, self._refresher.region_data.region_catalog())
         if call is None or not resolution.profile:
             raise _untried(action, f"EC2NodeClass {node_class.name} has no image, subnet or instance profile yet")
         if action == "CreateLaunchTemplate":

@@ -3,7 +3,7 @@
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.errors import AwsError
-from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
 
 # When EC2 wants its capacity back, the request is closed as `instance-terminated-no-capacity` at once, while the
 # instance still has its two minutes to run. It is never marked for termination, and its state is no longer `active`.
@@ -17,7 +17,7 @@ _INTERRUPTED = (
 )
 
 
-def spot_notices(ec2: Ec2, cluster_name: str) -> list[Notice]:
+def spot_notices(ec2: Ec2, cluster_name: str) -> list[Interruption]:
     """A request has its launch template's tags, as Karpenter's do, and stays listed for four hours after it ends."""
     try:
         found = ec2.spot_requests({**tags.ownership_filters(cluster_name), "status-code": _INTERRUPTED})
@@ -26,7 +26,7 @@ def spot_notices(ec2: Ec2, cluster_name: str) -> list[Notice]:
             raise CloudError("Denied", "the provisioner's role lacks ec2:DescribeSpotInstanceRequests") from None
         raise
     return [
-        Notice(NoticeKind.SPOT_INTERRUPTED, (each.instance_id,), receipt="")
+        Interruption(InterruptionKind.SPOT_INTERRUPTED, (each.instance_id,), receipt="")
         for each in found
         if each.instance_id and tags.is_owned(cluster_name, each.tags)
     ]

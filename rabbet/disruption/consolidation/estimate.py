@@ -6,16 +6,16 @@ from functools import reduce
 import numpy as np
 from msgspec import Struct
 
-from rabbet.api.core.pod_constraints import Needs
+from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.disruption.command import Method
-from rabbet.disruption.consolidation.shadow_prices import Values
+from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate
 from rabbet.disruption.simulation.free_capacity import Flags, Floats, Indexes, damage, usefulness
 from rabbet.disruption.simulation.preferences import has_preferences
-from rabbet.disruption.simulation.reschedule import NEW_NODE, Hints, Rehousing
+from rabbet.disruption.simulation.reschedule import NEW_NODE, Hints, Rescheduler
 
 _HOSTS_FOR_ALL = 48
-_HOSTS_FOR_EACH_TASTE = 12
+_HOSTS_FOR_EACH_NODE_CONSTRAINTS = 12
 _SHUN = 0.9
 # Spare room is not free: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions.
 # The share of its worth that is charged follows the threshold, and is 0.55 by default.
@@ -33,43 +33,55 @@ class Estimate(Struct, frozen=True):
     """With the best use of spare room and new nodes."""
     gain: float
     """The saving, less a charge for the spare room that it uses up if it also buys."""
-    buys: bool
+    launches: bool
     pods: Indexes
     hosts: Indexes
     """For each of `pods`, its row of the room; -1 for a new node."""
 
 
 class Estimator:
-    def __init__(self, rehousing: Rehousing, values: Values) -> None:
-        self._rehousing, self._values = rehousing, values
+    def __init__(self, rescheduler: Rescheduler, values: PoolShadowPrices) -> None:
+        self._rescheduler, self._values = rescheduler, values
         self._suited: dict[int, Flags] = {}
         self._admitted: dict[tuple[str, int], bool] = {}
 
     def estimate(self, candidates: Sequence[Candidate], sets: Sequence[Members]) -> list[Estimate]:
-        values, policy = self._values, self._rehousing.situation.policy
+        values, policy = self._values, self._rescheduler.inputs.policy
         fee = policy.options.node_fee
         loads = [values.loads[each.name] for each in candidates]
-        requests, tastes = np.vstack([each.requests for each in loads]), np.concatenate([e.tastes for e in loads])
-        owner = np.repeat(np.arange(len(loads)), [len(each.tastes) for each in loads])
+        requests, all_node_constraints = (
+            np.vstack([each.requests for each in loads]),
+            np.concatenate([e.all_node_constraints for e in loads]),
+        )
+        owner = np.repeat(np.arange(len(loads)), [len(each.all_node_constraints) for each in loads])
         worth = np.mean([values.pools[each.pool.name].worth for each in candidates], axis=0)
         inside = np.zeros((len(sets), len(candidates)), dtype=bool)
         for index, members in enumerate(sets):
             inside[index, members] = True
-        rows = self._roomiest(requests, tastes)
-        allowed = self._allowed(candidates, requests, tastes, rows)
-        own_rows = np.array([self._rehousing.room.row.get(each.name, -1) for each in candidates])
+        rows = self._roomiest(requests, all_node_constraints)
+        allowed = self._allowed(candidates, requests, all_node_constraints, rows)
+        own_rows = np.array([self._rescheduler.room.row.get(each.name, -1) for each in candidates])
         is_source = inside @ (own_rows[:, None] == rows)
         moving = inside[:, owner]
-        free = self._rehousing.room.free[rows]
+        free = self._rescheduler.room.free[rows]
         # The last try leaves spare room alone.
-        places, spoiled = _fill(moving, requests, allowed, is_source, free, self._rehousing.risks[rows], worth)
+        places, spoiled = _fill(moving, requests, allowed, is_source, free, self._rescheduler.risks[rows], worth)
         places = np.concatenate([places, np.full((1, *moving.shape), -1)])
         left = (moving & (places < 0)).reshape(-1, len(owner))
-        has_taste = np.column_stack([left[:, tastes == taste].any(axis=1) for taste in range(len(values.tastes))])
-        dearest = np.argsort(-(requests @ worth), kind="stable")
-        ranks = left[:, dearest].cumsum(axis=1)
-        largest = np.array([requests[dearest[(ranks >= n).argmax(axis=1)]] * (ranks[:, -1:] >= n) for n in (1, 2)])
-        cost = values.offers.cost(left @ requests, largest, has_taste, worth, fee).reshape(len(places), len(sets))
+        has_node_constraints = np.column_stack(
+            [
+                left[:, all_node_constraints == node_constraints].any(axis=1)
+                for node_constraints in range(len(values.all_node_constraints))
+            ]
+        )
+        most_expensive = np.argsort(-(requests @ worth), kind="stable")
+        ranks = left[:, most_expensive].cumsum(axis=1)
+        largest = np.array(
+            [requests[most_expensive[(ranks >= n).argmax(axis=1)]] * (ranks[:, -1:] >= n) for n in (1, 2)]
+        )
+        cost = values.offers.cost(left @ requests, largest, has_node_constraints, worth, fee).reshape(
+            len(places), len(sets)
+        )
         spoiled = np.vstack([spoiled, np.zeros(len(sets))])
         charged = cost + np.where(cost > 0, min(1, _ROOM_CHARGE * policy.threshold), 0) * spoiled
         best = np.where(cost > 0, charged, _SPOIL * spoiled).argmin(axis=0)
@@ -83,53 +95,66 @@ class Estimator:
         return estimates
 
     def hints(self, candidates: Sequence[Candidate], estimate: Estimate) -> Hints:
-        pods, hosts = [pod for each in candidates for pod in each.pods], self._rehousing.room.hosts
+        pods, hosts = [pod for each in candidates for pod in each.pods], self._rescheduler.room.hosts
         pairs = zip(estimate.pods.tolist(), estimate.hosts.tolist(), strict=True)
         return {pods[pod].meta.key: NEW_NODE if row < 0 else hosts[row].name for pod, row in pairs}
 
     def still_fits(self, candidates: Sequence[Candidate], estimate: Estimate) -> bool:
         """Whether the spare room that it counted on is still there, after other moves."""
         requests = np.vstack([self._values.loads[each.name].requests for each in candidates])[estimate.pods]
-        rows, free = estimate.hosts, self._rehousing.room.free
+        rows, free = estimate.hosts, self._rescheduler.room.free
         return all((requests[rows == row].sum(axis=0) <= free[row]).all() for row in set(rows.tolist()) - {-1})
 
-    def _roomiest(self, requests: Floats, tastes: Indexes) -> Indexes:
+    def _roomiest(self, requests: Floats, all_node_constraints: Indexes) -> Indexes:
         """The few hosts worth trying: the roomiest of all, and the roomiest that each kind of pod accepts."""
-        free = self._rehousing.room.free
-        usable = self._rehousing.destinations(Method.UNDERUTILIZED) & (free >= requests.min(axis=0)).all(axis=1)
+        free = self._rescheduler.room.free
+        usable = self._rescheduler.destinations(Method.UNDERUTILIZED) & (free >= requests.min(axis=0)).all(axis=1)
         score = np.minimum(
             np.sqrt((free[:, :2] / np.maximum(requests[:, :2].mean(axis=0), 1)).prod(axis=1)), free[:, 2]
         )
-        score *= 1 - _SHUN * self._rehousing.risks
+        score *= 1 - _SHUN * self._rescheduler.risks
         ranked = np.flatnonzero(usable)[np.argsort(-score[usable], kind="stable")]
-        suited = [ranked[self._suits(taste)[ranked]] for taste in np.unique(tastes).tolist()]
+        suited = [
+            ranked[self._suits(node_constraints)[ranked]]
+            for node_constraints in np.unique(all_node_constraints).tolist()
+        ]
         wanted = ranked[np.isin(ranked, np.concatenate(suited))]
-        return np.unique(np.concatenate([wanted[:_HOSTS_FOR_ALL], *(each[:_HOSTS_FOR_EACH_TASTE] for each in suited)]))
+        return np.unique(
+            np.concatenate([wanted[:_HOSTS_FOR_ALL], *(each[:_HOSTS_FOR_EACH_NODE_CONSTRAINTS] for each in suited)])
+        )
 
-    def _suits(self, taste: int) -> Flags:
-        if taste not in self._suited:
-            accepts = self._values.tastes[taste].accepts
-            self._suited[taste] = np.array([accepts(host) for host in self._rehousing.room.hosts], dtype=bool)
-        return self._suited[taste]
+    def _suits(self, node_constraints: int) -> Flags:
+        if node_constraints not in self._suited:
+            accepts = self._values.all_node_constraints[node_constraints].accepts
+            self._suited[node_constraints] = np.array(
+                [accepts(host) for host in self._rescheduler.room.hosts], dtype=bool
+            )
+        return self._suited[node_constraints]
 
-    def _allowed(self, candidates: Sequence[Candidate], requests: Floats, tastes: Indexes, rows: Indexes) -> Flags:
+    def _allowed(
+        self, candidates: Sequence[Candidate], requests: Floats, all_node_constraints: Indexes, rows: Indexes
+    ) -> Flags:
         """Pods by hosts: whether the pod could go there if no other did."""
-        room = self._rehousing.room
+        room = self._rescheduler.room
         allowed: Flags = np.logical_and.reduce(room.free[rows][None] >= requests[:, None], axis=2)
-        for taste in np.unique(tastes).tolist():
-            allowed[tastes == taste] &= self._suits(taste)[rows]
-        verdicts: dict[Needs, bool] = {}
+        for node_constraints in np.unique(all_node_constraints).tolist():
+            allowed[all_node_constraints == node_constraints] &= self._suits(node_constraints)[rows]
+        verdicts: dict[PodConstraints, bool] = {}
         for index, pod in enumerate(pod for each in candidates for pod in each.pods):
-            needs = pod.needs
-            if needs not in verdicts:
-                verdicts[needs] = bool(
-                    needs.spreads or needs.affinity or needs.anti_affinity or needs.host_ports or has_preferences(needs)
+            constraints = pod.constraints
+            if constraints not in verdicts:
+                verdicts[constraints] = bool(
+                    constraints.spreads
+                    or constraints.affinity
+                    or constraints.anti_affinity
+                    or constraints.host_ports
+                    or has_preferences(constraints)
                 )
-            if verdicts[needs]:
+            if verdicts[constraints]:
                 columns, key = np.flatnonzero(allowed[index]), pod.meta.key
                 if unknown := [row for row in rows[columns].tolist() if (key, row) not in self._admitted]:
                     answers = [
-                        not no for no in self._rehousing.refusals(pod, (room.hosts[row].name for row in unknown))
+                        not no for no in self._rescheduler.refusals(pod, (room.hosts[row].name for row in unknown))
                     ]
                     self._admitted.update(zip(((key, row) for row in unknown), answers, strict=True))
                 allowed[index, columns] = [self._admitted[key, row] for row in rows[columns].tolist()]

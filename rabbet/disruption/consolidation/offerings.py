@@ -11,14 +11,14 @@ from rabbet.api.core.volumes import Storage
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import Toleration, first_untolerated
 from rabbet.disruption.simulation.free_capacity import Flags, Floats, Indexes
-from rabbet.planner.offerings.table import Market
-from rabbet.scheduling.snapshot import Host, Snapshot
+from rabbet.planner.offerings.table import OfferingTable
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.volumes import mounts_of
 
 _PEELS = 3
 
 
-class Taste(Struct, frozen=True, cache_hash=True):
+class NodeConstraints(Struct, frozen=True, cache_hash=True):
     """Which nodes a pod accepts, whatever else runs on them."""
 
     terms: tuple[tuple[NodeTerm, ...], ...]
@@ -26,34 +26,49 @@ class Taste(Struct, frozen=True, cache_hash=True):
     tolerations: tuple[Toleration, ...]
 
     @classmethod
-    def of(cls, pod: Pod, storage: Storage) -> "Taste":
+    def of(cls, pod: Pod, storage: Storage) -> "NodeConstraints":
         volumes = (mount.node_terms for mount in mounts_of(pod, storage)) if pod.volume_claims else ()
-        return cls((pod.needs.node_terms, *volumes), pod.needs.tolerations)
+        return cls((pod.constraints.node_terms, *volumes), pod.constraints.tolerations)
 
-    def accepts(self, host: Host) -> bool:
+    def accepts(self, host: StateNode) -> bool:
         return first_untolerated(host.taints, self.tolerations) is None and all(
             any(term.matches(host.name, host.labels) for term in terms) for terms in self.terms
         )
 
 
-class Offers:
+class CandidateOfferings:
     """Each with its size, its price, its pool and the tastes that it suits."""
 
-    def __init__(self, snapshot: Snapshot, resources: Sequence[str], tastes: Sequence[Taste]) -> None:
-        selectors = dict.fromkeys(term.labels for taste in tastes for terms in taste.terms for term in terms)
-        market = Market(snapshot, resources, selectors, ())
-        suits = np.zeros((market.count, len(tastes)), dtype=bool)
-        for column, taste in enumerate(tastes):
-            masks = [market.is_available, market.tolerated(taste.tolerations), *map(market.matching, taste.terms)]
-            suits[:, column] = np.logical_and.reduce([*masks, market.offered(taste.terms[0])])
-        rows = _worthwhile(market.room.T, market.price, suits, market.pool_of)
-        self.sizes, self.prices, self.suits = market.room.T[rows], market.price[rows], suits[rows]
-        self.pools = np.array([each.pool.name for each in market.supplies], dtype=str)[market.pool_of[rows]]
+    def __init__(
+        self, snapshot: Snapshot, resources: Sequence[str], all_node_constraints: Sequence[NodeConstraints]
+    ) -> None:
+        selectors = dict.fromkeys(
+            term.labels
+            for node_constraints in all_node_constraints
+            for terms in node_constraints.terms
+            for term in terms
+        )
+        offering_table = OfferingTable(snapshot, resources, selectors, ())
+        suits = np.zeros((offering_table.count, len(all_node_constraints)), dtype=bool)
+        for column, node_constraints in enumerate(all_node_constraints):
+            masks = [
+                offering_table.is_available,
+                offering_table.tolerated(node_constraints.tolerations),
+                *map(offering_table.matching, node_constraints.terms),
+            ]
+            suits[:, column] = np.logical_and.reduce([*masks, offering_table.offered(node_constraints.terms[0])])
+        rows = _worthwhile(offering_table.room.T, offering_table.price, suits, offering_table.pool_of)
+        self.sizes, self.prices, self.suits = offering_table.room.T[rows], offering_table.price[rows], suits[rows]
+        self.pools = np.array([each.pool.name for each in offering_table.pool_states], dtype=str)[
+            offering_table.pool_of[rows]
+        ]
         # As in the planner, a pod goes to the heaviest pool that takes it.
-        weight = np.where(self.suits, market.weight[rows, None], -1)
+        weight = np.where(self.suits, offering_table.weight[rows, None], -1)
         self._refused = (weight < weight.max(axis=0, initial=0)).astype(np.float32)
 
-    def cost(self, demands: Floats, largest: Floats, tastes: Flags, worth: Floats, node_fee: float) -> Floats:
+    def cost(
+        self, demands: Floats, largest: Floats, all_node_constraints: Flags, worth: Floats, node_fee: float
+    ) -> Floats:
         """For each row of `demands`, about what new nodes for it would cost, were pods divisible.
 
         It takes the offer that covers most worth for its price, a few times over, and at each step sees what
@@ -66,7 +81,7 @@ class Offers:
             return best
         left, spent, every = demands[rows], np.zeros(len(rows)), np.arange(len(rows))
         first, second = largest[:, rows]
-        refusals = tastes[rows].astype(np.float32) @ self._refused.T
+        refusals = all_node_constraints[rows].astype(np.float32) @ self._refused.T
         # Pods that agree on no offer will go on separate nodes, and the least disputed offers stand in for those.
         prices = np.where(refusals <= refusals.min(axis=1, keepdims=True), self.prices + node_fee, np.inf)
         for peel in range(_PEELS + 1):

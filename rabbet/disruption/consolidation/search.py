@@ -16,12 +16,12 @@ from rabbet.api import names
 from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy
 from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
-from rabbet.disruption.command import Method, Move
+from rabbet.disruption.command import Command, Method
 from rabbet.disruption.consolidation.estimate import Estimate, Estimator, Members
 from rabbet.disruption.consolidation.price_cap import within_price
-from rabbet.disruption.consolidation.shadow_prices import Values
-from rabbet.disruption.inputs import Candidate, Situation
-from rabbet.disruption.selection import Choice, Sweep
+from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.selection import SearchProgress, Selection
 from rabbet.disruption.simulation.reschedule import Hints
 from rabbet.scheduling.evictability import eviction_cost
 
@@ -50,61 +50,62 @@ class _Prospect(NamedTuple):
     estimate: Estimate
 
 
-def consolidate(choice: Choice, candidates: Sequence[Candidate]) -> None:
+def consolidate(choice: Selection, candidates: Sequence[Candidate]) -> None:
     sweep = choice.sweep
     candidates = [each for each in candidates if choice.may_take([each])]
-    if not choice.situation.policy.steering and _is_busy(choice):
+    if not choice.inputs.policy.steering and _is_busy(choice):
         sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in candidates)
     elif any(each.name not in sweep.reasons for each in candidates):
         _Search(choice, candidates).run()
 
 
-def best_move_for(situation: Situation, host_name: str) -> Move | Blocker:
+def best_command_for(inputs: DisruptionInputs, host_name: str) -> Command | Blocker:
     """What consolidation would do with one node on its own, were no blocker or budget in the way."""
-    candidate = situation.candidates.get(host_name)
+    candidate = inputs.candidates.get(host_name)
     if candidate is None or candidate.price is None:
         return Blocker("price-unknown", "it is not a running node of a usable pool with a known price")
     if not candidate.pods:
-        return Move(Method.EMPTY, (candidate.host,), saving=candidate.price)
-    choice = _Unbudgeted(situation, Sweep(), lambda: False)
+        return Command(Method.EMPTY, (candidate.host,), saving=candidate.price)
+    choice = _Unbudgeted(inputs, SearchProgress(), lambda: False)
     _Search(choice, [candidate]).run()
-    return choice.moves[0] if choice.moves else choice.sweep.reasons[host_name]
+    return choice.commands[0] if choice.commands else choice.sweep.reasons[host_name]
 
 
-class _Unbudgeted(Choice):
+class _Unbudgeted(Selection):
     def left(self, candidate: Candidate) -> int:
         return 1
 
 
-def _is_busy(choice: Choice) -> bool:
+def _is_busy(choice: Selection) -> bool:
     """Whether pods are being moved. Two moves that cannot be steered would take each other's room."""
-    situation = choice.situation
-    draining = {h.claim.name for h in situation.snapshot.hosts if h.claim and not h.claim.meta.is_deleting}
-    return any(move.pods for move in choice.moves) or any(
-        move.method is not Method.EMPTY and not draining.isdisjoint(move.sources) for move in situation.moves.values()
+    inputs = choice.inputs
+    draining = {h.claim.name for h in inputs.snapshot.hosts if h.claim and not h.claim.meta.is_deleting}
+    return any(command.pods for command in choice.commands) or any(
+        command.method is not Method.EMPTY and not draining.isdisjoint(command.sources)
+        for command in inputs.commands.values()
     )
 
 
 class _Search:
-    def __init__(self, choice: Choice, candidates: Sequence[Candidate]) -> None:
-        self._choice, self._situation, self._sweep = choice, choice.situation, choice.sweep
-        self._policy = choice.situation.policy
-        self._values = Values(choice.situation, choice.rehousing.room)
+    def __init__(self, choice: Selection, candidates: Sequence[Candidate]) -> None:
+        self._choice, self._inputs, self._sweep = choice, choice.inputs, choice.sweep
+        self._policy = choice.inputs.policy
+        self._values = PoolShadowPrices(choice.inputs, choice.rescheduler.room)
         self._efforts = {
             name: sum(max(eviction_cost(pod), 0.0) for pod in each.pods)
-            for name, each in self._situation.candidates.items()
+            for name, each in self._inputs.candidates.items()
         }
-        self._pool_efforts = dict.fromkeys(self._situation.pools, 0.0)
-        for name, each in self._situation.candidates.items():
+        self._pool_efforts = dict.fromkeys(self._inputs.pools, 0.0)
+        for name, each in self._inputs.candidates.items():
             self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
         self._fruitless: Counter[str] = Counter()
         self._tolls = {each.name: self._toll_of(each) for each in candidates}
         self._ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
-        self._estimator = Estimator(choice.rehousing, self._values)
-        rehousing = choice.rehousing
+        self._estimator = Estimator(choice.rescheduler, self._values)
+        rescheduler = choice.rescheduler
         for place, each in enumerate(self._ranked):
-            if each.name in rehousing.room.row:
-                rehousing.risks[rehousing.room.row[each.name]] = 1 - place / len(candidates)
+            if each.name in rescheduler.room.row:
+                rescheduler.risks[rescheduler.room.row[each.name]] = 1 - place / len(candidates)
         # Nodes mostly merge with others of their own pool, so those should share a window.
         turns = {name: turn for turn, name in enumerate(dict.fromkeys(each.pool.name for each in self._ranked))}
         self._ranked.sort(key=lambda each: turns[each.pool.name])
@@ -119,7 +120,11 @@ class _Search:
             if choice.must_stop():
                 return
             self._look_at(window)
-            if choice.moves and not choice.moves[-1].is_steered and choice.moves[-1].method is Method.UNDERUTILIZED:
+            if (
+                choice.commands
+                and not choice.commands[-1].is_steered
+                and choice.commands[-1].method is Method.UNDERUTILIZED
+            ):
                 self._sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in self._ranked if is_open(each))
 
     def _waste(self, candidate: Candidate) -> float:
@@ -148,7 +153,7 @@ class _Search:
         """Takes the best move and those nearly as good. When there is none, each node is given its reason."""
         reasons, promising = self._promising(window, [(index,) for index in range(len(window))])
         # No set can save much more for each pod than deleting the best of its nodes outright.
-        is_plain = promising and not max(promising, key=lambda each: each.rate).estimate.buys
+        is_plain = promising and not max(promising, key=lambda each: each.rate).estimate.launches
         if is_plain and self._take_best(window, promising, reasons):
             return
         promising += self._promising(window, self._sets(window))[1]
@@ -156,7 +161,7 @@ class _Search:
             self._fruitless[window[0].pool.name] += 1
             for each in window:
                 reason = reasons[frozenset([each.name])]
-                pinned = self._choice.rehousing.constraint_on(each) if reason is _NO_SAVING else None
+                pinned = self._choice.rescheduler.constraint_on(each) if reason is _NO_SAVING else None
                 self._sweep.reasons[each.name] = pinned or reason
 
     def _take_best(self, window: Sequence[Candidate], promising: list[_Prospect], reasons: _Reasons) -> bool:
@@ -168,18 +173,18 @@ class _Search:
                 continue
             # Once its spare room has been given away, a node that was to be deleted may still find other room.
             is_stale = best is not None and not self._estimator.still_fits(window, estimate)
-            if best is not None and (rate < best * _NEARLY or (is_stale and estimate.buys)):
+            if best is not None and (rate < best * _NEARLY or (is_stale and estimate.launches)):
                 break
             if key not in self._sweep.rejected:
                 hints = {} if is_stale else self._estimator.hints(window, estimate)
-                found = self._work_out(members, hints, may_buy=not is_stale)
-                if isinstance(found, Move):
+                found = self._work_out(members, hints, may_launch=not is_stale)
+                if isinstance(found, Command):
                     self._choice.take(found)
                     best = best or rate
                 elif best is None:
                     self._sweep.rejected[key] = found
                     failures += 1
-                if self._choice.must_stop() or (best and not (isinstance(found, Move) and found.is_steered)):
+                if self._choice.must_stop() or (best and not (isinstance(found, Command) and found.is_steered)):
                     return True
             if key in self._sweep.rejected:
                 reasons[key] = self._sweep.rejected[key]
@@ -193,7 +198,7 @@ class _Search:
             key = frozenset(each.name for each in members)
             if estimate.gain < self._toll(members):
                 reasons[key] = _SMALL_SAVING if estimate.saving > _LEAST_SAVING else _NO_SAVING
-            elif estimate.buys and (objection := self._why_not_buy(members)):
+            elif estimate.launches and (objection := self._why_not_launch(members)):
                 reasons[key] = objection
             else:
                 promising.append(_Prospect(estimate.gain / self._effort(members), members, estimate))
@@ -221,8 +226,8 @@ class _Search:
                 sets[each] = None
         return list(sets)
 
-    def _why_not_buy(self, members: Sequence[Candidate]) -> Blocker | None:
-        age, now = self._policy.min_node_age, self._situation.now
+    def _why_not_launch(self, members: Sequence[Candidate]) -> Blocker | None:
+        age, now = self._policy.min_node_age, self._inputs.now
         for each in members:
             if (born := each.claim.meta.created_at) and born + age > now:
                 return Blocker("young", f"a node is not replaced in its first {format_duration(age)}", born + age)
@@ -230,9 +235,11 @@ class _Search:
             return Blocker("spot-to-spot", "replacing a spot node needs the feature gate SpotToSpotConsolidation")
         return None
 
-    def _work_out(self, members: list[Candidate], hints: Hints, may_buy: bool) -> Move | Blocker:
-        rehousing, may_buy = self._choice.rehousing, may_buy and self._why_not_buy(members) is None
-        found = rehousing.rehouse_keeping_spread(Method.UNDERUTILIZED, [each.host for each in members], hints, may_buy)
+    def _work_out(self, members: list[Candidate], hints: Hints, may_launch: bool) -> Command | Blocker:
+        rescheduler, may_launch = self._choice.rescheduler, may_launch and self._why_not_launch(members) is None
+        found = rescheduler.reschedule_keeping_spread(
+            Method.UNDERUTILIZED, [each.host for each in members], hints, may_launch
+        )
         if isinstance(found, Blocker):
             return found
         toll = self._toll(members)
@@ -242,19 +249,21 @@ class _Search:
         found = self._with_cheap_alternatives(found, members, toll)
         if isinstance(found, Blocker) or found.is_steered:
             return found
-        return ONE_AT_A_TIME if _is_busy(self._choice) else rehousing.rehearse(found) or found
+        return ONE_AT_A_TIME if _is_busy(self._choice) else rescheduler.simulate_scheduler(found) or found
 
-    def _with_cheap_alternatives(self, move: Move, members: Sequence[Candidate], toll: float) -> Move | Blocker:
-        planned = sum(node.offering.price for node in move.nodes)
-        types = {supply.pool.name: supply.types for supply in self._situation.snapshot.supplies}
+    def _with_cheap_alternatives(
+        self, command: Command, members: Sequence[Candidate], toll: float
+    ) -> Command | Blocker:
+        planned = sum(node.offering.price for node in command.nodes)
+        types = {pool_state.pool.name: pool_state.types for pool_state in self._inputs.snapshot.pool_states}
         nodes = []
-        for node in move.nodes:
+        for node in command.nodes:
             # With few types to choose from, EC2 gives spot capacity that it soon takes back.
             is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
-            most = node.offering.price * (1 + (move.saving - toll) / max(planned, _LEAST_SAVING))
+            most = node.offering.price * (1 + (command.saving - toll) / max(planned, _LEAST_SAVING))
             narrowed = within_price(node, types[node.pool.name], most, _SPOT_CHOICES if is_swap else 1)
             if narrowed is None:
                 what = f"the {_SPOT_CHOICES} that spot to spot needs" if is_swap else "the pool's minValues"
                 return Blocker("few-types", f"there are fewer cheaper instance types than {what}")
             nodes.append(narrowed)
-        return replace(move, nodes=tuple(nodes))
+        return replace(command, nodes=tuple(nodes))

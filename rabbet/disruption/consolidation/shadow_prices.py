@@ -6,18 +6,18 @@ import numpy as np
 from msgspec import Struct
 
 from rabbet.binpack.highs import Program
-from rabbet.disruption.consolidation.offerings import Offers, Taste
-from rabbet.disruption.inputs import Candidate, Situation
-from rabbet.disruption.simulation.free_capacity import Floats, Indexes, Room
+from rabbet.disruption.consolidation.offerings import CandidateOfferings, NodeConstraints
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.simulation.free_capacity import Floats, FreeCapacity, Indexes
 
-_NUDGE = 1.2
+_REQUEUE = 1.2
 
 
 class Load(Struct, frozen=True):
     """A candidate's pods, a row each."""
 
     requests: Floats
-    tastes: Indexes
+    all_node_constraints: Indexes
 
 
 class PoolValue(Struct, frozen=True):
@@ -29,35 +29,37 @@ class PoolValue(Struct, frozen=True):
     pods: int
 
 
-class Values:
-    def __init__(self, situation: Situation, room: Room) -> None:
-        snapshot = situation.snapshot
-        tastes: dict[Taste, int] = {}
+class PoolShadowPrices:
+    def __init__(self, inputs: DisruptionInputs, room: FreeCapacity) -> None:
+        snapshot = inputs.snapshot
+        all_node_constraints: dict[NodeConstraints, int] = {}
         by_needs: dict[object, int] = {}
         self.loads: dict[str, Load] = {}
         by_pool = defaultdict(list)
-        for name, candidate in situation.candidates.items():
+        for name, candidate in inputs.candidates.items():
             if candidate.price is None:
                 continue
             indexes = []
             for pod in candidate.pods:
-                key = (pod.needs, pod.meta.key) if pod.volume_claims else pod.needs
+                key = (pod.constraints, pod.meta.key) if pod.volume_claims else pod.constraints
                 if key not in by_needs:
-                    by_needs[key] = tastes.setdefault(Taste.of(pod, snapshot.storage), len(tastes))
+                    by_needs[key] = all_node_constraints.setdefault(
+                        NodeConstraints.of(pod, snapshot.storage), len(all_node_constraints)
+                    )
                 indexes.append(by_needs[key])
             self.loads[name] = Load(room.requests(candidate.pods), np.array(indexes, dtype=np.intp))
             by_pool[candidate.pool.name].append(candidate)
-        self.tastes: list[Taste] = list(tastes)
-        self.offers = Offers(snapshot, room.resources, self.tastes)
-        fee = situation.policy.options.node_fee
+        self.all_node_constraints: list[NodeConstraints] = list(all_node_constraints)
+        self.offers = CandidateOfferings(snapshot, room.resources, self.all_node_constraints)
+        fee = inputs.policy.options.node_fee
         self.pools = {name: self._of_pool(name, members, room, fee) for name, members in by_pool.items()}
 
-    def _of_pool(self, name: str, members: list[Candidate], room: Room, fee: float) -> PoolValue:
+    def _of_pool(self, name: str, members: list[Candidate], room: FreeCapacity, fee: float) -> PoolValue:
         loads, offers = [self.loads[each.name] for each in members], self.offers
         used = np.array([load.requests.sum(axis=0) for load in loads])
         spare = np.array([room.free[room.row[e.name]] if e.name in room.row else 0 * used[0] for e in members])
-        tastes = np.unique(np.concatenate([load.tastes for load in loads]))
-        rows = (offers.pools == name) & offers.suits[:, tastes].any(axis=1)
+        all_node_constraints = np.unique(np.concatenate([load.all_node_constraints for load in loads]))
+        rows = (offers.pools == name) & offers.suits[:, all_node_constraints].any(axis=1)
         # The nodes that it has count as offers too: they may be of a type that is no longer on sale.
         own = np.unique(np.column_stack([used + spare, [each.price or 0.0 for each in members]]), axis=0)
         sizes, prices = np.vstack([offers.sizes[rows], own[:, :-1]]), np.append(offers.prices[rows], own[:, -1])
@@ -65,8 +67,8 @@ class Values:
         if not demand.any():
             return PoolValue(demand, 0.0, cost, 0)
         # A resource that is nearly scarce would look free, so average over demands that make each one scarcer.
-        nudged = [demand * np.where(np.arange(len(demand)) == column, _NUDGE, 1) for column in range(3)]
-        worth = np.mean(_unit_prices(sizes, prices + fee, nudged), axis=0)
+        requeued = [demand * np.where(np.arange(len(demand)) == column, _REQUEUE, 1) for column in range(3)]
+        worth = np.mean(_unit_prices(sizes, prices + fee, requeued), axis=0)
         bound = float(_unit_prices(sizes, prices, [demand])[0] @ demand)
         return PoolValue(worth, bound, cost, sum(len(each.pods) for each in members))
 

@@ -41,7 +41,7 @@ class Drift(Struct, frozen=True):
     message: str
 
 
-def stamp(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
+def hash_annotations(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
     """The annotations for a new claim. Each hash has two parts, because the second belongs elsewhere in v1beta1."""
     expiry = NEVER if pool.expire_after is None else format_duration(pool.expire_after)
     kubelet = node_class.spec.kubelet if pool.kubelet is None else pool.kubelet
@@ -53,13 +53,13 @@ def stamp(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
     }
 
 
-class Blueprint:
+class DriftCheck:
     """A pool and its class, hashed once so that many claims can be compared with them."""
 
     def __init__(self, pool: NodePool, node_class: NodeClass) -> None:
         self.pool = pool
         self.node_class = node_class
-        self._stamp = stamp(pool, node_class)
+        self._stamp = hash_annotations(pool, node_class)
 
     def drift(self, claim: NodeClaim) -> Drift | None:
         """What the manifests alone can tell. Images, subnets and security groups are for the provider to compare."""
@@ -85,7 +85,7 @@ class Blueprint:
             return Drift(POOL_DRIFTED, f"the kubelet settings of pool {pool.name} have changed")
         return self._unmet_requirement(claim)
 
-    def restamp(self, claim: NodeClaim) -> dict[str, str]:
+    def rehash(self, claim: NodeClaim) -> dict[str, str]:
         """The annotations to write on a claim so that later changes can be seen. Usually none."""
         annotations = claim.meta.annotations
         changes: dict[str, str] = {}

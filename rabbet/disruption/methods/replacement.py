@@ -6,25 +6,25 @@ from functools import partial
 
 from rabbet.api.karpenter.nodeclaim import DRIFTED
 from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
-from rabbet.disruption.command import Method, Move
-from rabbet.disruption.inputs import Candidate, Situation
-from rabbet.disruption.selection import Choice
-from rabbet.disruption.simulation.reschedule import NEW_NODE, Rehousing
+from rabbet.disruption.command import Command, Method
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.selection import Selection
+from rabbet.disruption.simulation.reschedule import NEW_NODE, Rescheduler
 
 _MOST_PREMIUM = 2
 """How many times dearer the fewest nodes may be than the cheapest."""
 
 
-def renew(choice: Choice, candidates: list[Candidate]) -> None:
-    situation = choice.situation
+def replace_nodes(choice: Selection, candidates: list[Candidate]) -> None:
+    inputs = choice.inputs
     under_way = Counter(
         host.claim.pool_name
-        for host in situation.snapshot.hosts
+        for host in inputs.snapshot.hosts
         if host.claim and host.is_leaving and host.claim.true_since(DRIFTED) and not host.claim.meta.is_deleting
     )
-    trials = {name: _trial(situation, name) for name in {candidate.pool.name for candidate in candidates}}
+    trials = {name: _trial(inputs, name) for name in {candidate.pool.name for candidate in candidates}}
     is_queue_closed = False
-    for candidate in sorted(candidates, key=lambda each: _turn(each, situation.now)):
+    for candidate in sorted(candidates, key=lambda each: _turn(each, inputs.now)):
         pool = candidate.pool.name
         if candidate.name in choice.sweep.reasons or not choice.may_take([candidate]):
             continue
@@ -32,12 +32,12 @@ def renew(choice: Choice, candidates: list[Candidate]) -> None:
         if blocker and candidate.claim.true_since(DRIFTED) and under_way[pool] >= at_once:
             choice.sweep.reasons[candidate.name] = blocker
             continue
-        if is_queue_closed and not situation.policy.steers(candidate.pods):
+        if is_queue_closed and not inputs.policy.steers(candidate.pods):
             choice.sweep.reasons[candidate.name] = ONE_AT_A_TIME
             continue
         if choice.must_stop():
             return
-        found = choice.in_its_turn(_replacement(choice.rehousing, candidate))
+        found = choice.in_its_turn(_replacement(choice.rescheduler, candidate))
         is_queue_closed |= found is ONE_AT_A_TIME
         if isinstance(found, Blocker):
             choice.sweep.reasons[candidate.name] = found
@@ -53,9 +53,9 @@ def _turn(candidate: Candidate, now: datetime) -> tuple[bool, bool, datetime, st
     return bool(candidate.pods), is_drifted, since or now, candidate.name
 
 
-def _trial(situation: Situation, pool: str) -> tuple[int, Blocker | None]:
+def _trial(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | None]:
     """How many drifted nodes may go at once, and why, until a node bought since the change has a Ready pod."""
-    members = [each for each in situation.candidates.values() if each.pool.name == pool]
+    members = [each for each in inputs.candidates.values() if each.pool.name == pool]
     changed_at = max(filter(None, (each.claim.true_since(DRIFTED) for each in members)), default=None)
     if changed_at is None:
         return 0, None
@@ -73,25 +73,25 @@ def _trial(situation: Situation, pool: str) -> tuple[int, Blocker | None]:
     return 1, Blocker("canary", f"pool {pool} replaces one node first, to see that the new kind works")
 
 
-def _replacement(rehousing: Rehousing, candidate: Candidate) -> Move | Blocker:
+def _replacement(rescheduler: Rescheduler, candidate: Candidate) -> Command | Blocker:
     """The node has to go, so a plan that the scheduler might spoil gives way to one that leaves it less choice."""
 
-    def works(move: Move) -> bool:
-        return move.is_steered or rehousing.rehearse(move) is None
+    def works(command: Command) -> bool:
+        return command.is_steered or rescheduler.simulate_scheduler(command) is None
 
-    rehouse = partial(rehousing.rehouse_keeping_spread, candidate.method, [candidate.host], may_buy=True)
+    reschedule = partial(rescheduler.reschedule_keeping_spread, candidate.method, [candidate.host], may_launch=True)
     all_new = {pod.meta.key: NEW_NODE for pod in candidate.pods}
-    found = rehouse({})
-    if isinstance(found, Move) and found.existing and not works(found):
-        found = rehouse(all_new)
+    found = reschedule({})
+    if isinstance(found, Command) and found.existing and not works(found):
+        found = reschedule(all_new)
     if isinstance(found, Blocker) or works(found):
         return found
-    fewest = rehouse(all_new, buys_fewest=True)
-    if isinstance(fewest, Move) and _cost(fewest) <= _MOST_PREMIUM * _cost(found) and works(fewest):
+    fewest = reschedule(all_new, launches_fewest=True)
+    if isinstance(fewest, Command) and _cost(fewest) <= _MOST_PREMIUM * _cost(found) and works(fewest):
         return fewest
     # If the scheduler does spoil it, the move is backed out with fewer pods left for the next.
     return found
 
 
-def _cost(move: Move) -> float:
-    return sum(node.offering.price for node in move.nodes)
+def _cost(command: Command) -> float:
+    return sum(node.offering.price for node in command.nodes)

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
-from rabbet.scheduling.filters import Checker
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.snapshot import StateNode
 
 Floats = NDArray[np.float64]
 Reals = NDArray[np.floating]
@@ -30,17 +30,19 @@ def damage(before: Reals, after: Reals, request: Reals, risks: Reals) -> Reals:
     return (before - after) / size + _RISK * risks
 
 
-class Room:
+class FreeCapacity:
     """Rows are hosts. Columns are CPU, memory, pods, and then whatever else `pods` ask for."""
 
-    def __init__(self, hosts: Iterable[Host], pods: Iterable[Pod], checker: Checker) -> None:
-        asked = {name for requests in {pod.needs.requests for pod in pods} for name in requests if requests[name] > 0}
+    def __init__(self, hosts: Iterable[StateNode], pods: Iterable[Pod], filters: Filters) -> None:
+        asked = {
+            name for requests in {pod.constraints.requests for pod in pods} for name in requests if requests[name] > 0
+        }
         self.resources = (CPU, MEMORY, PODS, *sorted(asked - {CPU, MEMORY, PODS}))
         self._vectors: dict[Resources, Floats] = {}
         self.hosts = list(hosts)
         self.row = {host.name: row for row, host in enumerate(self.hosts)}
         self.size = self._matrix(host.allocatable for host in self.hosts)
-        self.free = np.maximum(self._matrix(checker.free(host.name) for host in self.hosts), 0)
+        self.free = np.maximum(self._matrix(filters.free(host.name) for host in self.hosts), 0)
 
     def vector(self, amounts: Resources) -> Floats:
         vector = self._vectors.get(amounts)
@@ -49,7 +51,7 @@ class Room:
         return vector
 
     def requests(self, pods: Iterable[Pod]) -> Floats:
-        return np.array([self.vector(pod.needs.requests) for pod in pods]).reshape(-1, len(self.resources))
+        return np.array([self.vector(pod.constraints.requests) for pod in pods]).reshape(-1, len(self.resources))
 
     def _matrix(self, rows: Iterable[Resources]) -> Floats:
         amounts = [[row.of(name) for name in self.resources] for row in rows]

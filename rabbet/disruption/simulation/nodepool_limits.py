@@ -10,48 +10,52 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.resources import NOTHING, Resources
-from rabbet.disruption.command import Move
-from rabbet.disruption.inputs import Situation
+from rabbet.disruption.command import Command
+from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.planner.result import NewNode
-from rabbet.scheduling.snapshot import Host, Supply
+from rabbet.scheduling.snapshot import NodePoolState, StateNode
 from rabbet.scheduling.usage import ONE_NODE, usage_by_pool
 
 
-class Limits:
-    def __init__(self, situation: Situation) -> None:
-        self._supplies = {supply.pool.name: supply for supply in situation.snapshot.supplies}
-        hosts = situation.snapshot.hosts if situation.moves else ()
+class NodePoolLimits:
+    def __init__(self, inputs: DisruptionInputs) -> None:
+        self._pool_states = {pool_state.pool.name: pool_state for pool_state in inputs.snapshot.pool_states}
+        hosts = inputs.snapshot.hosts if inputs.commands else ()
         living = {host.claim.name: host for host in hosts if host.claim and not host.claim.meta.is_deleting}
-        for record in situation.moves.values():
+        for record in inputs.commands.values():
             # The snapshot counts the new nodes, and leaves the old ones out.
             old = _capacities(host for name in record.sources if (host := living.get(name)) and host.is_leaving)
             new = _capacities(living[name] for name in record.replacements if name in living)
             self._raise_to(old, counted=new)
 
-    def without(self, sources: Iterable[Host]) -> Iterator[Supply]:
+    def without(self, sources: Iterable[StateNode]) -> Iterator[NodePoolState]:
         """For a move that would remove these."""
         freed = _capacities(sources)
-        return (replace(each, in_use=each.in_use - freed.get(name, NOTHING)) for name, each in self._supplies.items())
+        return (
+            replace(each, in_use=each.in_use - freed.get(name, NOTHING)) for name, each in self._pool_states.items()
+        )
 
-    def take(self, move: Move) -> None:
+    def take(self, command: Command) -> None:
         new: dict[str, Resources] = {}
-        for node in move.nodes:
+        for node in command.nodes:
             new[node.pool.name] = new.get(node.pool.name, NOTHING) + self._largest(node)
-        self._raise_to(new, counted=_capacities(move.sources))
+        self._raise_to(new, counted=_capacities(command.sources))
 
     def _raise_to(self, amounts: dict[str, Resources], counted: dict[str, Resources]) -> None:
-        for name in amounts.keys() & self._supplies.keys():
-            supply, paid = self._supplies[name], counted.get(name, NOTHING)
-            self._supplies[name] = replace(supply, in_use=supply.in_use + amounts[name].at_least(paid) - paid)
+        for name in amounts.keys() & self._pool_states.keys():
+            pool_state, paid = self._pool_states[name], counted.get(name, NOTHING)
+            self._pool_states[name] = replace(
+                pool_state, in_use=pool_state.in_use + amounts[name].at_least(paid) - paid
+            )
 
     def _largest(self, node: NewNode) -> Resources:
         """What the pool is charged until the fleet has chosen."""
         allowed, largest = node.requirements.get(names.INSTANCE_TYPE), ONE_NODE
-        for each in self._supplies[node.pool.name].types if node.pool.limits else ():
+        for each in self._pool_states[node.pool.name].types if node.pool.limits else ():
             if allowed.allows(each.name):
                 largest = largest.at_least(each.capacity)
         return largest
 
 
-def _capacities(hosts: Iterable[Host]) -> dict[str, Resources]:
+def _capacities(hosts: Iterable[StateNode]) -> dict[str, Resources]:
     return usage_by_pool((host.node, host.claim) for host in hosts)

@@ -1,6 +1,6 @@
 """Finds every pod of some nodes a new place, under all its constraints: in spare room first, then on new nodes.
 
-One `Rehousing` serves a whole pass. It takes in each move that is chosen, so that no room is given away twice.
+One `Rescheduler` serves a whole pass. It takes in each move that is chosen, so that no room is given away twice.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,14 +13,14 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_constraints import Needs
+from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.selectors import ANY_NODE
 from rabbet.api.taints import DISRUPTED
 from rabbet.disruption.blockers import Blocker
-from rabbet.disruption.command import Method, Move
-from rabbet.disruption.inputs import Candidate, Situation
-from rabbet.disruption.simulation.free_capacity import Flags, Floats, Room, damage, usefulness
-from rabbet.disruption.simulation.nodepool_limits import Limits
+from rabbet.disruption.command import Command, Method
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.simulation.free_capacity import Flags, Floats, FreeCapacity, damage, usefulness
+from rabbet.disruption.simulation.nodepool_limits import NodePoolLimits
 from rabbet.disruption.simulation.preferences import has_preferences, insisting
 from rabbet.disruption.simulation.scheduler_scoring import Drain, stranded_pod
 from rabbet.disruption.simulation.soft_spread import SoftSpread, kept_in_domains, worsened
@@ -29,8 +29,8 @@ from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode, Refusal
 from rabbet.scheduling.bind_order import Placement
 from rabbet.scheduling.evictability import drain_order, eviction_order, is_movable
-from rabbet.scheduling.filters import Checker
-from rabbet.scheduling.snapshot import Host, PreferencePolicy, Snapshot
+from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.snapshot import PreferencePolicy, Snapshot, StateNode
 
 _MOST_ASKED = 20
 _DECISIVE_FEE = 1000.0
@@ -39,28 +39,28 @@ Hints = Mapping[str, str]
 """By pod key: the host to try first, or NEW_NODE to leave the pod for the nodes that are bought."""
 
 
-class Rehousing:
-    def __init__(self, situation: Situation, also_moving: Iterable[Pod] = ()) -> None:
+class Rescheduler:
+    def __init__(self, inputs: DisruptionInputs, also_moving: Iterable[Pod] = ()) -> None:
         """`also_moving` are pods to be placed that are on none of the situation's candidates."""
-        self.situation = situation
+        self.inputs = inputs
         self._also_moving = also_moving
-        self._hosts = {host.name: host for host in situation.snapshot.hosts}
-        self._limits = Limits(situation)
-        self._checker = Checker(situation.snapshot)
-        self._ignores_preferences = situation.policy.options.preference_policy is PreferencePolicy.IGNORE
-        self._insisting_pods: dict[tuple[str, Needs], Pod] = {}
+        self._hosts = {host.name: host for host in inputs.snapshot.hosts}
+        self._limits = NodePoolLimits(inputs)
+        self._filters = Filters(inputs.snapshot)
+        self._ignores_preferences = inputs.policy.options.preference_policy is PreferencePolicy.IGNORE
+        self._insisting_pods: dict[tuple[str, PodConstraints], Pod] = {}
         self.involved: set[str] = set()
         """Hosts that a chosen move takes pods from or brings pods to."""
-        self.unsteered_drains = list(situation.unsteered_drains)
+        self.unsteered_drains = list(inputs.unsteered_drains)
         """With those of the chosen moves."""
 
     @cached_property
-    def room(self) -> Room:
+    def room(self) -> FreeCapacity:
         """Of the hosts that the scheduler can use now. One that a chosen move empties has none."""
-        situation = self.situation
-        pods = [*self._also_moving, *(pod for candidate in situation.candidates.values() for pod in candidate.pods)]
-        usable = (host for host in situation.snapshot.hosts if host.is_open and not host.is_starting)
-        return Room(usable, pods, self._checker)
+        inputs = self.inputs
+        pods = [*self._also_moving, *(pod for candidate in inputs.candidates.values() for pod in candidate.pods)]
+        usable = (host for host in inputs.snapshot.hosts if host.is_open and not host.is_starting)
+        return FreeCapacity(usable, pods, self._filters)
 
     @cached_property
     def risks(self) -> Floats:
@@ -69,21 +69,23 @@ class Rehousing:
 
     def destinations(self, method: Method) -> Flags:
         """Rows of `room`. Pods are not sent to a node that is due to go, nor to one that is still settling."""
-        return self._destinations[method.is_renewal]
+        return self._destinations[method.is_replacement]
 
     def refusals(self, pod: Pod, host_names: Iterable[str]) -> list[Refusal | None]:
         """What each host would say to a candidate's pod if nothing else moved."""
         judged = self._insisting(pod)
-        self._checker.remove(pod, pod.node_name)
-        answers = [self._checker.refusal(judged, name) for name in host_names]
-        self._checker.place(pod, pod.node_name)
+        self._filters.remove(pod, pod.node_name)
+        answers = [self._filters.refusal(judged, name) for name in host_names]
+        self._filters.place(pod, pod.node_name)
         return answers
 
     def constraint_on(self, candidate: Candidate) -> Blocker | None:
         """Names a pod that the other nodes of its pool have room for and may not take."""
         room, others = self.room, self._rows_by_pool.get(candidate.pool.name, [])
-        for pod in {pod.needs: pod for pod in candidate.pods if _is_constrained(pod)}.values():
-            rows = np.array(others, dtype=np.intp)[(room.free[others] >= room.vector(pod.needs.requests)).all(axis=1)]
+        for pod in {pod.constraints: pod for pod in candidate.pods if _is_constrained(pod)}.values():
+            rows = np.array(others, dtype=np.intp)[
+                (room.free[others] >= room.vector(pod.constraints.requests)).all(axis=1)
+            ]
             roomy = [room.hosts[row].name for row in rows[:_MOST_ASKED] if room.hosts[row].name != candidate.name]
             answers = self.refusals(pod, roomy)
             if answers and answers[0] and all(answers):
@@ -93,66 +95,76 @@ class Rehousing:
 
     @cached_property
     def _rows_by_pool(self) -> dict[str, list[int]]:
-        rows, pools = self.room.row, self.situation.hosts_by_pool
+        rows, pools = self.room.row, self.inputs.hosts_by_pool
         return {name: [rows[host.name] for host in hosts if host.name in rows] for name, hosts in pools.items()}
 
-    def rehouse(
-        self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool, buys_fewest: bool = False
-    ) -> Move | Blocker:
+    def reschedule(
+        self,
+        method: Method,
+        sources: Sequence[StateNode],
+        hints: Hints,
+        may_launch: bool,
+        launches_fewest: bool = False,
+    ) -> Command | Blocker:
         """`sources` have the pods that are on them now. With `buys_fewest`, price comes second."""
         moving, emptied = self._emptied(sources)
         judged = [(pod, self._insisting(pod)) for pod in eviction_order(moving)]
         with self._trying(emptied):
             existing, rest = self._into_spare_room(method, judged, hints, {host.name for host in sources})
-            why = self._nearest(rest[0]) if rest and not may_buy else ""
+            why = self._nearest(rest[0]) if rest and not may_launch else ""
             for name, pods in existing.items():
                 for pod in pods:
-                    self._checker.remove(pod, name)
+                    self._filters.remove(pod, name)
         hosts = self._hosts | {host.name: host for host in emptied}
         nodes: tuple[NewNode, ...] = ()
-        if rest and not may_buy:
+        if rest and not may_launch:
             return Blocker("no-room", f"no other node can take pod {rest[0].meta.key}{why}")
         if rest:
             # A pass tries many small plans, for which the planner's first is nearly always its best.
-            options = replace(self.situation.policy.options, improve=False, finds_bound=False)
-            options = replace(options, node_fee=_DECISIVE_FEE) if buys_fewest else options
-            bought = plan(self._for_buying(sources, hosts, existing, rest), options)
-            if bought.unplaced:
-                first = bought.unplaced[0]
+            options = replace(self.inputs.policy.options, improve=False, finds_bound=False)
+            options = replace(options, node_fee=_DECISIVE_FEE) if launches_fewest else options
+            launched = plan(self._for_launching(sources, hosts, existing, rest), options)
+            if launched.unplaced:
+                first = launched.unplaced[0]
                 return Blocker("no-room", f"no node can be bought for pod {first.pods[0].meta.key}: {first.reason}")
-            nodes = bought.nodes
-        saving = sum(self.situation.price_of(host) or 0 for host in sources) - sum(n.offering.price for n in nodes)
+            nodes = launched.nodes
+        saving = sum(self.inputs.price_of(host) or 0 for host in sources) - sum(n.offering.price for n in nodes)
         # Reservations live on claims, so a pod cannot be steered to a node that has none.
-        is_steered = self.situation.policy.steers(moving) and all(hosts[name].claim for name in existing)
-        return Move(method, tuple(sources), existing, nodes, saving, is_steered)
+        is_steered = self.inputs.policy.steers(moving) and all(hosts[name].claim for name in existing)
+        return Command(method, tuple(sources), existing, nodes, saving, is_steered)
 
-    def rehouse_keeping_spread(
-        self, method: Method, sources: Sequence[Host], hints: Hints, may_buy: bool, buys_fewest: bool = False
-    ) -> Move | Blocker:
+    def reschedule_keeping_spread(
+        self,
+        method: Method,
+        sources: Sequence[StateNode],
+        hints: Hints,
+        may_launch: bool,
+        launches_fewest: bool = False,
+    ) -> Command | Blocker:
         """Where a soft spread would get worse, its pods keep their zones or get new nodes.
 
         If they cannot, a renewal goes ahead all the same, since its node has to go.
         """
-        move = self.rehouse(method, sources, hints, may_buy, buys_fewest)
-        if isinstance(move, Blocker) or not (harms := self._worsened(move)):
-            return move
+        command = self.reschedule(method, sources, hints, may_launch, launches_fewest)
+        if isinstance(command, Blocker) or not (harms := self._worsened(command)):
+            return command
         by_node = [each for each in harms if each.key == names.HOSTNAME]
-        to_buy = {pod.meta.key: NEW_NODE for pod in move.pods if any(each.counts(pod) for each in by_node)}
+        to_buy = {pod.meta.key: NEW_NODE for pod in command.pods if any(each.counts(pod) for each in by_node)}
         kept = [kept_in_domains(host, list(harms)) for host in sources]
-        second = self.rehouse(method, kept, {**hints, **to_buy}, may_buy, buys_fewest)
-        if isinstance(second, Move) and (method.is_renewal or second.saving > 0):
+        second = self.reschedule(method, kept, {**hints, **to_buy}, may_launch, launches_fewest)
+        if isinstance(second, Command) and (method.is_replacement or second.saving > 0):
             second = replace(second, sources=tuple(sources))
             if not self._worsened(second):
                 return second
-        return move if method.is_renewal else Blocker("constraint", next(iter(harms.values())))
+        return command if method.is_replacement else Blocker("constraint", next(iter(harms.values())))
 
-    def _worsened(self, move: Move) -> dict[SoftSpread, str]:
-        return {} if self._ignores_preferences else dict(worsened(move, self._hosts, self._checker.census))
+    def _worsened(self, command: Command) -> dict[SoftSpread, str]:
+        return {} if self._ignores_preferences else dict(worsened(command, self._hosts, self._filters.topology_counts))
 
-    def rehearse(self, move: Move, ahead: Sequence[Sequence[Placement]] = ()) -> Blocker | None:
+    def simulate_scheduler(self, command: Command, ahead: Sequence[Sequence[Placement]] = ()) -> Blocker | None:
         """For a move that cannot be steered. It may drain before, between or after the drains that are `ahead`."""
-        moving, emptied = self._emptied(move.sources)
-        new = [replace(self._as_host(node, index), pods=()) for index, node in enumerate(move.nodes)]
+        moving, emptied = self._emptied(command.sources)
+        new = [replace(self._as_host(node, index), pods=()) for index, node in enumerate(command.nodes)]
         drains = [Drain(drain_order(moving, [host.name for host in emptied]), [host.name for host in new])]
         for each in ahead:
             starting = {name for _, name in each if name and self._hosts[name].is_starting}
@@ -163,88 +175,88 @@ class Rehousing:
         roomy = dict.fromkeys([*(self.room.hosts[row].name for row in rows), *(name for _, name in kept)])
         # The scheduler knows nothing of the room that is kept for them.
         for pod, name in kept:
-            self._checker.remove(pod, name)
+            self._filters.remove(pod, name)
         with self._trying([*emptied, *new]):
-            staying = (host for host in map(self._checker.host, roomy) if not host.is_leaving)
-            stranded = stranded_pod(self._checker, Room([*staying, *new], pods, self._checker), drains)
+            staying = (host for host in map(self._filters.host, roomy) if not host.is_leaving)
+            stranded = stranded_pod(self._filters, FreeCapacity([*staying, *new], pods, self._filters), drains)
         for pod, name in kept:
-            self._checker.place(pod, name)
+            self._filters.place(pod, name)
         if stranded is None:
             return None
         return Blocker("unsteered", f"without the extender, the scheduler might leave {stranded.workload} no room")
 
-    def take(self, move: Move) -> None:
+    def take(self, command: Command) -> None:
         room = self.room
-        for host in self._emptied(move.sources)[1]:
+        for host in self._emptied(command.sources)[1]:
             self.involved.add(host.name)
             self._set(host)
             if host.name in room.row:
                 room.free[room.row[host.name]] = 0
-        for name, pods in move.existing.items():
+        for name, pods in command.existing.items():
             self.involved.add(name)
             self._hosts[name] = replace(self._hosts[name], pods=(*self._hosts[name].pods, *pods))
             for pod in pods:
-                self._checker.place(pod, name)
+                self._filters.place(pod, name)
             room.free[room.row[name]] -= room.requests(pods).sum(axis=0)
-        homes = {pod.meta.key: name for name, pods in move.existing.items() for pod in pods}
-        for node in move.nodes:
+        homes = {pod.meta.key: name for name, pods in command.existing.items() for pod in pods}
+        for node in command.nodes:
             self._set(host := self._as_host(node, 0))
             homes.update((pod.meta.key, host.name) for pod in node.pods)
-        if homes and not move.is_steered:
-            drain = drain_order(move.pods, [host.name for host in move.sources])
+        if homes and not command.is_steered:
+            drain = drain_order(command.pods, [host.name for host in command.sources])
             self.unsteered_drains.append([(pod, homes[pod.meta.key]) for pod in drain])
-        self._limits.take(move)
+        self._limits.take(command)
 
     @cached_property
     def _destinations(self) -> dict[bool, Flags]:
-        situation, lasting, settled = self.situation, [], []
+        inputs, lasting, settled = self.inputs, [], []
         # Between an eviction and the successor's arrival, the node that was bought for the pod looks empty.
-        filling = {name for move in situation.moves.values() for name in move.replacements}
+        filling = {name for command in inputs.commands.values() for name in command.replacements}
         for host in self.room.hosts:
-            candidate = situation.candidates.get(host.name)
-            is_due = candidate is not None and candidate.method.is_renewal
+            candidate = inputs.candidates.get(host.name)
+            is_due = candidate is not None and candidate.method.is_replacement
             quiet_at = candidate and candidate.quiet_at
             is_held = host.node is not None and host.node.is_held
             lasting.append(not is_due and not is_held)
             is_filling = host.claim is not None and host.claim.name in filling
-            settled.append(lasting[-1] and not is_filling and not (quiet_at and quiet_at > situation.now))
+            settled.append(lasting[-1] and not is_filling and not (quiet_at and quiet_at > inputs.now))
         return {True: np.array(lasting, dtype=bool), False: np.array(settled, dtype=bool)}
 
-    def _set(self, host: Host) -> None:
+    def _set(self, host: StateNode) -> None:
         if host.name in self._hosts:
-            self._checker.remove_host(host.name)
+            self._filters.remove_host(host.name)
         self._hosts[host.name] = host
-        self._checker.add_host(host)
+        self._filters.add_host(host)
 
     @contextmanager
-    def _trying(self, hosts: Sequence[Host]) -> Iterator[None]:
+    def _trying(self, hosts: Sequence[StateNode]) -> Iterator[None]:
         """Shows the checker these hosts for a while. Making another checker would take a look at every pod."""
         before = [self._hosts[host.name] for host in hosts if host.name in self._hosts]
         for host in before:
-            self._checker.remove_host(host.name)
+            self._filters.remove_host(host.name)
         for host in hosts:
-            self._checker.add_host(host)
+            self._filters.add_host(host)
         yield
         for host in hosts:
-            self._checker.remove_host(host.name)
+            self._filters.remove_host(host.name)
         for host in before:
-            self._checker.add_host(host)
+            self._filters.add_host(host)
 
-    def _emptied(self, sources: Sequence[Host]) -> tuple[list[Pod], list[Host]]:
+    def _emptied(self, sources: Sequence[StateNode]) -> tuple[list[Pod], list[StateNode]]:
         """The pods that move, and their hosts as the scheduler will see them while it places their successors.
 
         A source is still there, tainted, and still a domain for spread. So is the old pod of a surge.
         """
         hosts, moving = [], []
         for host in sources:
-            pool = self.situation.pools.get(host.claim.pool_name) if host.claim else None
+            pool = self.inputs.pools.get(host.claim.pool_name) if host.claim else None
             staying = []
             for pod in host.pods:
                 if not is_movable(pod) or names.SURGING in pod.meta.annotations:
                     staying.append(pod)
                     continue
                 moving.append(pod)
-                if self.situation.surges(pod, pool):
+                if self.inputs.surges(pod, pool):
                     old = set_aside(pod)
                     staying.append(replace(old, meta=replace(old.meta, name=f"{old.meta.name}/old")))
             taints = (*host.taints, DISRUPTED)
@@ -255,23 +267,23 @@ class Rehousing:
         self, method: Method, ordered: Sequence[tuple[Pod, Pod]], hints: Hints, sources: Collection[str]
     ) -> tuple[dict[str, tuple[Pod, ...]], list[Pod]]:
         """`ordered` has each pod with the pod that is judged in its place. They are left placed in the checker."""
-        room, checker = self.room, self._checker
+        room, filters = self.room, self._filters
         unit = np.maximum(room.requests(pod for pod, _ in ordered)[:, :2].sum(axis=0) / max(len(ordered), 1), 1)
         free = np.where(self.destinations(method)[:, None], room.free, -1.0)
         free[[room.row[name] for name in sources if name in room.row]] = -1
         placed: dict[str, tuple[Pod, ...]] = {}
 
         def put(pod: Pod, judged: Pod, rows: Iterable[int]) -> bool:
-            row = next((row for row in rows if checker.refusal(judged, room.hosts[row].name) is None), None)
+            row = next((row for row in rows if filters.refusal(judged, room.hosts[row].name) is None), None)
             if row is not None:
                 name = room.hosts[row].name
-                checker.place(pod, name)
-                free[row] -= room.vector(pod.needs.requests)
+                filters.place(pod, name)
+                free[row] -= room.vector(pod.constraints.requests)
                 placed[name] = (*placed.get(name, ()), pod)
             return row is not None
 
         def best_first(pod: Pod) -> Iterator[int]:
-            request = room.vector(pod.needs.requests)
+            request = room.vector(pod.constraints.requests)
             rows = np.flatnonzero(np.logical_and.reduce([free[:, n] >= each for n, each in enumerate(request)]))
             if len(rows):
                 before, wanted = (
@@ -296,56 +308,66 @@ class Rehousing:
     def _insisting(self, pod: Pod) -> Pod:
         if (
             self._ignores_preferences
-            or not has_preferences(pod.needs)
-            or pod.node_name not in self.situation.candidates
+            or not has_preferences(pod.constraints)
+            or pod.node_name not in self.inputs.candidates
         ):
             return pod
-        if (key := (pod.meta.key, pod.needs)) not in self._insisting_pods:
-            self._insisting_pods[key] = insisting(pod, pod.node_name, self._checker)
+        if (key := (pod.meta.key, pod.constraints)) not in self._insisting_pods:
+            self._insisting_pods[key] = insisting(pod, pod.node_name, self._filters)
         return self._insisting_pods[key]
 
     def _nearest(self, pod: Pod) -> str:
         """Which constraint is in the way, where it is not a plain lack of room."""
-        room, checker = self.room, self._checker
-        for row in np.flatnonzero((room.free >= room.vector(pod.needs.requests)).all(axis=1)).tolist():
-            host = checker.host(room.hosts[row].name)
-            if not host.is_leaving and (refusal := checker.refusal(self._insisting(pod), host.name)):
+        room, filters = self.room, self._filters
+        for row in np.flatnonzero((room.free >= room.vector(pod.constraints.requests)).all(axis=1)).tolist():
+            host = filters.host(room.hosts[row].name)
+            if not host.is_leaving and (refusal := filters.refusal(self._insisting(pod), host.name)):
                 return f": on {host.name}, {refusal.message}"
         return ""
 
-    def _for_buying(
-        self, sources: Sequence[Host], hosts: Mapping[str, Host], placed: Mapping[str, tuple[Pod, ...]], rest: list[Pod]
+    def _for_launching(
+        self,
+        sources: Sequence[StateNode],
+        hosts: Mapping[str, StateNode],
+        placed: Mapping[str, tuple[Pod, ...]],
+        rest: list[Pod],
     ) -> Snapshot:
-        supplies = []
-        for supply in self._limits.without(sources):
-            setback = self.situation.history.pools.get(supply.pool.name)
-            paused = supply.paused or (setback.why if setback and setback.until > self.situation.now else "")
-            supplies.append(replace(supply, paused=paused))
+        pool_states = []
+        for pool_state in self._limits.without(sources):
+            backoff = self.inputs.history.pools.get(pool_state.pool.name)
+            paused = pool_state.paused or (backoff.why if backoff and backoff.until > self.inputs.now else "")
+            pool_states.append(replace(pool_state, paused=paused))
         # Hosts matter here only to topology, and leaving them out spares the planner a look at every pod.
         matters = self._has_anti_affinity or any(_looks_at_others(pod) for pod in rest)
         closed = (replace(h, pods=(*h.pods, *placed.get(h.name, ())), is_open=False) for h in hosts.values())
         return replace(
-            self.situation.snapshot,
+            self.inputs.snapshot,
             hosts=tuple(closed if matters else ()),
-            supplies=tuple(supplies),
+            pool_states=tuple(pool_states),
             pending=tuple(rest),
         )
 
     @cached_property
     def _has_anti_affinity(self) -> bool:
-        return any(pod.needs.anti_affinity for host in self.situation.snapshot.hosts for pod in host.pods)
+        return any(pod.constraints.anti_affinity for host in self.inputs.snapshot.hosts for pod in host.pods)
 
-    def _as_host(self, node: NewNode, index: int) -> Host:
+    def _as_host(self, node: NewNode, index: int) -> StateNode:
         name, kind = f"planned/{len(self._hosts) + index}", node.instance_type
         labels = {**node.labels, names.HOSTNAME: name}
-        return Host(name, labels, kind.allocatable, node.pool.taints, node.pods, kind.attach_limits, False, True)
+        return StateNode(name, labels, kind.allocatable, node.pool.taints, node.pods, kind.attach_limits, False, True)
 
 
 def _is_constrained(pod: Pod) -> bool:
     """Whether more than a node's room and taints decides where it may go."""
-    return _looks_at_others(pod) or bool(pod.needs.host_ports) or pod.needs.node_terms != ANY_NODE
+    return _looks_at_others(pod) or bool(pod.constraints.host_ports) or pod.constraints.node_terms != ANY_NODE
 
 
 def _looks_at_others(pod: Pod) -> bool:
-    needs = pod.needs
-    return bool(needs.spreads or needs.affinity or needs.anti_affinity or pod.volume_claims or has_preferences(needs))
+    constraints = pod.constraints
+    return bool(
+        constraints.spreads
+        or constraints.affinity
+        or constraints.anti_affinity
+        or pod.volume_claims
+        or has_preferences(constraints)
+    )

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.api.core.pod import Pod
-from rabbet.disruption.simulation.free_capacity import Flags, Room
-from rabbet.scheduling.filters import Checker
+from rabbet.disruption.simulation.free_capacity import Flags, FreeCapacity
+from rabbet.scheduling.filters import Filters
 
 # Weights of: an empty node, balanced use of CPU and memory, few pods of the same workload, chance.
 _SCHEDULERS = ((1.0, 0.0, 0.0, 0.0), (1.0, 1.0, 2.0, 0.02), (1.0, 1.0, 0.0, 0.2))
@@ -25,7 +25,7 @@ class Drain(NamedTuple):
     """Those that it waits for. They may be up long before it begins, or only just."""
 
 
-def stranded_pod(checker: Checker, room: Room, drains: Sequence[Drain]) -> Pod | None:
+def stranded_pod(filters: Filters, room: FreeCapacity, drains: Sequence[Drain]) -> Pod | None:
     """The first pod that one of them leaves without a node, whichever drain comes first.
 
     `room` has every host that the scheduler could choose.
@@ -33,15 +33,15 @@ def stranded_pod(checker: Checker, room: Room, drains: Sequence[Drain]) -> Pod |
     timings = (False, True) if len(drains) > 1 else (False,)
     for turns, are_late, (seed, weights) in product(permutations(drains), timings, enumerate(_SCHEDULERS)):
         placed: list[tuple[Pod, str]] = []
-        stranded = _play(checker, room, _arrivals(room, turns, are_late), weights, np.random.default_rng(seed), placed)
+        stranded = _play(filters, room, _arrivals(room, turns, are_late), weights, np.random.default_rng(seed), placed)
         for pod, host_name in placed:
-            checker.remove(pod, host_name)
+            filters.remove(pod, host_name)
         if stranded:
             return stranded
     return None
 
 
-def _arrivals(room: Room, turns: Sequence[Drain], are_late: bool) -> Iterator[tuple[Pod, Flags]]:
+def _arrivals(room: FreeCapacity, turns: Sequence[Drain], are_late: bool) -> Iterator[tuple[Pod, Flags]]:
     """Each pod in turn, with the hosts that are up by then."""
     is_up = np.ones(len(room.hosts), dtype=bool)
     rows = [[room.row[name] for name in drain.new_hosts if name in room.row] for drain in turns]
@@ -52,8 +52,8 @@ def _arrivals(room: Room, turns: Sequence[Drain], are_late: bool) -> Iterator[tu
 
 
 def _play(
-    checker: Checker,
-    room: Room,
+    filters: Filters,
+    room: FreeCapacity,
     arrivals: Iterable[tuple[Pod, Flags]],
     weights: tuple[float, float, float, float],
     chance: np.random.Generator,
@@ -63,7 +63,7 @@ def _play(
     free, size = room.free.copy(), np.maximum(room.size[:, :2], 1)
     sent: Counter[tuple[str, int]] = Counter()
     for pod, is_up in arrivals:
-        request, workload = room.vector(pod.needs.requests), pod.workload
+        request, workload = room.vector(pod.constraints.requests), pod.workload
         rows = np.flatnonzero(is_up & (free >= request).all(axis=1))
         left = (free[rows, :2] - request[:2]) / size[rows]
         score = empty * left.mean(axis=1) - balanced * abs(left[:, 0] - left[:, 1]) / 2
@@ -71,10 +71,10 @@ def _play(
         if spread:
             score -= [spread * sent[workload, row] / (1 + sent[workload, row]) for row in rows.tolist()]
         best = rows[np.argsort(-score, kind="stable")].tolist()
-        row = next((row for row in best if checker.refusal(pod, room.hosts[row].name) is None), None)
+        row = next((row for row in best if filters.refusal(pod, room.hosts[row].name) is None), None)
         if row is None:
             return pod
-        checker.place(pod, room.hosts[row].name)
+        filters.place(pod, room.hosts[row].name)
         placed.append((pod, room.hosts[row].name))
         free[row] -= request
         sent[workload, row] += 1

@@ -13,9 +13,9 @@ from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import Spread
 from rabbet.api.requirements import Requirements
-from rabbet.disruption.command import Move
-from rabbet.scheduling.snapshot import Host
-from rabbet.scheduling.topology_counts import Census, Scope, as_term
+from rabbet.disruption.command import Command
+from rabbet.scheduling.snapshot import StateNode
+from rabbet.scheduling.topology_counts import NodeInclusion, TopologyCounts, as_term
 
 
 class SoftSpread(Struct, frozen=True):
@@ -23,7 +23,7 @@ class SoftSpread(Struct, frozen=True):
 
     spread: Spread
     namespace: str
-    scope: Scope
+    scope: NodeInclusion
 
     @property
     def key(self) -> str:
@@ -36,48 +36,54 @@ class SoftSpread(Struct, frozen=True):
         return selector.matches(meta.labels)
 
 
-def worsened(move: Move, hosts: Mapping[str, Host], census: Census) -> Iterator[tuple[SoftSpread, str]]:
+def worsened(
+    command: Command, hosts: Mapping[str, StateNode], topology_counts: TopologyCounts
+) -> Iterator[tuple[SoftSpread, str]]:
     """The constraints that the move would worsen, each with a message. `hosts` and `census` are as before the move."""
-    pods = move.pods
-    constraints = {
-        SoftSpread(spread, pod.meta.namespace, Scope.of(spread, pod)): pod.workload
+    pods = command.pods
+    soft_spreads = {
+        SoftSpread(spread, pod.meta.namespace, NodeInclusion.of(spread, pod)): pod.workload
         for pod in pods
-        for spread in pod.needs.spreads
+        for spread in pod.constraints.spreads
         if not spread.is_required
     }
-    for constraint, workload in constraints.items():
-        if harm := _harm(constraint, move, hosts, census):
+    for constraint, workload in soft_spreads.items():
+        if harm := _harm(constraint, command, hosts, topology_counts):
             yield constraint, f"the spread of {workload} over {constraint.key} {harm}"
 
 
-def kept_in_domains(host: Host, constraints: Sequence[SoftSpread]) -> Host:
-    """The host, with the pods that those constraints count required to stay in its zone, or other such domain."""
+def kept_in_domains(host: StateNode, soft_spreads: Sequence[SoftSpread]) -> StateNode:
+    """The host, with the pods that those soft_spreads count required to stay in its zone, or other such domain."""
 
     def kept(pod: Pod) -> Pod:
-        keys = {each.key for each in constraints if each.counts(pod)} & host.labels.keys() - {names.HOSTNAME}
+        keys = {each.key for each in soft_spreads if each.counts(pod)} & host.labels.keys() - {names.HOSTNAME}
         if not keys:
             return pod
-        here, needs = Requirements.of_labels({key: host.labels[key] for key in keys}), pod.needs
-        terms = tuple(replace(term, labels=term.labels & here) for term in needs.node_terms)
+        here, constraints = Requirements.of_labels({key: host.labels[key] for key in keys}), pod.constraints
+        terms = tuple(replace(term, labels=term.labels & here) for term in constraints.node_terms)
         # The scheduler will not see this affinity, so it must hide no domain from a required spread.
-        spreads = tuple(replace(s, honors_node_affinity=False) if s.is_required else s for s in needs.spreads)
-        return replace(pod, needs=replace(needs, node_terms=terms, spreads=spreads))
+        spreads = tuple(replace(s, honors_node_affinity=False) if s.is_required else s for s in constraints.spreads)
+        return replace(pod, constraints=replace(constraints, node_terms=terms, spreads=spreads))
 
     return replace(host, pods=tuple(map(kept, host.pods)))
 
 
-def _harm(constraint: SoftSpread, move: Move, hosts: Mapping[str, Host], census: Census) -> str | None:
+def _harm(
+    constraint: SoftSpread, command: Command, hosts: Mapping[str, StateNode], topology_counts: TopologyCounts
+) -> str | None:
     key, scope = constraint.key, constraint.scope
-    before = Counter(census.tally((as_term(constraint.spread, constraint.namespace),), key, scope).counts)
-    region, after = census.region(scope), before.copy()
-    moving = {pod.meta.key for pod in move.pods if constraint.counts(pod)}
-    for host in move.sources:
+    before = Counter(
+        topology_counts.domain_counts((as_term(constraint.spread, constraint.namespace),), key, scope).counts
+    )
+    region, after = topology_counts.region(scope), before.copy()
+    moving = {pod.meta.key for pod in command.pods if constraint.counts(pod)}
+    for host in command.sources:
         if host.name in region.hosts:
             after[host.labels[key]] -= sum(pod.meta.key in moving for pod in host.pods)
-    for name, pods in move.existing.items():
+    for name, pods in command.existing.items():
         if name in region.hosts:
             after[hosts[name].labels[key]] += sum(map(constraint.counts, pods))
-    for index, node in enumerate(move.nodes):
+    for index, node in enumerate(command.nodes):
         labels, count = {**node.labels, names.HOSTNAME: f"new/{index}"}, sum(map(constraint.counts, node.pods))
         if count and scope.includes("", labels, node.pool.taints):
             if len(node.requirements.get(key).values) > 1:
@@ -88,7 +94,7 @@ def _harm(constraint: SoftSpread, move: Move, hosts: Mapping[str, Host], census:
     if key == names.HOSTNAME:
         # Every move removes nodes, so only those that remain count, and the pods may close up as far as maxSkew allows.
         most = max(_skew(before, region.domains[key]), constraint.spread.max_skew)
-        domains -= {host.labels.get(key, "") for host in move.sources}
+        domains -= {host.labels.get(key, "") for host in command.sources}
         fewest = min(had, 2)
     else:
         most, fewest = _skew(before, domains), had

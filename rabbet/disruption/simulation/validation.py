@@ -10,23 +10,23 @@ from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.pod_reservation import owner_of
 from rabbet.disruption.blockers import Blocker
-from rabbet.disruption.command import Method, MoveRecord
-from rabbet.disruption.inputs import Situation
-from rabbet.disruption.simulation.reschedule import Rehousing
+from rabbet.disruption.command import CommandRecord, Method
+from rabbet.disruption.inputs import DisruptionInputs
+from rabbet.disruption.simulation.reschedule import Rescheduler
 from rabbet.scheduling.evictability import is_movable
-from rabbet.scheduling.snapshot import Host
+from rabbet.scheduling.snapshot import StateNode
 
 
-class Recheck:
-    def __init__(self, situation: Situation, moves: Sequence[MoveRecord]) -> None:
+class Validation:
+    def __init__(self, inputs: DisruptionInputs, commands: Sequence[CommandRecord]) -> None:
         """`moves` are all those that may be asked about. The room that one is found to need is kept from the next."""
-        claims = {name for move in moves for name in move.sources}
-        hosts = situation.snapshot.hosts
+        claims = {name for command in commands for name in command.sources}
+        hosts = inputs.snapshot.hosts
         sources = {host.name for host in hosts if host.claim and host.claim.name in claims}
-        moving = [pod for pod in situation.snapshot.pending if pod.node_name in sources]
-        theirs = {name for move in moves for name in (*move.replacements, *move.destinations)}
+        moving = [pod for pod in inputs.snapshot.pending if pod.node_name in sources]
+        theirs = {name for command in commands for name in (*command.replacements, *command.destinations)}
         owners = {owner_of(pod) for pod in chain(moving, *(host.pods for host in hosts)) if pod.node_name in sources}
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, StateNode] = {}
         for host in hosts:
             if host.claim and host.claim.name in theirs:
                 # A reservation names no pod, so the snapshot may have given this one to a like pod of another move.
@@ -40,19 +40,19 @@ class Recheck:
             elif host.name in sources:
                 moving += host.pods
             self._hosts[host.name] = host
-        snapshot = replace(situation.snapshot, hosts=tuple(self._hosts.values()))
-        self._rehousing = Rehousing(with_fields(situation, snapshot=snapshot), moving)
+        snapshot = replace(inputs.snapshot, hosts=tuple(self._hosts.values()))
+        self._rescheduler = Rescheduler(with_fields(inputs, snapshot=snapshot), moving)
 
-    def unreserved(self, move: MoveRecord, pods: Mapping[str, Sequence[Pod]]) -> dict[str, list[Pod]] | Blocker:
+    def unreserved(self, command: CommandRecord, pods: Mapping[str, Sequence[Pod]]) -> dict[str, list[Pod]] | Blocker:
         """`pods` are by node. Returns the pods that fit only outside their reservations, by the claim that has room."""
         if not pods.keys() <= self._hosts.keys():
             return Blocker("no-room", "one of its nodes has gone")
         sources = [replace(self._hosts[name], pods=tuple(each)) for name, each in pods.items()]
-        hints = self._reserved(move, [pod for host in sources for pod in host.pods])
-        found = self._rehousing.rehouse(Method.DRIFTED, sources, hints, may_buy=False)
+        hints = self._reserved(command, [pod for host in sources for pod in host.pods])
+        found = self._rescheduler.reschedule(Method.DRIFTED, sources, hints, may_launch=False)
         if isinstance(found, Blocker):
             return found
-        self._rehousing.take(found)
+        self._rescheduler.take(found)
         return {
             claim.name: others
             for name, placed in found.existing.items()
@@ -60,17 +60,17 @@ class Recheck:
             if (others := [pod for pod in placed if pod.owner_kind and hints.get(pod.meta.key) != name])
         }
 
-    def _reserved(self, move: MoveRecord, pods: Sequence[Pod]) -> dict[str, str]:
+    def _reserved(self, command: CommandRecord, pods: Sequence[Pod]) -> dict[str, str]:
         waiting: dict[str, list[Pod]] = {}
         for pod in pods:
             if is_movable(pod) and names.SURGING not in pod.meta.annotations:
                 waiting.setdefault(owner_of(pod), []).append(pod)
-        hints, now = {}, self._rehousing.situation.now
+        hints, now = {}, self._rescheduler.inputs.now
         reserved = [
             (host, reservation)
             for host in self._hosts.values()
             if host.claim and (reservation := host.claim.reservation) and reservation.expires > now and host.is_open
-            if reservation.plan == move.id or host.claim.name in (*move.replacements, *move.destinations)
+            if reservation.plan == command.id or host.claim.name in (*command.replacements, *command.destinations)
         ]
         # Newest first: an older reservation for the same pod is one that no longer fitted.
         for host, reservation in sorted(reserved, key=lambda pair: pair[1].made, reverse=True):

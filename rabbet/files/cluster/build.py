@@ -16,7 +16,7 @@ from rabbet.api.meta import READY, Condition, find_condition
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
 from rabbet.files.by_kind import Manifest, Manifests
 from rabbet.files.cluster.nodepools import assumed_class, read_pools
-from rabbet.files.cluster.pod_defaults import Admission
+from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.files.cluster.storage import StorageBuilder
 from rabbet.files.cluster.workloads import Workloads
 from rabbet.files.documents import Document
@@ -36,7 +36,7 @@ def read_cluster(documents: Iterable[Document], namespace: str = "default") -> F
     """Raises InputError. `namespace` is for the objects that name none."""
     manifests = Manifests(documents, namespace)
     notes = manifests.notes
-    admission, storage = Admission(manifests), StorageBuilder(manifests)
+    admission, storage = PodDefaults(manifests), StorageBuilder(manifests)
     nodes = [_node(each) for each in manifests.checked("Node")]
     daemon_sets = [_daemon_set(each, admission) for each in manifests.checked("DaemonSet")]
     pods = _on_known_nodes(Workloads(manifests, admission, storage).pods(), nodes, notes)
@@ -79,7 +79,7 @@ def _node(manifest: Manifest) -> Node:
     )
 
 
-def _daemon_set(manifest: Manifest, admission: Admission) -> DaemonSet:
+def _daemon_set(manifest: Manifest, admission: PodDefaults) -> DaemonSet:
     admission.admit(manifest, manifest.spec["template"]["spec"])
     return manifest.decode(decode_daemon_set)
 

@@ -7,7 +7,7 @@ from rabbet.files.by_kind import Manifest, Manifests
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
-class Admission:
+class PodDefaults:
     def __init__(self, manifests: Manifests) -> None:
         self._notes = manifests.notes
         classes = manifests.checked("PriorityClass")

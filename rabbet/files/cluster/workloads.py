@@ -13,7 +13,7 @@ from rabbet.api import names
 from rabbet.api.core.pod import Pod, decode_pod
 from rabbet.api.meta import Meta, Owner
 from rabbet.files.by_kind import Manifest, Manifests
-from rabbet.files.cluster.pod_defaults import Admission
+from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.files.cluster.storage import StorageBuilder
 
 MAX_PODS = 250_000
@@ -37,7 +37,7 @@ def _controller(manifest: Manifest) -> Key | None:
 
 
 class Workloads:
-    def __init__(self, manifests: Manifests, admission: Admission, storage: StorageBuilder) -> None:
+    def __init__(self, manifests: Manifests, admission: PodDefaults, storage: StorageBuilder) -> None:
         self._admission, self._storage = admission, storage
         self._workloads = {_key(each): each for kind in _KINDS for each in manifests.checked(kind)}
         self._sets: dict[Key, list[Manifest]] = defaultdict(list)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from rabbet.api.core.pod import Pod
 from rabbet.binpack.problem import UNLIMITED
-from rabbet.planner.offerings.table import Market, Size
+from rabbet.planner.offerings.table import OfferingTable, Size
 
 
-class Cargo(NamedTuple):
+class Item(NamedTuple):
     """What one pod asks of a new node, or several that must share one. Topology beyond the node is settled by now."""
 
     size: Size
@@ -24,7 +24,7 @@ class Cargo(NamedTuple):
     """The most that each such count may be on its node."""
     pods: int = 1
 
-    def joined(self, other: "Cargo", market: Market) -> "Cargo | None":
+    def joined(self, other: "Item", offering_table: OfferingTable) -> "Item | None":
         """Both as one, unless a limit forbids it. Whether any offer is large enough is not looked at."""
         weights, limits = dict(self.weights), dict(self.limits)
         for group, weight in other.weights:
@@ -33,10 +33,10 @@ class Cargo(NamedTuple):
             limits[group] = min(limits.get(group, limit), limit)
         if any(weights.get(group, 0) > limit for group, limit in limits.items()):
             return None
-        return Cargo(
+        return Item(
             tuple(map(sum, zip(self.size, other.size, strict=True))),
-            market.meet(self.offers, other.offers),
-            market.meet(self.unpinned, other.unpinned),
+            offering_table.meet(self.offers, other.offers),
+            offering_table.meet(self.unpinned, other.unpinned),
             max(self.priority, other.priority),
             frozenset(weights.items()),
             frozenset(limits.items()),
@@ -52,13 +52,13 @@ class Cargo(NamedTuple):
         return min((limit // weights[group] for group, limit in self.limits if group in weights), default=UNLIMITED)
 
 
-Lots = Mapping[Cargo, list[Pod]]
+Items = Mapping[Item, list[Pod]]
 """For each cargo, the pods of all its copies, one copy after another."""
 
-Part = tuple[Cargo, list[Pod]]
+Part = tuple[Item, list[Pod]]
 
 
-class Draft(NamedTuple):
+class PlannedNode(NamedTuple):
     """A node that the plan means to buy."""
 
     offer: int
@@ -71,19 +71,19 @@ class Draft(NamedTuple):
     @property
     def load(self) -> Size:
         load = [0] * len(self.parts[0][0].size)
-        for cargo, pods in self.parts:
-            copies = len(pods) // cargo.pods
-            for index, amount in enumerate(cargo.size):
+        for item, pods in self.parts:
+            copies = len(pods) // item.pods
+            for index, amount in enumerate(item.size):
                 load[index] += amount * copies
         return tuple(load)
 
-    def offers(self, market: Market) -> int:
+    def offers(self, offering_table: OfferingTable) -> int:
         """The number of the mask of offers that all its pods accept."""
         offers = self.parts[0][0].offers
-        for cargo, _ in self.parts:
-            offers = market.meet(offers, cargo.offers)
+        for item, _ in self.parts:
+            offers = offering_table.meet(offers, item.offers)
         return offers
 
-    def unpinned(self, market: Market) -> int:
+    def unpinned(self, offering_table: OfferingTable) -> int:
         """The same, before they were given their topology domains."""
-        return reduce(market.meet, (cargo.unpinned for cargo, _ in self.parts))
+        return reduce(offering_table.meet, (item.unpinned for item, _ in self.parts))

@@ -4,42 +4,47 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_constraints import Needs
+from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import CPU, MEMORY
 from rabbet.api.selectors import NodeTerm
 from rabbet.planner.offerings.table import ATTACHMENTS
 from rabbet.planner.result import Refusal, Unplaced
-from rabbet.scheduling.filters import Checker
+from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.scheduling.volumes import Mount, mounts_of
 
 
-class Cohort:
-    __slots__ = ("amounts", "mounts", "needs", "pods", "sample")
+class PodGroup:
+    __slots__ = ("amounts", "constraints", "mounts", "pods", "sample")
 
     def __init__(self, sample: Pod, mounts: tuple[Mount, ...]) -> None:
-        self.sample, self.needs, self.mounts = sample, sample.needs, mounts
+        self.sample, self.constraints, self.mounts = sample, sample.constraints, mounts
         self.pods: list[Pod] = []
-        self.amounts = dict(sample.needs.requests.items())
+        self.amounts = dict(sample.constraints.requests.items())
         """The requests of one pod, and the volumes that it attaches."""
         if mounts:
             self.amounts |= Counter(ATTACHMENTS + mount.driver for mount in mounts if mount.driver)
 
     def node_selectors(self) -> Iterator[Requirements]:
         """Each set of node labels that the pods may come to ask for."""
-        preferred = [each.term for each in self.needs.preferred_nodes]
-        for term in self.needs.node_terms:
+        preferred = [each.term for each in self.constraints.preferred_nodes]
+        for term in self.constraints.node_terms:
             yield term.labels
             yield from (term.labels & each.labels for each in preferred)
         yield from (term.labels for mount in self.mounts for term in mount.node_terms)
 
 
-def topology_terms(needs: Needs) -> Iterator[tuple[str, Requirements | None]]:
+def topology_terms(constraints: PodConstraints) -> Iterator[tuple[str, Requirements | None]]:
     """The topology key and the pod selector of each constraint, required or not."""
-    for spread in needs.spreads:
+    for spread in constraints.spreads:
         yield spread.topology_key, spread.selector
-    for term in (*needs.affinity, *needs.anti_affinity, *needs.preferred_affinity, *needs.preferred_anti_affinity):
+    for term in (
+        *constraints.affinity,
+        *constraints.anti_affinity,
+        *constraints.preferred_affinity,
+        *constraints.preferred_anti_affinity,
+    ):
         yield term.topology_key, term.selector
 
 
@@ -47,11 +52,13 @@ def in_order(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: (pod.meta.namespace, pod.meta.name))
 
 
-def form_cohorts(pods: list[Pod], snapshot: Snapshot, checker: Checker) -> tuple[list[Cohort], list[Unplaced]]:
+def group_pods(pods: list[Pod], snapshot: Snapshot, filters: Filters) -> tuple[list[PodGroup], list[Unplaced]]:
     """The cohorts in the order of serving, and the pods whose volumes no node could mount. `pods` are `in_order`."""
-    keys = _selected_keys(pods, snapshot, checker)
-    mounts, unplaced = _mountable(pods, snapshot, checker)
-    cohorts: dict[tuple[Needs, str, tuple[str | None, ...], tuple[tuple[str, tuple[NodeTerm, ...]], ...]], Cohort] = {}
+    keys = _selected_keys(pods, snapshot, filters)
+    mounts, unplaced = _mountable(pods, snapshot, filters)
+    pod_groups: dict[
+        tuple[PodConstraints, str, tuple[str | None, ...], tuple[tuple[str, tuple[NodeTerm, ...]], ...]], PodGroup
+    ] = {}
     seen: dict[int, tuple[str | None, ...]] = {}
     for pod in pods:
         labels = pod.meta.labels
@@ -61,47 +68,52 @@ def form_cohorts(pods: list[Pod], snapshot: Snapshot, checker: Checker) -> tuple
         own = mounts.get(id(pod)) if pod.volume_claims else ()
         if own is None:
             continue
-        key = (pod.needs, pod.meta.namespace, selected, tuple((m.driver, m.node_terms) for m in own) if own else ())
-        if (cohort := cohorts.get(key)) is None:
-            cohort = cohorts[key] = Cohort(pod, own)
-        cohort.pods.append(pod)
-    return sorted(cohorts.values(), key=_turn), unplaced
+        key = (
+            pod.constraints,
+            pod.meta.namespace,
+            selected,
+            tuple((m.driver, m.node_terms) for m in own) if own else (),
+        )
+        if (pod_group := pod_groups.get(key)) is None:
+            pod_group = pod_groups[key] = PodGroup(pod, own)
+        pod_group.pods.append(pod)
+    return sorted(pod_groups.values(), key=_turn), unplaced
 
 
-def _turn(cohort: Cohort) -> tuple[int, ...]:
+def _turn(pod_group: PodGroup) -> tuple[int, ...]:
     """As the binder will go, and within that, those with the least choice first."""
-    needs, amounts = cohort.needs, cohort.amounts
+    constraints, amounts = pod_group.constraints, pod_group.amounts
     return (
-        -needs.priority,
-        not (any(spread.is_required for spread in needs.spreads) or needs.affinity),
-        not cohort.mounts,
-        not needs.anti_affinity,
-        bool(needs.preferred_affinity or needs.preferred_anti_affinity),
+        -constraints.priority,
+        not (any(spread.is_required for spread in constraints.spreads) or constraints.affinity),
+        not pod_group.mounts,
+        not constraints.anti_affinity,
+        bool(constraints.preferred_affinity or constraints.preferred_anti_affinity),
         -len(amounts),
-        -min((len(term.labels) + len(term.fields) for term in needs.node_terms), default=0),
+        -min((len(term.labels) + len(term.fields) for term in constraints.node_terms), default=0),
         -amounts.get(CPU, 0),
         -amounts.get(MEMORY, 0),
     )
 
 
-def _selected_keys(pods: list[Pod], snapshot: Snapshot, checker: Checker) -> list[str]:
-    distinct = {pod.needs for pod in pods} | {each.pod.needs for each in snapshot.daemon_sets}
-    selectors = {selector for needs in distinct for _, selector in topology_terms(needs)}
-    selectors |= {term.selector for term in checker.census.repellers()}
+def _selected_keys(pods: list[Pod], snapshot: Snapshot, filters: Filters) -> list[str]:
+    distinct = {pod.constraints for pod in pods} | {each.pod.constraints for each in snapshot.daemon_sets}
+    selectors = {selector for constraints in distinct for _, selector in topology_terms(constraints)}
+    selectors |= {term.selector for term in filters.topology_counts.repellers()}
     return sorted({requirement.key for selector in selectors for requirement in selector or ()})
 
 
 def _mountable(
-    pods: list[Pod], snapshot: Snapshot, checker: Checker
+    pods: list[Pod], snapshot: Snapshot, filters: Filters
 ) -> tuple[dict[int, tuple[Mount, ...]], list[Unplaced]]:
     usable: dict[int, tuple[Mount, ...]] = {}
     refused: dict[tuple[str, Refusal], list[Pod]] = {}
     taken: set[str] = set()
-    for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.needs.priority):
+    for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.constraints.priority):
         mounts = mounts_of(pod, snapshot.storage)
         exclusive = [mount for mount in mounts if mount.is_exclusive]
         problems = [mount.problem for mount in mounts if mount.problem]
-        problems += [each.in_use for each in exclusive if each.claim in taken or checker.is_claim_in_use(each.claim)]
+        problems += [each.in_use for each in exclusive if each.claim in taken or filters.is_claim_in_use(each.claim)]
         if problems:
             refused.setdefault((pod.workload, problems[0]), []).append(pod)
         else:

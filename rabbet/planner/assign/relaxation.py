@@ -8,106 +8,123 @@ from rabbet.api.core.pod_constraints import HostPort
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import PREFER_NO_SCHEDULE, Taint, is_tolerated
 from rabbet.planner.assign.eligibility import Cell, Eligibility
-from rabbet.planner.assign.items import Cargo
-from rabbet.planner.assign.pod_groups import Cohort
-from rabbet.planner.assign.topology import Hold, Kind, Rule, Topology
-from rabbet.planner.offerings.table import Market
-from rabbet.scheduling.snapshot import Host
+from rabbet.planner.assign.items import Item
+from rabbet.planner.assign.pod_groups import PodGroup
+from rabbet.planner.assign.topology import Topology, TopologyConstraint, TopologyGroup, TopologyType
+from rabbet.planner.offerings.table import OfferingTable
+from rabbet.scheduling.snapshot import StateNode
 
-Wish = Hold | NodeTerm | Taint
+Preference = TopologyConstraint | NodeTerm | Taint
 """A preference: to keep a hold, to match a term, or to stay off PreferNoSchedule taints (`AVOID_TAINTS`)."""
 
 AVOID_TAINTS = Taint("", PREFER_NO_SCHEDULE)
 
 
-class Applicant:
+class PendingGroup:
     """A cohort while it is being served."""
 
-    def __init__(self, cohort: Cohort, market: Market, topology: Topology) -> None:
-        self.cohort = cohort
-        self.size = tuple([cohort.amounts.get(name, 0) for name in market.resources])
-        self.waiting = cohort.pods[::-1]
-        self.holds = topology.required(cohort.sample)
-        self.wishes: list[Wish] = []
+    def __init__(self, pod_group: PodGroup, offering_table: OfferingTable, topology: Topology) -> None:
+        self.pod_group = pod_group
+        self.size = tuple([pod_group.amounts.get(name, 0) for name in offering_table.resources])
+        self.waiting = pod_group.pods[::-1]
+        self.holds = topology.required(pod_group.sample)
+        self.preferences: list[Preference] = []
         """The one to keep longest first."""
-        self.counted_by: list[Rule] = []
-        self.stances: dict[tuple[int, ...], Stance] = {}
+        self.counted_by: list[TopologyGroup] = []
+        self.relaxations: dict[tuple[int, ...], Relaxation] = {}
         """By which of the wishes they keep."""
 
-    def wish(self, topology: Topology, with_pods: bool) -> None:
-        pod = self.cohort.sample
-        weighted: list[tuple[int, Wish]] = [(each.weight, each.term) for each in pod.needs.preferred_nodes]
+    def preference(self, topology: Topology, with_pods: bool) -> None:
+        pod = self.pod_group.sample
+        weighted: list[tuple[int, Preference]] = [(each.weight, each.term) for each in pod.constraints.preferred_nodes]
         if with_pods:
-            self.wishes += topology.preferred_spreads(pod)
+            self.preferences += topology.preferred_spreads(pod)
             weighted += topology.preferred_terms(pod)
-        self.wishes += [wish for _, wish in sorted(weighted, key=lambda each: -each[0])]
+        self.preferences += [preference for _, preference in sorted(weighted, key=lambda each: -each[0])]
 
     @property
-    def all_holds(self) -> list[Hold]:
-        return self.holds + [wish for wish in self.wishes if isinstance(wish, Hold)]
+    def all_holds(self) -> list[TopologyConstraint]:
+        return self.holds + [
+            preference for preference in self.preferences if isinstance(preference, TopologyConstraint)
+        ]
 
 
-class Stance:
+class Relaxation:
     def __init__(
         self,
-        applicant: Applicant,
+        pending_group: PendingGroup,
         kept: tuple[int, ...],
-        market: Market,
+        offering_table: OfferingTable,
         eligibility: Eligibility,
         topology: Topology,
         ports: Iterable[HostPort],
     ) -> None:
-        self.applicant = applicant
-        needs = applicant.cohort.needs
-        wishes = [applicant.wishes[index] for index in kept]
-        self.holds = applicant.holds + [wish for wish in wishes if isinstance(wish, Hold)]
-        self._terms = [wish for wish in wishes if isinstance(wish, NodeTerm)]
-        self._avoids_taints = any(wish is AVOID_TAINTS for wish in wishes)
-        self.offers = eligibility.required(applicant.cohort)
+        self.pending_group = pending_group
+        constraints = pending_group.pod_group.constraints
+        preferences = [pending_group.preferences[index] for index in kept]
+        self.holds = pending_group.holds + [
+            preference for preference in preferences if isinstance(preference, TopologyConstraint)
+        ]
+        self._terms = [preference for preference in preferences if isinstance(preference, NodeTerm)]
+        self._avoids_taints = any(preference is AVOID_TAINTS for preference in preferences)
+        self.offers = eligibility.required(pending_group.pod_group)
         for term in self._terms:
-            self.offers = market.meet(self.offers, market.number(market.matching((term,))))
+            self.offers = offering_table.meet(self.offers, offering_table.number(offering_table.matching((term,))))
         if self._avoids_taints:
-            self.offers = market.meet(self.offers, market.number(market.welcoming(needs.tolerations)))
-        open_holds = [hold for hold in self.holds if not self._is_met_by_daemons(hold, market, topology)]
+            self.offers = offering_table.meet(
+                self.offers, offering_table.number(offering_table.welcoming(constraints.tolerations))
+            )
+        open_holds = [hold for hold in self.holds if not self._is_met_by_daemons(hold, offering_table, topology)]
         self.wide_holds = [hold for hold in open_holds if not hold.rule.is_per_node]
         """What decides the cell of a new node."""
-        self.near_holds = [hold for hold in open_holds if hold.rule.is_per_node and hold.rule.kind is Kind.NEAR]
+        self.near_holds = [
+            hold for hold in open_holds if hold.rule.is_per_node and hold.rule.kind is TopologyType.AFFINITY
+        ]
         """What calls for another pod on the same new node."""
-        self.wide_rules = [rule for rule in applicant.counted_by if not rule.is_per_node]
+        self.wide_rules = [rule for rule in pending_group.counted_by if not rule.is_per_node]
         wide = [hold.rule for hold in self.holds if not hold.rule.is_per_node] + self.wide_rules
         self.keys = tuple(sorted({rule.key for rule in wide}))
         self.scope_of = {rule: eligibility.scope(rule.scope) for rule in self.wide_rules if rule.scope}
-        self.scopes = tuple(sorted({s for s in self.scope_of.values() if market.meet(self.offers, s) != self.offers}))
-        self.cells = eligibility.cells(self.offers, applicant.size, self.keys, self.scopes)
-        weights: list[Hashable] = [r for r in applicant.counted_by if r.is_per_node and r.kind is not Kind.NEAR]
-        limits: dict[Hashable, int] = dict.fromkeys(needs.host_ports, 1)
-        if needs.host_ports:
-            weights += [port for port in ports if any(map(port.clashes_with, needs.host_ports))]
+        self.scopes = tuple(
+            sorted({s for s in self.scope_of.values() if offering_table.meet(self.offers, s) != self.offers})
+        )
+        self.cells = eligibility.cells(self.offers, pending_group.size, self.keys, self.scopes)
+        weights: list[Hashable] = [
+            r for r in pending_group.counted_by if r.is_per_node and r.kind is not TopologyType.AFFINITY
+        ]
+        limits: dict[Hashable, int] = dict.fromkeys(constraints.host_ports, 1)
+        if constraints.host_ports:
+            weights += [port for port in ports if any(map(port.clashes_with, constraints.host_ports))]
         for hold in self.holds:
-            if hold.rule.is_per_node and hold.rule.kind is not Kind.NEAR:
+            if hold.rule.is_per_node and hold.rule.kind is not TopologyType.AFFINITY:
                 limits[hold.rule] = min(limits.get(hold.rule, hold.limit), hold.limit)
         self._weights, self._limits = frozenset([(group, 1) for group in weights]), frozenset(limits.items())
 
-    def cargo(self, cell: Cell) -> Cargo:
-        applicant = self.applicant
-        return Cargo(
-            applicant.size, cell.offers, self.offers, applicant.cohort.needs.priority, self._weights, self._limits
+    def item(self, cell: Cell) -> Item:
+        pending_group = self.pending_group
+        return Item(
+            pending_group.size,
+            cell.offers,
+            self.offers,
+            pending_group.pod_group.constraints.priority,
+            self._weights,
+            self._limits,
         )
 
-    def likes(self, host: Host) -> bool:
+    def likes(self, host: StateNode) -> bool:
         """Whether the host meets the wishes that are about the node itself."""
-        tolerations = self.applicant.cohort.needs.tolerations
+        tolerations = self.pending_group.pod_group.constraints.tolerations
         if self._avoids_taints and any(
             t.effect == PREFER_NO_SCHEDULE and not is_tolerated(t, tolerations) for t in host.taints
         ):
             return False
         return all(term.matches(host.name, host.labels) for term in self._terms)
 
-    def _is_met_by_daemons(self, hold: Hold, market: Market, topology: Topology) -> bool:
+    def _is_met_by_daemons(self, hold: TopologyConstraint, offering_table: OfferingTable, topology: Topology) -> bool:
         """Affinity to a DaemonSet's pods is met by any new node that runs them, so it narrows the offers instead."""
-        if hold.rule.kind is not Kind.NEAR:
+        if hold.rule.kind is not TopologyType.AFFINITY:
             return False
-        runs = [runs for each, runs in market.daemons if topology.selects(hold.rule.terms, each.pod)]
+        runs = [runs for each, runs in offering_table.daemons if topology.selects(hold.rule.terms, each.pod)]
         if runs:
-            self.offers = market.meet(self.offers, market.number(reduce(or_, runs)))
+            self.offers = offering_table.meet(self.offers, offering_table.number(reduce(or_, runs)))
         return bool(runs)

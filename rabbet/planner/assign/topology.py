@@ -1,6 +1,7 @@
 """Spread, affinity and anti-affinity, as counts that move while a plan is made.
 
-A `Rule` counts the pods that one selector matches in each domain of one key. A `Hold` is a pod's own constraint on
+A `TopologyGroup` counts the pods that one selector matches in each domain of one key.
+A `TopologyConstraint` is a pod's own constraint on
 such a count. Unlike the scheduler's, these counts take in domains that have no node yet.
 """
 
@@ -14,16 +15,24 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodTerm, Spread
-from rabbet.scheduling.topology_counts import Census, Namespaces, Scope, anchors, as_term, index_keys, selects
+from rabbet.scheduling.topology_counts import (
+    Namespaces,
+    NodeInclusion,
+    TopologyCounts,
+    anchors,
+    as_term,
+    index_keys,
+    selects,
+)
 
 
-class Kind(Enum):
+class TopologyType(Enum):
     SPREAD = "spread"
-    NEAR = "pod-affinity"
-    APART = "pod-anti-affinity"
+    AFFINITY = "pod-affinity"
+    ANTI_AFFINITY = "pod-anti-affinity"
 
 
-class Rule:
+class TopologyGroup:
     __slots__ = (
         "counts",
         "domains",
@@ -37,15 +46,22 @@ class Rule:
         "terms",
     )
 
-    def __init__(self, kind: Kind, terms: tuple[PodTerm, ...], key: str, scope: Scope | None, census: Census) -> None:
+    def __init__(
+        self,
+        kind: TopologyType,
+        terms: tuple[PodTerm, ...],
+        key: str,
+        scope: NodeInclusion | None,
+        topology_counts: TopologyCounts,
+    ) -> None:
         self.kind, self.terms, self.key, self.scope = kind, terms, key, scope
         self.is_per_node = key == names.HOSTNAME
-        tally = census.tally(terms, key, scope)
-        self.counts = dict(tally.counts)
+        domain_counts = topology_counts.domain_counts(terms, key, scope)
+        self.counts = dict(domain_counts.counts)
         self.limits: dict[str, int] = {}
         """The most that a domain may count, for the sake of a pod that was planned there."""
-        self.hosts = tally.region.hosts if tally.region else None
-        self.domains = set(tally.region.domains[key]) if tally.region else set()
+        self.hosts = domain_counts.region.hosts if domain_counts.region else None
+        self.domains = set(domain_counts.region.domains[key]) if domain_counts.region else set()
         self.is_open_ended = False
         """A new node would be one more empty domain."""
 
@@ -64,25 +80,25 @@ class Rule:
             self.domains.add(domain)
 
 
-class Hold(NamedTuple):
-    rule: Rule
+class TopologyConstraint(NamedTuple):
+    rule: TopologyGroup
     counts_itself: bool
     is_required: bool
     limit: int = 0
     """The most that its domain may count with it there, over the emptiest domain's count if this is a spread."""
     min_domains: int = 1
-    siblings: tuple[Rule, ...] = ()
+    siblings: tuple[TopologyGroup, ...] = ()
     """For affinity: the rules of all its terms. A pod may be the first of its kind only while none counts any."""
 
     def allows(self, domain: str | None) -> bool:
         rule = self.rule
         if domain is None:
-            return rule.kind is Kind.APART
+            return rule.kind is TopologyType.ANTI_AFFINITY
         count = rule.counts.get(domain, 0)
-        if rule.kind is Kind.NEAR:
+        if rule.kind is TopologyType.AFFINITY:
             return count > 0 or self.may_be_first
         over = count + self.counts_itself - self.limit
-        return over <= 0 or (rule.kind is Kind.SPREAD and over <= rule.fewest(self.min_domains))
+        return over <= 0 or (rule.kind is TopologyType.SPREAD and over <= rule.fewest(self.min_domains))
 
     @property
     def may_be_first(self) -> bool:
@@ -91,43 +107,49 @@ class Hold(NamedTuple):
     def settle(self, domain: str) -> None:
         """Keeps later pods from undoing it. A preference is never a reason to turn another pod away."""
         rule = self.rule
-        if self.is_required and (rule.kind is Kind.APART or rule.is_open_ended):
+        if self.is_required and (rule.kind is TopologyType.ANTI_AFFINITY or rule.is_open_ended):
             rule.limits[domain] = min(rule.limits.get(domain, self.limit), self.limit)
 
 
 class Topology:
-    def __init__(self, census: Census, namespaces: Namespaces) -> None:
-        self._census, self._namespaces = census, namespaces
-        self._rules: dict[tuple[Kind, tuple[PodTerm, ...], str, Scope | None], Rule] = {}
-        self._by_label: dict[tuple[str, str], list[Rule]] = defaultdict(list)
-        self._required: dict[Hashable, list[Hold]] = {}
-        self._counting: dict[tuple[str, int], list[Rule]] = {}
+    def __init__(self, topology_counts: TopologyCounts, namespaces: Namespaces) -> None:
+        self._topology_counts, self._namespaces = topology_counts, namespaces
+        self._rules: dict[tuple[TopologyType, tuple[PodTerm, ...], str, NodeInclusion | None], TopologyGroup] = {}
+        self._by_label: dict[tuple[str, str], list[TopologyGroup]] = defaultdict(list)
+        self._required: dict[Hashable, list[TopologyConstraint]] = {}
+        self._counting: dict[tuple[str, int], list[TopologyGroup]] = {}
 
-    def required(self, pod: Pod) -> list[Hold]:
-        needs = pod.needs
-        if not (needs.spreads or needs.anti_affinity or needs.affinity):
+    def required(self, pod: Pod) -> list[TopologyConstraint]:
+        constraints = pod.constraints
+        if not (constraints.spreads or constraints.anti_affinity or constraints.affinity):
             return []
-        rules = (needs.spreads, needs.anti_affinity, needs.affinity, needs.node_terms, needs.tolerations)
+        rules = (
+            constraints.spreads,
+            constraints.anti_affinity,
+            constraints.affinity,
+            constraints.node_terms,
+            constraints.tolerations,
+        )
         key = (pod.meta.namespace, id(pod.meta.labels), rules)
         if (holds := self._required.get(key)) is None:
             holds = self._required[key] = [
-                *(self._spread(spread, pod) for spread in needs.spreads if spread.is_required),
-                *(self._apart(term, pod) for term in needs.anti_affinity),
-                *self._near(needs.affinity, pod),
+                *(self._spread(spread, pod) for spread in constraints.spreads if spread.is_required),
+                *(self._apart(term, pod) for term in constraints.anti_affinity),
+                *self._near(constraints.affinity, pod),
             ]
         return holds
 
-    def preferred_spreads(self, pod: Pod) -> list[Hold]:
-        return [self._spread(spread, pod) for spread in pod.needs.spreads if not spread.is_required]
+    def preferred_spreads(self, pod: Pod) -> list[TopologyConstraint]:
+        return [self._spread(spread, pod) for spread in pod.constraints.spreads if not spread.is_required]
 
-    def preferred_terms(self, pod: Pod) -> list[tuple[int, Hold]]:
+    def preferred_terms(self, pod: Pod) -> list[tuple[int, TopologyConstraint]]:
         """Each with its weight."""
         return [
-            *((term.weight, self._apart(term, pod)) for term in pod.needs.preferred_anti_affinity),
-            *((term.weight, self._near((term,), pod)[0]) for term in pod.needs.preferred_affinity),
+            *((term.weight, self._apart(term, pod)) for term in pod.constraints.preferred_anti_affinity),
+            *((term.weight, self._near((term,), pod)[0]) for term in pod.constraints.preferred_affinity),
         ]
 
-    def counting(self, pod: Pod) -> list[Rule]:
+    def counting(self, pod: Pod) -> list[TopologyGroup]:
         """The rules that count this pod. Ask only once the holds of all pods have been made."""
         key = (pod.meta.namespace, id(pod.meta.labels))
         if key not in self._counting:
@@ -140,32 +162,40 @@ class Topology:
     def selects(self, terms: tuple[PodTerm, ...], pod: Pod) -> bool:
         return all(selects(term, pod.meta.namespace, pod.meta.labels, self._namespaces) for term in terms)
 
-    def _spread(self, spread: Spread, pod: Pod) -> Hold:
-        scope = Scope.of(spread, pod)
+    def _spread(self, spread: Spread, pod: Pod) -> TopologyConstraint:
+        scope = NodeInclusion.of(spread, pod)
         if not spread.is_required:
             scope = replace(scope, keys=frozenset([spread.topology_key]))
-        rule = self._rule(Kind.SPREAD, (as_term(spread, pod.meta.namespace),), spread.topology_key, scope)
+        rule = self._rule(TopologyType.SPREAD, (as_term(spread, pod.meta.namespace),), spread.topology_key, scope)
         itself = spread.selector is not None and spread.selector.matches(pod.meta.labels)
-        return Hold(rule, itself, spread.is_required, spread.max_skew, spread.min_domains)
+        return TopologyConstraint(rule, itself, spread.is_required, spread.max_skew, spread.min_domains)
 
-    def _apart(self, term: PodTerm, pod: Pod) -> Hold:
+    def _apart(self, term: PodTerm, pod: Pod) -> TopologyConstraint:
         itself = self.selects((term,), pod)
-        return Hold(self._rule(Kind.APART, (term,), term.topology_key), itself, not term.weight, int(itself))
+        return TopologyConstraint(
+            self._rule(TopologyType.ANTI_AFFINITY, (term,), term.topology_key), itself, not term.weight, int(itself)
+        )
 
-    def _near(self, terms: tuple[PodTerm, ...], pod: Pod) -> list[Hold]:
-        rules = tuple(self._rule(Kind.NEAR, terms, key) for key in dict.fromkeys(term.topology_key for term in terms))
-        return [Hold(rule, self.selects(terms, pod), not terms[0].weight, siblings=rules) for rule in rules]
+    def _near(self, terms: tuple[PodTerm, ...], pod: Pod) -> list[TopologyConstraint]:
+        rules = tuple(
+            self._rule(TopologyType.AFFINITY, terms, key) for key in dict.fromkeys(term.topology_key for term in terms)
+        )
+        return [
+            TopologyConstraint(rule, self.selects(terms, pod), not terms[0].weight, siblings=rules) for rule in rules
+        ]
 
-    def _rule(self, kind: Kind, terms: tuple[PodTerm, ...], key: str, scope: Scope | None = None) -> Rule:
+    def _rule(
+        self, kind: TopologyType, terms: tuple[PodTerm, ...], key: str, scope: NodeInclusion | None = None
+    ) -> TopologyGroup:
         rule = self._rules.get((kind, terms, key, scope))
         if rule is None:
-            rule = self._rules[kind, terms, key, scope] = Rule(kind, terms, key, scope, self._census)
+            rule = self._rules[kind, terms, key, scope] = TopologyGroup(kind, terms, key, scope, self._topology_counts)
             for label in anchors(terms[0].selector):
                 self._by_label[label].append(rule)
         return rule
 
 
-def admits(holds: list[Hold], counting: list[Rule], labels: Mapping[str, str | None]) -> bool:
+def admits(holds: list[TopologyConstraint], counting: list[TopologyGroup], labels: Mapping[str, str | None]) -> bool:
     """Whether a pod with these holds, and counted by these rules, may go where the labels say."""
     for hold in holds:
         if not hold.allows(labels.get(hold.rule.key)):

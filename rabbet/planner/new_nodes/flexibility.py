@@ -12,51 +12,54 @@ from rabbet.api import names
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.binpack.problem import Floats, Ints, Mask
 from rabbet.planner.assign.eligibility import variety
-from rabbet.planner.new_nodes.problem import Reluctance
+from rabbet.planner.new_nodes.problem import LastResort
 from rabbet.planner.offerings.catalog import OFFERING_KEYS
-from rabbet.planner.offerings.table import BASICS, Aisle, Market
+from rabbet.planner.offerings.table import BASICS, OfferingTable, PoolOfferings
 
 
-def thin_offers(market: Market, usable: Mask, demand: Floats) -> list[Reluctance]:
+def inflexible_offerings(offering_table: OfferingTable, usable: Mask, demand: Floats) -> list[LastResort]:
     """Those with fewer stand-ins than the pool's `minValues`, and for spot those with fewer than 15."""
-    is_spot = market.meeting(Requirement.one_of(names.CAPACITY_TYPE, [names.SPOT])) & ~market.is_special
-    few_spot, few_values = np.zeros(market.count, dtype=np.bool_), np.zeros(market.count, dtype=np.bool_)
-    for aisle in market.aisles:
-        span = aisle.span
-        room = np.minimum(market.room[: len(BASICS), span], demand[: len(BASICS), None])
-        spot = _one_for_each_type(aisle, usable[span] & is_spot[span])
+    is_spot = offering_table.meeting(Requirement.one_of(names.CAPACITY_TYPE, [names.SPOT])) & ~offering_table.is_special
+    few_spot, few_values = (
+        np.zeros(offering_table.count, dtype=np.bool_),
+        np.zeros(offering_table.count, dtype=np.bool_),
+    )
+    for pool_offerings in offering_table.offerings_by_pool:
+        span = pool_offerings.span
+        room = np.minimum(offering_table.room[: len(BASICS), span], demand[: len(BASICS), None])
+        spot = _one_for_each_type(pool_offerings, usable[span] & is_spot[span])
         # In a small pool only the smallest types have that many, and nobody wants a cluster made of those.
         if len(spot) >= 2 * SPOT_TYPES:
-            few_spot[span] = _lacking(aisle, spot, room, aisle.type_of, SPOT_TYPES) & is_spot[span]
-        for each in aisle.min_values:
+            few_spot[span] = _lacking(pool_offerings, spot, room, pool_offerings.type_of, SPOT_TYPES) & is_spot[span]
+        for each in pool_offerings.min_values:
             if each.key not in OFFERING_KEYS and usable[span].any():
-                codes = aisle.catalogue.column(each.key)[0][aisle.entries]
+                codes = pool_offerings.catalog.column(each.key)[0][pool_offerings.entries]
                 few_values[span] |= _lacking(
-                    aisle, _one_for_each_type(aisle, usable[span]), room, codes, each.min_values
+                    pool_offerings, _one_for_each_type(pool_offerings, usable[span]), room, codes, each.min_values
                 )
-    found = [Reluctance(few_values, ~few_values), Reluctance(few_spot, is_spot & ~few_spot)]
+    found = [LastResort(few_values, ~few_values), LastResort(few_spot, is_spot & ~few_spot)]
     return [each for each in found if each.avoided.any()]
 
 
-def _one_for_each_type(aisle: Aisle, offers: Mask) -> Ints:
+def _one_for_each_type(pool_offerings: PoolOfferings, offers: Mask) -> Ints:
     positions = offers.nonzero()[0]
-    return positions[np.diff(aisle.type_of[positions], prepend=-1) > 0]
+    return positions[np.diff(pool_offerings.type_of[positions], prepend=-1) > 0]
 
 
-def _lacking(aisle: Aisle, offers: Ints, room: Floats, codes: Ints, wanted: int) -> Mask:
+def _lacking(pool_offerings: PoolOfferings, offers: Ints, room: Floats, codes: Ints, wanted: int) -> Mask:
     """Over the aisle: the types for which those `offers` with at least their room have under `wanted` codes."""
     offers = offers[codes[offers].argsort(kind="stable")]
     room, codes = room[:, offers], codes[offers]
     if len(np.unique(codes[(room == room.max(axis=1, keepdims=True)).all(axis=0)])) >= wanted:
-        return np.zeros(len(aisle.entries), dtype=np.bool_)
+        return np.zeros(len(pool_offerings.entries), dtype=np.bool_)
     stand_ins = np.ones((len(offers), len(offers)), dtype=np.bool_)
     for amounts in room:
         stand_ins &= amounts[:, None] >= amounts
     starts = (np.diff(codes, prepend=-1) > 0).nonzero()[0]
     if len(starts) < len(codes):
         stand_ins = np.logical_or.reduceat(stand_ins, starts)
-    thin = aisle.type_of[offers[stand_ins.sum(axis=0) < wanted]]
-    return present(thin, len(aisle.catalogue.types))[aisle.type_of]
+    thin = pool_offerings.type_of[offers[stand_ins.sum(axis=0) < wanted]]
+    return present(thin, len(pool_offerings.catalog.types))[pool_offerings.type_of]
 
 
 MAX_TYPES = 60
@@ -64,8 +67,8 @@ SPOT_TYPES = 15
 _MAX_MARKUP = 2.0
 
 
-class Choice(NamedTuple):
-    aisle: Aisle
+class LaunchOptions(NamedTuple):
+    pool_offerings: PoolOfferings
     offers: Ints
     """The best offer of each type that would do, cheapest first."""
     zones: list[str]
@@ -74,18 +77,18 @@ class Choice(NamedTuple):
     """The aisle's offers that the pods and their volumes allow."""
 
     def types(self, offers: Ints) -> Ints:
-        types: Ints = self.aisle.type_of[offers - self.aisle.span.start]
+        types: Ints = self.pool_offerings.type_of[offers - self.pool_offerings.span.start]
         return types
 
 
-def choice_for(market: Market, first: int, suits: Mask, accepted: Mask) -> Choice:
+def launch_options_for(offering_table: OfferingTable, first: int, suits: Mask, accepted: Mask) -> LaunchOptions:
     """`suits` marks the offers that would hold the node's pods and keep their constraints."""
-    aisle, _, offering = market.describe(first)
-    type_of, span = aisle.type_of, aisle.span
+    pool_offerings, _, offering = offering_table.describe(first)
+    type_of, span = pool_offerings.type_of, pool_offerings.span
     suits, position = suits[span], first - span.start
-    zone_codes, zone_names = aisle.catalogue.column(names.ZONE)
-    kind_codes, kind_names = aisle.catalogue.column(names.CAPACITY_TYPE)
-    zone_of, kind_of = zone_codes[aisle.entries], kind_codes[aisle.entries]
+    zone_codes, zone_names = pool_offerings.catalog.column(names.ZONE)
+    kind_codes, kind_names = pool_offerings.catalog.column(names.CAPACITY_TYPE)
+    zone_of, kind_of = zone_codes[pool_offerings.entries], kind_codes[pool_offerings.entries]
     own_kind, spoils = kind_of == kind_of[position], ~suits & (type_of == type_of[position])
     zones = present(zone_of[suits & own_kind], len(zone_names)) & ~present(zone_of[spoils & own_kind], len(zone_names))
     within = zones[zone_of]
@@ -94,55 +97,62 @@ def choice_for(market: Market, first: int, suits: Mask, accepted: Mask) -> Choic
         # The fleet tries spot first, and any spot offer that suits is dearer than this one.
         kinds = np.arange(len(kind_names)) == kind_of[position]
     within &= kinds[kind_of]
-    spoiled = present(type_of[within & ~suits], len(aisle.catalogue.types))
-    offers = (within & ~spoiled[type_of] & market.is_available[span]).nonzero()[0]
-    is_last_resort = market.is_special[span][offers] & ~market.is_special[first]
-    offers = offers[np.lexsort((offers != position, market.price[span][offers], ~own_kind[offers], is_last_resort))]
+    spoiled = present(type_of[within & ~suits], len(pool_offerings.catalog.types))
+    offers = (within & ~spoiled[type_of] & offering_table.is_available[span]).nonzero()[0]
+    is_last_resort = offering_table.is_special[span][offers] & ~offering_table.is_special[first]
+    offers = offers[
+        np.lexsort((offers != position, offering_table.price[span][offers], ~own_kind[offers], is_last_resort))
+    ]
     offers = offers[np.sort(np.unique(type_of[offers], return_index=True)[1])]
-    return Choice(aisle, offers + span.start, _named(zones, zone_names), _named(kinds, kind_names), accepted[span])
+    return LaunchOptions(
+        pool_offerings, offers + span.start, _named(zones, zone_names), _named(kinds, kind_names), accepted[span]
+    )
 
 
-def essential(choice: Choice, first: int) -> Ints:
+def essential(choice: LaunchOptions, first: int) -> Ints:
     """The first choice, and the cheapest others that the pool's `minValues` call for."""
-    aisle, chosen = choice.aisle, [first]
+    pool_offerings, chosen = choice.pool_offerings, [first]
     offers = np.concatenate([chosen, choice.offers])
-    for requirement in aisle.min_values:
-        codes, values = aisle.catalogue.column(requirement.key)
+    for requirement in pool_offerings.min_values:
+        codes, values = pool_offerings.catalog.column(requirement.key)
         if requirement.key in OFFERING_KEYS:
             # A type counts for every zone and capacity type that the pool and the pods permit it in.
-            rows, positions = ((choice.types(offers)[:, None] == aisle.type_of) & choice.accepted).nonzero()
+            rows, positions = ((choice.types(offers)[:, None] == pool_offerings.type_of) & choice.accepted).nonzero()
         else:
-            rows, positions = np.arange(len(offers)), offers - aisle.span.start
-        codes = codes[aisle.entries[positions]]
+            rows, positions = np.arange(len(offers)), offers - pool_offerings.span.start
+        codes = codes[pool_offerings.entries[positions]]
         firsts = np.sort(np.unique(codes, return_index=True)[1]).tolist()
         chosen += [int(offers[rows[i]]) for i in firsts if values[codes[i]] is not None][: requirement.min_values]
     return np.array(list(dict.fromkeys(chosen))[:MAX_TYPES], dtype=np.int64)
 
 
-def shortlist(market: Market, choice: Choice, needed: Ints, within_limits: Mask) -> Ints:
+def shortlist(offering_table: OfferingTable, choice: LaunchOptions, needed: Ints, within_limits: Mask) -> Ints:
     """`needed` and the cheapest others: at least 15 in all where there are, and no more than 60."""
     offers, first = choice.offers[within_limits], needed[0]
-    offers = offers[market.is_special[offers] <= market.is_special[first]]
-    offers = offers[(np.arange(len(offers)) < SPOT_TYPES) | (market.price[offers] <= market.price[first] * _MAX_MARKUP)]
-    is_needed = present(choice.types(needed), len(choice.aisle.catalogue.types))[choice.types(offers)]
+    offers = offers[offering_table.is_special[offers] <= offering_table.is_special[first]]
+    offers = offers[
+        (np.arange(len(offers)) < SPOT_TYPES)
+        | (offering_table.price[offers] <= offering_table.price[first] * _MAX_MARKUP)
+    ]
+    is_needed = present(choice.types(needed), len(choice.pool_offerings.catalog.types))[choice.types(offers)]
     return np.concatenate([needed, offers[~is_needed]])[:MAX_TYPES]
 
 
-def claim_requirements(choice: Choice, offers: Ints) -> tuple[Requirements, bool]:
+def claim_requirements(choice: LaunchOptions, offers: Ints) -> tuple[Requirements, bool]:
     """And whether they fall short of the pool's `minValues`."""
-    aisle, types = choice.aisle, choice.types(offers)
-    chosen = [aisle.catalogue.types[index] for index in types.tolist()]
+    pool_offerings, types = choice.pool_offerings, choice.types(offers)
+    chosen = [pool_offerings.catalog.types[index] for index in types.tolist()]
     listed = {
-        names.NODE_POOL: [aisle.pool.name],
+        names.NODE_POOL: [pool_offerings.pool.name],
         names.INSTANCE_TYPE: [each.name for each in chosen],
         names.ZONE: choice.zones,
         names.CAPACITY_TYPE: choice.capacity_types,
-        **{key: [value] for key, value in aisle.custom.items()},
+        **{key: [value] for key, value in pool_offerings.custom.items()},
     }
     requirements = [Requirement.one_of(key, values) for key, values in listed.items()]
     is_relaxed = False
-    counts = variety(aisle, types, choice.accepted) if aisle.min_values else []
-    for wanted, count in zip(aisle.min_values, counts, strict=True):
+    counts = variety(pool_offerings, types, choice.accepted) if pool_offerings.min_values else []
+    for wanted, count in zip(pool_offerings.min_values, counts, strict=True):
         is_relaxed |= count < wanted.min_values
         values = {each.labels.get(wanted.key) for each in chosen}
         if None not in values:

@@ -19,7 +19,7 @@ def column_of(values: list[str | None]) -> Column:
     return np.array([codes.setdefault(value, len(codes)) for value in values], dtype=np.int64), list(codes)
 
 
-class Catalogue:
+class Catalog:
     def __init__(self, types: tuple[InstanceType, ...]) -> None:
         self.types = sorted(types, key=lambda each: each.name)
         self.offerings: list[Offering] = []
@@ -64,14 +64,14 @@ def _floats(amounts: list[int]) -> Floats:
     return np.array(amounts, dtype=np.float64)
 
 
-_latest: dict[str, tuple[tuple[InstanceType, ...], Catalogue]] = {}
+_latest: dict[str, tuple[tuple[InstanceType, ...], Catalog]] = {}
 
 
-def catalogue_of(pool_name: str, types: tuple[InstanceType, ...]) -> Catalogue:
+def catalog_of(pool_name: str, types: tuple[InstanceType, ...]) -> Catalog:
     """Only each pool's latest is kept: every new price makes new types, and those take megabytes."""
     known = next((entry for entry in list(_latest.values()) if entry[0] is types), None)
     _latest.pop(pool_name, None)
-    _latest[pool_name] = entry = known or (types, Catalogue(types))
+    _latest[pool_name] = entry = known or (types, Catalog(types))
     for name in list(_latest)[:-_MOST_POOLS]:
         _latest.pop(name, None)
     return entry[1]

@@ -17,10 +17,10 @@ from rabbet.api.resources import CPU, MEMORY, PODS
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import PREFER_NO_SCHEDULE, Toleration, first_untolerated, is_tolerated
 from rabbet.binpack.problem import UNLIMITED, Floats, Ints, Mask
-from rabbet.planner.offerings.catalog import Catalogue, Column, catalogue_of
+from rabbet.planner.offerings.catalog import Catalog, Column, catalog_of
 from rabbet.planner.offerings.custom_labels import custom_requirements, label_choices
 from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels
-from rabbet.scheduling.snapshot import Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 
 Size = tuple[int, ...]
 """An amount of each of the market's resources."""
@@ -33,21 +33,21 @@ NEW_NODE = "(a new node)"
 """Stands for the name that nobody knows yet, and that no pod can have asked for."""
 
 
-class Aisle:
+class PoolOfferings:
     """The offers of one pool with one choice of custom labels."""
 
-    def __init__(self, supply: Supply, catalogue: Catalogue, custom: dict[str, str]) -> None:
-        pool = supply.pool
-        self.supply, self.pool, self.catalogue, self.custom = supply, pool, catalogue, custom
+    def __init__(self, pool_state: NodePoolState, catalog: Catalog, custom: dict[str, str]) -> None:
+        pool = pool_state.pool
+        self.pool_state, self.pool, self.catalog, self.custom = pool_state, pool, catalog, custom
         self._fixed = {**custom, **pool.node_labels, **ADDED_LATER, names.HOSTNAME: NEW_NODE}
-        permitted = np.ones(len(catalogue.price), dtype=np.bool_)
+        permitted = np.ones(len(catalog.price), dtype=np.bool_)
         requirements = pool.requirements & Requirements.of_labels(pool.labels)
         for requirement in requirements:
             permitted &= allowed_by(requirement, self.column(requirement.key))
         self.entries = permitted.nonzero()[0]
         """Which of the catalogue's offerings the pool permits."""
-        self.type_of = catalogue.type_of[self.entries]
-        self.must_be_named = catalogue.has_partial_gpu[self.entries] & (not names_its_types(requirements))
+        self.type_of = catalog.type_of[self.entries]
+        self.must_be_named = catalog.has_partial_gpu[self.entries] & (not names_its_types(requirements))
         """Which of its offers are only for pods that name their type or family."""
         self.span = slice(0)
         """Where its offers are among the market's."""
@@ -56,11 +56,11 @@ class Aisle:
 
     def column(self, key: str) -> Column:
         """Over the whole catalogue."""
-        if key not in self._fixed and key not in self.catalogue.keys:
+        if key not in self._fixed and key not in self.catalog.keys:
             key = names.LEGACY_LABELS.get(key, key)
-        if key in self.catalogue.keys:
-            return self.catalogue.column(key)
-        return np.zeros(len(self.catalogue.price), dtype=np.int64), [self._fixed.get(key)]
+        if key in self.catalog.keys:
+            return self.catalog.column(key)
+        return np.zeros(len(self.catalog.price), dtype=np.int64), [self._fixed.get(key)]
 
 
 def allowed_by(requirement: Requirement, column: Column) -> Mask:
@@ -68,7 +68,7 @@ def allowed_by(requirement: Requirement, column: Column) -> Mask:
     return np.array([requirement.allows(value) for value in values], dtype=np.bool_)[codes]
 
 
-class Market:
+class OfferingTable:
     def __init__(
         self,
         snapshot: Snapshot,
@@ -77,25 +77,40 @@ class Market:
         topology_keys: Collection[str],
     ) -> None:
         self.resources = (*BASICS, *sorted(set(resources).difference(BASICS)))
-        self.supplies = sorted(snapshot.supplies, key=lambda each: (-each.pool.weight, each.pool.name))
-        self.aisles: list[Aisle] = []
+        self.pool_states = sorted(snapshot.pool_states, key=lambda each: (-each.pool.weight, each.pool.name))
+        self.offerings_by_pool: list[PoolOfferings] = []
         pools, self.count = [], 0
-        for index, supply in enumerate(self.supplies):
-            catalogue = catalogue_of(supply.pool.name, supply.types)
-            for custom in label_choices(custom_requirements(supply.pool, catalogue.keys), selectors, topology_keys):
-                aisle = Aisle(supply, catalogue, custom)
-                aisle.span = slice(self.count, self.count + len(aisle.entries))
-                self.count = aisle.span.stop
-                self.aisles.append(aisle)
+        for index, pool_state in enumerate(self.pool_states):
+            catalog = catalog_of(pool_state.pool.name, pool_state.types)
+            for custom in label_choices(custom_requirements(pool_state.pool, catalog.keys), selectors, topology_keys):
+                pool_offerings = PoolOfferings(pool_state, catalog, custom)
+                pool_offerings.span = slice(self.count, self.count + len(pool_offerings.entries))
+                self.count = pool_offerings.span.stop
+                self.offerings_by_pool.append(pool_offerings)
                 pools.append(index)
-        self.aisle_of = np.repeat(np.arange(len(self.aisles)), [len(aisle.entries) for aisle in self.aisles])
-        self.pool_of = np.array(pools, dtype=np.int64)[self.aisle_of]
-        self.weight = np.array([each.pool.weight for each in self.supplies], dtype=np.int64)[self.pool_of]
-        self.price = _joined(aisle.catalogue.price[aisle.entries] for aisle in self.aisles)
-        self.is_special = _joined(aisle.catalogue.is_special[aisle.entries] for aisle in self.aisles) > 0
-        self._must_be_named = _joined(aisle.must_be_named for aisle in self.aisles) > 0
-        self.is_available = _joined(aisle.catalogue.is_available[aisle.entries] for aisle in self.aisles) > 0
-        self.is_available &= self.of_pools([not each.paused for each in self.supplies])
+        self.pool_offerings_of = np.repeat(
+            np.arange(len(self.offerings_by_pool)),
+            [len(pool_offerings.entries) for pool_offerings in self.offerings_by_pool],
+        )
+        self.pool_of = np.array(pools, dtype=np.int64)[self.pool_offerings_of]
+        self.weight = np.array([each.pool.weight for each in self.pool_states], dtype=np.int64)[self.pool_of]
+        self.price = _joined(
+            pool_offerings.catalog.price[pool_offerings.entries] for pool_offerings in self.offerings_by_pool
+        )
+        self.is_special = (
+            _joined(
+                pool_offerings.catalog.is_special[pool_offerings.entries] for pool_offerings in self.offerings_by_pool
+            )
+            > 0
+        )
+        self._must_be_named = _joined(pool_offerings.must_be_named for pool_offerings in self.offerings_by_pool) > 0
+        self.is_available = (
+            _joined(
+                pool_offerings.catalog.is_available[pool_offerings.entries] for pool_offerings in self.offerings_by_pool
+            )
+            > 0
+        )
+        self.is_available &= self.of_pools([not each.paused for each in self.pool_states])
         self._columns: dict[str, Column] = {}
         self._matching: dict[tuple[NodeTerm, ...], Mask] = {}
         self._labels: dict[int, Mapping[str, str]] = {}
@@ -105,7 +120,7 @@ class Market:
         """Masks in use, by the number that `number` gave them. Many pods share few masks."""
         self._nothing = self.number(np.zeros(self.count, dtype=np.bool_))
         self.daemons: list[tuple[DaemonSet, Mask]] = [
-            (each, self.matching(each.pod.needs.node_terms) & self.tolerated(each.pod.needs.tolerations))
+            (each, self.matching(each.pod.constraints.node_terms) & self.tolerated(each.pod.constraints.tolerations))
             for each in sorted(snapshot.daemon_sets, key=lambda each: each.meta.key)
             if not each.meta.is_deleting
         ]
@@ -114,25 +129,29 @@ class Market:
         self.room: Floats = np.maximum(room, 0)
         """Resource by offer: what DaemonSets leave for other pods."""
 
-    def describe(self, offer: int) -> tuple[Aisle, InstanceType, Offering]:
-        aisle = self.aisles[self.aisle_of[offer]]
-        position = offer - aisle.span.start
-        return aisle, aisle.catalogue.types[aisle.type_of[position]], aisle.catalogue.offerings[aisle.entries[position]]
+    def describe(self, offer: int) -> tuple[PoolOfferings, InstanceType, Offering]:
+        pool_offerings = self.offerings_by_pool[self.pool_offerings_of[offer]]
+        position = offer - pool_offerings.span.start
+        return (
+            pool_offerings,
+            pool_offerings.catalog.types[pool_offerings.type_of[position]],
+            pool_offerings.catalog.offerings[pool_offerings.entries[position]],
+        )
 
     def labels(self, offer: int) -> Mapping[str, str]:
         if offer not in self._labels:
-            aisle, instance_type, offering = self.describe(offer)
-            self._labels[offer] = node_labels(aisle.pool, instance_type, offering, aisle.custom)
+            pool_offerings, instance_type, offering = self.describe(offer)
+            self._labels[offer] = node_labels(pool_offerings.pool, instance_type, offering, pool_offerings.custom)
         return self._labels[offer]
 
     def column(self, key: str) -> Column:
         if key not in self._columns:
             known: dict[str | None, int] = {}
             parts = [np.zeros(0, dtype=np.int64)]
-            for aisle in self.aisles:
-                codes, values = aisle.column(key)
+            for pool_offerings in self.offerings_by_pool:
+                codes, values = pool_offerings.column(key)
                 shared = np.array([known.setdefault(value, len(known)) for value in values], dtype=np.int64)
-                parts.append(shared[codes[aisle.entries]])
+                parts.append(shared[codes[pool_offerings.entries]])
             self._columns[key] = np.concatenate(parts), list(known)
         return self._columns[key]
 
@@ -163,7 +182,7 @@ class Market:
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         """Start-up taints do not count: they will be gone."""
-        return self.of_pools([first_untolerated(each.pool.taints, tolerations) is None for each in self.supplies])
+        return self.of_pools([first_untolerated(each.pool.taints, tolerations) is None for each in self.pool_states])
 
     def welcoming(self, tolerations: tuple[Toleration, ...]) -> Mask:
         """Without a PreferNoSchedule taint that these leave untolerated."""
@@ -172,7 +191,7 @@ class Market:
                 all(
                     taint.effect != PREFER_NO_SCHEDULE or is_tolerated(taint, tolerations) for taint in each.pool.taints
                 )
-                for each in self.supplies
+                for each in self.pool_states
             ]
         )
 
@@ -186,7 +205,10 @@ class Market:
         return holding
 
     def capacity(self, resource: str) -> Floats:
-        return _joined(aisle.catalogue.capacity(resource)[aisle.type_of] for aisle in self.aisles)
+        return _joined(
+            pool_offerings.catalog.capacity(resource)[pool_offerings.type_of]
+            for pool_offerings in self.offerings_by_pool
+        )
 
     @cached_property
     def rank(self) -> Ints:
@@ -212,10 +234,16 @@ class Market:
     def _room(self, resource: str) -> Floats:
         if resource.startswith(ATTACHMENTS):
             driver = resource.removeprefix(ATTACHMENTS)
-            return _joined(aisle.catalogue.attach_limit(driver, UNLIMITED)[aisle.type_of] for aisle in self.aisles)
-        room = _joined(aisle.catalogue.allocatable(resource)[aisle.type_of] for aisle in self.aisles)
+            return _joined(
+                pool_offerings.catalog.attach_limit(driver, UNLIMITED)[pool_offerings.type_of]
+                for pool_offerings in self.offerings_by_pool
+            )
+        room = _joined(
+            pool_offerings.catalog.allocatable(resource)[pool_offerings.type_of]
+            for pool_offerings in self.offerings_by_pool
+        )
         for daemon_set, runs in self.daemons:
-            room -= runs * float(daemon_set.pod.needs.requests.of(resource))
+            room -= runs * float(daemon_set.pod.constraints.requests.of(resource))
         return room
 
 

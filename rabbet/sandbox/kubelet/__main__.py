@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from rabbet.kube.client import Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.program.logs import configure_logs
 from rabbet.program.settings import LogLevel
 from rabbet.sandbox.ec2.control import Ec2Control
@@ -33,7 +33,7 @@ def main() -> None:
 
     client = Client.connect(arguments.kubeconfig, agent="sandbox-kubelet", qps=_QPS, burst=_QPS)
     machines = Machines(Ec2Control(arguments.ec2))
-    nodes, pods = Cache(client, NODE), Cache(client, POD, query={"fieldSelector": "spec.nodeName!="})
+    nodes, pods = Informer(client, NODE), Informer(client, POD, query={"fieldSelector": "spec.nodeName!="})
     volumes = Volumes(client, machines, nodes)
     kubelets = Nodes(client, machines, nodes, pods, arguments.boot_seconds)
     runtimes = Pods(client, machines, nodes, pods, volumes)

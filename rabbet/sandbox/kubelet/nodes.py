@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from rabbet.kube.client import STRATEGIC_PATCH, ApiError, Client, ConflictError, NotFoundError, guarded
-from rabbet.kube.informer import Cache
+from rabbet.kube.client import STRATEGIC_PATCH, ApiError, Client, ConflictError, NotFoundError, with_resource_version
+from rabbet.kube.informer import Informer
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.sandbox.ec2.records import Machine
 from rabbet.sandbox.kubelet import node_size
@@ -44,7 +44,7 @@ def _owned_by(node: Node) -> Mapping[str, object]:
 
 class Nodes:
     def __init__(
-        self, client: Client, machines: Machines, nodes: Cache[Node], pods: Cache[Pod], boot_seconds: float
+        self, client: Client, machines: Machines, nodes: Informer[Node], pods: Informer[Pod], boot_seconds: float
     ) -> None:
         self._client, self._machines, self._nodes, self._boot_seconds = client, machines, nodes, boot_seconds
         self._by_instance = nodes.index(instance_id_of)
@@ -121,7 +121,7 @@ class Nodes:
         taints = [taint for taint in node.spec.taints if taint.key != lifted_taint]
         patch: dict[str, object] = {"metadata": {"labels": labels}}
         if len(taints) < len(node.spec.taints):
-            patch = {"metadata": guarded(node.meta, labels=labels), "spec": {"taints": taints}}
+            patch = {"metadata": with_resource_version(node.meta, labels=labels), "spec": {"taints": taints}}
         return self._nodes.record(self._client.patch(NODE, node.meta.key, patch))
 
     def _post_status(self, node: Node, is_ready: bool, devices: Mapping[str, str]) -> Node:

@@ -12,7 +12,7 @@ from ipaddress import IPv4Address
 import structlog
 
 from rabbet.kube.client import STRATEGIC_PATCH, Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.sandbox.ec2.records import Machine
 from rabbet.sandbox.kubelet import admission
@@ -39,7 +39,7 @@ class _Tenant:
 
 class Pods:
     def __init__(
-        self, client: Client, machines: Machines, nodes: Cache[Node], pods: Cache[Pod], volumes: Volumes
+        self, client: Client, machines: Machines, nodes: Informer[Node], pods: Informer[Pod], volumes: Volumes
     ) -> None:
         self._client, self._machines, self._nodes, self._pods, self._volumes = client, machines, nodes, pods, volumes
         self._by_node = pods.index(lambda pod: pod.spec.node_name)

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from rabbet.api.meta import Object
 from rabbet.kube.client import Client
-from rabbet.kube.informer import Cache
+from rabbet.kube.informer import Informer
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.sandbox.ec2.account import ZONE_IDS
 from rabbet.sandbox.kubelet.machines import Machines
@@ -19,7 +19,7 @@ _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 _LOOK_AGAIN = timedelta(seconds=0.5)
 
 
-def _queued(cache: Cache) -> WorkQueue:  # type: ignore[type-arg]
+def _queued(cache: Informer) -> WorkQueue:  # type: ignore[type-arg]
     queue = WorkQueue(cache.kind.plural, longest_retry=2)
 
     def on_change(_: Object | None, new: Object | None) -> None:
@@ -31,10 +31,10 @@ def _queued(cache: Cache) -> WorkQueue:  # type: ignore[type-arg]
 
 
 class Volumes:
-    def __init__(self, client: Client, machines: Machines, nodes: Cache[Node]) -> None:
+    def __init__(self, client: Client, machines: Machines, nodes: Informer[Node]) -> None:
         self._client, self._machines, self._nodes = client, machines, nodes
-        self._claims, self._volumes = Cache(client, CLAIM), Cache(client, VOLUME)
-        self._attachments = Cache(client, ATTACHMENT)
+        self._claims, self._volumes = Informer(client, CLAIM), Informer(client, VOLUME)
+        self._attachments = Informer(client, ATTACHMENT)
         self._by_node = self._attachments.index(lambda attachment: attachment.spec.node_name)
         self._detaching_since: dict[str, float] = {}
         self.caches = (self._claims, self._volumes, self._attachments)

@@ -34,34 +34,34 @@ def sidecar(cpu):
     ],
 )
 def test_requests_are_counted_as_the_scheduler_counts_them(spec, cpu):
-    requests = pod(cpu="1500m", **spec).needs.requests
+    requests = pod(cpu="1500m", **spec).constraints.requests
     assert (requests.of("cpu"), requests.of("pods")) == (cpu, 1)
 
 
 def test_replicas_share_one_value():
     first, second = replicas(2, cpu="1")
-    assert first.needs is second.needs
-    assert first.needs.requests == resources(cpu="1", pods=1)
+    assert first.constraints is second.constraints
+    assert first.constraints.requests == resources(cpu="1", pods=1)
 
 
 def test_the_node_selector_joins_every_term_and_an_empty_term_matches_nothing():
     terms = [{}, {"matchExpressions": [{"key": "size", "operator": "Gt", "values": ["2"]}]}]
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
-    (term,) = pod(nodeSelector={"team": "a"}, affinity=affinity).needs.node_terms
+    (term,) = pod(nodeSelector={"team": "a"}, affinity=affinity).constraints.node_terms
     assert term.labels == requirements(("size", "Gt", "2"), ("team", "In", "a"))
 
 
 def test_label_keys_are_taken_from_each_pod():
     spread = [{"topologyKey": "zone", "maxSkew": 1, "labelSelector": {}, "matchLabelKeys": ["rev", "absent"]}]
     old, new = (pod(labels={"rev": rev}, topologySpreadConstraints=spread) for rev in "12")
-    assert old.needs.spreads[0].selector == requirements(("rev", "In", "1"))
-    assert new.needs.spreads[0].selector == requirements(("rev", "In", "2"))
+    assert old.constraints.spreads[0].selector == requirements(("rev", "In", "1"))
+    assert new.constraints.spreads[0].selector == requirements(("rev", "In", "2"))
 
 
 def test_an_affinity_term_means_the_pods_own_namespace_only_when_it_names_none():
     def namespaces(**term):
         affinity = {"podAffinity": {REQUIRED: [{"topologyKey": "zone", "labelSelector": {}, **term}]}}
-        return pod(namespace="shop", affinity=affinity).needs.affinity[0].namespaces
+        return pod(namespace="shop", affinity=affinity).constraints.affinity[0].namespaces
 
     assert namespaces() == {"shop"}
     assert namespaces(namespaces=["bank"]) == {"bank"}
@@ -70,8 +70,8 @@ def test_an_affinity_term_means_the_pods_own_namespace_only_when_it_names_none()
 
 def test_on_the_host_network_every_port_is_a_host_port():
     containers = [{"name": "main", "ports": [{"containerPort": 53, "protocol": "UDP"}]}]
-    assert pod(containers=containers).needs.host_ports == ()
-    assert pod(containers=containers, hostNetwork=True).needs.host_ports == (HostPort(53, "UDP"),)
+    assert pod(containers=containers).constraints.host_ports == ()
+    assert pod(containers=containers, hostNetwork=True).constraints.host_ports == (HostPort(53, "UDP"),)
 
 
 def test_an_ephemeral_volume_has_a_claim_named_after_its_pod():
@@ -98,4 +98,4 @@ def test_a_pod_is_known_by_its_deployment():
 
 
 def test_a_daemon_tolerates_a_cordon():
-    assert is_tolerated(CORDONED, daemon_set().pod.needs.tolerations)
+    assert is_tolerated(CORDONED, daemon_set().pod.constraints.tolerations)

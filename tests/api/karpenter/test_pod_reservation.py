@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rabbet.api import names
 from rabbet.api.core.node import Hold
-from rabbet.api.karpenter.pod_reservation import Reservation, decode_reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation, decode_reservation
 from tests.builders import NOW, node, pod, replicas
 
 LATER = NOW + timedelta(minutes=10)
@@ -19,14 +19,14 @@ def waiting_for(reservation, on_node):
 
 @given(pods, pods, st.randoms(use_true_random=False))
 def test_a_reservation_waits_for_exactly_the_pods_that_have_not_come(wanted, there, random):
-    reservation = decode_reservation(Reservation.of("plan", wanted, NOW, LATER, there).encode())
+    reservation = decode_reservation(PodReservation.of("plan", wanted, NOW, LATER, there).encode())
     random.shuffle(wanted)
     for arrived in range(len(wanted) + 1):
         assert waiting_for(reservation, there + wanted[:arrived]) == len(wanted) - arrived
 
 
 def test_an_entry_covers_a_replacement_but_not_a_larger_pod_or_a_stranger():
-    (entry,) = Reservation.of("plan", replicas(3, "web", cpu="1"), NOW, LATER).entries
+    (entry,) = PodReservation.of("plan", replicas(3, "web", cpu="1"), NOW, LATER).entries
     assert entry.covers(pod(owner="web", cpu="500m"))
     assert not entry.covers(pod(owner="web", cpu="2"))
     assert not entry.covers(pod(owner="api", cpu="1"))
@@ -34,13 +34,13 @@ def test_an_entry_covers_a_replacement_but_not_a_larger_pod_or_a_stranger():
 
 
 def test_a_stateful_pod_is_reserved_for_by_name():
-    (entry,) = Reservation.of("plan", [pod("db-0", owner="StatefulSet/db")], NOW, LATER).entries
+    (entry,) = PodReservation.of("plan", [pod("db-0", owner="StatefulSet/db")], NOW, LATER).entries
     assert entry.covers(pod("db-0", owner="StatefulSet/db"))
     assert not entry.covers(pod("db-1", owner="StatefulSet/db"))
 
 
 def test_pods_leaving_the_node_do_not_make_a_reservation_grow():
-    reservation = Reservation.of("plan", replicas(1), NOW, LATER, on_node=replicas(5))
+    reservation = PodReservation.of("plan", replicas(1), NOW, LATER, on_node=replicas(5))
     assert waiting_for(reservation, []) == 1
 
 
@@ -52,7 +52,7 @@ def test_a_corrupt_reservation_is_none_and_a_corrupt_hold_has_lapsed(text):
 
 
 def test_a_reservation_from_a_later_release_is_not_misread():
-    assert decode_reservation(Reservation("plan", NOW, LATER, (), v=2).encode()) is None
+    assert decode_reservation(PodReservation("plan", NOW, LATER, (), v=2).encode()) is None
 
 
 def test_a_cordon_is_a_hold_only_with_our_annotation():

@@ -27,7 +27,7 @@ def planned(*manifests, options=(), status=0):
     return json.loads(result.stdout)
 
 
-def bought(plan, field="instanceType"):
+def launched(plan, field="instanceType"):
     return Counter(each[field] for each in plan["nodes"])
 
 
@@ -74,9 +74,9 @@ def test_the_table_shows_types_fill_cost_and_gap(prices):
 
 def test_the_node_fee_buys_fewer_nodes_and_is_not_part_of_the_cost(prices):
     manifests = (node_pool(), deployment("web", 2, cpu="1900m"))
-    assert bought(planned(*manifests, options=[*prices, "--node-fee", 0])) == {"m5.large": 2}
+    assert launched(planned(*manifests, options=[*prices, "--node-fee", 0])) == {"m5.large": 2}
     dearer = planned(*manifests, options=[*prices, "--node-fee", 0.05])
-    assert (bought(dearer), dearer["costPerHour"]) == ({"m5.xlarge": 1}, 0.21)
+    assert (launched(dearer), dearer["costPerHour"]) == ({"m5.xlarge": 1}, 0.21)
 
 
 def test_the_region_comes_from_the_option_then_the_manifests_then_the_environment():
@@ -94,7 +94,7 @@ def test_the_region_comes_from_the_option_then_the_manifests_then_the_environmen
 def test_an_invalid_pool_is_reported_and_the_others_still_plan():
     result = run("-o", "json", manifests=[node_pool(), node_pool("broken", weight=1000), pod("a")])
     assert result.exit_code == 1
-    assert bought(json.loads(result.stdout), "nodePool") == {"default": 1}
+    assert launched(json.loads(result.stdout), "nodePool") == {"default": 1}
     assert "NodePool broken: spec.weight" in result.stderr
 
 
@@ -125,7 +125,7 @@ def test_users_text_is_neither_markup_nor_terminal_codes():
 
 def test_a_shell_pattern_after_one_f_is_read_whole():
     plan = json.loads(run("-f", EXAMPLES / "gpu.yaml", EXAMPLES / "batch.yaml", "-o", "json").stdout)
-    assert bought(plan, "nodePool").keys() == {"gpu", "batch"}
+    assert launched(plan, "nodePool").keys() == {"gpu", "batch"}
 
 
 def test_it_loads_neither_the_aws_nor_the_kubernetes_client():
@@ -153,7 +153,7 @@ def test_live_uses_the_accounts_prices_and_the_zones_of_its_subnets():
         one_subnet = node_class(subnetSelectorTerms=[{"id": subnet["SubnetId"]}])
         plan = json.loads(live(aws, node_pool(types=["m5.large", "m5.xlarge"]), one_subnet, pod("a")).stdout)
         lost = live(aws, node_pool(), node_class(subnetSelectorTerms=[{"tags": {"no": "such"}}]), pod("a"))
-    assert (plan["prices"], plan["costPerHour"], bought(plan)) == ("live", 0.25, {"m5.xlarge": 1})
+    assert (plan["prices"], plan["costPerHour"], launched(plan)) == ("live", 0.25, {"m5.xlarge": 1})
     assert plan["nodes"][0]["zone"] == subnet["AvailabilityZone"]
     assert (lost.exit_code, lost.stdout) == (2, "")
     assert "EC2NodeClass default: SubnetsNotFound" in lost.stderr

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from certs.authority import issue_server, new_authority
-from rabbet.cli.doctor.run import examine
+from rabbet.cli.doctor.run import run_checks
 from rabbet.kube.client import ApiError, Client, NotFoundError
 
 DAY = timedelta(days=1)
@@ -32,7 +32,7 @@ class Cluster(Client):
 
 
 def told(check, objects, **more):
-    examination = examine(Cluster(objects, **more), None)
+    examination = run_checks(Cluster(objects, **more), None)
     rows = [row for row in examination.checks if row.check == check]
     assert all(row.fix and not examination.healthy for row in rows if row.result == "fail")
     return [f"{row.result}: {row.message}" + (f" ({row.fix})" if row.fix else "") for row in rows]

@@ -10,7 +10,7 @@ import yaml
 from typer.testing import CliRunner
 
 from provisioner.settings import ProvisionerSettings
-from rabbet.cli.doctor.run import examine
+from rabbet.cli.doctor.run import run_checks
 from rabbet.cli.main import app
 from rabbet.kube.client import ApiError, Client, NotFoundError
 from rabbet.program.settings import load_settings, show
@@ -62,7 +62,7 @@ def lease(holder, namespace, seconds_ago=0, name=LEASE):
 
 
 def told(check, cluster, namespace=None):
-    return [f"{row.result}: {row.message}" for row in examine(cluster, namespace).checks if row.check == check]
+    return [f"{row.result}: {row.message}" for row in run_checks(cluster, namespace).checks if row.check == check]
 
 
 def rabbets(**more):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rabbet.cloud.aws.interruptions import read_notice
-from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from rabbet.cloud.aws.interruptions import read_interruption
+from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
 from tests.cloud.aws.fixtures import request
 
 ID = "i-0123456789abcdef0"
@@ -30,19 +30,19 @@ def health(category="scheduledChange", service="EC2"):
 @pytest.mark.parametrize(
     ("body", "kind"),
     [
-        (event(SPOT), NoticeKind.SPOT_INTERRUPTED),
-        (event("EC2 Instance Rebalance Recommendation"), NoticeKind.REBALANCE_RECOMMENDED),
-        (event("EC2 Capacity Reservation Instance Interruption Warning"), NoticeKind.RESERVATION_INTERRUPTED),
-        (event(STATE, state="stopping"), NoticeKind.INSTANCE_STOPPED),
-        (event(STATE, state="stopped"), NoticeKind.INSTANCE_STOPPED),
-        (event(STATE, state="shutting-down"), NoticeKind.INSTANCE_TERMINATED),
-        (event(STATE, state="terminated"), NoticeKind.INSTANCE_TERMINATED),
-        (health(), NoticeKind.SCHEDULED_CHANGE),
+        (event(SPOT), InterruptionKind.SPOT_INTERRUPTED),
+        (event("EC2 Instance Rebalance Recommendation"), InterruptionKind.REBALANCE_RECOMMENDED),
+        (event("EC2 Capacity Reservation Instance Interruption Warning"), InterruptionKind.RESERVATION_INTERRUPTED),
+        (event(STATE, state="stopping"), InterruptionKind.INSTANCE_STOPPED),
+        (event(STATE, state="stopped"), InterruptionKind.INSTANCE_STOPPED),
+        (event(STATE, state="shutting-down"), InterruptionKind.INSTANCE_TERMINATED),
+        (event(STATE, state="terminated"), InterruptionKind.INSTANCE_TERMINATED),
+        (health(), InterruptionKind.SCHEDULED_CHANGE),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_each_kind_of_event_names_its_instance(body, kind):
-    assert read_notice(body, "r") == Notice(kind, (ID,), "r")
+    assert read_interruption(body, "r") == Interruption(kind, (ID,), "r")
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_each_kind_of_event_names_its_instance(body, kind):
     ids=len,
 )
 def test_anything_else_is_about_no_instance(body):
-    assert read_notice(body, "r") == Notice(NoticeKind.OTHER, (), "r")
+    assert read_interruption(body, "r") == Interruption(InterruptionKind.OTHER, (), "r")
 
 
 WORDS = st.sampled_from(
@@ -74,9 +74,9 @@ VALUES = st.recursive(
     | st.fixed_dictionaries({"source": WORDS, "detail-type": WORDS, "detail": VALUES}).map(json.dumps)
 )
 def test_no_body_fails_or_names_an_instance_that_it_does_not_hold(body):
-    notice = read_notice(body, "r")
+    notice = read_interruption(body, "r")
     assert all(each in body for each in notice.instance_ids)
-    assert (notice.kind is NoticeKind.OTHER) == (not notice.instance_ids)
+    assert (notice.kind is InterruptionKind.OTHER) == (not notice.instance_ids)
 
 
 def test_notices_and_garbage_are_received_and_acknowledged(new_provider, aws, fault):
@@ -85,7 +85,7 @@ def test_notices_and_garbage_are_received_and_acknowledged(new_provider, aws, fa
     aws.control.send_event("not json")
     fault("spot-notice")
     notices = [notice for _ in range(5) for notice in provider.notices()]
-    interrupted = {each for n in notices if n.kind is NoticeKind.SPOT_INTERRUPTED for each in n.instance_ids}
+    interrupted = {each for n in notices if n.kind is InterruptionKind.SPOT_INTERRUPTED for each in n.instance_ids}
     assert interrupted == {instance.provider_id.rpartition("/")[2] for instance in launched}
     provider.acknowledge(notices)
     assert aws.control.queue_length() == 0

@@ -10,14 +10,14 @@ from rabbet.api.meta import Meta
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import Resources
 from rabbet.disruption.command import Method
-from rabbet.disruption.consolidation.search import best_move_for
+from rabbet.disruption.consolidation.search import best_command_for
 from rabbet.disruption.decide import decide
 from rabbet.disruption.policy import Policy
-from rabbet.disruption.simulation.reschedule import NEW_NODE, Rehousing
+from rabbet.disruption.simulation.reschedule import NEW_NODE, Rescheduler
 from rabbet.disruption.surge import Deployment
-from rabbet.scheduling.snapshot import Supply
+from rabbet.scheduling.snapshot import NodePoolState
 from tests.builders import M5, daemon_set, instance_type, pod, replicas
-from tests.disruption.builders import LARGE, OPEN, STEERED, XLARGE, XXLARGE, bought, codes, host, removed, situation
+from tests.disruption.builders import LARGE, OPEN, STEERED, XLARGE, XXLARGE, codes, host, inputs, launched, removed
 
 SELF = {"matchLabels": {"app": "web"}}
 APART = {"labelSelector": SELF, "topologyKey": names.HOSTNAME}
@@ -28,83 +28,83 @@ def running(name, kind, *cpus, **fields):
 
 
 def test_a_node_whose_pods_fit_elsewhere_is_deleted():
-    decision = decide(situation(running("a", XLARGE, "2", "1"), running("b", LARGE, "800m")))
-    (move,) = decision.moves
-    assert (removed(decision), bought(decision), list(move.existing)) == (["b"], [], ["a"])
-    assert move.saving == 0.096
+    decision = decide(inputs(running("a", XLARGE, "2", "1"), running("b", LARGE, "800m")))
+    (command,) = decision.commands
+    assert (removed(decision), launched(decision), list(command.existing)) == (["b"], [], ["a"])
+    assert command.saving == 0.096
 
 
 def test_an_oversized_node_is_replaced_and_the_fleet_may_pick_only_cheaper_types():
-    (move,) = decide(situation(running("a", XXLARGE, "1"))).moves
-    (node,) = move.nodes
+    (command,) = decide(inputs(running("a", XXLARGE, "1"))).commands
+    (node,) = command.nodes
     assert node.instance_type is LARGE
     assert not node.requirements.get(names.INSTANCE_TYPE).allows("m5.2xlarge")
 
 
 def test_nodes_merge_into_one_that_is_cheaper_than_both():
     big = instance_type("big", "6", "16Gi", 0.25)
-    decision = decide(situation(running("a", XLARGE, "3"), running("b", XLARGE, "3"), types=(*M5, big)))
-    assert (removed(decision), bought(decision)) == (["a", "b"], ["big"])
+    decision = decide(inputs(running("a", XLARGE, "3"), running("b", XLARGE, "3"), types=(*M5, big)))
+    assert (removed(decision), launched(decision)) == (["a", "b"], ["big"])
 
 
 def test_a_node_splits_into_two_that_are_cheaper_together():
-    decision = decide(situation(running("a", XXLARGE, "3500m", "1500m")))
-    assert bought(decision) == ["m5.large", "m5.xlarge"]
+    decision = decide(inputs(running("a", XXLARGE, "3500m", "1500m")))
+    assert launched(decision) == ["m5.large", "m5.xlarge"]
 
 
 def test_room_for_daemon_sets_is_kept_on_the_replacement():
     daemons = {"daemon_sets": (daemon_set(cpu="1"),)}
-    assert bought(decide(situation(running("a", XXLARGE, "1500m"), snapshot=daemons))) == ["m5.xlarge"]
+    assert launched(decide(inputs(running("a", XXLARGE, "1500m"), snapshot=daemons))) == ["m5.xlarge"]
 
 
 def test_each_eviction_must_save_enough():
     types = (XLARGE, instance_type("near", "3920m", "14Gi", 0.18))
     subject = running("a", XLARGE, *["900m"] * 4)
-    assert codes(decide(situation(subject, types=types)), "a") == ["small-saving"]
-    assert bought(decide(situation(subject, types=types, policy=replace(STEERED, threshold=0.05)))) == ["near"]
+    assert codes(decide(inputs(subject, types=types)), "a") == ["small-saving"]
+    assert launched(decide(inputs(subject, types=types, policy=replace(STEERED, threshold=0.05)))) == ["near"]
 
 
 def test_balanced_asks_for_a_saving_in_proportion_to_the_disruption():
     subject = running("a", XXLARGE, "3500m", "1500m")
     balanced = replace(OPEN, consolidation_policy=ConsolidationPolicy.BALANCED)
-    assert codes(decide(situation(subject, pools=[balanced])), "a") == ["small-saving"]
-    assert removed(decide(situation(running("a", XXLARGE, "1"), pools=[balanced]))) == ["a"]
+    assert codes(decide(inputs(subject, pools=[balanced])), "a") == ["small-saving"]
+    assert removed(decide(inputs(running("a", XXLARGE, "1"), pools=[balanced]))) == ["a"]
 
 
 def test_the_move_that_saves_most_for_each_pod_goes_first():
     one = replace(OPEN, budgets=(Budget(1, is_percent=False),))
     hosts = [running("few", LARGE, "1"), running("many", XLARGE, *["250m"] * 4), running("room", XXLARGE, "6800m")]
-    assert removed(decide(situation(*hosts, pools=[one]))) == ["few"]
+    assert removed(decide(inputs(*hosts, pools=[one]))) == ["few"]
 
 
 def test_a_young_node_is_not_replaced():
-    decision = decide(situation(running("a", XXLARGE, "1", age=timedelta(minutes=1))))
+    decision = decide(inputs(running("a", XXLARGE, "1", age=timedelta(minutes=1))))
     assert (removed(decision), codes(decision, "a")) == ([], ["young"])
 
 
 def test_on_demand_goes_back_to_spot_and_the_claim_is_pinned_to_it():
     kind = instance_type("m5.large", "1930m", "7Gi", 0.096, spot=0.03)
-    (move,) = decide(situation(running("a", kind, "1500m"), types=(kind,))).moves
-    assert move.nodes[0].requirements.get(names.CAPACITY_TYPE).values == {names.SPOT}
+    (command,) = decide(inputs(running("a", kind, "1500m"), types=(kind,))).commands
+    assert command.nodes[0].requirements.get(names.CAPACITY_TYPE).values == {names.SPOT}
 
 
 def test_spot_to_spot_needs_its_gate_and_fifteen_cheaper_types():
     dear = instance_type("dear", "8", "32Gi", 0.4, spot=0.2)
     cheap = [instance_type(f"cheap{index}", "2", "8Gi", 0.1, spot=0.03 + index / 10_000) for index in range(15)]
     subject, gated = running("a", dear, "1500m", spot=True), replace(STEERED, spot_to_spot=True)
-    assert codes(decide(situation(subject, types=(dear, *cheap))), "a") == ["spot-to-spot"]
-    assert codes(decide(situation(subject, types=(dear, *cheap[:14]), policy=gated)), "a") == ["few-types"]
-    assert bought(decide(situation(subject, types=(dear, *cheap), policy=gated))) == ["cheap0"]
+    assert codes(decide(inputs(subject, types=(dear, *cheap))), "a") == ["spot-to-spot"]
+    assert codes(decide(inputs(subject, types=(dear, *cheap[:14]), policy=gated)), "a") == ["few-types"]
+    assert launched(decide(inputs(subject, types=(dear, *cheap), policy=gated))) == ["cheap0"]
 
 
 def test_striking_out_dear_types_never_breaks_min_values():
     three = replace(OPEN, requirements=Requirements.parse([Expression(names.INSTANCE_TYPE, "Exists", (), 3)]))
-    assert codes(decide(situation(running("a", XXLARGE, "1"), pools=[three])), "a") == ["few-types"]
+    assert codes(decide(inputs(running("a", XXLARGE, "1"), pools=[three])), "a") == ["few-types"]
 
 
 def test_replicas_that_must_or_prefer_to_be_apart_stay_apart():
     def two(**spec):
-        return situation(*(host(name, LARGE, replicas(1, cpu="100m", **spec)) for name in "ab"))
+        return inputs(*(host(name, LARGE, replicas(1, cpu="100m", **spec)) for name in "ab"))
 
     required = {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": APART}]}
@@ -117,7 +117,7 @@ def test_replicas_that_must_or_prefer_to_be_apart_stay_apart():
 def test_the_drained_node_still_counts_as_an_empty_domain():
     spread = [{**APART, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
     hosts = [host(name, LARGE, replicas(1, cpu="100m", topologySpreadConstraints=spread)) for name in "ab"]
-    assert removed(decide(situation(*hosts))) == []
+    assert removed(decide(inputs(*hosts))) == []
 
 
 def test_the_old_pod_of_a_surge_counts_for_anti_affinity():
@@ -125,8 +125,8 @@ def test_the_old_pod_of_a_surge_counts_for_anti_affinity():
     labels = {"app": "web", names.POD_TEMPLATE_HASH: "x"}
     web = pod(owner="web-x", labels=labels, annotations={names.SURGE: "true"}, affinity={"podAntiAffinity": zonal})
     deployments = {"default/web": Deployment(Meta("web"))}
-    (move,) = decide(situation(host("a", XXLARGE, [web], zone="a"), deployments=deployments)).moves
-    assert not move.nodes[0].requirements.get(names.ZONE).allows("a")
+    (command,) = decide(inputs(host("a", XXLARGE, [web], zone="a"), deployments=deployments)).commands
+    assert not command.nodes[0].requirements.get(names.ZONE).allows("a")
 
 
 def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
@@ -137,25 +137,28 @@ def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
         running("tight", XLARGE, "2720m", annotations=keep),
         running("wide", XLARGE, "2120m", annotations=keep),
     ]
-    assert removed(decide(situation(*hosts))) == ["a"]
-    assert codes(decide(situation(*hosts, policy=Policy())), "a") == ["unsteered"]
+    assert removed(decide(inputs(*hosts))) == ["a"]
+    assert codes(decide(inputs(*hosts, policy=Policy())), "a") == ["unsteered"]
 
 
 def test_without_steering_the_rehearsal_drains_one_node_after_the_other():
     """Largest first, both pods fit. But node a goes first, and its small pod takes the only wide gap."""
     hosts = [running("a", LARGE, "600m"), running("b", LARGE, "1500m")]
-    subject = situation(*hosts, running("tight", XLARGE, "3300m"), running("wide", XLARGE, "2200m"), policy=Policy())
-    rehousing = Rehousing(subject)
-    a_first, b_first = (rehousing.rehouse(Method.UNDERUTILIZED, each, {}, False) for each in (hosts, hosts[::-1]))
-    assert (rehousing.rehearse(a_first).code, rehousing.rehearse(b_first)) == ("unsteered", None)
+    subject = inputs(*hosts, running("tight", XLARGE, "3300m"), running("wide", XLARGE, "2200m"), policy=Policy())
+    rescheduler = Rescheduler(subject)
+    a_first, b_first = (rescheduler.reschedule(Method.UNDERUTILIZED, each, {}, False) for each in (hosts, hosts[::-1]))
+    assert (rescheduler.simulate_scheduler(a_first).code, rescheduler.simulate_scheduler(b_first)) == (
+        "unsteered",
+        None,
+    )
 
 
 def test_without_steering_an_eviction_must_save_twice_as_much():
     types = (XLARGE, instance_type("near", "3920m", "14Gi", 0.15))
     subject = running("a", XLARGE, *["900m"] * 4)
-    assert bought(decide(situation(subject, types=types))) == ["near"]
+    assert launched(decide(inputs(subject, types=types))) == ["near"]
     for policy in (Policy(), replace(STEERED, steered_schedulers=frozenset(["second"]))):
-        assert codes(decide(situation(subject, types=types, policy=policy)), "a") == ["small-saving"]
+        assert codes(decide(inputs(subject, types=types, policy=policy)), "a") == ["small-saving"]
 
 
 def test_a_replacement_pays_for_the_spare_room_that_it_uses():
@@ -163,37 +166,37 @@ def test_a_replacement_pays_for_the_spare_room_that_it_uses():
     types = (XLARGE, instance_type("half", "1960m", "7Gi", 0.125))
     keep = {names.DO_NOT_DISRUPT: "true"}
     hosts = [running("a", XLARGE, *["900m"] * 4), running("roomy", XLARGE, "1900m", annotations=keep)]
-    assert removed(decide(situation(*hosts, types=types))) == []
-    assert bought(decide(situation(*hosts, types=types, policy=replace(STEERED, threshold=0)))) == ["half"]
+    assert removed(decide(inputs(*hosts, types=types))) == []
+    assert launched(decide(inputs(*hosts, types=types, policy=replace(STEERED, threshold=0)))) == ["half"]
 
 
 def test_one_move_does_not_spend_the_limits_that_another_may_take_back():
     """Node a shrinks, and b must grow into what that frees. Were a's move backed out, the pool would be over."""
     limited = replace(OPEN, limits=Resources({"cpu": 10_000}))
     a, b = running("a", XXLARGE, "1", of=limited), running("b", LARGE, "3", of=limited)
-    subject = situation(a, b, snapshot={"supplies": (Supply(limited, (LARGE, XLARGE), in_use=limited.limits),)})
-    rehousing = Rehousing(subject)
-    shrink = rehousing.rehouse(Method.DRIFTED, [a], {a.pods[0].meta.key: NEW_NODE}, may_buy=True)
-    rehousing.take(shrink)
-    grow = rehousing.rehouse(Method.DRIFTED, [b], {b.pods[0].meta.key: NEW_NODE}, may_buy=True)
+    subject = inputs(a, b, snapshot={"supplies": (NodePoolState(limited, (LARGE, XLARGE), in_use=limited.limits),)})
+    rescheduler = Rescheduler(subject)
+    shrink = rescheduler.reschedule(Method.DRIFTED, [a], {a.pods[0].meta.key: NEW_NODE}, may_launch=True)
+    rescheduler.take(shrink)
+    grow = rescheduler.reschedule(Method.DRIFTED, [b], {b.pods[0].meta.key: NEW_NODE}, may_launch=True)
     assert (grow.code, "limit" in grow.message) == ("no-room", True)
 
 
 def test_pods_of_a_scheduler_that_does_not_call_the_extender_are_not_steered():
     second = replace(STEERED, steered_schedulers=frozenset(["second"]))
     for name, is_steered in (("second", True), ("default-scheduler", False)):
-        (move,) = decide(situation(host("a", XXLARGE, [pod(schedulerName=name)]), policy=second)).moves
-        assert move.is_steered == is_steered
+        (command,) = decide(inputs(host("a", XXLARGE, [pod(schedulerName=name)]), policy=second)).commands
+        assert command.is_steered == is_steered
 
 
 def test_without_steering_moves_go_one_at_a_time():
     hosts = [running(name, XXLARGE, "1", annotations={}) for name in "abcd"]
-    assert len(decide(situation(*hosts, policy=Policy())).moves) == 1 < len(decide(situation(*hosts)).moves)
+    assert len(decide(inputs(*hosts, policy=Policy())).commands) == 1 < len(decide(inputs(*hosts)).commands)
 
 
 def test_what_a_protected_node_could_save_can_still_be_asked():
-    subject = situation(running("a", XXLARGE, "1", annotations={names.DO_NOT_DISRUPT: "true"}))
-    assert round(best_move_for(subject, "a").saving, 6) == 0.288
+    subject = inputs(running("a", XXLARGE, "1", annotations={names.DO_NOT_DISRUPT: "true"}))
+    assert round(best_command_for(subject, "a").saving, 6) == 0.288
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -207,16 +210,18 @@ def test_moves_are_disjoint_overbook_nothing_keep_the_budget_and_save(layout, bu
         while sum(sizes) * 100 > kind.allocatable["cpu"]:
             sizes = sizes[:-1]
         hosts.append(running(f"n{index}-", kind, *(f"{size * 100}m" for size in sizes)))
-    decision = decide(situation(*hosts, pools=[replace(OPEN, budgets=(Budget(budget, is_percent=False),))]))
+    decision = decide(inputs(*hosts, pools=[replace(OPEN, budgets=(Budget(budget, is_percent=False),))]))
     gone = removed(decision)
     assert len(gone) == len(set(gone)) <= budget
     assert {each.name for each in hosts} == {*gone, *decision.stays}
     after = {each.name: (each.allocatable, list(each.pods)) for each in hosts if each.name not in gone}
-    for move in decision.moves:
-        assert move.saving > 0
-        for name, pods in move.existing.items():
+    for command in decision.commands:
+        assert command.saving > 0
+        for name, pods in command.existing.items():
             after[name][1].extend(pods)
-        after |= {id(node): (node.instance_type.allocatable, node.pods) for node in move.nodes}
-    assert all(Resources.total(each.needs.requests for each in pods).fits_in(size) for size, pods in after.values())
+        after |= {id(node): (node.instance_type.allocatable, node.pods) for node in command.nodes}
+    assert all(
+        Resources.total(each.constraints.requests for each in pods).fits_in(size) for size, pods in after.values()
+    )
     kept = sorted(each.meta.name for _, pods in after.values() for each in pods)
     assert kept == sorted(each.meta.name for source in hosts for each in source.pods)

@@ -18,7 +18,7 @@ from rabbet.cloud.aws.api.ec2nodeclass import (
     NodeClass,
     SelectorTerm,
 )
-from rabbet.disruption.methods.drift import Blueprint, stamp
+from rabbet.disruption.methods.drift import DriftCheck, hash_annotations
 from tests.builders import pool, requirements, resources
 
 TAINTS = (Taint("a", "NoSchedule", "1"), Taint("b", "NoExecute"))
@@ -30,12 +30,12 @@ def node_class(**fields):
 
 
 def drift(claim, of, node_class):
-    return Blueprint(of, node_class).drift(claim)
+    return DriftCheck(of, node_class).drift(claim)
 
 
 def claim_of(made_from, of_class, annotations=None):
     labels = {names.NODE_POOL: made_from.name, names.ARCH: "amd64"}
-    meta = Meta("claim", labels=labels, annotations=annotations or stamp(made_from, of_class))
+    meta = Meta("claim", labels=labels, annotations=annotations or hash_annotations(made_from, of_class))
     return NodeClaim(meta, made_from.class_name, provider_id="aws:///a/i-1")
 
 
@@ -62,7 +62,7 @@ def test_hashes_never_change_within_a_version():
         connection_tracking=ConnectionTracking(60, 60, 30),
         nested_virtualization="enabled",
     )
-    assert [list(stamp(*both).values()) for both in ((pool(), node_class()), (full_pool, full_class))] == [
+    assert [list(hash_annotations(*both).values()) for both in ((pool(), node_class()), (full_pool, full_class))] == [
         ["44136fa355b3678a-720h", "rabbet-1", "2ec19e3bc61b30e9-44136fa355b3678a", "rabbet-1"],
         ["b66edc42a28ff728-720h", "rabbet-1", "2349be6e5d9615dc-b2d7a9ae0aeb9a0d", "rabbet-1"],
     ]
@@ -102,12 +102,14 @@ def test_only_changes_that_reach_the_node_drift_it(pool_changes, class_changes, 
 
 def test_moving_kubelet_settings_from_pool_to_class_drifts_nothing():
     respelled = replace(KUBELET, kube_reserved=(("cpu", "1000m"),))
-    assert stamp(pool(is_v1beta1=True, kubelet=KUBELET), node_class()) == stamp(pool(), node_class(kubelet=respelled))
+    assert hash_annotations(pool(is_v1beta1=True, kubelet=KUBELET), node_class()) == hash_annotations(
+        pool(), node_class(kubelet=respelled)
+    )
 
 
 def test_expiry_edited_under_v1beta1_does_not_drift_at_the_rewrite_to_v1():
     claim = claim_of(pool(is_v1beta1=True), node_class())
-    changes = Blueprint(pool(is_v1beta1=True, expire_after=None), node_class()).restamp(claim)
+    changes = DriftCheck(pool(is_v1beta1=True, expire_after=None), node_class()).rehash(claim)
     claim = claim_of(pool(), node_class(), {**claim.meta.annotations, **changes})
     assert drift(claim, pool(expire_after=None), node_class()) is None
 
@@ -119,12 +121,12 @@ def test_a_claim_from_karpenter_is_stamped_again_and_not_replaced():
         names.CLASS_HASH: "2",
         names.CLASS_HASH_VERSION: "v4",
     }
-    claim, blueprint = claim_of(pool(), node_class(), theirs), Blueprint(pool(), node_class())
-    assert blueprint.drift(claim) is None
-    assert blueprint.restamp(claim) == stamp(pool(), node_class())
+    claim, drift_check = claim_of(pool(), node_class(), theirs), DriftCheck(pool(), node_class())
+    assert drift_check.drift(claim) is None
+    assert drift_check.rehash(claim) == hash_annotations(pool(), node_class())
 
 
 def test_stamping_again_never_hides_drift():
     claim = claim_of(pool(is_v1beta1=True), node_class())
     edited = pool(is_v1beta1=True, labels={"a": "b"}, expire_after=None)
-    assert Blueprint(edited, node_class(user_data="echo")).restamp(claim) == {}
+    assert DriftCheck(edited, node_class(user_data="echo")).rehash(claim) == {}

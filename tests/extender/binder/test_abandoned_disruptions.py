@@ -11,13 +11,13 @@ from tests.extender.rig import SECOND, deleting, now
 TEAM = Taint("team", "NoSchedule")
 
 
-def taints_written(rig, *, lapsed_for=1, taint=DISRUPTED, change=lambda claim: claim):
+def taints_written(rig, *, expired_for=1, taint=DISRUPTED, change=lambda claim: claim):
     claim = rig.reserve("old", [])
     rig.put(change(replace(claim, meta=replace(claim.meta, annotations={names.MOVE: "{}"}))))
     node = rig.join("old", taints=[{"key": each.key, "effect": each.effect} for each in (taint, TEAM)])
     rig.client.patch = Mock(return_value=node)
-    moves = AbandonedMoves(rig.client, rig.watched, rig.election)
-    moves._provisioner.lapses_at = lambda: lapsed_for and now() - lapsed_for * SECOND
+    moves = AbandonedMoves(rig.client, rig.informers, rig.election)
+    moves._provisioner.expires_at = lambda: expired_for and now() - expired_for * SECOND
     moves._step()
     return [call.args[2]["spec"]["taints"] for call in rig.client.patch.call_args_list]
 

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from extender.binder import controller
-from extender.binding import Result, bind
+from extender.binding import BindResult, bind
 from extender.cache import sync
 from rabbet.api import names
 from rabbet.kube.client import ApiError
@@ -23,17 +23,17 @@ def _no_pauses(monkeypatch):
 @pytest.mark.parametrize(
     ("status", "stored", "result"),
     [
-        (201, WEB, Result.BOUND),
-        (404, None, Result.GONE),
-        (409, on("new", WEB), Result.BOUND),
-        (409, on("other", WEB), Result.ELSEWHERE),
-        (409, on("new", replace(WEB, meta=replace(WEB.meta, uid="namesake"))), Result.GONE),
-        (409, deleting(WEB), Result.GONE),
-        (409, None, Result.GONE),
-        (409, replace(WEB, is_gated=True), Result.REFUSED),
-        (403, WEB, Result.REFUSED),
-        (504, WEB, Result.UNKNOWN),
-        (ApiError(0, "Unreachable", "no answer"), WEB, Result.UNKNOWN),
+        (201, WEB, BindResult.BOUND),
+        (404, None, BindResult.GONE),
+        (409, on("new", WEB), BindResult.BOUND),
+        (409, on("other", WEB), BindResult.ELSEWHERE),
+        (409, on("new", replace(WEB, meta=replace(WEB.meta, uid="namesake"))), BindResult.GONE),
+        (409, deleting(WEB), BindResult.GONE),
+        (409, None, BindResult.GONE),
+        (409, replace(WEB, is_gated=True), BindResult.REFUSED),
+        (403, WEB, BindResult.REFUSED),
+        (504, WEB, BindResult.UNKNOWN),
+        (ApiError(0, "Unreachable", "no answer"), WEB, BindResult.UNKNOWN),
     ],
 )
 def test_each_answer_to_a_binding_is_understood(rig, status, stored, result):
@@ -78,11 +78,11 @@ def test_a_bind_that_is_never_answered_is_given_up_even_without_the_lease(rig, m
     waiting_for(rig, "new", [WEB])
     rig.client.answers["web"] = 500
     rig.binder.run_round()
-    assert rig.mirror.is_being_bound(WEB)
+    assert rig.cache.is_being_bound(WEB)
     rig.election.is_leading = False
     monkeypatch.setattr(controller, "_ANSWER_SECONDS", 0)
     rig.binder.run_round()
-    assert not rig.mirror.is_being_bound(WEB)
+    assert not rig.cache.is_being_bound(WEB)
 
 
 @pytest.mark.parametrize("status", [404, 504])
@@ -99,7 +99,7 @@ def test_nothing_is_bound_without_the_lease_or_on_a_stale_cache(rig):
     rig.election.is_leading = False
     rig.binder.run_round()
     rig.election.is_leading = True
-    rig.watched.pods.relist()
+    rig.informers.pods.relist()
     rig.binder.run_round()
     assert rig.client.bindings == []
 
@@ -108,10 +108,10 @@ def test_a_watch_that_does_not_show_our_binds_counts_as_stale(rig, monkeypatch):
     waiting_for(rig, "new", [WEB])
     rig.binder.run_round()
     monkeypatch.setattr(sync, "_LONGEST_LAG_SECONDS", 0)
-    assert not rig.mirror.is_fresh
+    assert not rig.cache.is_fresh
     rig.put(on("new", WEB))
-    rig.mirror.tidy()
-    assert rig.mirror.is_fresh
+    rig.cache.tidy()
+    assert rig.cache.is_fresh
 
 
 def test_a_hold_lifted_behind_the_watchs_back_stops_the_binds(rig):
@@ -119,7 +119,7 @@ def test_a_hold_lifted_behind_the_watchs_back_stops_the_binds(rig):
     rig.client.stored["new"] = replace(node, is_cordoned=False, meta=replace(node.meta, resource_version="999"))
     rig.binder.run_round()
     assert rig.client.bindings == []
-    assert not rig.mirror.is_being_bound(WEB)
+    assert not rig.cache.is_being_bound(WEB)
 
 
 def test_a_pod_is_not_bound_once_the_scheduler_has_used_up_the_skew_of_its_zone(rig):

@@ -1,16 +1,16 @@
 import pytest
 
-from extender.binder.release import Holds
+from extender.binder.release import HoldRelease
 from tests.builders import daemon_set, pod
 from tests.extender.rig import SECOND, now
 
 
 def released_after(rig, name="new", binding=(), stalled=(), **more):
     """Seconds, or None if the node is still held after two minutes."""
-    holds, start = Holds(60 * SECOND, 30 * SECOND), now()
-    with rig.mirror.current() as layout:
+    holds, start = HoldRelease(60 * SECOND, 30 * SECOND), now()
+    with rig.cache.current() as placements:
         for seconds in range(120):
-            due = holds.due(layout, rig.may_bind(layout), binding, stalled, start + seconds * SECOND, **more)
+            due = holds.due(placements, rig.may_bind(placements), binding, stalled, start + seconds * SECOND, **more)
             if name in [node.meta.name for node in due]:
                 return seconds
     return None

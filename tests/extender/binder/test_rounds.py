@@ -166,8 +166,10 @@ def test_following_changes_decides_as_a_fresh_start_does_and_never_overbooks(ste
     for step in start + steps:
         take(follower, *step)
         ready = follower.ready()
-    fresh.put(*follower.watched.pods.all(), *follower.watched.claims.all(), *follower.watched.nodes.all())
+    fresh.put(*follower.informers.pods.all(), *follower.informers.claims.all(), *follower.informers.nodes.all())
     assert [(each.meta.name, name) for each, name in ready] == [(each.meta.name, name) for each, name in fresh.ready()]
     for name in {name for _, name in ready}:
-        pods = [*follower.watched.pods_by_node.get(name), *(each for each, there in ready if there == name)]
-        assert Resources.total(each.needs.requests for each in pods).fits_in(fresh.watched.nodes.get(name).allocatable)
+        pods = [*follower.informers.pods_by_node.get(name), *(each for each, there in ready if there == name)]
+        assert Resources.total(each.constraints.requests for each in pods).fits_in(
+            fresh.informers.nodes.get(name).allocatable
+        )

@@ -37,7 +37,7 @@ def bound_by_us(pod):
 def test_only_acting_on_a_newer_pod_shows_that_the_scheduler_is_back(
     rig, seconds_after_outage, fate, scheduler, is_possible
 ):
-    lag, outage = SchedulerLag(rig.watched.pods, ["default-scheduler"]), rig.watched.pods.unreachable_at
+    lag, outage = SchedulerLag(rig.informers.pods, ["default-scheduler"]), rig.informers.pods.unreachable_at
     untried = made(seconds_after_outage, outage, schedulerName=scheduler)
     rig.put(untried)
     assert lag.is_possible(outage + 10 * SECOND)

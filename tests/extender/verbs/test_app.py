@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from extender.verbs import app
-from extender.verbs.prioritize import Gap, is_about_to_go
+from extender.verbs.prioritize import FreeResources, is_about_to_go
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import Condition, Meta
@@ -69,7 +69,7 @@ def test_prioritize_favours_the_fuller_node_unless_the_pod_has_preferences(rig):
 )
 def test_which_nodes_are_about_to_go(fields, fullness, expected):
     claim = replace(NodeClaim(Meta("claim", created_at=NOW - 3600 * SECOND)), **fields)
-    assert is_about_to_go(node(), claim, Gap(1, 1, fullness), NOW) == expected
+    assert is_about_to_go(node(), claim, FreeResources(1, 1, fullness), NOW) == expected
 
 
 @pytest.mark.parametrize(("caller", "status"), [(None, 403), ("system:node:a", 403), ("scheduler", 200)])

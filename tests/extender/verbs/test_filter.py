@@ -71,17 +71,17 @@ def test_a_pod_is_retried_on_other_samples_but_not_for_ever(rig):
     sample = [f"node-{index}" for index in range(100)]
     for _ in range(8):
         assert rig.allowed(web, *sample) == []
-        assert len(rig.advice.take_due()) == 1
+        assert len(rig.filter_verb.take_due()) == 1
     assert rig.allowed(web, *sample) == sample
 
 
 def test_a_refused_pod_is_nudged_once_when_its_reservation_ends(rig):
     [web] = planned(rig)
     assert rig.allowed(web, "old") == []
-    assert rig.advice.take_due() == []
+    assert rig.filter_verb.take_due() == []
     rig.reserve("new", [web], age=20, seconds=10)
-    assert [each.meta.name for each in rig.advice.take_due()] == [web.meta.name]
-    assert rig.advice.take_due() == []
+    assert [each.meta.name for each in rig.filter_verb.take_due()] == [web.meta.name]
+    assert rig.filter_verb.take_due() == []
 
 
 def test_reserved_room_is_kept_from_rivals_but_not_the_rest(rig):
@@ -127,20 +127,20 @@ def test_room_is_kept_for_a_pod_on_a_leaving_node_but_not_for_one_that_stays(rig
 
 def test_a_stale_cache_has_no_opinion(rig):
     [web] = planned(rig)
-    rig.watched.claims.relist()
+    rig.informers.claims.relist()
     assert rig.allowed(web, "old") == ["old"]
-    assert not rig.advice.forbids_preemption(web)
+    assert not rig.filter_verb.forbids_preemption(web)
 
 
 def test_our_refusal_forbids_preemption_even_if_another_replica_made_it(rig):
     [web] = planned(rig)
-    assert rig.advice.forbids_preemption(web)
+    assert rig.filter_verb.forbids_preemption(web)
 
 
 def test_a_planned_pod_that_fits_nowhere_may_preempt(rig, monkeypatch):
     [web] = planned(rig)
     assert rig.allowed(web, "old") == []
     rig.put(pod(cpu="2", nodeName="old"))
-    assert rig.advice.forbids_preemption(web)
+    assert rig.filter_verb.forbids_preemption(web)
     monkeypatch.setattr(filter, "_ATTEMPT_SECONDS", 0)
-    assert not rig.advice.forbids_preemption(web)
+    assert not rig.filter_verb.forbids_preemption(web)

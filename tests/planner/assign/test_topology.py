@@ -14,11 +14,11 @@ from tests.planner.builders import (
     only_refusal,
     planned,
     pods_by,
+    pool_state,
     rather,
     rather_on,
     spread,
     storage,
-    supply,
     term,
     types_of,
 )
@@ -50,8 +50,8 @@ def test_spread_counts_running_pods_and_leaves_existing_room_that_would_skew_it(
 @pytest.mark.parametrize("other", [True, False])
 def test_an_unrelated_pool_adds_no_empty_domains(other):
     taints = (Taint("team", "NoSchedule"),)
-    own = supply("a", labels={"team": "a"}, taints=taints, requires=[("capacity-spread", "In", "1")])
-    unrelated = supply("b", requires=[("capacity-spread", "In", *map(str, range(2, 11)))])
+    own = pool_state("a", labels={"team": "a"}, taints=taints, requires=[("capacity-spread", "In", "1")])
+    unrelated = pool_state("b", requires=[("capacity-spread", "In", *map(str, range(2, 11)))])
     rule = spread("capacity-spread", nodeAffinityPolicy="Honor", nodeTaintsPolicy="Honor")
     pods = spreading(
         3, rule, cpu="500m", nodeSelector={"team": "a"}, tolerations=[{"key": "team", "operator": "Exists"}]
@@ -62,7 +62,7 @@ def test_an_unrelated_pool_adds_no_empty_domains(other):
 
 def test_several_spreads_hold_at_once():
     rules = spread(), spread(names.CAPACITY_TYPE), spread("rack"), spread(names.HOSTNAME, skew=2)
-    result = planned(spreading(24, *rules), supply(types=SPOT, requires=[("rack", "In", *"1234")]))
+    result = planned(spreading(24, *rules), pool_state(types=SPOT, requires=[("rack", "In", *"1234")]))
     assert [set(pods_by(result, key).values()) for key in (names.ZONE, names.CAPACITY_TYPE, "rack")] == [{8}, {12}, {6}]
     assert max(len(node.pods) for node in result.nodes) == 2
 
@@ -101,7 +101,7 @@ def test_other_pods_open_no_zone_that_would_block_a_spread():
 def test_hostname_spread_doubles_up_only_when_no_node_can_be_bought():
     hosts, pods = [host("a"), host("b")], spreading(4, spread(names.HOSTNAME))
     assert len(planned(pods, hosts=hosts).nodes) == 2
-    result = planned(pods, supply(paused="paused"), hosts=hosts)
+    result = planned(pods, pool_state(paused="paused"), hosts=hosts)
     assert [len(each) for each in result.existing.values()] == [2, 2]
 
 
@@ -151,11 +151,11 @@ def test_no_node_is_bought_where_a_daemon_would_repel_the_pod():
 
 
 def test_a_preference_that_cannot_be_met_costs_no_other():
-    wishes = rather_on(
+    preferences = rather_on(
         node_term((names.ZONE, "In", "x")), node_term((names.ZONE, "In", "b")), node_term((names.ZONE, "In", "c"))
     )
-    assert pods_by(planned([pod(affinity=wishes)])) == {"b": 1}
-    assert allowed(planned([pod(affinity=wishes)], options=IGNORING).nodes[0], names.ZONE) == ["a", "b", "c"]
+    assert pods_by(planned([pod(affinity=preferences)])) == {"b": 1}
+    assert allowed(planned([pod(affinity=preferences)], options=IGNORING).nodes[0], names.ZONE) == ["a", "b", "c"]
 
 
 def test_soft_anti_affinity_is_relaxed_one_term_at_a_time():
@@ -166,17 +166,19 @@ def test_soft_anti_affinity_is_relaxed_one_term_at_a_time():
 
 
 def test_a_preference_never_leaves_pods_waiting_at_a_limit():
-    result = planned(replicas(6, cpu="1", affinity=rather("podAntiAffinity", term())), supply(limits={"nodes": 2}))
+    result = planned(replicas(6, cpu="1", affinity=rather("podAntiAffinity", term())), pool_state(limits={"nodes": 2}))
     assert not result.unplaced
 
 
 def test_a_preferred_pool_that_is_full_gives_way():
-    wish = rather_on(node_term((names.NODE_POOL, "In", "small")))
-    result = planned(replicas(3, cpu="1500m", affinity=wish), supply("small", limits={"cpu": 2}), supply("other"))
+    preference = rather_on(node_term((names.NODE_POOL, "In", "small")))
+    result = planned(
+        replicas(3, cpu="1500m", affinity=preference), pool_state("small", limits={"cpu": 2}), pool_state("other")
+    )
     assert pods_by(result, names.NODE_POOL) == {"small": 1, "other": 2}
 
 
 def test_a_prefer_no_schedule_pool_is_the_last_resort():
-    reluctant = supply("reluctant", weight=10, taints=(Taint("t", "PreferNoSchedule"),))
-    assert pods_by(planned([pod()], reluctant, supply()), names.NODE_POOL) == {"default": 1}
+    reluctant = pool_state("reluctant", weight=10, taints=(Taint("t", "PreferNoSchedule"),))
+    assert pods_by(planned([pod()], reluctant, pool_state()), names.NODE_POOL) == {"default": 1}
     assert pods_by(planned([pod()], reluctant), names.NODE_POOL) == {"reluctant": 1}

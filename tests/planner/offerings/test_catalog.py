@@ -1,14 +1,14 @@
 import weakref
 
-from rabbet.planner.offerings.catalog import catalogue_of
+from rabbet.planner.offerings.catalog import catalog_of
 from tests.builders import M5
 
 
 def test_pools_share_a_catalogue_and_it_is_let_go_once_none_has_its_types():
     old, new = (*M5,), (*M5,)
-    kept = weakref.ref(catalogue_of("first", old))
-    assert catalogue_of("second", old) is kept()
-    assert catalogue_of("first", new) is not kept()
+    kept = weakref.ref(catalog_of("first", old))
+    assert catalog_of("second", old) is kept()
+    assert catalog_of("first", new) is not kept()
     assert kept() is not None
-    catalogue_of("second", new)
+    catalog_of("second", new)
     assert kept() is None

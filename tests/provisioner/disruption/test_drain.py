@@ -1,12 +1,12 @@
 import pytest
 
-from provisioner.disruption.start import start_moves
+from provisioner.disruption.start import start_commands
 from provisioner.disruption.writes import set_taint
 from rabbet.api import names
 from rabbet.api.taints import DISRUPTING
-from rabbet.disruption.blockers import recorded_stays
-from rabbet.disruption.command import Method, move_of
-from rabbet.disruption.simulation.reschedule import Rehousing
+from rabbet.disruption.blockers import recorded_blockers
+from rabbet.disruption.command import Method, command_of
+from rabbet.disruption.simulation.reschedule import Rescheduler
 
 LISTS = "GET pods"
 
@@ -28,7 +28,7 @@ def start_renewing(rig, count, **pod):
 def ready_to_drain(rig, count, **pod):
     """Returns their replacements."""
     start_renewing(rig, count, **pod)
-    return rig.join_bought()
+    return rig.join_launched()
 
 
 def is_set_aside(rig, name):
@@ -68,9 +68,9 @@ def test_without_steering_only_the_node_whose_turn_it_is_is_listed_again(rig):
     for name in "abc":
         rig.add_node(name)
         rig.add_pod(name, name, cpu="100m")
-    situation = rig.known.situation(rig.context.snapshot())
-    merge = Rehousing(situation).rehouse(Method.UNDERUTILIZED, situation.snapshot.hosts[:2], {}, may_buy=False)
-    start_moves(rig.context, [merge], situation, rig.known)
+    inputs = rig.known.inputs(rig.context.snapshot())
+    merge = Rescheduler(inputs).reschedule(Method.UNDERUTILIZED, inputs.snapshot.hosts[:2], {}, may_launch=False)
+    start_commands(rig.context, [merge], inputs, rig.known)
     rig.api.refusals["POST .*/eviction"] = 429
     rig.step(30)
     assert rig.api.count(LISTS) == 1 + rig.api.count("POST pods/a/eviction") == 4
@@ -84,11 +84,11 @@ def test_a_node_that_is_tainted_while_successors_land_does_not_hold_up_the_next_
     rig.add_pod("small", "old", cpu="100m")
     rig.drift("old")
     rig.choose()
-    (new,) = rig.join_bought()
+    (new,) = rig.join_launched()
     rig.step()
     assert (rig.pod("on-old").is_active, rig.pod("small").is_active) == (False, True)
 
-    set_taint(rig.context, rig.watched.nodes.get("other"), DISRUPTING)
+    set_taint(rig.context, rig.informers.nodes.get("other"), DISRUPTING)
     rig.step()
     assert rig.pod("small").is_active
     rig.add_pod("successor", new, app="web")
@@ -111,16 +111,16 @@ def test_without_steering_drift_starts_only_the_moves_that_cannot_take_each_othe
     for _ in range(2):
         rig.choose()
         assert len(rig.tainted()) == at_once
-        assert recorded_stays(rig.claim("old-4")).blockers[0].code == "one-at-a-time"
+        assert recorded_blockers(rig.claim("old-4")).blockers[0].code == "one-at-a-time"
 
 
 def test_a_drain_waits_for_the_successors_from_each_of_its_nodes(rig):
     for name in "abc":
         rig.add_node(name)
         rig.add_pod(name, name, app="web", cpu="100m")
-    situation = rig.known.situation(rig.context.snapshot())
-    merge = Rehousing(situation).rehouse(Method.UNDERUTILIZED, situation.snapshot.hosts[:2], {}, may_buy=False)
-    start_moves(rig.context, [merge], situation, rig.known)
+    inputs = rig.known.inputs(rig.context.snapshot())
+    merge = Rescheduler(inputs).reschedule(Method.UNDERUTILIZED, inputs.snapshot.hosts[:2], {}, may_launch=False)
+    start_commands(rig.context, [merge], inputs, rig.known)
     rig.step()
     for successor in ("first", "second"):
         assert len(rig.claims()) == 3
@@ -132,7 +132,7 @@ def test_a_drain_waits_for_the_successors_from_each_of_its_nodes(rig):
 @pytest.mark.parametrize("first", ["old-0", "old-1"])
 def test_a_move_does_not_lose_its_new_node_to_a_like_pod_of_a_move_that_still_waits(rig, first):
     start_renewing(rig, 2, app="web")
-    rig.join(move_of(rig.claim(first)).replacements[0])
+    rig.join(command_of(rig.claim(first)).replacements[0])
     rig.step()
     assert (rig.pod(f"on-{first}").is_active, rig.told("DisruptionBackedOut")) == (False, [])
 
@@ -186,7 +186,7 @@ def test_a_pod_whose_node_is_being_terminated_is_not_put_back_to_displace_its_su
     rig.add_pod("web", "old", surges=True)
     rig.drift("old")
     rig.choose()
-    (new,) = rig.join_bought()
+    (new,) = rig.join_launched()
     rig.step()
     rig.add_pod("successor", new, app="web")
     # A PodDisruptionBudget's status takes a moment to count the successor.
@@ -206,7 +206,7 @@ def test_a_grace_period_does_not_cost_a_later_wave_its_surge(rig):
     rig.api.refusals["POST pods/blocked/eviction"] = 429
     rig.drift("old")
     rig.choose()
-    (new,) = rig.join_bought()
+    (new,) = rig.join_launched()
     rig.step(30)
     assert (rig.claim("old").meta.is_deleting, is_set_aside(rig, "web")) == (False, True)
 

@@ -22,7 +22,7 @@ def test_a_node_is_drained_only_once_its_replacement_has_joined(rig):
     rig.step(60)
     assert (rig.tainted(), rig.pod("web").is_active) == (["old"], True)
 
-    (new,) = rig.join_bought()
+    (new,) = rig.join_launched()
     rig.step()
     assert (rig.pod("web").is_active, rig.claim("old").meta.is_deleting) == (False, False)
 
@@ -41,7 +41,7 @@ def test_a_crash_at_any_point_of_a_start_buys_one_replacement(rig, writes):
     rig.restart()
     rig.step(120)
     rig.choose()
-    rig.join_bought()
+    rig.join_launched()
     rig.step()
 
     assert rig.api.count("POST nodeclaims") == 1
@@ -100,9 +100,9 @@ def test_a_back_out_that_takes_many_tries_counts_once_and_keeps_its_reason(rig):
     rig.api.refusals.clear()
     rig.step(20)
 
-    setback = rig.known.situation_without_hosts().history.claims["old"]
-    assert (setback.count, rig.tainted()) == (1, [])
-    assert "paused" in setback.why
+    backoff = rig.known.inputs_without_nodes().history.claims["old"]
+    assert (backoff.count, rig.tainted()) == (1, [])
+    assert "paused" in backoff.why
     assert "paused" in rig.told("DisruptionBackedOut")[0]
 
 

@@ -1,6 +1,6 @@
 """No move evicts a pod over and over."""
 
-from rabbet.disruption.blockers import recorded_stays
+from rabbet.disruption.blockers import recorded_blockers
 
 ANYWHERE = {"spec": {"tolerations": [{"operator": "Exists"}]}}
 EVICTIONS = "POST .*/eviction"
@@ -14,7 +14,7 @@ def evict_and_return(rig, edit, replicas=1):
         rig.api.edit("pods", f"default/web-{index}", edit)
     rig.drift("old")
     rig.choose()
-    rig.join_bought()
+    rig.join_launched()
     rig.step()
     assert rig.api.count(EVICTIONS) == replicas
     for index in range(replicas):
@@ -32,7 +32,7 @@ def test_a_pod_that_gets_past_the_taint_backs_the_move_out_and_keeps_the_node_ev
     rig.restart()
     rig.step(7200, every=7200)
     rig.choose()
-    assert [each.code for each in recorded_stays(rig.claim("old")).blockers] == ["pod-returned"]
+    assert [each.code for each in recorded_blockers(rig.claim("old")).blockers] == ["pod-returned"]
     assert rig.api.count(EVICTIONS) == 1
 
     rig.api.edit("pods", "default/back-0", {"status": {"phase": "Succeeded"}})
@@ -60,7 +60,7 @@ def test_a_move_whose_pod_never_finds_a_node_is_not_tried_for_ever(rig):
     rig.drift("old")
     for attempt in range(1, 6):
         rig.choose()
-        rig.join_bought()
+        rig.join_launched()
         rig.step()
         if rig.api.count(EVICTIONS) < attempt:
             break
@@ -69,7 +69,7 @@ def test_a_move_whose_pod_never_finds_a_node_is_not_tried_for_ever(rig):
         rig.step(1800, every=600)
         rig.api.edit("pods", f"default/web-{attempt}", {"spec": {"nodeName": "old"}, "status": {"phase": "Running"}})
     assert rig.api.count(EVICTIONS) == 3
-    assert [each.code for each in recorded_stays(rig.claim("old")).blockers] == ["pod-returned"]
+    assert [each.code for each in recorded_blockers(rig.claim("old")).blockers] == ["pod-returned"]
 
 
 def test_a_tolerating_pod_that_arrives_before_the_drain_begins_is_evicted_like_the_others(rig):
@@ -80,6 +80,6 @@ def test_a_tolerating_pod_that_arrives_before_the_drain_begins_is_evicted_like_t
     rig.step(30)
     rig.add_pod("newcomer", "old", cpu="500m")
     rig.api.edit("pods", "default/newcomer", ANYWHERE)
-    rig.join_bought()
+    rig.join_launched()
     rig.step()
     assert not rig.pod("newcomer").is_active

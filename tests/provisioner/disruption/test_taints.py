@@ -2,23 +2,23 @@
 
 import pytest
 
-from provisioner.disruption.start import start_moves
+from provisioner.disruption.start import start_commands
 from rabbet.api import names
 from rabbet.disruption.command import Method
-from rabbet.disruption.simulation.reschedule import Rehousing
+from rabbet.disruption.simulation.reschedule import Rescheduler
 
 WAITING, DRAINING = ["rabbet.sh/disrupting"], ["karpenter.sh/disrupted"]
 
 
 def taints(rig, node="old"):
-    return [taint.key for taint in rig.watched.nodes.get(node).taints]
+    return [taint.key for taint in rig.informers.nodes.get(node).taints]
 
 
 def set_taints(rig, keys):
     rig.api.edit("nodes", "old", {"spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in keys]}})
 
 
-def start_renewal(rig, **pod):
+def start_replacement(rig, **pod):
     rig.add_node("old")
     rig.add_pod("web", "old", **pod)
     rig.drift("old")
@@ -26,12 +26,12 @@ def start_renewal(rig, **pod):
 
 
 def test_a_node_stays_in_its_load_balancers_until_its_first_eviction(rig):
-    start_renewal(rig)
+    start_replacement(rig)
     rig.step(60)
     assert taints(rig) == WAITING
 
     rig.allow_evictions("web", 0)
-    rig.join_bought()
+    rig.join_launched()
     rig.step(30)
     assert taints(rig) == WAITING
 
@@ -41,8 +41,8 @@ def test_a_node_stays_in_its_load_balancers_until_its_first_eviction(rig):
 
 
 def test_a_node_stays_in_its_load_balancers_while_a_surge_starts(rig):
-    start_renewal(rig, surges=True)
-    (new,) = rig.join_bought()
+    start_replacement(rig, surges=True)
+    (new,) = rig.join_launched()
     rig.step(30)
     assert (taints(rig), names.SURGING in rig.pod("web").meta.annotations) == (WAITING, True)
 
@@ -56,16 +56,16 @@ def test_a_node_that_waits_for_its_turn_in_a_move_stays_in_its_load_balancers(ri
     for name in "abc":
         rig.add_node(name)
         rig.add_pod(name, name, cpu="100m")
-    situation = rig.known.situation(rig.context.snapshot())
-    merge = Rehousing(situation).rehouse(Method.UNDERUTILIZED, situation.snapshot.hosts[:2], {}, may_buy=False)
-    start_moves(rig.context, [merge], situation, rig.known)
+    inputs = rig.known.inputs(rig.context.snapshot())
+    merge = Rescheduler(inputs).reschedule(Method.UNDERUTILIZED, inputs.snapshot.hosts[:2], {}, may_launch=False)
+    start_commands(rig.context, [merge], inputs, rig.known)
     rig.step()
     assert [taints(rig, name) for name in "abc"] == [DRAINING, WAITING, []]
 
 
 def test_nothing_is_evicted_from_a_node_whose_taint_cannot_be_swapped(rig):
-    start_renewal(rig)
-    rig.join_bought()
+    start_replacement(rig)
+    rig.join_launched()
     rig.api.refusals["PATCH nodes/old"] = 403
     rig.step(30)
     assert (taints(rig), rig.pod("web").is_active) == (WAITING, True)
@@ -73,19 +73,19 @@ def test_nothing_is_evicted_from_a_node_whose_taint_cannot_be_swapped(rig):
 
 @pytest.mark.parametrize("is_paused", [False, True])
 def test_a_move_that_began_under_karpenters_taint_is_finished_or_backed_out(rig, is_paused):
-    start_renewal(rig)
+    start_replacement(rig)
     set_taints(rig, DRAINING)
     if is_paused:
         rig.api.edit("nodepools", "default", {"metadata": {"annotations": {names.PAUSED_UNTIL: "2999-01-01"}}})
     rig.restart()
-    rig.join_bought()
+    rig.join_launched()
     rig.step()
     assert (taints(rig), rig.pod("web").is_active) == (([], True) if is_paused else (DRAINING, False))
 
 
 def test_a_move_whose_node_was_reopened_evicts_nothing(rig):
-    start_renewal(rig)
-    rig.join_bought()
+    start_replacement(rig)
+    rig.join_launched()
     set_taints(rig, [])
     rig.step()
     assert (rig.pod("web").is_active, names.MOVE in rig.claim("old").meta.annotations) == (True, False)

@@ -30,7 +30,7 @@ def test_an_odd_owner_stays_text(rig):
 
 def test_a_standby_or_a_setting_leaves_them_out(rig):
     rig.add_node("one")
-    rig.context.turn.election.is_leading = False
+    rig.context.leadership.election.is_leading = False
     assert scraped(rig) == {}
     rig.restart(disable_cluster_state_observability=True)
     assert scraped(rig) == {}

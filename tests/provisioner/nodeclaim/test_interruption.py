@@ -1,20 +1,20 @@
 import pytest
 
-from provisioner.nodeclaim.interruption import Interruptions
+from provisioner.nodeclaim.interruption import InterruptionController
 from provisioner.runtime.context import EVERYTHING
 from rabbet.api import names
-from rabbet.cloud.provider import Notice, NoticeKind
+from rabbet.cloud.provider import Interruption, InterruptionKind
 from tests.provisioner.rig import LARGE, ZONES
 
 
 def receive(rig, kind):
-    interruptions = Interruptions(rig.context)
-    rig.provider.notices.return_value = [Notice(kind, ("i-new",), "receipt")]
+    interruptions = InterruptionController(rig.context)
+    rig.provider.notices.return_value = [Interruption(kind, ("i-new",), "receipt")]
     interruptions._receive(EVERYTHING)
     return interruptions
 
 
-@pytest.mark.parametrize("kind", [NoticeKind.SPOT_INTERRUPTED, NoticeKind.REBALANCE_RECOMMENDED])
+@pytest.mark.parametrize("kind", [InterruptionKind.SPOT_INTERRUPTED, InterruptionKind.REBALANCE_RECOMMENDED])
 def test_a_notice_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then(rig, kind):
     rig.api.store("nodeclaims", {"metadata": {"name": "new"}, "spec": {}})
     interruptions = receive(rig, kind)
@@ -24,7 +24,7 @@ def test_a_notice_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then
     for key in list(interruptions._overtaken._due):
         interruptions._catch_up(key)
 
-    is_reclaimed = kind is NoticeKind.SPOT_INTERRUPTED
+    is_reclaimed = kind is InterruptionKind.SPOT_INTERRUPTED
     assert rig.claim("new").meta.is_deleting == is_reclaimed
     avoided = [call.args[:3] for call in rig.provider.avoid.call_args_list]
     assert avoided == [(LARGE.name, ZONES[0], names.SPOT)] * is_reclaimed
@@ -33,5 +33,5 @@ def test_a_notice_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then
 def test_a_notice_that_could_not_be_acted_on_stays_in_the_queue(rig):
     rig.add_node("new")
     rig.api.refusals["DELETE nodeclaims/new"] = 503
-    receive(rig, NoticeKind.INSTANCE_STOPPED)
+    receive(rig, InterruptionKind.INSTANCE_STOPPED)
     rig.provider.acknowledge.assert_called_once_with([])

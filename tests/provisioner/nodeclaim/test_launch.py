@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from provisioner.nodeclaim.launch import Launcher
+from provisioner.nodeclaim.launch import LaunchController
 from provisioner.runtime.context import EVERYTHING
 from rabbet.kube.client import ApiError
 
@@ -11,7 +11,7 @@ from rabbet.kube.client import ApiError
 def launcher(rig):
     for name in "ab":
         rig.api.store("nodeclaims", {"metadata": {"name": name}, "spec": {"nodeClassRef": {"name": "default"}}})
-    return Launcher(rig.context)
+    return LaunchController(rig.context)
 
 
 def test_a_claim_that_refuses_its_token_holds_up_no_other_and_is_deleted_in_the_end(rig, launcher):

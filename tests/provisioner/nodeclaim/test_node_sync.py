@@ -7,13 +7,13 @@ from rabbet.api import names
 from rabbet.api.core.node import Hold
 from rabbet.api.karpenter.initialization import what_node_lacks
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.meta import Meta
 from rabbet.api.taints import UNREGISTERED, Taint
 from tests.builders import NOW, node, resources
 
 AGENT = Taint("ebs.csi.aws.com/agent-not-ready", "NoExecute")
-CLAIM = NodeClaim(Meta("claim", uid="1"), startup_taints=(AGENT,), reservation=Reservation("plan", NOW, NOW, ()))
+CLAIM = NodeClaim(Meta("claim", uid="1"), startup_taints=(AGENT,), reservation=PodReservation("plan", NOW, NOW, ()))
 
 
 def tainted(*taints, **keywords):

@@ -4,10 +4,10 @@ from unittest.mock import Mock
 import msgspec
 import pytest
 
-from provisioner.nodeclaim.registration import Registration
+from provisioner.nodeclaim.registration import RegistrationController
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import Attempt
-from rabbet.api.karpenter.pod_reservation import Reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.taints import UNREGISTERED
 from tests.builders import NOW
 
@@ -27,12 +27,12 @@ def reconcile(rig, binder):
     rig.add_node("new", startupTaints=[AGENT])
     notes = {
         names.LAUNCH: msgspec.json.encode(Attempt("token", NOW)).decode(),
-        names.RESERVATION: Reservation("plan", NOW, NOW + 60 * MINUTE, ()).encode(),
+        names.RESERVATION: PodReservation("plan", NOW, NOW + 60 * MINUTE, ()).encode(),
     }
     rig.api.edit("nodeclaims", "new", {"metadata": {"annotations": notes}, "status": {"conditions": []}})
     labels, taints = {names.REGISTERED: None, names.INITIALIZED: None}, [msgspec.to_builtins(UNREGISTERED)]
     rig.api.edit("nodes", "new", {"metadata": {"labels": labels}, "spec": {"taints": taints}})
-    registration = Registration(rig.context)
+    registration = RegistrationController(rig.context)
     registration._binder = binder
 
     def run(after=0 * MINUTE):
@@ -43,19 +43,19 @@ def reconcile(rig, binder):
 
 
 def state(rig):
-    node = rig.watched.nodes.get("new")
+    node = rig.informers.nodes.get("new")
     return "held" if node.hold else "cordoned" if node.is_cordoned else "open"
 
 
-@pytest.mark.parametrize("lapses_at", [None, NOW - MINUTE])
-def test_with_no_binder_a_new_node_is_not_held(rig, reconcile, binder, lapses_at):
-    binder.lapses_at.return_value = lapses_at
+@pytest.mark.parametrize("expires_at", [None, NOW - MINUTE])
+def test_with_no_binder_a_new_node_is_not_held(rig, reconcile, binder, expires_at):
+    binder.expires_at.return_value = expires_at
     reconcile()
     assert state(rig) == "open"
 
 
 def test_a_hold_ends_when_the_binders_lease_lapses(rig, reconcile, binder):
-    binder.lapses_at.return_value = NOW + MINUTE
+    binder.expires_at.return_value = NOW + MINUTE
     reconcile()
     assert (reconcile(), state(rig)) == (MINUTE, "held")
     reconcile(MINUTE)
@@ -66,7 +66,7 @@ def test_a_node_that_was_drained_during_its_hold_stays_cordoned(rig, reconcile):
     reconcile()
     rig.add_pod("web", "new")
     rig.api.edit("pods", "default/web", {"status": EVICTED})
-    rig.watched.pods._change("default/web", None)
+    rig.informers.pods._change("default/web", None)
     reconcile(11 * MINUTE)
     assert state(rig) == "cordoned"
     assert "kubectl uncordon" in rig.told("CordonKept")[0]
@@ -104,6 +104,6 @@ def test_a_pod_that_does_no_work_there_does_not_keep_it(rig, reconcile, change):
 def test_a_running_pod_that_the_cache_lacks_keeps_it_too(rig, reconcile):
     reconcile()
     rig.add_pod("worker", "new")
-    rig.watched.pods._change("default/worker", None)
+    rig.informers.pods._change("default/worker", None)
     reconcile(16 * MINUTE)
     assert not rig.claim("new").meta.is_deleting

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
-from provisioner.nodeclaim.interruption import Interruptions
-from provisioner.nodepool import Pools
+from provisioner.nodeclaim.interruption import InterruptionController
+from provisioner.nodepool import NodePoolController
 from provisioner.runtime.context import EVERYTHING
 from rabbet.api import names
 from rabbet.api.meta import READY, find_condition, is_true
-from rabbet.cloud.provider import CloudError, Notice, NoticeKind
+from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
 from testkit.manifests import node_pool
 from tests.provisioner.rig import LARGE, ZONES
 
@@ -22,13 +22,15 @@ def add_spot_node(rig, name):
 
 
 def reclaim(rig, *nodes):
-    rig.provider.spot_notices.return_value = [Notice(NoticeKind.SPOT_INTERRUPTED, (f"i-{n}",), "") for n in nodes]
+    rig.provider.spot_notices.return_value = [
+        Interruption(InterruptionKind.SPOT_INTERRUPTED, (f"i-{n}",), "") for n in nodes
+    ]
 
 
 def without_queue(rig, queue=None):
     rig.provider.notices.side_effect = [queue]
     reclaim(rig)
-    interruptions = Interruptions(rig.context)
+    interruptions = InterruptionController(rig.context)
     interruptions._receive(EVERYTHING)
     assert interruptions._polls.take() == EVERYTHING
     return interruptions
@@ -41,8 +43,8 @@ def poll_for(rig, interruptions, seconds):
 
 
 def warning(rig, pool="default"):
-    Pools(rig.context)._reconcile(pool)
-    return find_condition(rig.watched.pools.get(pool).conditions, "SpotInterruptionsHandled")
+    NodePoolController(rig.context)._reconcile(pool)
+    return find_condition(rig.informers.pools.get(pool).conditions, "SpotInterruptionsHandled")
 
 
 @pytest.mark.parametrize("queue", [None, CloudError("QueueDoesNotExist", "misspelt")], ids=["missing", "broken"])
@@ -114,7 +116,7 @@ def test_only_spot_pools_warn_and_only_while_the_poll_is_denied(rig):
     assert warning(rig) is None
     assert warning(rig, "cheap").message.endswith("queue, and the role lacks an action")
     assert rig.told("SpotNoticesUnavailable")
-    assert is_true(rig.watched.pools.get("cheap").conditions, READY)
+    assert is_true(rig.informers.pools.get("cheap").conditions, READY)
 
     rig.restart()
     assert warning(rig, "cheap")

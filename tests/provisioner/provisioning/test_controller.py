@@ -3,32 +3,32 @@ import threading
 import pytest
 
 from provisioner.disruption import controller
-from provisioner.provisioning.controller import ScaleUp
+from provisioner.provisioning.controller import ProvisioningController
 from provisioner.runtime.context import EVERYTHING
 from rabbet.disruption.decide import decide
 
 
-@pytest.mark.parametrize(("has_gone", "bought"), [(False, 0), (True, 1)])
-def test_a_node_keeps_its_share_of_the_limits_while_its_move_can_be_backed_out(rig, has_gone, bought):
+@pytest.mark.parametrize(("has_gone", "launched"), [(False, 0), (True, 1)])
+def test_a_node_keeps_its_share_of_the_limits_while_its_move_can_be_backed_out(rig, has_gone, launched):
     rig.set_pool(limits={"cpu": "4"})
     rig.add_node("old")
     rig.add_pod("web", "old")
     rig.drift("old")
     rig.choose()
-    rig.join_bought()
+    rig.join_launched()
     if has_gone:
-        rig.api.delete(rig.watched.claims.kind, rig.claim("old").meta)
-    scale_up = ScaleUp(rig.context)
+        rig.api.delete(rig.informers.claims.kind, rig.claim("old").meta)
+    scale_up = ProvisioningController(rig.context)
     rig.add_pod("pending")
     scale_up._batch.close_if_due = lambda: None
 
     scale_up._reconcile(EVERYTHING)
 
-    assert rig.api.count("POST nodeclaims") == 1 + bought
+    assert rig.api.count("POST nodeclaims") == 1 + launched
 
 
 def test_a_disruption_pass_does_not_hold_up_a_purchase(rig, monkeypatch):
-    scale_up, bought_meanwhile = ScaleUp(rig.context), []
+    scale_up, launched_meanwhile = ProvisioningController(rig.context), []
     scale_up._batch.close_if_due = lambda: None
 
     def decide_slowly(*arguments):
@@ -36,9 +36,9 @@ def test_a_disruption_pass_does_not_hold_up_a_purchase(rig, monkeypatch):
         buyer = threading.Thread(target=scale_up._reconcile, args=[EVERYTHING], daemon=True)
         buyer.start()
         buyer.join(timeout=60)
-        bought_meanwhile.append(rig.api.count("POST nodeclaims"))
+        launched_meanwhile.append(rig.api.count("POST nodeclaims"))
         return decide(*arguments)
 
     monkeypatch.setattr(controller, "decide", decide_slowly)
-    controller.Disruption(rig.context)._pass()
-    assert bought_meanwhile == [1]
+    controller.DisruptionController(rig.context)._pass()
+    assert launched_meanwhile == [1]

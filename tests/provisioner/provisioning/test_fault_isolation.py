@@ -2,10 +2,10 @@ import pytest
 
 from provisioner.provisioning.fault_isolation import plan_around_bugs
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import Options, Snapshot, Supply
+from rabbet.scheduling.snapshot import NodePoolState, Options, Snapshot
 from tests.builders import M5, pod, pool
 
-SNAPSHOT = Snapshot((Supply(pool(), M5),), pending=tuple(pod(owner=name) for name in "abcdefg"))
+SNAPSHOT = Snapshot((NodePoolState(pool(), M5),), pending=tuple(pod(owner=name) for name in "abcdefg"))
 
 
 def failing_on(*owners):

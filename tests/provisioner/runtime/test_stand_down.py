@@ -14,14 +14,14 @@ THEIRS = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
 @pytest.fixture
 def stand_down(rig, monkeypatch):
     def step(karpenter="it wants 2 replicas"):
-        monkeypatch.setattr(type(rig.watched), "is_fresh", True)
-        StandDown(rig.api, rig.watched, SimpleNamespace(karpenter=karpenter, is_fresh=True), rig.events).step()
+        monkeypatch.setattr(type(rig.informers), "is_fresh", True)
+        StandDown(rig.api, rig.informers, SimpleNamespace(karpenter=karpenter, is_fresh=True), rig.events).step()
 
     return step
 
 
 def marks(rig):
-    taints = [taint.key for node in rig.watched.nodes.all() for taint in node.taints]
+    taints = [taint.key for node in rig.informers.nodes.all() for taint in node.taints]
     return taints + [
         key for claim in rig.claims() for key in claim.meta.annotations if key in (names.MOVE, names.RESERVATION)
     ]
@@ -69,5 +69,5 @@ def test_nothing_of_karpenters_own_is_written_to(rig, stand_down):
 
     rig.add_node("ours")
     stand_down()
-    assert names.POOL_HASH_VERSION not in rig.watched.pools.get("default").meta.annotations
-    assert names.CLASS_HASH_VERSION not in rig.watched.classes.get("default").meta.annotations
+    assert names.POOL_HASH_VERSION not in rig.informers.pools.get("default").meta.annotations
+    assert names.CLASS_HASH_VERSION not in rig.informers.classes.get("default").meta.annotations

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from provisioner.runtime.nodeclaim_writes import SCALE_UP, create_claims
-from provisioner.termination.controller import Termination
+from provisioner.termination.controller import TerminationController
 from provisioner.termination.eviction_queue import evict
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING
@@ -31,7 +31,7 @@ def delete(rig, *claims):
 def drain(rig, claim="old", then=lambda pod: None, turns=10):
     """A new leader's turns. Evicted pods end at once, and are returned in order."""
     rig.restart()
-    termination, evicted = Termination(rig.context), []
+    termination, evicted = TerminationController(rig.context), []
     termination._evictions.ask = lambda pod: evict(rig.context, pod, "test") or evicted.append(pod.meta.name)
     for _ in range(turns):
         before = len(evicted)
@@ -52,7 +52,7 @@ def test_a_volume_that_never_detaches_keeps_the_instance_only_for_the_grace_peri
     spec = {"nodeName": "old", "attacher": "ebs.csi.aws.com", "source": {"persistentVolumeName": "data"}}
     rig.api.store(VOLUME_ATTACHMENT.plural, {"metadata": {"name": "attached"}, "spec": spec})
     rig.api.delete(NODE_CLAIM, rig.claim("old").meta)
-    termination = Termination(rig.context)
+    termination = TerminationController(rig.context)
 
     def is_ending_after(minutes):
         rig.now += timedelta(minutes=minutes)
@@ -98,10 +98,10 @@ def test_a_tolerating_pod_is_not_evicted_before_the_node_that_was_bought_for_it_
     rig.add_node("old")
     add(rig, "web", ANYWHERE)
     delete(rig, "old")
-    bought = plan(rig.context.snapshot()).nodes
-    create_claims(rig.context, bought, "plan", SCALE_UP)
+    launched = plan(rig.context.snapshot()).nodes
+    create_claims(rig.context, launched, "plan", SCALE_UP)
     assert drain(rig) == []
-    rig.join_bought()
+    rig.join_launched()
     assert drain(rig) == ["web"]
 
 

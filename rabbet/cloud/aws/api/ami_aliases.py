@@ -75,8 +75,8 @@ def variants(alias: Alias, minor: int) -> tuple[Variant, ...]:
     return ()
 
 
-def _variant(path: str, arch: str, needs: tuple[Requirement, ...] = ()) -> Variant:
-    return Variant(f"/aws/service/{path}", Requirements((Requirement.one_of(names.ARCH, [arch]), *needs)))
+def _variant(path: str, arch: str, constraints: tuple[Requirement, ...] = ()) -> Variant:
+    return Variant(f"/aws/service/{path}", Requirements((Requirement.one_of(names.ARCH, [arch]), *constraints)))
 
 
 def _al2(pin: str, version: str) -> tuple[Variant, ...]:
@@ -87,30 +87,38 @@ def _al2(pin: str, version: str) -> tuple[Variant, ...]:
         ("-gpu", "amd64", _NEURON),
     )
     found = []
-    for suffix, arch, needs in kinds:
+    for suffix, arch, constraints in kinds:
         release = "recommended" if pin == "latest" else f"amazon-eks{suffix}-node-{version}-{pin}"
-        found.append(_variant(f"eks/optimized-ami/{version}/amazon-linux-2{suffix}/{release}/image_id", arch, needs))
+        found.append(
+            _variant(f"eks/optimized-ami/{version}/amazon-linux-2{suffix}/{release}/image_id", arch, constraints)
+        )
     return tuple(found)
 
 
 def _al2023(pin: str, version: str) -> tuple[Variant, ...]:
     kinds = [
-        (arch, kind, needs) for arch in _AWS_ARCH for kind, needs in (("standard", _STANDARD), ("nvidia", _NVIDIA))
+        (arch, kind, constraints)
+        for arch in _AWS_ARCH
+        for kind, constraints in (("standard", _STANDARD), ("nvidia", _NVIDIA))
     ]
     found = []
-    for arch, kind, needs in (*kinds, ("amd64", "neuron", _NEURON)):
+    for arch, kind, constraints in (*kinds, ("amd64", "neuron", _NEURON)):
         machine = _AWS_ARCH[arch]
         release = "recommended" if pin == "latest" else f"amazon-eks-node-al2023-{machine}-{kind}-{version}-{pin}"
         path = f"eks/optimized-ami/{version}/amazon-linux-2023/{machine}/{kind}/{release}/image_id"
-        found.append(_variant(path, arch, needs))
+        found.append(_variant(path, arch, constraints))
     return tuple(found)
 
 
 def _bottlerocket(pin: str, version: str) -> tuple[Variant, ...]:
-    kinds = [(arch, suffix, needs) for arch in _AWS_ARCH for suffix, needs in (("", _STANDARD), ("-nvidia", _NVIDIA))]
+    kinds = [
+        (arch, suffix, constraints)
+        for arch in _AWS_ARCH
+        for suffix, constraints in (("", _STANDARD), ("-nvidia", _NVIDIA))
+    ]
     return tuple(
-        _variant(f"bottlerocket/aws-k8s-{version}{suffix}/{_AWS_ARCH[arch]}/{pin}/image_id", arch, needs)
-        for arch, suffix, needs in (*kinds, ("amd64", "", _NEURON))
+        _variant(f"bottlerocket/aws-k8s-{version}{suffix}/{_AWS_ARCH[arch]}/{pin}/image_id", arch, constraints)
+        for arch, suffix, constraints in (*kinds, ("amd64", "", _NEURON))
     )
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.api.hardware import Hardware
 
-CATALOGUE_PATH = Path(__file__).parent / "catalog.json"
+CATALOG_PATH = Path(__file__).parent / "catalog.json"
 
 
 @cache
-def bundled_shapes() -> Mapping[str, Shape]:
+def bundled_shapes() -> Mapping[str, Hardware]:
     """By name, in order of name."""
-    return {shape.name: shape for shape in msgspec.json.decode(CATALOGUE_PATH.read_bytes(), type=list[Shape])}
+    return {shape.name: shape for shape in msgspec.json.decode(CATALOG_PATH.read_bytes(), type=list[Hardware])}

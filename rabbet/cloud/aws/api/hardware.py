@@ -27,7 +27,7 @@ class Device(Struct, frozen=True, array_like=True, gc=False):
     """Whether each is a share of a physical GPU."""
 
 
-class Shape(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
+class Hardware(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
     """Stored as an array, in the catalogue and in what the provider has learned: add fields only at the end."""
 
     name: str
@@ -70,7 +70,7 @@ class Shape(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
 
 
 @lru_cache(maxsize=4096)
-def shape_labels(shape: Shape) -> Mapping[str, str]:
+def hardware_labels(shape: Hardware) -> Mapping[str, str]:
     family, _, size = shape.name.partition(".")
     named = _CATEGORY_AND_GENERATION.match(family)
     values: dict[str, object] = {
@@ -189,7 +189,7 @@ class DescribedType(Struct, rename="pascal"):
     inference_accelerator_info: _Devices = field(default_factory=_Devices)
 
 
-def read_shape(item: object) -> Shape | None:
+def read_hardware(item: object) -> Hardware | None:
     """None for a type that cannot be a node, such as a Mac."""
     described = msgspec.convert(item, DescribedType)
     processor, network, ebs = described.processor_info, described.network_info, described.ebs_info
@@ -198,7 +198,7 @@ def read_shape(item: object) -> Shape | None:
         return None
     cards = {card.network_card_index: card.maximum_network_interfaces for card in network.network_cards}
     store = described.instance_storage_info
-    return Shape(
+    return Hardware(
         name=described.instance_type,
         arch=arch,
         vcpus=described.v_cpu_info.count,

@@ -28,7 +28,7 @@ class _Status(Struct, frozen=True, rename="camel"):
     amis: tuple[_Found, ...] = ()
 
 
-class Reselection:
+class SelectorChange:
     def __init__(self, old: ClassSpec, new: ClassSpec, status: object) -> None:
         self._old, self._new = old, new
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from rabbet.cloud.aws.api.hardware import Shape, read_shape
+from rabbet.cloud.aws.api.hardware import Hardware, read_hardware
 from rabbet.cloud.aws.clients import ec2_answers as answers
 from rabbet.cloud.aws.clients.session import Nothing, Request, Session
 from rabbet.cloud.aws.tags import tag_list
@@ -49,14 +49,14 @@ class Ec2:
         pages = self._session.pages("ec2", "DescribeInstanceTypeOfferings", request, answers.TypeOfferings)
         return (page.items for page in pages)
 
-    def shapes(self, names: Sequence[str]) -> tuple[Shape, ...]:
+    def shapes(self, names: Sequence[str]) -> tuple[Hardware, ...]:
         return tuple(
             shape
             for some in chunks(names, _MOST_TYPES_IN_A_CALL)
             for page in self._session.pages(
                 "ec2", "DescribeInstanceTypes", {"InstanceTypes": some}, answers.InstanceTypes
             )
-            for shape in map(read_shape, page.items)
+            for shape in map(read_hardware, page.items)
             if shape
         )
 

@@ -11,7 +11,7 @@ from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, Resources
 from rabbet.cloud.aws.api.ami_aliases import image_family
 from rabbet.cloud.aws.api.block_devices import disks_of, pod_storage_bytes
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
-from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.api.hardware import Hardware
 from rabbet.cloud.aws.user_data.kubelet_reserved import effective_kubelet
 
 EFA = "vpc.amazonaws.com/efa"
@@ -50,7 +50,7 @@ class Sizer:
         self._storage = pod_storage_bytes(spec)
         self._volumes = max(1, len(disks_of(spec)))
 
-    def pods(self, shape: Shape) -> int:
+    def pods(self, shape: Hardware) -> int:
         family, kubelet = self._family, self._kubelet
         pods = kubelet.max_pods
         if pods is None:
@@ -59,7 +59,7 @@ class Sizer:
             return min(pods, kubelet.pods_per_core * shape.vcpus)
         return pods
 
-    def size(self, shape: Shape) -> Size:
+    def size(self, shape: Hardware) -> Size:
         family = self._family
         # Graviton keeps 64 MiB for the contiguous memory allocator.
         mib = shape.memory_mib - (64 if shape.arch == "arm64" else 0)
@@ -78,7 +78,7 @@ class Sizer:
         allocatable = capacity | {name: max(0, amount) for name, amount in left.items()}
         return Size(Resources(capacity), Resources(allocatable), min(left.values()) >= 0)
 
-    def attach_limits(self, shape: Shape) -> dict[str, int]:
+    def attach_limits(self, shape: Hardware) -> dict[str, int]:
         # Where the limit is shared, the VPC CNI's spare interface takes a slot.
         return {EBS_DRIVER: max(0, shape.ebs_attachments - self._volumes - shape.shares_attachments)}
 
@@ -87,7 +87,7 @@ def _reserved(pairs: Pairs) -> dict[str, int]:
     return dict(Resources.parse({name: amount for name, amount in pairs if name in (CPU, MEMORY, STORAGE)}))
 
 
-def _addressable_pods(shape: Shape, reserved_enis: int) -> int:
+def _addressable_pods(shape: Hardware, reserved_enis: int) -> int:
     """Each interface keeps one address for itself; the CNI's and kube-proxy's pods need none."""
     enis = shape.enis - reserved_enis
     return enis * (shape.addresses_per_eni - 1) + 2 if enis > 0 else 0
@@ -106,7 +106,7 @@ def _threshold(text: str, capacity: int) -> int:
     return 0 if percent == 100 else -(-capacity * percent.numerator // (100 * percent.denominator))
 
 
-def _extended(shape: Shape, family: Family) -> dict[str, int]:
+def _extended(shape: Hardware, family: Family) -> dict[str, int]:
     amounts = {EFA: shape.efa_interfaces}
     if shape.gpu and shape.gpu.manufacturer in _GPU_RESOURCES:
         amounts[_GPU_RESOURCES[shape.gpu.manufacturer]] = shape.gpu.count
@@ -120,7 +120,7 @@ def _extended(shape: Shape, family: Family) -> dict[str, int]:
     return {name: amount for name, amount in amounts.items() if amount > 0}
 
 
-def _branch_interfaces(shape: Shape) -> int:
+def _branch_interfaces(shape: Hardware) -> int:
     """No API gives these. This is the fewest that types of such a size usually have; a real node corrects it."""
     is_burstable = shape.name[0] == "t" and shape.name[1].isdigit()
     if shape.hypervisor == "xen" or is_burstable:

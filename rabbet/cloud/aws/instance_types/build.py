@@ -10,7 +10,7 @@ from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import Requirements
 from rabbet.cloud.aws.api.ami_aliases import image_family
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
-from rabbet.cloud.aws.api.hardware import Shape, shape_labels
+from rabbet.cloud.aws.api.hardware import Hardware, hardware_labels
 from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
 from rabbet.cloud.aws.pricing.prices import Prices
 
@@ -21,11 +21,11 @@ _WINDOWS_BUILDS = {
 }
 
 
-class Market(Struct, frozen=True, eq=False):
+class RegionCatalog(Struct, frozen=True, eq=False):
     """What a region sells, and for how much."""
 
     region: str
-    shapes: Mapping[str, Shape]
+    shapes: Mapping[str, Hardware]
     prices: Prices
     zones_by_type: Mapping[str, Collection[str]] | None = None
     """None when it is not known, and every type is taken to be sold in every zone."""
@@ -33,19 +33,23 @@ class Market(Struct, frozen=True, eq=False):
 
 
 def build_types(
-    market: Market, spec: ClassSpec, kubelet: Kubelet, zone_ids: Mapping[str, str], images: Sequence[Requirements]
+    region_catalog: RegionCatalog,
+    spec: ClassSpec,
+    kubelet: Kubelet,
+    zone_ids: Mapping[str, str],
+    images: Sequence[Requirements],
 ) -> tuple[InstanceType, ...]:
     """The types that one of the images serves and that have a priced offering in one of the zones."""
-    sizer, family = Sizer(spec, kubelet, market.overheads), image_family(spec)
-    common = {names.REGION: market.region, names.OS: "windows" if family.is_windows else "linux"}
+    sizer, family = Sizer(spec, kubelet, region_catalog.overheads), image_family(spec)
+    common = {names.REGION: region_catalog.region, names.OS: "windows" if family.is_windows else "linux"}
     if family.is_windows:
         common[names.WINDOWS_BUILD] = _WINDOWS_BUILDS[family]
     types = []
-    for shape in market.shapes.values():
-        labels = {**shape_labels(shape), **common}
+    for shape in region_catalog.shapes.values():
+        labels = {**hardware_labels(shape), **common}
         if not _can_run(spec, shape) or not any(image.matches(labels) for image in images):
             continue
-        if (offerings := _offerings(market, shape, zone_ids)) and (size := sizer.size(shape)).can_start:
+        if (offerings := _offerings(region_catalog, shape, zone_ids)) and (size := sizer.size(shape)).can_start:
             types.append(
                 InstanceType(
                     shape.name,
@@ -61,7 +65,7 @@ def build_types(
     return tuple(types)
 
 
-def _can_run(spec: ClassSpec, shape: Shape) -> bool:
+def _can_run(spec: ClassSpec, shape: Hardware) -> bool:
     if image_family(spec).is_windows and shape.arch != "amd64":
         return False
     # AL2023 needs ARMv8.2, which the first Graviton lacks.
@@ -73,9 +77,11 @@ def _can_run(spec: ClassSpec, shape: Shape) -> bool:
     return not (shape.hypervisor == "xen" and (spec.ip_prefix_count or spec.connection_tracking))
 
 
-def _offerings(market: Market, shape: Shape, zone_ids: Mapping[str, str]) -> tuple[Offering, ...]:
-    sold_in = zone_ids if market.zones_by_type is None else market.zones_by_type.get(shape.name, ())
+def _offerings(region_catalog: RegionCatalog, shape: Hardware, zone_ids: Mapping[str, str]) -> tuple[Offering, ...]:
+    sold_in = zone_ids if region_catalog.zones_by_type is None else region_catalog.zones_by_type.get(shape.name, ())
     return tuple(
         Offering(zone, capacity_type, price, zone_ids[zone])
-        for zone, capacity_type, price in market.prices.of(shape, [zone for zone in zone_ids if zone in sold_in])
+        for zone, capacity_type, price in region_catalog.prices.of(
+            shape, [zone for zone in zone_ids if zone in sold_in]
+        )
     )

@@ -5,53 +5,59 @@ from msgspec import Struct
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
-from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.instance_types.observed import Observations, setup_key
-from rabbet.cloud.aws.instance_types.refresh import Surveyor
+from rabbet.cloud.aws.instance_types.refresh import Refresher
 from rabbet.cloud.aws.instance_types.saved_state import adjusted_types
-from rabbet.cloud.aws.instance_types.unavailable import Blocks
-from rabbet.cloud.aws.nodeclass.resolved import Resolution
+from rabbet.cloud.aws.instance_types.unavailable import UnavailableOfferings
+from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 
 _MOST_KEPT = 128
 
 
-class Shelf(Struct, frozen=True):
-    market: Market
+class CacheEntry(Struct, frozen=True):
+    region_catalog: RegionCatalog
     inputs: tuple[object, ...]
     estimated: tuple[InstanceType, ...]
     adjustments: tuple[object, ...] = ()
     types: tuple[InstanceType, ...] = ()
 
 
-class Stock:
+class InstanceTypeCache:
     """Takes no lock: two threads may both build a shelf, and either will do."""
 
-    def __init__(self, surveyor: Surveyor, blocks: Blocks, observations: Observations) -> None:
-        self._surveyor, self._blocks, self._observations = surveyor, blocks, observations
-        self._shelves: dict[tuple[str, Kubelet], Shelf] = {}
+    def __init__(self, refresher: Refresher, blocks: UnavailableOfferings, observations: Observations) -> None:
+        self._refresher, self._blocks, self._observations = refresher, blocks, observations
+        self._cache_entries: dict[tuple[str, Kubelet], CacheEntry] = {}
 
-    def shelf(self, resolution: Resolution, spec: ClassSpec, kubelet: Kubelet) -> Shelf:
-        key, survey = (resolution.node_class.name, kubelet), self._surveyor.survey
+    def cache_entry(self, resolution: ResolvedClass, spec: ClassSpec, kubelet: Kubelet) -> CacheEntry:
+        key, region_data = (resolution.node_class.name, kubelet), self._refresher.region_data
         zone_ids, images = resolution.zone_ids, [image.serves for image in resolution.images]
-        inputs = (survey, spec, zone_ids, images)
-        shelf = before = self._shelves.get(key)
-        if shelf is None or shelf.inputs != inputs:
-            market = survey.market()
-            is_surveyed = survey.zones_by_type is not None
-            shelf = Shelf(market, inputs, build_types(market, spec, kubelet, zone_ids, images) if is_surveyed else ())
+        inputs = (region_data, spec, zone_ids, images)
+        cache_entry = before = self._cache_entries.get(key)
+        if cache_entry is None or cache_entry.inputs != inputs:
+            region_catalog = region_data.region_catalog()
+            is_surveyed = region_data.zones_by_type is not None
+            cache_entry = CacheEntry(
+                region_catalog,
+                inputs,
+                build_types(region_catalog, spec, kubelet, zone_ids, images) if is_surveyed else (),
+            )
         sizes, blocked = self._observations.sizes, self._blocks.now()
         subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}
         by_image = [(image.id, image.serves) for image in resolution.images]
         adjustments = (sizes, blocked, subnet_zones, by_image)
-        if shelf.adjustments != adjustments:
+        if cache_entry.adjustments != adjustments:
             setup = setup_key(spec, kubelet)
-            types = adjusted_types(shelf.estimated, setup, sizes, blocked.for_class(spec), subnet_zones, by_image)
+            types = adjusted_types(cache_entry.estimated, setup, sizes, blocked.for_class(spec), subnet_zones, by_image)
             types = before.types if before and before.types == types else types
-            shelf = Shelf(shelf.market, inputs, shelf.estimated, adjustments, types)
-            if before is None and len(self._shelves) >= _MOST_KEPT:
-                self._shelves = dict(list(self._shelves.items())[1:])
-            self._shelves[key] = shelf
-        return shelf
+            cache_entry = CacheEntry(cache_entry.region_catalog, inputs, cache_entry.estimated, adjustments, types)
+            if before is None and len(self._cache_entries) >= _MOST_KEPT:
+                self._cache_entries = dict(list(self._cache_entries.items())[1:])
+            self._cache_entries[key] = cache_entry
+        return cache_entry
 
     def forget(self, class_name: str) -> None:
-        self._shelves = {key: shelf for key, shelf in list(self._shelves.items()) if key[0] != class_name}
+        self._cache_entries = {
+            key: cache_entry for key, cache_entry in list(self._cache_entries.items()) if key[0] != class_name
+        }

@@ -15,7 +15,7 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, MEMORY, NODES, readable_amount
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
-from rabbet.cloud.aws.api.hardware import shape_labels
+from rabbet.cloud.aws.api.hardware import hardware_labels
 from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
 from rabbet.schema.findings import Finding, Path, closest, finding
 from rabbet.schema.nodepool_rules import NODE_SPEC
@@ -32,20 +32,20 @@ def _types_by_label() -> Mapping[str, Mapping[str | None, int]]:
     """For each key and value, the types that have it. The value None stands for those without the label."""
     index: dict[str, dict[str | None, int]] = {key: defaultdict(int) for key in _KEYS}
     for position, shape in enumerate(bundled_shapes().values()):
-        labels = shape_labels(shape)
+        labels = hardware_labels(shape)
         for key, by_value in index.items():
             for value in shape.capacity_types if key == names.CAPACITY_TYPE else (labels.get(key),):
                 by_value[value] |= 1 << position
     return {key: dict(by_value) for key, by_value in index.items()}
 
 
-def load_catalogue() -> None:
+def load_catalog() -> None:
     """So that the first request does not wait for it."""
     _types_by_label()
     _types_by_size()
 
 
-def supply_warnings(pool: NodePool) -> list[Finding]:
+def pool_state_warnings(pool: NodePool) -> list[Finding]:
     requirements = [each for each in pool.requirements & Requirements.of_labels(pool.labels) if each.key in _KEYS]
     matching = (1 << len(bundled_shapes())) - 1
     for requirement in requirements:

@@ -20,7 +20,7 @@ from rabbet.cloud.aws.clients.pricing import on_demand_pages
 from rabbet.cloud.aws.clients.session import Session, pricing_region
 from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.instance_types.allocatable import Overheads
-from rabbet.cloud.aws.instance_types.saved_state import Survey
+from rabbet.cloud.aws.instance_types.saved_state import RegionData
 from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
 from rabbet.cloud.aws.settings import AwsSettings
@@ -31,18 +31,18 @@ OFFERINGS, SHAPES, ON_DEMAND, SPOT = "offerings", "shapes", "onDemand", "spot"
 _PAGES_PER_INTERVAL = 2
 
 T = TypeVar("T")
-_Reading = Generator[None, None, Survey | None]
+_Reading = Generator[None, None, RegionData | None]
 """Pauses after each page. Returns the survey with one part renewed, or None if that part has not changed."""
 
 
-class Surveyor:
+class Refresher:
     def __init__(self, session: Session, settings: AwsSettings, clock: Clock) -> None:
         """Raises PriceFileError, so that a bad price file stops the program at its start."""
         self._session, self._ec2, self._settings, self._clock = session, Ec2(session), settings, clock
         self._file_changed_at = self._file_time()
         self._fallback = read_prices(settings.prices_file, settings.region) if settings.prices_file else ESTIMATE
         overheads = Overheads(settings.vm_memory_overhead_percent, settings.reserved_enis)
-        self.survey = Survey(settings.region, overheads, self._fallback)
+        self.region_data = RegionData(settings.region, overheads, self._fallback)
         """Replaced, never changed, so reading it takes no lock."""
         self.errors: dict[str, AwsError] = {}
         """Why the last try at each part failed."""
@@ -74,13 +74,13 @@ class Surveyor:
                     self._due_at[part] = self._clock() + wait
             self._has_begun = True
 
-    def restore(self, stored: Survey) -> None:
+    def restore(self, stored: RegionData) -> None:
         with self._surveying:
-            if self._has_begun or stored.region != self.survey.region or stored.zones_by_type is None:
+            if self._has_begun or stored.region != self.region_data.region or stored.zones_by_type is None:
                 return
             regular = stored.prices if stored.prices.source == "live" and ON_DEMAND in self._parts else self._fallback
             prices = structs.replace(regular, spot=stored.prices.spot)
-            self.survey = structs.replace(stored, overheads=self.survey.overheads, prices=prices)
+            self.region_data = structs.replace(stored, overheads=self.region_data.overheads, prices=prices)
             for part, (_, interval) in self._parts.items():
                 self._due_at[part] = min(stored.changed_at.get(part, -math.inf), self._clock()) + interval
             # The last leader may not have got that far. It costs no call if it did.
@@ -90,25 +90,25 @@ class Surveyor:
     def _try(self, part: str, reading: _Reading, interval: float) -> float:
         """Returns how long to wait before the next try."""
         # AWS does not say how long a page's token lasts, so a failure may have come of the pauses.
-        can_pause = part != SHAPES and part in self.survey.changed_at and not self._failures[part]
+        can_pause = part != SHAPES and part in self.region_data.changed_at and not self._failures[part]
         try:
             while not can_pause or self._pace.take_turn():
                 next(reading)
             self._paused[part] = reading
             return 0
         except StopIteration as end:
-            changed: Survey | None = end.value
+            changed: RegionData | None = end.value
         except AwsError as error:
             log.warning("could not refresh from AWS; keeping what is known", part=part, error=str(error))
             self.errors[part] = error
             self._failures[part] += 1
             lookup = self._settings.lookup_interval.total_seconds()
             # Nothing can launch without offerings, so a first listing is tried again much sooner.
-            is_blocking = part == OFFERINGS and self.survey.zones_by_type is None
+            is_blocking = part == OFFERINGS and self.region_data.zones_by_type is None
             first, longest = (lookup / 30, lookup / 2) if is_blocking else (lookup, lookup * 30)
             return min(interval, longest, first * 2.0 ** min(self._failures[part] - 1, 10))
         if changed:
-            self.survey = structs.replace(changed, changed_at={**changed.changed_at, part: int(self._clock())})
+            self.region_data = structs.replace(changed, changed_at={**changed.changed_at, part: int(self._clock())})
         # Only now, so that another thread finds either the error or the answer.
         self.errors.pop(part, None)
         self._failures[part] = 0
@@ -121,37 +121,41 @@ class Surveyor:
             zones[name] = (*zones.get(name, ()), zone)
         _expect_some(zones, "DescribeInstanceTypeOfferings")
         self._due_at[SHAPES] = -math.inf
-        return None if zones == self.survey.zones_by_type else structs.replace(self.survey, zones_by_type=zones)
+        return (
+            None if zones == self.region_data.zones_by_type else structs.replace(self.region_data, zones_by_type=zones)
+        )
 
     def _with_shapes(self) -> _Reading:
         """A type's hardware never changes, so only those that the catalogue lacks are described."""
         yield from ()
-        survey = self.survey
-        known = bundled_shapes().keys() | {shape.name for shape in survey.new_shapes}
-        sold = survey.zones_by_type or ()
+        region_data = self.region_data
+        known = bundled_shapes().keys() | {shape.name for shape in region_data.new_shapes}
+        sold = region_data.zones_by_type or ()
         new = self._ec2.shapes([name for name in sold if name not in known and not name.startswith("mac")])
-        return structs.replace(survey, new_shapes=survey.new_shapes + new) if new else None
+        return structs.replace(region_data, new_shapes=region_data.new_shapes + new) if new else None
 
     def _with_on_demand(self) -> _Reading:
         pairs = yield from _gathered(on_demand_pages(self._session, self._settings.region))
-        prices, found = self.survey.prices, dict(pairs)
+        prices, found = self.region_data.prices, dict(pairs)
         _expect_some(found, "GetProducts")
         # A listing can have gaps. Whether a type is still sold is for the offerings to say.
         found = {**prices.on_demand, **found} if prices.source == "live" else found
         if (prices.source, prices.on_demand) == ("live", found):
             return None
-        return structs.replace(self.survey, prices=Prices("live", found, prices.spot))
+        return structs.replace(self.region_data, prices=Prices("live", found, prices.spot))
 
     def _with_spot(self) -> _Reading:
         entries = yield from _gathered(self._ec2.spot_price_pages(datetime.fromtimestamp(self._clock(), UTC)))
-        prices = self.survey.prices
+        prices = self.region_data.prices
         found: dict[str, dict[str, float]] = {}
         for entry in sorted(entries, key=lambda entry: entry.timestamp):
             found.setdefault(entry.instance_type, {})[entry.availability_zone] = float(entry.spot_price)
         _expect_some(found, "DescribeSpotPriceHistory")
         found = {name: {**prices.spot.get(name, {}), **found.get(name, {})} for name in {**prices.spot, **found}}
         return (
-            None if found == prices.spot else structs.replace(self.survey, prices=structs.replace(prices, spot=found))
+            None
+            if found == prices.spot
+            else structs.replace(self.region_data, prices=structs.replace(prices, spot=found))
         )
 
     def _file_time(self) -> int | None:
@@ -169,8 +173,10 @@ class Surveyor:
         except PriceFileError as error:
             log.warning("could not read the changed price file; keeping its earlier prices", error=str(error))
             return
-        if (prices := self.survey.prices).source != "live":
-            self.survey = structs.replace(self.survey, prices=structs.replace(self._fallback, spot=prices.spot))
+        if (prices := self.region_data.prices).source != "live":
+            self.region_data = structs.replace(
+                self.region_data, prices=structs.replace(self._fallback, spot=prices.spot)
+            )
 
 
 def _gathered(pages: Iterable[Iterable[T]]) -> Generator[None, None, list[T]]:

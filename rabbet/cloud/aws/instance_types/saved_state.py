@@ -13,49 +13,49 @@ from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import CPU, Resources
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
-from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.api.hardware import Hardware
 from rabbet.cloud.aws.instance_types.allocatable import Overheads
-from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.instance_types.observed import Observed, observation_key, setup_key
 from rabbet.cloud.aws.instance_types.offline import assumed_images, default_zones
-from rabbet.cloud.aws.instance_types.unavailable import Block, Blocked
+from rabbet.cloud.aws.instance_types.unavailable import Blocked, Unavailable
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
 
 VERSION = 1
 
 
-class Survey(Struct, frozen=True, eq=False, rename="camel"):
+class RegionData(Struct, frozen=True, eq=False, rename="camel"):
     """What the region was last seen to sell."""
 
     region: str
     overheads: Overheads = Overheads()
     prices: Prices = ESTIMATE
     zones_by_type: Mapping[str, tuple[str, ...]] | None = None
-    new_shapes: tuple[Shape, ...] = ()
+    new_shapes: tuple[Hardware, ...] = ()
     """Those that the bundled catalogue lacks."""
     changed_at: Mapping[str, int] = {}
     """When the offerings, the on-demand prices and the spot prices were each last found to have changed."""
 
-    def market(self) -> Market:
+    def region_catalog(self) -> RegionCatalog:
         shapes = {**bundled_shapes(), **{shape.name: shape for shape in self.new_shapes}}
         if self.zones_by_type is not None:
             shapes = {name: shapes[name] for name in sorted(self.zones_by_type) if name in shapes}
-        return Market(self.region, shapes, self.prices, self.zones_by_type, self.overheads)
+        return RegionCatalog(self.region, shapes, self.prices, self.zones_by_type, self.overheads)
 
 
-class Learned(Struct, frozen=True):
+class SavedCloudState(Struct, frozen=True):
     v: int
-    survey: Survey
-    blocks: tuple[Block, ...] = ()
+    region_data: RegionData = field(name="survey")
+    blocks: tuple[Unavailable, ...] = ()
     sizes: Mapping[str, Observed] = {}
     images_kept_until: Mapping[str, int] = field(default={}, name="imagesKeptUntil")
     """By the uid of each class that still has the images that it was taken over with."""
 
 
-def read_learned(data: bytes | None) -> Learned | None:
+def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
     """None for anything but what this version writes."""
     try:
-        learned = msgspec.json.decode(data or b"", type=Learned)
+        learned = msgspec.json.decode(data or b"", type=SavedCloudState)
     except (ValueError, RecursionError):
         return None
     return learned if learned.v == VERSION else None
@@ -91,7 +91,7 @@ def adjusted_types(
     return tuple(adjusted)
 
 
-def _marked(offering: Offering, blocks: Sequence[Block], full_zones: Mapping[str, str]) -> Offering:
+def _marked(offering: Offering, blocks: Sequence[Unavailable], full_zones: Mapping[str, str]) -> Offering:
     reasons = (
         block.reason
         for block in blocks
@@ -117,15 +117,20 @@ class _StoredStatus(Struct):
     amis: tuple[_StoredImage, ...] | None = None
 
 
-def learned_types(
-    learned: Learned | None, spec: ClassSpec, kubelet: Kubelet, status: Mapping[str, object], now: datetime, region: str
+def saved_types(
+    learned: SavedCloudState | None,
+    spec: ClassSpec,
+    kubelet: Kubelet,
+    status: Mapping[str, object],
+    now: datetime,
+    region: str,
 ) -> tuple[InstanceType, ...]:
     """The types as the provisioner sees them, without asking AWS.
 
     Without `learned` they are the bundled shapes in `region` at estimated prices. What the class's stored `status`
     does not tell is assumed as it is offline.
     """
-    learned = learned or Learned(VERSION, Survey(region))
+    learned = learned or SavedCloudState(VERSION, RegionData(region))
     try:
         stored = msgspec.convert(status, _StoredStatus)
         images = [(image.id, Requirements.parse(_well_known(image.requirements))) for image in stored.amis or ()]
@@ -133,9 +138,9 @@ def learned_types(
         stored, images = _StoredStatus(), []
     subnets = stored.subnets or ()
     zone_ids = dict(sorted((subnet.zone, subnet.zone_id) for subnet in subnets))
-    zone_ids = zone_ids or dict.fromkeys(default_zones(learned.survey.region), "")
+    zone_ids = zone_ids or dict.fromkeys(default_zones(learned.region_data.region), "")
     served = [serves for _, serves in images] or assumed_images(spec)
-    types = build_types(learned.survey.market(), spec, kubelet, zone_ids, served)
+    types = build_types(learned.region_data.region_catalog(), spec, kubelet, zone_ids, served)
     blocked = Blocked(block for block in learned.blocks if block.until > now.timestamp()).for_class(spec)
     subnet_zones = {subnet.id: subnet.zone for subnet in subnets}
     return adjusted_types(types, setup_key(spec, kubelet), learned.sizes, blocked, subnet_zones, images)

@@ -33,7 +33,7 @@ def family_of(instance_type: str) -> str:
     return instance_type.partition(".")[0]
 
 
-class Scope(Struct, frozen=True, order=True, omit_defaults=True, rename="camel"):
+class OfferingScope(Struct, frozen=True, order=True, omit_defaults=True, rename="camel"):
     """A subnet, or the offerings that match every field that is set."""
 
     instance_type: str = ""
@@ -48,8 +48,8 @@ class Scope(Struct, frozen=True, order=True, omit_defaults=True, rename="camel")
     """The `spec_key` of the only class that it holds for."""
 
 
-class Block(Struct, frozen=True):
-    scope: Scope
+class Unavailable(Struct, frozen=True):
+    scope: OfferingScope
     reason: str
     until: float
 
@@ -57,11 +57,11 @@ class Block(Struct, frozen=True):
 class Blocked:
     """The blocks in force at one moment."""
 
-    def __init__(self, blocks: Iterable[Block] = ()) -> None:
+    def __init__(self, blocks: Iterable[Unavailable] = ()) -> None:
         self.blocks = tuple(sorted(blocks, key=lambda block: block.scope))
         self.subnets = {block.scope.subnet_id: block.reason for block in self.blocks if block.scope.subnet_id}
         self.first_lapse = min((block.until for block in self.blocks), default=float("inf"))
-        self._by_type: dict[str, list[Block]] = {}
+        self._by_type: dict[str, list[Unavailable]] = {}
         for block in self.blocks:
             if not block.scope.subnet_id:
                 self._by_type.setdefault(block.scope.instance_type, []).append(block)
@@ -69,7 +69,7 @@ class Blocked:
     def for_class(self, spec: ClassSpec) -> "Blocked":
         return Blocked(block for block in self.blocks if block.scope.spec in ("", spec_key(spec)))
 
-    def of_type(self, instance_type: str, vcpus: int, image_id: str) -> list[Block]:
+    def of_type(self, instance_type: str, vcpus: int, image_id: str) -> list[Unavailable]:
         wide = (
             block
             for block in self._by_type.get("", ())
@@ -79,13 +79,13 @@ class Blocked:
         return [*self._by_type.get(instance_type, ()), *wide]
 
 
-class Blocks:
+class UnavailableOfferings:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._lock = threading.Lock()
         self._blocked = Blocked()
 
-    def add(self, blocks: Iterable[Block]) -> None:
+    def add(self, blocks: Iterable[Unavailable]) -> None:
         with self._lock:
             now = self._clock()
             by_end = sorted((*self._blocked.blocks, *blocks), key=lambda block: block.until)

@@ -15,13 +15,13 @@ from rabbet.api.resources import NOTHING
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.errors import AwsError, Cause
-from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.instance_types.unavailable import family_of
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.launch.overrides import Choice, allowed_choices
+from rabbet.cloud.aws.launch.overrides import TypeOfferings, allowed_choices
 from rabbet.cloud.aws.launch.request import FleetCall, Override
 from rabbet.cloud.aws.launch.template_data import make_template
-from rabbet.cloud.aws.nodeclass.resolved import Resolution
+from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import image_for
 
 DRY_RUN = "dry-run"
@@ -42,16 +42,19 @@ class Refusal(Struct, frozen=True):
 
 
 def samples(
-    resolution: Resolution, market: Market, pools: Sequence[Requirements] = (), proven: Collection[str] = ()
+    resolution: ResolvedClass,
+    region_catalog: RegionCatalog,
+    pools: Sequence[Requirements] = (),
+    proven: Collection[str] = (),
 ) -> list[Sample]:
     """What the pools could launch, the likeliest to pass first. Neighbours differ in pool, family and subnet.
 
     `proven` has the types that are known to have been allowed.
     """
     spec, served = resolution.node_class.spec, [image.serves for image in resolution.images]
-    types = build_types(market, spec, spec.kubelet, resolution.zone_ids, served)
+    types = build_types(region_catalog, spec, spec.kubelet, resolution.zone_ids, served)
     by_pool = [found for pool in pools if (found := allowed_choices(types, pool, NOTHING))]
-    ranked = [_ranked(each, market, proven) for each in by_pool or [allowed_choices(types, ANYTHING, NOTHING)]]
+    ranked = [_ranked(each, region_catalog, proven) for each in by_pool or [allowed_choices(types, ANYTHING, NOTHING)]]
     by_type = []
     for turn, choice in enumerate(filter(None, chain.from_iterable(zip_longest(*ranked)))):
         kind, zones = choice.instance_type, {offering.zone for offering in choice.offerings}
@@ -62,13 +65,15 @@ def samples(
     return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_type)))))
 
 
-def _ranked(choices: Iterable[Choice], market: Market, proven: Collection[str]) -> list[Choice]:
-    def ordinariness(choice: Choice) -> tuple[bool, int, int, float]:
+def _ranked(
+    choices: Iterable[TypeOfferings], region_catalog: RegionCatalog, proven: Collection[str]
+) -> list[TypeOfferings]:
+    def ordinariness(choice: TypeOfferings) -> tuple[bool, int, int, float]:
         kind, family = choice.instance_type, family_of(choice.instance_type.name)
         usual = _USUAL_FAMILIES.index(family) if family in _USUAL_FAMILIES else len(_USUAL_FAMILIES)
-        return kind.is_special, abs(market.shapes[kind.name].vcpus - 2), usual, choice.price
+        return kind.is_special, abs(region_catalog.shapes[kind.name].vcpus - 2), usual, choice.price
 
-    def with_places() -> Iterator[tuple[bool, int, Choice]]:
+    def with_places() -> Iterator[tuple[bool, int, TypeOfferings]]:
         seen: Counter[str] = Counter()
         for choice in sorted(choices, key=ordinariness):
             name = choice.instance_type.name
@@ -78,16 +83,16 @@ def _ranked(choices: Iterable[Choice], market: Market, proven: Collection[str]) 
     return [choice for *_, choice in sorted(with_places(), key=lambda entry: entry[:2])]
 
 
-def call_for(resolution: Resolution, sample: Sample) -> FleetCall:
+def call_for(resolution: ResolvedClass, sample: Sample) -> FleetCall:
     launch_tags = tags.launch_tags(resolution.cluster.name, resolution.node_class, DRY_RUN)
     template = make_template(resolution, sample.image_id, "", names.ON_DEMAND, launch_tags)
     override = Override(sample.instance_type, sample.zone, sample.subnet_id, sample.image_id, template.name)
     return FleetCall(DRY_RUN, 1, names.ON_DEMAND, (template,), (override,), resolution)
 
 
-def sample_call(resolution: Resolution, market: Market) -> FleetCall | None:
+def sample_call(resolution: ResolvedClass, region_catalog: RegionCatalog) -> FleetCall | None:
     """A launch of one ordinary instance. None when the class can launch nothing."""
-    return next((call_for(resolution, sample) for sample in samples(resolution, market)), None)
+    return next((call_for(resolution, sample) for sample in samples(resolution, region_catalog)), None)
 
 
 def run_instances_request(call: FleetCall) -> dict[str, object]:

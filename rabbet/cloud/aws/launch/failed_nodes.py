@@ -12,32 +12,39 @@ from itertools import pairwise
 from msgspec import structs
 
 from rabbet.api.resources import NOTHING
-from rabbet.cloud.aws.instance_types.cache import Stock
+from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.saved_state import adjusted_types
-from rabbet.cloud.aws.instance_types.unavailable import Block, Blocked, Blocks, Scope, family_of, spec_key
+from rabbet.cloud.aws.instance_types.unavailable import (
+    Blocked,
+    OfferingScope,
+    Unavailable,
+    UnavailableOfferings,
+    family_of,
+    spec_key,
+)
 from rabbet.cloud.aws.launch.overrides import allowed_choices
-from rabbet.cloud.aws.nodeclass.resolved import Resolution
+from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.provider import FailedNode, Instance
 from rabbet.kube.rate_limit import Clock
 
 _SAME_BATCH = timedelta(seconds=5)
-_REMEMBERED = timedelta(hours=12)
-_MOST_REMEMBERED = 1000
+_SAVED_STATE = timedelta(hours=12)
+_MOST_SAVED_STATE = 1000
 _MOST_DOUBLINGS = 4
 
 
-def suspects(failed: Instance, failures: Sequence[Instance], working: Sequence[Instance]) -> list[Scope]:
+def suspects(failed: Instance, failures: Sequence[Instance], working: Sequence[Instance]) -> list[OfferingScope]:
     """The narrowest first. `failures` are those of the class, this one too."""
-    subnet, family = Scope(subnet_id=failed.subnet_id), Scope(family=family_of(failed.instance_type))
+    subnet, family = OfferingScope(subnet_id=failed.subnet_id), OfferingScope(family=family_of(failed.instance_type))
     is_subnet_unproven = bool(failed.subnet_id) and not any(
         each.subnet_id == failed.subnet_id if each.subnet_id else each.zone == failed.zone for each in working
     )
     if _has_worked_since(failed, working):
         return [subnet] if is_subnet_unproven else []
-    found = [Scope(failed.instance_type)]
+    found = [OfferingScope(failed.instance_type)]
     if len({each.instance_type for each in _within(family, failures)}) > 1 and not _within(family, working):
         found.append(family)
-    image = Scope(image_id=failed.image_id)
+    image = OfferingScope(image_id=failed.image_id)
     if failed.image_id and _families(_within(image, failures)) > 1 and not _within(image, working):
         found.append(image)
     if is_subnet_unproven and _families(failures) > 1 and len(_within(subnet, failures)) == len(failures):
@@ -53,7 +60,7 @@ def _has_worked_since(failed: Instance, working: Sequence[Instance]) -> bool:
     )
 
 
-def _within(scope: Scope, instances: Sequence[Instance]) -> list[Instance]:
+def _within(scope: OfferingScope, instances: Sequence[Instance]) -> list[Instance]:
     return [
         each
         for each in instances
@@ -73,19 +80,21 @@ def _rounds(instances: Sequence[Instance]) -> int:
 
 
 class FailedNodes:
-    def __init__(self, stock: Stock, blocks: Blocks, shortest_block: timedelta, clock: Clock) -> None:
-        self._stock, self._blocks, self._shortest, self._clock = stock, blocks, shortest_block, clock
+    def __init__(
+        self, type_cache: InstanceTypeCache, blocks: UnavailableOfferings, shortest_block: timedelta, clock: Clock
+    ) -> None:
+        self._type_cache, self._blocks, self._shortest, self._clock = type_cache, blocks, shortest_block, clock
         self._lock = threading.Lock()
         self._failures: list[tuple[str, Instance]] = []
         """Each with the key of its class's spec."""
 
-    def report(self, failed: FailedNode, resolution: Resolution) -> bool:
+    def report(self, failed: FailedNode, resolution: ResolvedClass) -> bool:
         """Returns whether one of the blocks covers every failure of the class."""
         spec, now = spec_key(failed.node_class.spec), datetime.fromtimestamp(self._clock(), UTC)
         is_explained = False
         with self._lock:
-            recent = [entry for entry in self._failures if entry[1].launched_at > now - _REMEMBERED]
-            self._failures = [*recent[-_MOST_REMEMBERED:], (spec, failed.instance)]
+            recent = [entry for entry in self._failures if entry[1].launched_at > now - _SAVED_STATE]
+            self._failures = [*recent[-_MOST_SAVED_STATE:], (spec, failed.instance)]
             failures = [each for key, each in self._failures if key == spec]
             failures = [
                 each for each in failures if each is failed.instance or not _has_worked_since(each, failed.working)
@@ -95,16 +104,16 @@ class FailedNodes:
                 # It outlasts the wait that the failure cost, so that another choice has time to prove itself.
                 lasts = max(self._shortest, now - failed.instance.launched_at)
                 until = now + lasts * 2 ** min(_rounds(covered) - 1, _MOST_DOUBLINGS)
-                block = Block(structs.replace(scope, spec=spec), failed.reason, until.timestamp())
+                block = Unavailable(structs.replace(scope, spec=spec), failed.reason, until.timestamp())
                 if self._leaves_a_choice(block, failed, resolution):
                     self._blocks.add([block])
                     is_explained |= len(covered) == len(failures) and bool(failed.working or _families(failures) == 1)
         return is_explained
 
-    def _leaves_a_choice(self, block: Block, failed: FailedNode, resolution: Resolution) -> bool:
+    def _leaves_a_choice(self, block: Unavailable, failed: FailedNode, resolution: ResolvedClass) -> bool:
         spec = failed.node_class.spec
         allowed = allowed_choices(
-            self._stock.shelf(resolution, spec, failed.kubelet).estimated, failed.requirements, NOTHING
+            self._type_cache.cache_entry(resolution, spec, failed.kubelet).estimated, failed.requirements, NOTHING
         )
         left = adjusted_types(
             (structs.replace(choice.instance_type, offerings=choice.offerings) for choice in allowed),

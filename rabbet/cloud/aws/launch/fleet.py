@@ -17,14 +17,14 @@ from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
-from rabbet.cloud.aws.instance_types.cache import Stock
-from rabbet.cloud.aws.instance_types.unavailable import Block, Blocks, Scope
+from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
+from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
 from rabbet.cloud.aws.launch.fleet_errors import SCARCITY, Failure, deciding_failure, refused_scopes, scopes_to_block
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.launch.overrides import MOST_TYPES, Choice, allowed_choices, best_choices
+from rabbet.cloud.aws.launch.overrides import MOST_TYPES, TypeOfferings, allowed_choices, best_choices
 from rabbet.cloud.aws.launch.request import FleetCall, make_call
 from rabbet.cloud.aws.launch.subnets import SubnetUse
-from rabbet.cloud.aws.nodeclass.resolver import NodeClasses
+from rabbet.cloud.aws.nodeclass.resolver import Resolver
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.user_data import UserDataError
 from rabbet.cloud.provider import Instance, LaunchRequest, LaunchResult, Shortfall
@@ -49,19 +49,19 @@ def _short(shortfall: Shortfall, code: str, message: str, seconds: float = 0) ->
     return LaunchResult((), shortfall, code, message, timedelta(seconds=seconds))
 
 
-class Launcher:
+class FleetLauncher:
     def __init__(
         self,
         ec2: Ec2,
         settings: AwsSettings,
-        classes: NodeClasses,
-        stock: Stock,
-        blocks: Blocks,
+        classes: Resolver,
+        type_cache: InstanceTypeCache,
+        blocks: UnavailableOfferings,
         templates: LaunchTemplates,
         clock: Clock,
     ) -> None:
         self._ec2, self._settings, self._clock = ec2, settings, clock
-        self._classes, self._stock, self._blocks, self._templates = classes, stock, blocks, templates
+        self._classes, self._type_cache, self._blocks, self._templates = classes, type_cache, blocks, templates
         self._subnets = SubnetUse()
         self._lock = threading.Lock()
         self._unanswered: dict[str, FleetCall] = {}
@@ -101,15 +101,15 @@ class Launcher:
             wait = self._settings.launch_retry_interval.total_seconds() / 4
             return _short(Shortfall.RETRY, "NodeClassNotReady", unmet.message, wait)
         spec = resolution.node_class.spec
-        shelf = self._stock.shelf(resolution, spec, request.kubelet)
-        allowed = allowed_choices(shelf.types, request.requirements, request.requests)
+        cache_entry = self._type_cache.cache_entry(resolution, spec, request.kubelet)
+        allowed = allowed_choices(cache_entry.types, request.requirements, request.requests)
         is_narrowed = self._clock() < self._one_type_until.get(request.node_class.name, 0)
         choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
         if not choices:
             return _nothing_available(allowed)
         subnets = self._subnets.roomiest(resolution.subnets, self._blocks.now().for_class(spec).subnets)
         try:
-            return make_call(request, resolution, shelf.market, choices, subnets)
+            return make_call(request, resolution, cache_entry.region_catalog, choices, subnets)
         except UserDataError as error:
             wait = self._settings.launch_retry_interval.total_seconds()
             return _short(Shortfall.RETRY, "InvalidUserData", f"spec.userData: {error}", wait)
@@ -192,10 +192,10 @@ class Launcher:
         result = result or self._react(request, call, failures or [unexplained], request_id)
         return structs.replace(result, instances=instances)
 
-    def _block(self, scopes: Mapping[Scope, str]) -> None:
+    def _block(self, scopes: Mapping[OfferingScope, str]) -> None:
         if scopes:
             until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
-            self._blocks.add(Block(scope, code, until) for scope, code in scopes.items())
+            self._blocks.add(Unavailable(scope, code, until) for scope, code in scopes.items())
 
     def _block_refused(self, call: FleetCall, failures: Sequence[Failure]) -> bool:
         """Returns whether the refusals among the failures pointed to anything."""
@@ -229,9 +229,9 @@ class Launcher:
         tries = 0 if failure.is_specific else self._count_failure(node_class.name) - _TRIES_AT_ONCE
         return self._try_the_rest(request, call, failure, self._longest_wait(tries) if tries > 0 else 0)
 
-    def _choices_left(self, request: LaunchRequest, call: FleetCall, most_types: int) -> list[Choice]:
-        shelf = self._stock.shelf(call.resolution, call.resolution.node_class.spec, request.kubelet)
-        allowed = allowed_choices(shelf.types, request.requirements, request.requests)
+    def _choices_left(self, request: LaunchRequest, call: FleetCall, most_types: int) -> list[TypeOfferings]:
+        cache_entry = self._type_cache.cache_entry(call.resolution, call.resolution.node_class.spec, request.kubelet)
+        allowed = allowed_choices(cache_entry.types, request.requirements, request.requests)
         return best_choices(allowed, request.requirements, most_types)
 
     def _try_the_rest(self, request: LaunchRequest, call: FleetCall, failure: Failure, wait: float = 0) -> LaunchResult:
@@ -311,7 +311,7 @@ class Launcher:
         return limit if self._clock() < until else MOST_TYPES
 
 
-def _nothing_available(allowed: Sequence[Choice]) -> LaunchResult:
+def _nothing_available(allowed: Sequence[TypeOfferings]) -> LaunchResult:
     reasons = Counter(offering.unavailable for choice in allowed for offering in choice.offerings)
     if not reasons:
         return _short(Shortfall.NO_CAPACITY, "NoInstanceType", "no instance type meets the requirements and requests")

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from rabbet.api import names
 from rabbet.cloud.aws.errors import Cause, words_of
-from rabbet.cloud.aws.instance_types.unavailable import Scope, quota_group, spec_key
+from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, quota_group, spec_key
 from rabbet.cloud.aws.launch.request import FleetCall, Override
 
 SCARCITY = (Cause.NO_SPOT_ROLE, Cause.QUOTA, Cause.FULL_SUBNET, Cause.NO_CAPACITY)
@@ -62,48 +62,48 @@ def deciding_failure(failures: Sequence[Failure]) -> Failure:
     return min(failures, key=lambda f: _PRECEDENCE.index(f.cause) if f.cause in _PRECEDENCE else len(_PRECEDENCE))
 
 
-def scopes_to_block(failures: Sequence[Failure], capacity_type: str) -> dict[Scope, str]:
+def scopes_to_block(failures: Sequence[Failure], capacity_type: str) -> dict[OfferingScope, str]:
     """Each with the code that blocks it."""
     if any(failure.cause is Cause.THROTTLED for failure in failures):
         failures = [failure for failure in failures if failure.code in _TRUSTED_WHEN_THROTTLED]
     return {scope: failure.code for failure in failures for scope in _scopes(failure, capacity_type)}
 
 
-def _scopes(failure: Failure, capacity_type: str) -> Iterator[Scope]:
+def _scopes(failure: Failure, capacity_type: str) -> Iterator[OfferingScope]:
     if failure.cause is Cause.NO_SPOT_ROLE:
-        yield Scope(capacity_type=names.SPOT)
+        yield OfferingScope(capacity_type=names.SPOT)
     for each in failure.overrides:
         if failure.cause is Cause.NO_CAPACITY:
-            yield Scope(each.instance_type, each.zone, capacity_type)
+            yield OfferingScope(each.instance_type, each.zone, capacity_type)
         elif failure.cause is Cause.QUOTA:
-            yield Scope(
+            yield OfferingScope(
                 capacity_type=capacity_type, quota_group=quota_group(each.instance_type), least_vcpus=each.vcpus
             )
         elif failure.cause is Cause.FULL_SUBNET:
-            yield Scope(subnet_id=each.subnet_id)
+            yield OfferingScope(subnet_id=each.subnet_id)
 
 
-def refused_scopes(failures: Sequence[Failure], call: FleetCall) -> dict[Scope, str]:
+def refused_scopes(failures: Sequence[Failure], call: FleetCall) -> dict[OfferingScope, str]:
     """The subnets, images and offerings that the refusals point to, each with its code.
 
     They are blocked for the call's class alone, since a policy may go by tags and another class has other images.
     """
     spec = spec_key(call.resolution.node_class.spec)
-    scopes: dict[Scope, str] = {}
+    scopes: dict[OfferingScope, str] = {}
     refused: dict[Override, str] = {}
     for failure in failures:
         words = words_of(failure.message)
         images, subnets = {o.image_id for o in failure.overrides}, {o.subnet_id for o in failure.overrides}
         named = [each for each in failure.overrides if each.instance_type in words]
         if failure.is_about_image and (images & words or len(images) == 1):
-            scopes |= {Scope(image_id=each, spec=spec): failure.code for each in images & words or images}
+            scopes |= {OfferingScope(image_id=each, spec=spec): failure.code for each in images & words or images}
         elif not named and (subnets & words or (failure.code.startswith(_OF_A_SUBNET) and len(subnets) == 1)):
-            scopes |= {Scope(subnet_id=each, spec=spec): failure.code for each in subnets & words or subnets}
+            scopes |= {OfferingScope(subnet_id=each, spec=spec): failure.code for each in subnets & words or subnets}
         else:
             refused |= dict.fromkeys(named or (failure.overrides if failure.is_specific else ()), failure.code)
     for each, code in refused.items():
         # Refused in several zones and spared in none, it is the type that is at fault and not the place.
         offered = [other for other in call.overrides if other.instance_type == each.instance_type]
         zone = "" if len(offered) > 1 and all(other in refused for other in offered) else each.zone
-        scopes[Scope(each.instance_type, zone, call.capacity_type, spec=spec)] = code
+        scopes[OfferingScope(each.instance_type, zone, call.capacity_type, spec=spec)] = code
     return scopes

@@ -14,7 +14,7 @@ _OFFERING_KEYS = frozenset({names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE})
 _TYPE_KEYS = names.WELL_KNOWN_LABELS - _OFFERING_KEYS - {names.NODE_POOL}
 
 
-class Choice(Struct, frozen=True):
+class TypeOfferings(Struct, frozen=True):
     instance_type: InstanceType
     offerings: tuple[Offering, ...]
 
@@ -23,13 +23,15 @@ class Choice(Struct, frozen=True):
         return min(offering.price for offering in self.offerings)
 
 
-def allowed_choices(types: Iterable[InstanceType], requirements: Requirements, requests: Resources) -> list[Choice]:
+def allowed_choices(
+    types: Iterable[InstanceType], requirements: Requirements, requests: Resources
+) -> list[TypeOfferings]:
     """Unavailable offerings too."""
     of_type = Requirements(each for each in requirements if each.key in _TYPE_KEYS)
     of_offering = Requirements(each for each in requirements if each.key in _OFFERING_KEYS)
     are_named = names_its_types(requirements)
     choices = (
-        Choice(each, tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)))
+        TypeOfferings(each, tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)))
         for each in types
         if of_type.matches(each.labels)
         and requests.fits_in(each.allocatable)
@@ -38,7 +40,9 @@ def allowed_choices(types: Iterable[InstanceType], requirements: Requirements, r
     return [choice for choice in choices if choice.offerings]
 
 
-def best_choices(allowed: Sequence[Choice], requirements: Requirements, most_types: int = MOST_TYPES) -> list[Choice]:
+def best_choices(
+    allowed: Sequence[TypeOfferings], requirements: Requirements, most_types: int = MOST_TYPES
+) -> list[TypeOfferings]:
     """Available and of one capacity type, cheapest first. Spot, unless on-demand is cheaper or all that is left."""
     floors = [each for each in requirements if each.min_values > 1 and each.key in _TYPE_KEYS]
     available = [c for c in allowed if any(not offering.unavailable for offering in c.offerings)]
@@ -58,9 +62,9 @@ def best_choices(allowed: Sequence[Choice], requirements: Requirements, most_typ
     return kept
 
 
-def _narrowed(choices: Iterable[Choice], capacity_type: str, ceiling: float) -> list[Choice]:
+def _narrowed(choices: Iterable[TypeOfferings], capacity_type: str, ceiling: float) -> list[TypeOfferings]:
     narrowed = (
-        Choice(
+        TypeOfferings(
             choice.instance_type,
             tuple(
                 o

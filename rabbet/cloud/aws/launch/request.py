@@ -10,11 +10,11 @@ from rabbet.api.resources import CPU
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2_answers import EchoedOverride, Fleet
 from rabbet.cloud.aws.instance_types.allocatable import EFA, Sizer
-from rabbet.cloud.aws.instance_types.build import Market
+from rabbet.cloud.aws.instance_types.build import RegionCatalog
 from rabbet.cloud.aws.instances import provider_id_of
-from rabbet.cloud.aws.launch.overrides import Choice
+from rabbet.cloud.aws.launch.overrides import TypeOfferings
 from rabbet.cloud.aws.launch.template_data import Template, make_template
-from rabbet.cloud.aws.nodeclass.resolved import Resolution
+from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import image_for
 from rabbet.cloud.aws.user_data import render_user_data
 from rabbet.cloud.provider import Instance, LaunchRequest
@@ -39,7 +39,7 @@ class FleetCall(Struct, frozen=True):
     capacity_type: str
     templates: tuple[Template, ...]
     overrides: tuple[Override, ...]
-    resolution: Resolution
+    resolution: ResolvedClass
 
     def request(self) -> dict[str, object]:
         is_spot, found = self.capacity_type == names.SPOT, self.templates[0].tags
@@ -119,9 +119,9 @@ class FleetCall(Struct, frozen=True):
 
 def make_call(
     request: LaunchRequest,
-    resolution: Resolution,
-    market: Market,
-    choices: Sequence[Choice],
+    resolution: ResolvedClass,
+    region_catalog: RegionCatalog,
+    choices: Sequence[TypeOfferings],
     subnets: Mapping[str, str],
 ) -> FleetCall:
     """`subnets` has the one to use in each zone. Raises UserDataError."""
@@ -130,12 +130,12 @@ def make_call(
         resolution.cluster.name, resolution.node_class, request.labels.get(names.NODE_POOL, "")
     )
     labels = {**request.labels, names.CAPACITY_TYPE: capacity_type}
-    sizer = Sizer(spec, request.kubelet, market.overheads)
+    sizer = Sizer(spec, request.kubelet, region_catalog.overheads)
     templates: dict[tuple[str, int, int, int], Template] = {}
     overrides = []
     for choice in choices:
         kind = choice.instance_type
-        shape, image = market.shapes[kind.name], image_for(resolution.images, kind.labels)
+        shape, image = region_catalog.shapes[kind.name], image_for(resolution.images, kind.labels)
         if image is None:
             continue
         pods = sizer.pods(shape)

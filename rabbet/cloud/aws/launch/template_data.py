@@ -11,7 +11,7 @@ from rabbet.api import names
 from rabbet.api.resources import GIB
 from rabbet.cloud.aws.api.block_devices import disks_of
 from rabbet.cloud.aws.api.ec2nodeclass import Disk
-from rabbet.cloud.aws.nodeclass.resolved import Resolution
+from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.tags import tag_specifications
 
 NAME_PREFIX = "karpenter.k8s.aws/"
@@ -31,7 +31,7 @@ class Template(Struct, frozen=True):
 
 
 def make_template(
-    resolution: Resolution,
+    resolution: ResolvedClass,
     image_id: str,
     user_data: str,
     capacity_type: str,
@@ -86,7 +86,7 @@ def _mapping(disk: Disk) -> dict[str, object]:
     return _present(DeviceName=disk.device_name or None, Ebs=ebs or None)
 
 
-def _interfaces(resolution: Resolution, efa_interfaces: int, network_cards: int) -> list[dict[str, object]]:
+def _interfaces(resolution: ResolvedClass, efa_interfaces: int, network_cards: int) -> list[dict[str, object]]:
     spec, cluster = resolution.node_class.spec, resolution.cluster
     is_ipv6 = ":" in (cluster.service_cidr or cluster.dns_ip)
     tracking = spec.connection_tracking

@@ -29,7 +29,7 @@ def legacy_name(settings: AwsSettings, class_name: str) -> str:
     return f"{settings.cluster_name}_{digest}"
 
 
-class Profiles:
+class InstanceProfiles:
     def __init__(self, iam: Iam, ec2: Ec2, settings: AwsSettings) -> None:
         self._iam, self._ec2, self._settings = iam, ec2, settings
 

@@ -29,7 +29,7 @@ class _Entry(Generic[T]):
     asked_at: float
 
 
-class Lookups:
+class LookupCache:
     """Only the first asking waits for AWS. After that `refresh` keeps answers fresh, the most overdue first."""
 
     def __init__(self, period_seconds: float, clock: Clock) -> None:

@@ -20,7 +20,7 @@ PROFILE_READY = "InstanceProfileReady"
 VALIDATED = "ValidationSucceeded"
 
 
-class Resolution(Struct, frozen=True):
+class ResolvedClass(Struct, frozen=True):
     """A part that was not found is empty, and one of the conditions says why."""
 
     node_class: NodeClass

@@ -18,21 +18,21 @@ from rabbet.cloud.aws.clients.eks import describe_cluster
 from rabbet.cloud.aws.clients.iam import Iam
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.errors import AwsError, Cause
-from rabbet.cloud.aws.instance_types.refresh import OFFERINGS, Surveyor
+from rabbet.cloud.aws.instance_types.refresh import OFFERINGS, Refresher
 from rabbet.cloud.aws.launch import dry_run
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.nodeclass.instance_profiles import Profiles
+from rabbet.cloud.aws.nodeclass.instance_profiles import InstanceProfiles
 from rabbet.cloud.aws.nodeclass.kept_images import KEPT_SECONDS, stored_image_ids, with_kept
-from rabbet.cloud.aws.nodeclass.lookup_cache import Lookups
+from rabbet.cloud.aws.nodeclass.lookup_cache import LookupCache
 from rabbet.cloud.aws.nodeclass.resolved import (
     GROUPS_READY,
     IMAGES_READY,
     PROFILE_READY,
     SUBNETS_READY,
     VALIDATED,
-    Resolution,
+    ResolvedClass,
 )
-from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, Selection, describe_terms
+from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, Selectors, describe_terms
 from rabbet.cloud.aws.nodeclass.validation import Validation
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.tags import tag_problem
@@ -52,7 +52,7 @@ class _Known:
 
     validation: Validation
     resolving: threading.Lock = field(default_factory=threading.Lock)
-    resolution: Resolution | None = None
+    resolution: ResolvedClass | None = None
     context: ClassContext = field(default_factory=ClassContext)
     context_at: float = -math.inf
     stale_before: float = -math.inf
@@ -91,26 +91,26 @@ def _found(type: str, find: Callable[[], tuple[T, ...]], reason: str, message: s
     return found, Condition.met(type) if found else Condition(type, FALSE, reason, message)
 
 
-class NodeClasses:
+class Resolver:
     def __init__(
-        self, session: Session, settings: AwsSettings, surveyor: Surveyor, templates: LaunchTemplates, clock: Clock
+        self, session: Session, settings: AwsSettings, refresher: Refresher, templates: LaunchTemplates, clock: Clock
     ) -> None:
         self._session, self._settings, self._clock = session, settings, clock
-        self._ec2, self._surveyor, self._templates = Ec2(session), surveyor, templates
+        self._ec2, self._refresher, self._templates = Ec2(session), refresher, templates
         # An alias takes half a dozen lookups, so a short interval for images needs that much more room.
         period = min(settings.lookup_interval, settings.subnet_interval, settings.image_interval / 2)
-        self._lookups = Lookups(period.total_seconds(), clock)
+        self._lookups = LookupCache(period.total_seconds(), clock)
         self._retry_seconds = settings.launch_retry_interval.total_seconds()
-        self._profiles = Profiles(Iam(session), self._ec2, settings)
+        self._profiles = InstanceProfiles(Iam(session), self._ec2, settings)
         self._known: dict[str, _Known] = {}
         self.images_kept_until: dict[str, int] = {}
         """By the uid of the class."""
 
-    def last(self, name: str) -> Resolution | None:
+    def last(self, name: str) -> ResolvedClass | None:
         known = self._known.get(name)
         return known.resolution if known else None
 
-    def for_launch(self, node_class: NodeClass) -> Resolution:
+    def for_launch(self, node_class: NodeClass) -> ResolvedClass:
         """The last resolution, unless it is of an earlier spec or not ready."""
         last = self.last(node_class.name)
         if last is None or last.node_class.meta.uid != node_class.meta.uid:
@@ -120,9 +120,9 @@ class NodeClasses:
         is_usable = last.node_class.spec == node_class.spec and all(each.is_true for each in last.conditions)
         return last if is_usable else self.resolve(node_class)
 
-    def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> Resolution:
+    def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> ResolvedClass:
         """Without a context, the last one holds."""
-        self._surveyor.begin()
+        self._refresher.begin()
         known = self._known.setdefault(node_class.name, _Known(Validation(self._retry_seconds)))
         with known.resolving:
             last = known.resolution
@@ -232,9 +232,9 @@ class NodeClasses:
             known.validation.due_at = -math.inf
         known.context, known.context_at = context, now
 
-    def _look_up(self, node_class: NodeClass, known: _Known) -> Resolution:
+    def _look_up(self, node_class: NodeClass, known: _Known) -> ResolvedClass:
         spec, settings, since = node_class.spec, self._settings, known.stale_before
-        selection = Selection(self._session, self._lookups, self._clock(), since)
+        selection = Selectors(self._session, self._lookups, self._clock(), since)
         subnets, has_subnets = _found(
             SUBNETS_READY,
             partial(selection.subnets, spec.subnet_terms),
@@ -271,12 +271,12 @@ class NodeClasses:
         )
         conditions = (has_images, has_subnets, has_groups, has_profile)
         doubted = tuple(serves for serves, _ in selection.unanswered)
-        return Resolution(
+        return ResolvedClass(
             node_class, cluster, subnets, groups, images, profile, conditions, doubted, settings.use_open_reservations
         )
 
     def _images(
-        self, node_class: NodeClass, selection: Selection, known: _Known
+        self, node_class: NodeClass, selection: Selectors, known: _Known
     ) -> tuple[tuple[ChosenImage, ...], Condition]:
         alias, terms = node_class.spec.alias, node_class.spec.image_terms
         if alias is None:
@@ -302,7 +302,7 @@ class NodeClasses:
         return images, condition
 
     def _keep_images(
-        self, latest: tuple[ChosenImage, ...], uid: str, selection: Selection, known: _Known
+        self, latest: tuple[ChosenImage, ...], uid: str, selection: Selectors, known: _Known
     ) -> tuple[ChosenImage, ...]:
         now = self._clock()
         until = self.images_kept_until.get(uid, int(now) + KEPT_SECONDS)
@@ -330,14 +330,14 @@ class NodeClasses:
             return "", Condition(PROFILE_READY, FALSE, "RoleNotFound", message)
         return name, Condition.met(PROFILE_READY)
 
-    def _validate(self, found: Resolution, known: _Known) -> tuple[Resolution, Condition]:
+    def _validate(self, found: ResolvedClass, known: _Known) -> tuple[ResolvedClass, Condition]:
         try:
             found = structs.replace(found, cluster=self._completed(found.cluster, found.node_class.spec.family))
         except AwsError as error:
             failure = _failed(VALIDATED, error)
             fix = "outside EKS, set CLUSTER_ENDPOINT and, for AL2023, CLUSTER_CIDR"
             return found, structs.replace(failure, message=f"{failure.message}; {fix}")
-        if (unlisted := self._surveyor.errors.get(OFFERINGS)) and self._surveyor.survey.zones_by_type is None:
+        if (unlisted := self._refresher.errors.get(OFFERINGS)) and self._refresher.region_data.zones_by_type is None:
             return found, _failed(VALIDATED, unlisted)
         if known.validation.due_at <= self._clock():
             self._run_checks(found, known)
@@ -361,7 +361,7 @@ class NodeClasses:
             given.dns_ip,
         )
 
-    def _run_checks(self, found: Resolution, known: _Known) -> None:
+    def _run_checks(self, found: ResolvedClass, known: _Known) -> None:
         spec, context, now = found.node_class.spec, known.context, self._clock()
         if problem := tag_problem(found.node_class):
             known.validation.conclude(Condition(VALIDATED, FALSE, "TagValidationFailed", f"spec.tags: {problem}"), now)
@@ -369,8 +369,8 @@ class NodeClasses:
             known.validation.conclude(Condition(VALIDATED, FALSE, "InvalidUserData", f"spec.userData: {problem}"), now)
         else:
             self._session.prepare_launches()
-            market, is_off = self._surveyor.survey.market(), self._settings.disable_dry_run
-            samples = [] if is_off else dry_run.samples(found, market, context.pools, context.launched_types)
+            region_catalog, is_off = self._refresher.region_data.region_catalog(), self._settings.disable_dry_run
+            samples = [] if is_off else dry_run.samples(found, region_catalog, context.pools, context.launched_types)
             known.validation.run(
                 samples,
                 lambda sample: dry_run.refusal_of(self._ec2, self._templates, dry_run.call_for(found, sample)),

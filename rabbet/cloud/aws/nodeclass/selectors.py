@@ -17,7 +17,7 @@ from rabbet.cloud.aws.clients.ec2 import Ec2, Filters
 from rabbet.cloud.aws.clients.ec2_answers import Image, SecurityGroup, Subnet
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.errors import AwsError
-from rabbet.cloud.aws.nodeclass.lookup_cache import Lookups
+from rabbet.cloud.aws.nodeclass.lookup_cache import LookupCache
 
 T = TypeVar("T", Subnet, SecurityGroup)
 
@@ -33,10 +33,10 @@ def image_for(images: Iterable[ChosenImage], labels: Mapping[str, str]) -> Chose
     return next((image for image in images if image.serves.matches(labels)), None)
 
 
-class Selection:
+class Selectors:
     """Each method raises AwsError when AWS has never answered it."""
 
-    def __init__(self, session: Session, lookups: Lookups, now: float, since: float) -> None:
+    def __init__(self, session: Session, lookups: LookupCache, now: float, since: float) -> None:
         self._session, self._ec2, self._lookups, self._since = session, Ec2(session), lookups, since
         self._settings = session.settings
         self.unanswered: list[tuple[Requirements, AwsError]] = []

@@ -7,30 +7,30 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.api.hardware import Hardware
 
 RATES_PATH = Path(__file__).parent / "rates.json"
 
 
-class Rates(Struct, frozen=True, array_like=True):
+class FamilyRates(Struct, frozen=True, array_like=True):
     """Dollars an hour."""
 
     per_vcpu: float
     per_gib: float
     per_device: float
 
-    def price(self, shape: Shape) -> float:
+    def price(self, shape: Hardware) -> float:
         return self.per_vcpu * shape.vcpus + self.per_gib * shape.memory_mib / 1024 + self.per_device * shape.devices
 
 
 # High on purpose, so that a family whose price is not known is bought only when nothing else will do.
-_UNKNOWN_FAMILY = Rates(0.12, 0.02, 15.0)
+_UNKNOWN_FAMILY = FamilyRates(0.12, 0.02, 15.0)
 
 
 @cache
-def family_rates() -> Mapping[str, Rates]:
-    return msgspec.json.decode(RATES_PATH.read_bytes(), type=dict[str, Rates])
+def family_rates() -> Mapping[str, FamilyRates]:
+    return msgspec.json.decode(RATES_PATH.read_bytes(), type=dict[str, FamilyRates])
 
 
-def estimated_price(shape: Shape) -> float:
+def estimated_price(shape: Hardware) -> float:
     return round(family_rates().get(shape.family, _UNKNOWN_FAMILY).price(shape), 5)

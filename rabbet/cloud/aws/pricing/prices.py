@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rabbet.api import names
-from rabbet.cloud.aws.api.hardware import Shape
+from rabbet.cloud.aws.api.hardware import Hardware
 from rabbet.cloud.aws.pricing.estimate import estimated_price
 
 # What spot is taken to cost, as a share of on-demand, when its history has not been read. An assumption, not a fit.
@@ -23,7 +23,7 @@ class Prices(Struct, frozen=True, eq=False, rename="camel"):
     note: str = ""
     """What a user should be told about these prices, if anything."""
 
-    def of(self, shape: Shape, zones: Iterable[str]) -> Iterator[tuple[str, str, float]]:
+    def of(self, shape: Hardware, zones: Iterable[str]) -> Iterator[tuple[str, str, float]]:
         """The zone, capacity type and price of each offering. One that has no price is not bought."""
         regular = estimated_price(shape) if self.source == "estimate" else self.on_demand.get(shape.name)
         if not regular and self.source == "file":

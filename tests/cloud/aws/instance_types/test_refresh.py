@@ -13,7 +13,7 @@ from rabbet.api.resources import MEMORY, Resources
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import Family
 from rabbet.cloud.aws.instance_types import refresh
-from rabbet.cloud.aws.instance_types.saved_state import learned_types, read_learned
+from rabbet.cloud.aws.instance_types.saved_state import read_cloud_state, saved_types
 from rabbet.cloud.aws.pricing.price_file import PriceFileError
 from rabbet.cloud.aws.provider import AwsProvider
 from rabbet.cloud.aws.read_only import Account
@@ -135,7 +135,7 @@ def test_a_class_is_not_ready_until_offerings_are_listed_and_newer_types_are_des
     clock.advance(3)
     provider.maintain()
     assert ready(provider).is_true
-    assert read_learned(provider.learned()).survey.new_shapes == (bundled_shapes()["m5.large"],)
+    assert read_cloud_state(provider.learned()).region_data.new_shapes == (bundled_shapes()["m5.large"],)
 
 
 def test_types_are_the_very_same_tuple_until_something_changes(provider, clock):
@@ -181,18 +181,18 @@ def test_a_successor_and_the_command_line_see_what_the_leader_saw(provider, faul
     assert successor.instance_types(node_class(), Kubelet()) == expected
     assert aws.control.calls("GetProducts") == []
     now = datetime.fromtimestamp(clock(), UTC)
-    assert learned_types(read_learned(learned), node_class().spec, Kubelet(), status, now, "elsewhere") == expected
+    assert saved_types(read_cloud_state(learned), node_class().spec, Kubelet(), status, now, "elsewhere") == expected
 
 
 @pytest.mark.parametrize("stored", [b"", b"{", b"[]", b'{"v":2,"survey":{"region":"r"}}', b"[" * 100_000], ids=len)
 def test_unreadable_state_falls_back_to_the_estimate(stored):
     provider = AwsProvider(settings())
     provider.restore(stored)
-    assert (provider.price_source(), read_learned(stored)) == ("estimate", None)
+    assert (provider.price_source(), read_cloud_state(stored)) == ("estimate", None)
 
 
 def test_the_command_line_assumes_what_it_has_not_been_told():
-    types = learned_types(None, node_class().spec, Kubelet(), {"subnets": "odd"}, NOW, "eu-west-1")
+    types = saved_types(None, node_class().spec, Kubelet(), {"subnets": "odd"}, NOW, "eu-west-1")
     assert {offering.zone for offering in types[0].offerings} == {"eu-west-1a", "eu-west-1b", "eu-west-1c"}
 
 
@@ -235,13 +235,13 @@ def test_types_that_could_not_be_described_are_asked_for_again_soon(aws, fault, 
     provider = AwsProvider(settings(isolated_vpc=True, disable_dry_run=True), clock)
     assert ready(provider).is_true
     stored = provider.learned()
-    assert read_learned(stored).survey.new_shapes == ()
+    assert read_cloud_state(stored).region_data.new_shapes == ()
     if has_new_leader:
         provider = AwsProvider(settings(isolated_vpc=True, disable_dry_run=True), clock)
         provider.restore(stored)
     clock.advance(61)
     provider.maintain()
-    assert read_learned(provider.learned()).survey.new_shapes == (bundled_shapes()["m5.large"],)
+    assert read_cloud_state(provider.learned()).region_data.new_shapes == (bundled_shapes()["m5.large"],)
     assert len(aws.control.calls("DescribeInstanceTypes")) == 2
 
 

@@ -9,11 +9,11 @@ from rabbet.api.requirements import ANYTHING
 from rabbet.api.resources import GIB, STORAGE
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Disk, Family
-from rabbet.cloud.aws.instance_types.build import Market, build_types
+from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.launch.overrides import allowed_choices
 from rabbet.cloud.aws.pricing.prices import ESTIMATE
 from tests.builders import pod, requirements, resources
-from tests.planner.builders import allowed, only_refusal, planned, supply
+from tests.planner.builders import allowed, only_refusal, planned, pool_state
 
 GPU, FAMILY = "nvidia.com/gpu", names.INSTANCE_PREFIX + "family"
 SHAPES = {name: bundled_shapes()[name] for name in ("t4g.nano", "m5.large", "g6f.large", "g6.xlarge")}
@@ -25,8 +25,8 @@ RESERVED = Kubelet(kube_reserved=(("memory", "1Gi"),))
 
 
 def types(family=Family.AL2023, kubelet=None, **spec):
-    market = Market("r", SHAPES, ESTIMATE)
-    found = build_types(market, ClassSpec(family, **spec), kubelet or Kubelet(), {"a": ""}, [ANYTHING])
+    region_catalog = RegionCatalog("r", SHAPES, ESTIMATE)
+    found = build_types(region_catalog, ClassSpec(family, **spec), kubelet or Kubelet(), {"a": ""}, [ANYTHING])
     return {each.name: each for each in found}
 
 
@@ -39,7 +39,7 @@ def test_a1_is_left_out_only_where_the_image_is_al2023():
 def test_a_type_on_which_the_kubelet_would_not_start_is_not_offered():
     assert types().keys() - types(kubelet=RESERVED).keys() == {"t4g.nano"}
     none = types(kubelet=Kubelet(system_reserved=((STORAGE, "30Gi"),)))
-    assert "what its kubelet reserves" in only_refusal(planned([pod()], supply(types=none.values()))).hint
+    assert "what its kubelet reserves" in only_refusal(planned([pod()], pool_state(types=none.values()))).hint
 
 
 @pytest.mark.parametrize("family", [Family.BOTTLEROCKET, Family.CUSTOM])
@@ -77,12 +77,12 @@ def test_what_user_data_reserves_counts_as_it_will_on_the_node(family, own, kube
 )
 def test_part_of_a_gpu_is_bought_only_for_a_pod_or_pool_that_names_the_type(selector, requires, expected):
     pods = [pod(requests={GPU: 1}, nodeSelector=selector)]
-    (node,) = planned(pods, supply(types=types().values(), requires=requires)).nodes
+    (node,) = planned(pods, pool_state(types=types().values(), requires=requires)).nodes
     assert allowed(node, names.INSTANCE_TYPE) == expected
 
 
 def test_a_pod_that_is_left_only_part_of_a_gpu_is_told_to_name_the_family():
-    refusal = only_refusal(planned([pod(requests={GPU: 1})], supply(types=[types()["g6f.large"]])))
+    refusal = only_refusal(planned([pod(requests={GPU: 1})], pool_state(types=[types()["g6f.large"]])))
     assert "only part of a GPU" in refusal.message
     assert FAMILY in refusal.hint
 

@@ -47,12 +47,12 @@ def test_a_launch_tells_what_a_listing_will(provider):
 @pytest.mark.parametrize("pick", ["least-cpu", "least-memory", "fewest-pods", "dearest"])
 def test_the_worst_override_still_fits(provider, fault, aws, pick):
     fault("worst-override", pick=pick)
-    needs = resources(cpu="3", memory="13Gi", pods=40)
-    asked = request(None, zones=[B], requests=needs, more=[(names.ARCH, "In", "arm64"), ("team", "In", "x")])
+    constraints = resources(cpu="3", memory="13Gi", pods=40)
+    asked = request(None, zones=[B], requests=constraints, more=[(names.ARCH, "In", "arm64"), ("team", "In", "x")])
     (instance,) = provider.launch(asked).instances
 
     launched = types_of(provider)[instance.instance_type]
-    assert needs.fits_in(launched.allocatable)
+    assert constraints.fits_in(launched.allocatable)
     assert (instance.zone, launched.labels[names.ARCH], len(offered(aws))) == (B, "arm64", 60)
 
 

@@ -8,7 +8,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.resources import GIB
 from rabbet.cloud.aws.api.ec2nodeclass import Disk, SelectorTerm
-from rabbet.cloud.aws.instance_types.saved_state import learned_types, read_learned
+from rabbet.cloud.aws.instance_types.saved_state import read_cloud_state, saved_types
 from rabbet.cloud.provider import ClassContext, Shortfall
 from tests.builders import requirements
 from tests.cloud.aws.fixtures import A, B, C, node_class, ready, request, types_of, unavailable
@@ -138,7 +138,7 @@ def test_a_block_is_known_to_the_next_leader_and_the_command_line_but_not_to_ano
     assert ARM in blocked_types(successor)
 
     now = datetime.fromtimestamp(clock(), UTC)
-    shown = learned_types(read_learned(provider.learned()), node_class().spec, Kubelet(), status, now, A[:-1])
+    shown = saved_types(read_cloud_state(provider.learned()), node_class().spec, Kubelet(), status, now, A[:-1])
     assert {each.name for each in shown if each.offerings[0].unavailable} == blocked_types(provider)
 
     provider.resolve(edited := node_class(tags=(("team", "a"),), generation=2))
