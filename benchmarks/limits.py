@@ -20,8 +20,8 @@ from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import Options
 from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.snapshot_builder import build_snapshot
 from tests.stored.samples import sample

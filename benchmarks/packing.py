@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.first_fit import cost_of, first_fit
 from benchmarks.workloads import constrained, daemon_sets, pods_of, pool_types, snapshot_of, workload
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import Options
 
 FINAL, FIRST = Options(node_fee=0), Options(node_fee=0, improve=False)
 # By workload: the most that a plan may cost over its bound, and over first fit in each pool.

@@ -5,8 +5,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from rabbet.disruption.policy import Policy
+from rabbet.planner.options import MinValuesPolicy, Options, PreferencePolicy
 from rabbet.program.settings import LeaderSettings, setting
-from rabbet.scheduling.snapshot import MinValuesPolicy, Options, PreferencePolicy
 
 NODE_REPAIR = "NodeRepair"
 SPOT_TO_SPOT = "SpotToSpotConsolidation"

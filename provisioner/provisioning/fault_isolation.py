@@ -8,7 +8,8 @@ import structlog
 from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
-from rabbet.planner.result import Plan, Refusal, Unplaced
+from rabbet.planner.result import Plan, Unplaced
+from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
 
 log = structlog.get_logger()

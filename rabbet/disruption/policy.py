@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
-from rabbet.scheduling.snapshot import Options
+from rabbet.planner.options import Options
 
 
 class Policy(Struct, frozen=True):

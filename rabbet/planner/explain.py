@@ -17,7 +17,7 @@ from rabbet.planner.assign.relaxation import Relaxation
 from rabbet.planner.assign.topology import TopologyConstraint, TopologyType
 from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import ATTACHMENTS, NEW_NODE, OfferingTable
-from rabbet.planner.result import Refusal
+from rabbet.scheduling.refusal import Refusal
 
 _NEAREST_FIRST = (
     *("pool-limit", "unavailable", "pool-paused", "spread", "pod-affinity", "pod-anti-affinity", "min-values"),

@@ -21,10 +21,12 @@ from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
 from rabbet.planner.new_nodes.pack import NodePacker, charge_of
 from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import OfferingTable
-from rabbet.planner.result import Plan, Refusal, Unplaced
+from rabbet.planner.options import MinValuesPolicy, Options
+from rabbet.planner.result import Plan, Unplaced
 from rabbet.planner.verify import PartialPlan, verify
 from rabbet.scheduling.filters import Filters
-from rabbet.scheduling.snapshot import MinValuesPolicy, Options, Snapshot
+from rabbet.scheduling.refusal import Refusal
+from rabbet.scheduling.snapshot import Snapshot
 
 _MAX_ROUNDS = 12
 _DEFAULTS = Options()

@@ -9,6 +9,7 @@ from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
+from rabbet.scheduling.refusal import Refusal
 
 
 class NewNode(Struct, frozen=True):
@@ -26,17 +27,6 @@ class NewNode(Struct, frozen=True):
     """Of the pods and the DaemonSets together."""
     pods: tuple[Pod, ...]
     min_values_relaxed: bool = False
-
-
-class Refusal(Struct, frozen=True):
-    code: str
-    """Stable, for scripts."""
-    message: str
-    pool: str = ""
-    is_temporary: bool = False
-    """True for "not available now", False for "never fits"."""
-    hint: str = ""
-    """The smallest change that would help, where one is known."""
 
 
 class Unplaced(Struct, frozen=True):

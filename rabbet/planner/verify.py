@@ -12,9 +12,9 @@ from rabbet.planner.assign.items import Item, Part, PlannedNode
 from rabbet.planner.new_nodes.pack import cheapest_like
 from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import ATTACHMENTS, OfferingTable
-from rabbet.planner.result import Refusal
 from rabbet.scheduling.bind_order import Placement, binding_order
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 
 

@@ -23,9 +23,10 @@ from rabbet.disruption.history import SECTION, decode_history
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client, NotFoundError
+from rabbet.planner.options import Options
 from rabbet.reports.installation import KARPENTER, cluster_region, find_named
 from rabbet.reports.leadership import Leadership, find_leadership
-from rabbet.scheduling.snapshot import Options, Snapshot, StateNode
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.state import config_map
 from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
 from rabbet.state.listing import list_objects

@@ -12,9 +12,10 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, MEMORY
 from rabbet.cli.commands.plan_inputs import PlanInputs
 from rabbet.cli.display import HOURS_A_MONTH, Cell, Screen, counted, hourly, some_of
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
-from rabbet.planner.result import NewNode, Plan, Refusal
-from rabbet.scheduling.snapshot import Options
+from rabbet.planner.result import NewNode, Plan
+from rabbet.scheduling.refusal import Refusal
 from rabbet.state.objects import Objects
 from rabbet.state.snapshot_builder import build_snapshot
 

@@ -6,10 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.resources import NOTHING
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.scheduling.evictability import is_movable
-from rabbet.scheduling.snapshot import Options, Snapshot, StateNode
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.usage import usage_by_pool
 
 _MOST_ROUNDS = 4

@@ -21,11 +21,12 @@ from rabbet.cli.display import Screen, counted, hourly, span
 from rabbet.cli.output import give_up
 from rabbet.kube.client import ApiError, Client
 from rabbet.planner.plan import plan
-from rabbet.planner.result import NewNode, Refusal
+from rabbet.planner.result import NewNode
 from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
 from rabbet.reports.events import latest_event
 from rabbet.reports.plan import Reason
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import StateNode
 from rabbet.scheduling.volumes import mounts_of
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import Spread
-from rabbet.planner.result import Refusal
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.topology_counts import DomainCounts
 
 Place = tuple[str, ...]

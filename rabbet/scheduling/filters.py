@@ -14,7 +14,7 @@ from rabbet.api.core.workloads import DaemonSet
 from rabbet.api.resources import PODS, Resources, readable_amount
 from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.api.taints import Taint, first_untolerated
-from rabbet.planner.result import Refusal
+from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.topology_counts import DomainCounts, NodeInclusion, TopologyCounts, as_term, selects
 from rabbet.scheduling.volumes import mounts_of

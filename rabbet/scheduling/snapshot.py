@@ -1,7 +1,6 @@
 """Everything that a plan depends on, as plain values."""
 
 from collections.abc import Mapping
-from enum import StrEnum
 
 from msgspec import Struct
 
@@ -58,24 +57,3 @@ class Snapshot(Struct, frozen=True):
     """Labels by namespace."""
     broken_pools: Mapping[str, str] = {}
     """Pools that cannot be used until someone mends them, each with the reason."""
-
-
-class PreferencePolicy(StrEnum):
-    RESPECT = "Respect"
-    IGNORE = "Ignore"
-
-
-class MinValuesPolicy(StrEnum):
-    STRICT = "Strict"
-    BEST_EFFORT = "BestEffort"
-
-
-class Options(Struct, frozen=True):
-    node_fee: float = 0.005
-    """Dollars an hour added to each node while comparing plans. It is never part of a reported cost."""
-    preference_policy: PreferencePolicy = PreferencePolicy.RESPECT
-    min_values_policy: MinValuesPolicy = MinValuesPolicy.STRICT
-    improve: bool = True
-    """False stops at the first plan."""
-    finds_bound: bool = True
-    """False leaves the plan's lower bound at 0, which saves a quarter of the time on a few pods."""

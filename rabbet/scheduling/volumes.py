@@ -6,7 +6,7 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import NO_PROVISIONER, Storage, VolumeClaim
 from rabbet.api.requirements import Requirements
 from rabbet.api.selectors import NodeTerm
-from rabbet.planner.result import Refusal
+from rabbet.scheduling.refusal import Refusal
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 

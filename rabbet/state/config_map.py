@@ -13,7 +13,7 @@ from rabbet.api.meta import Meta
 from rabbet.disruption.policy import Policy
 from rabbet.kube import kinds
 from rabbet.kube.client import Client
-from rabbet.scheduling.snapshot import Options
+from rabbet.planner.options import Options
 
 NAME = "rabbet-state"
 CLOUD = "cloud"

@@ -22,10 +22,10 @@ from msgspec.structs import replace
 
 from rabbet.api.core.pod import decode_pod
 from rabbet.planner.offerings.node_labels import node_labels
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.scheduling.bind_order import binding_order
 from rabbet.scheduling.filters import Filters
-from rabbet.scheduling.snapshot import Options
 from testkit.driver import condition, until
 from tests.live.scheduling_cases import RACK, SHARED_OBJECTS, TYPES, decoded, make_case
 

@@ -6,8 +6,9 @@ from rabbet.api import names
 from rabbet.api.core.volumes import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
 from rabbet.api.meta import Meta
 from rabbet.api.selectors import ANY_NODE, NodeTerm
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import NodePoolState, Options, Snapshot, StateNode
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
 from tests.builders import M5, pool, requirements, resources
 from tests.planner.invariants import assert_sound
 

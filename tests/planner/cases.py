@@ -8,7 +8,8 @@ from rabbet.api import names
 from rabbet.api.core.volumes import EBS_DRIVER
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.taints import Taint
-from rabbet.scheduling.snapshot import MinValuesPolicy, Options, PreferencePolicy, Snapshot
+from rabbet.planner.options import MinValuesPolicy, Options, PreferencePolicy
+from rabbet.scheduling.snapshot import Snapshot
 from tests.builders import daemon_set, instance_type, pod, requirements
 from tests.planner import builders as b
 

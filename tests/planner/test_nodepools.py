@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.requirements import Requirement, Requirements
-from rabbet.scheduling.snapshot import MinValuesPolicy, Options
+from rabbet.planner.options import MinValuesPolicy, Options
 from tests.builders import M5, instance_type, pod, replicas
 from tests.planner.builders import (
     allowed,

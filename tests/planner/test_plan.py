@@ -5,9 +5,10 @@ import pytest
 from rabbet.api import names
 from rabbet.api.core.volumes import EBS_DRIVER
 from rabbet.api.taints import Taint
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
-from rabbet.scheduling.snapshot import Options, Snapshot
+from rabbet.scheduling.snapshot import Snapshot
 from tests.builders import M5, daemon_set, instance_type, pod, replicas
 from tests.planner.builders import (
     allowed,

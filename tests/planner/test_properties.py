@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from benchmarks.first_fit import cost_of, first_fit
 from benchmarks.workloads import Service, constrained, daemon_sets, pods_of, pool_types, random_services, snapshot_of
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import Options
 from tests.planner.cases import random_case
 from tests.planner.invariants import assert_sound
 

@@ -32,8 +32,8 @@ def plan(
     if not (math.isfinite(node_fee) and 0 <= node_fee <= 1000):
         give_up("--node-fee must be from 0 to 1000 dollars an hour, such as 0.005")
     from rabbet.cli.commands.plan_inputs import read_files, read_plan_inputs
+    from rabbet.planner.options import Options, PreferencePolicy
     from rabbet.reports.plan import make_report, show_report
-    from rabbet.scheduling.snapshot import Options, PreferencePolicy
 
     cluster = read_files([*files, *(more or ())], namespace)
     plan_inputs = read_plan_inputs(cluster.objects, region, prices, live)

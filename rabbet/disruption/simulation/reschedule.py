@@ -25,12 +25,14 @@ from rabbet.disruption.simulation.preferences import has_preferences, insisting
 from rabbet.disruption.simulation.scheduler_scoring import Drain, stranded_pod
 from rabbet.disruption.simulation.soft_spread import SoftSpread, kept_in_domains, worsened
 from rabbet.disruption.surge import set_aside
+from rabbet.planner.options import PreferencePolicy
 from rabbet.planner.plan import plan
-from rabbet.planner.result import NewNode, Refusal
+from rabbet.planner.result import NewNode
 from rabbet.scheduling.bind_order import Placement
 from rabbet.scheduling.evictability import drain_order, eviction_order, is_movable
 from rabbet.scheduling.filters import Filters
-from rabbet.scheduling.snapshot import PreferencePolicy, Snapshot, StateNode
+from rabbet.scheduling.refusal import Refusal
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 
 _MOST_ASKED = 20
 _DECISIVE_FEE = 1000.0

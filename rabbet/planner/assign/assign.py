@@ -20,8 +20,9 @@ from rabbet.planner.assign.pod_groups import PodGroup
 from rabbet.planner.assign.relaxation import AVOID_TAINTS, PendingGroup, Relaxation
 from rabbet.planner.assign.topology import Topology, TopologyGroup, TopologyType, admits
 from rabbet.planner.offerings.table import NEW_NODE, OfferingTable
+from rabbet.planner.options import MinValuesPolicy, Options, PreferencePolicy
 from rabbet.scheduling.filters import Filters
-from rabbet.scheduling.snapshot import MinValuesPolicy, Options, PreferencePolicy, Snapshot, StateNode
+from rabbet.scheduling.snapshot import Snapshot, StateNode
 
 
 class AssignmentOptions(NamedTuple):

@@ -9,8 +9,9 @@ from rabbet.api.requirements import Requirements
 from rabbet.api.resources import CPU, MEMORY
 from rabbet.api.selectors import NodeTerm
 from rabbet.planner.offerings.table import ATTACHMENTS
-from rabbet.planner.result import Refusal, Unplaced
+from rabbet.planner.result import Unplaced
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.scheduling.volumes import Mount, mounts_of
 

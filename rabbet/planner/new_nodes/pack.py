@@ -15,7 +15,7 @@ from rabbet.planner.new_nodes.flexibility import LaunchOptions, essential, infle
 from rabbet.planner.new_nodes.problem import LastResort, build_problem
 from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import OfferingTable
-from rabbet.scheduling.snapshot import MinValuesPolicy, Options
+from rabbet.planner.options import MinValuesPolicy, Options
 
 
 def choice_of(offering_table: OfferingTable, draft: PlannedNode) -> LaunchOptions:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.disruption.decide import decide
 from rabbet.disruption.policy import Policy
-from rabbet.scheduling.snapshot import Options, PreferencePolicy
+from rabbet.planner.options import Options, PreferencePolicy
 from tests.builders import replicas
 from tests.disruption.builders import LARGE, STEERED, XXLARGE, host, inputs, launched, removed
 

@@ -2,7 +2,7 @@ import pytest
 
 from rabbet.api import names
 from rabbet.api.taints import Taint
-from rabbet.scheduling.snapshot import Options, PreferencePolicy
+from rabbet.planner.options import Options, PreferencePolicy
 from tests.builders import daemon_set, instance_type, pod, replicas
 from tests.planner.builders import (
     allowed,

@@ -1,8 +1,9 @@
 import pytest
 
 from provisioner.provisioning.fault_isolation import plan_around_bugs
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
-from rabbet.scheduling.snapshot import NodePoolState, Options, Snapshot
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 from tests.builders import M5, pod, pool
 
 SNAPSHOT = Snapshot((NodePoolState(pool(), M5),), pending=tuple(pod(owner=name) for name in "abcdefg"))

@@ -1,0 +1,26 @@
+"""The settings that change how the planner decides."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class PreferencePolicy(StrEnum):
+    RESPECT = "Respect"
+    IGNORE = "Ignore"
+
+
+class MinValuesPolicy(StrEnum):
+    STRICT = "Strict"
+    BEST_EFFORT = "BestEffort"
+
+
+class Options(Struct, frozen=True):
+    node_fee: float = 0.005
+    """Dollars an hour added to each node while comparing plans. It is never part of a reported cost."""
+    preference_policy: PreferencePolicy = PreferencePolicy.RESPECT
+    min_values_policy: MinValuesPolicy = MinValuesPolicy.STRICT
+    improve: bool = True
+    """False stops at the first plan."""
+    finds_bound: bool = True
+    """False leaves the plan's lower bound at 0, which saves a quarter of the time on a few pods."""
