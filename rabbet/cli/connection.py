@@ -1,33 +1,14 @@
 """kubectl's options for choosing a cluster, and one clear line for each way of not reaching it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 
-from rabbet.api.meta import Bare
 from rabbet.cli.output import give_up
-from rabbet.kube import kinds
-from rabbet.kube.client import ApiError, Client, Page
-from rabbet.kube.credentials import CredentialsError
-
-
-def names_starting(kind: str, typed: str, options: Mapping[str, Any]) -> list[str]:
-    """Nothing, soon and in silence, if the cluster does not answer."""
-    try:
-        client = Client.connect(options.get("kubeconfig"), options.get("context"), agent="rabbet-cli")
-        written, slash, _ = typed.rpartition("/")
-        namespace = written or options.get("namespace") or client.credentials.namespace or "default"
-        path = kinds.POD.path(f"{namespace}/") if kind == "Pod" else kinds.NODE.path()
-        page = msgspec.json.decode(client.request("GET", path, timeout=3, tries=1), type=Page)
-    except (ApiError, CredentialsError, ValueError):
-        return []
-    found = (written + slash + msgspec.json.decode(item, type=Bare).meta.name for item in page.items or ())
-    return [name for name in found if name.startswith(typed)]
-
+from rabbet.reports.errors import ReportError
 
 if TYPE_CHECKING:
     from rabbet.kube.client import ApiError, Client
@@ -58,7 +39,7 @@ SystemNamespaceOption = Annotated[
 
 @contextmanager
 def connected(kubeconfig: str | None, context: str | None) -> Iterator["Client"]:
-    """An API error that leaves the block ends the command with one line and exit status 2."""
+    """An ApiError or ReportError that leaves the block ends the command with one line and exit status 2."""
     from rabbet.kube.client import ApiError, Client
     from rabbet.kube.credentials import CredentialsError
 
@@ -70,6 +51,8 @@ def connected(kubeconfig: str | None, context: str | None) -> Iterator["Client"]
         yield client
     except ApiError as error:
         give_up(describe_failure(error, client.credentials.server))
+    except ReportError as error:
+        give_up(str(error))
 
 
 def describe_failure(error: "ApiError", server: str) -> str:

@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
 
 from rich.console import Console
 from rich.text import Text
-
-HOURS_A_MONTH = 730
 
 Cell = str | Text
 
@@ -53,31 +50,3 @@ def _safe(cell: Cell) -> Text:
     text = Text(cell) if isinstance(cell, str) else cell.copy()
     text.plain = _CONTROL.sub(" ", text.plain)
     return text
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some_of(names: Iterable[str], most: int = 3) -> str:
-    listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
-
-
-def hourly(dollars: float) -> str:
-    return f"${dollars:,.4f}" if 0 < abs(dollars) < 10 else f"${dollars:,.2f}"
-
-
-def span(length: timedelta) -> str:
-    """As kubectl shows an age."""
-    seconds = max(0, int(length.total_seconds()))
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size}{unit}"
-    return f"{seconds}s"
-
-
-def moment(when: datetime, now: datetime) -> str:
-    when = when.astimezone(UTC)
-    day = "today" if when.date() == now.astimezone(UTC).date() else f"{when:%a %d %b}"
-    return f"{day} {when:%H:%M} UTC (in {span(when - now)})"

@@ -11,8 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rabbet.cli.commands import audit, convert, owned, plan, validate, values
-from rabbet.cli.commands import cluster as ask
+from rabbet.cli.commands import audit, convert, diff, doctor, owned, plan, status, validate, values, why
 from rabbet.cli.sandbox import commands, demo
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -21,10 +20,10 @@ app.command()(plan.plan)
 app.command()(validate.validate)
 app.command()(convert.convert)
 app.command()(audit.audit)
-app.command()(ask.status)
-app.add_typer(ask.why, name="why")
-app.command()(ask.diff)
-app.command()(ask.doctor)
+app.command()(status.status)
+app.add_typer(why.why, name="why")
+app.command()(diff.diff)
+app.command()(doctor.doctor)
 app.command()(values.values)
 app.command()(owned.owned)
 app.add_typer(commands.app, name="sandbox")

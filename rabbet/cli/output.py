@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, NoReturn
 
@@ -27,6 +28,11 @@ def print_json(result: object) -> None:
 def note(message: str) -> None:
     """Messages quote users' text, which must not reach the terminal as its control codes."""
     print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", message), file=sys.stderr)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for message in notes:
+        note(f"note: {message}")
 
 
 def printable(text: str) -> str:

@@ -13,17 +13,16 @@ from rabbet.api import names
 from rabbet.api.karpenter.deployment import Controller
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
-from rabbet.cli.commands.plan_inputs import price_file
-from rabbet.cli.display import Screen, span
-from rabbet.cli.output import give_up, note
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
 from rabbet.cloud.aws.instance_types import saved_state as aws
 from rabbet.cloud.aws.instance_types.build import RegionCatalog
+from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices
 from rabbet.disruption.history import SECTION, decode_history
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client, NotFoundError
 from rabbet.planner.options import Options
+from rabbet.reports.errors import ReportError
 from rabbet.reports.installation import KARPENTER, cluster_region, find_named
 from rabbet.reports.leadership import Leadership, find_leadership
 from rabbet.scheduling.snapshot import Snapshot, StateNode
@@ -34,8 +33,6 @@ from rabbet.state.objects import Objects, by_key
 from rabbet.state.snapshot_builder import build_snapshot
 
 T = TypeVar("T")
-
-_PRICE_SOURCES = {"live": "AWS's list prices", "file": "prices from a file", "estimate": "estimated prices"}
 
 
 class Freshness(Struct, frozen=True, rename="camel"):
@@ -59,6 +56,8 @@ class ClusterView:
     saved_state: config_map.SavedState
     leader: str | None = None
     standby: str | None = None
+    notes: tuple[str, ...] = ()
+    """What could not be read, and so is missing from the answers."""
 
     def with_objects(self, objects: Objects) -> "ClusterView":
         return replace(self, objects=objects)
@@ -128,21 +127,21 @@ def read_cluster_view(
     client: Client,
     namespace: str | None,
     prices: Path | None,
-    informers: Objects | None = None,
+    objects: Objects | None = None,
     deployments: Sequence[Controller] | None = None,
 ) -> ClusterView:
-    """`namespace` is Rabbet's own. With objects that are `watched`, notes are not repeated."""
+    """Lists whatever is not passed in. `namespace` is Rabbet's own. Raises ReportError and ApiError."""
     now = datetime.now(UTC)
-    objects = informers or _list(client)
-    tell = note if informers is None else lambda message: None
-    found = _if_allowed(lambda: find_leadership(client, namespace, now, deployments), "who leads", tell)
+    notes: list[str] = []
+    objects = objects or _list(client, notes)
+    found = _if_allowed(lambda: find_leadership(client, namespace, now, deployments), "who leads", notes)
     leadership = found or Leadership((), None, now)
     leader, lease = leadership.leader, leadership.rabbets_lease
     home = namespace or (lease.meta.namespace if lease else None)
     stored = _if_allowed(
         lambda: find_named(client, config_map.STATE_MAP, config_map.NAME, home),
-        "the provisioner's prices and stock",
-        tell,
+        "the provisioner's prices and offerings",
+        notes,
     )
     # What Rabbet left behind says nothing about a cluster that has gone back to Karpenter.
     saved_state = stored.saved_state() if stored and leader != KARPENTER else config_map.SavedState()
@@ -150,39 +149,33 @@ def read_cluster_view(
         aws.VERSION, aws.RegionData(cluster_region(objects))
     )
     if prices:
-        given = price_file(prices, learned.region_data.region)
+        try:
+            given = read_prices(prices, learned.region_data.region)
+        except PriceFileError as error:
+            raise ReportError(str(error)) from error
         learned = structs.replace(learned, region_data=structs.replace(learned.region_data, prices=given))
     if learned.region_data.prices.note:
-        tell(f"note: {learned.region_data.prices.note}")
-    return ClusterView(objects, now, learned, saved_state, leader, leadership.standby)
+        notes.append(learned.region_data.prices.note)
+    return ClusterView(objects, now, learned, saved_state, leader, leadership.standby, tuple(notes))
 
 
-def _list(client: Client) -> Objects:
+def _list(client: Client, notes: list[str]) -> Objects:
     try:
         objects = list_objects(client)
-    except NotFoundError:
+    except NotFoundError as error:
         server, version = client.credentials.server, kinds.NODE_POOL.api_version
-        give_up(f"the cluster at {server} does not serve {version}: it has neither Rabbet nor Karpenter 1.0 or later")
-    deployments = _if_allowed(lambda: client.list(DEPLOYMENT), "Deployments, which show what can surge", note)
+        raise ReportError(
+            f"the cluster at {server} does not serve {version}: it has neither Rabbet nor Karpenter 1.0 or later"
+        ) from error
+    deployments = _if_allowed(lambda: client.list(DEPLOYMENT), "Deployments, which show what can surge", notes)
     return structs.replace(objects, deployments=by_key(deployments or ()))
 
 
-def _if_allowed(read: Callable[[], T], what: str, tell: Callable[[str], None]) -> T | None:
+def _if_allowed(read: Callable[[], T], what: str, notes: list[str]) -> T | None:
     try:
         return read()
     except ApiError as error:
         if error.status != 403:
             raise
-        tell(f"note: no permission to read {what}, so the answer does without")
+        notes.append(f"no permission to read {what}, so the answer does without")
         return None
-
-
-def show_freshness(screen: Screen, data: Freshness) -> None:
-    told = f"Read at {data.read_at:%H:%M:%S} UTC, with {_PRICE_SOURCES[data.prices]}"
-    if data.prices_changed_at:
-        told += f" as of {span(data.read_at - data.prices_changed_at)} ago"
-    if data.state_saved_at:
-        told += f"; Rabbet's state last changed {span(data.read_at - data.state_saved_at)} ago"
-    leader = {None: " No autoscaler is leading.", KARPENTER: " Karpenter runs this cluster."}.get(data.autoscaler, "")
-    standby = f" Rabbet stands by: {data.standby}." if data.standby else ""
-    screen.line(f"{told}.{leader}{standby}", "dim")

@@ -13,12 +13,9 @@ from rabbet.api.meta import Bare, Meta
 from rabbet.kube import kinds
 from rabbet.kube.client import Client, NotFoundError
 from rabbet.kube.standby import CONTROLLER
+from rabbet.reports.errors import ReportError
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
-
-
-class SetupError(Exception):
-    pass
 
 
 class _Data(Struct):
@@ -36,7 +33,7 @@ class Setup:
 
 
 def read_setup(client: Client, key: str, container_name: str) -> Setup | None:
-    """None when there is no such Deployment. Raises SetupError when what it refers to is missing."""
+    """None when there is no such Deployment. Raises ReportError when what it refers to is missing."""
     try:
         pod = msgspec.json.decode(client.request("GET", CONTROLLER.path(key)))["spec"]["template"]["spec"]
     except NotFoundError:
@@ -71,9 +68,9 @@ def _data(client: Client, kind: kinds.Kind[Bare], namespace: str, reference: Map
     stored = client.get(kind.read_as(_Data), key)
     if not reference.get("optional"):
         if stored is None:
-            raise SetupError(f"{kind.name} {key} is missing")
+            raise ReportError(f"{kind.name} {key} is missing")
         if "key" in reference and reference["key"] not in stored.data:
-            raise SetupError(f"{kind.name} {key} has no key {reference['key']}")
+            raise ReportError(f"{kind.name} {key} has no key {reference['key']}")
     return stored.data if stored else {}
 
 

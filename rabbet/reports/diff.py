@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
-from rabbet.cli.display import HOURS_A_MONTH, Screen, counted, hourly, some_of
 from rabbet.cloud.aws.api.selector_changes import SelectorChange
 from rabbet.disruption.blockers import guards
 from rabbet.disruption.budgets import Reason, allowance
@@ -16,11 +15,12 @@ from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.methods.expiration import has_expired
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
-from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.field_changes import changed_fields
-from rabbet.reports.plan import Unschedulable, by_workload, show_unschedulable, unschedulable
+from rabbet.reports.plan import Unschedulable, by_workload, unschedulable
 from rabbet.reports.proposal import Proposal
 from rabbet.reports.repack import Repacking, repack
+from rabbet.reports.wording import counted
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.snapshot import StateNode
 from rabbet.schema.findings import either
@@ -184,61 +184,3 @@ def _at_once(hosts: Sequence[StateNode], after: ClusterView) -> dict[str, int]:
         name: allowance(inputs.pools[name], inputs.hosts_by_pool[name], Reason.DRIFTED, after.now).cap
         for name in sorted(affected & inputs.pools.keys())
     }
-
-
-def show_diff(diff: Diff, view: ClusterView) -> None:
-    screen = Screen()
-    for change in diff.changes:
-        told = {"create": "is new", "update": "changes", "none": "is unchanged"}[change.action]
-        screen.line(f"{change.kind} {change.name} {told}" + (":" if change.fields else "."))
-        for field in change.fields:
-            screen.line(f"  {field}")
-    if diff.changes:
-        screen.line()
-    _show_replaced(diff, screen)
-    _show_cost(diff, screen)
-    if diff.newly_schedulable:
-        pods = counted(sum(diff.newly_schedulable.values()), "pending pod")
-        screen.line(f"{pods} would get a node: {some_of(diff.newly_schedulable)}.", "green")
-    if diff.unschedulable:
-        screen.line()
-        show_unschedulable(screen, diff.unschedulable)
-        screen.line()
-    show_freshness(screen, diff.data)
-    for failure in diff.failures:
-        screen.line(f"FAIL: {failure}", "bold red")
-
-
-def _show_cost(diff: Diff, screen: Screen) -> None:
-    now, before, after = diff.cost_now_per_hour, diff.cost_before_per_hour, diff.cost_after_per_hour
-    if before != after:
-        screen.line(f"Cost: {_cost_change(before, after)}.")
-    elif now == before:
-        screen.line(f"Cost stays at {hourly(before)} an hour.")
-    else:
-        screen.line("The change itself costs and saves nothing.")
-    if now != before:
-        screen.line(f"Apart from the change, repacking the replaced nodes: {_cost_change(now, before)}.")
-
-
-def _cost_change(before: float, after: float) -> str:
-    monthly = f"{'+' if after > before else '-'}${abs(after - before) * HOURS_A_MONTH:,.2f}"
-    return f"{hourly(before)} -> {hourly(after)} an hour ({monthly} a month)"
-
-
-def _show_replaced(diff: Diff, screen: Screen) -> None:
-    if not diff.replaced:
-        screen.line("No node would be replaced.", "bold")
-        return
-    pods = counted(sum(diff.restarted_pods.values()), "pod")
-    screen.line(f"Replaces {len(diff.replaced):,} of {counted(diff.nodes, 'node')}, and restarts {pods}.", "bold")
-    for reason, count in Counter(each.reason for each in diff.replaced).most_common(5):
-        screen.line(f"  {counted(count, 'node')}: {reason}")
-    for pool, count in diff.at_once.items():
-        screen.line(f"  The budgets of pool {pool} now allow {f'{count:,} at a time' if count else 'none to go'}.")
-    if blocked := [each for each in diff.replaced if each.blocked_by]:
-        screen.line(f"  {counted(len(blocked), 'node')} would have to wait, as {blocked[0].blocked_by[0]}.")
-    if diff.single_replicas:
-        screen.line(
-            f"  One replica only, so down meanwhile unless it surges: {some_of(diff.single_replicas)}.", "yellow"
-        )

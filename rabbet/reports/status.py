@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,10 +10,9 @@ from rabbet.api import names
 from rabbet.api.core.pod_kinds import is_kept_by
 from rabbet.api.karpenter.nodeclaim import DRIFTED
 from rabbet.api.resources import CPU, MEMORY, readable_amount
-from rabbet.cli.display import HOURS_A_MONTH, Cell, Screen, counted, hourly, some_of, span
 from rabbet.disruption.blockers import blockers_of
 from rabbet.planner.plan import plan
-from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.plan import Unschedulable, unschedulable
 from rabbet.reports.repack import repack, requested_share
 from rabbet.scheduling.snapshot import StateNode
@@ -67,6 +65,13 @@ class Saving(Struct, rename="camel"):
     blocked_nodes: Mapping[str, int] = {}
     """By the blocker's code."""
     nodes_after: int = 0
+
+    @property
+    def blocked_nodes_by_cause(self) -> Mapping[str, int]:
+        causes: Counter[str] = Counter()
+        for code, count in self.blocked_nodes.items():
+            causes[_LASTING[code]] += count
+        return causes
 
 
 class Status(Struct, rename="camel"):
@@ -164,78 +169,3 @@ def _saving(view: ClusterView) -> Saving:
     counts = Counter(code for codes in blocked.values() for code in codes)
     nodes = sum(map(len, inputs.hosts_by_pool.values()))
     return Saving(best, round(best - free[0], 6), dict(counts.most_common()), nodes + change)
-
-
-def show_status(status: Status, view: ClusterView, screen: Screen | None = None) -> None:
-    screen = screen or Screen()
-    if status.pools:
-        headings = ["POOL", ">NODES", ">SPOT", "CPU", "MEMORY", ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
-        screen.table(headings, (_row(pool, screen) for pool in status.pools))
-        screen.line()
-        nodes = counted(sum(pool.nodes for pool in status.pools), "node")
-        cost = f"{hourly(status.cost_per_hour)} an hour, ${status.cost_per_hour * HOURS_A_MONTH:,.2f} a month"
-        others = f" Not counted: {counted(status.other_nodes, 'node')} of no pool." if status.other_nodes else ""
-        screen.line(f"{nodes}: {cost}.{others}", "bold")
-    else:
-        screen.line("There are no NodePools.")
-    for pool in status.pools:
-        _show_remarks(pool, screen)
-    if any(pool.nodes for pool in status.pools):
-        _show_saving(status, screen)
-    _show_pending(status.pending, view, screen)
-    show_freshness(screen, status.data)
-
-
-def _row(pool: PoolStatus, screen: Screen) -> list[Cell]:
-    tightest = max(pool.limits.items(), key=lambda item: item[1].share, default=None)
-    return [
-        pool.name,
-        f"{pool.nodes:,}",
-        f"{pool.spot_share:.0%}",
-        screen.bar(pool.cpu_requested),
-        screen.bar(pool.memory_requested),
-        f"{pool.cost_per_hour:,.3f}",
-        f"{pool.idle_per_hour:,.3f}",
-        f"{pool.pending_pods:,}",
-        f"{tightest[0]} {tightest[1].used} of {tightest[1].limit}" if tightest else "none",
-    ]
-
-
-def _show_remarks(pool: PoolStatus, screen: Screen) -> None:
-    counts = {"starting": pool.starting, "leaving": pool.leaving, "drifted": pool.drifted}
-    counts["with no known price"] = pool.unpriced_nodes
-    if told := ", ".join(f"{counted(count, 'node')} {what}" for what, count in counts.items() if count):
-        screen.line(f"Pool {pool.name}: {told}.")
-    if pool.problem:
-        screen.line(f"Pool {pool.name} cannot buy nodes: {pool.problem}", "yellow")
-
-
-def _show_saving(status: Status, screen: Screen) -> None:
-    saving = status.saving
-    if saving.per_hour * HOURS_A_MONTH < 0.005:
-        screen.line("Saving to be had: none. Planned afresh, the same pods would cost no less.")
-        return
-    screen.line(
-        f"Saving to be had: ${saving.per_hour * HOURS_A_MONTH:,.2f} a month "
-        f"({saving.per_hour / status.cost_per_hour:.0%}). Planned afresh, the same pods take "
-        f"{counted(saving.nodes_after, 'node')} at {hourly(status.cost_per_hour - saving.per_hour)} an hour."
-    )
-    if saving.blocked_per_hour > 0:
-        causes: Counter[str] = Counter()
-        for code, count in saving.blocked_nodes.items():
-            causes[_LASTING[code]] += count
-        told = ", ".join(f"{cause} on {counted(count, 'node')}" for cause, count in causes.items())
-        screen.line(f"${saving.blocked_per_hour * HOURS_A_MONTH:,.2f} of it is blocked by {told}.")
-
-
-def _show_pending(pending: Pending, view: ClusterView, screen: Screen) -> None:
-    if not pending.pods:
-        screen.line("Pending: none.")
-        return
-    screen.line(
-        f"Pending: {counted(pending.pods, 'pod')}, the oldest for {span(timedelta(seconds=pending.oldest_seconds))}."
-    )
-    if stuck := dict.fromkeys(each.workload for each in pending.unschedulable):
-        count = counted(sum(each.count for each in pending.unschedulable), "pod")
-        example = next((pod.meta.key for pod in view.snapshot.pending if pod.workload in stuck), "NAME")
-        screen.line(f"Nowhere to run for {count} of {some_of(stuck)}. Ask: rabbet why pod {example}", "red")

@@ -1,7 +1,6 @@
 """`rabbet why node`."""
 
 import difflib
-import re
 from datetime import datetime
 
 from msgspec import Struct
@@ -11,8 +10,6 @@ from rabbet.api.core.workloads import MORE_REPLICAS, NEVER_ALLOWS
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, DRIFTED, NodeClaim
 from rabbet.api.meta import find_condition
 from rabbet.api.resources import CPU, MEMORY
-from rabbet.cli.display import Screen, counted, hourly, moment, some_of
-from rabbet.cli.output import give_up
 from rabbet.disruption.blockers import Blocker, blockers_of, budget_blocker, recorded_blockers
 from rabbet.disruption.budgets import allowance
 from rabbet.disruption.command import Command, command_of
@@ -22,13 +19,13 @@ from rabbet.disruption.methods.expiration import expires_at
 from rabbet.disruption.pod_budgets import allows, is_budgeted
 from rabbet.disruption.simulation.reschedule import Rescheduler
 from rabbet.disruption.surge import surging
-from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness
+from rabbet.reports.errors import ReportError
 from rabbet.reports.repack import requested_share
+from rabbet.reports.wording import counted, moment, some_of
 from rabbet.scheduling.evictability import is_movable, protection
 from rabbet.scheduling.snapshot import StateNode
 
-_MOST_ROWS = 15
-_REPLICA_SUFFIX = re.compile(r"(pod \S+)-\w+")
 _SEARCHED = ("canary", "one-at-a-time", "spot-to-spot", "young", "few-types", "unsteered", "small-saving", "no-saving")
 _CLEARED_BY = {
     "unmanaged": "never; Rabbet leaves it alone",
@@ -86,7 +83,7 @@ def find_host(view: ClusterView, name: str) -> StateNode:
     found = known.get(name.rpartition("/")[2])
     if found is None:
         near = difflib.get_close_matches(name, known, 1, 0.8)
-        give_up(f"there is no node or NodeClaim {name}" + (f"; did you mean {near[0]}?" if near else ""))
+        raise ReportError(f"there is no node or NodeClaim {name}" + (f"; did you mean {near[0]}?" if near else ""))
     return found
 
 
@@ -200,40 +197,8 @@ def _describe(command: Command) -> str:
     )
 
 
-def show_node(answer: NodeAnswer, view: ClusterView) -> None:
-    screen, now, price = Screen(), view.now, answer.price_per_hour
-    screen.line(view.describe(view.hosts[answer.node]), "bold")
-    cost = "Its price is not known" if price is None else f"{hourly(price)} an hour, ${price * 24:,.2f} a day"
-    shares = f"{answer.cpu_requested:.0%} of its CPU and {answer.memory_requested:.0%} of its memory"
-    screen.line(f"{cost}." if answer.leaving else f"{cost}. {counted(answer.pods, 'pod')}; {shares} are requested.")
-    if answer.drift:
-        screen.line(f"It has drifted: {answer.drift}.")
-    if answer.blockers:
-        screen.line()
-        rows = _rows(answer.blockers, now)
-        screen.table(["WHAT KEEPS IT", "CLEARS"], rows[:_MOST_ROWS])
-        if len(rows) > _MOST_ROWS:
-            screen.line(f"And {len(rows) - _MOST_ROWS:,} more; -o json lists them all.")
-        screen.line()
-    if answer.summary:
-        screen.line(answer.summary)
-    if answer.expires_at:
-        screen.line(f"It expires {moment(answer.expires_at, now)}." if answer.expires_at > now else "It has expired.")
-    show_freshness(screen, answer.data)
-
-
-def _rows(blockers: list[ReportedBlocker], now: datetime) -> list[list[str]]:
-    """Replicas that say the same thing share a row."""
-    alike: dict[tuple[str, str], list[str]] = {}
-    for each in blockers:
-        alike.setdefault((_REPLICA_SUFFIX.sub(r"\1", each.message), _clears(each, now)), []).append(each.message)
-    return [
-        [first + (f" (and {len(others):,} more like it)" if others else ""), clears]
-        for (_, clears), (first, *others) in alike.items()
-    ]
-
-
-def _clears(blocker: ReportedBlocker, now: datetime) -> str:
+def when_cleared(blocker: ReportedBlocker, now: datetime) -> str:
+    """When the blocker ends, as a time or a condition."""
     if blocker.clears_at:
         return moment(blocker.clears_at, now)
     if blocker.code == "pdb" and MORE_REPLICAS in blocker.message:

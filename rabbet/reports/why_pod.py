@@ -7,7 +7,6 @@ from enum import StrEnum
 
 from msgspec import Struct
 from msgspec.structs import replace
-from rich.text import Text
 
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
@@ -17,14 +16,14 @@ from rabbet.api.meta import find_condition
 from rabbet.api.resources import CPU, MEMORY, PODS, readable_amount
 from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.api.taints import CORDONED, first_untolerated
-from rabbet.cli.display import Screen, counted, hourly, span
-from rabbet.cli.output import give_up
 from rabbet.kube.client import ApiError, Client
 from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode
-from rabbet.reports.cluster_view import ClusterView, Freshness, show_freshness
+from rabbet.reports.cluster_view import ClusterView, Freshness
+from rabbet.reports.errors import ReportError
 from rabbet.reports.events import latest_event
 from rabbet.reports.plan import Reason
+from rabbet.reports.wording import counted, hourly, span
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import StateNode
@@ -58,6 +57,10 @@ class PodAnswer(Struct, rename="camel", kw_only=True):
     created_at: datetime | None = None
     data: Freshness | None = None
 
+    @property
+    def is_pending(self) -> bool:
+        return self.state not in (PodState.BOUND, PodState.FINISHED)
+
 
 def find_pod(view: ClusterView, name: str, namespace: str) -> Pod:
     pods = {pod.meta.key: pod for pod in view.objects.pods}
@@ -69,7 +72,7 @@ def find_pod(view: ClusterView, name: str, namespace: str) -> Pod:
         near = [each for each, pod in pods.items() if pod.workload == key or pod.meta.name == bare]
         near = sorted(near, key=lambda each: bool(pods[each].node_name))
         near = near or difflib.get_close_matches(key, [each for each in pods if each[:3] == key[:3]][:5000], 1, 0.85)
-        give_up(f"there is no pod {key}" + (f"; did you mean {near[0]}?" if near else ""))
+        raise ReportError(f"there is no pod {key}" + (f"; did you mean {near[0]}?" if near else ""))
     return found
 
 
@@ -225,27 +228,3 @@ def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], view: ClusterView) -> Pod
         existing_nodes=dict(sorted(existing.items(), key=lambda item: -item[1])),
         fix=next((refusal.hint for refusal in refusals if refusal.hint), None),
     )
-
-
-def show_pod(answer: PodAnswer, view: ClusterView) -> None:
-    screen = Screen()
-    is_pending = answer.state not in (PodState.BOUND, PodState.FINISHED)
-    age = f" has been pending for {span(view.now - answer.created_at)}. It" if is_pending and answer.created_at else ""
-    screen.line(f"{answer.pod}{age} needs {', '.join(answer.needs) or 'no resources'}.")
-    screen.line(answer.summary, "bold")
-    for wait in answer.waiting_for:
-        screen.line(f"Waiting for {wait}.")
-    if answer.last_objection:
-        screen.line(f"The provisioner last said: {answer.last_objection}.")
-    if answer.pools:
-        screen.line()
-        results = {True: Text("not now", "yellow"), False: Text("never", "red")}
-        rows = ((each.node_pool or "(any)", results[each.temporary], each.message) for each in answer.pools)
-        screen.table(["POOL", "RESULT", "REASON"], rows)
-        screen.line()
-    if answer.existing_nodes:
-        reasons = ", ".join(f"{count:,} for {code}" for code, count in answer.existing_nodes.items())
-        screen.line(f"Existing nodes refuse it: {reasons}.")
-    if answer.fix:
-        screen.line(f"Smallest fix: {answer.fix}.", "bold")
-    show_freshness(screen, view.freshness)

@@ -2,19 +2,22 @@ from datetime import timedelta
 
 import msgspec
 import pytest
-import typer
 import yaml
 
 from rabbet.api import names
 from rabbet.api.core.workloads import decode_disruption_budget
 from rabbet.api.karpenter.pod_reservation import PodReservation
+from rabbet.cli.commands.diff import show_diff
+from rabbet.cli.commands.status import show_status
+from rabbet.cli.commands.why import show_node, show_pod
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable
 from rabbet.files.errors import InputError
-from rabbet.reports.diff import make_diff, show_diff
+from rabbet.reports.diff import make_diff
+from rabbet.reports.errors import ReportError
 from rabbet.reports.proposal import read_proposal
-from rabbet.reports.status import make_status, show_status
-from rabbet.reports.why_node import explain_node, find_host, show_node
-from rabbet.reports.why_pod import explain_pod, find_pod, show_pod
+from rabbet.reports.status import make_status
+from rabbet.reports.why_node import explain_node, find_host
+from rabbet.reports.why_pod import explain_pod, find_pod
 from testkit.manifest_builders import old_pool
 from testkit.manifests import node_class, node_pool, pod_budget
 from tests.builders import NOW, pod, replicas
@@ -92,15 +95,14 @@ def test_why_pod_has_an_answer_for_every_state(shown, the_pod, state, told):
     assert told in shown(show_pod, answer, cluster)
 
 
-def test_a_name_that_is_nearly_right_gets_a_suggestion(capsys):
+def test_a_name_that_is_nearly_right_gets_a_suggestion():
     cluster = view([pod("web-1", owner="web", namespace="shop")], [machine("ip-10-0-0-1.internal")])
     assert find_pod(cluster, "pod/web-1", "shop") is find_pod(cluster, "shop/web-1", "default")
     for name in ("ip-10-0-0-1", "default-ip-10-0-0-1.internal", "i-ip-10-0-0-1.internal"):
         assert find_host(cluster, name).name == "ip-10-0-0-1.internal"
     for name in ("web-1", "shop/web"):
-        with pytest.raises(typer.Exit):
+        with pytest.raises(ReportError, match=r"; did you mean shop/web-1\?$"):
             find_pod(cluster, name, "default")
-        assert capsys.readouterr().err.endswith("; did you mean shop/web-1?\n")
 
 
 def test_why_node_lists_each_blocker_with_when_it_clears_and_the_saving(shown):

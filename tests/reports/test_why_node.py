@@ -9,9 +9,10 @@ import pytest
 from rabbet.api import names
 from rabbet.api.core.workloads import decode_disruption_budget
 from rabbet.api.meta import Meta
+from rabbet.cli.commands.why import show_node
 from rabbet.disruption.policy import Policy
 from rabbet.disruption.surge import Deployment
-from rabbet.reports.why_node import explain_node, find_host, show_node
+from rabbet.reports.why_node import explain_node, find_host
 from rabbet.state.config_map import PUBLISHED_SETTINGS, SavedState
 from testkit.manifests import pod_budget
 from tests.builders import pod

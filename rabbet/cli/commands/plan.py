@@ -1,12 +1,27 @@
-"""`rabbet plan`: which nodes these manifests would buy."""
+"""`rabbet plan`: which nodes these manifests would launch."""
+
+from __future__ import annotations
 
 import math
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rabbet.api.resources import CPU, MEMORY
+from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
-from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json
+from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json, print_notes
+from rabbet.reports.wording import HOURS_A_MONTH, counted, hourly, some_of
+
+if TYPE_CHECKING:
+    from rabbet.planner.result import NewNode, Plan
+    from rabbet.reports.plan import Report, Unschedulable
+
+_PRICE_SOURCES = {"live": "live prices", "file": "prices from the file", "estimate": "estimated prices"}
+_MOST_ROWS = 20
+_WIDE_GAP = 0.05
 
 
 def plan(
@@ -33,12 +48,11 @@ def plan(
         give_up("--node-fee must be from 0 to 1000 dollars an hour, such as 0.005")
     from rabbet.cli.commands.plan_inputs import read_files, read_plan_inputs
     from rabbet.planner.options import Options, PreferencePolicy
-    from rabbet.reports.plan import make_report, show_report
+    from rabbet.reports.plan import make_report
 
     cluster = read_files([*files, *(more or ())], namespace)
     plan_inputs = read_plan_inputs(cluster.objects, region, prices, live)
-    for message in (*cluster.notes, *plan_inputs.notes):
-        note(f"note: {message}")
+    print_notes([*cluster.notes, *plan_inputs.notes])
     for problem in cluster.problems:
         note(f"error: {problem}")
     policy = PreferencePolicy.IGNORE if ignore_preferences else PreferencePolicy.RESPECT
@@ -49,3 +63,82 @@ def plan(
         show_report(report, made)
     if report.unschedulable or cluster.problems:
         raise typer.Exit(ANSWER_IS_NO)
+
+
+def show_report(report: Report, made: Plan) -> None:
+    screen = Screen()
+    if made.nodes:
+        _show_nodes(screen, made.nodes, report.region)
+        screen.line()
+        _show_cost(screen, report)
+    elif not report.unschedulable:
+        screen.line("No new nodes are needed." if report.existing else "No pods are waiting, so no nodes are needed.")
+    if report.existing:
+        pods = counted(sum(sum(each.pods.values()) for each in report.existing), "pod")
+        nodes = counted(len(report.existing), "existing node")
+        screen.line(f"Room for {pods} on {nodes}: {some_of(each.node for each in report.existing)}.")
+    if report.unschedulable:
+        if made.nodes or report.existing:
+            screen.line()
+        show_unschedulable(screen, report.unschedulable)
+
+
+def _show_nodes(screen: Screen, nodes: Sequence[NewNode], region: str) -> None:
+    groups: dict[tuple[str, str, str], list[NewNode]] = defaultdict(list)
+    for node in nodes:
+        groups[node.pool.name, node.instance_type.name, node.offering.capacity_type].append(node)
+
+    def cost(group: Iterable[NewNode]) -> float:
+        return sum(node.offering.price for node in group)
+
+    def fill(group: Sequence[NewNode], resource: str) -> Cell:
+        room = sum(node.instance_type.allocatable.of(resource) for node in group)
+        return screen.bar(sum(node.requests.of(resource) for node in group) / max(room, 1))
+
+    def zones(group: Iterable[NewNode]) -> str:
+        return ",".join(sorted({node.offering.zone.removeprefix(region) for node in group}))
+
+    screen.table(
+        ["POOL", "TYPE", "CAPACITY", "ZONES", ">NODES", ">PODS", "CPU", "MEMORY", ">$/HOUR"],
+        (
+            [
+                *key,
+                zones(group),
+                f"{len(group):,}",
+                f"{sum(len(node.pods) for node in group):,}",
+                fill(group, CPU),
+                fill(group, MEMORY),
+                f"{cost(group):,.4f}",
+            ]
+            for key, group in sorted(groups.items(), key=lambda item: (item[0][0], -cost(item[1]), item[0]))
+        ),
+    )
+
+
+def _show_cost(screen: Screen, report: Report) -> None:
+    cost, bound = report.cost_per_hour, report.lower_bound_per_hour
+    pods = counted(sum(sum(node.pods.values()) for node in report.nodes), "pod")
+    screen.line(
+        f"{counted(len(report.nodes), 'new node')} for {pods}: {hourly(cost)} an hour, "
+        f"${cost * HOURS_A_MONTH:,.2f} a month ({report.region}, {_PRICE_SOURCES[report.prices]}).",
+        "bold",
+    )
+    if bound > 0:
+        gap = max(0, cost / bound - 1)
+        screen.line(f"Gap to the lower bound: {gap:.1%}. No plan can cost less than {hourly(bound)} an hour.")
+        if gap > _WIDE_GAP:
+            screen.line(
+                "The bound leaves out limits, the node fee and some constraints, so a gap need not be waste.", "dim"
+            )
+
+
+def show_unschedulable(screen: Screen, rows: Sequence[Unschedulable]) -> None:
+    screen.line(f"Nowhere to run for {counted(sum(row.count for row in rows), 'pod')}:", "bold red")
+    lines: list[list[Cell]] = []
+    for row in rows[:_MOST_ROWS]:
+        told = [each.message for each in row.reasons]
+        told += [f"Fix: {hint}" for hint in [next((each.hint for each in row.reasons if each.hint), "")] if hint]
+        lines += [["", "", text] if n else [row.workload, f"{row.count:,}", text] for n, text in enumerate(told)]
+    screen.table(["WORKLOAD", ">PODS", "REASON"], lines)
+    if len(rows) > _MOST_ROWS:
+        screen.line(f"And {len(rows) - _MOST_ROWS:,} more; -o json lists them all.")

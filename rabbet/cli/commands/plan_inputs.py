@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec import Struct
-
 from rabbet.cli.output import give_up, silence_logs
 from rabbet.cloud.aws.instance_types.offline import default_zones, offline_types
 from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices
@@ -14,16 +12,10 @@ from rabbet.cloud.provider import CloudError
 from rabbet.files.cluster.build import FileCluster, read_cluster
 from rabbet.files.documents import read_documents
 from rabbet.files.errors import InputError
-from rabbet.state.nodepool_readiness import ReadyNodePool, TypesFor, nodepool_readiness
+from rabbet.reports.plan import PlanInputs
+from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 from rabbet.state.zones import FALLBACK_REGION, REGION, named_region, named_zones
-
-
-class PlanInputs(Struct, frozen=True):
-    region: str
-    types_for: TypesFor
-    prices: Prices
-    notes: tuple[str, ...] = ()
 
 
 def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
@@ -37,7 +29,7 @@ def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
     return FileCluster(cluster.objects, reading.notes + cluster.notes, cluster.problems)
 
 
-def price_file(path: Path, region: str) -> Prices:
+def _price_file(path: Path, region: str) -> Prices:
     try:
         return read_prices(path, region)
     except PriceFileError as error:
@@ -51,19 +43,19 @@ def read_plan_inputs(objects: Objects, region: str | None, prices_path: Path | N
     chosen = region or named or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     notes = [f"the manifests name zones in {named}, not in {region}"] if region and named not in (None, region) else []
     if live:
-        return _live_shop(objects, chosen, prices_path, notes)
+        return _live_inputs(objects, chosen, prices_path, notes)
     chosen = chosen or FALLBACK_REGION
-    prices = price_file(prices_path, chosen) if prices_path else ESTIMATE
+    prices = _price_file(prices_path, chosen) if prices_path else ESTIMATE
     zones = {*default_zones(chosen), *named_zones(objects)}
     return PlanInputs(
         chosen,
         lambda node_class, kubelet: offline_types(node_class.spec, kubelet, chosen, zones, prices),
-        prices,
+        prices.source,
         (*notes, *filter(None, [prices.note])),
     )
 
 
-def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, notes: list[str]) -> PlanInputs:
+def _live_inputs(objects: Objects, region: str | None, prices_path: Path | None, notes: list[str]) -> PlanInputs:
     from rabbet.cloud.aws.read_only import Account
 
     silence_logs()
@@ -82,4 +74,4 @@ def _live_shop(objects: Objects, region: str | None, prices_path: Path | None, n
     except CloudError as error:
         give_up(f"--live: {doing}: {error}")
     told = (*notes, *filter(None, [prices.note]))
-    return PlanInputs(account.region, lambda node_class, kubelet: types[node_class.name, kubelet], prices, told)
+    return PlanInputs(account.region, lambda node_class, kubelet: types[node_class.name, kubelet], prices.source, told)

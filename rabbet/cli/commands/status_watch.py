@@ -11,14 +11,15 @@ import msgspec
 import typer
 from msgspec.structs import replace
 
+from rabbet.cli.commands.status import show_status
 from rabbet.cli.display import Screen
-from rabbet.cli.output import Format, note, silence_logs
+from rabbet.cli.output import Format, note, print_notes, silence_logs
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
 from rabbet.kube.informer import Informer
 from rabbet.kube.standby import CONTROLLER
 from rabbet.reports.cluster_view import ClusterView, read_cluster_view
-from rabbet.reports.status import Saving, Status, make_status, show_status
+from rabbet.reports.status import Saving, Status, make_status
 from rabbet.state.disruption_inputs import DEPLOYMENT
 from rabbet.state.informers import InformersWithNodePools
 
@@ -29,6 +30,7 @@ _SECONDS_A_SAVING_LASTS = 30
 def watch_status(client: Client, namespace: str | None, prices: Path | None, output: Format) -> NoReturn:
     # A plain listing first, so that a lack of permission is one line rather than a watch that never starts.
     view = read_cluster_view(client, namespace, prices)
+    print_notes(view.notes)
     silence_logs()
     client.request("GET", kinds.VOLUME_ATTACHMENT.path(), query={"limit": 1})
     informers = InformersWithNodePools(client).start()
@@ -47,7 +49,7 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
             status = make_status(view, saving if key == saving_key else None)
             saving, saving_key = status.saving, key
             shown = _show(status, view, shown, screen, output)
-            view = _next_survey(informers, take)
+            view = _next_view(informers, take)
     except KeyboardInterrupt:
         raise typer.Exit from None
     finally:
@@ -55,7 +57,7 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
         deployments.stop()
 
 
-def _next_survey(informers: InformersWithNodePools, take: Callable[[], ClusterView]) -> ClusterView:
+def _next_view(informers: InformersWithNodePools, take: Callable[[], ClusterView]) -> ClusterView:
     """Outlasts an outage, while the last report stays on the screen with its time."""
     has_said = False
     while True:

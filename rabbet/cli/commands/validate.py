@@ -55,7 +55,7 @@ def validate(
 ) -> None:
     """Check NodePools and EC2NodeClasses as the webhook would. Needs no cluster."""
     from rabbet.admission.files import review_documents
-    from rabbet.cli.display import counted
+    from rabbet.reports.wording import counted
 
     documents = read_as_written([*files, *(more or ())])
     if not documents:

@@ -20,7 +20,8 @@ def values(
 
     from rabbet.kube.kinds import bare_kind
     from rabbet.kube.standby import CONTROLLER
-    from rabbet.reports.container_settings import SetupError, read_setup
+    from rabbet.reports.container_settings import read_setup
+    from rabbet.reports.errors import ReportError
     from rabbet.reports.karpenter_settings import chart_values, unsupported
 
     with connected(kubeconfig, context) as client:
@@ -38,7 +39,7 @@ def values(
         meta = found[0].meta
         try:
             setup = read_setup(client, meta.key, container.name) or give_up(f"Deployment {meta.key} has gone")
-        except SetupError as error:
+        except ReportError as error:
             give_up(f"Deployment {meta.key}: {error}")
         account_key = f"{meta.namespace}/{setup.pod.get('serviceAccountName', 'default')}"
         account = client.get(bare_kind("v1", "ServiceAccount", "serviceaccounts"), account_key)

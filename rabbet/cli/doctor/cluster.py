@@ -7,13 +7,13 @@ from msgspec import Struct, field
 
 from rabbet.api.karpenter.nodeclaim import LAUNCHED
 from rabbet.api.meta import FALSE, Condition, Meta, find_condition
-from rabbet.cli.display import counted, some_of
 from rabbet.cli.doctor.check import MUTATING_HOOKS, VALIDATING_HOOKS, CheckContext, CheckResult, Result
 from rabbet.cli.output import silence_logs
 from rabbet.cloud.provider import CloudError
 from rabbet.kube import kinds
 from rabbet.kube.client import NotFoundError
 from rabbet.reports.installation import cluster_region
+from rabbet.reports.wording import counted, some_of
 from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED, ReadyNodePool, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 

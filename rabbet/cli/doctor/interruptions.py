@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rabbet.api.meta import find_condition
-from rabbet.cli.display import some_of
 from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
+from rabbet.reports.wording import some_of
 from rabbet.state.spot_notices import SPOT_INTERRUPTIONS_HANDLED
 
 _FIX = "add that action to the role, or set settings.interruptionQueue to a readable queue; see docs/concepts/aws.md"

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from rabbet.cli.display import span
 from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
 from rabbet.kube.leader_election import Lease
-from rabbet.reports.container_settings import SetupError, read_setup
+from rabbet.reports.container_settings import read_setup
+from rabbet.reports.errors import ReportError
 from rabbet.reports.installation import BINDER_LEASE, KARPENTER, PROVISIONER_DEPLOYMENT, leader_of
 from rabbet.reports.karpenter_settings import differences, unsupported
+from rabbet.reports.wording import span
 
 _HAND_OVER = "to switch, scale Karpenter to zero; see docs/getting-started/migrating.md"
 
@@ -79,7 +80,7 @@ def settings(context: CheckContext) -> Iterator[CheckResult]:
     for each in [each for each in karpenters or () if each.is_active] or karpenters or ():
         try:
             yield from _compare(context, each.meta.key, each.karpenter.name if each.karpenter else "")
-        except SetupError as error:
+        except ReportError as error:
             yield CheckResult(Result.FAIL, f"cannot compare the settings: {error}", "restore it, or stop naming it")
 
 

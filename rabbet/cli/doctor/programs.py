@@ -10,12 +10,12 @@ from msgspec import Struct, field
 
 from certs.authority import CertificateError, parse_certificates
 from rabbet.api.meta import Meta
-from rabbet.cli.display import span
 from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError
 from rabbet.reports.events import latest_event
 from rabbet.reports.installation import BINDER_LEASE
+from rabbet.reports.wording import span
 from rabbet.schema.reviewed import REVIEWED_SPEC
 from rabbet.state.config_map import read_saved_state
 

@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from rich.text import Text
 
-from rabbet.cli.display import Cell, Screen, counted
+from rabbet.cli.display import Cell, Screen
 from rabbet.cli.doctor import cluster, interruptions, leader, programs
 from rabbet.cli.doctor.check import Check, CheckContext, CheckResult, Result
 from rabbet.kube.client import ApiError, Client
+from rabbet.reports.wording import counted
 
 _CHECKS: dict[str, Check] = {
     "crds": cluster.crds,

@@ -1,0 +1,116 @@
+"""`rabbet status`."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rabbet.cli.commands.freshness import show_freshness
+from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespaceOption, connected
+from rabbet.cli.display import Cell, Screen
+from rabbet.cli.options import PricesOption
+from rabbet.cli.output import Format, OutputOption, print_json, print_notes
+from rabbet.reports.wording import HOURS_A_MONTH, counted, hourly, some_of, span
+
+if TYPE_CHECKING:
+    from rabbet.reports.cluster_view import ClusterView
+    from rabbet.reports.status import Pending, PoolStatus, Status
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date until Ctrl-C.")] = False,
+    prices: PricesOption = None,
+    output: OutputOption = Format.TEXT,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+    namespace: SystemNamespaceOption = None,
+) -> None:
+    """Each pool's nodes, fill, cost and limits; pending pods; and the saving to be had. Also works on Karpenter."""
+    from rabbet.reports.cluster_view import read_cluster_view
+    from rabbet.reports.status import make_status
+
+    with connected(kubeconfig, context) as client:
+        if watch:
+            from rabbet.cli.commands.status_watch import watch_status
+
+            watch_status(client, namespace, prices, output)
+        view = read_cluster_view(client, namespace, prices)
+        print_notes(view.notes)
+    answer = make_status(view)
+    print_json(answer) if output is Format.JSON else show_status(answer, view)
+
+
+def show_status(status: Status, view: ClusterView, screen: Screen | None = None) -> None:
+    screen = screen or Screen()
+    if status.pools:
+        headings = ["POOL", ">NODES", ">SPOT", "CPU", "MEMORY", ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
+        screen.table(headings, (_row(pool, screen) for pool in status.pools))
+        screen.line()
+        nodes = counted(sum(pool.nodes for pool in status.pools), "node")
+        cost = f"{hourly(status.cost_per_hour)} an hour, ${status.cost_per_hour * HOURS_A_MONTH:,.2f} a month"
+        others = f" Not counted: {counted(status.other_nodes, 'node')} of no pool." if status.other_nodes else ""
+        screen.line(f"{nodes}: {cost}.{others}", "bold")
+    else:
+        screen.line("There are no NodePools.")
+    for pool in status.pools:
+        _show_remarks(pool, screen)
+    if any(pool.nodes for pool in status.pools):
+        _show_saving(status, screen)
+    _show_pending(status.pending, view, screen)
+    show_freshness(screen, status.data)
+
+
+def _row(pool: PoolStatus, screen: Screen) -> list[Cell]:
+    tightest = max(pool.limits.items(), key=lambda item: item[1].share, default=None)
+    return [
+        pool.name,
+        f"{pool.nodes:,}",
+        f"{pool.spot_share:.0%}",
+        screen.bar(pool.cpu_requested),
+        screen.bar(pool.memory_requested),
+        f"{pool.cost_per_hour:,.3f}",
+        f"{pool.idle_per_hour:,.3f}",
+        f"{pool.pending_pods:,}",
+        f"{tightest[0]} {tightest[1].used} of {tightest[1].limit}" if tightest else "none",
+    ]
+
+
+def _show_remarks(pool: PoolStatus, screen: Screen) -> None:
+    counts = {"starting": pool.starting, "leaving": pool.leaving, "drifted": pool.drifted}
+    counts["with no known price"] = pool.unpriced_nodes
+    if told := ", ".join(f"{counted(count, 'node')} {what}" for what, count in counts.items() if count):
+        screen.line(f"Pool {pool.name}: {told}.")
+    if pool.problem:
+        screen.line(f"Pool {pool.name} cannot buy nodes: {pool.problem}", "yellow")
+
+
+def _show_saving(status: Status, screen: Screen) -> None:
+    saving = status.saving
+    if saving.per_hour * HOURS_A_MONTH < 0.005:
+        screen.line("Saving to be had: none. Planned afresh, the same pods would cost no less.")
+        return
+    screen.line(
+        f"Saving to be had: ${saving.per_hour * HOURS_A_MONTH:,.2f} a month "
+        f"({saving.per_hour / status.cost_per_hour:.0%}). Planned afresh, the same pods take "
+        f"{counted(saving.nodes_after, 'node')} at {hourly(status.cost_per_hour - saving.per_hour)} an hour."
+    )
+    if saving.blocked_per_hour > 0:
+        told = ", ".join(
+            f"{cause} on {counted(count, 'node')}" for cause, count in saving.blocked_nodes_by_cause.items()
+        )
+        screen.line(f"${saving.blocked_per_hour * HOURS_A_MONTH:,.2f} of it is blocked by {told}.")
+
+
+def _show_pending(pending: Pending, view: ClusterView, screen: Screen) -> None:
+    if not pending.pods:
+        screen.line("Pending: none.")
+        return
+    screen.line(
+        f"Pending: {counted(pending.pods, 'pod')}, the oldest for {span(timedelta(seconds=pending.oldest_seconds))}."
+    )
+    if stuck := dict.fromkeys(each.workload for each in pending.unschedulable):
+        count = counted(sum(each.count for each in pending.unschedulable), "pod")
+        example = next((pod.meta.key for pod in view.snapshot.pending if pod.workload in stuck), "NAME")
+        screen.line(f"Nowhere to run for {count} of {some_of(stuck)}. Ask: rabbet why pod {example}", "red")
