@@ -13,6 +13,7 @@ from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy, NodePool
 from rabbet.api.meta import Meta
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.budgets import Allowance, active_until, closed_by
 from rabbet.disruption.command import Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
@@ -34,7 +35,9 @@ class Blocker(Struct, frozen=True, rename="camel", omit_defaults=True):
     """None when time alone does not clear it."""
 
 
-ONE_AT_A_TIME = Blocker("one-at-a-time", "another move is under way, and the scheduler chooses where pods land")
+ONE_AT_A_TIME = Blocker(
+    BlockerCode.ONE_AT_A_TIME, "another move is under way, and the scheduler chooses where pods land"
+)
 
 
 class RecordedBlockers(Struct, frozen=True):
@@ -80,14 +83,14 @@ def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
         return []
     claim = host.claim
     if claim is None or not claim.pool_name:
-        return [Blocker("unmanaged", "it belongs to no NodePool of Rabbet's")]
+        return [Blocker(BlockerCode.UNMANAGED, "it belongs to no NodePool of Rabbet's")]
     if claim.pool_name not in inputs.pools:
         why = inputs.snapshot.broken_pools.get(claim.pool_name, "it does not exist")
-        return [Blocker("pool-unusable", f"pool {claim.pool_name} cannot be used: {why}")]
+        return [Blocker(BlockerCode.POOL_UNUSABLE, f"pool {claim.pool_name} cannot be used: {why}")]
     candidate = inputs.candidates.get(host.name)
     if candidate is None:
         overdue = "it did not initialise in time, and is kept while pods run on it"
-        return [Blocker("starting", overdue if claim.is_overdue else "it is still starting")]
+        return [Blocker(BlockerCode.STARTING, overdue if claim.is_overdue else "it is still starting")]
     found = [
         *guards(candidate.method, candidate.pool, candidate.claim, candidate.node.meta, host.pods, inputs),
         *_waits(candidate, inputs),
@@ -95,7 +98,9 @@ def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
     if not candidate.method.is_replacement:
         for pod in lone_pinned_pods(host.pods):
             found.append(
-                Blocker("pod-unmovable", f"pod {pod.meta.key} is pinned to this node, and serves no other pod")
+                Blocker(
+                    BlockerCode.POD_UNMOVABLE, f"pod {pod.meta.key} is pinned to this node, and serves no other pod"
+                )
             )
         found += _consolidation_rules(candidate, inputs)
     if candidate.method is Method.UNDERUTILIZED:
@@ -111,16 +116,16 @@ def guards(
         yield paused
     for meta in (node, claim.meta):
         if meta.annotations.get(names.DO_NOT_DISRUPT) == "true":
-            yield Blocker("node-protected", f"the node has {names.DO_NOT_DISRUPT}")
+            yield Blocker(BlockerCode.NODE_PROTECTED, f"the node has {names.DO_NOT_DISRUPT}")
         if meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" and not method.is_replacement:
-            yield Blocker("node-protected", f"the node has {names.DO_NOT_CONSOLIDATE}")
+            yield Blocker(BlockerCode.NODE_PROTECTED, f"the node has {names.DO_NOT_CONSOLIDATE}")
     returned = noted_returns(claim)
     yield from _unmovable(method, pods, returned)
     if has_deadline(method, claim):
         return
     for pod in pods:
         if protected := protection(pod, inputs.now):
-            yield Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", protected[1])
+            yield Blocker(BlockerCode.POD_PROTECTED, f"pod {pod.meta.key} has {protected[0]}", protected[1])
         if inputs.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, inputs, pod.meta.uid in returned)):
             yield blocker
     # A budget that allows nothing has been named above.
@@ -143,17 +148,17 @@ def ending_blocker(staying: Sequence[Pod], already_ending: Sequence[Pod], inputs
     budgets = {budget.meta.key: budget for pod in staying for budget in inputs.pod_budgets_of(pod)}
     unspent = (budget for budget in budgets.values() if budget.disruptions_allowed)
     objection = objection_to_ending(staying, unspent, already_ending)
-    return Blocker("pdb", f"{objection}, which no eviction can move off the node") if objection else None
+    return Blocker(BlockerCode.PDB, f"{objection}, which no eviction can move off the node") if objection else None
 
 
 def _unmovable(method: Method, pods: Sequence[Pod], returned: frozenset[str]) -> Iterator[Blocker]:
     for pod in pods:
         kind = keeping_kind(pod)
         if kind and (kind.keep is Keep.YES or not method.is_replacement):
-            yield Blocker("pod-unmovable", f"pod {pod.meta.key} {kind.why}")
+            yield Blocker(BlockerCode.POD_UNMOVABLE, f"pod {pod.meta.key} {kind.why}")
         # One that merely tolerates the taint will run elsewhere once the node has gone.
         elif pod.meta.uid in returned and pod.is_active and (pod.has_node_name or not TOLERATING.matches(pod)):
-            yield Blocker("pod-returned", f"pod {pod.meta.key} came back to this node after an eviction")
+            yield Blocker(BlockerCode.POD_RETURNED, f"pod {pod.meta.key} came back to this node after an eviction")
 
 
 def has_deadline(method: Method, claim: NodeClaim) -> bool:
@@ -171,19 +176,25 @@ def pause_of(pool: NodePool, now: datetime) -> Blocker | None:
     except (ValueError, OverflowError):
         # Whoever wrote it wanted a pause, so a typo must not end it.
         what = f"{names.PAUSED_UNTIL} is {text[:40]!r}, not a time such as 2030-01-31T08:00:00Z"
-        return Blocker("paused", f"pool {pool.name} is paused: {what}")
-    return Blocker("paused", f"pool {pool.name} is paused by {names.PAUSED_UNTIL}", until) if until > now else None
+        return Blocker(BlockerCode.PAUSED, f"pool {pool.name} is paused: {what}")
+    return (
+        Blocker(BlockerCode.PAUSED, f"pool {pool.name} is paused by {names.PAUSED_UNTIL}", until)
+        if until > now
+        else None
+    )
 
 
 def budget_blocker(pool: NodePool, allowance: Allowance, method: Method, now: datetime) -> Blocker:
     """For a node that nothing else holds back, when its pool may lose no more."""
     index, reason = allowance.budget_index, method.budget_reason
     if index is None:
-        return Blocker("budget", f"all the nodes of pool {pool.name} are leaving or not Ready")
+        return Blocker(BlockerCode.BUDGET, f"all the nodes of pool {pool.name} are leaving or not Ready")
     which = f"spec.disruption.budgets[{index}] of pool {pool.name}"
     if allowance.cap == 0:
-        return Blocker("budget", f"{which} allows no node to go as {reason}", active_until(pool.budgets[index], now))
-    return Blocker("budget", f"{which} is used up for {reason} by nodes that are leaving or not Ready")
+        return Blocker(
+            BlockerCode.BUDGET, f"{which} allows no node to go as {reason}", active_until(pool.budgets[index], now)
+        )
+    return Blocker(BlockerCode.BUDGET, f"{which} is used up for {reason} by nodes that are leaving or not Ready")
 
 
 def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_returned: bool) -> Blocker | None:
@@ -193,47 +204,51 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_
     if has_returned or is_never_evicted(pod):
         # The Eviction API is not asked. Termination counts an uncounted budget's pods itself, and ends nodes in turn.
         refusing = [each for each in budgets if not is_uncounted(each) and not allows(each, pod)]
-        return Blocker("pdb", refusing[0].objection(pod)) if refusing else None
+        return Blocker(BlockerCode.PDB, refusing[0].objection(pod)) if refusing else None
     if len(budgets) > 1:
         both = " and ".join(sorted(budget.meta.name for budget in budgets))
-        return Blocker("pdb", f"pod {pod.meta.key} cannot be evicted: PodDisruptionBudgets {both} all cover it")
+        return Blocker(
+            BlockerCode.PDB, f"pod {pod.meta.key} cannot be evicted: PodDisruptionBudgets {both} all cover it"
+        )
     budget = budgets[0]
     surges = inputs.surges(pod, pool) and is_movable(pod)
     if allows(budget, pod, surges or surging(pod) is not None):
         return None
-    return Blocker("pdb", budget.objection(pod))
+    return Blocker(BlockerCode.PDB, budget.objection(pod))
 
 
 def _waits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     is_awaited = any(pod.node_name != candidate.name for pod in candidate.pods)
     if is_awaited or candidate.node.is_held or candidate.claim.name in inputs.receiving:
-        yield Blocker("reserved", "pods are on their way to it")
+        yield Blocker(BlockerCode.RESERVED, "pods are on their way to it")
     backoff, is_empty = inputs.history.claims.get(candidate.claim.name), candidate.method is Method.EMPTY
     if backoff and backoff.until > inputs.now and (not is_empty or backoff.holds_if_empty):
-        yield Blocker("backed-out", f"the last try was backed out: {backoff.why}", backoff.until)
+        yield Blocker(BlockerCode.ROLLED_BACK, f"the last try was backed out: {backoff.why}", backoff.until)
 
 
 def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     pool = candidate.pool
     if pool.consolidate_after is None:
-        yield Blocker("policy", f"pool {pool.name} has consolidateAfter: Never")
+        yield Blocker(BlockerCode.POLICY, f"pool {pool.name} has consolidateAfter: Never")
     elif candidate.method is not Method.EMPTY and pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY:
-        yield Blocker("policy", f"it is not empty, and pool {pool.name} has consolidationPolicy: WhenEmpty")
+        yield Blocker(BlockerCode.POLICY, f"it is not empty, and pool {pool.name} has consolidationPolicy: WhenEmpty")
     elif candidate.quiet_at and candidate.quiet_at > inputs.now:
         wait = format_duration(pool.consolidate_after)
-        yield Blocker("consolidate-after", f"its pods changed within consolidateAfter ({wait})", candidate.quiet_at)
+        yield Blocker(
+            BlockerCode.CONSOLIDATE_AFTER, f"its pods changed within consolidateAfter ({wait})", candidate.quiet_at
+        )
 
 
 def _calm(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     if candidate.pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY or candidate.quiet_at is None:
         return
     if candidate.price is None:
-        yield Blocker("price-unknown", "its price is not known, so no saving can be worked out")
+        yield Blocker(BlockerCode.PRICE_UNKNOWN, "its price is not known, so no saving can be worked out")
     policy, rollouts, moved = inputs.policy, inputs.rollouts, inputs.history.moved
     if not rollouts and not moved:
         return
     for workload in sorted({pod.workload for pod in candidate.pods}):
         if workload in rollouts and (end := rollouts[workload] + policy.rollout_patience) > inputs.now:
-            yield Blocker("rollout", f"{workload} is in the middle of a rollout", end)
+            yield Blocker(BlockerCode.ROLLOUT, f"{workload} is in the middle of a rollout", end)
         if workload in moved and (end := moved[workload] + policy.workload_cooldown) > inputs.now:
-            yield Blocker("moved-recently", f"{workload} was moved recently", end)
+            yield Blocker(BlockerCode.MOVED_RECENTLY, f"{workload} was moved recently", end)

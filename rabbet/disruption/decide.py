@@ -8,6 +8,7 @@ from rabbet.disruption.blockers import Blocker, own_blockers, replacement_blocke
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.consolidation.search import consolidate
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.methods.emptiness import remove_empty
 from rabbet.disruption.methods.replacement import replace_nodes
 from rabbet.disruption.selection import SearchProgress, Selection
 
@@ -32,7 +33,8 @@ def decide(
         if name not in stays:
             free[candidate.method].append(candidate)
     choice = Selection(inputs, sweep or SearchProgress(), is_out_of_time)
-    _remove_empty(choice, free[Method.EMPTY])
+    # The disruption methods. Each takes from what those before it have left of the NodePools' budgets.
+    remove_empty(choice, free[Method.EMPTY])
     replace_nodes(choice, [*free[Method.EXPIRED], *free[Method.DRIFTED]])
     consolidate(choice, free[Method.UNDERUTILIZED])
     leaving = {host.name for command in choice.commands for host in command.sources}
@@ -45,20 +47,3 @@ def decide(
             stays[name] = [*replacement_blockers(candidate.host, inputs), *stays[name]]
     eligible = {method: len(candidates) for method, candidates in free.items()}
     return Decision(tuple(choice.commands), stays, eligible, not choice.was_cut_short)
-
-
-def _remove_empty(choice: Selection, candidates: list[Candidate]) -> None:
-    for candidate in sorted(candidates, key=lambda each: (-(each.price or 0), each.name)):
-        if not choice.may_take([candidate]):
-            continue
-        if not candidate.pods:
-            choice.take(Command(Method.EMPTY, (candidate.host,), saving=candidate.price or 0, is_steered=True))
-            continue
-        # Its pods cost nothing to evict, but without room for them a node would only be bought again.
-        found = choice.rescheduler.reschedule(Method.EMPTY, [candidate.host], {}, may_launch=False)
-        if isinstance(found, Command) and not found.is_steered:
-            found = choice.in_its_turn(choice.rescheduler.simulate_scheduler(found) or found)
-        if isinstance(found, Blocker):
-            choice.sweep.reasons[candidate.name] = found
-        else:
-            choice.take(found)

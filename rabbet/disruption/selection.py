@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rabbet.api.core.pod import Pod
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import (
     ONE_AT_A_TIME,
     Blocker,
@@ -84,7 +85,7 @@ class Selection:
     def why_not(self, candidate: Candidate) -> Blocker | None:
         """For a node without blockers of its own that was not taken."""
         if candidate.name in self.rescheduler.involved:
-            return Blocker("reserved", "pods are on their way to it")
+            return Blocker(BlockerCode.RESERVED, "pods are on their way to it")
         if self.left(candidate) <= 0:
             return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.inputs.now)
         return self._pod_budget_blocker([candidate]) or self.sweep.reasons.get(candidate.name)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.consolidation.estimate import Estimate, Estimator, Members
@@ -36,8 +37,10 @@ _LEAST_SAVING = 1e-4
 _BALANCE = 0.5
 _SPOT_CHOICES = 15
 
-_NO_SAVING = Blocker("no-saving", "no cheaper place was found for its pods")
-_SMALL_SAVING = Blocker("small-saving", "moving its pods would save too little for the evictions that it takes")
+_NO_SAVING = Blocker(BlockerCode.NO_SAVING, "no cheaper place was found for its pods")
+_SMALL_SAVING = Blocker(
+    BlockerCode.SMALL_SAVING, "moving its pods would save too little for the evictions that it takes"
+)
 
 
 _Reasons = dict[frozenset[str], Blocker]
@@ -63,7 +66,7 @@ def best_command_for(inputs: DisruptionInputs, host_name: str) -> Command | Bloc
     """What consolidation would do with one node on its own, were no blocker or budget in the way."""
     candidate = inputs.candidates.get(host_name)
     if candidate is None or candidate.price is None:
-        return Blocker("price-unknown", "it is not a running node of a usable pool with a known price")
+        return Blocker(BlockerCode.PRICE_UNKNOWN, "it is not a running node of a usable pool with a known price")
     if not candidate.pods:
         return Command(Method.EMPTY, (candidate.host,), saving=candidate.price)
     choice = _Unbudgeted(inputs, SearchProgress(), lambda: False)
@@ -230,9 +233,13 @@ class _Search:
         age, now = self._policy.min_node_age, self._inputs.now
         for each in members:
             if (born := each.claim.meta.created_at) and born + age > now:
-                return Blocker("young", f"a node is not replaced in its first {format_duration(age)}", born + age)
+                return Blocker(
+                    BlockerCode.YOUNG, f"a node is not replaced in its first {format_duration(age)}", born + age
+                )
         if not self._policy.spot_to_spot and all(each.is_spot for each in members):
-            return Blocker("spot-to-spot", "replacing a spot node needs the feature gate SpotToSpotConsolidation")
+            return Blocker(
+                BlockerCode.SPOT_TO_SPOT, "replacing a spot node needs the feature gate SpotToSpotConsolidation"
+            )
         return None
 
     def _work_out(self, members: list[Candidate], hints: Hints, may_launch: bool) -> Command | Blocker:
@@ -264,6 +271,6 @@ class _Search:
             narrowed = within_price(node, types[node.pool.name], most, _SPOT_CHOICES if is_swap else 1)
             if narrowed is None:
                 what = f"the {_SPOT_CHOICES} that spot to spot needs" if is_swap else "the pool's minValues"
-                return Blocker("few-types", f"there are fewer cheaper instance types than {what}")
+                return Blocker(BlockerCode.FEW_TYPES, f"there are fewer cheaper instance types than {what}")
             nodes.append(narrowed)
         return replace(command, nodes=tuple(nodes))

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from rabbet.api.karpenter.nodeclaim import DRIFTED
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
@@ -69,8 +70,10 @@ def _trial(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | None]:
     # A workload that is not Ready on the old nodes either says nothing about the new.
     broken = {pod.workload for each in old for pod in each.pods if not pod.is_ready}
     if failing := [each for each, pod in tried if pod.workload not in broken]:
-        return 0, Blocker("canary", f"no pod is Ready yet on {failing[0].name}, the first node of the new kind")
-    return 1, Blocker("canary", f"pool {pool} replaces one node first, to see that the new kind works")
+        return 0, Blocker(
+            BlockerCode.CANARY, f"no pod is Ready yet on {failing[0].name}, the first node of the new kind"
+        )
+    return 1, Blocker(BlockerCode.CANARY, f"pool {pool} replaces one node first, to see that the new kind works")
 
 
 def _replacement(rescheduler: Rescheduler, candidate: Candidate) -> Command | Blocker:

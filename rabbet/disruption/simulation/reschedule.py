@@ -16,6 +16,7 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.selectors import ANY_NODE
 from rabbet.api.taints import DISRUPTED
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import Blocker
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
@@ -92,7 +93,9 @@ class Rescheduler:
             answers = self.refusals(pod, roomy)
             if answers and answers[0] and all(answers):
                 where = f"on {roomy[0]}, {answers[0].message}"
-                return Blocker("constraint", f"pod {pod.meta.key} cannot use the room on other nodes: {where}")
+                return Blocker(
+                    BlockerCode.CONSTRAINT, f"pod {pod.meta.key} cannot use the room on other nodes: {where}"
+                )
         return None
 
     @cached_property
@@ -120,7 +123,7 @@ class Rescheduler:
         hosts = self._hosts | {host.name: host for host in emptied}
         nodes: tuple[NewNode, ...] = ()
         if rest and not may_launch:
-            return Blocker("no-room", f"no other node can take pod {rest[0].meta.key}{why}")
+            return Blocker(BlockerCode.NO_CAPACITY, f"no other node can take pod {rest[0].meta.key}{why}")
         if rest:
             # A pass tries many small plans, for which the planner's first is nearly always its best.
             options = replace(self.inputs.policy.options, improve=False, finds_bound=False)
@@ -128,7 +131,9 @@ class Rescheduler:
             launched = plan(self._for_launching(sources, hosts, existing, rest), options)
             if launched.unplaced:
                 first = launched.unplaced[0]
-                return Blocker("no-room", f"no node can be bought for pod {first.pods[0].meta.key}: {first.reason}")
+                return Blocker(
+                    BlockerCode.NO_CAPACITY, f"no node can be bought for pod {first.pods[0].meta.key}: {first.reason}"
+                )
             nodes = launched.nodes
         saving = sum(self.inputs.price_of(host) or 0 for host in sources) - sum(n.offering.price for n in nodes)
         # Reservations live on claims, so a pod cannot be steered to a node that has none.
@@ -158,7 +163,7 @@ class Rescheduler:
             second = replace(second, sources=tuple(sources))
             if not self._worsened(second):
                 return second
-        return command if method.is_replacement else Blocker("constraint", next(iter(harms.values())))
+        return command if method.is_replacement else Blocker(BlockerCode.CONSTRAINT, next(iter(harms.values())))
 
     def _worsened(self, command: Command) -> dict[SoftSpread, str]:
         return {} if self._ignores_preferences else dict(worsened(command, self._hosts, self._filters.topology_counts))
@@ -185,7 +190,9 @@ class Rescheduler:
             self._filters.place(pod, name)
         if stranded is None:
             return None
-        return Blocker("unsteered", f"without the extender, the scheduler might leave {stranded.workload} no room")
+        return Blocker(
+            BlockerCode.UNSTEERED, f"without the extender, the scheduler might leave {stranded.workload} no room"
+        )
 
     def take(self, command: Command) -> None:
         room = self.room

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.pod_reservation import owner_of
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import Blocker
 from rabbet.disruption.command import CommandRecord, Method
 from rabbet.disruption.inputs import DisruptionInputs
@@ -46,7 +47,7 @@ class Validation:
     def unreserved(self, command: CommandRecord, pods: Mapping[str, Sequence[Pod]]) -> dict[str, list[Pod]] | Blocker:
         """`pods` are by node. Returns the pods that fit only outside their reservations, by the claim that has room."""
         if not pods.keys() <= self._hosts.keys():
-            return Blocker("no-room", "one of its nodes has gone")
+            return Blocker(BlockerCode.NO_CAPACITY, "one of its nodes has gone")
         sources = [replace(self._hosts[name], pods=tuple(each)) for name, each in pods.items()]
         hints = self._reserved(command, [pod for host in sources for pod in host.pods])
         found = self._rescheduler.reschedule(Method.DRIFTED, sources, hints, may_launch=False)
