@@ -1,4 +1,4 @@
-"""Making a certificate authority, and signing certificates with it."""
+"""Creates a certificate authority (CA) and signs certificates with it."""
 
 import ipaddress
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ _SERVER_NAME = "rabbet"
 
 
 class CertificateError(Exception):
-    """The message never holds key material."""
+    """A certificate or key is unusable. The message never holds key material."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def _issue(
 
 
 def _key_identifier(authority: Identity) -> x509.AuthorityKeyIdentifier:
-    """A supplied authority may have worked out its identifier in some other way than we do."""
+    """The authority key identifier. A supplied CA may have computed its own by another method than ours."""
     try:
         own = authority.certificate.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
     except x509.ExtensionNotFound:

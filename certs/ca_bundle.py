@@ -1,4 +1,4 @@
-"""Tells the API server which authorities to trust, by the `caBundle` of a MutatingWebhookConfiguration."""
+"""Keeps the `caBundle` of a MutatingWebhookConfiguration current, so that the API server trusts the webhook."""
 
 from contextlib import suppress
 
@@ -21,14 +21,16 @@ class _ClientConfig(Struct, frozen=True, rename="camel"):
     ca_bundle: bytes = b""
 
 
-class _Hook(Struct, frozen=True, rename="camel"):
+class _Webhook(Struct, frozen=True, rename="camel"):
     name: str
     client_config: _ClientConfig
 
 
 class Configuration(Struct, frozen=True):
+    """The parts of a MutatingWebhookConfiguration that hold the `caBundle`."""
+
     meta: Meta = field(name="metadata")
-    webhooks: tuple[_Hook, ...] = ()
+    webhooks: tuple[_Webhook, ...] = ()
 
 
 _KIND = Kind(
@@ -40,19 +42,24 @@ _KIND = Kind(
 
 
 class CaBundle:
+    """Reads and patches the `caBundle` of one MutatingWebhookConfiguration."""
+
     def __init__(self, client: Client, name: str) -> None:
         self._client = client
         self._name = name
 
     def read(self) -> Configuration | None:
-        """None when there is none to patch, or cert-manager looks after it."""
+        """The configuration to patch. None if there is none, or if cert-manager manages it."""
         found = self._client.get(_KIND, self._name)
         return None if not found or any(key.startswith(_INJECTOR_PREFIX) for key in found.meta.annotations) else found
 
     def publish(self, configuration: Configuration, bundle: Bundle) -> None:
-        """`configuration` must have been read before `bundle`: a slow replica then cannot put an old bundle back."""
+        """Patches the `caBundle`.
+
+        `configuration` must have been read before `bundle`: a slow replica then cannot put an old bundle back.
+        """
         hooks = [
-            _Hook(hook.name, _ClientConfig(wanted))
+            _Webhook(hook.name, _ClientConfig(wanted))
             for hook in configuration.webhooks
             if (wanted := ca_bundle(bundle, hook.client_config.ca_bundle)) != hook.client_config.ca_bundle
         ]

@@ -1,4 +1,4 @@
-"""Keeps the server's TLS context current. Whatever goes wrong, the last good one stays in use."""
+"""Reloads the server's TLS certificate. On any error, the last good one stays in use."""
 
 import math
 import ssl
@@ -24,14 +24,16 @@ _DAYS_LEFT = Gauge("rabbet_certificate_expiry_days", "Days until a certificate i
 
 
 class Reloader:
+    """A background loop that renews the certificates, publishes the CA and swaps the TLS context."""
+
     def __init__(
         self,
-        source: Store,
+        store: Store,
         leaf_lifetime: timedelta,
-        trust: CaBundle | None = None,
+        ca_bundle: CaBundle | None = None,
         client_ca_file: Path | None = None,
     ) -> None:
-        self._source, self._trust, self._client_ca_file = source, trust, client_ca_file
+        self._store, self._ca_bundle, self._client_ca_file = store, ca_bundle, client_ca_file
         self._interval_seconds = min(10.0, leaf_lifetime.total_seconds() / 30)
         self._bundle = Bundle()
         self._client_authorities = b""
@@ -50,16 +52,19 @@ class Reloader:
         run_forever("certificates", self._step)
 
     def refresh(self) -> None:
-        """Raises CertificateError or ApiError. Trouble with the configuration does not stop the leaf's renewal."""
+        """Reloads once. Raises CertificateError or ApiError.
+
+        An error in reading or patching the webhook configuration does not stop the leaf from being renewed.
+        """
         try:
-            configuration = self._trust.read() if self._trust else None
+            configuration = self._ca_bundle.read() if self._ca_bundle else None
         except ApiError:
-            self._serve(self._source.load(datetime.now(UTC), None))
+            self._serve(self._store.load(datetime.now(UTC), None))
             raise
-        bundle = self._source.load(datetime.now(UTC), self._settled())
+        bundle = self._store.load(datetime.now(UTC), self._settled())
         try:
-            if self._trust and configuration:
-                self._trust.publish(configuration, bundle)
+            if self._ca_bundle and configuration:
+                self._ca_bundle.publish(configuration, bundle)
         finally:
             self._serve(bundle)
         if bundle.authority and bundle.authority.certificate != self._published:

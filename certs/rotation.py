@@ -1,4 +1,4 @@
-"""One server's certificates, and the steps by which they rotate. No I/O and no clock.
+"""Certificate rotation, as pure functions: no I/O and no clock.
 
 An authority is replaced in three steps, so that no caller ever meets a certificate that it does not trust: the new
 one joins the old in `ca.crt`; once callers have had that for a while it signs the next leaf; the old one is dropped
@@ -30,22 +30,26 @@ _RENEW_AFTER = 2 / 3
 
 @dataclass(frozen=True)
 class RotationPolicy:
+    """The hosts to certify and the lifetimes of the certificates."""
+
     hosts: tuple[str, ...]
     leaf_lifetime: timedelta = timedelta(days=90)
     authority_lifetime: timedelta = timedelta(days=3653)
     rotates_authority: bool = False
-    """Only where we can tell the callers. Otherwise an authority is kept until it expires."""
+    """True only where we can update the callers' `caBundle`. Otherwise a CA is kept until it expires."""
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """One server's certificates: the trusted CAs, the CA that signs, and the serving (leaf) certificate."""
+
     trusted: tuple[x509.Certificate, ...] = ()
     authority: Identity | None = None
     leaf: Identity | None = None
 
     @classmethod
     def supplied(cls, files: Mapping[str, bytes]) -> "Bundle":
-        """Someone else's certificates. Anything wrong with them is an error, since we cannot mend it."""
+        """Someone else's certificates. Anything wrong with them is an error, since we cannot fix it."""
         for name in (TLS_CERT, TLS_KEY):
             if not files.get(name):
                 raise CertificateError(f"{name} is missing or empty")
@@ -95,7 +99,7 @@ class Bundle:
 
 
 def is_supplied(files: Mapping[str, bytes]) -> bool:
-    """A certificate that we did not issue, or have no key to issue again, is someone else's to renew."""
+    """Whether someone else must renew the certificate: we did not issue it, or have no CA key to issue it again."""
     with suppress(CertificateError):
         if not is_our_leaf(parse_certificates(files.get(TLS_CERT, b""))[0]):
             return True
@@ -103,7 +107,7 @@ def is_supplied(files: Mapping[str, bytes]) -> bool:
 
 
 def _authority(trusted: tuple[x509.Certificate, ...], key_pem: bytes) -> Identity:
-    fix = "mend it, or empty the Secret to get a new CA"
+    fix = "fix it, or empty the Secret to get a new CA"
     try:
         key = parse_key(key_pem)
     except CertificateError as error:

@@ -1,4 +1,4 @@
-"""Where certificates are kept: a Secret that the replicas share, or a folder that someone else fills."""
+"""Certificate stores: a Secret that the replicas share, or a folder that someone else fills."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +20,8 @@ log = structlog.get_logger()
 
 
 class Store(Protocol):
+    """A source of certificates."""
+
     def load(self, now: datetime, settled: x509.Certificate | None) -> Bundle:
         """The certificates to serve now. Raises CertificateError or ApiError."""
 
@@ -36,7 +38,10 @@ _SECRET = kinds.SECRET.read_as(_Secret)
 
 
 class SecretStore:
-    """Any replica may renew. Writes are guarded, so one wins; the others read its result and serve that."""
+    """Certificates in a Secret.
+
+    Any replica may renew them: writes carry the resourceVersion, so one wins and the others serve its result.
+    """
 
     def __init__(self, client: Client, namespace: str, name: str, policy: RotationPolicy) -> None:
         self._client = client
@@ -53,7 +58,7 @@ class SecretStore:
         key = f"{self._namespace}/{self._name}"
         secret = self._client.get(_SECRET, key)
         files = secret.data if secret else {}
-        with _naming(f"Secret {key}"):
+        with _prefix_errors(f"Secret {key}"):
             if is_supplied(files):
                 return Bundle.supplied(files)
             stored = Bundle.salvaged(files)
@@ -69,6 +74,8 @@ class SecretStore:
 
 
 class FolderStore:
+    """Certificates that are supplied as files."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -78,12 +85,12 @@ class FolderStore:
             files = {path.name: path.read_bytes() for path in paths if path.exists()}
         except OSError as error:
             raise CertificateError(f"cannot read {error.filename}: {error.strerror}") from None
-        with _naming(str(self._folder)):
+        with _prefix_errors(str(self._folder)):
             return Bundle.supplied(files)
 
 
 @contextmanager
-def _naming(place: str) -> Iterator[None]:
+def _prefix_errors(place: str) -> Iterator[None]:
     try:
         yield
     except CertificateError as error:

@@ -12,7 +12,9 @@ from certs.authority import Identity
 STALL_SECONDS = 10.0
 
 
-class _ImpatientSocket(ssl.SSLSocket):
+class _TimeoutSocket(ssl.SSLSocket):
+    """A TLS socket with a timeout on the handshake and on blocking calls."""
+
     def setblocking(self, flag: bool) -> None:
         self.settimeout(STALL_SECONDS if flag else 0.0)
 
@@ -22,15 +24,18 @@ class _ImpatientSocket(ssl.SSLSocket):
 
 
 def scratch_directory() -> str:
-    """Memory where there is any: it is writable even when the root file system is not."""
+    """A directory for temporary files. Shared memory is preferred: it is writable on a read-only root file system."""
     return "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()
 
 
 def server_context(leaf: Identity | None, client_authorities: bytes = b"") -> ssl.SSLContext:
-    """With no leaf, every handshake fails. With authorities, a caller may show a certificate that they signed."""
+    """A server's TLS context.
+
+    With no leaf, every handshake fails. With authorities, a caller may show a certificate that they signed.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.sslsocket_class = _ImpatientSocket
+    context.sslsocket_class = _TimeoutSocket
     if leaf:
         load_identity(context, leaf)
     if client_authorities:

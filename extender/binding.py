@@ -1,4 +1,4 @@
-"""One Binding, and what its answer means."""
+"""Binds one pod to a node, and classifies the API server's answer."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,17 +14,21 @@ _TIMEOUT_SECONDS = 5
 
 
 class BindResult(StrEnum):
+    """How a bind ended."""
+
     BOUND = "bound"
     """To that node, by this request or an earlier one."""
     ELSEWHERE = "elsewhere"
     GONE = "gone"
-    """Deleted, being deleted, or replaced by a namesake."""
+    """Deleted, being deleted, or replaced by a pod of the same name."""
     REFUSED = "refused"
     UNKNOWN = "unknown"
     """It may or may not have happened. Asking again is safe."""
 
 
 class BindOutcome(NamedTuple):
+    """The result of a bind, with the API server's message."""
+
     result: BindResult
     message: str = ""
     pod: Pod | None = None
@@ -32,7 +36,7 @@ class BindOutcome(NamedTuple):
 
 
 def bind(client: Client, pod: Meta, node_name: str, by: str) -> BindOutcome:
-    """The API server checks the pod's UID and that it is free to be bound. It does not check that it fits."""
+    """Posts a Binding. The API server checks the pod's UID and that it is unbound, but not that it fits."""
     binding = {
         "apiVersion": "v1",
         "kind": "Binding",

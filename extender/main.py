@@ -3,7 +3,7 @@
 import threading
 from functools import partial
 
-from extender.binder.abandoned_disruptions import AbandonedMoves
+from extender.binder.abandoned_disruptions import AbandonedDisruptions
 from extender.binder.controller import Binder
 from extender.cache.sync import SchedulerCache
 from extender.settings import ExtenderSettings
@@ -47,12 +47,12 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
 
     election = election_for(settings, client, standby, take_over)
     binder = Binder(settings, client, informers, cache, election, events)
-    abandoned_moves = AbandonedMoves(client, informers, election)
+    abandoned_disruptions = AbandonedDisruptions(client, informers, election)
     has_synced = threading.Event()
 
     def begin() -> None:
         informers.wait_until_synced()
-        for part in (scores, requeuer, binder, abandoned_moves, election):
+        for part in (scores, requeuer, binder, abandoned_disruptions, election):
             part.start()
         has_synced.set()
 

@@ -15,5 +15,5 @@ READY_TO_BOUND = Histogram(
     "Time from a held node turning Ready to a pod being bound to it.",
     buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
 )
-PLANNED_PODS = Counter("rabbet_planned_pods", "Pods that had room reserved, by where they were bound.", ["placed"])
+PLANNED_PODS = Counter("rabbet_planned_pods", "Pods that had capacity reserved, by where they were bound.", ["placed"])
 AS_PLANNED, ELSEWHERE = PLANNED_PODS.labels("as_planned"), PLANNED_PODS.labels("elsewhere")

@@ -14,7 +14,7 @@ class ExtenderSettings(ServerSettings, LeaderSettings):
 
     leader_election_name: str = setting("rabbet-binder", "The name of the Lease.")
     steering_window: timedelta = setting(
-        timedelta(seconds=60), "How long a pod waits for its planned node though another has room. 0s stops steering."
+        timedelta(seconds=60), "How long a pod waits for its planned node though it fits another. 0s stops steering."
     )
     node_wait: timedelta = setting(
         timedelta(seconds=60), "How long a started node stays held for its DaemonSet pods and its own planned pods."

@@ -1,4 +1,4 @@
-"""The answer to one admission request: the verdict, and what to add to the object."""
+"""Decides one admission request: the verdict, and the patch to apply to the object."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC, spec_digest
 from rabbet.schema.validate import GROUPS, POOL_KIND, Manifest
 from webhook.protocol import AdmissionResponse, Request, annotations_of, metadata_of
 
-_STAMPS = (REVIEWED_SPEC, CHANGED_BY)
+_REVIEW_ANNOTATIONS = (REVIEWED_SPEC, CHANGED_BY)
 _DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
 
 
@@ -23,28 +23,31 @@ def is_ours(request: Request) -> bool:
     is_reviewed_kind = kind.kind in (POOL_KIND, CLASS_KIND) and kind.group == GROUPS[kind.kind]
     if not is_reviewed_kind or request.sub_resource or request.operation == "CONNECT":
         return False
-    # An edit that would hand a pool to another provider is still ours to refuse, since its nodes would stay behind.
+    # An edit that would hand a NodePool to another provider is still ours to refuse, since its nodes would stay behind.
     return kind.kind == CLASS_KIND or any(
         ownership.is_ours(pool) for pool in (request.new, request.old) if pool is not None
     )
 
 
 def leave_alone(request: Request) -> AdmissionResponse:
-    """A slip in the class reference makes a pool that no provider serves, and nothing else would say so."""
+    """Allows another provider's object, with a warning if its nodeClassRef looks misspelt.
+
+    Such a typo makes a NodePool that no provider serves, and nothing else would say so.
+    """
     if request.kind.kind != POOL_KIND or request.sub_resource or not ownership.is_misspelt(request.new or {}):
         return AdmissionResponse()
-    message = "is not an EC2NodeClass, so Rabbet leaves this pool alone"
+    message = "is not an EC2NodeClass, so Rabbet leaves this NodePool alone"
     fix = f"if it is meant for Rabbet, write group: {CLASS_GROUP} and kind: {CLASS_KIND}"
     written = str(ownership.class_type(request.new or {}))
     return AdmissionResponse(Verdict(warnings=(finding(CLASS_REFERENCE, message, fix, written),)))
 
 
 def as_warnings(decision: AdmissionResponse) -> AdmissionResponse:
-    """While Rabbet stands by, what is valid is for Karpenter to say, and the object is not ours to change."""
+    """Turns a denial into warnings. While Rabbet stands by, Karpenter decides what is valid, and we patch nothing."""
     return AdmissionResponse(Verdict(warnings=decision.verdict.warnings), waived=decision.verdict.problems)
 
 
-def decide(request: Request, surroundings: ClusterLookup) -> AdmissionResponse:
+def decide(request: Request, lookup: ClusterLookup) -> AdmissionResponse:
     if request.operation == "DELETE" or request.new is None:
         return AdmissionResponse(_deletion(request))
     new, old = request.new, request.old if request.operation == "UPDATE" else None
@@ -53,15 +56,15 @@ def decide(request: Request, surroundings: ClusterLookup) -> AdmissionResponse:
     spec, defaults = _with_defaults(written) if is_pool else (written, ())
     if old and old.get("spec") in (written, spec):
         # Whatever is wrong with the spec, finalizers and labels must stay free to change.
-        patch = (*(() if old.get("spec") == written else defaults), *_with_old_stamps(new, old))
-        return AdmissionResponse(Verdict(warnings=_annotation_warnings(new, old, is_pool, surroundings)), patch)
+        patch = (*(() if old.get("spec") == written else defaults), *_with_old_review_annotations(new, old))
+        return AdmissionResponse(Verdict(warnings=_annotation_warnings(new, old, is_pool, lookup)), patch)
     # A backup that is being restored was exported through v1, whichever version it was written in.
     is_restored = old is None and REVIEWED_SPEC in annotations_of(new)
-    verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=is_restored)
+    verdict = (review_pool if is_pool else review_class)(new, old, lookup, is_stored=is_restored)
     if not verdict.is_allowed:
         return AdmissionResponse(verdict)
-    stamps = {REVIEWED_SPEC: spec_digest(spec), CHANGED_BY: request.user_info.username}
-    return AdmissionResponse(verdict, (*defaults, *_annotate(new, stamps)))
+    reviewed = {REVIEWED_SPEC: spec_digest(spec), CHANGED_BY: request.user_info.username}
+    return AdmissionResponse(verdict, (*defaults, *_annotate(new, reviewed)))
 
 
 def _deletion(request: Request) -> Verdict:
@@ -73,7 +76,7 @@ def _deletion(request: Request) -> Verdict:
 
 
 def _with_defaults(spec: object) -> tuple[object, tuple[PatchStep, ...]]:
-    """The budget is the one default of a pool that has the same place and value in both versions."""
+    """The spec with its default budget: the one NodePool default with the same place and value in both versions."""
     if not isinstance(spec, dict):
         return spec, ()
     disruption = spec.get("disruption")
@@ -94,10 +97,10 @@ def _annotate(manifest: Manifest, wanted: Mapping[str, object]) -> tuple[PatchSt
     return tuple(PatchStep("add", _pointer_to(key), value) for key, value in missing.items())
 
 
-def _with_old_stamps(new: Manifest, old: Manifest) -> tuple[PatchStep, ...]:
-    """Only a review may write them, so one that the object did not have is taken off again."""
-    kept = {key: value for key, value in annotations_of(old).items() if key in _STAMPS}
-    forged = [key for key in _STAMPS if key in annotations_of(new) and key not in kept]
+def _with_old_review_annotations(new: Manifest, old: Manifest) -> tuple[PatchStep, ...]:
+    """Restores the review annotations. Only a review may write them, so one that the object lacked is removed."""
+    kept = {key: value for key, value in annotations_of(old).items() if key in _REVIEW_ANNOTATIONS}
+    forged = [key for key in _REVIEW_ANNOTATIONS if key in annotations_of(new) and key not in kept]
     return (*_annotate(new, kept), *(PatchStep("remove", _pointer_to(key), None) for key in forged))
 
 
@@ -105,14 +108,12 @@ def _pointer_to(annotation: str) -> str:
     return "/metadata/annotations/" + annotation.replace("/", "~1")
 
 
-def _annotation_warnings(
-    new: Manifest, old: Manifest, is_pool: bool, surroundings: ClusterLookup
-) -> tuple[Finding, ...]:
-    """Of the annotations that have changed. One of them holds kubelet settings, and so can replace nodes."""
+def _annotation_warnings(new: Manifest, old: Manifest, is_pool: bool, lookup: ClusterLookup) -> tuple[Finding, ...]:
+    """Warnings for the annotations that changed. One of them holds kubelet settings, and so can replace nodes."""
     before, after = annotations_of(old), annotations_of(new)
     changed = {("metadata", "annotations", key) for key in {*before, *after} if before.get(key) != after.get(key)}
     if not changed:
         return ()
-    verdict = (review_pool if is_pool else review_class)(new, old, surroundings, is_stored=True)
-    # A finding with no path is of the nodes that would be replaced.
+    verdict = (review_pool if is_pool else review_class)(new, old, lookup, is_stored=True)
+    # A finding with no path is about the nodes that would be replaced.
     return tuple(each for each in (*verdict.problems, *verdict.warnings) if not each.path or each.path[:3] in changed)

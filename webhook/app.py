@@ -29,7 +29,7 @@ _VERDICTS = Counter("rabbet_webhook_admissions_total", "Changes reviewed.", ["ki
 
 
 def create_app(
-    audit_log: AuditLog, look_around: Callable[[], ClusterLookup], is_standing_by: Callable[[], bool]
+    audit_log: AuditLog, new_lookup: Callable[[], ClusterLookup], is_standing_by: Callable[[], bool]
 ) -> Flask:
     app = new_app(__name__, largest_body=LARGEST_BODY)
     load_catalog()
@@ -37,7 +37,7 @@ def create_app(
     read_pool({"spec": {}})
     read_class({"spec": {}})
     # Two, so that one computes while the other waits for the API server.
-    turns = FairQueue(at_once=2, patience_seconds=0.1)
+    fair_queue = FairQueue(at_once=2, patience_seconds=0.1)
 
     @app.post("/admit")
     def admit() -> Response:
@@ -45,8 +45,8 @@ def create_app(
         request = read_json(decode_request)
         if not is_ours(request):
             return json_response(answer(request, leave_alone(request), {}))
-        with turns.take():
-            decision = decide(request, look_around())
+        with fair_queue.take():
+            decision = decide(request, new_lookup())
             if is_standing_by():
                 decision = as_warnings(decision)
             record = record_of(request, decision, datetime.now(UTC), is_verified=caller_name() is not None)

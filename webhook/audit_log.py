@@ -1,7 +1,7 @@
 """Writes the audit log, each line in one piece.
 
-A request waits for its line, so that a change which went through is on record even if the process is then killed.
-It does not wait long: a full disk or a stuck reader must never stop anyone from changing a pool.
+A request waits for its line, so that a change which went through is on record even if the process is then killed. It
+does not wait long: a full disk or a stuck reader must never stop anyone from changing a NodePool.
 """
 
 import fcntl
@@ -29,11 +29,15 @@ _FAILURES = Counter("rabbet_webhook_audit_write_failures_total", "Audit records 
 
 
 class Sink(Protocol):
+    """A destination for audit lines."""
+
     def write(self, line: bytes) -> None:
         """Raises OSError."""
 
 
 class Stream:
+    """A sink that writes to a file descriptor."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._is_mid_line = False
@@ -46,7 +50,7 @@ class Stream:
 
 
 class RotatingFile:
-    """Opened for each line and locked, so that replicas may share it and anyone may move or delete it."""
+    """A sink that rotates by size. Opened and locked for each line, so replicas may share it and anyone may move it."""
 
     def __init__(self, path: Path, largest_bytes: int, backups: int) -> None:
         self._path, self._largest_bytes, self._backups = path, largest_bytes, backups
@@ -76,7 +80,10 @@ class RotatingFile:
             return os.open(self._path, flags, 0o640)
 
     def _is_current(self, opened: os.stat_result) -> bool:
-        """Another replica may have rotated the file while this one waited for the lock."""
+        """Whether the open file is still at the path.
+
+        Another replica may have rotated it while we waited for the lock.
+        """
         try:
             return os.path.samestat(opened, self._path.stat())
         except FileNotFoundError:
@@ -138,6 +145,8 @@ class _Writer:
 
 
 class AuditLog:
+    """Writes each record to every sink, and waits briefly for them."""
+
     def __init__(self, sinks: Mapping[str, Sink]) -> None:
         self._writers = [_Writer(name, sink) for name, sink in sinks.items()]
 

@@ -76,7 +76,7 @@ def _audited(manifest: Manifest | None) -> object:
 
 
 def _changes(at: Path, old: object, new: object) -> Iterator[Change]:
-    """None stands for a field that is not there."""
+    """The differences between two values. None stands for a field that is absent."""
     if old == new:
         return
     if len(at) > DEEPEST:
@@ -99,7 +99,7 @@ def _is_secret(key: str | int) -> bool:
 
 
 def _shown(value: object) -> object:
-    """Other tools keep copies of the manifest in annotations too, some of them packed, so long text is not shown."""
+    """A value as the log shows it. Long text is hashed: other tools keep packed copies of manifests in annotations."""
     if value is None:
         return UNSET
     if isinstance(value, str):

@@ -11,7 +11,10 @@ from contextlib import contextmanager
 
 
 class FairQueue:
-    """About `at_once` run together. Nobody waits longer than `patience_seconds`, since a review ahead may be stuck."""
+    """A first-in, first-out limit on concurrency. About `at_once` reviews run together.
+
+    None waits longer than `patience_seconds`, since a review ahead may be stuck.
+    """
 
     def __init__(self, at_once: int, patience_seconds: float) -> None:
         self._at_once, self._patience_seconds = at_once, patience_seconds
@@ -37,10 +40,10 @@ class FairQueue:
             if self._running < self._at_once:
                 self._running += 1
                 return
-            turn = threading.Event()
-            self._waiting.append(turn)
-        if not turn.wait(self._patience_seconds):
+            waiter = threading.Event()
+            self._waiting.append(waiter)
+        if not waiter.wait(self._patience_seconds):
             with self._lock:
-                if not turn.is_set():
-                    self._waiting.remove(turn)
+                if not waiter.is_set():
+                    self._waiting.remove(waiter)
                     self._running += 1

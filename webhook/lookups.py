@@ -1,4 +1,4 @@
-"""The two questions that the webhook asks the API server. Both serve only warnings, so neither may delay a write."""
+"""The webhook's two API lookups. Both serve only warnings, so neither may delay a write."""
 
 import time
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _listers = ThreadPoolExecutor(4, "list")
 
 
 class ClusterLookups:
-    """For one admission request, whose look-ups share the time limit."""
+    """The lookups of one admission request, which share one time limit."""
 
     def __init__(self, client: Client) -> None:
         self._client = client

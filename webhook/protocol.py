@@ -26,6 +26,8 @@ class User(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, rename="camel"):
+    """The `request` of an AdmissionReview."""
+
     uid: str
     kind: GroupVersionKind
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
@@ -42,7 +44,7 @@ class Request(Struct, frozen=True, rename="camel"):
 
     @property
     def object_name(self) -> str:
-        """The request names none when the name is to be generated, or a whole collection deleted."""
+        """The object's name. The request has none when the name is to be generated, or a collection is deleted."""
         metadata = metadata_of(self.new or self.old)
         name = self.name or metadata.get("name") or metadata.get("generateName")
         return name if isinstance(name, str) else ""
@@ -55,6 +57,8 @@ class _Review(Struct, rename="camel"):
 
 
 class AdmissionResponse(Struct, frozen=True):
+    """The verdict on a request, and the patch to apply."""
+
     verdict: Verdict = field(default_factory=Verdict)
     patch: tuple[PatchStep, ...] = ()
     waived: tuple[Finding, ...] = ()

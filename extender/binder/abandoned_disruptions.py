@@ -1,4 +1,4 @@
-"""Reopens the nodes that a move has tainted when the provisioner is down, since nothing else would until it is back."""
+"""Removes the disruption taint from nodes while the provisioner is down, since nothing else would until it is back."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -17,12 +17,14 @@ from rabbet.state.untaint import reopening_patch
 
 log = structlog.get_logger()
 
-# Time for a restart or another replica. A provisioner that comes later backs these moves out.
+# Time for a restart or a failover. A provisioner that starts later rolls these disruptions back.
 _PROVISIONER_GRACE = timedelta(seconds=15)
 _TICK_SECONDS = 1.0
 
 
-class AbandonedMoves:
+class AbandonedDisruptions:
+    """Watches the provisioner's Lease, and untaints the nodes of its disruptions once the Lease has expired."""
+
     def __init__(self, client: Client, informers: Informers, election: LeaderElection) -> None:
         self._informers, self._election = informers, election
         self._client = client.fenced(self._may_act)

@@ -1,4 +1,4 @@
-"""Binds planned pods to held nodes, then opens the nodes. Only the replica with the Lease acts.
+"""The binder: binds planned pods to held nodes, then uncordons the nodes. Only the leader acts.
 
 It works in rounds: decide, bind in parallel, wait for the answers. Each round starts from what is known to be true,
 so no bind ever depends on another that may yet fail.
@@ -38,14 +38,16 @@ log = structlog.get_logger()
 _WORKERS = 16
 _ROUND_SECONDS = 2.0
 _TICK_SECONDS = 0.2
-_ASIDE_SECONDS = 10.0
+_SKIP_SECONDS = 10.0
 _RETRY_SECONDS = 5.0
 _ANSWER_SECONDS = 20.0
-# Requests that all time out can stretch a round to minutes. By now every hold has lapsed.
+# Requests that all time out can stretch a round to minutes. By now every hold has expired.
 _LONGEST_ROUND_SECONDS = 600.0
 
 
 class Binder:
+    """The loop that binds planned pods and releases holds."""
+
     def __init__(
         self,
         settings: ExtenderSettings,
@@ -63,7 +65,7 @@ class Binder:
         self._lag = SchedulerLag(informers.pods, self._scheduler_names)
         self._workers = ThreadPoolExecutor(_WORKERS, "bind")
         self._ready_at: dict[str, float] = {}
-        self._aside_until: dict[str, float] = {}
+        self._skip_until: dict[str, float] = {}
         self._unanswered: dict[str, tuple[Placement, float]] = {}
         informers.nodes.listen(self._node_changed)
         cache.on_bound = self._count_placement
@@ -72,28 +74,28 @@ class Binder:
         run_forever("binder", self._step, longest_step=_LONGEST_ROUND_SECONDS)
 
     def run_round(self) -> float:
-        """Returns the CPU seconds that it took to find that there was nothing to bind."""
+        """Runs one round. Returns the CPU seconds spent if there was nothing to bind, and otherwise 0."""
         started, now = time.thread_time(), datetime.now(UTC)
-        self._give_up_on_answers()
-        self._aside_until = {uid: until for uid, until in self._aside_until.items() if until > time.monotonic()}
+        self._expire_unanswered()
+        self._skip_until = {uid: until for uid, until in self._skip_until.items() if until > time.monotonic()}
         with self._cache.current() as placements:
             if not (placements.held or self._unanswered) or not self._may_act():
                 return 0.0
 
             def may_bind(pod: Pod) -> bool:
-                is_aside = pod.meta.uid in self._aside_until
-                return not is_aside and is_ours_to_bind(pod, placements.storage, self._scheduler_names)
+                is_skipped = pod.meta.uid in self._skip_until
+                return not is_skipped and is_ours_to_bind(pod, placements.storage, self._scheduler_names)
 
             ready, stalled = next_round(placements, may_bind, now)
-            judged = {name: node for _, name in ready if (node := placements.hosts[name].node)}
-            binding = self._cache.nodes_with_unseen_binds() | judged.keys()
+            checked = {name: node for _, name in ready if (node := placements.hosts[name].node)}
+            binding = self._cache.nodes_with_unseen_binds() | checked.keys()
             due = self._holds.due(
                 placements, may_bind, binding, stalled, now, scheduler_may_lag=self._lag.is_possible(now)
             )
             held = (node for name in placements.held if (node := placements.hosts[name].node))
             due += [node for node in held if self._held.is_drained(node) and node not in due]
         spent = time.thread_time() - started
-        self._bind_all(ready, judged)
+        self._bind_all(ready, checked)
         list(self._workers.map(self._release, due))
         return 0.0 if ready else spent
 
@@ -107,13 +109,13 @@ class Binder:
     def _may_act(self) -> bool:
         return self._election.is_leading and self._cache.is_fresh
 
-    def _bind_all(self, ready: list[Placement], judged: dict[str, Node]) -> None:
+    def _bind_all(self, ready: list[Placement], checked: dict[str, Node]) -> None:
         now = time.monotonic()
         retries = [[placement] for placement, since in self._unanswered.values() if now - since < _RETRY_SECONDS]
-        unchanged = {name for name in self._workers.map(self._reread, judged.values()) if name}
-        unchanged.update(name for [(_, name)] in retries if name not in judged)
+        unchanged = {name for name in self._workers.map(self._reread, checked.values()) if name}
+        unchanged.update(name for [(_, name)] in retries if name not in checked)
         deadline = time.monotonic() + _ROUND_SECONDS
-        # Spread and affinity were judged as if the unanswered binds had happened.
+        # Spread and affinity were checked as if the unanswered binds had happened.
         is_sure = not self._unanswered
         waiting = deque(retries + [lane for lane in lanes(ready) if is_sure or not _counts_other_pods(lane)])
 
@@ -128,32 +130,35 @@ class Binder:
         list(self._workers.map(work, range(min(_WORKERS, len(waiting)))))
         if waiting:
             self._cache.changed.set()
-        if not is_sure or not unchanged.issuperset(judged):
+        if not is_sure or not unchanged.issuperset(checked):
             time.sleep(_TICK_SECONDS)
 
-    def _give_up_on_answers(self) -> None:
-        """By now the watch would have shown the bind. An admission webhook that is down fails binds in this way."""
+    def _expire_unanswered(self) -> None:
+        """Forgets binds that got no answer: by now the watch would have shown them.
+
+        An admission webhook that is down fails binds in this way.
+        """
         for uid, ((pod, _), since) in list(self._unanswered.items()):
             if time.monotonic() - since > _ANSWER_SECONDS:
                 del self._unanswered[uid]
-                self._aside_until[uid] = time.monotonic() + _ASIDE_SECONDS
+                self._skip_until[uid] = time.monotonic() + _SKIP_SECONDS
                 self._cache.forget(pod)
 
-    def _reread(self, judged: Node) -> str | None:
-        """The node's name, if it is still as it was judged. A watch that lags would hide a lifted hold."""
+    def _reread(self, checked: Node) -> str | None:
+        """The node's name, if it is unchanged since it was checked. A lagging watch would hide a released hold."""
         try:
-            node = self._client.get(NODE, judged.meta.name)
+            node = self._client.get(NODE, checked.meta.name)
         except ApiError as error:
-            log.warning("could not read the node", node=judged.meta.name, error=str(error))
+            log.warning("could not read the node", node=checked.meta.name, error=str(error))
             return None
         if node is None:
             return None
         self._informers.nodes.record(node)
-        is_same = (node.meta.uid, node.allocatable) == (judged.meta.uid, judged.allocatable)
-        return node.meta.name if is_same and judged.meta.labels.items() <= node.meta.labels.items() else None
+        is_same = (node.meta.uid, node.allocatable) == (checked.meta.uid, checked.allocatable)
+        return node.meta.name if is_same and checked.meta.labels.items() <= node.meta.labels.items() else None
 
     def _bind_lane(self, lane: list[Placement], nodes: set[str], deadline: float) -> None:
-        """Stops at the first pod that is not bound, since those after it may depend on it."""
+        """Binds a lane in order. Stops at the first pod that is not bound, since later ones may depend on it."""
         for pod, node_name in lane:
             if node_name not in nodes or time.monotonic() > deadline or not self._bind(pod, node_name):
                 self._cache.changed.set()
@@ -169,14 +174,17 @@ class Binder:
             with suppress(FencedError):
                 outcome = bind(client, pod.meta, node_name, "binder")
                 is_bound = outcome.result is BindResult.BOUND
-                self._note(pod, node_name, outcome)
+                self._record_outcome(pod, node_name, outcome)
         finally:
             if not is_bound and pod.meta.uid not in self._unanswered:
                 self._cache.forget(pod)
         return is_bound
 
     def _is_overtaken(self, pod: Pod, node_name: str) -> bool:
-        """The hold keeps the scheduler off the node, but since the round began it may have filled the node's zone."""
+        """Whether the pod's spread or affinity no longer allows the node.
+
+        The hold keeps the scheduler off the node, but since the round began it may have filled the node's zone.
+        """
         if not (pod.constraints.spreads or pod.constraints.affinity or pod.constraints.anti_affinity):
             return False
         with self._cache.current() as placements:
@@ -189,7 +197,7 @@ class Binder:
             return False
         return takes_binds(node, datetime.now(UTC)) and not keeps_off(node, pod)
 
-    def _note(self, pod: Pod, node_name: str, outcome: BindOutcome) -> None:
+    def _record_outcome(self, pod: Pod, node_name: str, outcome: BindOutcome) -> None:
         result, meta = outcome.result, pod.meta
         metrics.BINDS.labels(result).inc()
         _, since = self._unanswered.pop(meta.uid, (None, time.monotonic()))
@@ -201,11 +209,11 @@ class Binder:
                 metrics.READY_TO_BOUND.observe(time.monotonic() - ready_at)
             self._events.normal(POD, meta, "Scheduled", f"Successfully assigned {meta.key} to {node_name}")
         elif result is BindResult.UNKNOWN:
-            # Its room stays taken until an answer says otherwise.
+            # The pod stays assumed on the node until an answer says otherwise.
             self._unanswered[meta.uid] = (pod, node_name), since
             log.warning("no answer to a bind", pod=meta.key, node=node_name, error=outcome.message)
         else:
-            self._aside_until[meta.uid] = time.monotonic() + _ASIDE_SECONDS
+            self._skip_until[meta.uid] = time.monotonic() + _SKIP_SECONDS
         if result is BindResult.REFUSED:
             self._events.warning(POD, meta, "FailedBinding", f"could not be bound to {node_name}: {outcome.message}")
 
@@ -229,16 +237,16 @@ class Binder:
         if was_assumed:
             metrics.AS_PLANNED.inc()
             return
-        family = owner_key_of(pod)
-        open_reservations = placements.open_reservations.of_family(family, datetime.now(UTC))
-        room = [
-            (open_reservation.node_name, count)
-            for open_reservation in open_reservations
-            if (count := open_reservation.room_for(pod, family))
+        owner = owner_key_of(pod)
+        open_reservations = placements.open_reservations.of_owner(owner, datetime.now(UTC))
+        slots = [
+            (reserved_node.node_name, count)
+            for reserved_node in open_reservations
+            if (count := reserved_node.slots_for(pod, owner))
         ]
-        if any(name == pod.node_name for name, _ in room):
+        if any(name == pod.node_name for name, _ in slots):
             metrics.AS_PLANNED.inc()
-        elif room and sum(count for _, count in room) >= len(placements.unbound(family)):
+        elif slots and sum(count for _, count in slots) >= len(placements.unbound(owner)):
             metrics.ELSEWHERE.inc()
 
 

@@ -1,4 +1,4 @@
-"""When a held node can be opened to the scheduler. No I/O and no clock."""
+"""Decides when a held node is uncordoned. No I/O and no clock."""
 
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ _QUIET = timedelta(seconds=1)
 
 
 class HoldRelease:
-    """Remembers only since when each node has waited, so a new leader merely waits a little longer."""
+    """Picks the holds to release. It keeps only how long each node has waited, so a new leader just waits longer."""
 
     def __init__(self, node_wait: timedelta, plan_wait: timedelta) -> None:
         self._node_wait, self._plan_wait = node_wait, plan_wait
@@ -36,7 +36,7 @@ class HoldRelease:
     ) -> list[Node]:
         """The nodes to release. Those `binding` have binds under way; those `stalled` have pods that must wait."""
         held = [placements.hosts[name] for name in placements.held]
-        # A leaving node keeps its cordon until the hold lapses: there is nothing to gain from opening it.
+        # A leaving node keeps its cordon until the hold expires: there is nothing to gain from uncordoning it.
         started = [host for host in held if _has_started(host) and not host.is_leaving]
         self._started_at = {host.name: self._started_at.get(host.name, now) for host in started}
         unfinished = _unfinished_plans(placements, may_bind, now) if started else set()
@@ -61,7 +61,7 @@ class HoldRelease:
 
 
 def _has_started(host: StateNode) -> bool:
-    """The label is the provisioner's to set, and the node must open without it when that is down."""
+    """Whether the node is initialized. The provisioner sets the label, but may be down, so the node is checked too."""
     if host.claim and host.node and what_node_lacks(host.claim, host.node) is None:
         return True
     return names.INITIALIZED in host.labels
@@ -76,21 +76,21 @@ def _unfinished_plans(placements: Placements, may_bind: Callable[[Pod], bool], n
     plans: set[str] = set()
 
     @cache
-    def one_of_each_size(family: OwnerKey) -> Collection[Pod]:
-        # Many claims wait for the same family, and going through it for each would take minutes in a large plan.
-        return {pod.constraints.requests: pod for pod in placements.unbound(family).values() if may_bind(pod)}.values()
+    def one_of_each_size(owner: OwnerKey) -> Collection[Pod]:
+        # Many NodeClaims wait for the same owner's pods. Scanning them for each would take minutes in a large plan.
+        return {pod.constraints.requests: pod for pod in placements.unbound(owner).values() if may_bind(pod)}.values()
 
-    for open_reservation in placements.open_reservations.current(now):
-        if open_reservation.reservation.plan in plans or not open_reservation.is_kept or open_reservation.has_started:
+    for reserved_node in placements.open_reservations.current(now):
+        if reserved_node.reservation.plan in plans or not reserved_node.is_kept or reserved_node.has_started:
             continue
-        waiting = ((pod, family) for family in open_reservation.remaining for pod in one_of_each_size(family))
-        if any(open_reservation.room_for(pod, family) for pod, family in waiting):
-            plans.add(open_reservation.reservation.plan)
+        waiting = ((pod, owner) for owner in reserved_node.remaining for pod in one_of_each_size(owner))
+        if any(reserved_node.slots_for(pod, owner) for pod, owner in waiting):
+            plans.add(reserved_node.reservation.plan)
     return plans
 
 
 def _expects_daemons(placements: Placements, node_name: str) -> bool:
-    """One that cannot fit is not waited for."""
+    """Whether DaemonSet pods are still to come. One that cannot fit is not waited for."""
     free = placements.filters.free(node_name)
     return any(
         all(free.of(name) >= 0 for name in daemon_set.pod.constraints.requests)

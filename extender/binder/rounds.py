@@ -22,11 +22,13 @@ from rabbet.scheduling.reservations import match_reservations
 from rabbet.scheduling.topology_counts import anchors, index_keys
 from rabbet.scheduling.volumes import mounts_of
 
-# Once a hold lapses anyone may open the node, and a Binding that is still on its way would then overbook it.
+# Once a hold expires anyone may uncordon the node, and a Binding that is still in flight would then overcommit it.
 _HOLD_MARGIN = timedelta(seconds=5)
 
 
 class Round(NamedTuple):
+    """The binds of one round."""
+
     ready: list[Placement]
     """In an order that is valid at each step."""
     stalled: set[str]
@@ -63,21 +65,21 @@ def keeps_off(node: Node, pod: Pod) -> bool:
 
 
 def next_round(placements: Placements, may_bind: Callable[[Pod], bool], now: datetime) -> Round:
-    """Leaves the layout as it was."""
+    """The binds that can be made now. Leaves `placements` unchanged."""
     nodes: dict[str, Node] = {}
-    room: Counter[OwnerKey] = Counter()
+    slots: Counter[OwnerKey] = Counter()
     for host in map(placements.hosts.__getitem__, placements.held):
         open_reservation = placements.open_reservations.get(host.claim.name) if host.claim else None
         if open_reservation and open_reservation.node and takes_binds(open_reservation.node, now):
             nodes[host.name] = open_reservation.node
-            room.update(
-                {family: sum(count for _, count in sizes) for family, sizes in open_reservation.remaining.items()}
+            slots.update(
+                {owner: sum(count for _, count in sizes) for owner, sizes in open_reservation.remaining.items()}
             )
     waiting = {
-        pod.meta.key: pod for family, count in room.items() for pod in _enough(placements, family, count, may_bind)
+        pod.meta.key: pod for owner, count in slots.items() for pod in _enough(placements, owner, count, may_bind)
     }
     found = Round([], set())
-    # Pods that one node cannot take yet may have room reserved on another.
+    # Pods that one node cannot take yet may have a reservation on another.
     while nodes and waiting:
         attempt = _attempt(placements, nodes, waiting.values(), now)
         found.ready.extend(attempt.ready)
@@ -92,18 +94,18 @@ def next_round(placements: Placements, may_bind: Callable[[Pod], bool], now: dat
     return found
 
 
-def _enough(placements: Placements, family: OwnerKey, room: int, may_bind: Callable[[Pod], bool]) -> Iterator[Pod]:
-    """Of thousands of replicas, only as many of each kind as there is room for need a closer look."""
+def _enough(placements: Placements, owner: OwnerKey, slots: int, may_bind: Callable[[Pod], bool]) -> Iterator[Pod]:
+    """An owner's pending pods, limited to the reserved count of each kind, so that thousands need not be checked."""
     taken: dict[tuple[PodConstraints, tuple[str, ...]], int] = {}
-    for pod in sorted(placements.unbound(family).values(), key=attrgetter("is_unschedulable"), reverse=True):
+    for pod in sorted(placements.unbound(owner).values(), key=attrgetter("is_unschedulable"), reverse=True):
         kind = pod.constraints, pod.volume_claims
-        if (count := taken.get(kind, 0)) < room and may_bind(pod):
+        if (count := taken.get(kind, 0)) < slots and may_bind(pod):
             taken[kind] = count + 1
             yield pod
 
 
 def _attempt(placements: Placements, nodes: dict[str, Node], waiting: Iterable[Pod], now: datetime) -> Round:
-    """Leaves the ready pods placed in the checker."""
+    """Matches pods to reservations once. Leaves the ready pods placed in `placements.filters`."""
     filters = placements.filters
     hosts = [replace(placements.hosts[name], pods=filters.pods_on(name)) for name in nodes]
     admitted, stalled = [], set()

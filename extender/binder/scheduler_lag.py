@@ -16,13 +16,15 @@ _LONGEST_BACK_OFF = timedelta(seconds=60)
 
 
 class SchedulerLag:
+    """Tracks whether the scheduler's watches may still be behind after an API server outage."""
+
     def __init__(self, pods: Informer[Pod], scheduler_names: Collection[str]) -> None:
         self._pods, self._scheduler_names = pods, scheduler_names
         self._newest_tried = datetime.min.replace(tzinfo=UTC)
         pods.listen(self._pod_changed)
 
     def is_possible(self, now: datetime) -> bool:
-        """It is ruled out once the scheduler has acted on a pod that was made after the outage."""
+        """Whether the scheduler may lag. That is ruled out once it has acted on a pod created after the outage."""
         outage = self._pods.unreachable_at
         return self._newest_tried < outage.replace(microsecond=0) and now < outage + _LONGEST_BACK_OFF
 

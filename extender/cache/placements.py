@@ -1,6 +1,6 @@
 """Which pods are on which nodes, which wait, and what is reserved for them. No I/O and no clock.
 
-It is told of each change, so that nothing on the way to a bind or a verdict has to look at the whole cluster.
+It is updated incrementally, so that no bind or filter call has to scan the whole cluster.
 """
 
 from collections.abc import Iterable, Mapping
@@ -24,16 +24,16 @@ _NO_PODS: Mapping[str, Pod] = {}
 
 
 class Placements:
-    """Not thread-safe. After a round of `set_` calls, `settle` brings the bookings up to date."""
+    """Pods by node and by owner. Not thread-safe. After `set_` calls, `settle` updates the open reservations."""
 
     def __init__(self, storage: Storage, namespaces: Mapping[str, Mapping[str, str]]) -> None:
-        """Their owner may go on changing the two arguments."""
+        """The caller may go on changing both arguments."""
         self.storage = storage
         self.open_reservations = OpenReservations()
         self.hosts: dict[str, StateNode] = {}
         """By node name, and without their pods: see `pods_on`."""
         self.held: set[str] = set()
-        self._surroundings = Snapshot(storage=storage, namespaces=namespaces)
+        self._base_snapshot = Snapshot(storage=storage, namespaces=namespaces)
         self._filters: Filters | None = None
         self._drivers: dict[str, Mapping[str, int | None]] = {}
         self._pods: dict[str, Pod] = {}
@@ -46,9 +46,9 @@ class Placements:
 
     @property
     def filters(self) -> Filters:
-        """Whoever places a pod in it must remove it again."""
+        """The scheduling filters over the current state. A caller that places a pod in them must remove it again."""
         if self._filters is None:
-            self._filters = Filters(replace(self._surroundings, hosts=tuple(map(self.with_pods, self.hosts))))
+            self._filters = Filters(replace(self._base_snapshot, hosts=tuple(map(self.with_pods, self.hosts))))
         return self._filters
 
     def pod(self, key: str) -> Pod | None:
@@ -60,24 +60,24 @@ class Placements:
     def with_pods(self, node_name: str) -> StateNode:
         return replace(self.hosts[node_name], pods=tuple(self.pods_on(node_name)))
 
-    def unbound(self, family: OwnerKey) -> Mapping[str, Pod]:
-        """By key, the longest waiting first."""
-        return self._unbound.get(family, _NO_PODS)
+    def unbound(self, owner: OwnerKey) -> Mapping[str, Pod]:
+        """An owner's pending pods by key, the longest waiting first."""
+        return self._unbound.get(owner, _NO_PODS)
 
-    def moving(self, family: OwnerKey) -> Mapping[str, Pod]:
+    def moving(self, owner: OwnerKey) -> Mapping[str, Pod]:
         """Pods on leaving nodes, whose replacements are yet to be made."""
-        return self._moving.get(family, _NO_PODS)
+        return self._moving.get(owner, _NO_PODS)
 
     def has_driver(self, node_name: str, driver: str) -> bool:
         return driver in self._drivers.get(node_name, ())
 
     def set_daemon_sets(self, daemon_sets: Iterable[DaemonSet]) -> None:
-        self._surroundings = replace(self._surroundings, daemon_sets=tuple(daemon_sets))
+        self._base_snapshot = replace(self._base_snapshot, daemon_sets=tuple(daemon_sets))
         self._unsettled.update(self._reserving)
         self.drop_counts()
 
     def drop_counts(self) -> None:
-        """The checker counts pods for every constraint that it has ever been asked about; this starts it afresh."""
+        """Resets the filters, which keep topology counts for every constraint that they have ever been asked about."""
         self._filters = None
 
     def set_pod(self, key: str, pod: Pod | None) -> None:
@@ -112,8 +112,8 @@ class Placements:
                 self._unsettled.add(claim.name)
         if bool(old and old.is_leaving) != bool(new and new.is_leaving):
             for key, pod in self._on_node.get(name, _NO_PODS).items():
-                _file(self._moving, key, pod, self._is_moving(pod))
-        if self._filters and _shape(old) != _shape(new):
+                _set_indexed(self._moving, key, pod, self._is_moving(pod))
+        if self._filters and _filter_inputs(old) != _filter_inputs(new):
             if old:
                 self._filters.remove_host(name)
             if new:
@@ -140,17 +140,17 @@ class Placements:
 
     def _put_on(self, key: str, pod: Pod) -> None:
         if not pod.node_name:
-            _file(self._unbound, key, pod, True)
+            _set_indexed(self._unbound, key, pod, True)
             return
         self._on_node.setdefault(pod.node_name, {})[key] = pod
         if self._touch(pod.node_name):
             if self._is_moving(pod):
-                _file(self._moving, key, pod, True)
+                _set_indexed(self._moving, key, pod, True)
             if self._filters:
                 self._filters.place(pod, pod.node_name)
 
     def _take_off(self, key: str, pod: Pod) -> None:
-        _file(self._moving if pod.node_name else self._unbound, key, pod, False)
+        _set_indexed(self._moving if pod.node_name else self._unbound, key, pod, False)
         if pod.node_name:
             del self._on_node[pod.node_name][key]
             if not self._on_node[pod.node_name]:
@@ -173,12 +173,12 @@ def _host(node: Node, claim: NodeClaim | None, csi: CsiNode | None) -> StateNode
     host = current_state_node(node, claim, (), csi)
     if claim is None or names.INITIALIZED in node.meta.labels:
         return host
-    # A DaemonSet that a passing taint keeps off must still find its room. The binder heeds those taints itself.
+    # A DaemonSet pod that a temporary taint keeps off still needs its capacity. The binder checks those taints itself.
     return replace(host, taints=tuple(t for t in host.taints if not is_temporary(t, claim.startup_taints)))
 
 
-def _shape(host: StateNode | None) -> object:
-    """What the checker reads. A heartbeat leaves it the same."""
+def _filter_inputs(host: StateNode | None) -> object:
+    """The fields that the filters read. A node's heartbeat does not change them."""
     return host and (host.labels, host.taints, host.allocatable, host.attach_limits)
 
 
@@ -189,9 +189,9 @@ def _counts_alike(old: Pod, new: Pod) -> bool:
     )
 
 
-def _file(index: dict[OwnerKey, dict[str, Pod]], key: str, pod: Pod, belongs: bool) -> None:
-    family = owner_key_of(pod)
+def _set_indexed(index: dict[OwnerKey, dict[str, Pod]], key: str, pod: Pod, belongs: bool) -> None:
+    owner = owner_key_of(pod)
     if belongs:
-        index.setdefault(family, {})[key] = pod
-    elif index.get(family, {}).pop(key, None) and not index[family]:
-        del index[family]
+        index.setdefault(owner, {})[key] = pod
+    elif index.get(owner, {}).pop(key, None) and not index[owner]:
+        del index[owner]

@@ -1,4 +1,4 @@
-"""Reservations that still wait for pods, found by claim or by the owner that they wait for."""
+"""Reservations that still wait for pods, indexed by NodeClaim and by the pods' owner."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -23,7 +23,7 @@ def owner_key_of(pod: Pod) -> OwnerKey:
 
 
 class OpenReservation(Struct):
-    """It is made afresh whenever its claim, its node or a pod on the node changes."""
+    """The unfilled part of a NodeClaim's reservation. Rebuilt when the NodeClaim, its node or a pod on it changes."""
 
     claim_name: str
     reservation: PodReservation
@@ -60,7 +60,7 @@ class OpenReservation(Struct):
         return not self.has_started or node.has_taint(CORDONED)
 
     def free(self, filters: Filters) -> Resources:
-        """On its node, reserved or not."""
+        """The free capacity of its node, reserved or not."""
         if self._free is None:
             self._free = filters.free(self.node_name)
         return self._free
@@ -70,51 +70,49 @@ class OpenReservation(Struct):
         known = None if pod.volume_claims else self._suits.get(pod.constraints)
         if known is None:
             refusal = filters.fit_refusal(pod, self.node_name) if self.has_started else None
-            # A pod that is being moved would be refused for the sake of itself.
+            # A pod that is being rescheduled would conflict with itself.
             known = refusal is None or refusal.code in ("volume-in-use", "pod-anti-affinity")
             if not pod.volume_claims:
                 self._suits[pod.constraints] = known
         return known
 
-    def room_for(self, pod: Pod, family: OwnerKey) -> int:
-        return sum(count for size, count in self.remaining.get(family, ()) if pod.constraints.requests.fits_in(size))
+    def slots_for(self, pod: Pod, owner: OwnerKey) -> int:
+        return sum(count for size, count in self.remaining.get(owner, ()) if pod.constraints.requests.fits_in(size))
 
 
 class OpenReservations:
+    """The index of open reservations."""
+
     def __init__(self) -> None:
         self._by_claim: dict[str, OpenReservation] = {}
-        self._by_family: dict[OwnerKey, dict[str, OpenReservation]] = {}
+        self._by_owner: dict[OwnerKey, dict[str, OpenReservation]] = {}
 
-    def put(self, claim_name: str, open_reservation: OpenReservation | None) -> None:
+    def put(self, claim_name: str, reserved_node: OpenReservation | None) -> None:
         if old := self._by_claim.pop(claim_name, None):
-            for family in old.remaining:
-                del self._by_family[family][claim_name]
-                if not self._by_family[family]:
-                    del self._by_family[family]
-        if open_reservation and open_reservation.remaining:
-            self._by_claim[claim_name] = open_reservation
-            for family in open_reservation.remaining:
-                self._by_family.setdefault(family, {})[claim_name] = open_reservation
+            for owner in old.remaining:
+                del self._by_owner[owner][claim_name]
+                if not self._by_owner[owner]:
+                    del self._by_owner[owner]
+        if reserved_node and reserved_node.remaining:
+            self._by_claim[claim_name] = reserved_node
+            for owner in reserved_node.remaining:
+                self._by_owner.setdefault(owner, {})[claim_name] = reserved_node
 
     def get(self, claim_name: str) -> OpenReservation | None:
         return self._by_claim.get(claim_name)
 
     def current(self, now: datetime) -> Iterator[OpenReservation]:
-        return (
-            open_reservation
-            for open_reservation in self._by_claim.values()
-            if now < open_reservation.reservation.expires
-        )
+        return (reserved_node for reserved_node in self._by_claim.values() if now < reserved_node.reservation.expires)
 
-    def of_family(self, family: OwnerKey, now: datetime) -> list[OpenReservation]:
+    def of_owner(self, owner: OwnerKey, now: datetime) -> list[OpenReservation]:
         return [
-            open_reservation
-            for open_reservation in self._by_family.get(family, {}).values()
-            if now < open_reservation.reservation.expires
+            reserved_node
+            for reserved_node in self._by_owner.get(owner, {}).values()
+            if now < reserved_node.reservation.expires
         ]
 
     def drop_expired(self, now: datetime) -> None:
         for name in [
-            name for name, open_reservation in self._by_claim.items() if now >= open_reservation.reservation.expires
+            name for name, reserved_node in self._by_claim.items() if now >= reserved_node.reservation.expires
         ]:
             self.put(name, None)

@@ -1,4 +1,4 @@
-"""Keeps the layout in step with the watches, and a step ahead of them where we know of a bind that they do not."""
+"""Syncs `Placements` with the informers, and assumes binds that the informers have not yet shown."""
 
 import math
 import threading
@@ -26,36 +26,38 @@ _RECOUNT_SECONDS = 600.0
 
 
 class _Assumption(NamedTuple):
+    """An assumed bind, and when it expires."""
+
     pod: Pod
     until: float
 
 
-class _Changed:
-    """The keys that a cache has changed, in order. Its listener may not wait for the layout's lock."""
+class _ChangedKeys:
+    """The keys that changed in an informer, in order. Its listener must not wait for the scheduler cache's lock."""
 
     def __init__(self, cache: Informer[T], on_change: Callable[[], None]) -> None:
         self._keys: dict[str, None] = {}
         self._lock = threading.Lock()
         self._on_change = on_change
-        cache.listen(self._note)
+        cache.listen(self._record)
 
     def take(self) -> dict[str, None]:
         with self._lock:
             keys, self._keys = self._keys, {}
         return keys
 
-    def _note(self, old: Object | None, new: Object | None) -> None:
+    def _record(self, old: Object | None, new: Object | None) -> None:
         if changed := new or old:
             with self._lock:
                 self._keys[changed.meta.key] = None
             self._on_change()
 
 
-class _Copy(dict[str, T]):
-    """A cache's objects by key, which change only when told to catch up."""
+class _InformerCopy(dict[str, T]):
+    """A copy of an informer's objects by key, which changes only in `catch_up`."""
 
     def __init__(self, cache: Informer[T], on_change: Callable[[], None]) -> None:
-        self._cache, self._changed = cache, _Changed(cache, on_change)
+        self._cache, self._changed = cache, _ChangedKeys(cache, on_change)
 
     def catch_up(self) -> None:
         for key in self._changed.take():
@@ -66,11 +68,13 @@ class _Copy(dict[str, T]):
 
 
 class SchedulerCache:
+    """The thread-safe view of the cluster that the verbs and the binder share."""
+
     def __init__(self, informers: Informers) -> None:
         self.changed = threading.Event()
         """Set at each change. The binder waits for it and clears it."""
         self.on_bound: Callable[[Placements, Pod, bool], None] = lambda placements, pod, was_assumed: None
-        """Told of a waiting pod that the watch shows bound, while the layout still has it waiting or assumed."""
+        """Called when the watch shows a pending pod bound, while `Placements` still has it pending or assumed."""
         self._informers = informers
         self._lock = threading.RLock()
         self._assumed: dict[str, _Assumption] = {}
@@ -79,16 +83,16 @@ class SchedulerCache:
         self._is_outdated = True
         self._namespaces: dict[str, dict[str, str]] = {}
         self._storage = (
-            _Copy(informers.volume_claims, self.changed.set),
-            _Copy(informers.volumes, self.changed.set),
-            _Copy(informers.storage_classes, self.changed.set),
+            _InformerCopy(informers.volume_claims, self.changed.set),
+            _InformerCopy(informers.volumes, self.changed.set),
+            _InformerCopy(informers.storage_classes, self.changed.set),
         )
         self._placements = Placements(Storage(*self._storage), self._namespaces)
         self._claims: dict[str, NodeClaim] = {}
-        self._pods = _Changed(informers.pods, self.changed.set)
-        self._nodes = _Changed(informers.nodes, self.changed.set)
-        self._csi_nodes = _Changed(informers.csi_nodes, self.changed.set)
-        self._changed_claims = _Changed(informers.claims, self.changed.set)
+        self._pods = _ChangedKeys(informers.pods, self.changed.set)
+        self._nodes = _ChangedKeys(informers.nodes, self.changed.set)
+        self._csi_nodes = _ChangedKeys(informers.csi_nodes, self.changed.set)
+        self._changed_claims = _ChangedKeys(informers.claims, self.changed.set)
         self._newest_daemons: dict[str, Pod] = {}
         informers.pods.listen(self._daemon_changed)
         informers.daemon_sets.listen(self._daemon_set_changed)
@@ -96,14 +100,14 @@ class SchedulerCache:
 
     @property
     def is_fresh(self) -> bool:
-        """A bind of ours that the watch is slow to show gives away a lag that the caches cannot see."""
+        """Whether the cache is current. A bind of ours that is slow to show reveals a lag that informers cannot see."""
         with self._lock:
             oldest = next(iter(self._unseen_since.values()), math.inf)
         return self._informers.is_fresh and time.monotonic() - oldest < _LONGEST_LAG_SECONDS
 
     @contextmanager
     def current(self) -> Iterator[Placements]:
-        """The layout, for the caller alone. Do no I/O while holding it."""
+        """The current `Placements`, under the lock. Do no I/O while holding it."""
         with self._lock:
             self._catch_up()
             yield self._placements
@@ -115,7 +119,7 @@ class SchedulerCache:
             self._update_pod(pod.meta.key)
 
     def confirm(self, pod: Pod) -> None:
-        """The API server has taken the assumed pod's Binding."""
+        """Records that the API server accepted the assumed pod's Binding."""
         with self._lock:
             if pod.meta.key in self._assumed:
                 self._unseen_since.setdefault(pod.meta.key, time.monotonic())
@@ -135,7 +139,7 @@ class SchedulerCache:
             return {each.pod.node_name for each in self._assumed.values() if each.until == math.inf}
 
     def tidy(self) -> None:
-        """Call it every second or so."""
+        """Drops expired assumptions and reservations. Call it about once a second."""
         with self.current() as placements:
             now = time.monotonic()
             for assumption in [each for each in self._assumed.values() if each.until < now]:
@@ -190,7 +194,7 @@ class SchedulerCache:
         placements.settle()
 
     def _update_claim(self, name: str) -> dict[str, None]:
-        """Returns the names of the nodes that it was or is about."""
+        """Updates a NodeClaim, and returns the names of its old and new nodes."""
         old, new = self._claims.pop(name, None), self._informers.claims.get(name)
         if new:
             self._claims[name] = new

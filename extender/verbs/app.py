@@ -1,4 +1,4 @@
-"""The four verbs, as routes."""
+"""The HTTP routes of the filter, prioritize, preempt and bind verbs."""
 
 from collections.abc import Callable, Collection
 
@@ -29,17 +29,17 @@ def create_app(
     @app.post("/filter")
     @metrics.VERB_SECONDS.labels("filter").time()
     def filter_nodes() -> Response:
-        offer = read_json(decode_extender_args)
+        args = read_json(decode_extender_args)
         on_call()
-        verdict = filter_verb.filter(offer.pod, offer.names)
-        reason = "room is reserved for other pods" if verdict.reserved else "the pod is planned for another node"
-        return json_response(offer.answer(verdict.allowed(offer.names), reason))
+        verdict = filter_verb.filter(args.pod, args.names)
+        reason = "capacity is reserved for other pods" if verdict.reserved else "the pod is planned for another node"
+        return json_response(args.answer(verdict.allowed(args.names), reason))
 
     @app.post("/prioritize")
     @metrics.VERB_SECONDS.labels("prioritize").time()
     def prioritize() -> Response:
-        offer = read_json(decode_extender_args)
-        return json_response(scores.of(offer.pod, offer.names))
+        args = read_json(decode_extender_args)
+        return json_response(scores.of(args.pod, args.names))
 
     @app.post("/preempt")
     @metrics.VERB_SECONDS.labels("preempt").time()

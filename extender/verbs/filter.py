@@ -1,4 +1,4 @@
-"""The answers to `filter` and `preempt`, and the memory that ties one call to the next."""
+"""The `filter` and `preempt` verbs, and the state that they keep between calls."""
 
 import time
 from dataclasses import dataclass
@@ -20,11 +20,13 @@ _ATTEMPT_SECONDS = 5.0
 _SMALLEST_SAMPLE = 100
 _TRIES_ON_SAMPLES = 8
 _TRIES_ON_WHOLE_LIST = 3
-_NODES_SAVED_STATE = 20
+_MAX_NODES_KEPT = 20
 
 
 @dataclass(slots=True)
 class _Refused:
+    """A pod that `filter` left with no node."""
+
     pod: Pod
     nodes: frozenset[str]
     at: float
@@ -35,7 +37,7 @@ class _Refused:
 
 
 class FilterVerb:
-    """Its memory is guarded by the mirror's lock."""
+    """Answers `filter` and tracks the pods that it refused. The scheduler cache's lock guards its state."""
 
     def __init__(self, cache: SchedulerCache, window: timedelta) -> None:
         self._cache, self._window = cache, window
@@ -56,18 +58,18 @@ class FilterVerb:
                 self._cache.forget(pod)
                 placements.settle()
                 tries = _TRIES_ON_SAMPLES if len(offered) >= _SMALLEST_SAMPLE else _TRIES_ON_WHOLE_LIST
-                verdict = self._judge(placements, pod, offered, waits_for_open_node=misses < tries)
+                verdict = self._decide(placements, pod, offered, waits_for_open_node=misses < tries)
             self._remember(pod, offered, verdict, misses)
         return verdict
 
     def forbids_preemption(self, pod: Pod) -> bool:
-        """Whether it is only for our refusal that the pod has no node."""
+        """Whether our refusal is the only reason that the pod has no node."""
         with self._cache.current() as placements:
             refused = self._refused.get(pod.meta.key)
             if refused and refused.pod.meta.uid == pod.meta.uid and time.monotonic() - refused.at < _ATTEMPT_SECONDS:
                 return True
             # The refusal may have been another replica's.
-            fitting = _nodes_with_room(placements, pod)
+            fitting = _nodes_that_fit(placements, pod)
         return bool(fitting) and not self.filter(pod, fitting).allowed(fitting)
 
     def take_due(self) -> list[Pod]:
@@ -84,12 +86,12 @@ class FilterVerb:
         return due
 
     def try_again(self, pod: Pod) -> None:
-        """Its nudge was lost."""
+        """Marks the pod as not requeued, after the requeue failed."""
         with self._cache.current():
             if refused := self._refused.get(pod.meta.key):
                 refused.is_requeued = False
 
-    def _judge(
+    def _decide(
         self, placements: Placements, pod: Pod, offered: list[str], *, waits_for_open_node: bool = True
     ) -> FilterDecision:
         now = datetime.now(UTC)
@@ -125,7 +127,7 @@ class FilterVerb:
             )
         elif offered and not verdict.allowed(offered):
             metrics.REFUSALS.inc()
-            nodes, missed = frozenset(offered[:_NODES_SAVED_STATE]), verdict.was_missed
+            nodes, missed = frozenset(offered[:_MAX_NODES_KEPT]), verdict.was_missed
             self._refused[pod.meta.key] = _Refused(pod, nodes, time.monotonic(), misses + missed, is_due=missed)
 
     def _is_due(self, placements: Placements, refused: _Refused) -> bool:
@@ -142,18 +144,18 @@ class FilterVerb:
         if refused.is_due or not self._cache.is_fresh:
             return True
         nodes = list(refused.nodes)
-        verdict = self._judge(placements, pod, nodes)
+        verdict = self._decide(placements, pod, nodes)
         return verdict.was_missed or bool(verdict.allowed(nodes))
 
 
-def _nodes_with_room(placements: Placements, pod: Pod) -> list[str]:
+def _nodes_that_fit(placements: Placements, pod: Pod) -> list[str]:
     """A few of the nodes that we might have refused it, and that it fits with no eviction."""
     now = datetime.now(UTC)
-    is_planned = placements.open_reservations.of_family(owner_key_of(pod), now)
+    is_planned = placements.open_reservations.of_owner(owner_key_of(pod), now)
     names = (
         placements.hosts
         if is_planned
         else [each.node_name for each in placements.open_reservations.current(now) if each.node]
     )
     fitting = (name for name in names if name not in placements.held and placements.filters.refusal(pod, name) is None)
-    return list(islice(fitting, _NODES_SAVED_STATE))
+    return list(islice(fitting, _MAX_NODES_KEPT))

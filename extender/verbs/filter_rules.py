@@ -1,4 +1,4 @@
-"""What `filter` answers: a planned pod is kept for its node, and reserved room is kept for its pods. No I/O."""
+"""The rules of `filter`: steer a planned pod to its node, and keep reserved capacity for its pods. No I/O."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
@@ -14,6 +14,8 @@ _SYSTEM_CRITICAL = 2_000_000_000
 
 
 class FilterDecision(NamedTuple):
+    """Which of the offered nodes a pod may use."""
+
     only: str = ""
     """The planned node. It was offered, and no other will do."""
     waits: bool = False
@@ -21,9 +23,9 @@ class FilterDecision(NamedTuple):
     was_missed: bool = False
     """It waits for a node that is open, and that the scheduler may well offer next time."""
     reserved: frozenset[str] = frozenset()
-    """Nodes whose room is kept for other pods."""
+    """Nodes whose free capacity is reserved for other pods."""
     shared: frozenset[str] = frozenset()
-    """Nodes with room kept for other pods, and enough to spare for this one."""
+    """Nodes with capacity reserved for other pods, and enough to spare for this one."""
 
     def allowed(self, offered: list[str]) -> list[str]:
         if self.only or self.waits:
@@ -51,11 +53,11 @@ def filter_nodes(
     in_flight_pods: Collection[InFlightPod] = (),
     waits_for_open_node: bool = True,
 ) -> FilterDecision:
-    """`offered` should be a set. The pod itself must not be among the `passers` or assumed in the layout."""
+    """Filters the offered nodes, which should be a set. The pod must not be in `in_flight_pods` or assumed."""
     if pod.belongs_to_node:
         return NO_OPINION
     steered = _steer(placements, pod, offered, now, window, waits_for_open_node) if window else None
-    return steered or _keep_room(placements, pod, offered, now, in_flight_pods)
+    return steered or _protect_reservations(placements, pod, offered, now, in_flight_pods)
 
 
 def _steer(
@@ -66,26 +68,26 @@ def _steer(
     window: timedelta,
     waits_for_open_node: bool,
 ) -> FilterDecision | None:
-    family = owner_key_of(pod)
-    room = [
+    owner = owner_key_of(pod)
+    slots = [
         (each, count)
-        for each in placements.open_reservations.of_family(family, now)
-        if (count := each.room_for(pod, family))
+        for each in placements.open_reservations.of_owner(owner, now)
+        if (count := each.slots_for(pod, owner))
     ]
     # Going to a planned node that is open costs no time, so the window does not limit it.
-    if open_nodes := [each.node_name for each, _ in room if not each.is_kept and each.node_name in offered]:
+    if open_nodes := [each.node_name for each, _ in slots if not each.is_kept and each.node_name in offered]:
         return FilterDecision(only=min(open_nodes))
-    if pod.nominated_node or not room:
+    if pod.nominated_node or not slots:
         return None
     kept = missed = 0
-    for open_reservation, count in room:
-        if not open_reservation.is_kept:
+    for reserved_node, count in slots:
+        if not reserved_node.is_kept:
             missed += (
-                count if waits_for_open_node and not placements.filters.refusal(pod, open_reservation.node_name) else 0
+                count if waits_for_open_node and not placements.filters.refusal(pod, reserved_node.node_name) else 0
             )
-        elif now < _waiting_since(open_reservation) + window and open_reservation.suits(pod, placements.filters):
+        elif now < _waiting_since(reserved_node) + window and reserved_node.suits(pod, placements.filters):
             kept += count
-    replicas = placements.unbound(family)
+    replicas = placements.unbound(owner)
     if kept and _is_among_first(pod, replicas, kept):
         return FilterDecision(waits=True)
     return (
@@ -96,7 +98,7 @@ def _steer(
 
 
 def _is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
-    """As in the ledger, those that found no node come first, and then the oldest."""
+    """Whether the pod is among the first `count`. As in reservation matching: unschedulable first, then oldest."""
     if len(replicas) - (pod.meta.key in replicas) < count:
         return True
     is_older = True
@@ -110,46 +112,49 @@ def _is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
     return True
 
 
-def _waiting_since(open_reservation: OpenReservation) -> datetime:
-    """A node that boots for longer than the window gets another once it is Ready, since the wait is then short."""
-    ready = find_condition(open_reservation.node.conditions, READY) if open_reservation.node else None
-    made = open_reservation.reservation.made
+def _waiting_since(reserved_node: OpenReservation) -> datetime:
+    """When the steering window starts. It restarts when a slow node turns Ready, since the wait is then short."""
+    ready = find_condition(reserved_node.node.conditions, READY) if reserved_node.node else None
+    made = reserved_node.reservation.made
     return max(made, ready.since) if ready and ready.is_true and ready.since else made
 
 
-def _keep_room(
+def _protect_reservations(
     placements: Placements, pod: Pod, offered: Collection[str], now: datetime, in_flight_pods: Collection[InFlightPod]
 ) -> FilterDecision:
     if pod.constraints.priority >= _SYSTEM_CRITICAL:
         return NO_OPINION
-    family, requests = owner_key_of(pod), pod.constraints.requests
+    owner, requests = owner_key_of(pod), pod.constraints.requests
     headed_for: dict[frozenset[str], list[Resources]] = {}
     for in_flight_pod in in_flight_pods:
         headed_for.setdefault(in_flight_pod.nodes, []).append(in_flight_pod.requests)
     passing = [(nodes, Resources.total(sizes)) for nodes, sizes in headed_for.items()]
     reserved: set[str] = set()
     shared: set[str] = set()
-    for open_reservation in placements.open_reservations.current(now):
-        name = open_reservation.node_name
-        if name in offered and (taken := _kept(placements, open_reservation, pod, family)):
+    for reserved_node in placements.open_reservations.current(now):
+        name = reserved_node.node_name
+        if name in offered and (taken := _kept(placements, reserved_node, pod, owner)):
             if passing:
                 taken += [(size, 1) for nodes, size in passing if name in nodes]
-            (shared if _fits(requests, open_reservation.free(placements.filters), taken) else reserved).add(name)
+            (shared if _fits(requests, reserved_node.free(placements.filters), taken) else reserved).add(name)
     return FilterDecision(reserved=frozenset(reserved), shared=frozenset(shared))
 
 
 def _kept(
-    placements: Placements, open_reservation: OpenReservation, rival: Pod, rivals_family: OwnerKey
+    placements: Placements, reserved_node: OpenReservation, rival: Pod, rivals_owner: OwnerKey
 ) -> list[tuple[Resources, int]]:
-    """Only room that a real pod waits for is kept, because the provisioner counts any other as free."""
+    """The reserved requests that `rival` may not take.
+
+    Only capacity that an existing pod waits for is kept, because the provisioner counts any other as free.
+    """
     kept = []
-    for family, sizes in open_reservation.remaining.items():
-        unbound, moving = placements.unbound(family), placements.moving(family)
+    for owner, sizes in reserved_node.remaining.items():
+        unbound, moving = placements.unbound(owner), placements.moving(owner)
         waiting = len(unbound) + len(moving)
-        if not waiting or (family == rivals_family and not open_reservation.is_kept):
+        if not waiting or (owner == rivals_owner and not reserved_node.is_kept):
             continue
         sample = next(iter((unbound or moving).values()))
-        if sample.constraints.priority >= rival.constraints.priority and open_reservation.suits(
+        if sample.constraints.priority >= rival.constraints.priority and reserved_node.suits(
             sample, placements.filters
         ):
             kept += [(size, min(count, waiting)) for size, count in sizes]

@@ -1,4 +1,4 @@
-"""What `prioritize` answers: nodes that will stay come before those about to go, and then by how well the pod fits.
+"""The `prioritize` verb: nodes that will stay outrank those about to be disrupted, then the best fit wins.
 
 What is known of a node is worked out as it changes, so that a call has little left to do.
 """
@@ -19,15 +19,15 @@ from rabbet.kube.workqueue import WorkQueue
 from rabbet.state.informers import Informers
 from rabbet.state.state_nodes import is_leaving
 
-# The CPU and memory that a node has left, and how well a pod would use them.
-#
-# A node that runs out of one strands what it has of the other, and only evictions can win that back. So a pod should go
-# where the gap has its own shape.
+# A node that runs out of CPU or memory strands what it has of the other, and only evictions can win that back. So a pod
+# should go where the free capacity has the same ratio of CPU to memory as its requests.
 _WIDE_BELOW = 0.5
-_FUSSINESS = 4
+_FIT_EXPONENT = 4
 
 
 class FreeResources(Struct, frozen=True, gc=False):
+    """The CPU and memory that a node has left."""
+
     cpu_millis: float
     memory_bytes: float
     fullness: float
@@ -46,24 +46,26 @@ class FreeResources(Struct, frozen=True, gc=False):
         """From 0 to 5, for a pod with those requests: higher on a fuller node, and the less it would strand."""
         cpu_left, memory_left = self.cpu_millis - cpu_millis, self.memory_bytes - memory_bytes
         if cpu_left < 0 or memory_left < 0:
-            # The scheduler has seen room that we have not, so we know nothing of its shape.
+            # The scheduler has seen free capacity that we have not, so we know nothing of its ratio.
             return 0
-        # Room is as useful as the geometric mean of the two. A pod takes its own mean, or more if the shapes differ.
+        # Capacity is valued at the geometric mean of the two. A pod takes its own mean, or more if the ratios differ.
         own = sqrt(cpu_millis * memory_bytes)
         taken = sqrt(self.cpu_millis * self.memory_bytes) - sqrt(cpu_left * memory_left)
         likeness = own / taken if 0 < own < taken else 1
-        return round(5 * self.fullness * likeness**_FUSSINESS)
+        return round(5 * self.fullness * likeness**_FIT_EXPONENT)
 
 
-def scores(gaps: Iterable[FreeResources | None], cpu_millis: float, memory_bytes: float) -> list[int]:
-    """0 for a node that is about to go, which is given as None. The best of the others gets 10, and the rest 5 or more.
+def scores(free_by_node: Iterable[FreeResources | None], cpu_millis: float, memory_bytes: float) -> list[int]:
+    """The nodes' scores. 0 for a node that is about to go, which is given as None.
+
+    The best of the others gets 10, and the rest 5 or more.
 
     The scheduler multiplies these by ten, and itself gives an empty node up to 100 more than a full one. So no node
     that is about to go wins for being emptier.
     """
-    fits = [gap.fit(cpu_millis, memory_bytes) if gap else None for gap in gaps]
-    lift = 10 - max(filter(None, fits), default=0)
-    return [0 if fit is None else fit + lift for fit in fits]
+    fits = [free.fit(cpu_millis, memory_bytes) if free else None for free in free_by_node]
+    offset = 10 - max(filter(None, fits), default=0)
+    return [0 if fit is None else fit + offset for fit in fits]
 
 
 _SOON = timedelta(minutes=15)
@@ -71,18 +73,21 @@ _BATCH_SECONDS = 0.25
 _UNKNOWN = FreeResources(0, 0, fullness=0)
 
 
-def is_about_to_go(node: Node, claim: NodeClaim | None, gap: FreeResources, now: datetime) -> bool:
+def is_about_to_go(node: Node, claim: NodeClaim | None, free: FreeResources, now: datetime) -> bool:
     if is_leaving(node, claim):
         return True
     if claim is None:
         return False
     due = _expires_soon_from(claim)
-    is_spare = gap.is_wide and is_true(claim.conditions, CONSOLIDATABLE)
+    is_spare = free.is_wide and is_true(claim.conditions, CONSOLIDATABLE)
     return is_spare or is_true(claim.conditions, DRIFTED) or (due is not None and now >= due)
 
 
 def has_preferences(pod: Pod) -> bool:
-    """The scheduler scales these so that one pod more or less can be worth a few points. Any score could undo that."""
+    """Whether the pod has soft constraints, in which case we give no scores.
+
+    The scheduler scales these so that one pod more or less can be worth a few points. Any score could undo that.
+    """
     constraints = pod.constraints
     is_spread = any(not spread.is_required for spread in constraints.spreads)
     return is_spread or bool(
@@ -97,9 +102,11 @@ def _expires_soon_from(claim: NodeClaim) -> datetime | None:
 
 
 class PrioritizeVerb:
+    """Answers `prioritize` from each node's free capacity, which a work queue keeps current."""
+
     def __init__(self, informers: Informers) -> None:
         self._informers = informers
-        self._gaps: dict[str, FreeResources | None] = {}
+        self._free_by_node: dict[str, FreeResources | None] = {}
         """By node. None for one that is about to go."""
         self._queue = WorkQueue("extender.scores")
         informers.pods.listen(self._pod_changed)
@@ -110,23 +117,23 @@ class PrioritizeVerb:
         self._queue.run(self.rescore)
 
     def of(self, pod: Pod, offered: list[str]) -> list[HostPriority]:
-        """A node that is left out counts as 0."""
+        """The scores of the offered nodes. A node that is left out counts as 0."""
         if has_preferences(pod) or not self._informers.is_fresh:
             return []
-        gaps, requests = (self._gaps.get(name, _UNKNOWN) for name in offered), pod.constraints.requests
-        return list(map(HostPriority, offered, scores(gaps, requests.of(CPU), requests.of(MEMORY))))
+        free_by_node, requests = (self._free_by_node.get(name, _UNKNOWN) for name in offered), pod.constraints.requests
+        return list(map(HostPriority, offered, scores(free_by_node, requests.of(CPU), requests.of(MEMORY))))
 
     def rescore(self, name: str) -> timedelta | None:
         node, now = self._informers.nodes.get(name), datetime.now(UTC)
         if node is None:
-            self._gaps.pop(name, None)
+            self._free_by_node.pop(name, None)
             return None
         claim = self._informers.claims_by_provider_id.first(node.provider_id)
         pods = self._informers.pods_by_node.get(name)
-        gap = FreeResources.on(
+        free = FreeResources.on(
             node.allocatable, Resources.total(pod.constraints.requests for pod in pods if not pod.is_finished)
         )
-        self._gaps[name] = None if is_about_to_go(node, claim, gap, now) else gap
+        self._free_by_node[name] = None if is_about_to_go(node, claim, free, now) else free
         due = _expires_soon_from(claim) if claim else None
         return due - now if due and due > now else None
 

@@ -75,6 +75,8 @@ def decode_extender_args(body: bytes) -> ExtenderArgs:
 
 
 class HostPriority(Struct, frozen=True, rename="pascal", gc=False):
+    """One node's score."""
+
     host: str
     score: int
 
@@ -100,6 +102,8 @@ class _PreemptionArguments(Struct, rename="pascal"):
 
 
 class Preemption(NamedTuple):
+    """The request of `preempt`."""
+
     pod: Pod
     victims: dict[str, _MetaVictims]
 
@@ -117,6 +121,8 @@ def decode_preemption(body: bytes) -> Preemption:
 
 
 class BindRequest(Struct, frozen=True, rename="pascal"):
+    """The request of `bind`."""
+
     pod_name: _Name
     pod_namespace: _Name
     node: _Name

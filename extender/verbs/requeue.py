@@ -1,4 +1,4 @@
-"""Makes the scheduler try again a pod that we refused.
+"""Requeues pods that we refused, so that the scheduler tries them again.
 
 It retries a pod when the cluster changes, and the end of a steering window is not a change that it can see: the pod
 would wait five minutes. A new annotation on the pod is one.
@@ -34,6 +34,8 @@ class _Pending(Struct):
 
 
 class Requeuer:
+    """A loop that annotates refused pods once they would be let through."""
+
     def __init__(self, client: Client, cache: SchedulerCache, filter_verb: FilterVerb) -> None:
         self._client, self._cache, self._filter_verb = client, cache, filter_verb
         self._must_sweep = True
@@ -42,7 +44,7 @@ class Requeuer:
         run_forever("nudges", self._step)
 
     def sweep_soon(self) -> None:
-        """A replica has died, and its memory of whom it refused with it."""
+        """Schedules a scan for refused pods. A replica has died, and its record of them with it."""
         self._must_sweep = True
 
     def _step(self) -> float:
@@ -64,12 +66,12 @@ class Requeuer:
             self._must_sweep = sum(not self._requeue(pod.meta) for pod in refused) > 0
 
     def _requeue(self, meta: Meta) -> bool:
-        """False when it is worth trying again."""
+        """Annotates the pod. False when that failed and is worth retrying."""
         annotations = {names.REQUEUED: datetime.now(UTC).isoformat(timespec="milliseconds")}
         try:
             self._client.patch(POD, meta.key, {"metadata": {"uid": meta.uid, "annotations": annotations}})
         except ApiError as error:
             if error.status not in (404, 409):
-                log.warning("could not nudge the pod", pod=meta.key, error=str(error))
+                log.warning("could not requeue the pod", pod=meta.key, error=str(error))
             return 400 <= error.status < 500 and error.status != 429
         return True

@@ -1,1 +1,1 @@
-"""Talking to the API server: requests, watch caches, work queues, Leases and Events."""
+"""The Kubernetes client: requests, informers, work queues, leader election and Events."""

@@ -31,7 +31,7 @@ _SOCKET_OPTIONS = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCK
 
 
 class ApiError(Exception):
-    """`status` is 0 when no answer came, in which case a write may still have happened."""
+    """A failed request. `status` is 0 when no answer came, in which case a write may still have happened."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
         super().__init__(message)
@@ -40,11 +40,11 @@ class ApiError(Exception):
 
 
 class NotFoundError(ApiError):
-    pass
+    """HTTP 404."""
 
 
 class ConflictError(ApiError):
-    pass
+    """HTTP 409."""
 
 
 class FencedError(Exception):
@@ -63,6 +63,8 @@ class _PageMeta(Struct, rename="camel"):
 
 
 class Page(Struct):
+    """One page of a list."""
+
     metadata: _PageMeta
     items: list[msgspec.Raw] | None = None
 
@@ -82,7 +84,7 @@ def with_resource_version(meta: Meta, **metadata: object) -> dict[str, object]:
 
 
 class Client:
-    """Safe to share between threads. Methods raise ApiError."""
+    """A rate-limited API client. Safe to share between threads. Methods raise ApiError."""
 
     def __init__(self, credentials: Credentials, *, agent: str = "rabbet", qps: float = 200, burst: int = 300) -> None:
         self.credentials = credentials
@@ -116,7 +118,7 @@ class Client:
         return twin
 
     def fenced(self, may_write: Callable[[], bool]) -> "Client":
-        """A client that asks just before each write, and raises FencedError on a no."""
+        """A client that calls `may_write` just before each write, and raises FencedError if it returns False."""
         twin = copy.copy(self)
         twin._may_write = may_write
         return twin
@@ -133,7 +135,7 @@ class Client:
         tries: int = _TRIES,
         on_warning: Callable[[str], object] = lambda header: None,
     ) -> bytes:
-        """Tries again only where that is harmless: when the server shed the request, or a read got no answer."""
+        """Sends a request. Retries only where that is harmless: after a 429, or when a read got no answer."""
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         while True:
             tries -= 1
@@ -218,7 +220,7 @@ class Client:
     def delete(
         self, kind: Kind[T], meta: Meta, *, grace_seconds: int | None = None, if_unchanged: bool = False
     ) -> bool:
-        """Deletes that very object, never a namesake. False if it is gone already, or changed when it must not be."""
+        """Deletes the object by UID. False if it is already gone, or if it changed and `if_unchanged` is set."""
         preconditions = {"uid": meta.uid, **({"resourceVersion": meta.resource_version} if if_unchanged else {})}
         options = {"preconditions": preconditions, "gracePeriodSeconds": grace_seconds}
         try:

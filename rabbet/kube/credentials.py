@@ -17,11 +17,13 @@ _NEVER_PROXIED = "localhost,127.0.0.0/8,::1"
 
 
 class CredentialsError(Exception):
-    pass
+    """The kubeconfig or service account is unusable."""
 
 
 @dataclass(frozen=True)
 class Credentials:
+    """The API server's address, and how to authenticate to it."""
+
     server: str
     authorization: Callable[[], str | None] = lambda: None
     """Called for each request, since service account and exec plugin tokens expire."""
@@ -32,7 +34,7 @@ class Credentials:
     server_name: str | None = None
     proxy: str | None = None
     namespace: str = ""
-    """The kubeconfig context's."""
+    """The namespace of the kubeconfig's context."""
 
     def pools(self, **options: Any) -> urllib3.PoolManager:
         """Connections to the server, through the proxy if there is one."""
@@ -109,7 +111,10 @@ def load_credentials(kubeconfig: str | Path | None = None, context: str | None =
 
 
 def _environment_proxy(server: str) -> str | None:
-    """By client-go's rules. NO_PROXY takes names, addresses and CIDRs, and does not apply to a kubeconfig's proxy."""
+    """The proxy from the environment, by client-go's rules.
+
+    NO_PROXY takes names, addresses and CIDRs, and does not apply to a kubeconfig's proxy.
+    """
     from kubernetes.client.rest import should_bypass_proxies
 
     def variable(name: str) -> str:

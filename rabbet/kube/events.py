@@ -1,4 +1,4 @@
-"""Events, sent in the background and without repeats. Losing one is better than holding a controller up."""
+"""Kubernetes Events, deduplicated and sent in the background. Losing one is better than blocking a controller."""
 
 import contextlib
 import queue
@@ -23,13 +23,15 @@ _MOST_SAVED_STATE = 50_000
 
 
 class EventRecorder:
+    """Queues Events, and drops those that repeat within `quiet_seconds`."""
+
     def __init__(self, client: Client, component: str, *, quiet_seconds: float = 120, qps: float = 50) -> None:
         self._client = client.with_own_limit(qps, int(qps))
         self._component = component
         self._quiet_seconds = quiet_seconds
         self._sent_at: OrderedDict[int, float] = OrderedDict()
         self._lock = threading.Lock()
-        # Pods can come by the thousand, and must not crowd out what is said about nodes and pools.
+        # Pods can come by the thousand, and must not crowd out what is said about nodes and NodePools.
         self._outboxes = {is_pod: queue.Queue[tuple[str, object]](_MOST_WAITING) for is_pod in (True, False)}
         for outbox in self._outboxes.values():
             run_forever("events", partial(self._send, outbox))

@@ -15,7 +15,7 @@ class Heartbeat:
         self.leases = Informer(client, LEASE, query={"fieldSelector": f"metadata.name={lease_name}"})
         self.leases.listen(self._changed)
         self._grace = grace
-        self._replacement: tuple[datetime, timedelta] | None = None
+        self._last_renewal: tuple[datetime, timedelta] | None = None
 
     def start(self) -> None:
         self.leases.start()
@@ -24,12 +24,12 @@ class Heartbeat:
         """When the program counts as down unless it renews first. None if no leader has been seen."""
         if not self.leases.is_fresh:
             return datetime.now(UTC) + self._grace
-        if self._replacement is None:
+        if self._last_renewal is None:
             return None
-        seen_at, duration = self._replacement
+        seen_at, duration = self._last_renewal
         # While the API server was out of reach, nobody could renew.
         return max(seen_at, self.leases.unreachable_at) + duration + self._grace
 
     def _changed(self, old: Lease | None, new: Lease | None) -> None:
         if new and (new.is_rabbets or (old and old.is_rabbets)) and not (old and old.spec == new.spec):
-            self._replacement = datetime.now(UTC), new.duration
+            self._last_renewal = datetime.now(UTC), new.duration

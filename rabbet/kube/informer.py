@@ -1,4 +1,4 @@
-"""A local copy of one kind, kept current by a list and then a watch.
+"""Informers: a local cache of one kind, kept current by a list and then a watch.
 
 A watch can end at any time without saying why, so it always resumes from the last version seen. Our own writes can
 be put in ahead of the watch, or a controller would act again on what it had just changed.
@@ -77,6 +77,8 @@ class Index(Generic[T]):
 
 
 class Informer(Generic[T]):
+    """The cache of one kind, with listeners and indexes."""
+
     def __init__(self, client: Client, kind: Kind[T], *, namespace: str = "", query: Query | None = None) -> None:
         self.kind = kind
         self._client = client
@@ -159,7 +161,7 @@ class Informer(Generic[T]):
         return len(self._items)
 
     def record(self, item: T) -> T:
-        """Takes in the answer to a write or a direct read, unless the watch has already passed that point."""
+        """Caches the result of a write or a direct read, unless the watch has already passed its version."""
         with self._lock:
             if _version(item) > self._position:
                 self._recorded.add(item.meta.key)

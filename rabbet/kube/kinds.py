@@ -31,18 +31,23 @@ Raw = bytes | msgspec.Raw
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
+    """An API resource: its group and version, its plural, and its decoder."""
+
     api_version: str
     name: str
     plural: str
     decode: Callable[[Raw], T]
     includes: Callable[[Raw], bool] = lambda _: True
-    """Caches, lists and gets treat any other object of the kind as absent."""
+    """Informers, lists and gets treat any other object of the kind as absent."""
 
     def decode_all(self, items: Iterable[Raw]) -> list[T]:
         return [self.decode(item) for item in items if self.includes(item)]
 
     def path(self, key: str = "", subresource: str = "") -> str:
-        """`key` is `name`, `namespace/name`, `namespace/` for a namespace's collection, or empty for all of them."""
+        """The URL path.
+
+        `key` is `name`, `namespace/name`, `namespace/` for a namespace's collection, or empty for all of them.
+        """
         namespace, _, name = key.rpartition("/")
         root = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
         scope = ("namespaces", namespace) if namespace else ()

@@ -1,6 +1,6 @@
 """Leader election on a Lease, by the same rules as client-go, so that it also excludes Karpenter itself.
 
-Clocks are never compared between machines: a Lease has lapsed when it has not changed for its duration on ours.
+Clocks are never compared between machines: a Lease has expired when it has not changed for its duration on ours.
 """
 
 import math
@@ -27,6 +27,8 @@ _USUAL_SECONDS = 15
 
 
 class LeaseSpec(Struct, frozen=True, rename="camel"):
+    """The `spec` of a Lease."""
+
     holder_identity: str | None = None
     lease_duration_seconds: int | None = None
     renew_time: datetime | None = None
@@ -34,12 +36,14 @@ class LeaseSpec(Struct, frozen=True, rename="camel"):
 
 
 class Lease(Struct, frozen=True):
+    """A coordination.k8s.io Lease."""
+
     meta: Meta = field(name="metadata")
     spec: LeaseSpec = LeaseSpec()
 
     @property
     def holder(self) -> str:
-        """The name of its pod."""
+        """The name of the holder's pod."""
         return (self.spec.holder_identity or "").partition("_")[0]
 
     @property
@@ -55,7 +59,7 @@ LEASE = kinds.LEASE.read_as(Lease)
 
 
 class LeaderElection:
-    """A replica that loses the Lease stays up and stands again.
+    """Acquires and renews a Lease. A replica that loses it stays up and tries again.
 
     With `is_disabled` it leads without waiting for the Lease. It still renews it when it can, since that is how the
     provisioner and the binder know that the other is alive.
@@ -93,7 +97,10 @@ class LeaderElection:
 
     @property
     def is_leading(self) -> bool:
-        """Turns false with a third of the Lease still to run, even if the process was frozen meanwhile."""
+        """Whether this replica leads.
+
+        Turns false with a third of the Lease still to run, even if the process was frozen meanwhile.
+        """
         return time.monotonic() < self._leads_until and not self._objection(True)
 
     def wait_until_leading(self, timeout: float | None = None) -> bool:
@@ -110,7 +117,7 @@ class LeaderElection:
         self._stopped.set()
         with self._step_lock:
             try:
-                self._give_back()
+                self._release_lease()
             except (ApiError, msgspec.DecodeError) as error:
                 log.warning("could not release the Lease", lease=self._name, error=str(error))
 
@@ -118,14 +125,14 @@ class LeaderElection:
         renewed = False
         with self._step_lock:
             try:
-                renewed = not self._stopped.is_set() and self._stand()
+                renewed = not self._stopped.is_set() and self._try_acquire_or_renew()
             except ConflictError:
                 pass
             except ApiError as error:
                 log.warning("could not reach the Lease", lease=self._name, error=str(error))
         return self._seconds / (7.5 if renewed else 15)
 
-    def _stand(self) -> bool:
+    def _try_acquire_or_renew(self) -> bool:
         started = time.monotonic()
         objection = self._objection(started < self._leads_until)
         if objection and objection != self._logged_objection:
@@ -138,7 +145,7 @@ class LeaderElection:
         self._read()
         # Asked again, because the read may have been slow and may show a Lease that Karpenter has just released.
         if objection or self._objection(started < self._leads_until):
-            self._give_back()
+            self._release_lease()
             return False
         lease = self._seen
         spec = lease.spec if lease else LeaseSpec()
@@ -156,7 +163,7 @@ class LeaderElection:
         self._lead_until(math.inf if self._is_disabled else started + self._seconds * 2 / 3)
         return True
 
-    def _give_back(self) -> None:
+    def _release_lease(self) -> None:
         self._leads_until = 0
         if self._seen and self._seen.spec.holder_identity == self.identity:
             self._write({"holderIdentity": "", "leaseDurationSeconds": 1})

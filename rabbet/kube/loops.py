@@ -1,4 +1,4 @@
-"""Background loops. A thread that ends unnoticed leaves a process that looks well and does nothing."""
+"""Supervised background loops. A thread that ends unnoticed leaves a process that looks healthy and does nothing."""
 
 import math
 import threading

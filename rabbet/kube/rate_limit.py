@@ -1,4 +1,4 @@
-"""Pacing: a token bucket for requests, and back-off for retries."""
+"""Rate limits for requests, and back-off for retries."""
 
 import random
 import threading
@@ -11,23 +11,25 @@ Clock = Callable[[], float]
 
 
 class Pace:
-    """So many turns in a period, counted over each minute. For one thread."""
+    """Allows `calls` in each period, counted over a sliding minute. Not thread-safe."""
 
-    def __init__(self, turns: int, period_seconds: float, clock: Clock) -> None:
-        self._per_minute, self._clock = max(1, turns * 60 / max(period_seconds, 0.01)), clock
-        self._turns: deque[float] = deque()
+    def __init__(self, calls: int, period_seconds: float, clock: Clock) -> None:
+        self._per_minute, self._clock = max(1, calls * 60 / max(period_seconds, 0.01)), clock
+        self._calls: deque[float] = deque()
 
-    def take_turn(self) -> bool:
+    def try_acquire(self) -> bool:
         now = self._clock()
-        while self._turns and self._turns[0] < now - 60:
-            self._turns.popleft()
-        if len(self._turns) + 1 > self._per_minute:
+        while self._calls and self._calls[0] < now - 60:
+            self._calls.popleft()
+        if len(self._calls) + 1 > self._per_minute:
             return False
-        self._turns.append(now)
+        self._calls.append(now)
         return True
 
 
 class TokenBucket:
+    """A thread-safe token bucket."""
+
     def __init__(self, per_second: float, burst: int) -> None:
         self._per_second = per_second
         self._burst = burst
@@ -36,7 +38,7 @@ class TokenBucket:
         self._lock = threading.Lock()
 
     def take(self, tokens: int = 1) -> None:
-        """Waits its turn. The bucket may go into debt, which keeps callers in order of arrival."""
+        """Blocks until the tokens are available. The bucket may go into debt, which keeps callers in arrival order."""
         with self._lock:
             now = time.monotonic()
             self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._per_second) - tokens

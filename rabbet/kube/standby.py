@@ -18,7 +18,7 @@ CONTROLLER = Kind("apps/v1", "Deployment", "deployments", decode_controller)
 TAKEOVER_DELAY = timedelta(minutes=1)
 
 _UNREADABLE = "Deployments or Leases cannot be read, so Karpenter may be running"
-_LEADER_PATIENCE_SECONDS = 30
+_LEADER_GRACE_SECONDS = 30
 
 
 def karpenter_activity(deployments: Iterable[Controller], live_leases: Iterable[Lease]) -> str | None:
@@ -42,7 +42,7 @@ class Standby:
         self._delay_seconds = takeover_delay.total_seconds()
         self._deployments = Informer(self._client, CONTROLLER)
         self._deployments.listen(self._deployment_changed)
-        self._lease_caches: dict[str, Informer[Lease]] = {}
+        self._lease_informers: dict[str, Informer[Lease]] = {}
         self._karpenters: dict[str, Controller] = {}
         self._leases: dict[str, tuple[Lease, float]] = {}
         self._delayed_until: dict[str, float] = {}
@@ -55,12 +55,14 @@ class Standby:
 
     def stop(self) -> None:
         self._deployments.stop()
-        for cache in self._lease_caches.copy().values():
-            cache.stop()
+        for informer in self._lease_informers.copy().values():
+            informer.stop()
 
     @property
     def is_fresh(self) -> bool:
-        return self._deployments.is_fresh and all(cache.is_fresh for cache in self._lease_caches.copy().values())
+        return self._deployments.is_fresh and all(
+            informer.is_fresh for informer in self._lease_informers.copy().values()
+        )
 
     @property
     def karpenter(self) -> str | None:
@@ -82,17 +84,17 @@ class Standby:
         """As `reason`, but a leader outlasts a short break in the watches."""
         if self.is_fresh:
             self._fresh_at = time.monotonic()
-        if is_leading and time.monotonic() - self._fresh_at < _LEADER_PATIENCE_SECONDS:
+        if is_leading and time.monotonic() - self._fresh_at < _LEADER_GRACE_SECONDS:
             return self.karpenter
         return self.reason
 
     def _follow_leases(self, name: str) -> None:
-        if name not in self._lease_caches:
-            cache = self._lease_caches[name] = Informer(
+        if name not in self._lease_informers:
+            informer = self._lease_informers[name] = Informer(
                 self._client, LEASE, query={"fieldSelector": f"metadata.name={name}"}
             )
-            cache.listen(self._lease_changed)
-            cache.start()
+            informer.listen(self._lease_changed)
+            informer.start()
 
     def _deployment_changed(self, old: Controller | None, new: Controller | None) -> None:
         if new and new.lease_name:
@@ -108,6 +110,6 @@ class Standby:
             self._karpenters.pop(old.meta.key, None)
 
     def _lease_changed(self, old: Lease | None, new: Lease | None) -> None:
-        # A holder goes on acting for a while after its Lease is deleted, so that is left to lapse as well.
+        # A holder goes on acting for a while after its Lease is deleted, so that is left to expire as well.
         if new and (old is None or old.spec != new.spec):
             self._leases[new.meta.key] = new, time.monotonic() + new.duration.total_seconds()

@@ -9,7 +9,7 @@ from rabbet.program.settings import LogLevel
 
 
 def configure_logs(level: LogLevel) -> None:
-    """Logs go to stderr, which leaves stdout to the audit log."""
+    """Sets up logging to stderr, which leaves stdout to the audit log."""
     number = logging.getLevelNamesMapping()[level.upper()]
     shared: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,

@@ -16,7 +16,7 @@ _TEXT = "text/plain; charset=utf-8"
 
 
 def serve_probes(settings: Settings, is_ready: Callable[[], bool], more_metrics: Callable[[], bytes] = bytes) -> None:
-    """Returns at once. Raises OSError when a port is taken."""
+    """Starts the probe and metrics servers and returns at once. Raises OSError when a port is taken."""
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     health: dict[str, Callable[[], Answer]] = {
         "/healthz": _health,

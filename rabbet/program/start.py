@@ -1,4 +1,4 @@
-"""The first steps of every program."""
+"""Start-up steps that the programs share: the API client and leader election."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ _STANDING_BY = Gauge("rabbet_standing_by", "1 while Rabbet does not act because 
 
 
 def connect(settings: Settings, program: str) -> Client:
-    """Exits with status 2 when there are no usable credentials."""
+    """The program's API client. Exits with status 2 when there are no usable credentials."""
     try:
         client = Client.connect(
             settings.kubeconfig, agent=program, qps=settings.kube_client_qps, burst=settings.kube_client_burst

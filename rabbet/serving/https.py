@@ -42,6 +42,8 @@ _KEEP_ALIVE_SECONDS = 120
 
 @dataclass(frozen=True)
 class Service:
+    """What a program gives the server: its app, its readiness check and its stop hook."""
+
     app: Flask
     is_ready: Callable[[], bool] = lambda: True
     stop: Callable[[], None] = lambda: None
@@ -70,14 +72,14 @@ def serve(
         log.error("cannot start", error=str(error))
         sys.exit(2)
     own_client = client.with_own_limit(20, 20)
-    trust = CaBundle(own_client, webhook_configuration) if webhook_configuration else None
-    source = _source(settings, program, own_client, rotates_authority=trust is not None)
-    reloader = Reloader(source, settings.cert_lifetime, trust, client_ca_file)
+    ca_bundle = CaBundle(own_client, webhook_configuration) if webhook_configuration else None
+    store = _store(settings, program, own_client, rotates_authority=ca_bundle is not None)
+    reloader = Reloader(store, settings.cert_lifetime, ca_bundle, client_ca_file)
     _Server(settings, listener, reloader, lambda: start(client)).run()
     sys.exit(0)
 
 
-def _source(settings: ServerSettings, program: str, client: Client, *, rotates_authority: bool) -> Store:
+def _store(settings: ServerSettings, program: str, client: Client, *, rotates_authority: bool) -> Store:
     if settings.cert_dir:
         return FolderStore(settings.cert_dir)
     hosts = settings.cert_hosts or (f"{program}.{settings.system_namespace}.svc",)
@@ -92,12 +94,14 @@ def _listen(address: str, port: int) -> socket.socket:
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
+    """The gunicorn application."""
+
     def __init__(
         self, settings: ServerSettings, listener: socket.socket, reloader: Reloader, start: Callable[[], Service]
     ) -> None:
         self._settings, self._listener, self._reloader, self._start = settings, listener, reloader, start
         # Only the master keeps the writing end, so the worker reads end-of-file the moment the master dies.
-        self._lifeline, self._masters_end = os.pipe()
+        self._master_pipe, self._masters_end = os.pipe()
         self.stopping = threading.Event()
         super().__init__()
 
@@ -143,7 +147,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         return not self.stopping.is_set() and self._reloader.is_ready and service.is_ready()
 
     def _die_with_master(self) -> None:
-        os.read(self._lifeline, 1)
+        os.read(self._master_pipe, 1)
         os._exit(1)
 
     def _stop_when_told(self, service: Service) -> None:
@@ -152,12 +156,16 @@ class _Server(BaseApplication):  # type: ignore[misc]
 
 
 class _Worker(ThreadWorker):  # type: ignore[misc]
+    """A gunicorn worker that tells the service when it is asked to stop."""
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.app.stopping.set()
         super().handle_exit(sig, frame)
 
 
 class _Logger(Logger):  # type: ignore[misc]
+    """gunicorn's logger, routed to ours."""
+
     def setup(self, cfg: object) -> None:
         """Leaves gunicorn's messages to the root logger, which writes JSON."""
         self._access_log_enabled = False

@@ -15,7 +15,7 @@ log = structlog.get_logger()
 
 
 def new_app(name: str, *, largest_body: int) -> Flask:
-    """Any HTTPException that a view raises is answered as `{"error": ...}`."""
+    """A Flask app that answers any HTTPException as `{"error": ...}`."""
     app = Flask(name, static_folder=None)
     # Werkzeug cuts a chunked body off at the limit without saying so. One byte more lets `read_json` tell.
     app.config["MAX_CONTENT_LENGTH"] = largest_body + 1

@@ -63,7 +63,7 @@ def test_another_providers_pool_is_stored_as_written_and_a_misspelt_one_is_warne
     assert (status, stored["spec"], warnings) == (201, theirs["spec"], [])
     assert stored["metadata"]["annotations"] == theirs["metadata"]["annotations"]
     (warning,) = try_out(cluster, referring({"group": "karpenter.k8s.aws", "kind": "EC2Nodeclass"}))[2]
-    assert "leaves this pool alone" in warning
+    assert "leaves this NodePool alone" in warning
 
 
 def test_protection_holds_while_the_webhook_is_down_and_only_for_what_is_ours(cluster):

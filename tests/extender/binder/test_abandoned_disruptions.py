@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
-from extender.binder.abandoned_disruptions import AbandonedMoves
+from extender.binder.abandoned_disruptions import AbandonedDisruptions
 from rabbet.api import names
 from rabbet.api.taints import DISRUPTED, DISRUPTING, Taint
 from tests.extender.rig import SECOND, deleting, now
@@ -16,7 +16,7 @@ def taints_written(rig, *, expired_for=1, taint=DISRUPTED, change=lambda claim: 
     rig.put(change(replace(claim, meta=replace(claim.meta, annotations={names.MOVE: "{}"}))))
     node = rig.join("old", taints=[{"key": each.key, "effect": each.effect} for each in (taint, TEAM)])
     rig.client.patch = Mock(return_value=node)
-    moves = AbandonedMoves(rig.client, rig.informers, rig.election)
+    moves = AbandonedDisruptions(rig.client, rig.informers, rig.election)
     moves._provisioner.expires_at = lambda: expired_for and now() - expired_for * SECOND
     moves._step()
     return [call.args[2]["spec"]["taints"] for call in rig.client.patch.call_args_list]

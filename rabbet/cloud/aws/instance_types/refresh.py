@@ -92,7 +92,7 @@ class Refresher:
         # AWS does not say how long a page's token lasts, so a failure may have come of the pauses.
         can_pause = part != SHAPES and part in self.region_data.changed_at and not self._failures[part]
         try:
-            while not can_pause or self._pace.take_turn():
+            while not can_pause or self._pace.try_acquire():
                 next(reading)
             self._paused[part] = reading
             return 0

@@ -57,12 +57,12 @@ class LaunchTemplates:
             self._existing -= {template.name for template in templates}
 
     def delete_unused(self) -> None:
-        if self._list_at <= self._clock() and self._pace.take_turn():
+        if self._list_at <= self._clock() and self._pace.try_acquire():
             self._adopt()
         with self._lock:
             unused = sorted(filter(self._is_unused, self._used_at), key=self._used_at.__getitem__)
         for done, name in enumerate(unused):
-            if len(unused) - done <= _MOST_UNUSED and not self._pace.take_turn():
+            if len(unused) - done <= _MOST_UNUSED and not self._pace.try_acquire():
                 return
             with self._lock:
                 if not self._is_unused(name):

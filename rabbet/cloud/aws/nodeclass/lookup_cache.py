@@ -59,7 +59,7 @@ class LookupCache:
                 self._entries.pop(key, None)
             # What no class has asked for since it was fetched may belong to a spec that is gone.
             elif entry.due_at <= now and entry.asked_at >= entry.fetched_at and key in self._entries:
-                if not self._pace.take_turn():
+                if not self._pace.try_acquire():
                     return
                 self._fetch(key, entry.fetch, entry.interval).asked_at = entry.asked_at
 

@@ -196,7 +196,12 @@ class Resolver:
     def collect_profiles(self, pace: Pace) -> None:
         now = self._clock()
         for known in list(self._known.values()):
-            if known.collect_profiles_at <= now and known.resolution and known.resolution.profile and pace.take_turn():
+            if (
+                known.collect_profiles_at <= now
+                and known.resolution
+                and known.resolution.profile
+                and pace.try_acquire()
+            ):
                 known.collect_profiles_at = retry_at = now + 6 * self._settings.launch_template_ttl.total_seconds()
                 uid, current = known.resolution.node_class.meta.uid, known.resolution.profile
                 is_done = self._profiles.delete_unused(uid, current, known.profiles)
