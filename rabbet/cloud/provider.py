@@ -26,6 +26,8 @@ class CloudError(Exception):
 
 
 class ClassStatus(Struct, frozen=True):
+    """The status that the cloud reports for a NodeClass."""
+
     conditions: tuple[Condition, ...]
     """The parts of readiness, without Ready itself."""
     fields: Mapping[str, object]
@@ -44,6 +46,8 @@ class ClassContext(Struct, frozen=True):
 
 
 class Instance(Struct, frozen=True):
+    """A cloud instance."""
+
     provider_id: str
     instance_type: str
     zone: str
@@ -107,6 +111,8 @@ class Shortfall(Enum):
 
 
 class LaunchResult(Struct, frozen=True):
+    """The instances that a launch gave, and why any are missing."""
+
     instances: tuple[Instance, ...] = ()
     shortfall: Shortfall | None = None
     """None exactly when every instance was launched."""
@@ -116,6 +122,8 @@ class LaunchResult(Struct, frozen=True):
 
 
 class InterruptionKind(Enum):
+    """The kind of an interruption. The values are metric labels."""
+
     SPOT_INTERRUPTED = "spot_interrupted"
     REBALANCE_RECOMMENDED = "rebalance_recommendation"
     SCHEDULED_CHANGE = "scheduled_change"
@@ -126,6 +134,8 @@ class InterruptionKind(Enum):
 
 
 class Interruption(Struct, frozen=True):
+    """A warning from the cloud that instances will stop or have stopped."""
+
     kind: InterruptionKind
     instance_ids: tuple[str, ...]
     """Each is the last part of a provider id."""
@@ -133,6 +143,8 @@ class Interruption(Struct, frozen=True):
 
 
 class Provider(Protocol):
+    """The cloud provider interface of the provisioner."""
+
     def resolve(self, node_class: NodeClass, context: ClassContext) -> ClassStatus:
         """Looks up what the class selects, makes what it needs, and remembers both for the methods below.
 

@@ -1,4 +1,4 @@
-"""What an AWS error code means for us."""
+"""Classifies AWS error codes."""
 
 import re
 from enum import Enum, auto
@@ -10,6 +10,8 @@ NO_CREDENTIALS = "NoCredentials"
 
 
 class Cause(Enum):
+    """The kind of an AWS error, which decides how it is handled."""
+
     NO_CAPACITY = auto()
     QUOTA = auto()
     FULL_SUBNET = auto()
@@ -76,11 +78,13 @@ def cause_of(code: str, message: str) -> Cause:
 
 
 def words_of(message: str) -> set[str]:
-    """The ids and instance types that an error names are among these, also where they are part of an ARN."""
+    """The words of an error message. They include the ids and instance types that it names, even inside an ARN."""
     return set(re.findall(r"[\w.-]*\w", message))
 
 
 class AwsError(CloudError):
+    """A failed AWS call."""
+
     def __init__(self, action: str, code: str, message: str, status: int = 0, request_id: str = "") -> None:
         # A denial ends with a long blob that differs every time, which would rewrite any status that shows it.
         self.text = f"{action}: {message.partition(' Encoded authorization failure message')[0][:800]}"

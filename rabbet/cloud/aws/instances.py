@@ -50,6 +50,8 @@ def _instance(described: DescribedInstance) -> Instance:
 
 
 class Instances:
+    """The cluster's EC2 instances."""
+
     def __init__(self, ec2: Ec2, cluster_name: str) -> None:
         self._ec2, self._cluster_name = ec2, cluster_name
         # Ids known to be ours, which can be terminated without asking first, even while listing is down.
@@ -91,7 +93,10 @@ class Instances:
         return {each: errors.get(wanted[each]) if each in wanted else _not_found(each) for each in provider_ids}
 
     def _refusals(self, instance_ids: set[str]) -> dict[str, CloudError]:
-        """The IAM policy guards other people's instances too, but the role may be broader than that policy."""
+        """An error for each instance that is not known to be ours.
+
+        The IAM policy guards other people's instances too, but the role may be broader than that policy.
+        """
         unsure = instance_ids - self._owned
         try:
             shown = self._by_id(unsure)
@@ -104,7 +109,10 @@ class Instances:
         return refusals
 
     def _terminate(self, instance_ids: list[str]) -> dict[str, CloudError]:
-        """One unknown or protected instance fails the whole call, so a failed batch is halved to find it."""
+        """Terminates a batch.
+
+        One unknown or protected instance fails the whole call, so a failed batch is halved to find it.
+        """
         errors: dict[str, CloudError] = {}
         batches, calls = [instance_ids], 0
         while batches:

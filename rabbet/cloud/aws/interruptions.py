@@ -40,7 +40,7 @@ class _Event(Struct, rename="kebab"):
 
 
 def read_interruption(body: str, receipt: str) -> Interruption:
-    """Never fails: what is not understood is a notice about no instance, to be acknowledged like the rest."""
+    """Parses one message. Never fails: an unknown one is an interruption of no instance, acknowledged like the rest."""
     try:
         kind, named = _meaning(msgspec.json.decode(body, type=_Event))
     except (ValueError, RecursionError):

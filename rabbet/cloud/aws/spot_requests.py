@@ -1,4 +1,4 @@
-"""Learns of spot interruptions from the status of the spot requests, for a cluster with no working queue."""
+"""Polls spot requests for interruptions, for a cluster with no working interruption queue."""
 
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2 import Ec2
@@ -18,7 +18,10 @@ _INTERRUPTED = (
 
 
 def spot_notices(ec2: Ec2, cluster_name: str) -> list[Interruption]:
-    """A request has its launch template's tags, as Karpenter's do, and stays listed for four hours after it ends."""
+    """The cluster's interrupted spot instances.
+
+    A request has its launch template's tags, as Karpenter's do, and stays listed for four hours after it ends.
+    """
     try:
         found = ec2.spot_requests({**tags.ownership_filters(cluster_name), "status-code": _INTERRUPTED})
     except AwsError as error:

@@ -21,6 +21,8 @@ _AWS_ARCH = {"amd64": "x86_64", "arm64": "arm64"}
 
 
 class Variant(Struct, frozen=True):
+    """One image of an alias: its SSM parameter, and the instance types that it serves."""
+
     parameter: str
     serves: Requirements
 
@@ -60,7 +62,7 @@ def alias_warning(alias: Alias, minor: int) -> str | None:
 
 
 def variants(alias: Alias, minor: int) -> tuple[Variant, ...]:
-    """Some may not be published. One parameter can appear twice, serving two kinds of type."""
+    """The alias's image variants. Some may not be published, and one parameter can serve two kinds of type."""
     if alias.family is Family.AL2:
         return _al2(alias.version, f"1.{min(minor, LAST_AL2_MINOR)}")
     if alias.family is Family.AL2023:

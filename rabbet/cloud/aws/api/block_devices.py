@@ -13,7 +13,7 @@ def _gp3(device_name: str, gib: int) -> Disk:
 
 
 def _family_disks(family: Family) -> tuple[Disk, ...]:
-    """The last holds the pods' storage."""
+    """The family's default disks. The last holds the pods' storage."""
     if family.is_windows:
         return (_gp3("/dev/sda1", 50),)
     return {
@@ -24,7 +24,7 @@ def _family_disks(family: Family) -> tuple[Disk, ...]:
 
 
 def disks_of(spec: ClassSpec) -> tuple[Disk, ...]:
-    """Empty when the image's own are used."""
+    """The disks to launch with. Empty when the image's own are used."""
     return spec.disks or _family_disks(spec.family)
 
 

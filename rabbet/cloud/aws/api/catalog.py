@@ -1,4 +1,4 @@
-"""The instance shapes that ship with Rabbet, for use without an AWS account. `scripts/make_catalog.py` makes them."""
+"""The bundled catalog of instance hardware, for use without an AWS account. `scripts/make_catalog.py` makes it."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -13,5 +13,5 @@ CATALOG_PATH = Path(__file__).parent / "catalog.json"
 
 @cache
 def bundled_shapes() -> Mapping[str, Hardware]:
-    """By name, in order of name."""
+    """The bundled instance types' hardware, sorted by name."""
     return {shape.name: shape for shape in msgspec.json.decode(CATALOG_PATH.read_bytes(), type=list[Hardware])}

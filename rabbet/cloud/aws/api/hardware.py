@@ -28,7 +28,10 @@ class Device(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Hardware(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
-    """Stored as an array, in the catalogue and in what the provider has learned: add fields only at the end."""
+    """An instance type's hardware.
+
+    Stored as an array in the catalog and the saved state: add fields only at the end.
+    """
 
     name: str
     arch: str
@@ -190,7 +193,7 @@ class DescribedType(Struct, rename="pascal"):
 
 
 def read_hardware(item: object) -> Hardware | None:
-    """None for a type that cannot be a node, such as a Mac."""
+    """Parses one item of DescribeInstanceTypes. None for a type that cannot be a node, such as a Mac."""
     described = msgspec.convert(item, DescribedType)
     processor, network, ebs = described.processor_info, described.network_info, described.ebs_info
     arch = next((ARCHITECTURES[name] for name in processor.supported_architectures if name in ARCHITECTURES), None)

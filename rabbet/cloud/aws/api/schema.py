@@ -22,7 +22,10 @@ def _id(prefix: str) -> Text:
 
 
 def _some_term_lacks(first: str, *others: str) -> Cel:
-    """Karpenter refuses a list only when every term has this fault, and manifests that it accepts must apply."""
+    """A CEL rule that some term does not combine `first` with `others`.
+
+    Karpenter refuses a list only when every term has this fault, and manifests that it accepts must apply.
+    """
     rest = " || ".join(f"has(term.{other})" for other in others)
     return Cel(
         f"size(self) == 0 || !self.all(term, has(term.{first}) && ({rest}))",

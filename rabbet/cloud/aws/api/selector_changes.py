@@ -29,6 +29,8 @@ class _Status(Struct, frozen=True, rename="camel"):
 
 
 class SelectorChange:
+    """The difference between the selectors of two versions of an EC2NodeClass."""
+
     def __init__(self, old: ClassSpec, new: ClassSpec, status: object) -> None:
         self._old, self._new = old, new
         try:
@@ -41,11 +43,11 @@ class SelectorChange:
 
     @property
     def is_harmless(self) -> bool:
-        """To any node, so that none has to be looked at."""
+        """Whether no node can drift, so that none has to be checked."""
         return self._keeps_images and self._keeps_subnets and self._keeps_groups
 
     def risks(self, claim: NodeClaim) -> list[str]:
-        """The things of which the class may now select others than the node has."""
+        """Which of the node's image, subnet and security groups may no longer be selected."""
         is_kept = {
             "images": self._keeps_images or self._is_pinned_to_image(claim) or self._lists_image(claim),
             "subnets": self._keeps_subnets or self._lists_subnet(claim),
@@ -65,7 +67,7 @@ class SelectorChange:
         return bool(possible) and possible <= set(self._new.subnet_terms)
 
     def _is_pinned_to_image(self, claim: NodeClaim) -> bool:
-        """The name of an EKS-optimised image holds its release."""
+        """Whether the new alias pins the node's image. The name of an EKS-optimised image holds its release."""
         old, new = self._old.alias, self._new.alias
         if old is None or new is None or old.family is not new.family:
             return False
@@ -73,7 +75,10 @@ class SelectorChange:
         return any(image.id == claim.image_id and release.search(image.name) for image in self._status.amis)
 
     def _lists_image(self, claim: NodeClaim) -> bool:
-        """The newest image of an architecture wins, so any that is added beside the node's must be for another."""
+        """Whether the node's image stays selected.
+
+        The newest of an architecture wins, so any added must be for another.
+        """
         own, new = SelectorTerm(id=claim.image_id), set(self._new.image_terms)
         arch = claim.meta.labels.get(names.ARCH)
         for_others = {

@@ -1,4 +1,4 @@
-"""EC2. Everything is found by filter: asking by id fails the whole call when one id is unknown."""
+"""The EC2 client. Everything is found by filter: asking by id fails the whole call when one id is unknown."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -25,6 +25,8 @@ def _listing(filters: Filters, page_size: int = 1000) -> dict[str, object]:
 
 
 class Ec2:
+    """The EC2 calls that Rabbet makes."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._terminations = TokenBucket(20, 1000)
@@ -61,7 +63,7 @@ class Ec2:
         )
 
     def spot_price_pages(self, now: datetime) -> Iterator[Sequence[answers.SpotPrice]]:
-        """A type may have several entries for a zone, of which the newest is in force."""
+        """The spot price history. A type may have several entries for a zone, of which the newest is in force."""
         products = ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]
         request = {"StartTime": now, "ProductDescriptions": products, "MaxResults": 1000}
         pages = self._session.pages("ec2", "DescribeSpotPriceHistory", request, answers.SpotPrices)

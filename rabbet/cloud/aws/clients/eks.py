@@ -1,4 +1,4 @@
-"""EKS, for what a node must know of its cluster."""
+"""The EKS client: the endpoint, CA and service CIDR that a node needs to join."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""IAM, for instance profiles."""
+"""The IAM client, for instance profiles."""
 
 from collections.abc import Mapping
 
@@ -34,6 +34,8 @@ class _Profiles(Page):
 
 
 class Iam:
+    """The IAM calls that Rabbet makes."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
 

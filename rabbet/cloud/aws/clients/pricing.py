@@ -1,4 +1,4 @@
-"""The Pricing API, for on-demand prices."""
+"""The Pricing API client, for on-demand prices."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Makes one call: paced, timed, and with every kind of failure turned into an AwsError."""
+"""Makes AWS calls: rate-limited, timed, and with every failure turned into an AwsError."""
 
 import os
 import threading
@@ -43,6 +43,8 @@ _loader = cache(create_loader)
 
 
 class Page(Struct, rename="pascal", kw_only=True):
+    """One page of a listing."""
+
     next_token: str | None = None
 
 
@@ -68,7 +70,7 @@ def configured_region() -> str | None:
 
 
 def _timestamp(value: Any) -> datetime:
-    """botocore's own parser takes a third of the time that a listing of instances takes."""
+    """Parses a timestamp quickly. botocore's own parser takes a third of the time of an instance listing."""
     if isinstance(value, str) and value.endswith("Z"):
         with suppress(ValueError):
             return datetime.fromisoformat(value)
@@ -77,6 +79,8 @@ def _timestamp(value: Any) -> datetime:
 
 
 class Session:
+    """A botocore session, with its clients and a rate limit for each action."""
+
     def __init__(self, settings: AwsSettings) -> None:
         self._settings = settings
         self._creating = threading.Lock()
@@ -89,7 +93,7 @@ class Session:
         return self._settings
 
     def call(self, service: str, action: str, request: Request, answer: type[T], expected: Collection[str] = ()) -> T:
-        """Errors with an `expected` code are raised like any other, but not counted."""
+        """Makes one call. Errors with an `expected` code are raised like any other, but not counted."""
         self._bucket(service, action).take()
         started = time.monotonic()
         try:
@@ -105,7 +109,7 @@ class Session:
             metrics.time_call(action, time.monotonic() - started)
 
     def call_unless(self, service: str, action: str, request: Request, *harmless: str) -> None:
-        """For a call whose answer does not matter, and some of whose errors mean that its work is done."""
+        """Makes a call and ignores its answer, and the `harmless` errors that mean that its work is already done."""
         try:
             self.call(service, action, request, Nothing, harmless)
         except AwsError as error:
@@ -115,7 +119,7 @@ class Session:
     def pages(
         self, service: str, action: str, request: Request, answer: type[P], key: str = "NextToken"
     ) -> Iterator[P]:
-        """An empty page is not the last; only one without a token is."""
+        """Every page of a listing. An empty page is not the last; only one without a token is."""
         seen: set[str] = set()
         page = self.call(service, action, request, answer)
         yield page

@@ -1,4 +1,4 @@
-"""SQS, for the interruption queue."""
+"""The SQS client, for the interruption queue."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -38,6 +38,8 @@ class _Deleted(Struct, rename="pascal"):
 
 
 class Queue:
+    """One SQS queue."""
+
     def __init__(self, session: Session, name_or_url: str) -> None:
         self._session, self._name = session, name_or_url
         self._url = name_or_url if "://" in name_or_url else ""
@@ -62,6 +64,6 @@ class Queue:
             entries = [{"Id": str(index), "ReceiptHandle": receipt} for index, receipt in enumerate(some)]
             request = {"QueueUrl": self.url(), "Entries": entries}
             failures += self._session.call("sqs", "DeleteMessageBatch", request, _Deleted).failed
-        # A receipt that has lapsed is the sender's fault, and harmless: the message comes again.
+        # A receipt that has expired is the sender's fault, and harmless: the message comes again.
         if failure := next((each for each in failures if not each.sender_fault), None):
             raise AwsError("DeleteMessageBatch", failure.code, failure.message)

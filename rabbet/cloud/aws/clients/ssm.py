@@ -1,4 +1,4 @@
-"""SSM, for the parameters that name images."""
+"""The SSM client, for the parameters that name images."""
 
 from msgspec import Struct
 

@@ -25,12 +25,16 @@ _BRANCH_INTERFACES = ((16, 54), (8, 38), (4, 18), (2, 9), (1, 4))
 
 
 class Overheads(Struct, frozen=True, rename="camel"):
+    """Settings for the memory and network interfaces that pods cannot use."""
+
     vm_memory_percent: float = 0.075
     """The share of memory, from 0 to 1, that the hypervisor and the kernel keep."""
     reserved_enis: int = 0
 
 
 class Size(Struct, frozen=True):
+    """A node's predicted capacity and allocatable."""
+
     capacity: Resources
     allocatable: Resources
     can_start: bool
@@ -38,7 +42,7 @@ class Size(Struct, frozen=True):
 
 
 class Sizer:
-    """Sizes the shapes of one class under one set of kubelet settings."""
+    """Computes node sizes for one NodeClass and one set of kubelet settings."""
 
     def __init__(self, spec: ClassSpec, kubelet: Kubelet, overheads: Overheads) -> None:
         kubelet = effective_kubelet(spec, kubelet)
@@ -88,7 +92,7 @@ def _reserved(pairs: Pairs) -> dict[str, int]:
 
 
 def _addressable_pods(shape: Hardware, reserved_enis: int) -> int:
-    """Each interface keeps one address for itself; the CNI's and kube-proxy's pods need none."""
+    """The ENI-limited pod count. Each interface keeps one address; the CNI's and kube-proxy's pods need none."""
     enis = shape.enis - reserved_enis
     return enis * (shape.addresses_per_eni - 1) + 2 if enis > 0 else 0
 
@@ -121,7 +125,7 @@ def _extended(shape: Hardware, family: Family) -> dict[str, int]:
 
 
 def _branch_interfaces(shape: Hardware) -> int:
-    """No API gives these. This is the fewest that types of such a size usually have; a real node corrects it."""
+    """The pod-ENI count. No API gives it, so this is the usual minimum for the size; a real node corrects it."""
     is_burstable = shape.name[0] == "t" and shape.name[1].isdigit()
     if shape.hypervisor == "xen" or is_burstable:
         return 0

@@ -1,4 +1,4 @@
-"""Turns shapes, prices and a class into the instance types that the planner chooses from."""
+"""Builds the instance types that the planner chooses from, out of hardware, prices and a NodeClass."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -22,13 +22,13 @@ _WINDOWS_BUILDS = {
 
 
 class RegionCatalog(Struct, frozen=True, eq=False):
-    """What a region sells, and for how much."""
+    """A region's instance types, with their zones and prices."""
 
     region: str
     shapes: Mapping[str, Hardware]
     prices: Prices
     zones_by_type: Mapping[str, Collection[str]] | None = None
-    """None when it is not known, and every type is taken to be sold in every zone."""
+    """None when it is not known, and every type is taken to be offered in every zone."""
     overheads: Overheads = Overheads()
 
 
@@ -78,10 +78,10 @@ def _can_run(spec: ClassSpec, shape: Hardware) -> bool:
 
 
 def _offerings(region_catalog: RegionCatalog, shape: Hardware, zone_ids: Mapping[str, str]) -> tuple[Offering, ...]:
-    sold_in = zone_ids if region_catalog.zones_by_type is None else region_catalog.zones_by_type.get(shape.name, ())
+    offered_in = zone_ids if region_catalog.zones_by_type is None else region_catalog.zones_by_type.get(shape.name, ())
     return tuple(
         Offering(zone, capacity_type, price, zone_ids[zone])
         for zone, capacity_type, price in region_catalog.prices.of(
-            shape, [zone for zone in zone_ids if zone in sold_in]
+            shape, [zone for zone in zone_ids if zone in offered_in]
         )
     )

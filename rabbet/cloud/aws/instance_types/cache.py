@@ -16,6 +16,8 @@ _MOST_KEPT = 128
 
 
 class CacheEntry(Struct, frozen=True):
+    """The instance types for one NodeClass and kubelet configuration, and what they were built from."""
+
     region_catalog: RegionCatalog
     inputs: tuple[object, ...]
     estimated: tuple[InstanceType, ...]
@@ -24,24 +26,24 @@ class CacheEntry(Struct, frozen=True):
 
 
 class InstanceTypeCache:
-    """Takes no lock: two threads may both build a shelf, and either will do."""
+    """Caches instance types. It takes no lock: two threads may both build an entry, and either will do."""
 
     def __init__(self, refresher: Refresher, blocks: UnavailableOfferings, observations: Observations) -> None:
         self._refresher, self._blocks, self._observations = refresher, blocks, observations
-        self._cache_entries: dict[tuple[str, Kubelet], CacheEntry] = {}
+        self._entries: dict[tuple[str, Kubelet], CacheEntry] = {}
 
     def cache_entry(self, resolution: ResolvedClass, spec: ClassSpec, kubelet: Kubelet) -> CacheEntry:
         key, region_data = (resolution.node_class.name, kubelet), self._refresher.region_data
         zone_ids, images = resolution.zone_ids, [image.serves for image in resolution.images]
         inputs = (region_data, spec, zone_ids, images)
-        cache_entry = before = self._cache_entries.get(key)
+        cache_entry = before = self._entries.get(key)
         if cache_entry is None or cache_entry.inputs != inputs:
             region_catalog = region_data.region_catalog()
-            is_surveyed = region_data.zones_by_type is not None
+            has_offerings = region_data.zones_by_type is not None
             cache_entry = CacheEntry(
                 region_catalog,
                 inputs,
-                build_types(region_catalog, spec, kubelet, zone_ids, images) if is_surveyed else (),
+                build_types(region_catalog, spec, kubelet, zone_ids, images) if has_offerings else (),
             )
         sizes, blocked = self._observations.sizes, self._blocks.now()
         subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}
@@ -52,12 +54,10 @@ class InstanceTypeCache:
             types = adjusted_types(cache_entry.estimated, setup, sizes, blocked.for_class(spec), subnet_zones, by_image)
             types = before.types if before and before.types == types else types
             cache_entry = CacheEntry(cache_entry.region_catalog, inputs, cache_entry.estimated, adjustments, types)
-            if before is None and len(self._cache_entries) >= _MOST_KEPT:
-                self._cache_entries = dict(list(self._cache_entries.items())[1:])
-            self._cache_entries[key] = cache_entry
+            if before is None and len(self._entries) >= _MOST_KEPT:
+                self._entries = dict(list(self._entries.items())[1:])
+            self._entries[key] = cache_entry
         return cache_entry
 
     def forget(self, class_name: str) -> None:
-        self._cache_entries = {
-            key: cache_entry for key, cache_entry in list(self._cache_entries.items()) if key[0] != class_name
-        }
+        self._entries = {key: cache_entry for key, cache_entry in list(self._entries.items()) if key[0] != class_name}

@@ -1,7 +1,7 @@
-"""Whether any instance type suits a pool, by the bundled catalogue.
+"""Warns about a NodePool that no instance type in the bundled catalog suits.
 
-The catalogue may be older than EC2, so these are only warnings. A set of types is an integer with a bit for each,
-which keeps a check to microseconds.
+The catalog may be older than EC2, so these are only warnings. A set of types is an integer with a bit for each, which
+keeps a check to microseconds.
 """
 
 from collections import defaultdict
@@ -40,7 +40,7 @@ def _types_by_label() -> Mapping[str, Mapping[str | None, int]]:
 
 
 def load_catalog() -> None:
-    """So that the first request does not wait for it."""
+    """Builds the indexes, so that the first request does not wait for them."""
     _types_by_label()
     _types_by_size()
 
@@ -111,7 +111,7 @@ def _limit_warnings(pool: NodePool, matching: int) -> Iterator[Finding]:
         smallest = next((amount for amount, types in sizes if types & matching), 0)
         if limit < smallest:
             amounts = readable_amount(resource, limit), readable_amount(resource, smallest)
-            message = "{} is below the smallest node that the pool allows, which has {}".format(*amounts)
+            message = "{} is below the smallest node that the NodePool allows, which has {}".format(*amounts)
             yield Finding(("spec", "limits", resource), message, "no node can launch until it is raised")
 
 

@@ -1,4 +1,4 @@
-"""What real nodes have reported, which replaces the estimate for their type."""
+"""The capacity and allocatable that real nodes have reported, which replace the estimate for their type."""
 
 import hashlib
 import threading
@@ -29,7 +29,7 @@ class Observed(Struct, frozen=True):
 
 @lru_cache(maxsize=256)
 def setup_key(spec: ClassSpec, kubelet: Kubelet) -> str:
-    """Names everything that decides how much of a type is left for pods. Its inputs are part of the stored format."""
+    """A digest of everything that decides a type's allocatable. Its inputs are part of the stored format."""
     inputs = (spec.family, spec.alias, spec.image_terms, spec.user_data, spec.disks, spec.instance_store_raid0, kubelet)
     return hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16]
 
@@ -44,6 +44,8 @@ def _lowest(known: Mapping[str, int], seen: Mapping[str, int]) -> dict[str, int]
 
 
 class Observations:
+    """The observed sizes by `observation_key`, each kept for a time."""
+
     def __init__(self, ttl_seconds: float, clock: Clock) -> None:
         self._ttl, self._clock = ttl_seconds, clock
         self._lock = threading.Lock()

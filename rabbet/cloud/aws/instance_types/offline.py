@@ -1,4 +1,4 @@
-"""Instance types without an AWS account: bundled shapes, sold in every zone."""
+"""Instance types without an AWS account: the bundled catalog, offered in every zone."""
 
 from collections.abc import Iterable
 from functools import lru_cache

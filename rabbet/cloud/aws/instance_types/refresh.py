@@ -1,4 +1,4 @@
-"""Keeps up with what the region sells and for how much. A failed refresh keeps the last good values.
+"""Refreshes the region's offerings and prices. A failed refresh keeps the last good values.
 
 A listing runs to a dozen pages or more. The first is read at once; later ones are spread out, so that an idle cluster
 stays quiet, and count only when they are whole.
@@ -31,11 +31,13 @@ OFFERINGS, SHAPES, ON_DEMAND, SPOT = "offerings", "shapes", "onDemand", "spot"
 _PAGES_PER_INTERVAL = 2
 
 T = TypeVar("T")
-_Reading = Generator[None, None, RegionData | None]
-"""Pauses after each page. Returns the survey with one part renewed, or None if that part has not changed."""
+_Refresh = Generator[None, None, RegionData | None]
+"""A refresh that pauses after each page. Returns the updated RegionData, or None if its part has not changed."""
 
 
 class Refresher:
+    """Keeps `region_data` current, refreshing each part at its own interval."""
+
     def __init__(self, session: Session, settings: AwsSettings, clock: Clock) -> None:
         """Raises PriceFileError, so that a bad price file stops the program at its start."""
         self._session, self._ec2, self._settings, self._clock = session, Ec2(session), settings, clock
@@ -46,11 +48,11 @@ class Refresher:
         """Replaced, never changed, so reading it takes no lock."""
         self.errors: dict[str, AwsError] = {}
         """Why the last try at each part failed."""
-        self._surveying = threading.Lock()
+        self._lock = threading.Lock()
         self._has_begun = False
-        self._parts: dict[str, tuple[Callable[[], _Reading], float]] = {
+        self._parts: dict[str, tuple[Callable[[], _Refresh], float]] = {
             OFFERINGS: (self._with_offerings, settings.offerings_interval.total_seconds()),
-            SHAPES: (self._with_shapes, settings.offerings_interval.total_seconds()),
+            SHAPES: (self._with_hardware, settings.offerings_interval.total_seconds()),
             SPOT: (self._with_spot, settings.spot_prices_interval.total_seconds()),
         }
         if not settings.isolated_vpc and pricing_region(settings.region):
@@ -58,15 +60,15 @@ class Refresher:
         self._due_at = dict.fromkeys(self._parts, -math.inf)
         self._failures = dict.fromkeys(self._parts, 0)
         self._pace = Pace(_PAGES_PER_INTERVAL, settings.lookup_interval.total_seconds(), clock)
-        self._paused: dict[str, _Reading] = {}
+        self._paused: dict[str, _Refresh] = {}
 
     def begin(self) -> None:
-        """Waits for the first survey, so that no plan is made on estimates when real prices are a moment away."""
+        """Waits for the first refresh, so that no plan is made on estimates when real prices are a moment away."""
         if not self._has_begun:
             self.refresh()
 
     def refresh(self) -> None:
-        with self._surveying:
+        with self._lock:
             self._reread_file()
             for part, (read, interval) in self._parts.items():
                 if self._due_at[part] <= self._clock():
@@ -75,7 +77,7 @@ class Refresher:
             self._has_begun = True
 
     def restore(self, stored: RegionData) -> None:
-        with self._surveying:
+        with self._lock:
             if self._has_begun or stored.region != self.region_data.region or stored.zones_by_type is None:
                 return
             regular = stored.prices if stored.prices.source == "live" and ON_DEMAND in self._parts else self._fallback
@@ -87,8 +89,8 @@ class Refresher:
             self._due_at[SHAPES] = -math.inf
             self._has_begun = True
 
-    def _try(self, part: str, reading: _Reading, interval: float) -> float:
-        """Returns how long to wait before the next try."""
+    def _try(self, part: str, reading: _Refresh, interval: float) -> float:
+        """Advances one part's refresh. Returns how long to wait before the next try."""
         # AWS does not say how long a page's token lasts, so a failure may have come of the pauses.
         can_pause = part != SHAPES and part in self.region_data.changed_at and not self._failures[part]
         try:
@@ -114,7 +116,7 @@ class Refresher:
         self._failures[part] = 0
         return interval
 
-    def _with_offerings(self) -> _Reading:
+    def _with_offerings(self) -> _Refresh:
         offerings = yield from _gathered(self._ec2.offering_pages())
         zones: dict[str, tuple[str, ...]] = {}
         for name, zone in sorted({(each.instance_type, each.location) for each in offerings}):
@@ -125,26 +127,26 @@ class Refresher:
             None if zones == self.region_data.zones_by_type else structs.replace(self.region_data, zones_by_type=zones)
         )
 
-    def _with_shapes(self) -> _Reading:
-        """A type's hardware never changes, so only those that the catalogue lacks are described."""
+    def _with_hardware(self) -> _Refresh:
+        """Describes the types that the catalog lacks. A type's hardware never changes."""
         yield from ()
         region_data = self.region_data
         known = bundled_shapes().keys() | {shape.name for shape in region_data.new_shapes}
-        sold = region_data.zones_by_type or ()
-        new = self._ec2.shapes([name for name in sold if name not in known and not name.startswith("mac")])
+        offered = region_data.zones_by_type or ()
+        new = self._ec2.shapes([name for name in offered if name not in known and not name.startswith("mac")])
         return structs.replace(region_data, new_shapes=region_data.new_shapes + new) if new else None
 
-    def _with_on_demand(self) -> _Reading:
+    def _with_on_demand(self) -> _Refresh:
         pairs = yield from _gathered(on_demand_pages(self._session, self._settings.region))
         prices, found = self.region_data.prices, dict(pairs)
         _expect_some(found, "GetProducts")
-        # A listing can have gaps. Whether a type is still sold is for the offerings to say.
+        # A listing can have gaps. Whether a type is still offered is for the offerings to say.
         found = {**prices.on_demand, **found} if prices.source == "live" else found
         if (prices.source, prices.on_demand) == ("live", found):
             return None
         return structs.replace(self.region_data, prices=Prices("live", found, prices.spot))
 
-    def _with_spot(self) -> _Reading:
+    def _with_spot(self) -> _Refresh:
         entries = yield from _gathered(self._ec2.spot_price_pages(datetime.fromtimestamp(self._clock(), UTC)))
         prices = self.region_data.prices
         found: dict[str, dict[str, float]] = {}

@@ -1,4 +1,4 @@
-"""What the provider has found out, as it is stored for the next leader and read by the command line."""
+"""The cloud state that is saved for the next leader, and that the command line reads."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -25,14 +25,14 @@ VERSION = 1
 
 
 class RegionData(Struct, frozen=True, eq=False, rename="camel"):
-    """What the region was last seen to sell."""
+    """The region's offerings and prices, as last listed."""
 
     region: str
     overheads: Overheads = Overheads()
     prices: Prices = ESTIMATE
     zones_by_type: Mapping[str, tuple[str, ...]] | None = None
     new_shapes: tuple[Hardware, ...] = ()
-    """Those that the bundled catalogue lacks."""
+    """The hardware of the types that the bundled catalog lacks."""
     changed_at: Mapping[str, int] = {}
     """When the offerings, the on-demand prices and the spot prices were each last found to have changed."""
 
@@ -44,6 +44,8 @@ class RegionData(Struct, frozen=True, eq=False, rename="camel"):
 
 
 class SavedCloudState(Struct, frozen=True):
+    """The saved state: region data, unavailable offerings and observed node sizes."""
+
     v: int
     region_data: RegionData = field(name="survey")
     blocks: tuple[Unavailable, ...] = ()
@@ -53,12 +55,12 @@ class SavedCloudState(Struct, frozen=True):
 
 
 def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
-    """None for anything but what this version writes."""
+    """Decodes the saved state. None for anything but what this version writes."""
     try:
-        learned = msgspec.json.decode(data or b"", type=SavedCloudState)
+        saved = msgspec.json.decode(data or b"", type=SavedCloudState)
     except (ValueError, RecursionError):
         return None
-    return learned if learned.v == VERSION else None
+    return saved if saved.v == VERSION else None
 
 
 def adjusted_types(
@@ -69,7 +71,7 @@ def adjusted_types(
     subnet_zones: Mapping[str, str],
     images: Sequence[tuple[str, Requirements]],
 ) -> tuple[InstanceType, ...]:
-    """With observed sizes and blocks applied. A type that neither touches stays the same object.
+    """The types with observed sizes and unavailable offerings applied. One that neither touches stays the same object.
 
     `images` has the id of each of the class's images, with the types that it serves.
     """
@@ -81,7 +83,9 @@ def adjusted_types(
         image_id = next((image_id for image_id, serves in images if serves.matches(each.labels)), "")
         blocks = blocked.of_type(each.name, each.capacity.of(CPU) // 1000, image_id)
         if blocks or full_zones:
-            each = structs.replace(each, offerings=tuple(_marked(o, blocks, full_zones) for o in each.offerings))
+            each = structs.replace(
+                each, offerings=tuple(_with_availability(o, blocks, full_zones) for o in each.offerings)
+            )
         if observed := sizes.get(observation_key(setup, each.name)):
             capacity = Resources({**each.capacity, **observed.capacity})
             each = structs.replace(
@@ -91,7 +95,7 @@ def adjusted_types(
     return tuple(adjusted)
 
 
-def _marked(offering: Offering, blocks: Sequence[Unavailable], full_zones: Mapping[str, str]) -> Offering:
+def _with_availability(offering: Offering, blocks: Sequence[Unavailable], full_zones: Mapping[str, str]) -> Offering:
     reasons = (
         block.reason
         for block in blocks
@@ -118,7 +122,7 @@ class _StoredStatus(Struct):
 
 
 def saved_types(
-    learned: SavedCloudState | None,
+    saved: SavedCloudState | None,
     spec: ClassSpec,
     kubelet: Kubelet,
     status: Mapping[str, object],
@@ -127,10 +131,10 @@ def saved_types(
 ) -> tuple[InstanceType, ...]:
     """The types as the provisioner sees them, without asking AWS.
 
-    Without `learned` they are the bundled shapes in `region` at estimated prices. What the class's stored `status`
-    does not tell is assumed as it is offline.
+    Without `saved` they are the bundled types in `region` at estimated prices. What the class's stored `status` does
+    not tell is assumed as it is offline.
     """
-    learned = learned or SavedCloudState(VERSION, RegionData(region))
+    saved = saved or SavedCloudState(VERSION, RegionData(region))
     try:
         stored = msgspec.convert(status, _StoredStatus)
         images = [(image.id, Requirements.parse(_well_known(image.requirements))) for image in stored.amis or ()]
@@ -138,12 +142,12 @@ def saved_types(
         stored, images = _StoredStatus(), []
     subnets = stored.subnets or ()
     zone_ids = dict(sorted((subnet.zone, subnet.zone_id) for subnet in subnets))
-    zone_ids = zone_ids or dict.fromkeys(default_zones(learned.region_data.region), "")
+    zone_ids = zone_ids or dict.fromkeys(default_zones(saved.region_data.region), "")
     served = [serves for _, serves in images] or assumed_images(spec)
-    types = build_types(learned.region_data.region_catalog(), spec, kubelet, zone_ids, served)
-    blocked = Blocked(block for block in learned.blocks if block.until > now.timestamp()).for_class(spec)
+    types = build_types(saved.region_data.region_catalog(), spec, kubelet, zone_ids, served)
+    blocked = Blocked(block for block in saved.blocks if block.until > now.timestamp()).for_class(spec)
     subnet_zones = {subnet.id: subnet.zone for subnet in subnets}
-    return adjusted_types(types, setup_key(spec, kubelet), learned.sizes, blocked, subnet_zones, images)
+    return adjusted_types(types, setup_key(spec, kubelet), saved.sizes, blocked, subnet_zones, images)
 
 
 def _well_known(expressions: Iterable[Expression]) -> list[Expression]:

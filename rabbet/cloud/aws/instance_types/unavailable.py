@@ -1,4 +1,4 @@
-"""Offerings, subnets and images that have just failed, and are left alone for a while."""
+"""The unavailable offerings cache: offerings, subnets and images that have just failed, and are avoided for a while."""
 
 import hashlib
 import re
@@ -25,7 +25,10 @@ def quota_group(instance_type: str) -> str:
 
 @lru_cache(maxsize=256)
 def spec_key(spec: ClassSpec) -> str:
-    """Ties a block to a class as it is now, so that an edit, which may be the fix, lifts the block."""
+    """A digest of a NodeClass's spec.
+
+    It scopes a block to that spec, so that an edit, which may be the fix, removes it.
+    """
     return hashlib.sha256(msgspec.json.encode(spec)).hexdigest()[:12]
 
 
@@ -49,6 +52,8 @@ class OfferingScope(Struct, frozen=True, order=True, omit_defaults=True, rename=
 
 
 class Unavailable(Struct, frozen=True):
+    """One block: what is unavailable, why, and until when."""
+
     scope: OfferingScope
     reason: str
     until: float
@@ -60,7 +65,7 @@ class Blocked:
     def __init__(self, blocks: Iterable[Unavailable] = ()) -> None:
         self.blocks = tuple(sorted(blocks, key=lambda block: block.scope))
         self.subnets = {block.scope.subnet_id: block.reason for block in self.blocks if block.scope.subnet_id}
-        self.first_lapse = min((block.until for block in self.blocks), default=float("inf"))
+        self.first_expiry = min((block.until for block in self.blocks), default=float("inf"))
         self._by_type: dict[str, list[Unavailable]] = {}
         for block in self.blocks:
             if not block.scope.subnet_id:
@@ -80,6 +85,8 @@ class Blocked:
 
 
 class UnavailableOfferings:
+    """The thread-safe set of blocks, each of which expires."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._lock = threading.Lock()
@@ -92,7 +99,7 @@ class UnavailableOfferings:
             self._blocked = Blocked({block.scope: block for block in by_end if block.until > now}.values())
 
     def now(self) -> Blocked:
-        """The same object until a block is added or lapses."""
-        if self._blocked.first_lapse <= self._clock():
+        """The blocks in force. It is the same object until one is added or expires."""
+        if self._blocked.first_expiry <= self._clock():
             self.add(())
         return self._blocked

@@ -30,6 +30,8 @@ _USUAL_FAMILIES = ("m5", "t3", "m6g", "m6i", "c5", "t4g", "r5")
 
 
 class Sample(Struct, frozen=True):
+    """One launch to try as a dry run."""
+
     instance_type: str
     zone: str
     subnet_id: str
@@ -37,6 +39,8 @@ class Sample(Struct, frozen=True):
 
 
 class Refusal(Struct, frozen=True):
+    """The action that a dry run was refused at, and the error."""
+
     action: str
     error: AwsError
 
@@ -56,11 +60,11 @@ def samples(
     by_pool = [found for pool in pools if (found := allowed_choices(types, pool, NOTHING))]
     ranked = [_ranked(each, region_catalog, proven) for each in by_pool or [allowed_choices(types, ANYTHING, NOTHING)]]
     by_type = []
-    for turn, choice in enumerate(filter(None, chain.from_iterable(zip_longest(*ranked)))):
+    for position, choice in enumerate(filter(None, chain.from_iterable(zip_longest(*ranked)))):
         kind, zones = choice.instance_type, {offering.zone for offering in choice.offerings}
         subnets = [subnet for subnet in resolution.subnets if subnet.zone in zones]
         if image := image_for(resolution.images, kind.labels):
-            first = turn % len(subnets)
+            first = position % len(subnets)
             by_type.append([Sample(kind.name, s.zone, s.id, image.id) for s in subnets[first:] + subnets[:first]])
     return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_type)))))
 

@@ -31,6 +31,8 @@ _ADVICE = {
 
 
 class Failure(Struct, frozen=True):
+    """One error of a launch, and the overrides that it concerns."""
+
     cause: Cause
     code: str
     message: str
@@ -47,7 +49,10 @@ class Failure(Struct, frozen=True):
 
     @property
     def is_about_image(self) -> bool:
-        """An InvalidParameter error that names an image is not: it says that one type cannot boot it."""
+        """Whether the image is at fault.
+
+        An InvalidParameter error that names one says only that one type cannot boot it.
+        """
         if self.cause is Cause.DENIED and any(word.startswith("ami-") for word in words_of(self.message)):
             return True
         is_disk_too_small = self.code == "InvalidBlockDeviceMapping" and "snapshot" in self.message
@@ -63,7 +68,7 @@ def deciding_failure(failures: Sequence[Failure]) -> Failure:
 
 
 def scopes_to_block(failures: Sequence[Failure], capacity_type: str) -> dict[OfferingScope, str]:
-    """Each with the code that blocks it."""
+    """The scopes that the failures make unavailable, each with its error code."""
     if any(failure.cause is Cause.THROTTLED for failure in failures):
         failures = [failure for failure in failures if failure.code in _TRUSTED_WHEN_THROTTLED]
     return {scope: failure.code for failure in failures for scope in _scopes(failure, capacity_type)}

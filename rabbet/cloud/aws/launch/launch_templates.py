@@ -24,6 +24,8 @@ _TTLS_BETWEEN_LISTINGS = 6
 
 
 class LaunchTemplates:
+    """The cluster's launch templates, and when each was last used."""
+
     def __init__(self, ec2: Ec2, cluster_name: str, ttl_seconds: float, pace: Pace, clock: Clock) -> None:
         self._ec2, self._cluster_name, self._ttl, self._clock = ec2, cluster_name, ttl_seconds, clock
         self._pace = pace
@@ -36,7 +38,7 @@ class LaunchTemplates:
 
     @contextmanager
     def using(self, templates: Sequence[Template]) -> Iterator[None]:
-        """The templates exist on entry, and are not deleted before exit."""
+        """A context in which the templates exist: they are created on entry, and not deleted before exit."""
         wanted = Counter(template.name for template in templates)
         with self._lock:
             self._users += wanted
@@ -52,7 +54,7 @@ class LaunchTemplates:
                 self._used_at |= dict.fromkeys(wanted, self._clock())
 
     def doubt(self, templates: Iterable[Template]) -> None:
-        """They will be created again before their next use."""
+        """Marks templates as possibly missing, so that they are created again before their next use."""
         with self._lock:
             self._existing -= {template.name for template in templates}
 

@@ -15,6 +15,8 @@ _TYPE_KEYS = names.WELL_KNOWN_LABELS - _OFFERING_KEYS - {names.NODE_POOL}
 
 
 class TypeOfferings(Struct, frozen=True):
+    """An instance type with some of its offerings."""
+
     instance_type: InstanceType
     offerings: tuple[Offering, ...]
 
@@ -26,7 +28,7 @@ class TypeOfferings(Struct, frozen=True):
 def allowed_choices(
     types: Iterable[InstanceType], requirements: Requirements, requests: Resources
 ) -> list[TypeOfferings]:
-    """Unavailable offerings too."""
+    """The types and offerings that the requirements and requests allow, including unavailable ones."""
     of_type = Requirements(each for each in requirements if each.key in _TYPE_KEYS)
     of_offering = Requirements(each for each in requirements if each.key in _OFFERING_KEYS)
     are_named = names_its_types(requirements)
@@ -43,7 +45,10 @@ def allowed_choices(
 def best_choices(
     allowed: Sequence[TypeOfferings], requirements: Requirements, most_types: int = MOST_TYPES
 ) -> list[TypeOfferings]:
-    """Available and of one capacity type, cheapest first. Spot, unless on-demand is cheaper or all that is left."""
+    """The available offerings of one capacity type, cheapest first.
+
+    Spot, unless on-demand is cheaper or all that is left.
+    """
     floors = [each for each in requirements if each.min_values > 1 and each.key in _TYPE_KEYS]
     available = [c for c in allowed if any(not offering.unavailable for offering in c.offerings)]
     if not floors:

@@ -23,6 +23,8 @@ _MOST_TEMPLATES = 50
 
 
 class Override(Struct, frozen=True):
+    """One CreateFleet override: an instance type in a subnet."""
+
     instance_type: str
     zone: str
     subnet_id: str
@@ -34,6 +36,8 @@ class Override(Struct, frozen=True):
 
 
 class FleetCall(Struct, frozen=True):
+    """A CreateFleet request, with its launch templates."""
+
     token: str
     count: int
     capacity_type: str
@@ -78,7 +82,7 @@ class FleetCall(Struct, frozen=True):
         }
 
     def overrides_like(self, echo: EchoedOverride) -> list[Override]:
-        """All of them, when the echo is empty."""
+        """The overrides that match one echoed in Fleet's answer. All of them, when the echo is empty."""
         return [
             override
             for override in self.overrides
@@ -124,7 +128,7 @@ def make_call(
     choices: Sequence[TypeOfferings],
     subnets: Mapping[str, str],
 ) -> FleetCall:
-    """`subnets` has the one to use in each zone. Raises UserDataError."""
+    """Builds the request. `subnets` has the one to use in each zone. Raises UserDataError."""
     spec, capacity_type = resolution.node_class.spec, choices[0].offerings[0].capacity_type
     launch_tags = tags.launch_tags(
         resolution.cluster.name, resolution.node_class, request.labels.get(names.NODE_POOL, "")

@@ -18,6 +18,8 @@ NAME_PREFIX = "karpenter.k8s.aws/"
 
 
 class Template(Struct, frozen=True):
+    """A launch template."""
+
     name: str
     data: Mapping[str, object]
     tags: Mapping[str, str]

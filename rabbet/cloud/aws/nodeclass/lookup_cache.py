@@ -1,4 +1,4 @@
-"""Remembers what AWS answered. Classes that ask the same question share the answer."""
+"""A cache of AWS lookups. NodeClasses that make the same lookup share the answer."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -30,7 +30,10 @@ class _Entry(Generic[T]):
 
 
 class LookupCache:
-    """Only the first asking waits for AWS. After that `refresh` keeps answers fresh, the most overdue first."""
+    """Caches lookups by key.
+
+    Only the first `get` waits for AWS; `refresh` then renews answers, the most overdue first.
+    """
 
     def __init__(self, period_seconds: float, clock: Clock) -> None:
         """A few answers are refreshed in each period, however many are due."""
@@ -39,7 +42,7 @@ class LookupCache:
         self._entries: dict[Hashable, _Entry[object]] = {}
 
     def get(self, key: Hashable, fetch: Callable[[], T], interval: timedelta, since: float = -math.inf) -> T:
-        """Raises the last error until there has been an answer. One fetched before `since` is fetched again."""
+        """The cached answer, or the last error if there has been none. One fetched before `since` is fetched again."""
         entry = self._entries.get(key)
         if entry is None or entry.fetched_at < since:
             entry = self._fetch(key, fetch, interval.total_seconds())

@@ -23,6 +23,8 @@ T = TypeVar("T", Subnet, SecurityGroup)
 
 
 class ChosenImage(Struct, frozen=True):
+    """An AMI, and the instance types that it serves."""
+
     id: str
     name: str
     is_deprecated: bool
@@ -34,7 +36,7 @@ def image_for(images: Iterable[ChosenImage], labels: Mapping[str, str]) -> Chose
 
 
 class Selectors:
-    """Each method raises AwsError when AWS has never answered it."""
+    """Resolves selector terms through the lookup cache. Each method raises AwsError when AWS has never answered it."""
 
     def __init__(self, session: Session, lookups: LookupCache, now: float, since: float) -> None:
         self._session, self._ec2, self._lookups, self._since = session, Ec2(session), lookups, since
@@ -64,7 +66,7 @@ class Selectors:
         )
 
     def images_by_id(self, ids: Collection[str]) -> list[ChosenImage]:
-        """Those that are still available."""
+        """The images with these ids that are still available."""
         return [self._chosen(image, ANYTHING) for image in self._by_id(ids)]
 
     def term_images(self, terms: Sequence[SelectorTerm]) -> tuple[ChosenImage, ...]:
@@ -75,7 +77,7 @@ class Selectors:
             try:
                 found += self._matching_images(term)
             except AwsError as error:
-                # A passing error is waited out, since that term may have a newer image than the others.
+                # A transient error is waited out, since that term may have a newer image than the others.
                 if error.is_transient:
                     raise
                 self.unanswered.append((ANYTHING, error))

@@ -13,7 +13,7 @@ _ALWAYS_TRIED, _NEW_EACH_ROUND = 4, 8
 
 
 class Validation:
-    """Of one spec of one class. For one thread."""
+    """The validation state of one spec of one NodeClass. Not thread-safe."""
 
     def __init__(self, retry_seconds: float, stored: Condition | None = None) -> None:
         """`stored` is what an earlier leader concluded. It stands while EC2 gives no answer."""
@@ -33,7 +33,7 @@ class Validation:
     def run(
         self, samples: Sequence[Sample], dry_run: Callable[[Sample], Refusal | None], own_profile: str, now: float
     ) -> None:
-        """`own_profile` is the class's `instanceProfile`, if it has one."""
+        """Runs one round of dry runs. `own_profile` is the NodeClass's `instanceProfile`, if it has one."""
         refusals: list[tuple[Sample, Refusal]] = []
         named: set[str] = set()
         for sample in self._in_order(samples):
@@ -57,7 +57,10 @@ class Validation:
         return first + rest[done:] + rest[:done]
 
     def _counts(self, refusal: Refusal) -> bool:
-        """Any other error may be the sample's own, and a real launch will tell."""
+        """Whether a refusal counts against the NodeClass.
+
+        Any other error may be the sample's own; a real launch will tell.
+        """
         error = refusal.error
         return error.cause is Cause.DENIED or (error.cause is Cause.CONFIGURATION and error.code == self.launch_error)
 

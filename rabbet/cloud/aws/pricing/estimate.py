@@ -13,7 +13,7 @@ RATES_PATH = Path(__file__).parent / "rates.json"
 
 
 class FamilyRates(Struct, frozen=True, array_like=True):
-    """Dollars an hour."""
+    """An instance family's price rates, in dollars an hour."""
 
     per_vcpu: float
     per_gib: float
@@ -23,7 +23,7 @@ class FamilyRates(Struct, frozen=True, array_like=True):
         return self.per_vcpu * shape.vcpus + self.per_gib * shape.memory_mib / 1024 + self.per_device * shape.devices
 
 
-# High on purpose, so that a family whose price is not known is bought only when nothing else will do.
+# High on purpose, so that a family whose price is not known is launched only when nothing else will do.
 _UNKNOWN_FAMILY = FamilyRates(0.12, 0.02, 15.0)
 
 

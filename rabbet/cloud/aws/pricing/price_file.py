@@ -26,7 +26,7 @@ _NO_PRICE = ("", "-", "n/a", "#n/a", "na", "null", "none")
 
 
 class PriceFileError(ValueError):
-    """The message names the file, the line and the fix."""
+    """The price file is unusable. The message names the file, the line and the fix."""
 
 
 class _Row(Struct, frozen=True):
@@ -107,7 +107,7 @@ def _find_header(lines: list[str], name: str) -> tuple[int, str, list[str]]:
 
 
 def _headings(cells: list[str]) -> list[str]:
-    """With "Instance Type" and "instanceType" both read as instance_type, and without empty trailing cells."""
+    """Normalised column names: "Instance Type" and "instanceType" are both instance_type. Empty trailing cells go."""
     known = {column.replace("_", ""): column for column in COLUMNS}
     letters = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     while letters and not letters[-1]:
@@ -129,7 +129,7 @@ def _row(line: int, cells: list[str], places: list[int]) -> _Row | None:
     if not _TYPE.fullmatch(kind):
         raise ValueError(f"{kind[:40]!r} is not an instance type; write it as in m5.large")
     if price in _NO_PRICE:
-        raise ValueError(f"{kind} has no price; give one, or delete the row so that the type is not bought")
+        raise ValueError(f"{kind} has no price; give one, or delete the row so that the type is not launched")
     number = _DOLLARS.sub("", price).strip()
     amount = float(number.replace(",", ".")) if _NUMBER.fullmatch(number) else 0
     if not 0 < amount <= _HIGHEST_PRICE:

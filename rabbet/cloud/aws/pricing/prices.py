@@ -14,6 +14,8 @@ SPOT_SHARE = 0.4
 
 
 class Prices(Struct, frozen=True, eq=False, rename="camel"):
+    """A region's on-demand and spot prices."""
+
     source: Literal["live", "file", "estimate"]
     """Of the on-demand prices."""
     on_demand: Mapping[str, float] = {}
@@ -24,7 +26,7 @@ class Prices(Struct, frozen=True, eq=False, rename="camel"):
     """What a user should be told about these prices, if anything."""
 
     def of(self, shape: Hardware, zones: Iterable[str]) -> Iterator[tuple[str, str, float]]:
-        """The zone, capacity type and price of each offering. One that has no price is not bought."""
+        """The zone, capacity type and price of each offering. One that has no price is not launched."""
         regular = estimated_price(shape) if self.source == "estimate" else self.on_demand.get(shape.name)
         if not regular and self.source == "file":
             return

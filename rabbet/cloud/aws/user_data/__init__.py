@@ -31,7 +31,10 @@ def render_user_data(
     taints: Iterable[Taint],
     image_name: str = "",
 ) -> str:
-    """Adds the unregistered taint, and leaves out the labels that a kubelet may not give itself."""
+    """Renders the user data.
+
+    Adds the unregistered taint, and leaves out the labels that a kubelet may not give itself.
+    """
     text = spec.user_data
     _check_size(text, "it is")
     if spec.family is Family.CUSTOM:

@@ -1,4 +1,4 @@
-"""What a node must be told in order to join, whatever the format it is told in."""
+"""The inputs of user data that every AMI family shares."""
 
 import re
 import shlex
@@ -13,10 +13,12 @@ LARGEST_BYTES = 16384
 
 
 class UserDataError(ValueError):
-    """The message says what to change."""
+    """User data cannot be rendered. The message says what to change."""
 
 
 class Cluster(Struct, frozen=True):
+    """The cluster that a node joins."""
+
     name: str
     endpoint: str
     ca_bundle: str
@@ -26,6 +28,8 @@ class Cluster(Struct, frozen=True):
 
 
 class Bootstrap(Struct, frozen=True):
+    """Everything that a node is told at boot."""
+
     cluster: Cluster
     kubelet: Kubelet
     max_pods: int

@@ -36,7 +36,10 @@ def _not_toml(cause: str) -> UserDataError:
 
 
 def _binds_all(release: str) -> bool:
-    """An image is named as in bottlerocket-aws-k8s-1.33-x86_64-v1.46.0-431fe75a."""
+    """Whether the release binds every folder.
+
+    Image names look like bottlerocket-aws-k8s-1.33-x86_64-v1.46.0-431fe75a.
+    """
     found = re.search(r"(?:^v?|^bottlerocket-.*-v)([0-9]{1,4})\.([0-9]{1,4})\.[0-9]", release)
     return release == "latest" or bool(found and (int(found[1]), int(found[2])) >= _FIRST_TO_BIND_ALL)
 
@@ -78,7 +81,7 @@ def _configure(document: dict[str, object], bootstrap: Bootstrap) -> None:
 
 
 def _text(percent: int | None) -> str | None:
-    """Every release takes these as strings; only later ones take numbers."""
+    """A percentage as a string. Every release takes strings; only later ones take numbers."""
     return None if percent is None else str(percent)
 
 

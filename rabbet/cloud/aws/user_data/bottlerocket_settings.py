@@ -80,7 +80,7 @@ def drop_unknown(document: Table) -> list[tuple[str, str]]:
 
 
 def warnings(document: Table) -> Iterator[str]:
-    """Of what stays in the document after `drop_unknown`."""
+    """Warnings about what stays in the document after `drop_unknown`."""
     for key in sorted(document.keys() - {"settings"}):
         yield f"has {key_name(key)} outside [settings], where Bottlerocket does not look; move it there, or remove it"
     for path, table in _tables(document, ("settings",)):

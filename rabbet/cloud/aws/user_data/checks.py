@@ -28,7 +28,7 @@ _NOT_POWERSHELL = re.compile(
 
 
 def user_data_warnings(spec: ClassSpec) -> tuple[str, ...]:
-    """Each continues a sentence that starts with the field's name, and ends with the fix.
+    """Warnings about `userData`. Each continues a sentence that starts with the field's name, and ends with the fix.
 
     User data that cannot be sent at all has none: `check_user_data` says why.
     """
@@ -78,9 +78,9 @@ def _bottlerocket(text: str, kubelet: Kubelet) -> Iterator[str]:
         yield f"has {name}, an unknown setting that is left out; {fix}"
     yield from bottlerocket_settings.warnings(document)
     if find(document, ("settings", "kubernetes", "max-pods")) not in (None, kubelet.max_pods):
-        yield "sets max-pods, which Rabbet replaces; set the class's spec.kubelet.maxPods"
+        yield "sets max-pods, which Rabbet replaces; set the EC2NodeClass's spec.kubelet.maxPods"
     if find(document, ("settings", "kubernetes", "node-taints")):
-        yield "sets node-taints, which Rabbet replaces; set the pool's taints or startupTaints"
+        yield "sets node-taints, which Rabbet replaces; set the NodePool's taints or startupTaints"
 
 
 def _powershell(script: str) -> Iterator[str]:
@@ -98,7 +98,10 @@ def _powershell(script: str) -> Iterator[str]:
 
 
 def _custom(text: str, image: Family) -> Iterator[str]:
-    """It is sent as it is. Unless an alias names the image, any format may be right, so it is judged as what it is."""
+    """Warnings for the Custom family, whose user data is sent unchanged.
+
+    Unless an alias names the image, any format may be right, so the text is checked as the format that it looks like.
+    """
     kind = format_of(text)
     if kind is Format.BASE64:
         yield cloud_init.NO_BASE64
@@ -116,7 +119,7 @@ def _custom(text: str, image: Family) -> Iterator[str]:
 
 
 def _is_structured(text: str) -> bool:
-    """As the configuration of Ignition, Talos and others is."""
+    """Whether the text is XML, JSON or YAML, as the configuration of Ignition, Talos and others is."""
     return text.lstrip(BLANK).startswith(("<", "[", "{")) or isinstance(next(iter(read_yaml(text) or ()), None), dict)
 
 

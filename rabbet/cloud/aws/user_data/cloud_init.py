@@ -30,7 +30,7 @@ NO_BASE64 = "is base64, which the node does not decode; give the plain text, as 
 
 
 def text_warnings(text: str, family: Family) -> Iterator[str]:
-    """For user data that is not MIME, in which the first line says what the rest is."""
+    """Warnings for user data that is not MIME, in which the first line says what the rest is."""
     if content_type := mime.type_by_first_line(text.lstrip()):
         yield from _body_warnings(content_type, text, family)
     else:
@@ -38,7 +38,7 @@ def text_warnings(text: str, family: Family) -> Iterator[str]:
 
 
 def mime_warnings(text: str, family: Family) -> Iterator[str]:
-    """`family` is that of the image, and Custom if it is not known."""
+    """Warnings for MIME user data. `family` is that of the image, and Custom if it is not known."""
     message = email.message_from_string(text)
     for each in filter(Message.is_multipart, message.walk()):
         if _lacks_blank_line(each, check_names=False):
@@ -62,7 +62,7 @@ def mime_warnings(text: str, family: Family) -> Iterator[str]:
 
 
 def _lacks_blank_line(part: Message, *, check_names: bool = True) -> bool:
-    """Lines such as `kind: NodeConfig` pass for headers, so the parser alone does not notice."""
+    """Whether no blank line follows the headers. Lines such as `kind: NodeConfig` pass for headers with the parser."""
     is_noticed = any(isinstance(each, email.errors.MissingHeaderBodySeparatorDefect) for each in part.defects)
     return is_noticed or (check_names and not all(name.lower().startswith(_HEADERS) for name in part))
 

@@ -16,7 +16,7 @@ BLANK = "\ufeff \t\r\n"
 
 
 class Format(StrEnum):
-    """Each value is how a warning refers to it."""
+    """A format of user data. Each value is how a warning refers to it."""
 
     BASE64 = "base64"
     MIME = "MIME"
@@ -40,7 +40,7 @@ _SIGNS = {
 
 
 def format_of(text: str) -> Format | None:
-    """The one whose sign comes first, since a script may well write a file of another format."""
+    """The format whose signature comes first, since a script may well write a file of another format."""
     start = text.lstrip(BLANK)
     if from_base64(start):
         return Format.BASE64
@@ -49,7 +49,7 @@ def format_of(text: str) -> Format | None:
 
 
 def from_base64(text: str) -> bytes | None:
-    """Only if it holds text or gzip. Many a plain word is valid base64 too."""
+    """The decoded bytes, but only if they are text or gzip. Many a plain word is valid base64 too."""
     try:
         data = base64.b64decode("".join(text.strip().splitlines()), validate=True)
         return data if data.startswith(b"\x1f\x8b") or (len(data) > 8 and data.decode()) else None
@@ -58,7 +58,7 @@ def from_base64(text: str) -> bytes | None:
 
 
 def read_yaml(text: str) -> list[object] | None:
-    """Its documents, with every scalar as text; None if it is not YAML."""
+    """The YAML documents, with every scalar as text. None if it is not YAML."""
     try:
         # This loader leaves `<<` alone, so a few lines of aliases cannot expand to gigabytes.
         return [document for document in yaml.load_all(text, yaml.BaseLoader) if document]

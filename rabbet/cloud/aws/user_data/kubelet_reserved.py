@@ -41,14 +41,17 @@ def _effective(family: Family, text: str, kubelet: Kubelet) -> Kubelet:
 
 
 def _on_bottlerocket(text: str, kubelet: Kubelet) -> Kubelet:
-    """A table that the class sets replaces the user data's whole."""
+    """The effective settings on Bottlerocket, where a table that the NodeClass sets replaces the user data's whole."""
     own = find(bottlerocket.parse(text), ("settings", "kubernetes"))
     tables = {name: getattr(kubelet, name) or _amounts(find(own, (name.replace("_", "-"),))) for name in _TABLES}
     return structs.replace(kubelet, **tables)
 
 
 def _under_nodeadm(text: str, kubelet: Kubelet, is_custom: bool) -> Kubelet:
-    """NodeConfigs are merged key by key with the class's settings last, and a flag beats them all."""
+    """The effective settings under nodeadm.
+
+    NodeConfigs merge key by key, the NodeClass's last, and a flag beats them all.
+    """
     documents = [found[0] for config in nodeadm.own_configs(text) if (found := node_config.documents(config))]
     lists = (find(each, node_config.KUBELET_FLAGS) for each in documents)
     words = " ".join(flag for each in lists if isinstance(each, list) for flag in each if isinstance(flag, str))

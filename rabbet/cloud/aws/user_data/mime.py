@@ -43,7 +43,7 @@ def leaves(message: Message) -> list[Message]:
 
 
 def body(leaf: Message) -> str:
-    """With its transfer encoding undone."""
+    """A part's body, with its transfer encoding undone."""
     is_encoded = str(leaf.get("Content-Transfer-Encoding")).lower() in ("base64", "quoted-printable")
     payload = leaf.get_payload(decode=True) if is_encoded else leaf.get_payload()
     return payload.decode(errors="replace") if isinstance(payload, bytes) else str(payload)

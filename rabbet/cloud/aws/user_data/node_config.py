@@ -46,7 +46,7 @@ _KUBELET_FIELDS = frozenset(
 
 
 def documents(text: str) -> list[object] | None:
-    """None if it is not YAML. nodeadm also takes base64; what is compressed as well is not looked into."""
+    """A NodeConfig's documents, or None if it is not YAML. nodeadm also takes base64; gzip is not looked into."""
     data = from_base64(text)
     if data and data.startswith(b"\x1f\x8b"):
         return []
@@ -54,7 +54,7 @@ def documents(text: str) -> list[object] | None:
 
 
 def warnings(text: str) -> Iterator[str]:
-    """Each continues a sentence about the text."""
+    """Warnings about a NodeConfig. Each continues a sentence about the text."""
     found = documents(text)
     if found == []:
         return
@@ -79,11 +79,11 @@ def overridden(text: str, kubelet: Kubelet) -> Iterator[str]:
     """Warnings of what the NodeConfig that follows the user's always replaces."""
     first = next(iter(documents(text) or ()), None)
     if find(first, (*KUBELET_CONFIG, "maxPods")) not in (None, str(kubelet.max_pods)):
-        yield "sets maxPods, which Rabbet replaces; set the class's spec.kubelet.maxPods"
+        yield "sets maxPods, which Rabbet replaces; set the EC2NodeClass's spec.kubelet.maxPods"
     if find(first, ("spec", "kubelet", "maxPodsExpression")):
-        yield "sets maxPodsExpression, which gives way to Rabbet's maxPods; set the class's spec.kubelet.maxPods"
+        yield "sets maxPodsExpression, which gives way to Rabbet's maxPods; set the EC2NodeClass's spec.kubelet.maxPods"
     if find(first, (*KUBELET_CONFIG, "registerWithTaints")):
-        yield "sets registerWithTaints, which Rabbet replaces; set the pool's taints or startupTaints"
+        yield "sets registerWithTaints, which Rabbet replaces; set the NodePool's taints or startupTaints"
 
 
 def _field_warnings(value: object, schema: _Schema, path: tuple[str, ...]) -> Iterator[str]:

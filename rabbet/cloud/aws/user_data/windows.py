@@ -36,5 +36,5 @@ def own_script(text: str) -> str:
 
 
 def _quoted(text: str) -> str:
-    """PowerShell also ends a single-quoted string at a typographic quote."""
+    """A PowerShell string literal. PowerShell also ends a single-quoted string at a typographic quote."""
     return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
