@@ -14,6 +14,7 @@ from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.planner.plan import plan
 from rabbet.scheduling.evictability import next_wave
+from rabbet.scheduling.prices import with_prices
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 
 COMMAND_TIME = timedelta(minutes=1)
@@ -50,7 +51,8 @@ class RabbetModel:
         return DisruptionInputs(snapshot, cluster.now, history=self._history, policy=self.policy)
 
     def _snapshot(self, hosts):
-        return Snapshot((self.cluster.pool_state,), hosts, daemon_sets=self.cluster.daemon_sets)
+        pool_states = (self.cluster.pool_state,)
+        return Snapshot(pool_states, with_prices(hosts, pool_states), daemon_sets=self.cluster.daemon_sets)
 
     def _host(self, node):
         kind = node.kind

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.fill import fill
 from rabbet.binpack.highs import Program
 from rabbet.binpack.knapsack import WIDE, best_loads
-from rabbet.binpack.problem import EPSILON, Floats, Ints, Mask, Packing, Pattern, Problem
+from rabbet.binpack.problem import EPSILON, Packing, Pattern, Problem
 
 _ROUNDS = 30
 _EXACT_WORK = 1_000_000

@@ -5,7 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from rabbet.binpack.problem import EPSILON, UNLIMITED, Floats, Ints, Packing, Pattern, Problem
+from rabbet.binpack.arrays import Floats, Ints
+from rabbet.binpack.problem import EPSILON, UNLIMITED, Packing, Pattern, Problem
 
 
 def subsets(problem: Problem) -> int:

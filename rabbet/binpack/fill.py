@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rabbet.binpack.problem import UNLIMITED, Floats, Ints, Problem
+from rabbet.binpack.arrays import Floats, Ints
+from rabbet.binpack.problem import UNLIMITED, Problem
 
 
 def fill(problem: Problem, offers: Ints, firsts: Ints, left: Ints, worth: Floats, stride: float = 0.5) -> Ints:

@@ -10,7 +10,8 @@ from collections import Counter, defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from rabbet.binpack.problem import EPSILON, UNLIMITED, Ints, Mask, Packing, Pattern, Problem, undominated
+from rabbet.binpack.arrays import Ints, Mask
+from rabbet.binpack.problem import EPSILON, UNLIMITED, Packing, Pattern, Problem, undominated
 
 _TURNS = 2**32
 

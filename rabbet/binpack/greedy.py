@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.fill import fill
-from rabbet.binpack.problem import EPSILON, Floats, Ints, Mask, Packing, Pattern, Problem, renumbered
+from rabbet.binpack.problem import EPSILON, Packing, Pattern, Problem, renumbered
 from rabbet.binpack.shadow_prices import ShadowPriceModel, ShadowPrices, item_values, nodes_needed
 
 _CELLS = 1500

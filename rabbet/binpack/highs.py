@@ -5,7 +5,7 @@ from typing import NamedTuple
 import highspy
 import numpy as np
 
-from rabbet.binpack.problem import Floats, Ints
+from rabbet.binpack.arrays import Floats, Ints
 
 
 class Solution(NamedTuple):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rabbet.binpack.problem import Floats, Ints, Problem
+from rabbet.binpack.arrays import Floats, Ints
+from rabbet.binpack.problem import Problem
 
 WIDE = 2000
 _LOADS = 12

@@ -1,9 +1,10 @@
 """Costs that no packing can be below. Each is proven; none is the value of a heuristic search."""
 
+from rabbet.binpack.arrays import Floats
 from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.knapsack import WIDE, best_loads
 from rabbet.binpack.lp_relaxation import share_out
-from rabbet.binpack.problem import EPSILON, Floats, Problem
+from rabbet.binpack.problem import EPSILON, Problem
 from rabbet.binpack.shadow_prices import ShadowPriceModel
 
 _CLOSE = 1.008

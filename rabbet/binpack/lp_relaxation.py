@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.highs import Program
-from rabbet.binpack.problem import UNLIMITED, Floats, Ints, Mask, Problem
+from rabbet.binpack.problem import UNLIMITED, Problem
 from rabbet.binpack.shadow_prices import nodes_needed
 
 _MAX_PAIRS = 30_000

@@ -9,11 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from rabbet.binpack.arrays import Floats, Ints, Mask
 
 UNLIMITED = 10**9
 EPSILON = 1e-9

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.binpack.arrays import Floats, Ints
 from rabbet.binpack.highs import Program
-from rabbet.binpack.problem import Floats, Ints, Problem
+from rabbet.binpack.problem import Problem
 
-_REQUEUE = 1.2
+_SCARCER = 1.2
 _SEARCH_NODES = 300
 
 
@@ -19,18 +20,35 @@ class ShadowPrices(NamedTuple):
     """How many nodes the LP buys."""
 
 
+class ResourceLp:
+    """Covers a demand for resources with fractions of nodes, at the least cost. `sizes` is offering by resource."""
+
+    def __init__(self, sizes: Floats, prices: Floats) -> None:
+        self._program = Program(np.zeros(sizes.shape[1]))
+        self._program.add(prices, sizes)
+
+    def solve(self, demand: Floats) -> tuple[Floats, float]:
+        """The shadow price of each resource, and the number of nodes used."""
+        self._program.set_demands(demand)
+        solution = self._program.solve()
+        return (solution.duals, float(solution.amounts.sum())) if solution else (np.zeros(len(demand)), 1.0)
+
+    def solve_scarcer(self, demand: Floats, rows: int) -> list[tuple[Floats, float]]:
+        """Solves with each of the first `rows` demands raised in turn. Otherwise a nearly scarce one looks free."""
+        return [self.solve(demand * np.where(np.arange(len(demand)) == row, _SCARCER, 1)) for row in range(rows)]
+
+
 class ShadowPriceModel:
     def __init__(self, problem: Problem) -> None:
         self._scale = np.maximum(problem.room.max(axis=0), 1)
         self._columns = np.column_stack([problem.room / self._scale, np.ones(len(problem.price))])
         self._price = problem.price
-        self._program = Program(np.zeros(self._columns.shape[1]))
-        self._program.add(problem.price, self._columns)
+        self._lp = ResourceLp(self._columns, problem.price)
 
     def bound(self, problem: Problem) -> float:
         """No packing costs less. It is worked out from the duals, so the solver's tolerances cannot raise it."""
         demand = self._demand(problem, problem.counts)
-        duals, _ = self._solve(demand)
+        duals, _ = self._lp.solve(demand)
         worth = np.einsum("tr,r->t", self._columns, duals)
         scale = (self._price[worth > 0] / worth[worth > 0]).min(initial=1.0)
         return float((duals * demand).sum() * scale)
@@ -42,20 +60,15 @@ class ShadowPriceModel:
         return program.whole_number_bound(_SEARCH_NODES)
 
     def rates(self, problem: Problem, left: Ints) -> ShadowPrices:
-        """Averaged over demands with one row raised at a time: otherwise a nearly scarce resource looks free."""
+        """The shadow prices for the items that are left, averaged over slightly different demands."""
         demand = self._demand(problem, left)
         rows = len(demand) - int(demand[-1] <= 1)
-        solved = [self._solve(demand * np.where(np.arange(len(demand)) == row, _REQUEUE, 1)) for row in range(rows)]
+        solved = self._lp.solve_scarcer(demand, rows)
         duals = np.mean([each for each, _ in solved], axis=0)
         return ShadowPrices(duals[:-1] / self._scale, float(duals[-1]), min(nodes for _, nodes in solved))
 
     def _demand(self, problem: Problem, left: Ints) -> Floats:
         return np.append(problem.total(left) / self._scale, nodes_needed(problem, left).max())
-
-    def _solve(self, demand: Floats) -> tuple[Floats, float]:
-        self._program.set_demands(demand)
-        solution = self._program.solve()
-        return (solution.duals, float(solution.amounts.sum())) if solution else (np.zeros(len(demand)), 1.0)
 
 
 def nodes_needed(problem: Problem, left: Ints) -> Floats:

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rabbet.binpack.arrays import Floats
 from rabbet.binpack.column_generation import LpSolution, MasterProblem, round_down
 from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.first_fit import first_fit
 from rabbet.binpack.greedy import Guide, greedy
 from rabbet.binpack.local_search import local_search
 from rabbet.binpack.lp_relaxation import share_out
-from rabbet.binpack.problem import Floats, Packing, Problem, renumbered
+from rabbet.binpack.problem import Packing, Problem, renumbered
 from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values, nodes_needed
 
 _GOOD_ENOUGH = 1.004

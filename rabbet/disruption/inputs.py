@@ -190,7 +190,7 @@ class DisruptionInputs:
         method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
         replacement = Method.DRIFTED if claim.true_since(DRIFTED) else None
         replacement = Method.EXPIRED if has_expired(claim, pool, self.now) else replacement
-        candidate = Candidate(host, claim, node, pool, pods, self.price_of(host), method, quiet_at, replacement)
+        candidate = Candidate(host, claim, node, pool, pods, host.price, method, quiet_at, replacement)
         return (
             candidate
             if replacement is None or self._need_not_renew(candidate)

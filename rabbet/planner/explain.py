@@ -11,7 +11,7 @@ from rabbet.api.requirements import Requirement
 from rabbet.api.resources import CPU, PODS, readable_amount
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import first_untolerated
-from rabbet.binpack.problem import Mask
+from rabbet.binpack.arrays import Mask
 from rabbet.planner.assign.eligibility import Eligibility, lacking_variety, required_keys
 from rabbet.planner.assign.relaxation import Relaxation
 from rabbet.planner.assign.topology import TopologyConstraint, TopologyType

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.planner.assign.items import Item, Part, PlannedNode
 from rabbet.planner.new_nodes.pack import cheapest_like
@@ -81,16 +80,14 @@ def _name(index: int) -> str:
 def _host(offering_table: OfferingTable, index: int, draft: PlannedNode, pods: Iterable[Pod]) -> StateNode:
     pool_offerings, instance_type, _ = offering_table.describe(draft.offer)
     daemons = [daemon_set.pod for daemon_set, runs in offering_table.daemons if runs[draft.offer]]
-    return StateNode(
+    return StateNode.planned(
         _name(index),
-        {**offering_table.labels(draft.offer), names.HOSTNAME: _name(index)},
-        instance_type.allocatable,
-        pool_offerings.pool.taints,
-        (*daemons, *pods),
-        instance_type.attach_limits,
-        # One more pod could leave it fewer types than the pool's minValues.
+        pool_offerings.pool,
+        instance_type,
+        labels=offering_table.labels(draft.offer),
+        pods=(*daemons, *pods),
+        # One more pod could leave it fewer instance types than the NodePool's minValues.
         is_open=not pool_offerings.min_values,
-        is_starting=True,
     )
 
 

@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rabbet.api.resources import NOTHING
 from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.snapshot import Snapshot, StateNode
-from rabbet.scheduling.usage import usage_by_pool
+from rabbet.scheduling.usage import with_usage
 
 _MOST_ROUNDS = 4
 
@@ -43,8 +42,7 @@ def repack(snapshot: Snapshot, names: Collection[str], options: Options, closed:
 def _without(snapshot: Snapshot, going: Collection[str], options: Options) -> Plan:
     kept = tuple(host for host in snapshot.hosts if host.name not in going)
     moving = (pod for host in snapshot.hosts if host.name in going for pod in host.pods if is_movable(pod))
-    in_use = usage_by_pool((host.node, host.claim) for host in kept if not host.is_leaving)
-    pool_states = tuple(replace(each, in_use=in_use.get(each.pool.name, NOTHING)) for each in snapshot.pool_states)
+    pool_states = with_usage(snapshot.pool_states, kept)
     return plan(replace(snapshot, pool_states=pool_states, hosts=kept, pending=(*snapshot.pending, *moving)), options)
 
 

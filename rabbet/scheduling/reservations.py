@@ -1,18 +1,28 @@
-"""Matches waiting pods to the room that is reserved for them.
+"""Matches pending pods to the capacity that is reserved for them.
 
-The provisioner and the binder both ask here, so a pod that one counts on the other to place is one that it will.
+The provisioner, the binder and the filter verb all ask here, so they agree on which pod a reservation is for.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
 
+from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.karpenter.pod_reservation import Entry, PodReservation, owner_of
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import StateNode
 
+OwnerKey = tuple[str, str]
+"""A namespace and an owner. Pods with the same key can use each other's reservations."""
+
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+def owner_key_of(pod: Pod) -> OwnerKey:
+    return pod.meta.namespace, owner_of(pod)
 
 
 def reservation_on(host: StateNode, now: datetime) -> PodReservation | None:
@@ -21,37 +31,70 @@ def reservation_on(host: StateNode, now: datetime) -> PodReservation | None:
 
 
 def is_kept(host: StateNode) -> bool:
-    """Whether the scheduler cannot use the host yet, so that its room is ours to give."""
-    return host.node.is_held or (host.is_starting and not host.node.is_cordoned) if host.node else True
+    """Whether kube-scheduler cannot use the node yet, so that only Rabbet assigns its capacity."""
+    return is_node_kept(host.node, is_starting=host.is_starting)
+
+
+def is_node_kept(node: Node | None, *, is_starting: bool) -> bool:
+    """Whether the node has yet to register, is held or is starting. Someone else's cordon does not count."""
+    if node is None:
+        return True
+    return node.is_held if node.is_cordoned else is_starting
 
 
 def match_reservations(
     filters: Filters, hosts: Iterable[StateNode], waiting: Iterable[Pod], now: datetime
 ) -> dict[str, list[Pod]]:
-    """The waiting pods that have room reserved, by host name. They are left placed in the checker.
+    """The pending pods that have capacity reserved, by node name. They are left placed in `filters`.
 
-    Hosts that have joined come first, then the oldest reservations. On a host that is still kept, spread and pod
-    affinity are not judged: they depend on the order of binding and on nodes that have yet to join.
+    Registered nodes come first, then the oldest reservations. On a node that kube-scheduler cannot use yet, spread and
+    pod affinity are not checked: they depend on the bind order and on nodes that have yet to register.
     """
     reserved = [(host, reservation) for host in hosts if (reservation := reservation_on(host, now))]
     if not reserved:
         return {}
-    by_owner: dict[tuple[str, str], dict[str, Pod]] = {}
-    for pod in sorted(waiting, key=_turn):
-        by_owner.setdefault((pod.meta.namespace, owner_of(pod)), {})[pod.meta.name] = pod
+    queues = _by_owner(sorted(waiting, key=_queue_order))
     matched: dict[str, list[Pod]] = {}
     for host, reservation in sorted(reserved, key=lambda pair: (pair[0].node is None, pair[1].made, pair[0].name)):
-        if not any(by_owner.get((entry.namespace, entry.owner)) for entry in reservation.entries):
+        if not any(queues.get((entry.namespace, entry.owner)) for entry in reservation.entries):
             continue
         for entry in reservation.remaining(host.pods):
-            candidates = by_owner.get((entry.namespace, entry.owner), {})
-            for pod in _fill(filters, host, entry, candidates.values()):
-                del candidates[pod.meta.name]
+            for pod in _fill(entry, queues, partial(_try_to_place, filters, host, entry, set())):
                 matched.setdefault(host.name, []).append(pod)
     return matched
 
 
-def _turn(pod: Pod) -> tuple[int, bool, bool, datetime, str]:
+def reserved_nodes(reserved: Iterable[tuple[StateNode, PodReservation]], pods: Iterable[Pod]) -> dict[str, str]:
+    """The node reserved for each pod, by pod key, going only by owner and size. The pod may no longer fit there."""
+    queues = _by_owner(pods)
+    nodes: dict[str, str] = {}
+    # Newest first: an older reservation for the same pod is one that no longer fitted.
+    for host, reservation in sorted(reserved, key=lambda pair: pair[1].made, reverse=True):
+        for entry in reservation.remaining(host.pods):
+            nodes.update((pod.meta.key, host.name) for pod in _fill(entry, queues, entry.covers))
+    return nodes
+
+
+def is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
+    """Whether the pod is among the first `count` in its owner's queue. `replicas` are by key, oldest first.
+
+    This is `_queue_order` for unbound pods of one priority, without the sort: the filter verb asks for every pod.
+    """
+    if len(replicas) - (pod.meta.key in replicas) < count:
+        return True
+    is_older = True
+    for other in replicas.values():
+        if other.meta.name == pod.meta.name:
+            is_older = False
+        elif (other.is_unschedulable, is_older) > (pod.is_unschedulable, False):
+            count -= 1
+            if not count:
+                return False
+    return True
+
+
+def _queue_order(pod: Pod) -> tuple[int, bool, bool, datetime, str]:
+    """By priority, then unbound before bound, then unschedulable before untried, then oldest first."""
     return (
         -pod.constraints.priority,
         bool(pod.node_name),
@@ -61,19 +104,32 @@ def _turn(pod: Pod) -> tuple[int, bool, bool, datetime, str]:
     )
 
 
-def _fill(filters: Filters, host: StateNode, entry: Entry, candidates: Iterable[Pod]) -> list[Pod]:
-    taken: list[Pod] = []
-    refused: set[tuple[PodConstraints, tuple[str, ...]]] = set()
-    refusal = filters.fit_refusal if is_kept(host) else filters.refusal
-    for pod in candidates:
-        kind = (pod.constraints, pod.volume_claims)
-        if kind in refused:
-            continue
-        if not entry.covers(pod) or refusal(pod, host.name) is not None:
-            refused.add(kind)
-            continue
-        filters.place(pod, host.name)
-        taken.append(pod)
-        if len(taken) == entry.count:
-            break
+def _by_owner(pods: Iterable[Pod]) -> dict[OwnerKey, dict[str, Pod]]:
+    queues: dict[OwnerKey, dict[str, Pod]] = {}
+    for pod in pods:
+        queues.setdefault(owner_key_of(pod), {})[pod.meta.name] = pod
+    return queues
+
+
+def _fill(entry: Entry, queues: Mapping[OwnerKey, dict[str, Pod]], accepts: Callable[[Pod], bool]) -> list[Pod]:
+    """Takes the first accepted pods off the owner's queue, as many as the entry waits for."""
+    queue = queues.get((entry.namespace, entry.owner), {})
+    taken = list(islice(filter(accepts, queue.values()), entry.count))
+    for pod in taken:
+        del queue[pod.meta.name]
     return taken
+
+
+def _try_to_place(
+    filters: Filters, host: StateNode, entry: Entry, refused: set[tuple[PodConstraints, tuple[str, ...]]], pod: Pod
+) -> bool:
+    """Places the pod if the entry covers it and it fits. `refused` spares its replicas the same check."""
+    kind = (pod.constraints, pod.volume_claims)
+    if kind in refused:
+        return False
+    refusal = filters.fit_refusal if is_kept(host) else filters.refusal
+    if not entry.covers(pod) or refusal(pod, host.name) is not None:
+        refused.add(kind)
+        return False
+    filters.place(pod, host.name)
+    return True

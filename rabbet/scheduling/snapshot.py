@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import Storage
@@ -25,6 +26,9 @@ class NodePoolState(Struct, frozen=True):
     paused: str = ""
     """Why the pool can buy nothing just now; empty when it can."""
 
+    def types_by_name(self) -> dict[str, InstanceType]:
+        return {each.name: each for each in self.types}
+
 
 class StateNode(Struct, frozen=True):
     """A node, or a claim that will become one. While it starts, it is shown as it will be when it has started."""
@@ -44,6 +48,31 @@ class StateNode(Struct, frozen=True):
     """It is being drained. Its movable pods are among the snapshot's pending ones, not in `pods`."""
     node: Node | None = None
     claim: NodeClaim | None = None
+    price: float | None = None
+    """Dollars an hour: today's price, or else the one that it was planned at. None if unmanaged or unknown."""
+
+    @classmethod
+    def planned(
+        cls,
+        name: str,
+        pool: NodePool,
+        instance_type: InstanceType,
+        *,
+        labels: Mapping[str, str],
+        pods: tuple[Pod, ...],
+        is_open: bool,
+    ) -> "StateNode":
+        """A node that exists only in a plan, with no NodeClaim yet."""
+        return cls(
+            name,
+            labels={**labels, names.HOSTNAME: name},
+            allocatable=instance_type.allocatable,
+            taints=pool.taints,
+            pods=pods,
+            attach_limits=instance_type.attach_limits,
+            is_open=is_open,
+            is_starting=True,
+        )
 
 
 class Snapshot(Struct, frozen=True):

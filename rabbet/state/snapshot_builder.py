@@ -11,12 +11,12 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.workloads import DaemonSet, note_newest_daemon
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.nodeclaim import REGISTERED, NodeClaim
-from rabbet.api.resources import NOTHING, Resources
 from rabbet.scheduling.evictability import will_move
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.prices import with_prices
 from rabbet.scheduling.reservations import match_reservations
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
-from rabbet.scheduling.usage import usage_by_pool
+from rabbet.scheduling.usage import with_usage
 from rabbet.state.nodepool_readiness import ReadyNodePool, TypesFor, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 from rabbet.state.state_nodes import current_state_node, expected_state_node
@@ -34,7 +34,7 @@ def build_snapshot(
 ) -> Snapshot:
     """`paused` gives reasons by pool name. Pods from files need `every_unbound_pod`: no scheduler has tried them."""
     pool_states, broken = _pool_states(objects, types_for, paused or {})
-    types = {pool_state.pool.name: {each.name: each for each in pool_state.types} for pool_state in pool_states}
+    types = {pool_state.pool.name: pool_state.types_by_name() for pool_state in pool_states}
     hosts: list[StateNode] = []
     moving: list[Pod] = []
     for host in _hosts(objects, types, now):
@@ -46,12 +46,9 @@ def build_snapshot(
             host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in moves))
         hosts.append(host)
     waiting = [pod for pod in objects.pods if (pod.is_unbound if every_unbound_pod else pod.needs_new_room)] + moving
-    in_use = usage_by_pool((host.node, host.claim) for host in hosts if not host.is_leaving)
-    for host in hosts:
-        _add_unlaunched(in_use, host, types)
     snapshot = Snapshot(
-        tuple(replace(pool_state, in_use=in_use.get(pool_state.pool.name, NOTHING)) for pool_state in pool_states),
-        tuple(sorted(hosts, key=lambda host: host.name)),
+        with_usage(pool_states, hosts),
+        with_prices(sorted(hosts, key=lambda host: host.name), pool_states),
         tuple(waiting),
         _daemon_sets(objects),
         objects.storage,
@@ -75,20 +72,6 @@ def _is_starting(claim: NodeClaim, now: datetime) -> bool:
     registered = claim.true_since(REGISTERED)
     is_stuck = claim.attempt is None and registered is not None and now > registered + _LONGEST_ADOPTED_START
     return not claim.is_initialized and not is_stuck and not claim.is_overdue
-
-
-def _add_unlaunched(
-    in_use: dict[str, Resources], host: StateNode, types: Mapping[str, Mapping[str, InstanceType]]
-) -> None:
-    """A claim that is not launched yet is charged the largest type that the fleet could pick."""
-    claim = host.claim
-    if claim is None or claim.is_launched or host.is_leaving:
-        return
-    allowed, largest = claim.requirements.get(names.INSTANCE_TYPE), NOTHING
-    offered = types.get(claim.pool_name, {})
-    for name in offered if allowed.is_open else allowed.values & offered.keys():
-        largest = largest.at_least(offered[name].capacity)
-    in_use[claim.pool_name] += largest
 
 
 def _pool_states(

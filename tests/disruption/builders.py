@@ -13,6 +13,7 @@ from rabbet.api.requirements import Requirements
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.planner.offerings.node_labels import node_labels
+from rabbet.scheduling.prices import with_prices
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
 from tests.builders import M5, NOW, pool
 
@@ -42,7 +43,9 @@ def host(name, kind=XLARGE, pods=(), *, of=OPEN, zone="a", spot=False, age=HOUR,
 
 def inputs(*hosts, pools=(OPEN,), types=M5, policy=STEERED, now=NOW, snapshot=None, **fields):
     pool_states = tuple(NodePoolState(each, types) for each in pools)
-    return DisruptionInputs(replace(Snapshot(pool_states, hosts), **snapshot or {}), now, policy=policy, **fields)
+    return DisruptionInputs(
+        replace(Snapshot(pool_states, with_prices(hosts, pool_states)), **snapshot or {}), now, policy=policy, **fields
+    )
 
 
 def pod_budget(app, allowed=0, name=None, **fields):

@@ -77,3 +77,9 @@ class PodConstraints(Struct, frozen=True, cache_hash=True, weakref=True):
     """Its selector or required affinity allows one node only, by name or by hostname."""
     unmodelled: tuple[str, ...] = ()
     """Constraints that only the scheduler can judge. Such a pod is planned for, but never bound by us."""
+
+    @property
+    def has_preferences(self) -> bool:
+        """Whether it has preferred node affinity, preferred pod affinity or anti-affinity, or soft topology spread."""
+        preferred = self.preferred_nodes or self.preferred_affinity or self.preferred_anti_affinity
+        return bool(preferred) or any(not spread.is_required for spread in self.spreads)

@@ -8,6 +8,13 @@ from rabbet.api import names
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 
+OFFERING_KEYS = (names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE)
+"""The labels that the offering decides, rather than the instance type."""
+MAX_TYPES = 60
+"""The most instance types that one launch chooses from."""
+MIN_SPOT_TYPES = 15
+"""How many instance types a spot launch should have to choose from, so that it can avoid scarce ones."""
+
 _NAMING_KEYS = (names.INSTANCE_TYPE, "beta.kubernetes.io/instance-type", names.INSTANCE_PREFIX + "family")
 
 

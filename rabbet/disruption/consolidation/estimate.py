@@ -7,12 +7,13 @@ import numpy as np
 from msgspec import Struct
 
 from rabbet.api.core.pod_constraints import PodConstraints
+from rabbet.binpack.arrays import Floats, Indexes, Mask
 from rabbet.disruption.command import Method
 from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate
-from rabbet.disruption.simulation.free_capacity import Flags, Floats, Indexes, damage, usefulness
-from rabbet.disruption.simulation.preferences import has_preferences
-from rabbet.disruption.simulation.reschedule import NEW_NODE, Hints, Rescheduler
+from rabbet.disruption.simulation.existing_nodes import NEW_NODE, Hints
+from rabbet.disruption.simulation.free_capacity import damage, usefulness
+from rabbet.disruption.simulation.reschedule import Rescheduler
 
 _HOSTS_FOR_ALL = 48
 _HOSTS_FOR_EACH_NODE_CONSTRAINTS = 12
@@ -42,7 +43,7 @@ class Estimate(Struct, frozen=True):
 class Estimator:
     def __init__(self, rescheduler: Rescheduler, values: PoolShadowPrices) -> None:
         self._rescheduler, self._values = rescheduler, values
-        self._suited: dict[int, Flags] = {}
+        self._suited: dict[int, Mask] = {}
         self._admitted: dict[tuple[str, int], bool] = {}
 
     def estimate(self, candidates: Sequence[Candidate], sets: Sequence[Members]) -> list[Estimate]:
@@ -123,7 +124,7 @@ class Estimator:
             np.concatenate([wanted[:_HOSTS_FOR_ALL], *(each[:_HOSTS_FOR_EACH_NODE_CONSTRAINTS] for each in suited)])
         )
 
-    def _suits(self, node_constraints: int) -> Flags:
+    def _suits(self, node_constraints: int) -> Mask:
         if node_constraints not in self._suited:
             accepts = self._values.all_node_constraints[node_constraints].accepts
             self._suited[node_constraints] = np.array(
@@ -133,10 +134,10 @@ class Estimator:
 
     def _allowed(
         self, candidates: Sequence[Candidate], requests: Floats, all_node_constraints: Indexes, rows: Indexes
-    ) -> Flags:
+    ) -> Mask:
         """Pods by hosts: whether the pod could go there if no other did."""
         room = self._rescheduler.room
-        allowed: Flags = np.logical_and.reduce(room.free[rows][None] >= requests[:, None], axis=2)
+        allowed: Mask = np.logical_and.reduce(room.free[rows][None] >= requests[:, None], axis=2)
         for node_constraints in np.unique(all_node_constraints).tolist():
             allowed[all_node_constraints == node_constraints] &= self._suits(node_constraints)[rows]
         verdicts: dict[PodConstraints, bool] = {}
@@ -148,7 +149,7 @@ class Estimator:
                     or constraints.affinity
                     or constraints.anti_affinity
                     or constraints.host_ports
-                    or has_preferences(constraints)
+                    or constraints.has_preferences
                 )
             if verdicts[constraints]:
                 columns, key = np.flatnonzero(allowed[index]), pod.meta.key
@@ -162,7 +163,7 @@ class Estimator:
 
 
 def _fill(
-    moving: Flags, requests: Floats, allowed: Flags, is_source: Flags, free: Floats, risks: Floats, worth: Floats
+    moving: Mask, requests: Floats, allowed: Mask, is_source: Mask, free: Floats, risks: Floats, worth: Floats
 ) -> tuple[Indexes, Floats]:
     """Puts each set's pods into spare room, once in each order.
 

@@ -10,7 +10,7 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import Storage
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import Toleration, first_untolerated
-from rabbet.disruption.simulation.free_capacity import Flags, Floats, Indexes
+from rabbet.binpack.arrays import Floats, Indexes, Mask
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.volumes import mounts_of
@@ -67,7 +67,7 @@ class CandidateOfferings:
         self._refused = (weight < weight.max(axis=0, initial=0)).astype(np.float32)
 
     def cost(
-        self, demands: Floats, largest: Floats, all_node_constraints: Flags, worth: Floats, node_fee: float
+        self, demands: Floats, largest: Floats, all_node_constraints: Mask, worth: Floats, node_fee: float
     ) -> Floats:
         """For each row of `demands`, about what new nodes for it would cost, were pods divisible.
 
@@ -102,14 +102,14 @@ class CandidateOfferings:
             left, second = np.maximum(left - copies[:, None] * size, first), 0 * second
         return best
 
-    def _holding(self, demands: Floats) -> Flags:
+    def _holding(self, demands: Floats) -> Mask:
         holding = self.sizes[:, 0] >= demands[:, :1]
         for column in range(1, demands.shape[1]):
             holding &= self.sizes[:, column] >= demands[:, column, None]
         return holding
 
 
-def _worthwhile(sizes: Floats, prices: Floats, suits: Flags, pools: Indexes) -> Indexes:
+def _worthwhile(sizes: Floats, prices: Floats, suits: Mask, pools: Indexes) -> Indexes:
     """Leaves out each offer for which the same pods would accept one of the same pool, as large and no dearer."""
     order = np.argsort(prices, kind="stable")
     order = order[suits[order].any(axis=1)]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.durations import format_duration
+from rabbet.api.karpenter.instance_type import MIN_SPOT_TYPES
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy
 from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
@@ -23,7 +24,7 @@ from rabbet.disruption.consolidation.price_cap import within_price
 from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import SearchProgress, Selection
-from rabbet.disruption.simulation.reschedule import Hints
+from rabbet.disruption.simulation.existing_nodes import Hints
 from rabbet.scheduling.evictability import eviction_cost
 
 _WINDOW = 20
@@ -35,7 +36,6 @@ _MOST_FAILURES = 8
 _NEARLY = 0.7
 _LEAST_SAVING = 1e-4
 _BALANCE = 0.5
-_SPOT_CHOICES = 15
 
 _NO_SAVING = Blocker(BlockerCode.NO_SAVING, "no cheaper place was found for its pods")
 _SMALL_SAVING = Blocker(
@@ -268,9 +268,9 @@ class _Search:
             # With few types to choose from, EC2 gives spot capacity that it soon takes back.
             is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
             most = node.offering.price * (1 + (command.saving - toll) / max(planned, _LEAST_SAVING))
-            narrowed = within_price(node, types[node.pool.name], most, _SPOT_CHOICES if is_swap else 1)
+            narrowed = within_price(node, types[node.pool.name], most, MIN_SPOT_TYPES if is_swap else 1)
             if narrowed is None:
-                what = f"the {_SPOT_CHOICES} that spot to spot needs" if is_swap else "the pool's minValues"
+                what = f"the {MIN_SPOT_TYPES} that spot to spot needs" if is_swap else "the pool's minValues"
                 return Blocker(BlockerCode.FEW_TYPES, f"there are fewer cheaper instance types than {what}")
             nodes.append(narrowed)
         return replace(command, nodes=tuple(nodes))

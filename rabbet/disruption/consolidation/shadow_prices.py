@@ -5,12 +5,11 @@ from collections import defaultdict
 import numpy as np
 from msgspec import Struct
 
-from rabbet.binpack.highs import Program
+from rabbet.binpack.arrays import Floats, Indexes
+from rabbet.binpack.shadow_prices import ResourceLp
 from rabbet.disruption.consolidation.offerings import CandidateOfferings, NodeConstraints
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
-from rabbet.disruption.simulation.free_capacity import Floats, FreeCapacity, Indexes
-
-_REQUEUE = 1.2
+from rabbet.disruption.simulation.free_capacity import FreeCapacity
 
 
 class Load(Struct, frozen=True):
@@ -66,21 +65,8 @@ class PoolShadowPrices:
         demand, cost = used.sum(axis=0), sum(each.price or 0.0 for each in members)
         if not demand.any():
             return PoolValue(demand, 0.0, cost, 0)
-        # A resource that is nearly scarce would look free, so average over demands that make each one scarcer.
-        requeued = [demand * np.where(np.arange(len(demand)) == column, _REQUEUE, 1) for column in range(3)]
-        worth = np.mean(_unit_prices(sizes, prices + fee, requeued), axis=0)
-        bound = float(_unit_prices(sizes, prices, [demand])[0] @ demand)
-        return PoolValue(worth, bound, cost, sum(len(each.pods) for each in members))
-
-
-def _unit_prices(sizes: Floats, prices: Floats, demands: list[Floats]) -> list[Floats]:
-    """For each demand, the prices by resource that make it dearest while no offer is worth more than it costs."""
-    scale = np.maximum(sizes.max(axis=0), 1)
-    program = Program(np.zeros(len(scale)))
-    program.add(prices, sizes / scale)
-    found = []
-    for demand in demands:
-        program.set_demands(demand / scale)
-        solution = program.solve()
-        found.append(solution.duals / scale if solution else np.zeros(len(scale)))
-    return found
+        scale = np.maximum(sizes.max(axis=0), 1)
+        solved = ResourceLp(sizes / scale, prices + fee).solve_scarcer(demand / scale, rows=3)
+        worth = np.mean([duals / scale for duals, _ in solved], axis=0)
+        duals, _ = ResourceLp(sizes / scale, prices).solve(demand / scale)
+        return PoolValue(worth, float((duals / scale) @ demand), cost, sum(len(each.pods) for each in members))

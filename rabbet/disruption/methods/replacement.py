@@ -10,7 +10,8 @@ from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import Selection
-from rabbet.disruption.simulation.reschedule import NEW_NODE, Rescheduler
+from rabbet.disruption.simulation.existing_nodes import NEW_NODE
+from rabbet.disruption.simulation.reschedule import Rescheduler
 
 _MOST_PREMIUM = 2
 """How many times dearer the fewest nodes may be than the cheapest."""

@@ -3,17 +3,12 @@
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
+from rabbet.binpack.arrays import Floats, Reals
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import StateNode
-
-Floats = NDArray[np.float64]
-Reals = NDArray[np.floating]
-Flags = NDArray[np.bool_]
-Indexes = NDArray[np.intp]
 
 _RISK = 0.1
 

@@ -4,17 +4,16 @@ A move may spend the share of the nodes that it removes. Another may not: until 
 backed out, so it is charged for its old nodes or its new ones, whichever are larger.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rabbet.api import names
 from rabbet.api.resources import NOTHING, Resources
 from rabbet.disruption.command import Command
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.planner.result import NewNode
 from rabbet.scheduling.snapshot import NodePoolState, StateNode
-from rabbet.scheduling.usage import ONE_NODE, usage_by_pool
+from rabbet.scheduling.usage import ONE_NODE, largest_capacity, usage_of, with_freed_usage
 
 
 class NodePoolLimits:
@@ -24,22 +23,19 @@ class NodePoolLimits:
         living = {host.claim.name: host for host in hosts if host.claim and not host.claim.meta.is_deleting}
         for record in inputs.commands.values():
             # The snapshot counts the new nodes, and leaves the old ones out.
-            old = _capacities(host for name in record.sources if (host := living.get(name)) and host.is_leaving)
-            new = _capacities(living[name] for name in record.replacements if name in living)
+            old = usage_of(host for name in record.sources if (host := living.get(name)) and host.is_leaving)
+            new = usage_of(living[name] for name in record.replacements if name in living)
             self._raise_to(old, counted=new)
 
-    def without(self, sources: Iterable[StateNode]) -> Iterator[NodePoolState]:
+    def without(self, sources: Iterable[StateNode]) -> tuple[NodePoolState, ...]:
         """For a move that would remove these."""
-        freed = _capacities(sources)
-        return (
-            replace(each, in_use=each.in_use - freed.get(name, NOTHING)) for name, each in self._pool_states.items()
-        )
+        return with_freed_usage(self._pool_states.values(), sources)
 
     def take(self, command: Command) -> None:
         new: dict[str, Resources] = {}
         for node in command.nodes:
             new[node.pool.name] = new.get(node.pool.name, NOTHING) + self._largest(node)
-        self._raise_to(new, counted=_capacities(command.sources))
+        self._raise_to(new, counted=usage_of(command.sources))
 
     def _raise_to(self, amounts: dict[str, Resources], counted: dict[str, Resources]) -> None:
         for name in amounts.keys() & self._pool_states.keys():
@@ -50,12 +46,5 @@ class NodePoolLimits:
 
     def _largest(self, node: NewNode) -> Resources:
         """What the pool is charged until the fleet has chosen."""
-        allowed, largest = node.requirements.get(names.INSTANCE_TYPE), ONE_NODE
-        for each in self._pool_states[node.pool.name].types if node.pool.limits else ():
-            if allowed.allows(each.name):
-                largest = largest.at_least(each.capacity)
-        return largest
-
-
-def _capacities(hosts: Iterable[StateNode]) -> dict[str, Resources]:
-    return usage_by_pool((host.node, host.claim) for host in hosts)
+        types = self._pool_states[node.pool.name].types_by_name() if node.pool.limits else {}
+        return ONE_NODE.at_least(largest_capacity(types, node.requirements))

@@ -14,13 +14,7 @@ from rabbet.scheduling.filters import Filters
 _TOLERATES_ALL = (Toleration(operator="Exists"),)
 
 
-def has_preferences(constraints: PodConstraints) -> bool:
-    return bool(
-        constraints.preferred_nodes or constraints.preferred_affinity or constraints.preferred_anti_affinity
-    ) or any(not spread.is_required for spread in constraints.spreads)
-
-
-def insisting(pod: Pod, host_name: str, filters: Filters) -> Pod:
+def with_preferences_required(pod: Pod, host_name: str, filters: Filters) -> Pod:
     """The pod, with each preference that its present host meets made a requirement."""
     constraints = pod.constraints
     bare = PodConstraints(NOTHING, constraints.node_terms, tolerations=_TOLERATES_ALL)

@@ -9,9 +9,15 @@ from itertools import chain, permutations, product
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
-from rabbet.disruption.simulation.free_capacity import Flags, FreeCapacity
+from rabbet.binpack.arrays import Mask
+from rabbet.disruption.command import Command
+from rabbet.disruption.simulation.cluster import SimulatedCluster
+from rabbet.disruption.simulation.free_capacity import FreeCapacity
+from rabbet.scheduling.bind_order import Placement
+from rabbet.scheduling.evictability import drain_order
 from rabbet.scheduling.filters import Filters
 
 # Weights of: an empty node, balanced use of CPU and memory, few pods of the same workload, chance.
@@ -25,7 +31,31 @@ class Drain(NamedTuple):
     """Those that it waits for. They may be up long before it begins, or only just."""
 
 
-def stranded_pod(filters: Filters, room: FreeCapacity, drains: Sequence[Drain]) -> Pod | None:
+def stranded_by(cluster: SimulatedCluster, command: Command, ahead: Sequence[Sequence[Placement]]) -> Pod | None:
+    """A pod that could be left pending if this drain runs before, between or after the drains that are `ahead`."""
+    capacity, filters = cluster.capacity, cluster.filters
+    moving, drained = cluster.drained(command.sources)
+    new = [replace(cluster.state_node(node, index), pods=()) for index, node in enumerate(command.nodes)]
+    drains = [Drain(drain_order(moving, [host.name for host in drained]), [host.name for host in new])]
+    for each in ahead:
+        starting = {name for _, name in each if name and cluster.hosts[name].is_starting}
+        drains.append(Drain([pod for pod, _ in each], starting))
+    pods = [pod for drain in drains for pod in drain.pods]
+    reserved = [(pod, name) for pod, name in chain(*ahead) if name]
+    rows = np.flatnonzero((capacity.free >= capacity.requests(pods).min(axis=0, initial=np.inf)).all(axis=1))
+    usable = dict.fromkeys([*(capacity.hosts[row].name for row in rows), *(name for _, name in reserved)])
+    # kube-scheduler knows nothing of the capacity that is reserved for them.
+    for pod, name in reserved:
+        filters.remove(pod, name)
+    with cluster.trying([*drained, *new]):
+        staying = (host for host in map(filters.host, usable) if not host.is_leaving)
+        stranded = _stranded_pod(filters, FreeCapacity([*staying, *new], pods, filters), drains)
+    for pod, name in reserved:
+        filters.place(pod, name)
+    return stranded
+
+
+def _stranded_pod(filters: Filters, room: FreeCapacity, drains: Sequence[Drain]) -> Pod | None:
     """The first pod that one of them leaves without a node, whichever drain comes first.
 
     `room` has every host that the scheduler could choose.
@@ -41,7 +71,7 @@ def stranded_pod(filters: Filters, room: FreeCapacity, drains: Sequence[Drain]) 
     return None
 
 
-def _arrivals(room: FreeCapacity, turns: Sequence[Drain], are_late: bool) -> Iterator[tuple[Pod, Flags]]:
+def _arrivals(room: FreeCapacity, turns: Sequence[Drain], are_late: bool) -> Iterator[tuple[Pod, Mask]]:
     """Each pod in turn, with the hosts that are up by then."""
     is_up = np.ones(len(room.hosts), dtype=bool)
     rows = [[room.row[name] for name in drain.new_hosts if name in room.row] for drain in turns]
@@ -54,7 +84,7 @@ def _arrivals(room: FreeCapacity, turns: Sequence[Drain], are_late: bool) -> Ite
 def _play(
     filters: Filters,
     room: FreeCapacity,
-    arrivals: Iterable[tuple[Pod, Flags]],
+    arrivals: Iterable[tuple[Pod, Mask]],
     weights: tuple[float, float, float, float],
     chance: np.random.Generator,
     placed: list[tuple[Pod, str]],

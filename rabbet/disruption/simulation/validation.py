@@ -15,6 +15,7 @@ from rabbet.disruption.command import CommandRecord, Method
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.simulation.reschedule import Rescheduler
 from rabbet.scheduling.evictability import is_movable
+from rabbet.scheduling.reservations import reservation_on, reserved_nodes
 from rabbet.scheduling.snapshot import StateNode
 
 
@@ -62,21 +63,12 @@ class Validation:
         }
 
     def _reserved(self, command: CommandRecord, pods: Sequence[Pod]) -> dict[str, str]:
-        waiting: dict[str, list[Pod]] = {}
-        for pod in pods:
-            if is_movable(pod) and names.SURGING not in pod.meta.annotations:
-                waiting.setdefault(owner_of(pod), []).append(pod)
-        hints, now = {}, self._rescheduler.inputs.now
+        now = self._rescheduler.inputs.now
         reserved = [
             (host, reservation)
             for host in self._hosts.values()
-            if host.claim and (reservation := host.claim.reservation) and reservation.expires > now and host.is_open
+            if host.claim and host.is_open and (reservation := reservation_on(host, now))
             if reservation.plan == command.id or host.claim.name in (*command.replacements, *command.destinations)
         ]
-        # Newest first: an older reservation for the same pod is one that no longer fitted.
-        for host, reservation in sorted(reserved, key=lambda pair: pair[1].made, reverse=True):
-            for entry in reservation.remaining(host.pods):
-                for pod in [pod for pod in waiting.get(entry.owner, ()) if entry.covers(pod)][: entry.count]:
-                    waiting[entry.owner].remove(pod)
-                    hints[pod.meta.key] = host.name
-        return hints
+        moving = (pod for pod in pods if is_movable(pod) and names.SURGING not in pod.meta.annotations)
+        return reserved_nodes(reserved, moving)

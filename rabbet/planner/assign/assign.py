@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rabbet.api.core.pod import Pod
 from rabbet.api.requirements import Requirement
 from rabbet.api.taints import PREFER_NO_SCHEDULE
-from rabbet.binpack.problem import Mask
+from rabbet.binpack.arrays import Mask
 from rabbet.planner.assign.eligibility import Cell, Eligibility
 from rabbet.planner.assign.existing_nodes import ExistingNodes
 from rabbet.planner.assign.items import Item, PlannedNode

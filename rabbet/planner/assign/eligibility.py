@@ -8,7 +8,7 @@ import numpy as np
 from rabbet.api import names
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.requirements import Requirement
-from rabbet.binpack.problem import Ints, Mask
+from rabbet.binpack.arrays import Ints, Mask
 from rabbet.planner.assign.pod_groups import PodGroup
 from rabbet.planner.assign.topology import Topology
 from rabbet.planner.offerings.table import OfferingTable, PoolOfferings, Size

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from rabbet.api.core.pod import Pod
-from rabbet.binpack.problem import Floats
+from rabbet.binpack.arrays import Floats
 from rabbet.planner.assign.items import PlannedNode
 from rabbet.planner.assign.relaxation import Relaxation
 from rabbet.planner.assign.topology import TopologyType, admits

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.api import names
+from rabbet.api.karpenter.instance_type import MAX_TYPES, MIN_SPOT_TYPES, OFFERING_KEYS
 from rabbet.api.requirements import Requirement, Requirements
-from rabbet.binpack.problem import Floats, Ints, Mask
+from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.planner.assign.eligibility import variety
 from rabbet.planner.new_nodes.problem import LastResort
-from rabbet.planner.offerings.catalog import OFFERING_KEYS
 from rabbet.planner.offerings.table import BASICS, OfferingTable, PoolOfferings
 
 
@@ -29,8 +29,10 @@ def inflexible_offerings(offering_table: OfferingTable, usable: Mask, demand: Fl
         room = np.minimum(offering_table.room[: len(BASICS), span], demand[: len(BASICS), None])
         spot = _one_for_each_type(pool_offerings, usable[span] & is_spot[span])
         # In a small pool only the smallest types have that many, and nobody wants a cluster made of those.
-        if len(spot) >= 2 * SPOT_TYPES:
-            few_spot[span] = _lacking(pool_offerings, spot, room, pool_offerings.type_of, SPOT_TYPES) & is_spot[span]
+        if len(spot) >= 2 * MIN_SPOT_TYPES:
+            few_spot[span] = (
+                _lacking(pool_offerings, spot, room, pool_offerings.type_of, MIN_SPOT_TYPES) & is_spot[span]
+            )
         for each in pool_offerings.min_values:
             if each.key not in OFFERING_KEYS and usable[span].any():
                 codes = pool_offerings.catalog.column(each.key)[0][pool_offerings.entries]
@@ -62,8 +64,6 @@ def _lacking(pool_offerings: PoolOfferings, offers: Ints, room: Floats, codes: I
     return present(thin, len(pool_offerings.catalog.types))[pool_offerings.type_of]
 
 
-MAX_TYPES = 60
-SPOT_TYPES = 15
 _MAX_MARKUP = 2.0
 
 
@@ -131,7 +131,7 @@ def shortlist(offering_table: OfferingTable, choice: LaunchOptions, needed: Ints
     offers, first = choice.offers[within_limits], needed[0]
     offers = offers[offering_table.is_special[offers] <= offering_table.is_special[first]]
     offers = offers[
-        (np.arange(len(offers)) < SPOT_TYPES)
+        (np.arange(len(offers)) < MIN_SPOT_TYPES)
         | (offering_table.price[offers] <= offering_table.price[first] * _MAX_MARKUP)
     ]
     is_needed = present(choice.types(needed), len(choice.pool_offerings.catalog.types))[choice.types(offers)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
+from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.lower_bounds import lower_bound
-from rabbet.binpack.problem import Floats, Ints, Mask
 from rabbet.planner.assign.items import Item, PlannedNode
 from rabbet.planner.new_nodes.flexibility import claim_requirements, essential, launch_options_for, present, shortlist
 from rabbet.planner.new_nodes.problem import build_problem

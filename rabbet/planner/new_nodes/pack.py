@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rabbet.api.core.pod import Pod
+from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.greedy import Limits
-from rabbet.binpack.problem import Floats, Ints, Mask, Packing
+from rabbet.binpack.problem import Packing
 from rabbet.binpack.solve import solve
 from rabbet.binpack.with_limits import pack_within
 from rabbet.planner.assign.eligibility import variety

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.api.resources import PODS
-from rabbet.binpack.problem import UNLIMITED, Floats, Group, Ints, Mask, Problem, undominated
+from rabbet.binpack.arrays import Floats, Ints, Mask
+from rabbet.binpack.problem import UNLIMITED, Group, Problem, undominated
 from rabbet.planner.assign.items import Item
 from rabbet.planner.offerings.table import OfferingTable
 

@@ -3,14 +3,13 @@
 import numpy as np
 
 from rabbet.api import names
-from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.instance_type import OFFERING_KEYS, InstanceType, Offering
 from rabbet.api.resources import NODES
-from rabbet.binpack.problem import Floats, Ints
+from rabbet.binpack.arrays import Floats, Ints
 
 Column = tuple[Ints, list[str | None]]
 """The values of one label, and for each entry the index of its value. None stands for a missing label."""
 
-OFFERING_KEYS = (names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE)
 _MOST_POOLS = 64
 
 

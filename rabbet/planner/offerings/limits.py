@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rabbet.binpack.problem import Floats, Mask
+from rabbet.binpack.arrays import Floats, Mask
 from rabbet.planner.offerings.table import OfferingTable
 
 

@@ -16,7 +16,8 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, MEMORY, PODS
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import PREFER_NO_SCHEDULE, Toleration, first_untolerated, is_tolerated
-from rabbet.binpack.problem import UNLIMITED, Floats, Ints, Mask
+from rabbet.binpack.arrays import Floats, Ints, Mask
+from rabbet.binpack.problem import UNLIMITED
 from rabbet.planner.offerings.catalog import Catalog, Column, catalog_of
 from rabbet.planner.offerings.custom_labels import custom_requirements, label_choices
 from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels

@@ -13,7 +13,8 @@ from rabbet.disruption.command import Method
 from rabbet.disruption.consolidation.search import best_command_for
 from rabbet.disruption.decide import decide
 from rabbet.disruption.policy import Policy
-from rabbet.disruption.simulation.reschedule import NEW_NODE, Rescheduler
+from rabbet.disruption.simulation.existing_nodes import NEW_NODE
+from rabbet.disruption.simulation.reschedule import Rescheduler
 from rabbet.disruption.surge import Deployment
 from rabbet.scheduling.snapshot import NodePoolState
 from tests.builders import M5, daemon_set, instance_type, pod, replicas
