@@ -29,7 +29,6 @@ from provisioner.runtime.stand_down import StandDown
 from provisioner.settings import ProvisionerSettings
 from provisioner.termination.controller import TerminationController
 from rabbet.kube.events import EventRecorder
-from rabbet.kube.workqueue import WorkQueue
 from rabbet.program.logs import configure_logs
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
@@ -62,7 +61,9 @@ def main() -> None:
     informers = InformersWithNodePools(client)
     leadership = Leadership(settings, client, informers)
     context = Context(settings, leadership, informers, connect_cloud(settings, client), EventRecorder(client, PROGRAM))
-    controllers = [controller(context) for controller in CONTROLLERS]
+    for controller in CONTROLLERS:
+        controller(context)
+    _set_up_upkeep(context)
     stand_down = StandDown(client, informers, leadership.standby, context.events)
     REGISTRY.register(StateMetrics(context))
     try:
@@ -80,10 +81,8 @@ def main() -> None:
     while not stopping.is_set() and not informers.wait_until_synced(0.2):
         pass
     leadership.election.start()
-    for controller in controllers:
-        controller.start()
+    context.start()
     stand_down.start()
-    _start_upkeep(context)
     log.info("started", cluster=settings.cluster_name)
 
     stopping.wait()
@@ -93,14 +92,11 @@ def main() -> None:
     os._exit(0)
 
 
-def _start_upkeep(context: Context) -> None:
+def _set_up_upkeep(context: Context) -> None:
     chores = {"cloud": context.provider.maintain, "memory": context.memory.save}
 
     def do(chore: str) -> timedelta:
         chores[chore]()
         return timedelta(seconds=3)
 
-    queue = WorkQueue("upkeep", first_retry=3)
-    for chore in chores:
-        queue.add(chore)
-    context.run(queue, do, workers=len(chores))
+    context.controller("upkeep", do, initial_keys=chores, workers=len(chores), first_retry=3)

@@ -5,11 +5,12 @@ from datetime import timedelta
 import structlog
 
 from provisioner.runtime.context import Context
+from provisioner.runtime.watches import enqueue_name, watch
 from provisioner.status import Unreviewed, report
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.stored import Stored
-from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
+from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.provider import ClassContext, ClassStatus, CloudError
 from rabbet.kube.client import with_resource_version
@@ -25,23 +26,20 @@ _LOOK_AGAIN = timedelta(seconds=5)
 class NodeClassController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("nodeclass")
         self._unreviewed = Unreviewed(context)
-        context.informers.classes.listen(self._class_changed)
-        context.informers.claims.listen(self._claim_changed)
+        context.controller(
+            "nodeclass",
+            self.reconcile,
+            watch(context.informers.classes, enqueue_name),
+            watch(context.informers.claims, self._claim_changed),
+            workers=4,
+        )
 
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile, workers=4)
-
-    def _class_changed(self, old: Object | None, new: Object | None) -> None:
-        if node_class := new or old:
-            self._queue.add(node_class.meta.name)
-
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if old and not new:
-            self._queue.add(old.class_name, 0.2)
+            queue.add(old.class_name, 0.2)
 
-    def _reconcile(self, name: str) -> timedelta | None:
+    def reconcile(self, name: str) -> timedelta | None:
         context, cache = self._context, self._context.informers.classes
         self._unreviewed.check(cache, name)
         stored = cache.get(name)

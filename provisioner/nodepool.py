@@ -3,9 +3,10 @@
 from datetime import timedelta
 
 from provisioner.runtime.context import Context
+from provisioner.runtime.watches import enqueue_name, watch
 from provisioner.status import Unreviewed, report
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.api.meta import FALSE, UNKNOWN, Condition, Object
+from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.api.names import WELL_KNOWN_LABELS
 from rabbet.api.resources import CPU, MEMORY, NODES, Resources
 from rabbet.kube.kinds import NODE_POOL
@@ -24,28 +25,24 @@ _SPOT_NOTICES = "/spot-notices"
 class NodePoolController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("nodepool.readiness")
         self._unreviewed = Unreviewed(context)
         self._spot_notice_problem: str | None = None
-        self._queue.add(_SPOT_NOTICES)
         informers = context.informers
-        informers.pools.listen(self._pool_changed)
-        informers.classes.listen(lambda old, new: self._queue.add(_EVERY_POOL))
-        informers.claims.listen(self._claim_changed)
+        self._queue = context.controller(
+            "nodepool.readiness",
+            self.reconcile,
+            watch(informers.pools, enqueue_name),
+            watch(informers.classes, lambda queue, old, new: queue.add(_EVERY_POOL)),
+            watch(informers.claims, self._claim_changed),
+            initial_keys=[_SPOT_NOTICES],
+        )
 
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile)
-
-    def _pool_changed(self, old: Object | None, new: Object | None) -> None:
-        if pool := new or old:
-            self._queue.add(pool.meta.name)
-
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if (claim := new or old) and claim.pool_name:
             # Each look adds up the whole pool, so a larger cluster gets fewer.
-            self._queue.add(claim.pool_name, max(_GATHER, _GATHER_FOR_EACH_CLAIM * len(self._context.informers.claims)))
+            queue.add(claim.pool_name, max(_GATHER, _GATHER_FOR_EACH_CLAIM * len(self._context.informers.claims)))
 
-    def _reconcile(self, name: str) -> timedelta | None:
+    def reconcile(self, name: str) -> timedelta | None:
         context, informers = self._context, self._context.informers
         if name == _SPOT_NOTICES:
             if (problem := context.spot_notice_problem) != self._spot_notice_problem:

@@ -64,6 +64,7 @@ def running(cluster, api, settings, on_event, pass_seconds):
         )
         for stored in api.informers.classes.all():
             context.mark_resolved(stored.meta)
-        for controller in [each(context) for each in CONTROLLERS]:
-            controller.start()
+        for controller in CONTROLLERS:
+            controller(context)
+        context.start()
         yield context

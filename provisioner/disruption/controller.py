@@ -18,7 +18,6 @@ from provisioner.metrics import disruption
 from provisioner.runtime.context import Context, now
 from rabbet.disruption.decide import Decision, decide
 from rabbet.disruption.selection import SearchProgress
-from rabbet.kube.workqueue import WorkQueue
 
 _QUICK = timedelta(seconds=0.1)
 """After a change, a pass that takes less than this is not put off."""
@@ -43,34 +42,32 @@ class IdleBackoff(Struct, frozen=True):
         return now >= (self.ends if changes == self.changes else self.ends_if_changed)
 
 
-_PASS, _STEP = "pass", "step"
+PASS, STEP = "pass", "step"
 _STEP_INTERVAL = timedelta(seconds=0.5)
 
 
 class DisruptionController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("disruption", first_retry=0.2, longest_retry=10)
         self._known = HistoryStore(context)
         self._moving = CommandQueue(context, self._known)
         self._pod_events = PodEvents(context)
         self._sweep = SearchProgress()
         self._rest: IdleBackoff | None = None
         self._specs: dict[str, object] = {}
+        self._queue = context.controller(
+            "disruption", self.reconcile, initial_keys=[PASS], first_retry=0.2, longest_retry=10
+        )
 
-    def start(self) -> None:
-        self._queue.add(_PASS)
-        self._context.run(self._queue, self._reconcile)
-
-    def _reconcile(self, key: str) -> timedelta | None:
+    def reconcile(self, key: str) -> timedelta | None:
         interval, started = self._context.settings.disruption_interval, time.thread_time()
         if not self._context.are_classes_resolved:
             return min(interval, _STEP_INTERVAL)
         # Also before a pass, which must not find a move that a crash has left half started.
         if self._moving.advance():
             pause = max(min(interval, _STEP_INTERVAL), timedelta(seconds=time.thread_time() - started))
-            self._queue.add(_STEP, pause)
-        if key == _STEP:
+            self._queue.add(STEP, pause)
+        if key == STEP:
             return None
         if self._rest is None or self._rest.is_over(self._context.informers.changes, now()):
             self._pass()
@@ -89,7 +86,7 @@ class DisruptionController:
         if decision.is_complete:
             self._sweep = SearchProgress()
         if decision.commands:
-            self._queue.add(_STEP)
+            self._queue.add(STEP)
         start_commands(context, decision.commands, inputs, self._known)
         record_reasons(context, inputs, decision.stays)
         disruption.publish(inputs, decision)

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from provisioner.runtime.context import Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim
+from provisioner.runtime.watches import watch
 from rabbet.api.durations import format_duration
 from rabbet.api.meta import Object
 from rabbet.kube.kinds import NODE_CLAIM
@@ -15,19 +16,17 @@ _SPARED_LOOK_AGAIN = timedelta(seconds=30)
 class ExpirationController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("nodeclaim.expiration")
-        context.informers.claims.listen(self._claim_changed)
+        context.controller(
+            "nodeclaim.expiration", self.reconcile, watch(context.informers.claims, self._claim_changed), workers=2
+        )
 
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile, workers=2)
-
-    def _claim_changed(self, old: Object | None, new: Object | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: Object | None, new: Object | None) -> None:
         if new and not old:
-            self._queue.add(new.meta.name)
+            queue.add(new.meta.name)
         elif old and not new:
-            self._queue.discard(old.meta.name)
+            queue.discard(old.meta.name)
 
-    def _reconcile(self, name: str) -> timedelta | None:
+    def reconcile(self, name: str) -> timedelta | None:
         context = self._context
         claim = context.informers.claims.get(name)
         if claim is None or claim.meta.is_deleting or claim.expire_after is None or claim.meta.created_at is None:

@@ -7,6 +7,7 @@ import structlog
 
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim, give_up
+from provisioner.runtime.watches import watch
 from provisioner.termination.instances import is_gone
 from rabbet.api import names
 from rabbet.api.core.node import Node
@@ -23,24 +24,25 @@ log = structlog.get_logger()
 class GarbageCollectionController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("instance.garbagecollection", first_retry=1)
-        self._queue.add(EVERYTHING)
-        context.informers.claims.listen(self._claim_changed)
-        context.informers.nodes.listen(self._node_changed)
+        context.controller(
+            "instance.garbagecollection",
+            self.reconcile,
+            watch(context.informers.claims, self._claim_changed),
+            watch(context.informers.nodes, self._node_changed),
+            initial_keys=[EVERYTHING],
+            first_retry=1,
+        )
 
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile)
-
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if old and not new and old.attempt and not old.is_launched:
             # Its launch may have gone through unanswered.
-            self._queue.add(EVERYTHING, self._context.settings.garbage_collection_grace)
+            queue.add(EVERYTHING, self._context.settings.garbage_collection_grace)
 
-    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+    def _node_changed(self, queue: WorkQueue, old: Node | None, new: Node | None) -> None:
         if old and new and old.is_ready and not new.is_ready and names.REGISTERED in new.meta.labels:
-            self._queue.add(EVERYTHING, self._context.settings.garbage_collection_grace)
+            queue.add(EVERYTHING, self._context.settings.garbage_collection_grace)
 
-    def _reconcile(self, _: str) -> timedelta:
+    def reconcile(self, _: str) -> timedelta:
         context = self._context
         claims = context.informers.claims.all()
         try:

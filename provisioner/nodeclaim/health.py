@@ -13,20 +13,15 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import Condition, timestamp
 from rabbet.disruption.methods.repair import repairs
 from rabbet.kube.kinds import NODE
-from rabbet.kube.workqueue import WorkQueue
 
 
 class HealthController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("node.health")
+        if context.settings.is_enabled(NODE_REPAIR):
+            context.controller("node.health", self.reconcile, initial_keys=[EVERYTHING])
 
-    def start(self) -> None:
-        if self._context.settings.is_enabled(NODE_REPAIR):
-            self._queue.add(EVERYTHING)
-            self._context.run(self._queue, self._reconcile)
-
-    def _reconcile(self, _: str) -> timedelta:
+    def reconcile(self, _: str) -> timedelta:
         context, pools = self._context, defaultdict(list)
         for claim in context.informers.claims.all():
             if node := context.node_of(claim):

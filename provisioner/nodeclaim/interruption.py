@@ -9,6 +9,7 @@ from provisioner.nodeclaim.failures import note_failure
 from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim
+from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
@@ -43,27 +44,22 @@ _EVENTS = {
 class InterruptionController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("interruption", first_retry=1)
-        self._queue.add(EVERYTHING)
         self._by_instance_id = context.informers.claims.index(_instance_id)
         # A notice can come before the launch's answer has been written on its claim.
         self._recent: dict[str, Interruption] = {}
-        self._overtaken = WorkQueue("interruption.early")
-        context.informers.claims.listen(self._claim_changed)
-        self._polls = WorkQueue("interruption.poll", first_retry=1)
         self._has_working_queue = True
         self._polled_at: datetime | None = None
+        context.controller("interruption", self.reconcile, initial_keys=[EVERYTHING], first_retry=1)
+        context.controller(
+            "interruption.early", self.reconcile_early, watch(context.informers.claims, self._claim_changed)
+        )
+        self._polls = context.controller("interruption.poll", self.reconcile_poll, first_retry=1)
 
-    def start(self) -> None:
-        self._context.run(self._queue, self._receive)
-        self._context.run(self._overtaken, self._catch_up)
-        self._context.run(self._polls, self._poll)
-
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and not (old and old.is_launched) and _instance_id(new) in self._recent:
-            self._overtaken.add(_instance_id(new))
+            queue.add(_instance_id(new))
 
-    def _catch_up(self, instance_id: str) -> None:
+    def reconcile_early(self, instance_id: str) -> None:
         if notice := self._recent.get(instance_id):
             self._avoid(notice)
             self._act_on(notice)
@@ -74,7 +70,7 @@ class InterruptionController:
         while len(self._recent) > _MOST_SAVED_STATE:
             del self._recent[next(iter(self._recent))]
 
-    def _receive(self, _: str) -> timedelta | None:
+    def reconcile(self, _: str) -> timedelta | None:
         context = self._context
         try:
             notices = context.provider.notices()
@@ -98,7 +94,7 @@ class InterruptionController:
         self._has_working_queue = False
         self._polls.add(EVERYTHING)
 
-    def _poll(self, _: str) -> timedelta | None:
+    def reconcile_poll(self, _: str) -> timedelta | None:
         """Stands in for the queue. Each answer repeats the earlier notices, so one that is missed comes again."""
         context = self._context
         if self._has_working_queue:

@@ -15,6 +15,7 @@ import structlog
 
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_metadata, set_status
+from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
@@ -121,8 +122,6 @@ _LOOK_AGAIN = timedelta(seconds=5)
 class LaunchController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._grouping = WorkQueue("nodeclaim.batching", longest_retry=2)
-        self._launching = WorkQueue("nodeclaim.launch", first_retry=0.2, longest_retry=10)
         self._not_before: dict[str, datetime] = {}
         self._unsent: set[str] = set()
         self._spent_at: dict[str, datetime] = {}
@@ -130,17 +129,18 @@ class LaunchController:
         claims = context.informers.claims
         self._waiting = claims.index(lambda claim: EVERYTHING if _needs_instance(claim) else "")
         self._by_token = claims.index(lambda claim: claim.attempt.token if claim.attempt else "")
-        claims.listen(self._claim_changed)
+        self._grouping = context.controller(
+            "nodeclaim.batching", self.reconcile_batches, watch(claims, self._claim_changed), longest_retry=2
+        )
+        self._launching = context.controller(
+            "nodeclaim.launch", self.reconcile, workers=8, first_retry=0.2, longest_retry=10
+        )
 
-    def start(self) -> None:
-        self._context.run(self._grouping, self._group)
-        self._context.run(self._launching, self._launch, workers=8)
-
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and _needs_instance(new) and (old is None or old.attempt != new.attempt):
-            self._grouping.add(EVERYTHING)
+            queue.add(EVERYTHING)
 
-    def _group(self, _: str) -> timedelta | None:
+    def reconcile_batches(self, _: str) -> timedelta | None:
         """Gives a token to each group of identical claims that has none, and queues every token."""
         context, moment = self._context, now()
         with context.creating:
@@ -183,7 +183,7 @@ class LaunchController:
                 delete_claim(context, claim, "launch_timeout")
         return claim
 
-    def _launch(self, token: str) -> timedelta | None:
+    def reconcile(self, token: str) -> timedelta | None:
         context = self._context
         group = sorted(self._by_token.get(token), key=lambda claim: claim.name)
         if not any(map(_needs_instance, group)):

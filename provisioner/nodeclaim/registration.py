@@ -10,6 +10,7 @@ from provisioner.nodeclaim.node_sync import registration_patch
 from provisioner.runtime import counters
 from provisioner.runtime.context import Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, is_for_scale_up, patch_metadata, set_status
+from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.core.node import Hold, Node
 from rabbet.api.core.pod import Pod
@@ -35,25 +36,27 @@ _OVERDUE_RECHECK = timedelta(minutes=1)
 class RegistrationController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("nodeclaim.lifecycle", longest_retry=10)
         self._held = HeldNodes(context.informers, context.events)
-        self._binder = Heartbeat(context.client, context.settings.binder_lease_name, _BINDER_GRACE)
-        context.informers.claims.listen(self._changed)
-        context.informers.nodes.listen(self._changed)
+        self.binder = Heartbeat(context.client, context.settings.binder_lease_name, _BINDER_GRACE)
+        context.on_start(self.binder.start)
+        context.controller(
+            "nodeclaim.lifecycle",
+            self.reconcile,
+            watch(context.informers.claims, self._object_changed),
+            watch(context.informers.nodes, self._object_changed),
+            workers=8,
+            longest_retry=10,
+        )
 
-    def start(self) -> None:
-        self._binder.start()
-        self._context.run(self._queue, self._reconcile, workers=8)
-
-    def _changed(self, old: Node | NodeClaim | None, new: Node | NodeClaim | None) -> None:
+    def _object_changed(self, queue: WorkQueue, old: Node | NodeClaim | None, new: Node | NodeClaim | None) -> None:
         if new and new.provider_id:
-            self._queue.add(new.provider_id)
+            queue.add(new.provider_id)
         elif isinstance(old, Node) and names.REGISTERED in old.meta.labels:
-            self._queue.add(old.provider_id)
+            queue.add(old.provider_id)
         elif isinstance(old, NodeClaim):
-            self._queue.discard(old.provider_id)
+            queue.discard(old.provider_id)
 
-    def _reconcile(self, provider_id: str) -> timedelta | None:
+    def reconcile(self, provider_id: str) -> timedelta | None:
         informers = self._context.informers
         claim, node = (
             informers.claims_by_provider_id.first(provider_id),
@@ -61,7 +64,7 @@ class RegistrationController:
         )
         deadlines = []
         if node and node.hold:
-            ends = min(node.hold.until, self._binder.expires_at() or now())
+            ends = min(node.hold.until, self.binder.expires_at() or now())
             if ends <= now() or not node.is_cordoned:
                 node = self._held.release(self._context.client, node)
             else:
@@ -116,7 +119,7 @@ class RegistrationController:
         if not node.has_taint(UNREGISTERED):
             message = f"the node joined without {UNREGISTERED}, so pods may have landed on it early; add it in userData"
             context.events.warning(NODE_CLAIM, claim.meta, "UnregisteredTaintMissing", message)
-        has_binder = (expires_at := self._binder.expires_at()) is not None and now() < expires_at
+        has_binder = (expires_at := self.binder.expires_at()) is not None and now() < expires_at
         hold = Hold(now() + context.settings.hold_duration) if has_binder else None
         node = self._patch(node, registration_patch(claim, node, hold))
         counters.NODES_CREATED.labels(claim.pool_name, claim.meta.labels.get(names.ZONE, "")).inc()

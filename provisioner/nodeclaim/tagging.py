@@ -6,6 +6,7 @@ import structlog
 
 from provisioner.runtime.context import Context
 from provisioner.runtime.nodeclaim_writes import annotate
+from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.cloud.provider import CloudError
@@ -17,19 +18,15 @@ log = structlog.get_logger()
 class TaggingController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("nodeclaim.tagging")
-        context.informers.claims.listen(self._claim_changed)
+        context.controller("nodeclaim.tagging", self.reconcile, watch(context.informers.claims, self._claim_changed))
 
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile)
-
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and _needs_tags(new):
-            self._queue.add(new.name)
+            queue.add(new.name)
         elif old and not new:
-            self._queue.discard(old.name)
+            queue.discard(old.name)
 
-    def _reconcile(self, name: str) -> timedelta | None:
+    def reconcile(self, name: str) -> timedelta | None:
         context = self._context
         claim = context.informers.claims.get(name)
         if claim is None or not _needs_tags(claim):

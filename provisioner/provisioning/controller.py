@@ -20,6 +20,7 @@ from provisioner.runtime.nodeclaim_writes import (
     new_plan_id,
     reserve,
 )
+from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
@@ -44,37 +45,38 @@ _LAUNCH_PATIENCE = timedelta(seconds=3)
 class ProvisioningController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("provisioner", longest_retry=5)
         self._batch = Batcher(context.settings.batch_idle_duration, context.settings.batch_max_duration)
         self._unneeded_since: dict[str, datetime] = {}
         informers = context.informers
         self._unbound = informers.pods.index(lambda pod: EVERYTHING if pod.is_unbound else "")
         self._in_transit = informers.claims.index(lambda claim: EVERYTHING if _is_in_transit(claim) else "")
-        informers.pods.listen(self._pod_changed)
-        informers.claims.listen(self._claim_changed)
-        for cache in (informers.pools, informers.classes):
-            cache.listen(self._pool_state_changed)
+        context.controller(
+            "provisioner",
+            self.reconcile,
+            watch(informers.pods, self._pod_changed),
+            watch(informers.claims, self._claim_changed),
+            watch(informers.pools, self._pool_state_changed),
+            watch(informers.classes, self._pool_state_changed),
+            longest_retry=5,
+        )
 
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile)
-
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def _pod_changed(self, queue: WorkQueue, old: Pod | None, new: Pod | None) -> None:
         if new and new.needs_new_room and not (old and old.needs_new_room):
             self._batch.touch()
-            self._queue.add(EVERYTHING)
+            queue.add(EVERYTHING)
 
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and new.meta.is_deleting and not (old and old.meta.is_deleting):
             # Claims are often deleted together, and their pods are better planned together.
-            self._queue.add(EVERYTHING, 3 * _SHORT_WAIT)
+            queue.add(EVERYTHING, 3 * _SHORT_WAIT)
         elif new and old is None:
-            self._queue.add(EVERYTHING, self._context.settings.replan_interval)
+            queue.add(EVERYTHING, self._context.settings.replan_interval)
 
-    def _pool_state_changed(self, old: Object | None, new: Object | None) -> None:
+    def _pool_state_changed(self, queue: WorkQueue, old: Object | None, new: Object | None) -> None:
         if not old or not new or old.meta.generation != new.meta.generation:
-            self._queue.add(EVERYTHING, self._context.settings.batch_idle_duration)
+            queue.add(EVERYTHING, self._context.settings.batch_idle_duration)
 
-    def _reconcile(self, _: str) -> timedelta | None:
+    def reconcile(self, _: str) -> timedelta | None:
         context = self._context
         in_transit, unbound = self._in_transit.get(EVERYTHING), self._unbound.get(EVERYTHING)
         if not context.are_classes_resolved or any(map(_is_about_to_launch, in_transit)):

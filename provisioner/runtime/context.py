@@ -10,6 +10,7 @@ import msgspec
 
 from provisioner.runtime.launch_backoff import LaunchBackoff
 from provisioner.runtime.leadership import Leadership
+from provisioner.runtime.watches import Watch
 from provisioner.settings import ProvisionerSettings
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import NodeClaim
@@ -18,7 +19,7 @@ from rabbet.api.meta import Meta
 from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.provider import Instance, Provider
 from rabbet.kube.events import EventRecorder
-from rabbet.kube.workqueue import Reconciler, WorkQueue
+from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.state.config_map import CLOUD, PUBLISHED_SETTINGS, PublishedSettings
 from rabbet.state.informers import InformersWithNodePools
@@ -63,13 +64,43 @@ class Context:
         self.spot_notice_problem: str | None = None
         """Why no spot interruption notice can arrive. Empty when they can, and None until this process has tried."""
         self._resolved: dict[str, tuple[str, int]] = {}
+        self.queues: dict[str, WorkQueue] = {}
+        """By the controller's name."""
+        self._starters: list[Callable[[], object]] = []
         self._threads = ThreadPoolExecutor(12, "writes")
         self.memory.keep(CLOUD, provider.learned, provider.restore)
         self.memory.keep("brakes", self.launch_backoff.dump, self.launch_backoff.restore)
         self.memory.keep(PUBLISHED_SETTINGS, self._published_settings, lambda _: None)
 
-    def run(self, queue: WorkQueue, reconcile: Reconciler, workers: int = 1) -> None:
-        queue.run(reconcile, workers, self.leadership.wait)
+    def controller(
+        self,
+        name: str,
+        reconcile: Reconciler,
+        *watches: Watch,
+        initial_keys: Iterable[str] = (),
+        workers: int = 1,
+        first_retry: float = FIRST_RETRY,
+        longest_retry: float = LONGEST_RETRY,
+    ) -> WorkQueue:
+        """Sets a controller up. Keys gather from now on, and are reconciled after `start` while this replica leads.
+
+        `name` is the `controller` label of its metrics. The retries are in seconds.
+        """
+        queue = self.queues[name] = WorkQueue(name, first_retry=first_retry, longest_retry=longest_retry)
+        for key in initial_keys:
+            queue.add(key)
+        for connect in watches:
+            connect(queue)
+        self.on_start(lambda: queue.run(reconcile, workers, self.leadership.wait))
+        return queue
+
+    def on_start(self, start: Callable[[], object]) -> None:
+        self._starters.append(start)
+
+    def start(self) -> None:
+        """Starts the workers of every controller that has been set up."""
+        for start in self._starters:
+            start()
 
     def each(self, act: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Acts on all of them side by side. The first error is raised only when all have finished."""

@@ -10,6 +10,7 @@ import structlog
 from provisioner.runtime import counters
 from provisioner.runtime.context import Context, now
 from provisioner.runtime.nodeclaim_writes import annotate, delete_claim, patch_metadata, set_status
+from provisioner.runtime.watches import watch
 from provisioner.termination.drain import Drain, delete_by, next_tier
 from provisioner.termination.eviction_queue import EvictionQueue, ending_pods
 from provisioner.termination.instances import InstanceTerminator
@@ -46,44 +47,46 @@ Wait = tuple[Condition, timedelta]
 class TerminationController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("node.termination", longest_retry=10)
-        self._evictions = EvictionQueue(context)
+        self.evictions = EvictionQueue(context)
         self._shutdown = InstanceTerminator(context, lambda claim_name: self._queue.add(_CLAIM + claim_name))
         self._tainted_at: dict[str, datetime] = {}
         self._spending_budgets = threading.Lock()
         informers = context.informers
-        informers.claims.listen(self._claim_changed)
-        informers.nodes.listen(self._node_changed)
-        informers.pods.listen(self._tenant_changed)
-        informers.attachments.listen(self._tenant_changed)
+        self._queue = context.controller(
+            "node.termination",
+            self.reconcile,
+            watch(informers.claims, self._claim_changed),
+            watch(informers.nodes, self._node_changed),
+            watch(informers.pods, self._tenant_changed),
+            watch(informers.attachments, self._tenant_changed),
+            workers=8,
+            longest_retry=10,
+        )
 
-    def start(self) -> None:
-        self._evictions.start()
-        self._shutdown.start()
-        self._context.run(self._queue, self._reconcile, workers=8)
-
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and new.meta.is_deleting:
-            self._queue.add(_CLAIM + new.name)
+            queue.add(_CLAIM + new.name)
         elif old and not new:
-            self._queue.discard(_CLAIM + old.name)
+            queue.discard(_CLAIM + old.name)
             if self._context.informers.nodes.get(old.node_name):
-                self._queue.add(_NODE + old.node_name)
+                queue.add(_NODE + old.node_name)
 
-    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+    def _node_changed(self, queue: WorkQueue, old: Node | None, new: Node | None) -> None:
         if old and not new:
             self._tainted_at.pop(old.meta.name, None)
-            self._queue.discard(_NODE + old.meta.name)
+            queue.discard(_NODE + old.meta.name)
             if (claim := self._context.claim_of(old)) and claim.meta.is_deleting:
-                self._queue.add(_CLAIM + claim.name)
+                queue.add(_CLAIM + claim.name)
         elif new and new.meta.is_deleting:
-            self._queue.add(_NODE + new.meta.name)
+            queue.add(_NODE + new.meta.name)
 
-    def _tenant_changed(self, old: Pod | VolumeAttachment | None, new: Pod | VolumeAttachment | None) -> None:
+    def _tenant_changed(
+        self, queue: WorkQueue, old: Pod | VolumeAttachment | None, new: Pod | VolumeAttachment | None
+    ) -> None:
         if (tenant := new or old) and tenant.node_name in self._tainted_at:
-            self._queue.add(_NODE + tenant.node_name, 0.05)
+            queue.add(_NODE + tenant.node_name, 0.05)
 
-    def _reconcile(self, key: str) -> timedelta | None:
+    def reconcile(self, key: str) -> timedelta | None:
         informers = self._context.informers
         if key.startswith(_CLAIM):
             claim = informers.claims.get(key.removeprefix(_CLAIM))
@@ -244,7 +247,7 @@ class TerminationController:
                 message = f"waiting for {pod.meta.key}, which is annotated {names.DO_NOT_DISRUPT}"
                 context.events.warning(NODE, node.meta, "FailedDraining", message)
             elif drain.may_evict(pod, moment) and not self._awaits_room(pod, node, moment - drain.since):
-                self._evictions.ask(pod)
+                self.evictions.ask(pod)
             elif pod.is_active:
                 look_again = min(look_again, _LOOK_SOON)
         return Condition(DRAINED, UNKNOWN, "Draining", "pods are being evicted"), look_again

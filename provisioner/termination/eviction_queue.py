@@ -10,7 +10,6 @@ from rabbet.disruption.pod_budgets import objection_to_ending
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError
 from rabbet.kube.kinds import NODE, POD
 from rabbet.kube.rate_limit import back_off
-from rabbet.kube.workqueue import WorkQueue
 from rabbet.scheduling.evictability import is_protected
 
 
@@ -64,11 +63,8 @@ class EvictionQueue:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._queue = WorkQueue("eviction-queue", first_retry=0.1, longest_retry=10)
         self._refusals: dict[str, int] = {}
-
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile, workers=8)
+        self._queue = context.controller("eviction-queue", self.reconcile, workers=8, first_retry=0.1, longest_retry=10)
 
     def ask(self, pod: Pod) -> None:
         key = f"{pod.meta.key} {pod.meta.uid}"
@@ -76,7 +72,7 @@ class EvictionQueue:
             self._refusals[key] = 0
             self._queue.add(key)
 
-    def _reconcile(self, key: str) -> timedelta | None:
+    def reconcile(self, key: str) -> timedelta | None:
         context, (name, uid) = self._context, key.split()
         pod = context.informers.pods.get(name)
         if pod is None or pod.meta.uid != uid or not pod.is_active or is_protected(pod, now()):

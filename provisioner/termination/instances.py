@@ -6,6 +6,7 @@ from datetime import timedelta
 import structlog
 
 from provisioner.runtime.context import EVERYTHING, Context, now
+from provisioner.runtime.watches import watch
 from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING, LAUNCHED, NodeClaim
 from rabbet.api.meta import is_true
 from rabbet.cloud.provider import CloudError, Instance
@@ -28,15 +29,13 @@ class InstanceTerminator:
     def __init__(self, context: Context, on_ended: Callable[[str], None]) -> None:
         self._context = context
         self._on_ended = on_ended
-        self._queue = WorkQueue("instance.termination", first_retry=1)
         self._suspected: set[str] = set()
         self._told: set[str] = set()
         self._ended: set[str] = set()
         self._deleting = context.informers.claims.index(lambda claim: EVERYTHING if claim.meta.is_deleting else "")
-        context.informers.claims.listen(self._claim_changed)
-
-    def start(self) -> None:
-        self._context.run(self._queue, self._reconcile)
+        self._queue = context.controller(
+            "instance.termination", self.reconcile, watch(context.informers.claims, self._claim_changed), first_retry=1
+        )
 
     def has_ended(self, claim: NodeClaim) -> bool:
         return claim.provider_id in self._ended
@@ -46,14 +45,14 @@ class InstanceTerminator:
         self._suspected.add(claim.provider_id)
         self._queue.add(EVERYTHING, self._context.settings.termination_poll_interval)
 
-    def _claim_changed(self, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and _is_drained(new) and not (old and _is_drained(old)):
-            self._queue.add(EVERYTHING, _GATHER)
+            queue.add(EVERYTHING, _GATHER)
         elif old and not new:
             for known in (self._suspected, self._told, self._ended):
                 known.discard(old.provider_id)
 
-    def _reconcile(self, _: str) -> timedelta | None:
+    def reconcile(self, _: str) -> timedelta | None:
         context, settings = self._context, self._context.settings
         claims = {
             claim.provider_id: claim

@@ -21,6 +21,9 @@ _ERRORS = Counter("controller_runtime_reconcile_errors", "Reconciles that failed
 _SECONDS = Histogram("controller_runtime_reconcile_time_seconds", "Time in one reconcile.", ["controller"])
 _DEPTH = Gauge("workqueue_depth", "Keys that are due and waiting for a worker.", ["name", "controller"])
 
+FIRST_RETRY, LONGEST_RETRY = 0.05, 30.0
+"""Seconds until a failed key is tried again, after its first failure and at most."""
+
 Reconciler = Callable[[str], timedelta | None]
 """Reads the current state of a key, acts, and says when to look again (None: at the next change)."""
 
@@ -28,7 +31,7 @@ Reconciler = Callable[[str], timedelta | None]
 class WorkQueue:
     """A key is queued once however often it is added, at its earliest time, and is with one worker at most."""
 
-    def __init__(self, name: str, *, first_retry: float = 0.05, longest_retry: float = 30) -> None:
+    def __init__(self, name: str, *, first_retry: float = FIRST_RETRY, longest_retry: float = LONGEST_RETRY) -> None:
         self.name = name
         self._retry = (first_retry, longest_retry)
         self._changed = threading.Condition()
@@ -37,7 +40,7 @@ class WorkQueue:
         self._working: set[str] = set()
         self._failures: dict[str, int] = {}
         self._closed = threading.Event()
-        _DEPTH.labels(name, name).set_function(self._depth)
+        _DEPTH.labels(name, name).set_function(self.depth)
 
     def add(self, key: str, after: timedelta | float = 0) -> None:
         due = time.monotonic() + max(0, after.total_seconds() if isinstance(after, timedelta) else after)
@@ -83,6 +86,12 @@ class WorkQueue:
             else:
                 self._failures.pop(key, None)
 
+    def depth(self) -> int:
+        """How many keys are due."""
+        now = time.monotonic()
+        with self._changed:
+            return sum(due <= now for due in self._due.values())
+
     def close(self) -> None:
         with self._changed:
             self._closed.set()
@@ -99,11 +108,6 @@ class WorkQueue:
         if len(self._heap) > 2 * len(self._due) + 64:
             self._heap = sorted((due, each) for each, due in self._due.items())
         self._changed.notify()
-
-    def _depth(self) -> float:
-        now = time.monotonic()
-        with self._changed:
-            return sum(due <= now for due in self._due.values())
 
     def _work(self, reconcile: Reconciler, wait_for_turn: Callable[[], object]) -> None:
         if (key := self.take()) is None:

@@ -125,7 +125,9 @@ class Rig:
         """A new leader, which knows only what is stored."""
         self.informers = informers = InformersWithNodePools(self.api)
         leadership = Mock(client=self.api)
-        settings = ProvisionerSettings(cluster_name="demo", **{"steering": True, **settings})
+        settings = ProvisionerSettings(
+            cluster_name="demo", **{"steering": True, "batch_idle_duration": timedelta(), **settings}
+        )
         self.context = Context(settings, leadership, informers, self.provider, self.events)
         self.known = HistoryStore(self.context)
         self.moving = CommandQueue(self.context, self.known)
@@ -196,6 +198,14 @@ class Rig:
         for _ in range(int(seconds / every)):
             self.now += timedelta(seconds=every)
             self.moving.advance()
+
+    def take_due(self, controller):
+        """Takes the keys that are due off that controller's work queue."""
+        queue = self.context.queues[controller]
+        keys = [queue.take() for _ in range(queue.depth())]
+        for key in keys:
+            queue.done(key)
+        return keys
 
     def join_launched(self):
         launched = [claim.name for claim in self.claims() if not claim.is_launched]

@@ -66,22 +66,21 @@ def test_other_nodes_are_still_bought_and_removed(rig, seed):
 
     for number in range(4):
         rig.add_pod(f"new-{number}")
-    scale_up, before = ProvisioningController(rig.context), rig.api.count("POST nodeclaims")
-    scale_up._batch.close_if_due = lambda: None
+    provisioning, before = ProvisioningController(rig.context), rig.api.count("POST nodeclaims")
     rig.step()
-    scale_up._reconcile(EVERYTHING)
+    provisioning.reconcile(EVERYTHING)
     assert rig.api.count("POST nodeclaims") > before
 
-    LaunchController(rig.context)._group(EVERYTHING)
+    LaunchController(rig.context).reconcile_batches(EVERYTHING)
     registration = RegistrationController(rig.context)
     for node in rig.informers.nodes.all():
-        registration._reconcile(node.provider_id)
+        registration.reconcile(node.provider_id)
     assert list(StateMetrics(rig.context).collect())
     assert object_metrics(rig.context)
 
     extender = ExtenderRig()
     extender.put(*rig.informers.claims.all(), *rig.informers.nodes.all(), *rig.informers.pods.all())
     extender.allowed(rig.pod("successor"), "elsewhere", *rig.informers.nodes.by_key())
-    extender.mirror.tidy()
+    extender.cache.tidy()
     extender.ready()
     assert extender.allowed(pod("stranger"), "elsewhere") == ["elsewhere"]

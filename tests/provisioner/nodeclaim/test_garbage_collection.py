@@ -19,7 +19,7 @@ def collect(rig, monkeypatch):
         monkeypatch.setattr(rig.api, "list", lambda kind: kind.decode_all(claims))
         rig.provider.instances.return_value = [Instance(ID, "m5.large", "a", "on-demand", NOW - timedelta(hours=1))]
         rig.provider.terminate.return_value = {}
-        GarbageCollectionController(rig.context)._reconcile(EVERYTHING)
+        GarbageCollectionController(rig.context).reconcile(EVERYTHING)
         return [each for call in rig.provider.terminate.call_args_list for each in call.args[0]]
 
     return run

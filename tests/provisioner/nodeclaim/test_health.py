@@ -14,6 +14,6 @@ def test_a_claim_that_cannot_be_patched_does_not_keep_another_from_repair(rig):
     rig.api.refusals["PATCH nodeclaims/n0"] = 403
     rig.now += timedelta(hours=1)
 
-    HealthController(rig.context)._reconcile(EVERYTHING)
+    HealthController(rig.context).reconcile(EVERYTHING)
 
     assert (rig.claim("n0").meta.is_deleting, rig.claim("n1").meta.is_deleting) == (False, True)

@@ -10,7 +10,7 @@ from tests.provisioner.rig import LARGE, ZONES
 def receive(rig, kind):
     interruptions = InterruptionController(rig.context)
     rig.provider.notices.return_value = [Interruption(kind, ("i-new",), "receipt")]
-    interruptions._receive(EVERYTHING)
+    interruptions.reconcile(EVERYTHING)
     return interruptions
 
 
@@ -21,8 +21,8 @@ def test_a_notice_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then
     assert not rig.claim("new").meta.is_deleting
 
     rig.join("new")
-    for key in list(interruptions._overtaken._due):
-        interruptions._catch_up(key)
+    for key in rig.take_due("interruption.early"):
+        interruptions.reconcile_early(key)
 
     is_reclaimed = kind is InterruptionKind.SPOT_INTERRUPTED
     assert rig.claim("new").meta.is_deleting == is_reclaimed

@@ -16,17 +16,17 @@ def launcher(rig):
 
 def test_a_claim_that_refuses_its_token_holds_up_no_other_and_is_deleted_in_the_end(rig, launcher):
     rig.api.refusals["PATCH nodeclaims/a"] = 403
-    launcher._group(EVERYTHING)
-    assert list(launcher._launching._due) == [rig.claim("b").attempt.token]
+    launcher.reconcile_batches(EVERYTHING)
+    assert rig.take_due("nodeclaim.launch") == [rig.claim("b").attempt.token]
     assert (rig.told("LaunchFailed"), rig.claim("a").meta.is_deleting) == (["refused"], False)
 
     rig.now += timedelta(minutes=6)
-    launcher._group(EVERYTHING)
+    launcher.reconcile_batches(EVERYTHING)
     assert rig.claim("a").meta.is_deleting
 
 
 def test_no_call_goes_out_while_it_is_unclear_which_claims_have_its_token(rig, launcher):
     rig.api.refusals["PATCH nodeclaims/a"] = 504
     with pytest.raises(ApiError):
-        launcher._group(EVERYTHING)
-    assert not launcher._launching._due
+        launcher.reconcile_batches(EVERYTHING)
+    assert not rig.take_due("nodeclaim.launch")

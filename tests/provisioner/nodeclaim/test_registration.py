@@ -18,7 +18,7 @@ EVICTED = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason
 
 @pytest.fixture
 def binder():
-    return Mock(**{"lapses_at.return_value": NOW + 60 * MINUTE})
+    return Mock(**{"expires_at.return_value": NOW + 60 * MINUTE})
 
 
 @pytest.fixture
@@ -33,11 +33,11 @@ def reconcile(rig, binder):
     labels, taints = {names.REGISTERED: None, names.INITIALIZED: None}, [msgspec.to_builtins(UNREGISTERED)]
     rig.api.edit("nodes", "new", {"metadata": {"labels": labels}, "spec": {"taints": taints}})
     registration = RegistrationController(rig.context)
-    registration._binder = binder
+    registration.binder = binder
 
     def run(after=0 * MINUTE):
         rig.now += after
-        return registration._reconcile("aws:///a/i-new")
+        return registration.reconcile("aws:///a/i-new")
 
     return run
 

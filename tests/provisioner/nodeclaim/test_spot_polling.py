@@ -31,19 +31,19 @@ def without_queue(rig, queue=None):
     rig.provider.notices.side_effect = [queue]
     reclaim(rig)
     interruptions = InterruptionController(rig.context)
-    interruptions._receive(EVERYTHING)
-    assert interruptions._polls.take() == EVERYTHING
+    interruptions.reconcile(EVERYTHING)
+    assert rig.take_due("interruption.poll") == [EVERYTHING]
     return interruptions
 
 
 def poll_for(rig, interruptions, seconds):
     end = rig.now + timedelta(seconds=seconds)
-    while rig.now < end and (again := interruptions._poll(EVERYTHING)):
+    while rig.now < end and (again := interruptions.reconcile_poll(EVERYTHING)):
         rig.now += again
 
 
 def warning(rig, pool="default"):
-    NodePoolController(rig.context)._reconcile(pool)
+    NodePoolController(rig.context).reconcile(pool)
     return find_condition(rig.informers.pools.get(pool).conditions, "SpotInterruptionsHandled")
 
 
@@ -99,7 +99,7 @@ def test_a_queue_that_recovers_ends_the_polls_and_the_warning(rig):
     assert warning(rig)
 
     rig.provider.notices.side_effect = [[]]
-    interruptions._receive(EVERYTHING)
+    interruptions.reconcile(EVERYTHING)
     poll_for(rig, interruptions, 120)
     assert rig.provider.spot_notices.call_count == 1
     assert warning(rig) is None

@@ -20,25 +20,23 @@ def test_a_node_keeps_its_share_of_the_limits_while_its_move_can_be_backed_out(r
         rig.api.delete(rig.informers.claims.kind, rig.claim("old").meta)
     scale_up = ProvisioningController(rig.context)
     rig.add_pod("pending")
-    scale_up._batch.close_if_due = lambda: None
 
-    scale_up._reconcile(EVERYTHING)
+    scale_up.reconcile(EVERYTHING)
 
     assert rig.api.count("POST nodeclaims") == 1 + launched
 
 
 def test_a_disruption_pass_does_not_hold_up_a_purchase(rig, monkeypatch):
     scale_up, launched_meanwhile = ProvisioningController(rig.context), []
-    scale_up._batch.close_if_due = lambda: None
 
     def decide_slowly(*arguments):
         rig.add_pod("pending")
-        buyer = threading.Thread(target=scale_up._reconcile, args=[EVERYTHING], daemon=True)
+        buyer = threading.Thread(target=scale_up.reconcile, args=[EVERYTHING], daemon=True)
         buyer.start()
         buyer.join(timeout=60)
         launched_meanwhile.append(rig.api.count("POST nodeclaims"))
         return decide(*arguments)
 
     monkeypatch.setattr(controller, "decide", decide_slowly)
-    controller.DisruptionController(rig.context)._pass()
+    controller.DisruptionController(rig.context).reconcile(controller.PASS)
     assert launched_meanwhile == [1]

@@ -32,10 +32,10 @@ def drain(rig, claim="old", then=lambda pod: None, turns=10):
     """A new leader's turns. Evicted pods end at once, and are returned in order."""
     rig.restart()
     termination, evicted = TerminationController(rig.context), []
-    termination._evictions.ask = lambda pod: evict(rig.context, pod, "test") or evicted.append(pod.meta.name)
+    termination.evictions.ask = lambda pod: evict(rig.context, pod, "test") or evicted.append(pod.meta.name)
     for _ in range(turns):
         before = len(evicted)
-        termination._reconcile(f"claim/{claim}")
+        termination.reconcile(f"claim/{claim}")
         for name in evicted[before:]:
             rig.api.edit("pods", f"default/{name}", {"status": {"phase": "Succeeded"}})
             then(name)
@@ -56,7 +56,7 @@ def test_a_volume_that_never_detaches_keeps_the_instance_only_for_the_grace_peri
 
     def is_ending_after(minutes):
         rig.now += timedelta(minutes=minutes)
-        termination._reconcile("claim/old")
+        termination.reconcile("claim/old")
         return bool(rig.claim("old").true_since(INSTANCE_TERMINATING))
 
     assert [is_ending_after(minutes) for minutes in (0, 9, 1)] == [False, False, True]
