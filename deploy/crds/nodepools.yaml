@@ -66,7 +66,7 @@ spec:
             - template
             properties:
               template:
-                description: The nodes that this pool launches.
+                description: The nodes that this NodePool launches.
                 type: object
                 required:
                 - spec
@@ -109,7 +109,7 @@ spec:
                             description: EC2NodeClass. Required in v1.
                             type: string
                           group:
-                            description: 'karpenter.k8s.aws. Required in v1: a pool without it keeps the v1beta1 meaning.
+                            description: 'karpenter.k8s.aws. Required in v1: a NodePool without it keeps the v1beta1 meaning.
                               v1 only.'
                             type: string
                             pattern: ^([^/]+)$
@@ -257,7 +257,7 @@ spec:
                         pattern: ^(([0-9]+[smh])+)$
                         maxLength: 64
                       kubelet:
-                        description: Kubelet settings. They replace those of the class. v1beta1 only.
+                        description: Kubelet settings. They replace those of the EC2NodeClass. v1beta1 only.
                         type: object
                         properties:
                           clusterDNS:
@@ -460,7 +460,7 @@ spec:
                   - type: string
                   pattern: ^([+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
               weight:
-                description: 'Pools with a higher weight are tried first. Default: last.'
+                description: 'NodePools with a higher weight are tried first. Default: last.'
                 type: integer
                 format: int32
                 minimum: 1
@@ -581,7 +581,7 @@ spec:
             - template
             properties:
               template:
-                description: The nodes that this pool launches.
+                description: The nodes that this NodePool launches.
                 type: object
                 required:
                 - spec
@@ -624,7 +624,7 @@ spec:
                             description: EC2NodeClass. Required in v1.
                             type: string
                           group:
-                            description: 'karpenter.k8s.aws. Required in v1: a pool without it keeps the v1beta1 meaning.
+                            description: 'karpenter.k8s.aws. Required in v1: a NodePool without it keeps the v1beta1 meaning.
                               v1 only.'
                             type: string
                             pattern: ^([^/]+)$
@@ -772,7 +772,7 @@ spec:
                         pattern: ^(([0-9]+[smh])+)$
                         maxLength: 64
                       kubelet:
-                        description: Kubelet settings. They replace those of the class. v1beta1 only.
+                        description: Kubelet settings. They replace those of the EC2NodeClass. v1beta1 only.
                         type: object
                         properties:
                           clusterDNS:
@@ -975,7 +975,7 @@ spec:
                   - type: string
                   pattern: ^([+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
               weight:
-                description: 'Pools with a higher weight are tried first. Default: last.'
+                description: 'NodePools with a higher weight are tried first. Default: last.'
                 type: integer
                 format: int32
                 minimum: 1

@@ -8,6 +8,8 @@ from msgspec import Struct, field
 
 
 class Owner(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
+    """An owner reference."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -17,6 +19,8 @@ class Owner(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
 
 
 class Meta(Struct, frozen=True, gc=False, rename="camel"):
+    """An object's metadata."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -46,6 +50,8 @@ class Meta(Struct, frozen=True, gc=False, rename="camel"):
 
 
 class Object(Protocol):
+    """Anything that has metadata."""
+
     @property
     def meta(self) -> Meta: ...
 
@@ -63,6 +69,8 @@ READY = "Ready"
 
 
 class Condition(Struct, frozen=True, gc=False, rename="camel"):
+    """A status condition."""
+
     type: str
     status: str
     reason: str = ""

@@ -17,7 +17,7 @@ Quantity = str | int | float
 
 
 class QuantityError(ValueError):
-    pass
+    """Text is not a valid quantity."""
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -14,7 +14,7 @@ _BOUNDS = {"Gt": (1, None), "Gte": (0, None), "Lt": (None, -1), "Lte": (None, 0)
 
 
 class RequirementError(ValueError):
-    pass
+    """An expression is not a valid requirement."""
 
 
 class Expression(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -30,7 +30,10 @@ class Expression(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Requirement(Struct, frozen=True, cache_hash=True):
-    """Either exactly `values`, or (when `is_open`) anything within the inclusive bounds except `values`."""
+    """The values that one label may have.
+
+    They are either exactly `values`, or (when `is_open`) anything within the inclusive bounds except `values`.
+    """
 
     key: str
     values: frozenset[str] = frozenset()

@@ -14,7 +14,7 @@ GIB = 2**30
 
 
 class Resources(Mapping[str, int]):
-    """Immutable and hashable. A resource that is not listed counts as zero."""
+    """A resource list, immutable and hashable. A resource that is not listed counts as zero."""
 
     __slots__ = ("_amounts", "_hash")
 
@@ -41,13 +41,16 @@ class Resources(Mapping[str, int]):
     def of(self, name: str) -> int:
         return self._amounts.get(name, 0)
 
-    def fits_in(self, room: "Resources") -> bool:
-        """As in the scheduler, asking for none of a resource fits even where it is overbooked."""
-        free = room._amounts
+    def fits_in(self, available: "Resources") -> bool:
+        """Whether the requests fit.
+
+        As in the scheduler, a request of zero fits even where the resource is overcommitted.
+        """
+        free = available._amounts
         return all(amount <= 0 or amount <= free.get(name, 0) for name, amount in self._amounts.items())
 
-    def lacking_in(self, room: "Resources") -> list[str]:
-        return sorted(name for name, amount in self._amounts.items() if amount > 0 and amount > room.of(name))
+    def lacking_in(self, available: "Resources") -> list[str]:
+        return sorted(name for name, amount in self._amounts.items() if amount > 0 and amount > available.of(name))
 
     def at_least(self, other: "Resources") -> "Resources":
         """The larger amount of each resource."""
@@ -100,7 +103,7 @@ def _quantity(name: str, amount: int) -> str:
 
 
 def readable_amount(name: str, amount: int) -> str:
-    """For messages, and rounded: "7.91", "14.2Gi", "2"."""
+    """A rounded amount for messages: "7.91", "14.2Gi", "2"."""
     if name == CPU:
         return f"{amount / 1000:.3f}".rstrip("0").rstrip(".")
     if not _is_bytes(name) or abs(amount) < MIB:

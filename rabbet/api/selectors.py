@@ -42,7 +42,7 @@ def is_label_value(text: str) -> bool:
 
 
 def label_selector(wire: WireLabelSelector | None) -> Requirements | None:
-    """None, an absent selector, selects nothing; an empty one selects everything."""
+    """Parses a label selector. An absent one gives None, which selects nothing; an empty one selects everything."""
     if wire is None:
         return None
     return Requirements.of_labels(wire.match_labels or {}) & Requirements.parse(wire.match_expressions or ())

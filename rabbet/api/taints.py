@@ -10,6 +10,8 @@ NO_EXECUTE = "NoExecute"
 
 
 class Taint(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """A node taint."""
+
     key: str
     effect: str
     value: str = ""
@@ -17,7 +19,7 @@ class Taint(Struct, frozen=True, omit_defaults=True, rename="camel"):
     time_added: str | None = None
 
     def is_same_kind(self, other: "Taint") -> bool:
-        """A node has at most one taint with a given key and effect."""
+        """Whether key and effect match. A node has at most one taint with a given key and effect."""
         return self.key == other.key and self.effect == other.effect
 
     def __str__(self) -> str:
@@ -25,6 +27,8 @@ class Taint(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 class Toleration(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """A pod's toleration."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""

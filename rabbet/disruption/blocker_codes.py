@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class BlockerCode(StrEnum):
+    """The reason code of a blocker."""
+
     # Rabbet cannot judge the node.
     UNMANAGED = "unmanaged"
     POOL_UNUSABLE = "pool-unusable"

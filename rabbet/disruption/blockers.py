@@ -1,4 +1,7 @@
-"""Why a node may not go. Each reason is a value, so that the record, the Event and `rabbet why node` agree."""
+"""Disruption blockers: why a node may not go.
+
+Each is a value, so the annotation, the Event and `rabbet why node` agree.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -28,6 +31,8 @@ _MOST_RECORDED = 8
 
 
 class Blocker(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """One reason that a node is not disrupted."""
+
     code: str
     """Stable, for scripts."""
     message: str
@@ -36,7 +41,7 @@ class Blocker(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 ONE_AT_A_TIME = Blocker(
-    BlockerCode.ONE_AT_A_TIME, "another move is under way, and the scheduler chooses where pods land"
+    BlockerCode.ONE_AT_A_TIME, "another disruption is under way, and the scheduler chooses where pods land"
 )
 
 
@@ -64,12 +69,12 @@ def recorded_blockers(claim: NodeClaim) -> RecordedBlockers | None:
 
 
 def blockers_of(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
-    """All that keeps any host, but for the budgets that apply to its method. None for one that is leaving."""
+    """Every blocker of a node, except the budgets that apply to its method. None for one that is leaving."""
     return [*replacement_blockers(host, inputs), *own_blockers(host, inputs)]
 
 
 def replacement_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
-    """The closed budget that keeps a node from being renewed. It may still be consolidated."""
+    """The closed budget that keeps a node from being replaced for drift or expiry. It may still be consolidated."""
     candidate, now = inputs.candidates.get(host.name), inputs.now
     if candidate is None or candidate.replacement is None or candidate.method.is_replacement:
         return []
@@ -78,7 +83,7 @@ def replacement_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Bloc
 
 
 def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
-    """What keeps a host from being picked, whatever its pool's budgets allow."""
+    """The blockers that keep a node from being a candidate, whatever its NodePool's budgets allow."""
     if host.is_leaving:
         return []
     claim = host.claim
@@ -104,14 +109,14 @@ def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
             )
         found += _consolidation_rules(candidate, inputs)
     if candidate.method is Method.UNDERUTILIZED:
-        found += _calm(candidate, inputs)
+        found += _churn_limits(candidate, inputs)
     return list(dict.fromkeys(found))
 
 
 def guards(
     method: Method, pool: NodePool, claim: NodeClaim, node: Meta, pods: Sequence[Pod], inputs: DisruptionInputs
 ) -> Iterator[Blocker]:
-    """What people and pods ask for. These are checked again, on pods read afresh, before anything is evicted."""
+    """The blockers that users and pods ask for. They are checked again, on fresh pods, before anything is evicted."""
     if paused := pause_of(pool, inputs.now):
         yield paused
     for meta in (node, claim.meta):
@@ -162,7 +167,7 @@ def _unmovable(method: Method, pods: Sequence[Pod], returned: frozenset[str]) ->
 
 
 def has_deadline(method: Method, claim: NodeClaim) -> bool:
-    """With a terminationGracePeriod, pods can delay a node's renewal but not prevent it."""
+    """Whether a terminationGracePeriod applies, so that pods can delay the node's replacement but not prevent it."""
     return method.is_replacement and claim.termination_grace_period is not None
 
 
@@ -185,7 +190,7 @@ def pause_of(pool: NodePool, now: datetime) -> Blocker | None:
 
 
 def budget_blocker(pool: NodePool, allowance: Allowance, method: Method, now: datetime) -> Blocker:
-    """For a node that nothing else holds back, when its pool may lose no more."""
+    """The blocker for a node that nothing else holds back, when its NodePool's budget is used up."""
     index, reason = allowance.budget_index, method.budget_reason
     if index is None:
         return Blocker(BlockerCode.BUDGET, f"all the nodes of pool {pool.name} are leaving or not Ready")
@@ -202,7 +207,8 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_
     if not budgets:
         return None
     if has_returned or is_never_evicted(pod):
-        # The Eviction API is not asked. Termination counts an uncounted budget's pods itself, and ends nodes in turn.
+        # The Eviction API is not asked. Termination counts an uncounted budget's pods itself, and ends nodes one by
+        # one.
         refusing = [each for each in budgets if not is_uncounted(each) and not allows(each, pod)]
         return Blocker(BlockerCode.PDB, refusing[0].objection(pod)) if refusing else None
     if len(budgets) > 1:
@@ -223,7 +229,7 @@ def _waits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
         yield Blocker(BlockerCode.RESERVED, "pods are on their way to it")
     backoff, is_empty = inputs.history.claims.get(candidate.claim.name), candidate.method is Method.EMPTY
     if backoff and backoff.until > inputs.now and (not is_empty or backoff.holds_if_empty):
-        yield Blocker(BlockerCode.ROLLED_BACK, f"the last try was backed out: {backoff.why}", backoff.until)
+        yield Blocker(BlockerCode.ROLLED_BACK, f"the last try was rolled back: {backoff.why}", backoff.until)
 
 
 def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
@@ -239,7 +245,7 @@ def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iter
         )
 
 
-def _calm(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
+def _churn_limits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     if candidate.pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY or candidate.quiet_at is None:
         return
     if candidate.price is None:
@@ -251,4 +257,4 @@ def _calm(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
         if workload in rollouts and (end := rollouts[workload] + policy.rollout_patience) > inputs.now:
             yield Blocker(BlockerCode.ROLLOUT, f"{workload} is in the middle of a rollout", end)
         if workload in moved and (end := moved[workload] + policy.workload_cooldown) > inputs.now:
-            yield Blocker(BlockerCode.MOVED_RECENTLY, f"{workload} was moved recently", end)
+            yield Blocker(BlockerCode.MOVED_RECENTLY, f"{workload} was disrupted recently", end)

@@ -1,4 +1,4 @@
-"""One pass: which moves to start now, and why each other node stays."""
+"""One disruption pass: which commands to start now, and why each other node stays."""
 
 from collections.abc import Callable, Mapping
 
@@ -14,14 +14,16 @@ from rabbet.disruption.selection import SearchProgress, Selection
 
 
 class Decision(Struct, frozen=True):
+    """The result of one pass."""
+
     commands: tuple[Command, ...]
     """No two share a node, so they can run together."""
     stays: Mapping[str, list[Blocker]]
-    """By host name. A host that the pass did not get to is left out."""
+    """Blockers by node name. A node that the pass did not get to is left out."""
     eligible: Mapping[Method, int]
     """How many nodes nothing but budgets and prices held back."""
     is_complete: bool
-    """False when time ran out. The next pass then goes on from there, given the same sweep."""
+    """False when time ran out. The next pass then goes on from there, given the same `SearchProgress`."""
 
 
 def decide(
@@ -32,18 +34,18 @@ def decide(
     for name, candidate in inputs.candidates.items():
         if name not in stays:
             free[candidate.method].append(candidate)
-    choice = Selection(inputs, sweep or SearchProgress(), is_out_of_time)
+    selection = Selection(inputs, sweep or SearchProgress(), is_out_of_time)
     # The disruption methods. Each takes from what those before it have left of the NodePools' budgets.
-    remove_empty(choice, free[Method.EMPTY])
-    replace_nodes(choice, [*free[Method.EXPIRED], *free[Method.DRIFTED]])
-    consolidate(choice, free[Method.UNDERUTILIZED])
-    leaving = {host.name for command in choice.commands for host in command.sources}
+    remove_empty(selection, free[Method.EMPTY])
+    replace_nodes(selection, [*free[Method.EXPIRED], *free[Method.DRIFTED]])
+    consolidate(selection, free[Method.UNDERUTILIZED])
+    leaving = {host.name for command in selection.commands for host in command.sources}
     for candidates in free.values():
         for candidate in candidates:
-            if candidate.name not in leaving and (blocker := choice.why_not(candidate)):
+            if candidate.name not in leaving and (blocker := selection.why_not(candidate)):
                 stays[candidate.name] = [blocker]
     for name, candidate in inputs.candidates.items():
         if candidate.replacement and name in stays:
             stays[name] = [*replacement_blockers(candidate.host, inputs), *stays[name]]
     eligible = {method: len(candidates) for method, candidates in free.items()}
-    return Decision(tuple(choice.commands), stays, eligible, not choice.was_cut_short)
+    return Decision(tuple(selection.commands), stays, eligible, not selection.was_cut_short)

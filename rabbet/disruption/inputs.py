@@ -32,14 +32,14 @@ _REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "contr
 
 
 class Candidate(Struct, frozen=True):
-    """A running node of a pool that we can use. Whether it may go is for its blockers to say."""
+    """A disruption candidate: a running node of a usable NodePool. Its blockers say whether it may go."""
 
     host: StateNode
     claim: NodeClaim
     node: Node
     pool: NodePool
     pods: tuple[Pod, ...]
-    """Those that would need room elsewhere."""
+    """Those that would have to be rescheduled."""
     price: float | None
     method: Method
     """The reason for which it would go."""
@@ -59,6 +59,8 @@ class Candidate(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class DisruptionInputs:
+    """The inputs of one disruption pass."""
+
     snapshot: Snapshot
     now: datetime
     pod_budgets: Sequence[DisruptionBudget] = ()
@@ -71,7 +73,7 @@ class DisruptionInputs:
 
     @cached_property
     def pools(self) -> dict[str, NodePool]:
-        """Those whose nodes may be disrupted. A pool or class that we refuse gives no rules to go by."""
+        """The NodePools whose nodes may be disrupted. An invalid NodePool or NodeClass gives no rules to go by."""
         pools = (pool_state.pool for pool_state in self.snapshot.pool_states)
         return {pool.name: pool for pool in pools if pool.name not in self.snapshot.broken_pools}
 
@@ -85,7 +87,7 @@ class DisruptionInputs:
 
     @cached_property
     def candidates(self) -> dict[str, Candidate]:
-        """By the host's name."""
+        """The candidates, by node name."""
         return {
             host.name: self._candidate(host, host.claim, host.node, pool)
             for name, pool in self.pools.items()
@@ -95,20 +97,20 @@ class DisruptionInputs:
 
     @cached_property
     def commands(self) -> dict[str, CommandRecord]:
-        """Those under way, by id. One lasts until the last of its nodes has gone."""
+        """The commands under way, by id. One lasts until the last of its nodes has gone."""
         records = (command_of(host.claim) for host in self.snapshot.hosts if host.claim)
         return {record.id: record for record in records if record}
 
     @cached_property
     def receiving(self) -> set[str]:
-        """The names of the claims that moves under way send pods to."""
+        """The names of the claims that commands under way send pods to."""
         return {name for command in self.commands.values() for name in (*command.replacements, *command.destinations)}
 
     @cached_property
     def unsteered_drains(self) -> list[list[Placement]]:
-        """For each move under way whose pods the scheduler will place: those that have yet to go, in their order.
+        """For each unsteered command under way, the pods that have yet to be evicted, in order.
 
-        Each comes with the host that keeps room for it, or with an empty name if none does.
+        Each comes with the node that has a reservation for it, or with an empty name if none does.
         """
         hosts, unsteered = (
             self.snapshot.hosts,
@@ -193,12 +195,15 @@ class DisruptionInputs:
         candidate = Candidate(host, claim, node, pool, pods, host.price, method, quiet_at, replacement)
         return (
             candidate
-            if replacement is None or self._need_not_renew(candidate)
+            if replacement is None or self._prefers_consolidation(candidate)
             else replace(candidate, method=replacement)
         )
 
-    def _need_not_renew(self, candidate: Candidate) -> bool:
-        """Whether a node that is due is better judged by what it costs. One closed way must not close the other."""
+    def _prefers_consolidation(self, candidate: Candidate) -> bool:
+        """Whether a drifted or expired node is better left to consolidation.
+
+        A block on one method must not block both.
+        """
         pool, closed = candidate.pool, self._closed_budgets
         if candidate.quiet_at is None or (pool.name, candidate.method.budget_reason) in closed:
             return False
@@ -211,7 +216,8 @@ class DisruptionInputs:
             return False
         if (pool.name, Reason.DRIFTED) in closed:
             return True
-        # An empty node need not wait for a canary. But only renewal buys room, or gets past a protected DaemonSet pod.
+        # An empty node need not wait for a canary. But only replacement launches nodes, or gets past a protected
+        # DaemonSet pod.
         is_empty = not candidate.pods and candidate.quiet_at <= self.now
         return is_empty and not any(protection(pod, self.now) for pod in candidate.host.pods)
 

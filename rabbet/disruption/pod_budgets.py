@@ -11,13 +11,16 @@ from rabbet.scheduling.evictability import is_never_evicted
 
 
 def is_budgeted(pod: Pod) -> bool:
-    """The Eviction API consults no budget for a pod that has not started or is already ending."""
+    """Whether budgets apply to the pod. The Eviction API consults none for a pod that has not started or is ending."""
     # One that is never evicted and serves nobody must not keep a broken node.
     return pod.is_active and pod.phase != "Pending" and (pod.is_ready or not is_never_evicted(pod))
 
 
 def is_uncounted(budget: DisruptionBudget) -> bool:
-    """Kubernetes cannot tell how many pods a DaemonSet should have, and then allows no disruption at all."""
+    """Whether the budget has no pod count.
+
+    Kubernetes has none for a DaemonSet, and then allows no disruption at all.
+    """
     needs_total = budget.max_unavailable is not None or isinstance(budget.min_available, str)
     return needs_total and not budget.expected_pods and not budget.disruptions_allowed and not budget.never_allows
 

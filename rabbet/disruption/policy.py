@@ -1,4 +1,4 @@
-"""How eager disruption may be."""
+"""The settings that limit disruption."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -11,12 +11,15 @@ from rabbet.planner.options import Options
 
 
 class Policy(Struct, frozen=True):
-    """It is saved in the state ConfigMap, so the names of its fields are a stored format."""
+    """Consolidation thresholds and churn limits.
+
+    Saved in the state ConfigMap, so the field names are a stored format.
+    """
 
     threshold: float = 0.2
     """What each eviction must save, as a share of the hourly cost of an average pod of its pool."""
     min_node_age: timedelta = timedelta(minutes=5)
-    """A younger node is not traded for another."""
+    """A younger node is not replaced by consolidation."""
     workload_cooldown: timedelta = timedelta(minutes=5)
     rollout_patience: timedelta = timedelta(minutes=15)
     """A rollout that has made no new pod for this long is taken to be paused or stuck, and protects nothing."""

@@ -1,4 +1,7 @@
-"""Pods that came back to a node after a move had evicted them. They are noted on its claim, and not evicted again."""
+"""Pods that came back to a node after a disruption evicted them.
+
+They are recorded on its NodeClaim, and not evicted again.
+"""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -15,11 +18,11 @@ def noted_returns(claim: NodeClaim | None) -> frozenset[str]:
 
 
 def new_returns(claim: NodeClaim, pods: Iterable[Pod], settle_time: timedelta) -> list[Pod]:
-    """Of the pods on a node that a move drains, those that a controller has made since evictions could begin."""
+    """Of the pods on a node that a disruption drains, those that a controller has made since evictions could begin."""
     marked, noted = claim.true_since(DISRUPTION_REASON), noted_returns(claim)
     if marked is None:
         return []
-    # Kubernetes keeps whole seconds, and a pod from the second of the mark may be older than the taint.
+    # Kubernetes keeps whole seconds, and a pod from the second of the condition may be older than the taint.
     first = max(marked + settle_time, marked + timedelta(seconds=1)).replace(microsecond=0)
     return [
         pod

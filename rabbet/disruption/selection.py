@@ -1,4 +1,4 @@
-"""The moves that one pass has chosen so far, and what they leave of the budgets."""
+"""The commands that one pass has chosen so far, and what they leave of the budgets."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -26,15 +26,17 @@ _MOST_UNSTEERED = 3
 
 @dataclass
 class SearchProgress:
-    """One look at every node. It spans several passes when they run out of time."""
+    """The progress of one search over every node. It spans several passes when they run out of time."""
 
     reasons: dict[str, Blocker] = field(default_factory=dict)
-    """For each node that has been looked at, why no move was found."""
+    """For each node that has been looked at, why no command was found."""
     rejected: dict[frozenset[str], Blocker] = field(default_factory=dict)
     """Sets of nodes that looked worth removing, each with why it was not."""
 
 
 class Selection:
+    """The commands chosen in one pass, checked against disruption budgets and PodDisruptionBudgets."""
+
     def __init__(self, inputs: DisruptionInputs, sweep: SearchProgress, is_out_of_time: Callable[[], bool]) -> None:
         self.inputs = inputs
         self.sweep = sweep
@@ -49,7 +51,7 @@ class Selection:
         self._ending = [pod for host in inputs.snapshot.hosts if host.is_leaving for pod in self._staying_on(host)]
 
     def must_stop(self) -> bool:
-        """Never the first time, so that every pass gets somewhere."""
+        """Whether the pass is out of time. Never true the first time, so that every pass makes progress."""
         self.was_cut_short = self.was_cut_short or (self._has_worked and self._is_out_of_time())
         self._has_worked = True
         return self.was_cut_short
@@ -65,8 +67,11 @@ class Selection:
             for each in candidates
         ) and not self._pod_budget_blocker(candidates)
 
-    def in_its_turn(self, found: Command | Blocker) -> Command | Blocker:
-        """The scheduler favours empty nodes, so unsteered moves' pods land on the nodes bought for each other."""
+    def unless_queued(self, found: Command | Blocker) -> Command | Blocker:
+        """The command, unless it must wait for other unsteered drains.
+
+        The scheduler favours empty nodes, so the pods of unsteered commands land on each other's replacements.
+        """
         ahead = self.rescheduler.unsteered_drains
         if isinstance(found, Blocker) or found.is_steered or not found.pods or not ahead:
             return found
@@ -83,7 +88,7 @@ class Selection:
         self._taken.update(host.claim.pool_name for host in command.sources if host.claim)
 
     def why_not(self, candidate: Candidate) -> Blocker | None:
-        """For a node without blockers of its own that was not taken."""
+        """The blocker of a node that has none of its own and was not chosen."""
         if candidate.name in self.rescheduler.involved:
             return Blocker(BlockerCode.RESERVED, "pods are on their way to it")
         if self.left(candidate) <= 0:
@@ -91,7 +96,10 @@ class Selection:
         return self._pod_budget_blocker([candidate]) or self.sweep.reasons.get(candidate.name)
 
     def _pod_budget_blocker(self, candidates: Sequence[Candidate]) -> Blocker | None:
-        """Pods that end with their instances share a budget across nodes, and a deleted claim cannot be backed out."""
+        """The blocker, if pods that end with their instances would overspend a PodDisruptionBudget.
+
+        They share it across nodes, and the deletion of a NodeClaim cannot be rolled back.
+        """
         hosts = (each.host for each in candidates if not has_deadline(each.method, each.claim))
         staying = [pod for host in hosts for pod in self._staying_on(host)]
         return ending_blocker(staying, self._ending, self.inputs) if staying else None

@@ -36,7 +36,7 @@ _FIVE_FIELDS = 'write minute, hour, day of the month, month and day of the week,
 
 @lru_cache(maxsize=256)
 def standard_schedule(schedule: str) -> str:
-    """Five fields, each `*` or a list of numbers. Raises RefusalError."""
+    """The schedule as five fields, each `*` or a list of numbers. Raises RefusalError."""
     if schedule.startswith(("TZ=", "CRON_TZ=")):
         raise RefusalError("names a time zone", "leave it out and write the time in UTC")
     if schedule.startswith("@") and schedule not in MACROS:

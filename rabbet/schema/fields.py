@@ -25,11 +25,15 @@ _LONGEST_DOMAIN = 253
 
 
 class Version(StrEnum):
+    """An API version of Karpenter's kinds."""
+
     V1 = "v1"
     V1BETA1 = "v1beta1"
 
 
 class RefusalError(ValueError):
+    """A value is invalid. It carries a message and a fix."""
+
     def __init__(self, message: str, fix: str) -> None:
         super().__init__(message)
         self.message, self.fix = message, fix
@@ -44,6 +48,8 @@ class Cel:
 
 
 class Model(BaseModel):
+    """The base of the manifest models."""
+
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, alias_generator=to_camel, defer_build=True)
     cel: ClassVar[tuple[Cel, ...]] = ()
 
@@ -57,6 +63,8 @@ class Model(BaseModel):
 
 @dataclass(frozen=True)
 class About:
+    """A field's description, default and versions."""
+
     description: str
     required: bool = False
     """In both versions."""
@@ -103,6 +111,8 @@ class Text(_Check):
 
 @dataclass(frozen=True)
 class DurationText(Text):
+    """A string that must be a duration."""
+
     def check(self, value: str) -> str:
         if super().check(value)[0].isdigit():
             try:
@@ -127,6 +137,8 @@ class QualifiedName(Text):
 
 @dataclass(frozen=True)
 class OneOf(_Check):
+    """A string from a closed set."""
+
     choices: tuple[str, ...]
 
     def check(self, value: str) -> str:
@@ -137,6 +149,8 @@ class OneOf(_Check):
 
 @dataclass(frozen=True)
 class Between(_Check):
+    """A whole number within bounds."""
+
     lowest: int = -(2**31)
     highest: int = 2**31 - 1
 
@@ -155,6 +169,8 @@ class Entries:
 
 
 class IntOrString(_Check):
+    """A quantity, written as a whole number or a string."""
+
     PATTERN = r"[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?"
 
     def check(self, value: object) -> object:
@@ -174,7 +190,7 @@ class DateTime:
 
 
 def named(alias: str) -> Any:
-    """For a key that is not the plain camel case of its attribute."""
+    """Sets the key of a field that is not the plain camel case of its attribute."""
     return Field(alias=alias)
 
 
@@ -232,6 +248,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Member:
+    """One field of a model."""
+
     attribute: str
     key: str
     shape: Shape
@@ -244,7 +262,7 @@ class Member:
 
 @cache
 def members(model: type[Model]) -> dict[str, Member]:
-    """By the key that manifests use."""
+    """A model's fields, by the key that manifests use."""
     return {member.key: member for member in _members(model)}
 
 

@@ -16,6 +16,8 @@ _LONGEST_SHOWN = 100
 
 
 class Finding(Struct, frozen=True):
+    """One problem or warning about a manifest."""
+
     path: Path
     message: str
     """Continues a sentence that starts with the value, or else with the field."""
@@ -37,7 +39,7 @@ class Finding(Struct, frozen=True):
 
 
 class Findings:
-    """Collects everything, so that one attempt shows every mistake."""
+    """Collects the problems and warnings of a manifest, so that one attempt shows every mistake."""
 
     def __init__(self) -> None:
         self.problems: list[Finding] = []

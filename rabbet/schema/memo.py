@@ -1,4 +1,4 @@
-"""Remembers the outcome of checking a spec.
+"""Caches the result of checking a spec.
 
 One spec comes several times: in a dry run, in the apply, and as the old object of the next edit.
 """
@@ -20,7 +20,7 @@ _LARGEST_BYTES = 32 * 1024
 
 
 def remembered(check: Check[T]) -> Check[T]:
-    """`check` must depend on its arguments alone, and nobody may change what it returns."""
+    """Caches a check. It must depend on its arguments alone, and nobody may change what it returns."""
 
     @lru_cache(_MOST_SPECS)
     def check_text(text: bytes, version: Version | None) -> T:
@@ -35,7 +35,7 @@ def remembered(check: Check[T]) -> Check[T]:
 
 
 def _exact_json(written: object) -> bytes | None:
-    """None for a large value, and for one that JSON would alter, such as a date or a NaN."""
+    """The value as JSON. None for a large value, and for one that JSON would alter, such as a date or a NaN."""
     try:
         value = plain(written)
         text = msgspec.json.encode(value)

@@ -38,7 +38,7 @@ class Metadata(Model):
 
 
 def check_metadata(metadata: Metadata, label: str | None, findings: Findings) -> None:
-    """`label` is the node label that will carry the object's name, if one does."""
+    """Checks metadata. `label` is the node label that will carry the object's name, if one does."""
     at = ("metadata",)
     if not metadata.name and not metadata.generate_name:
         findings.refuse((*at, "name"), "is required", "give the object a name")

@@ -55,7 +55,7 @@ class ClassReference(Model):
     group: Annotated[
         Annotated[str, Text("an API group", "[^/]+", f"write {CLASS_GROUP}, without a version")],
         About(
-            "karpenter.k8s.aws. Required in v1: a pool without it keeps the v1beta1 meaning.",
+            "karpenter.k8s.aws. Required in v1: a NodePool without it keeps the v1beta1 meaning.",
             only=Version.V1,
             instead=f"write apiVersion: {CLASS_GROUP}/v1beta1",
         ),
@@ -108,7 +108,7 @@ class NodeSpec(Model):
     kubelet: Annotated[
         KubeletManifest | None,
         About(
-            "Kubelet settings. They replace those of the class.",
+            "Kubelet settings. They replace those of the EC2NodeClass.",
             only=Version.V1BETA1,
             instead="move it to the EC2NodeClass's spec.kubelet (`rabbet convert` does this)",
         ),
@@ -137,7 +137,7 @@ class BudgetManifest(Model):
         str,
         Text("a count or a percentage", "[0-9]{1,9}|(100|[0-9]{1,2})%", 'write it as in "5" or "10%", up to "100%"'),
         About(
-            "How many of the pool's nodes may be disrupted at once: a count or a percentage, in quotes.",
+            "How many of the NodePool's nodes may be disrupted at once: a count or a percentage, in quotes.",
             default=DEFAULT_BUDGET_NODES,
             schema_default=DEFAULT_BUDGET_NODES,
         ),
@@ -205,16 +205,18 @@ class PoolSpec(Model):
         ),
     )
 
-    template: Annotated[Template, About("The nodes that this pool launches.", required=True)] = (
+    template: Annotated[Template, About("The nodes that this NodePool launches.", required=True)] = (
         Template.model_construct()
     )
     disruption: Annotated[Disruption, About("When nodes may be removed or replaced.")] = Disruption.model_construct()
     limits: Annotated[
         dict[str, Quantity],
         About(
-            "The most capacity that the pool's nodes may add up to, for any resource or for `nodes`.",
+            "The most capacity that the NodePool's nodes may add up to, for any resource or for `nodes`.",
             default="no limit",
         ),
     ] = {}
-    weight: Annotated[int, Between(1, 100), About("Pools with a higher weight are tried first.", default="last")] = 0
+    weight: Annotated[
+        int, Between(1, 100), About("NodePools with a higher weight are tried first.", default="last")
+    ] = 0
     replicas: Annotated[Int64 | None, About("A fixed number of nodes.", only=Version.V1, is_supported=False)] = None

@@ -1,4 +1,4 @@
-"""The rules of a NodePool that span fields or versions, and its meaning once it keeps them."""
+"""Validates the NodePool rules that span fields or versions, and converts a valid manifest to a NodePool."""
 
 from datetime import timedelta
 
@@ -40,7 +40,7 @@ _PLAIN_RESOURCES = (CPU, MEMORY, STORAGE, PODS, NODES)
 
 
 def check_pool(spec: PoolSpec, findings: Findings) -> None:
-    """What holds in both versions."""
+    """Checks the rules that hold in both versions."""
     node, metadata = spec.template.spec, spec.template.metadata
     _check_reference(node.node_class_ref, findings)
     requirements_at, labels_at = (*NODE_SPEC, "requirements"), (*_NODE_METADATA, "labels")

@@ -19,6 +19,8 @@ _KEPT_ANNOTATIONS = ("karpenter.sh/", "rabbet.sh/", "controller.kubernetes.io/",
 
 
 class Pod(Struct, frozen=True, gc=False):
+    """A Kubernetes Pod."""
+
     meta: Meta
     constraints: PodConstraints
     node_name: str = ""
@@ -66,7 +68,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def needs_new_room(self) -> bool:
-        """No node has room, and no preemption is making any."""
+        """Whether it is unschedulable, and no preemption is freeing capacity for it."""
         return self.is_unschedulable and not self.nominated_node and self.is_unbound
 
     @property
@@ -119,7 +121,7 @@ class _ManagedFields(Struct, gc=False):
 
     @property
     def has_node_name(self) -> bool:
-        """A Binding leaves the field without a manager."""
+        """Whether this manager set `nodeName`. A Binding leaves the field without a manager."""
         spec = self.fields.spec if self.fields else None
         # The API server gives this manager every field of an object that had no managers.
         return spec is not None and spec.node_name is not None and self.manager != "before-first-apply"
@@ -130,6 +132,8 @@ class _PodMeta(Meta, frozen=True, gc=False, rename="camel"):
 
 
 class WirePod(Struct, gc=False):
+    """A Pod as the API server sends it."""
+
     metadata: _PodMeta
     spec: WirePodSpec
     status: _Status = field(default_factory=_Status)

@@ -12,6 +12,8 @@ _ANY_ADDRESS = "0.0.0.0"
 
 
 class HostPort(Struct, frozen=True):
+    """A host port that a pod takes."""
+
     port: int
     protocol: str = "TCP"
     address: str = _ANY_ADDRESS
@@ -23,6 +25,8 @@ class HostPort(Struct, frozen=True):
 
 
 class PreferredNodes(Struct, frozen=True):
+    """One term of preferred node affinity."""
+
     weight: int
     term: NodeTerm
 
@@ -53,6 +57,8 @@ class Spread(Struct, frozen=True, cache_hash=True):
 
 
 class PodConstraints(Struct, frozen=True, cache_hash=True, weakref=True):
+    """Everything in a pod's spec that decides where it can run."""
+
     requests: Resources
     """As the scheduler counts them, with one of `pods`."""
     node_terms: tuple[NodeTerm, ...] = ANY_NODE

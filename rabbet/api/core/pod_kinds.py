@@ -16,22 +16,26 @@ _TEMPLATED_OWNERS = frozenset({"ReplicaSet", "ReplicationController", "StatefulS
 
 
 class Bind(StrEnum):
+    """Whether the binder may bind a pod."""
+
     YES = "Yes"
     IF_LISTED = "If in `SCHEDULER_NAMES`"
     NO = "No"
 
 
 class Move(StrEnum):
+    """What a drain does with a pod."""
+
     YES = "Yes"
-    """Room is found for it elsewhere, and then it is evicted."""
+    """Capacity is found for it elsewhere, and then it is evicted."""
     WITH_NODE = "Goes with its node"
-    """It gets no room elsewhere. Termination evicts it after the pods that it may serve."""
+    """It gets no capacity elsewhere. Termination evicts it after the pods that it may serve."""
     NO = "No"
     """It is never evicted."""
 
 
 class Keep(StrEnum):
-    """Whether it stops voluntary disruption, even with no PodDisruptionBudget or annotation."""
+    """Whether a pod blocks voluntary disruption, even with no PodDisruptionBudget or annotation."""
 
     NO = "No"
     UNTIL_REPLACEMENT = "Until it drifts or expires"
@@ -40,6 +44,8 @@ class Keep(StrEnum):
 
 @dataclass(frozen=True)
 class PodKind:
+    """One row of the table: a kind of pod, and how Rabbet treats it."""
+
     name: str
     matches: Callable[[Pod], bool]
     launch: bool = True
@@ -53,12 +59,15 @@ class PodKind:
 
 
 def _is_terminating(pod: Pod) -> bool:
-    """A StatefulSet makes the next pod only when the last has gone, so until then that pod stands for its successor."""
+    """Whether the pod is ending. A StatefulSet's pod stands for its successor, which is made only once it has gone."""
     return pod.is_finished or (pod.meta.is_deleting and pod.owner_kind != "StatefulSet")
 
 
 def _is_pinned_workload(pod: Pod) -> bool:
-    """An operator's pod that tolerates a drain is taken for a helper, which is there for the node's other pods."""
+    """Whether a workload's pod is pinned to its node.
+
+    An operator's pod that tolerates a drain is taken for a helper, which is there for the node's other pods.
+    """
     if not pod.constraints.is_pinned or not pod.owner_kind or pod.belongs_to_node:
         return False
     return pod.owner_kind in _TEMPLATED_OWNERS or not TOLERATING.matches(pod)
@@ -136,7 +145,7 @@ def may_launch_for(pod: Pod) -> bool:
 
 
 def unplannable_kind(pod: Pod) -> PodKind | None:
-    """The row for which the planner refuses a waiting pod unseen. A pinned pod is still tried on its one node."""
+    """The row for which the planner refuses a pending pod outright. A pinned pod is still tried on its one node."""
     return next((kind for kind in _NOT_LAUNCHED if kind.code and kind.matches(pod)), None)
 
 

@@ -124,6 +124,8 @@ class _Volume(_Wire):
 
 
 class WirePodSpec(_Wire):
+    """A pod spec as the API server sends it."""
+
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
     resources: WireResources | None = None
@@ -164,7 +166,7 @@ def read_constraints(
     labels: Mapping[str, str],
     running: Mapping[str, Mapping[str, Quantity]] | None = None,
 ) -> PodConstraints:
-    """`running` has the requests that containers really hold, by name, while they are being resized."""
+    """A spec's constraints. `running` has the requests that containers really hold, by name, during a resize."""
     has_inline_disk = any(volume.is_inline_disk for volume in spec.volumes)
     keyed = {key: labels[key] for key in _label_keys(spec) if key in labels}
     key = _encode((replace(spec, node_name="", volumes=()), namespace, keyed, running, has_inline_disk))

@@ -1,4 +1,4 @@
-"""Volumes, claims, storage classes and CSI objects, as far as they decide where a pod can run."""
+"""PersistentVolumes and their claims, StorageClasses and CSI objects, as far as they decide where a pod can run."""
 
 from collections.abc import Mapping
 
@@ -19,6 +19,8 @@ _TOPOLOGY_LABELS = (names.ZONE, names.REGION, *(old for old in names.LEGACY_LABE
 
 
 class VolumeClaim(Struct, frozen=True):
+    """A PersistentVolumeClaim."""
+
     meta: Meta
     volume_name: str = ""
     storage_class: str | None = None
@@ -32,12 +34,16 @@ class VolumeClaim(Struct, frozen=True):
 
 
 class Volume(Struct, frozen=True):
+    """A PersistentVolume."""
+
     meta: Meta
     node_terms: tuple[NodeTerm, ...] = ANY_NODE
     driver: str = ""
 
 
 class StorageClass(Struct, frozen=True):
+    """A StorageClass."""
+
     meta: Meta
     driver: str = ""
     waits_for_consumer: bool = False
@@ -49,19 +55,23 @@ class StorageClass(Struct, frozen=True):
 
 
 class CsiNode(Struct, frozen=True):
+    """A CSINode."""
+
     meta: Meta
     drivers: Mapping[str, int | None]
     """The drivers running on the node, each with its attach limit if it has one."""
 
 
 class VolumeAttachment(Struct, frozen=True):
+    """A VolumeAttachment."""
+
     meta: Meta
     node_name: str
     volume_name: str
 
 
 class Storage(Struct, frozen=True):
-    """Each by its key: `namespace/name` for claims, the name for the others."""
+    """The cluster's storage objects by key: `namespace/name` for PersistentVolumeClaims, the name for the others."""
 
     claims: Mapping[str, VolumeClaim] = {}
     volumes: Mapping[str, Volume] = {}

@@ -26,12 +26,17 @@ MORE_REPLICAS = "more replicas"
 
 
 class DaemonSet(Struct, frozen=True):
+    """A DaemonSet."""
+
     meta: Meta
     pod: Pod
     """The pod that it would put on a node. Its controller is this DaemonSet."""
 
     def sized_like(self, real: Pod | None) -> "DaemonSet":
-        """A LimitRange, an autoscaler or an injected sidecar can make its pods larger than its template."""
+        """The DaemonSet, sized up to a real pod.
+
+        A LimitRange, an autoscaler or an injected sidecar can enlarge its pods.
+        """
         constraints = self.pod.constraints
         if real is None or real.constraints.requests.fits_in(constraints.requests):
             return self
@@ -54,6 +59,8 @@ def note_newest_daemon(newest: dict[str, Pod], pod: Pod) -> None:
 
 
 class DisruptionBudget(Struct, frozen=True):
+    """A PodDisruptionBudget."""
+
     meta: Meta
     selector: Requirements | None
     """None selects nothing."""
@@ -85,10 +92,8 @@ class DisruptionBudget(Struct, frozen=True):
             return f"{budget} does not allow {evicting}"
         # A surge adds one pod, and only to a Deployment.
         surge = ", surge" if pod.owner_kind == "ReplicaSet" and self.desired_healthy == self.expected_pods else ""
-        constraints = f"it needs {self.desired_healthy} of {self.expected_pods} pod(s) available"
-        return (
-            f"{budget} {NEVER_ALLOWS} {evicting}: {constraints}, so it takes {MORE_REPLICAS}{surge} or another budget"
-        )
+        needed = f"it needs {self.desired_healthy} of {self.expected_pods} pod(s) available"
+        return f"{budget} {NEVER_ALLOWS} {evicting}: {needed}, so it takes {MORE_REPLICAS}{surge} or another budget"
 
 
 class WireTemplate(Struct):

@@ -1,4 +1,4 @@
-"""Tells Karpenter's Deployment from all the others, and reads how it is set up."""
+"""Recognises Karpenter's Deployment, and reads its settings."""
 
 import re
 from collections.abc import Mapping
@@ -22,12 +22,16 @@ _SWITCH = re.compile(r"(disable|enable|ignore)-.*|isolated-vpc|eks-control-plane
 
 
 class Variable(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """An environment variable of a container."""
+
     name: str
     value: str = ""
     value_from: Mapping[str, Any] | None = None
 
 
 class Container(Struct, frozen=True, rename="camel"):
+    """A container, with its flags and environment."""
+
     name: str = ""
     image: str = ""
     command: tuple[str, ...] = ()
@@ -81,7 +85,7 @@ class _Manifest(Struct):
 
 
 class Controller(Struct, frozen=True):
-    """What is kept of any Deployment. It is Karpenter's if it has a `karpenter` container."""
+    """A Deployment, cut down to what standby needs. It is Karpenter's if it has a `karpenter` container."""
 
     meta: Meta
     karpenter: Container | None = None
@@ -94,7 +98,7 @@ class Controller(Struct, frozen=True):
 
     @property
     def lease_name(self) -> str | None:
-        """None when it runs with leader election off, or is not Karpenter."""
+        """The name of its Lease. None when it runs with leader election off, or is not Karpenter."""
         if self.karpenter is None or self.karpenter.literal("DISABLE_LEADER_ELECTION").lower() in ("true", "t", "1"):
             return None
         return self.karpenter.literal("LEADER_ELECTION_NAME") or LEASE_NAME

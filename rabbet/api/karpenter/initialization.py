@@ -1,4 +1,4 @@
-"""What a node must have before it counts as usable."""
+"""Node initialization: what a node must have before it counts as usable."""
 
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, NodeClaim

@@ -1,4 +1,4 @@
-"""What a cloud sells: instance types, each offered in zones and capacity types at a price."""
+"""Instance types and their offerings: a zone and a capacity type, at a price."""
 
 from collections.abc import Mapping
 
@@ -24,13 +24,15 @@ def names_its_types(requirements: Requirements) -> bool:
 
 
 class Offering(Struct, frozen=True, gc=False):
+    """An instance type in one zone and capacity type, with its price."""
+
     zone: str
     capacity_type: str
     price: float
     """Dollars an hour."""
     zone_id: str = ""
     unavailable: str = ""
-    """Why it cannot be bought just now; empty when it can."""
+    """Why it cannot be launched just now; empty when it can."""
 
     @property
     def labels(self) -> dict[str, str]:
@@ -39,7 +41,7 @@ class Offering(Struct, frozen=True, gc=False):
 
 
 class InstanceType(Struct, frozen=True):
-    """A type as one class and one set of kubelet settings would run it."""
+    """An instance type, sized for one NodeClass and one set of kubelet settings."""
 
     name: str
     labels: Mapping[str, str]
@@ -50,9 +52,9 @@ class InstanceType(Struct, frozen=True):
     attach_limits: Mapping[str, int] = {}
     """How many volumes each CSI driver can attach."""
     is_special: bool = False
-    """Metal, or with a GPU or accelerator: bought only for pods that need it, or when nothing else fits."""
+    """Metal, or with a GPU or accelerator: launched only for pods that need it, or when nothing else fits."""
     has_partial_gpu: bool = False
-    """Its share of a GPU is advertised as a whole one, so it is bought only for a pod or pool that names it."""
+    """Its share of a GPU is advertised as a whole one, so it is launched only for a pod or pool that names it."""
 
     def offering(self, zone: str, capacity_type: str) -> Offering | None:
         return next((o for o in self.offerings if (o.zone, o.capacity_type) == (zone, capacity_type)), None)

@@ -7,6 +7,8 @@ Pairs = tuple[tuple[str, str], ...]
 
 
 class Kubelet(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """The kubelet settings that a manifest can give."""
+
     cluster_dns: tuple[str, ...] = field(default=(), name="clusterDNS")
     max_pods: int | None = None
     pods_per_core: int | None = None

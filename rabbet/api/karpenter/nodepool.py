@@ -17,12 +17,16 @@ DEFAULT_EXPIRE_AFTER = timedelta(hours=720)
 
 
 class ConsolidationPolicy(StrEnum):
+    """A NodePool's `consolidationPolicy`."""
+
     WHEN_EMPTY = "WhenEmpty"
     WHEN_EMPTY_OR_UNDERUTILIZED = "WhenEmptyOrUnderutilized"
     BALANCED = "Balanced"
 
 
 class Budget(Struct, frozen=True):
+    """One of a NodePool's disruption budgets."""
+
     nodes: int = 10
     is_percent: bool = True
     reasons: frozenset[str] = frozenset()
@@ -33,6 +37,8 @@ class Budget(Struct, frozen=True):
 
 
 class NodePool(Struct, frozen=True):
+    """A NodePool."""
+
     meta: Meta
     class_name: str
     requirements: Requirements = ANYTHING

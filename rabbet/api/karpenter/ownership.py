@@ -74,7 +74,7 @@ def is_misspelt(manifest: Mapping[str, object]) -> bool:
 
 
 def is_our_node(node: Node) -> bool:
-    """For a node that has no claim of ours. Every provider labels its nodes with its own class's group and kind."""
+    """Whether a node with no NodeClaim of ours is ours. Each provider labels its nodes with its NodeClass's kind."""
     return names.NODE_CLASS in node.meta.labels
 
 

@@ -11,6 +11,8 @@ T = TypeVar("T", covariant=True)
 
 
 class Stored(Struct, Generic[T], frozen=True):
+    """A stored object with its parsed value, or with the problems that make it invalid."""
+
     meta: Meta
     value: T | None
     """None exactly when there are problems."""

@@ -1,4 +1,4 @@
-"""Roughly what removing each of many sets of nodes would save. All the sets are packed side by side, a pod a step."""
+"""Estimates what removing each of many sets of nodes would save. The sets are packed in parallel, one pod per step."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -16,31 +16,35 @@ from rabbet.disruption.simulation.free_capacity import damage, usefulness
 from rabbet.disruption.simulation.reschedule import Rescheduler
 
 _HOSTS_FOR_ALL = 48
-_HOSTS_FOR_EACH_NODE_CONSTRAINTS = 12
-_SHUN = 0.9
-# Spare room is not free: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions.
-# The share of its worth that is charged follows the threshold, and is 0.55 by default.
-_ROOM_CHARGE = 2.75
-_SPOIL = 0.2
-_HAIR = 1e-4
+_HOSTS_PER_CONSTRAINT = 12
+_RISK_PENALTY = 0.9
+# Free capacity has a cost: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions. The
+# share of its value that is charged follows the threshold, and is 0.55 by default.
+_CAPACITY_CHARGE = 2.75
+_DELETION_CHARGE = 0.2
+_EPSILON = 1e-4
 
 Members = tuple[int, ...]
 """A set, as positions in the list of candidates."""
 
 
 class Estimate(Struct, frozen=True):
+    """The estimated result of removing one set of nodes."""
+
     members: Members
     saving: float
-    """With the best use of spare room and new nodes."""
+    """With the best use of free capacity and new nodes."""
     gain: float
-    """The saving, less a charge for the spare room that it uses up if it also buys."""
+    """The saving, less a charge for the free capacity that it uses up if it also launches nodes."""
     launches: bool
     pods: Indexes
     hosts: Indexes
-    """For each of `pods`, its row of the room; -1 for a new node."""
+    """For each of `pods`, its row in `FreeCapacity`; -1 for a new node."""
 
 
 class Estimator:
+    """Estimates the savings of sets of consolidation candidates."""
+
     def __init__(self, rescheduler: Rescheduler, values: PoolShadowPrices) -> None:
         self._rescheduler, self._values = rescheduler, values
         self._suited: dict[int, Mask] = {}
@@ -59,14 +63,14 @@ class Estimator:
         inside = np.zeros((len(sets), len(candidates)), dtype=bool)
         for index, members in enumerate(sets):
             inside[index, members] = True
-        rows = self._roomiest(requests, all_node_constraints)
+        rows = self._nodes_to_try(requests, all_node_constraints)
         allowed = self._allowed(candidates, requests, all_node_constraints, rows)
-        own_rows = np.array([self._rescheduler.room.row.get(each.name, -1) for each in candidates])
+        own_rows = np.array([self._rescheduler.capacity.row.get(each.name, -1) for each in candidates])
         is_source = inside @ (own_rows[:, None] == rows)
         moving = inside[:, owner]
-        free = self._rescheduler.room.free[rows]
-        # The last try leaves spare room alone.
-        places, spoiled = _fill(moving, requests, allowed, is_source, free, self._rescheduler.risks[rows], worth)
+        free = self._rescheduler.capacity.free[rows]
+        # The last try uses no free capacity.
+        places, used_up = _fill(moving, requests, allowed, is_source, free, self._rescheduler.risks[rows], worth)
         places = np.concatenate([places, np.full((1, *moving.shape), -1)])
         left = (moving & (places < 0)).reshape(-1, len(owner))
         has_node_constraints = np.column_stack(
@@ -83,9 +87,9 @@ class Estimator:
         cost = values.offers.cost(left @ requests, largest, has_node_constraints, worth, fee).reshape(
             len(places), len(sets)
         )
-        spoiled = np.vstack([spoiled, np.zeros(len(sets))])
-        charged = cost + np.where(cost > 0, min(1, _ROOM_CHARGE * policy.threshold), 0) * spoiled
-        best = np.where(cost > 0, charged, _SPOIL * spoiled).argmin(axis=0)
+        used_up = np.vstack([used_up, np.zeros(len(sets))])
+        charged = cost + np.where(cost > 0, min(1, _CAPACITY_CHARGE * policy.threshold), 0) * used_up
+        best = np.where(cost > 0, charged, _DELETION_CHARGE * used_up).argmin(axis=0)
         prices = inside @ np.array([(each.price or 0.0) + fee for each in candidates])
         estimates, rows = [], np.append(rows, -1)
         for index, members in enumerate(sets):
@@ -96,48 +100,48 @@ class Estimator:
         return estimates
 
     def hints(self, candidates: Sequence[Candidate], estimate: Estimate) -> Hints:
-        pods, hosts = [pod for each in candidates for pod in each.pods], self._rescheduler.room.hosts
+        pods, hosts = [pod for each in candidates for pod in each.pods], self._rescheduler.capacity.hosts
         pairs = zip(estimate.pods.tolist(), estimate.hosts.tolist(), strict=True)
         return {pods[pod].meta.key: NEW_NODE if row < 0 else hosts[row].name for pod, row in pairs}
 
     def still_fits(self, candidates: Sequence[Candidate], estimate: Estimate) -> bool:
-        """Whether the spare room that it counted on is still there, after other moves."""
+        """Whether the free capacity that it counted on is still there, after other commands."""
         requests = np.vstack([self._values.loads[each.name].requests for each in candidates])[estimate.pods]
-        rows, free = estimate.hosts, self._rescheduler.room.free
+        rows, free = estimate.hosts, self._rescheduler.capacity.free
         return all((requests[rows == row].sum(axis=0) <= free[row]).all() for row in set(rows.tolist()) - {-1})
 
-    def _roomiest(self, requests: Floats, all_node_constraints: Indexes) -> Indexes:
-        """The few hosts worth trying: the roomiest of all, and the roomiest that each kind of pod accepts."""
-        free = self._rescheduler.room.free
+    def _nodes_to_try(self, requests: Floats, all_node_constraints: Indexes) -> Indexes:
+        """The few nodes worth trying: those with most free capacity, overall and among those that each kind of pod
+        accepts.
+        """
+        free = self._rescheduler.capacity.free
         usable = self._rescheduler.destinations(Method.UNDERUTILIZED) & (free >= requests.min(axis=0)).all(axis=1)
         score = np.minimum(
             np.sqrt((free[:, :2] / np.maximum(requests[:, :2].mean(axis=0), 1)).prod(axis=1)), free[:, 2]
         )
-        score *= 1 - _SHUN * self._rescheduler.risks
+        score *= 1 - _RISK_PENALTY * self._rescheduler.risks
         ranked = np.flatnonzero(usable)[np.argsort(-score[usable], kind="stable")]
         suited = [
             ranked[self._suits(node_constraints)[ranked]]
             for node_constraints in np.unique(all_node_constraints).tolist()
         ]
         wanted = ranked[np.isin(ranked, np.concatenate(suited))]
-        return np.unique(
-            np.concatenate([wanted[:_HOSTS_FOR_ALL], *(each[:_HOSTS_FOR_EACH_NODE_CONSTRAINTS] for each in suited)])
-        )
+        return np.unique(np.concatenate([wanted[:_HOSTS_FOR_ALL], *(each[:_HOSTS_PER_CONSTRAINT] for each in suited)]))
 
     def _suits(self, node_constraints: int) -> Mask:
         if node_constraints not in self._suited:
             accepts = self._values.all_node_constraints[node_constraints].accepts
             self._suited[node_constraints] = np.array(
-                [accepts(host) for host in self._rescheduler.room.hosts], dtype=bool
+                [accepts(host) for host in self._rescheduler.capacity.hosts], dtype=bool
             )
         return self._suited[node_constraints]
 
     def _allowed(
         self, candidates: Sequence[Candidate], requests: Floats, all_node_constraints: Indexes, rows: Indexes
     ) -> Mask:
-        """Pods by hosts: whether the pod could go there if no other did."""
-        room = self._rescheduler.room
-        allowed: Mask = np.logical_and.reduce(room.free[rows][None] >= requests[:, None], axis=2)
+        """A matrix of pods by nodes: whether the pod could go there if no other did."""
+        capacity = self._rescheduler.capacity
+        allowed: Mask = np.logical_and.reduce(capacity.free[rows][None] >= requests[:, None], axis=2)
         for node_constraints in np.unique(all_node_constraints).tolist():
             allowed[all_node_constraints == node_constraints] &= self._suits(node_constraints)[rows]
         verdicts: dict[PodConstraints, bool] = {}
@@ -155,7 +159,7 @@ class Estimator:
                 columns, key = np.flatnonzero(allowed[index]), pod.meta.key
                 if unknown := [row for row in rows[columns].tolist() if (key, row) not in self._admitted]:
                     answers = [
-                        not no for no in self._rescheduler.refusals(pod, (room.hosts[row].name for row in unknown))
+                        not no for no in self._rescheduler.refusals(pod, (capacity.hosts[row].name for row in unknown))
                     ]
                     self._admitted.update(zip(((key, row) for row in unknown), answers, strict=True))
                 allowed[index, columns] = [self._admitted[key, row] for row in rows[columns].tolist()]
@@ -165,15 +169,15 @@ class Estimator:
 def _fill(
     moving: Mask, requests: Floats, allowed: Mask, is_source: Mask, free: Floats, risks: Floats, worth: Floats
 ) -> tuple[Indexes, Floats]:
-    """Puts each set's pods into spare room, once in each order.
+    """Puts each set's pods into free capacity, once in each order.
 
-    Returns, by order and set, each pod's host (-1 for none) and the worth of the useful room that was taken.
+    Returns, by order and set, each pod's node (-1 for none) and the value of the useful capacity that was taken.
     """
     sets, pods = moving.shape
     unit = np.ones(requests.shape[1])
     unit[:2] = np.maximum(requests[:, :2].mean(axis=0), 1)
     wants, sizes = (requests / unit).T.astype(np.float32), requests @ worth
-    # The dearest first; those heavy on CPU first; those heavy on memory first; the dearest into the tightest gap.
+    # The costliest first; those heavy on CPU first; those heavy on memory first; the costliest by best fit.
     lean = (wants[0] - wants[1]) / np.maximum(wants[0] + wants[1], 1e-9)
     orders = [np.lexsort((-sizes, first)) for first in (0 * lean, -lean, lean, 0 * lean)]
     movable = moving & allowed.any(axis=1)
@@ -182,12 +186,12 @@ def _fill(
     lengths = np.tile(movable.sum(axis=1), len(orders))
     tries = np.argsort(-lengths, kind="stable")
     queues, lengths, every = queues[tries].T.copy(), lengths[tries], np.arange(len(tries))
-    # A hair is added so that rounding cannot refuse a pod that fits exactly.
-    left = np.repeat((free / unit + _HAIR).T[:, None], len(tries), axis=1).astype(np.float32)
+    # An epsilon is added so that rounding cannot refuse a pod that fits exactly.
+    left = np.repeat((free / unit + _EPSILON).T[:, None], len(tries), axis=1).astype(np.float32)
     useful = usefulness(left)
     before = useful.sum(axis=1)
     left[2][is_source[tries % sets]] = -1
-    shunned = risks.astype(np.float32)
+    penalties = risks.astype(np.float32)
     barred = np.where(allowed, 0, np.inf).astype(np.float32)
     tightness = np.where(tries // sets == len(orders) - 1, 100, 0).astype(np.float32)[:, None]
     places = np.full((len(tries), pods), -1, dtype=np.intp)
@@ -196,7 +200,7 @@ def _fill(
         wanted = wants[:, pod, None]
         after = left[:, :running] - wanted
         remains = usefulness(after)
-        score = damage(useful[:running], remains, wanted, shunned) + tightness[:running] * remains + barred[pod]
+        score = damage(useful[:running], remains, wanted, penalties) + tightness[:running] * remains + barred[pod]
         np.putmask(score, reduce(np.minimum, after) < 0, np.inf)
         host = score.argmin(axis=1)
         done = np.flatnonzero(score[every[:running], host] < np.inf)
@@ -205,6 +209,6 @@ def _fill(
         places[tries[done], pod[done]] = host
     taken = np.empty(len(tries))
     taken[tries] = (before - useful.sum(axis=1)) * sizes.mean()
-    # Pods that ask for next to none of one resource make any room look vast.
+    # Pods that ask for next to none of one resource make any free capacity look vast.
     taken = np.minimum(taken, 2 * ((places >= 0) @ sizes))
     return places.reshape(len(orders), sets, pods), taken.reshape(len(orders), sets)

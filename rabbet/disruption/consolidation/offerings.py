@@ -1,4 +1,4 @@
-"""The planner's market cut down to the offers worth a look: enough to price thousands of possible moves roughly."""
+"""The offerings worth considering in consolidation: enough to price thousands of possible commands roughly."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -37,7 +37,7 @@ class NodeConstraints(Struct, frozen=True, cache_hash=True):
 
 
 class CandidateOfferings:
-    """Each with its size, its price, its pool and the tastes that it suits."""
+    """The shortlisted offerings, each with its size, its price, its NodePool and the node constraints that it suits."""
 
     def __init__(
         self, snapshot: Snapshot, resources: Sequence[str], all_node_constraints: Sequence[NodeConstraints]
@@ -62,7 +62,7 @@ class CandidateOfferings:
         self.pools = np.array([each.pool.name for each in offering_table.pool_states], dtype=str)[
             offering_table.pool_of[rows]
         ]
-        # As in the planner, a pod goes to the heaviest pool that takes it.
+        # As in the planner, a pod goes to the highest-weight NodePool that takes it.
         weight = np.where(self.suits, offering_table.weight[rows, None], -1)
         self._refused = (weight < weight.max(axis=0, initial=0)).astype(np.float32)
 
@@ -71,9 +71,9 @@ class CandidateOfferings:
     ) -> Floats:
         """For each row of `demands`, about what new nodes for it would cost, were pods divisible.
 
-        It takes the offer that covers most worth for its price, a few times over, and at each step sees what
-        finishing with a single node would come to. `largest` are the two dearest pods: the first node must hold
-        the one, and the second the other unless the first has room for both.
+        It takes the offering that covers most value for its price, a few times over, and at each step sees what
+        finishing with a single node would come to. `largest` are the two costliest pods: the first node must hold the
+        one, and the second the other unless the first fits both.
         """
         best = np.where(demands.any(axis=1), np.inf, 0.0)
         rows = np.flatnonzero(best)
@@ -82,7 +82,7 @@ class CandidateOfferings:
         left, spent, every = demands[rows], np.zeros(len(rows)), np.arange(len(rows))
         first, second = largest[:, rows]
         refusals = all_node_constraints[rows].astype(np.float32) @ self._refused.T
-        # Pods that agree on no offer will go on separate nodes, and the least disputed offers stand in for those.
+        # Pods that agree on no offering will go on separate nodes, and the least disputed offerings stand in for those.
         prices = np.where(refusals <= refusals.min(axis=1, keepdims=True), self.prices + node_fee, np.inf)
         for peel in range(_PEELS + 1):
             holds = self._holding(left)
@@ -110,7 +110,9 @@ class CandidateOfferings:
 
 
 def _worthwhile(sizes: Floats, prices: Floats, suits: Mask, pools: Indexes) -> Indexes:
-    """Leaves out each offer for which the same pods would accept one of the same pool, as large and no dearer."""
+    """Drops each offering for which the same pods would accept one of the same NodePool, as large and no more
+    expensive.
+    """
     order = np.argsort(prices, kind="stable")
     order = order[suits[order].any(axis=1)]
     keys = np.column_stack([pools[order], np.packbits(suits[order], axis=1)])

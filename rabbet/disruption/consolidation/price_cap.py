@@ -1,4 +1,4 @@
-"""A fleet may launch any type that a claim allows, so a claim bought to save money allows only those that do."""
+"""Caps the price of a replacement. A fleet may launch any type that a NodeClaim allows, so each must save money."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from rabbet.planner.result import NewNode
 
 
 def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewest_types: int = 1) -> NewNode | None:
-    """The node with the dearer alternatives struck out; None if too few are left for `fewest_types` or `minValues`."""
+    """The node without its more expensive alternatives; None if too few are left for `fewest_types` or `minValues`."""
     capacity_type, allowed = node.offering.capacity_type, node.requirements
     allowed_zones, allowed_types = allowed.get(names.ZONE), allowed.get(names.INSTANCE_TYPE)
     zones = {

@@ -1,4 +1,4 @@
-"""Turns N nodes into M cheaper ones, taking first the moves that save most for each pod evicted.
+"""The consolidation search: turns N nodes into M cheaper ones, best saving for each evicted pod first.
 
 Nodes are ranked by what they waste for each pod, and looked at a window at a time. Many sets of a window's nodes are
 estimated at once; the best are then worked out in full, and only that result counts.
@@ -47,19 +47,21 @@ _Reasons = dict[frozenset[str], Blocker]
 
 
 class _Prospect(NamedTuple):
+    """A set of nodes whose estimated saving is worth simulating."""
+
     rate: float
     """The saving for each pod."""
     members: list[Candidate]
     estimate: Estimate
 
 
-def consolidate(choice: Selection, candidates: Sequence[Candidate]) -> None:
-    sweep = choice.sweep
-    candidates = [each for each in candidates if choice.may_take([each])]
-    if not choice.inputs.policy.steering and _is_busy(choice):
+def consolidate(selection: Selection, candidates: Sequence[Candidate]) -> None:
+    sweep = selection.sweep
+    candidates = [each for each in candidates if selection.may_take([each])]
+    if not selection.inputs.policy.steering and _is_busy(selection):
         sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in candidates)
     elif any(each.name not in sweep.reasons for each in candidates):
-        _Search(choice, candidates).run()
+        _Search(selection, candidates).run()
 
 
 def best_command_for(inputs: DisruptionInputs, host_name: str) -> Command | Blocker:
@@ -69,9 +71,9 @@ def best_command_for(inputs: DisruptionInputs, host_name: str) -> Command | Bloc
         return Blocker(BlockerCode.PRICE_UNKNOWN, "it is not a running node of a usable pool with a known price")
     if not candidate.pods:
         return Command(Method.EMPTY, (candidate.host,), saving=candidate.price)
-    choice = _Unbudgeted(inputs, SearchProgress(), lambda: False)
-    _Search(choice, [candidate]).run()
-    return choice.commands[0] if choice.commands else choice.sweep.reasons[host_name]
+    selection = _Unbudgeted(inputs, SearchProgress(), lambda: False)
+    _Search(selection, [candidate]).run()
+    return selection.commands[0] if selection.commands else selection.sweep.reasons[host_name]
 
 
 class _Unbudgeted(Selection):
@@ -79,21 +81,23 @@ class _Unbudgeted(Selection):
         return 1
 
 
-def _is_busy(choice: Selection) -> bool:
-    """Whether pods are being moved. Two moves that cannot be steered would take each other's room."""
-    inputs = choice.inputs
+def _is_busy(selection: Selection) -> bool:
+    """Whether pods are being rescheduled. Two commands that cannot be steered would take each other's free capacity."""
+    inputs = selection.inputs
     draining = {h.claim.name for h in inputs.snapshot.hosts if h.claim and not h.claim.meta.is_deleting}
-    return any(command.pods for command in choice.commands) or any(
+    return any(command.pods for command in selection.commands) or any(
         command.method is not Method.EMPTY and not draining.isdisjoint(command.sources)
         for command in inputs.commands.values()
     )
 
 
 class _Search:
-    def __init__(self, choice: Selection, candidates: Sequence[Candidate]) -> None:
-        self._choice, self._inputs, self._sweep = choice, choice.inputs, choice.sweep
-        self._policy = choice.inputs.policy
-        self._values = PoolShadowPrices(choice.inputs, choice.rescheduler.room)
+    """One search over the consolidation candidates."""
+
+    def __init__(self, selection: Selection, candidates: Sequence[Candidate]) -> None:
+        self._choice, self._inputs, self._sweep = selection, selection.inputs, selection.sweep
+        self._policy = selection.inputs.policy
+        self._values = PoolShadowPrices(selection.inputs, selection.rescheduler.capacity)
         self._efforts = {
             name: sum(max(eviction_cost(pod), 0.0) for pod in each.pods)
             for name, each in self._inputs.candidates.items()
@@ -102,31 +106,33 @@ class _Search:
         for name, each in self._inputs.candidates.items():
             self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
         self._fruitless: Counter[str] = Counter()
-        self._tolls = {each.name: self._toll_of(each) for each in candidates}
+        self._min_savings = {each.name: self._min_saving_of(each) for each in candidates}
         self._ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
-        self._estimator = Estimator(choice.rescheduler, self._values)
-        rescheduler = choice.rescheduler
+        self._estimator = Estimator(selection.rescheduler, self._values)
+        rescheduler = selection.rescheduler
         for place, each in enumerate(self._ranked):
-            if each.name in rescheduler.room.row:
-                rescheduler.risks[rescheduler.room.row[each.name]] = 1 - place / len(candidates)
+            if each.name in rescheduler.capacity.row:
+                rescheduler.risks[rescheduler.capacity.row[each.name]] = 1 - place / len(candidates)
         # Nodes mostly merge with others of their own pool, so those should share a window.
-        turns = {name: turn for turn, name in enumerate(dict.fromkeys(each.pool.name for each in self._ranked))}
-        self._ranked.sort(key=lambda each: turns[each.pool.name])
+        pool_order = {
+            name: position for position, name in enumerate(dict.fromkeys(each.pool.name for each in self._ranked))
+        }
+        self._ranked.sort(key=lambda each: pool_order[each.pool.name])
 
     def run(self) -> None:
-        choice, waiting, window = self._choice, iter(self._ranked), list[Candidate]()
+        selection, waiting, window = self._choice, iter(self._ranked), list[Candidate]()
 
         def is_open(candidate: Candidate) -> bool:
-            return candidate.name not in self._sweep.reasons and choice.may_take([candidate])
+            return candidate.name not in self._sweep.reasons and selection.may_take([candidate])
 
         while window := list(islice(filter(is_open, chain(window, waiting)), _WINDOW)):
-            if choice.must_stop():
+            if selection.must_stop():
                 return
             self._look_at(window)
             if (
-                choice.commands
-                and not choice.commands[-1].is_steered
-                and choice.commands[-1].method is Method.UNDERUTILIZED
+                selection.commands
+                and not selection.commands[-1].is_steered
+                and selection.commands[-1].method is Method.UNDERUTILIZED
             ):
                 self._sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in self._ranked if is_open(each))
 
@@ -137,23 +143,24 @@ class _Search:
     def _effort(self, members: Sequence[Candidate]) -> float:
         return max(sum(self._efforts[each.name] for each in members), 1.0)
 
-    def _toll(self, members: Sequence[Candidate]) -> float:
+    def _min_saving(self, members: Sequence[Candidate]) -> float:
         """The least saving that makes their evictions worth it."""
-        return max(sum(self._tolls[each.name] for each in members), _LEAST_SAVING)
+        return max(sum(self._min_savings[each.name] for each in members), _LEAST_SAVING)
 
-    def _toll_of(self, candidate: Candidate) -> float:
+    def _min_saving_of(self, candidate: Candidate) -> float:
         pool = self._values.pools[candidate.pool.name]
-        toll = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(candidate.pods)
+        min_saving = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(candidate.pods)
         if not self._policy.steers(candidate.pods):
-            # The scheduler sends evicted pods to the emptiest nodes, which are the next to go: they tend to move twice.
-            toll *= 2
+            # The scheduler sends evicted pods to the emptiest nodes, which are the next to go: they tend to be evicted
+            # twice.
+            min_saving *= 2
         if candidate.pool.consolidation_policy is not ConsolidationPolicy.BALANCED:
-            return toll
+            return min_saving
         share = (1 + self._efforts[candidate.name]) / self._pool_efforts[candidate.pool.name]
-        return max(toll, _BALANCE * share * pool.cost)
+        return max(min_saving, _BALANCE * share * pool.cost)
 
     def _look_at(self, window: Sequence[Candidate]) -> None:
-        """Takes the best move and those nearly as good. When there is none, each node is given its reason."""
+        """Takes the best command and those nearly as good. When there is none, each node is given its reason."""
         reasons, promising = self._promising(window, [(index,) for index in range(len(window))])
         # No set can save much more for each pod than deleting the best of its nodes outright.
         is_plain = promising and not max(promising, key=lambda each: each.rate).estimate.launches
@@ -174,13 +181,13 @@ class _Search:
             key = frozenset(each.name for each in members)
             if not self._choice.may_take(members) or (len(members) > 1 and failures >= _MOST_FAILURES):
                 continue
-            # Once its spare room has been given away, a node that was to be deleted may still find other room.
+            # Once its free capacity has been given away, a node that was to be deleted may still find some elsewhere.
             is_stale = best is not None and not self._estimator.still_fits(window, estimate)
             if best is not None and (rate < best * _NEARLY or (is_stale and estimate.launches)):
                 break
             if key not in self._sweep.rejected:
                 hints = {} if is_stale else self._estimator.hints(window, estimate)
-                found = self._work_out(members, hints, may_launch=not is_stale)
+                found = self._simulate(members, hints, may_launch=not is_stale)
                 if isinstance(found, Command):
                     self._choice.take(found)
                     best = best or rate
@@ -199,7 +206,7 @@ class _Search:
         for estimate in self._estimator.estimate(window, sets) if sets else ():
             members = [window[index] for index in estimate.members]
             key = frozenset(each.name for each in members)
-            if estimate.gain < self._toll(members):
+            if estimate.gain < self._min_saving(members):
                 reasons[key] = _SMALL_SAVING if estimate.saving > _LEAST_SAVING else _NO_SAVING
             elif estimate.launches and (objection := self._why_not_launch(members)):
                 reasons[key] = objection
@@ -209,15 +216,12 @@ class _Search:
 
     def _sets(self, window: Sequence[Candidate]) -> list[Members]:
         count = len(window)
-        # Seeded, so that a cluster that has not changed gets the same answer, and makes no moves.
-        chance = random.Random(0)
+        # Seeded, so that a cluster that has not changed gets the same answer, and is not disrupted.
+        rng = random.Random(0)
         larger = [
             *combinations(range(min(count, _PAIRED)), 2),
             *(tuple(range(size)) for size in range(3, count + 1)),
-            *(
-                tuple(sorted(chance.sample(range(count), min(count, chance.randint(2, 4)))))
-                for _ in range(_RANDOM_SETS)
-            ),
+            *(tuple(sorted(rng.sample(range(count), min(count, rng.randint(2, 4))))) for _ in range(_RANDOM_SETS)),
         ]
         if self._fruitless[window[0].pool.name] >= _THOROUGH_WINDOWS:
             # Each window wastes less than the one before, so this far down a quick look will do.
@@ -242,24 +246,24 @@ class _Search:
             )
         return None
 
-    def _work_out(self, members: list[Candidate], hints: Hints, may_launch: bool) -> Command | Blocker:
+    def _simulate(self, members: list[Candidate], hints: Hints, may_launch: bool) -> Command | Blocker:
         rescheduler, may_launch = self._choice.rescheduler, may_launch and self._why_not_launch(members) is None
         found = rescheduler.reschedule_keeping_spread(
             Method.UNDERUTILIZED, [each.host for each in members], hints, may_launch
         )
         if isinstance(found, Blocker):
             return found
-        toll = self._toll(members)
+        min_saving = self._min_saving(members)
         fees = self._policy.options.node_fee * max(0, len(found.nodes) - len(members))
-        if found.saving - fees < toll:
+        if found.saving - fees < min_saving:
             return _SMALL_SAVING if found.saving > _LEAST_SAVING else _NO_SAVING
-        found = self._with_cheap_alternatives(found, members, toll)
+        found = self._with_cheap_alternatives(found, members, min_saving)
         if isinstance(found, Blocker) or found.is_steered:
             return found
         return ONE_AT_A_TIME if _is_busy(self._choice) else rescheduler.simulate_scheduler(found) or found
 
     def _with_cheap_alternatives(
-        self, command: Command, members: Sequence[Candidate], toll: float
+        self, command: Command, members: Sequence[Candidate], min_saving: float
     ) -> Command | Blocker:
         planned = sum(node.offering.price for node in command.nodes)
         types = {pool_state.pool.name: pool_state.types for pool_state in self._inputs.snapshot.pool_states}
@@ -267,7 +271,7 @@ class _Search:
         for node in command.nodes:
             # With few types to choose from, EC2 gives spot capacity that it soon takes back.
             is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
-            most = node.offering.price * (1 + (command.saving - toll) / max(planned, _LEAST_SAVING))
+            most = node.offering.price * (1 + (command.saving - min_saving) / max(planned, _LEAST_SAVING))
             narrowed = within_price(node, types[node.pool.name], most, MIN_SPOT_TYPES if is_swap else 1)
             if narrowed is None:
                 what = f"the {MIN_SPOT_TYPES} that spot to spot needs" if is_swap else "the pool's minValues"

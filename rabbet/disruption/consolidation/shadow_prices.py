@@ -1,4 +1,4 @@
-"""What CPU, memory and the rest are worth in each pool, and so what a pod is worth and what a node wastes."""
+"""Shadow prices: what CPU, memory and the rest cost in each NodePool, and so what a pod costs and a node wastes."""
 
 from collections import defaultdict
 
@@ -20,19 +20,23 @@ class Load(Struct, frozen=True):
 
 
 class PoolValue(Struct, frozen=True):
+    """One NodePool's shadow prices, with its cost and the lower bound on that cost."""
+
     worth: Floats
     """Dollars an hour for a unit of each resource."""
     bound: float
-    """None of the pool's offers can hold its pods for less."""
+    """None of the pool's offerings can hold its pods for less."""
     cost: float
     pods: int
 
 
 class PoolShadowPrices:
-    def __init__(self, inputs: DisruptionInputs, room: FreeCapacity) -> None:
+    """The shadow prices of every NodePool, and the requests of every candidate."""
+
+    def __init__(self, inputs: DisruptionInputs, capacity: FreeCapacity) -> None:
         snapshot = inputs.snapshot
         all_node_constraints: dict[NodeConstraints, int] = {}
-        by_needs: dict[object, int] = {}
+        by_constraints: dict[object, int] = {}
         self.loads: dict[str, Load] = {}
         by_pool = defaultdict(list)
         for name, candidate in inputs.candidates.items():
@@ -41,25 +45,27 @@ class PoolShadowPrices:
             indexes = []
             for pod in candidate.pods:
                 key = (pod.constraints, pod.meta.key) if pod.volume_claims else pod.constraints
-                if key not in by_needs:
-                    by_needs[key] = all_node_constraints.setdefault(
+                if key not in by_constraints:
+                    by_constraints[key] = all_node_constraints.setdefault(
                         NodeConstraints.of(pod, snapshot.storage), len(all_node_constraints)
                     )
-                indexes.append(by_needs[key])
-            self.loads[name] = Load(room.requests(candidate.pods), np.array(indexes, dtype=np.intp))
+                indexes.append(by_constraints[key])
+            self.loads[name] = Load(capacity.requests(candidate.pods), np.array(indexes, dtype=np.intp))
             by_pool[candidate.pool.name].append(candidate)
         self.all_node_constraints: list[NodeConstraints] = list(all_node_constraints)
-        self.offers = CandidateOfferings(snapshot, room.resources, self.all_node_constraints)
+        self.offers = CandidateOfferings(snapshot, capacity.resources, self.all_node_constraints)
         fee = inputs.policy.options.node_fee
-        self.pools = {name: self._of_pool(name, members, room, fee) for name, members in by_pool.items()}
+        self.pools = {name: self._of_pool(name, members, capacity, fee) for name, members in by_pool.items()}
 
-    def _of_pool(self, name: str, members: list[Candidate], room: FreeCapacity, fee: float) -> PoolValue:
+    def _of_pool(self, name: str, members: list[Candidate], capacity: FreeCapacity, fee: float) -> PoolValue:
         loads, offers = [self.loads[each.name] for each in members], self.offers
         used = np.array([load.requests.sum(axis=0) for load in loads])
-        spare = np.array([room.free[room.row[e.name]] if e.name in room.row else 0 * used[0] for e in members])
+        spare = np.array(
+            [capacity.free[capacity.row[e.name]] if e.name in capacity.row else 0 * used[0] for e in members]
+        )
         all_node_constraints = np.unique(np.concatenate([load.all_node_constraints for load in loads]))
         rows = (offers.pools == name) & offers.suits[:, all_node_constraints].any(axis=1)
-        # The nodes that it has count as offers too: they may be of a type that is no longer on sale.
+        # Its existing nodes count as offerings too: they may be of a type that is no longer offered.
         own = np.unique(np.column_stack([used + spare, [each.price or 0.0 for each in members]]), axis=0)
         sizes, prices = np.vstack([offers.sizes[rows], own[:, :-1]]), np.append(offers.prices[rows], own[:, -1])
         demand, cost = used.sum(axis=0), sum(each.price or 0.0 for each in members)

@@ -6,18 +6,18 @@ from rabbet.disruption.inputs import Candidate
 from rabbet.disruption.selection import Selection
 
 
-def remove_empty(choice: Selection, candidates: list[Candidate]) -> None:
+def remove_empty(selection: Selection, candidates: list[Candidate]) -> None:
     for candidate in sorted(candidates, key=lambda each: (-(each.price or 0), each.name)):
-        if not choice.may_take([candidate]):
+        if not selection.may_take([candidate]):
             continue
         if not candidate.pods:
-            choice.take(Command(Method.EMPTY, (candidate.host,), saving=candidate.price or 0, is_steered=True))
+            selection.take(Command(Method.EMPTY, (candidate.host,), saving=candidate.price or 0, is_steered=True))
             continue
-        # Its pods cost nothing to evict, but without room for them a node would only be bought again.
-        found = choice.rescheduler.reschedule(Method.EMPTY, [candidate.host], {}, may_launch=False)
+        # Its pods cost nothing to evict, but with no free capacity for them a node would only be launched again.
+        found = selection.rescheduler.reschedule(Method.EMPTY, [candidate.host], {}, may_launch=False)
         if isinstance(found, Command) and not found.is_steered:
-            found = choice.in_its_turn(choice.rescheduler.simulate_scheduler(found) or found)
+            found = selection.unless_queued(selection.rescheduler.simulate_scheduler(found) or found)
         if isinstance(found, Blocker):
-            choice.sweep.reasons[candidate.name] = found
+            selection.sweep.reasons[candidate.name] = found
         else:
-            choice.take(found)
+            selection.take(found)

@@ -1,6 +1,6 @@
-"""Drift of nodes whose instance type is no longer sold in their zone.
+"""Drift of nodes whose instance type is no longer offered in their zone.
 
-A catalogue can be wrong, and these nodes are healthy, so every doubt is settled in favour of keeping them.
+A catalog can be wrong, and these nodes are healthy, so every doubt is settled in favour of keeping them.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
 from rabbet.api.meta import TRUE, UNKNOWN, Condition, find_condition
 
 TYPE_NOT_FOUND = "InstanceTypeNotFound"
-# The catalogue is read every 12 hours, so it has two more chances to list the type.
-_PATIENCE = timedelta(hours=25)
+# The catalog is read every 12 hours, so it has two more chances to list the type.
+_GRACE_PERIOD = timedelta(hours=25)
 _MOST_MISSING_PERCENT = 20
 
 
@@ -31,7 +31,7 @@ def instance_type_not_found(
     for claim in missing:
         what = f"{claim.meta.labels[names.INSTANCE_TYPE]} is no longer offered in {claim.meta.labels[names.ZONE]}"
         if are_too_many:
-            doubt = f"the catalogue lacks the types of {len(missing)} of the pool's {len(claims)} nodes"
+            doubt = f"the catalog lacks the types of {len(missing)} of the pool's {len(claims)} nodes"
             found[claim.name] = Condition(DRIFTED, UNKNOWN, TYPE_NOT_FOUND, f"{what}, but {doubt} and may be wrong")
         else:
             found[claim.name] = Condition(DRIFTED, TRUE if _has_lasted(claim, now) else UNKNOWN, TYPE_NOT_FOUND, what)
@@ -39,20 +39,23 @@ def instance_type_not_found(
 
 
 def _is_missing(claim: NodeClaim, types: dict[str, InstanceType]) -> bool:
-    """An offering counts even while it is unavailable. So does any capacity type, since spot prices have gaps."""
+    """Whether the type is not offered in the node's zone.
+
+    An offering counts even while it is unavailable. So does any capacity type, since spot prices have gaps.
+    """
     name, zone = claim.meta.labels.get(names.INSTANCE_TYPE), claim.meta.labels.get(names.ZONE)
 
-    def is_sold(each: InstanceType) -> bool:
+    def is_offered(each: InstanceType) -> bool:
         return any(offering.zone == zone for offering in each.offerings)
 
-    if name is None or (name in types and is_sold(types[name])):
+    if name is None or (name in types and is_offered(types[name])):
         return False
     # When nothing at all is listed for the zone, that says nothing of this type.
-    return any(map(is_sold, types.values()))
+    return any(map(is_offered, types.values()))
 
 
 def _has_lasted(claim: NodeClaim, now: datetime) -> bool:
-    marked = find_condition(claim.conditions, DRIFTED)
-    if marked is None or marked.reason != TYPE_NOT_FOUND:
+    condition = find_condition(claim.conditions, DRIFTED)
+    if condition is None or condition.reason != TYPE_NOT_FOUND:
         return False
-    return marked.is_true or (marked.since or now) + _PATIENCE <= now
+    return condition.is_true or (condition.since or now) + _GRACE_PERIOD <= now

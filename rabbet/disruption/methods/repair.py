@@ -1,4 +1,4 @@
-"""Which nodes have been unhealthy for too long. When many are, the fault is not theirs, and new ones will not help."""
+"""Node repair: which nodes have been unhealthy for too long. When many are, new ones will not help."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -19,13 +19,15 @@ _MOST_UNHEALTHY_PERCENT = 20
 
 
 class Repairs(Struct, frozen=True):
+    """A NodePool's nodes that are due for repair."""
+
     due: tuple[tuple[NodeClaim, Node, Condition], ...]
     paused: str = ""
     """Why nothing is to be done about them."""
 
 
 def repairs(members: Sequence[tuple[NodeClaim, Node]], patience: timedelta, now: datetime) -> Repairs:
-    """`members` are one pool's. A failed accelerator gets a third of the patience."""
+    """The repairs due among one NodePool's nodes. A failed accelerator is tolerated a third as long."""
     # A node that is still starting is not Ready either, and has a time-out of its own.
     started = [(claim, node, _faults(node)) for claim, node in members if claim.is_initialized]
     due = []

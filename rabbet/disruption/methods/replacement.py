@@ -14,49 +14,49 @@ from rabbet.disruption.simulation.existing_nodes import NEW_NODE
 from rabbet.disruption.simulation.reschedule import Rescheduler
 
 _MOST_PREMIUM = 2
-"""How many times dearer the fewest nodes may be than the cheapest."""
+"""The fewest nodes may cost this many times as much as the cheapest."""
 
 
-def replace_nodes(choice: Selection, candidates: list[Candidate]) -> None:
-    inputs = choice.inputs
+def replace_nodes(selection: Selection, candidates: list[Candidate]) -> None:
+    inputs = selection.inputs
     under_way = Counter(
         host.claim.pool_name
         for host in inputs.snapshot.hosts
         if host.claim and host.is_leaving and host.claim.true_since(DRIFTED) and not host.claim.meta.is_deleting
     )
-    trials = {name: _trial(inputs, name) for name in {candidate.pool.name for candidate in candidates}}
+    canary_limits = {name: _canary_limit(inputs, name) for name in {candidate.pool.name for candidate in candidates}}
     is_queue_closed = False
-    for candidate in sorted(candidates, key=lambda each: _turn(each, inputs.now)):
+    for candidate in sorted(candidates, key=lambda each: _priority(each, inputs.now)):
         pool = candidate.pool.name
-        if candidate.name in choice.sweep.reasons or not choice.may_take([candidate]):
+        if candidate.name in selection.sweep.reasons or not selection.may_take([candidate]):
             continue
-        at_once, blocker = trials[pool]
+        at_once, blocker = canary_limits[pool]
         if blocker and candidate.claim.true_since(DRIFTED) and under_way[pool] >= at_once:
-            choice.sweep.reasons[candidate.name] = blocker
+            selection.sweep.reasons[candidate.name] = blocker
             continue
         if is_queue_closed and not inputs.policy.steers(candidate.pods):
-            choice.sweep.reasons[candidate.name] = ONE_AT_A_TIME
+            selection.sweep.reasons[candidate.name] = ONE_AT_A_TIME
             continue
-        if choice.must_stop():
+        if selection.must_stop():
             return
-        found = choice.in_its_turn(_replacement(choice.rescheduler, candidate))
+        found = selection.unless_queued(_replacement(selection.rescheduler, candidate))
         is_queue_closed |= found is ONE_AT_A_TIME
         if isinstance(found, Blocker):
-            choice.sweep.reasons[candidate.name] = found
+            selection.sweep.reasons[candidate.name] = found
         else:
-            choice.take(found)
+            selection.take(found)
             under_way[pool] += bool(candidate.claim.true_since(DRIFTED))
 
 
-def _turn(candidate: Candidate, now: datetime) -> tuple[bool, bool, datetime, str]:
-    """Empty nodes first, then the expired, then those that have waited longest."""
+def _priority(candidate: Candidate, now: datetime) -> tuple[bool, bool, datetime, str]:
+    """A sort key: empty nodes first, then the expired, then those that have waited longest."""
     is_drifted, claim = candidate.method is Method.DRIFTED, candidate.claim
     since = claim.true_since(DRIFTED) if is_drifted else claim.meta.created_at
     return bool(candidate.pods), is_drifted, since or now, candidate.name
 
 
-def _trial(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | None]:
-    """How many drifted nodes may go at once, and why, until a node bought since the change has a Ready pod."""
+def _canary_limit(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | None]:
+    """The canary rule: how many drifted nodes may go at once, and why, until a new node has a Ready pod."""
     members = [each for each in inputs.candidates.values() if each.pool.name == pool]
     changed_at = max(filter(None, (each.claim.true_since(DRIFTED) for each in members)), default=None)
     if changed_at is None:
@@ -78,7 +78,10 @@ def _trial(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | None]:
 
 
 def _replacement(rescheduler: Rescheduler, candidate: Candidate) -> Command | Blocker:
-    """The node has to go, so a plan that the scheduler might spoil gives way to one that leaves it less choice."""
+    """The command that replaces a node.
+
+    It has to go, so a plan that the scheduler might spoil gives way to a safer one.
+    """
 
     def works(command: Command) -> bool:
         return command.is_steered or rescheduler.simulate_scheduler(command) is None
@@ -93,7 +96,7 @@ def _replacement(rescheduler: Rescheduler, candidate: Candidate) -> Command | Bl
     fewest = reschedule(all_new, launches_fewest=True)
     if isinstance(fewest, Command) and _cost(fewest) <= _MOST_PREMIUM * _cost(found) and works(fewest):
         return fewest
-    # If the scheduler does spoil it, the move is backed out with fewer pods left for the next.
+    # If the scheduler does spoil it, the command is rolled back with fewer pods left for the next.
     return found
 
 

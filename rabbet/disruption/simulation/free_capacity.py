@@ -1,4 +1,4 @@
-"""The spare room of every host as one matrix, so that thousands can be compared at once."""
+"""The free capacity of every node as one matrix, so that thousands can be compared at once."""
 
 from collections.abc import Iterable
 
@@ -13,20 +13,20 @@ from rabbet.scheduling.snapshot import StateNode
 _RISK = 0.1
 
 
-def usefulness(room: Reals) -> Reals:
+def usefulness(free: Reals) -> Reals:
     """The geometric mean of the first two rows, CPU and memory: much of one and none of the other is no use."""
-    mean: Reals = np.sqrt(np.abs(room[0] * room[1]))
+    mean: Reals = np.sqrt(np.abs(free[0] * free[1]))
     return mean
 
 
 def damage(before: Reals, after: Reals, request: Reals, risks: Reals) -> Reals:
-    """How bad a host is for a pod, given its usefulness before and after. All are in units of an average pod."""
+    """How bad a node is for a pod, given its usefulness before and after. All are in units of an average pod."""
     size: Reals = np.maximum(request[0] + request[1], 1e-3) / 2
     return (before - after) / size + _RISK * risks
 
 
 class FreeCapacity:
-    """Rows are hosts. Columns are CPU, memory, pods, and then whatever else `pods` ask for."""
+    """Free capacity by node. Rows are nodes. Columns are CPU, memory, pods, and then whatever else `pods` ask for."""
 
     def __init__(self, hosts: Iterable[StateNode], pods: Iterable[Pod], filters: Filters) -> None:
         asked = {

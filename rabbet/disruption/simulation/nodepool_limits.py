@@ -1,7 +1,7 @@
-"""What moves leave of their pools' limits.
+"""What disruption commands leave of their NodePools' limits.
 
-A move may spend the share of the nodes that it removes. Another may not: until those nodes have gone the move can be
-backed out, so it is charged for its old nodes or its new ones, whichever are larger.
+A command may spend the share of the nodes that it removes. Another may not: until those nodes have gone the command can
+be rolled back, so it is charged for its old nodes or its new ones, whichever are larger.
 """
 
 from collections.abc import Iterable
@@ -17,6 +17,8 @@ from rabbet.scheduling.usage import ONE_NODE, largest_capacity, usage_of, with_f
 
 
 class NodePoolLimits:
+    """Each NodePool's use of its limits during a pass."""
+
     def __init__(self, inputs: DisruptionInputs) -> None:
         self._pool_states = {pool_state.pool.name: pool_state for pool_state in inputs.snapshot.pool_states}
         hosts = inputs.snapshot.hosts if inputs.commands else ()
@@ -28,7 +30,7 @@ class NodePoolLimits:
             self._raise_to(old, counted=new)
 
     def without(self, sources: Iterable[StateNode]) -> tuple[NodePoolState, ...]:
-        """For a move that would remove these."""
+        """The NodePools' states for a command that would remove these nodes."""
         return with_freed_usage(self._pool_states.values(), sources)
 
     def take(self, command: Command) -> None:

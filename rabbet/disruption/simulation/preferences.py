@@ -1,4 +1,4 @@
-"""A move must not cost a pod a preference that it has got, or soft spread would end with every replica on one node."""
+"""Keeps the preferences that a pod has met, or consolidation would put every replica of a soft spread on one node."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _TOLERATES_ALL = (Toleration(operator="Exists"),)
 
 
 def with_preferences_required(pod: Pod, host_name: str, filters: Filters) -> Pod:
-    """The pod, with each preference that its present host meets made a requirement."""
+    """The pod, with each preference that its present node meets made a requirement."""
     constraints = pod.constraints
     bare = PodConstraints(NOTHING, constraints.node_terms, tolerations=_TOLERATES_ALL)
     filters.remove(pod, host_name)

@@ -35,6 +35,8 @@ _DECISIVE_FEE = 1000.0
 
 
 class Rescheduler:
+    """The scheduling simulation of one disruption pass."""
+
     def __init__(self, inputs: DisruptionInputs, also_moving: Iterable[Pod] = ()) -> None:
         """`also_moving` are pods to be placed that are on none of the candidates."""
         self.inputs = inputs
@@ -42,25 +44,28 @@ class Rescheduler:
         self._filters = self._cluster.filters
         self._limits = NodePoolLimits(inputs)
         self.involved: set[str] = set()
-        """Hosts that a chosen move takes pods from or brings pods to."""
+        """Nodes that a chosen command takes pods from or brings pods to."""
         self.unsteered_drains = list(inputs.unsteered_drains)
-        """With those of the chosen moves."""
+        """Including those of the chosen commands."""
 
     @property
-    def room(self) -> FreeCapacity:
+    def capacity(self) -> FreeCapacity:
         return self._cluster.capacity
 
     @cached_property
     def risks(self) -> Floats:
-        """By row of `room`, from 0 to 1: how likely a host is to go soon. Pods sent there would be evicted again."""
-        return np.zeros(len(self.room.hosts))
+        """By row of `capacity`, from 0 to 1: how likely a node is to go soon.
+
+        Pods sent there would be evicted again.
+        """
+        return np.zeros(len(self.capacity.hosts))
 
     def destinations(self, method: Method) -> Mask:
-        """Rows of `room`. Pods are not sent to a node that is due to go, nor to one that is still settling."""
+        """The rows of `capacity` that pods may go to: not a node that is due to go, nor one that is still settling."""
         return self._destinations[method.is_replacement]
 
     def refusals(self, pod: Pod, host_names: Iterable[str]) -> list[Refusal | None]:
-        """What each host would say to a candidate's pod if nothing else moved."""
+        """Each node's refusal of a candidate's pod, if no other pod were rescheduled."""
         judged = self._cluster.strict(pod)
         self._filters.remove(pod, pod.node_name)
         answers = [self._filters.refusal(judged, name) for name in host_names]
@@ -68,24 +73,26 @@ class Rescheduler:
         return answers
 
     def constraint_on(self, candidate: Candidate) -> Blocker | None:
-        """Names a pod that the other nodes of its pool have room for and may not take."""
-        room, others = self.room, self._rows_by_pool.get(candidate.pool.name, [])
+        """A blocker that names a pod that would fit the NodePool's other nodes, but for its constraints."""
+        capacity, others = self.capacity, self._rows_by_pool.get(candidate.pool.name, [])
         for pod in {pod.constraints: pod for pod in candidate.pods if _is_constrained(pod)}.values():
             rows = np.array(others, dtype=np.intp)[
-                (room.free[others] >= room.vector(pod.constraints.requests)).all(axis=1)
+                (capacity.free[others] >= capacity.vector(pod.constraints.requests)).all(axis=1)
             ]
-            roomy = [room.hosts[row].name for row in rows[:_MOST_ASKED] if room.hosts[row].name != candidate.name]
-            answers = self.refusals(pod, roomy)
+            fitting = [
+                capacity.hosts[row].name for row in rows[:_MOST_ASKED] if capacity.hosts[row].name != candidate.name
+            ]
+            answers = self.refusals(pod, fitting)
             if answers and answers[0] and all(answers):
-                where = f"on {roomy[0]}, {answers[0].message}"
+                where = f"on {fitting[0]}, {answers[0].message}"
                 return Blocker(
-                    BlockerCode.CONSTRAINT, f"pod {pod.meta.key} cannot use the room on other nodes: {where}"
+                    BlockerCode.CONSTRAINT, f"pod {pod.meta.key} cannot use the free capacity of other nodes: {where}"
                 )
         return None
 
     @cached_property
     def _rows_by_pool(self) -> dict[str, list[int]]:
-        rows, pools = self.room.row, self.inputs.hosts_by_pool
+        rows, pools = self.capacity.row, self.inputs.hosts_by_pool
         return {name: [rows[host.name] for host in hosts if host.name in rows] for name, hosts in pools.items()}
 
     def reschedule(
@@ -96,11 +103,11 @@ class Rescheduler:
         may_launch: bool,
         launches_fewest: bool = False,
     ) -> Command | Blocker:
-        """`sources` have the pods that are on them now. With `buys_fewest`, price comes second."""
+        """The command that reschedules the pods now on `sources`. With `launches_fewest`, price comes second."""
         moving, emptied = self._cluster.drained(sources)
         judged = [(pod, self._cluster.strict(pod)) for pod in eviction_order(moving)]
         allowed = self.destinations(method).copy()
-        allowed[[self.room.row[host.name] for host in sources if host.name in self.room.row]] = False
+        allowed[[self.capacity.row[host.name] for host in sources if host.name in self.capacity.row]] = False
         with self._cluster.trying(emptied):
             existing, rest = place_on_existing(self._cluster, judged, hints, allowed=allowed, risks=self.risks)
             why = self._nearest(rest[0]) if rest and not may_launch else ""
@@ -119,7 +126,7 @@ class Rescheduler:
             if launched.unplaced:
                 first = launched.unplaced[0]
                 return Blocker(
-                    BlockerCode.NO_CAPACITY, f"no node can be bought for pod {first.pods[0].meta.key}: {first.reason}"
+                    BlockerCode.NO_CAPACITY, f"no node can be launched for pod {first.pods[0].meta.key}: {first.reason}"
                 )
             nodes = launched.nodes
         saving = sum(host.price or 0 for host in sources) - sum(n.offering.price for n in nodes)
@@ -135,17 +142,17 @@ class Rescheduler:
         may_launch: bool,
         launches_fewest: bool = False,
     ) -> Command | Blocker:
-        """Where a soft spread would get worse, its pods keep their zones or get new nodes.
+        """As `reschedule`, but where a soft spread would get worse, its pods keep their zones or get new nodes.
 
-        If they cannot, a renewal goes ahead all the same, since its node has to go.
+        If they cannot, a replacement for drift or expiry goes ahead all the same, since its node has to go.
         """
         command = self.reschedule(method, sources, hints, may_launch, launches_fewest)
         if isinstance(command, Blocker) or not (harms := self._worsened(command)):
             return command
         by_node = [each for each in harms if each.key == names.HOSTNAME]
-        to_buy = {pod.meta.key: NEW_NODE for pod in command.pods if any(each.counts(pod) for each in by_node)}
+        to_launch = {pod.meta.key: NEW_NODE for pod in command.pods if any(each.counts(pod) for each in by_node)}
         kept = [kept_in_domains(host, list(harms)) for host in sources]
-        second = self.reschedule(method, kept, {**hints, **to_buy}, may_launch, launches_fewest)
+        second = self.reschedule(method, kept, {**hints, **to_launch}, may_launch, launches_fewest)
         if isinstance(second, Command) and (method.is_replacement or second.saving > 0):
             second = replace(second, sources=tuple(sources))
             if not self._worsened(second):
@@ -158,12 +165,15 @@ class Rescheduler:
         return dict(worsened(command, self._cluster.hosts, self._filters.topology_counts))
 
     def simulate_scheduler(self, command: Command, ahead: Sequence[Sequence[Placement]] = ()) -> Blocker | None:
-        """For a move that cannot be steered. It may drain before, between or after the drains that are `ahead`."""
+        """Simulates the scheduler for an unsteered command.
+
+        It may drain before, between or after the drains `ahead`.
+        """
         stranded = stranded_by(self._cluster, command, ahead)
         if stranded is None:
             return None
         return Blocker(
-            BlockerCode.UNSTEERED, f"without the extender, the scheduler might leave {stranded.workload} no room"
+            BlockerCode.UNSTEERED, f"without the extender, the scheduler might leave {stranded.workload} no capacity"
         )
 
     def take(self, command: Command) -> None:
@@ -177,9 +187,9 @@ class Rescheduler:
     @cached_property
     def _destinations(self) -> dict[bool, Mask]:
         inputs, lasting, settled = self.inputs, [], []
-        # Between an eviction and the successor's arrival, the node that was bought for the pod looks empty.
+        # Between an eviction and the successor's arrival, the node that was launched for the pod looks empty.
         filling = {name for command in inputs.commands.values() for name in command.replacements}
-        for host in self.room.hosts:
+        for host in self.capacity.hosts:
             candidate = inputs.candidates.get(host.name)
             is_due = candidate is not None and candidate.method.is_replacement
             quiet_at = candidate and candidate.quiet_at
@@ -190,10 +200,10 @@ class Rescheduler:
         return {True: np.array(lasting, dtype=bool), False: np.array(settled, dtype=bool)}
 
     def _nearest(self, pod: Pod) -> str:
-        """Which constraint is in the way, where it is not a plain lack of room."""
-        room, filters = self.room, self._filters
-        for row in np.flatnonzero((room.free >= room.vector(pod.constraints.requests)).all(axis=1)).tolist():
-            host = filters.host(room.hosts[row].name)
+        """Which constraint is in the way, where it is not a plain lack of capacity."""
+        capacity, filters = self.capacity, self._filters
+        for row in np.flatnonzero((capacity.free >= capacity.vector(pod.constraints.requests)).all(axis=1)).tolist():
+            host = filters.host(capacity.hosts[row].name)
             if not host.is_leaving and (refusal := filters.refusal(self._cluster.strict(pod), host.name)):
                 return f": on {host.name}, {refusal.message}"
         return ""
@@ -210,7 +220,7 @@ class Rescheduler:
             backoff = self.inputs.history.pools.get(pool_state.pool.name)
             paused = pool_state.paused or (backoff.why if backoff and backoff.until > self.inputs.now else "")
             pool_states.append(replace(pool_state, paused=paused))
-        # Hosts matter here only to topology, and leaving them out spares the planner a look at every pod.
+        # Nodes matter here only to topology, and leaving them out spares the planner a look at every pod.
         matters = self._has_anti_affinity or any(_looks_at_others(pod) for pod in rest)
         closed = (replace(h, pods=(*h.pods, *placed.get(h.name, ())), is_open=False) for h in hosts.values())
         return replace(
@@ -226,7 +236,7 @@ class Rescheduler:
 
 
 def _is_constrained(pod: Pod) -> bool:
-    """Whether more than a node's room and taints decides where it may go."""
+    """Whether more than a node's free capacity and taints decides where it may go."""
     return _looks_at_others(pod) or bool(pod.constraints.host_ports) or pod.constraints.node_terms != ANY_NODE
 
 

@@ -1,6 +1,7 @@
-"""Would the pods still all find room if the scheduler, not the plan, chose their nodes?
+"""Simulates kube-scheduler: would the pods all still fit if it, not the plan, chose their nodes?
 
-Its scoring depends on plug-ins and images that we cannot see, so the move is played under three unlike schedulers.
+Its scoring depends on plug-ins and images that we cannot see, so the command is simulated under three unlike
+schedulers.
 """
 
 from collections import Counter
@@ -25,6 +26,8 @@ _SCHEDULERS = ((1.0, 0.0, 0.0, 0.0), (1.0, 1.0, 2.0, 0.02), (1.0, 1.0, 0.0, 0.2)
 
 
 class Drain(NamedTuple):
+    """The pods that one command evicts, and the new nodes for them."""
+
     pods: Sequence[Pod]
     """In the order in which they will be evicted."""
     new_hosts: Collection[str]
@@ -55,15 +58,17 @@ def stranded_by(cluster: SimulatedCluster, command: Command, ahead: Sequence[Seq
     return stranded
 
 
-def _stranded_pod(filters: Filters, room: FreeCapacity, drains: Sequence[Drain]) -> Pod | None:
-    """The first pod that one of them leaves without a node, whichever drain comes first.
+def _stranded_pod(filters: Filters, capacity: FreeCapacity, drains: Sequence[Drain]) -> Pod | None:
+    """The first pod that a simulated scheduler leaves without a node, whichever drain comes first.
 
-    `room` has every host that the scheduler could choose.
+    `capacity` has every node that the scheduler could choose.
     """
     timings = (False, True) if len(drains) > 1 else (False,)
-    for turns, are_late, (seed, weights) in product(permutations(drains), timings, enumerate(_SCHEDULERS)):
+    for ordered, are_late, (seed, weights) in product(permutations(drains), timings, enumerate(_SCHEDULERS)):
         placed: list[tuple[Pod, str]] = []
-        stranded = _play(filters, room, _arrivals(room, turns, are_late), weights, np.random.default_rng(seed), placed)
+        stranded = _simulate(
+            filters, capacity, _arrivals(capacity, ordered, are_late), weights, np.random.default_rng(seed), placed
+        )
         for pod, host_name in placed:
             filters.remove(pod, host_name)
         if stranded:
@@ -71,41 +76,41 @@ def _stranded_pod(filters: Filters, room: FreeCapacity, drains: Sequence[Drain])
     return None
 
 
-def _arrivals(room: FreeCapacity, turns: Sequence[Drain], are_late: bool) -> Iterator[tuple[Pod, Mask]]:
-    """Each pod in turn, with the hosts that are up by then."""
-    is_up = np.ones(len(room.hosts), dtype=bool)
-    rows = [[room.row[name] for name in drain.new_hosts if name in room.row] for drain in turns]
+def _arrivals(capacity: FreeCapacity, ordered: Sequence[Drain], are_late: bool) -> Iterator[tuple[Pod, Mask]]:
+    """Each pod in order, with the nodes that are up by then."""
+    is_up = np.ones(len(capacity.hosts), dtype=bool)
+    rows = [[capacity.row[name] for name in drain.new_hosts if name in capacity.row] for drain in ordered]
     is_up[list(chain(*rows))] = not are_late
-    for drain, its_rows in zip(turns, rows, strict=True):
+    for drain, its_rows in zip(ordered, rows, strict=True):
         is_up[its_rows] = True
         yield from ((pod, is_up) for pod in drain.pods)
 
 
-def _play(
+def _simulate(
     filters: Filters,
-    room: FreeCapacity,
+    capacity: FreeCapacity,
     arrivals: Iterable[tuple[Pod, Mask]],
     weights: tuple[float, float, float, float],
-    chance: np.random.Generator,
+    rng: np.random.Generator,
     placed: list[tuple[Pod, str]],
 ) -> Pod | None:
     empty, balanced, spread, noise = weights
-    free, size = room.free.copy(), np.maximum(room.size[:, :2], 1)
+    free, size = capacity.free.copy(), np.maximum(capacity.size[:, :2], 1)
     sent: Counter[tuple[str, int]] = Counter()
     for pod, is_up in arrivals:
-        request, workload = room.vector(pod.constraints.requests), pod.workload
+        request, workload = capacity.vector(pod.constraints.requests), pod.workload
         rows = np.flatnonzero(is_up & (free >= request).all(axis=1))
         left = (free[rows, :2] - request[:2]) / size[rows]
         score = empty * left.mean(axis=1) - balanced * abs(left[:, 0] - left[:, 1]) / 2
-        score += noise * chance.random(len(rows))
+        score += noise * rng.random(len(rows))
         if spread:
             score -= [spread * sent[workload, row] / (1 + sent[workload, row]) for row in rows.tolist()]
         best = rows[np.argsort(-score, kind="stable")].tolist()
-        row = next((row for row in best if filters.refusal(pod, room.hosts[row].name) is None), None)
+        row = next((row for row in best if filters.refusal(pod, capacity.hosts[row].name) is None), None)
         if row is None:
             return pod
-        filters.place(pod, room.hosts[row].name)
-        placed.append((pod, room.hosts[row].name))
+        filters.place(pod, capacity.hosts[row].name)
+        placed.append((pod, capacity.hosts[row].name))
         free[row] -= request
         sent[workload, row] += 1
     return None

@@ -1,6 +1,6 @@
-"""A move must not worsen a `ScheduleAnyway` spread, even one that is over its `maxSkew` already.
+"""Checks that a command does not worsen a `ScheduleAnyway` spread, even one that is already over its `maxSkew`.
 
-The move is judged as a whole. Pod by pod, a drained zone stops counting, and every replica could end in one zone.
+The command is judged as a whole. Pod by pod, a drained zone stops counting, and every replica could end in one zone.
 """
 
 from collections import Counter
@@ -39,7 +39,7 @@ class SoftSpread(Struct, frozen=True):
 def worsened(
     command: Command, hosts: Mapping[str, StateNode], topology_counts: TopologyCounts
 ) -> Iterator[tuple[SoftSpread, str]]:
-    """The constraints that the move would worsen, each with a message. `hosts` and `census` are as before the move."""
+    """The constraints that the command would worsen, each with a message. The other arguments are as before it."""
     pods = command.pods
     soft_spreads = {
         SoftSpread(spread, pod.meta.namespace, NodeInclusion.of(spread, pod)): pod.workload
@@ -53,7 +53,7 @@ def worsened(
 
 
 def kept_in_domains(host: StateNode, soft_spreads: Sequence[SoftSpread]) -> StateNode:
-    """The host, with the pods that those soft_spreads count required to stay in its zone, or other such domain."""
+    """The node, with the pods that those spreads count required to stay in its zone, or other such domain."""
 
     def kept(pod: Pod) -> Pod:
         keys = {each.key for each in soft_spreads if each.counts(pod)} & host.labels.keys() - {names.HOSTNAME}
@@ -92,7 +92,8 @@ def _harm(
     domains = {*region.domains[key], *after}
     had, has = len(+before), len(+after)
     if key == names.HOSTNAME:
-        # Every move removes nodes, so only those that remain count, and the pods may close up as far as maxSkew allows.
+        # Every command removes nodes, so only those that remain count, and the pods may close up as far as maxSkew
+        # allows.
         most = max(_skew(before, region.domains[key]), constraint.spread.max_skew)
         domains -= {host.labels.get(key, "") for host in command.sources}
         fewest = min(had, 2)

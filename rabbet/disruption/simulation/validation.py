@@ -1,4 +1,4 @@
-"""Do the pods that a move has yet to evict still fit, on the nodes as they really are? It never buys."""
+"""Validates a command: do the pods that it has yet to evict still fit the real nodes? It never launches."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace as with_fields
@@ -20,8 +20,10 @@ from rabbet.scheduling.snapshot import StateNode
 
 
 class Validation:
+    """Checks commands under way against a fresh snapshot."""
+
     def __init__(self, inputs: DisruptionInputs, commands: Sequence[CommandRecord]) -> None:
-        """`moves` are all those that may be asked about. The room that one is found to need is kept from the next."""
+        """`commands` are all that may be asked about. The capacity that one is found to need is kept from the next."""
         claims = {name for command in commands for name in command.sources}
         hosts = inputs.snapshot.hosts
         sources = {host.name for host in hosts if host.claim and host.claim.name in claims}
@@ -31,11 +33,11 @@ class Validation:
         self._hosts: dict[str, StateNode] = {}
         for host in hosts:
             if host.claim and host.claim.name in theirs:
-                # A reservation names no pod, so the snapshot may have given this one to a like pod of another move.
+                # A reservation names no pod, so the snapshot may have given this one to a like pod of another command.
                 guests = (pod for pod in host.pods if pod.node_name not in ("", host.name))
                 rivals = {pod.meta.key for pod in guests if pod.node_name not in sources and owner_of(pod) in owners}
                 host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in rivals))
-            # The snapshot shows these pods in the room that is reserved for them, which is what is in question.
+            # The snapshot shows these pods in the capacity that is reserved for them, which is what is in question.
             if host.claim and host.claim.reservation and host.name not in sources:
                 moving += (pod for pod in host.pods if pod.node_name in sources)
                 host = replace(host, pods=tuple(pod for pod in host.pods if pod.node_name not in sources))
@@ -46,7 +48,10 @@ class Validation:
         self._rescheduler = Rescheduler(with_fields(inputs, snapshot=snapshot), moving)
 
     def unreserved(self, command: CommandRecord, pods: Mapping[str, Sequence[Pod]]) -> dict[str, list[Pod]] | Blocker:
-        """`pods` are by node. Returns the pods that fit only outside their reservations, by the claim that has room."""
+        """The pods that fit only outside their reservations, by the NodeClaim that can take them.
+
+        `pods` are by node.
+        """
         if not pods.keys() <= self._hosts.keys():
             return Blocker(BlockerCode.NO_CAPACITY, "one of its nodes has gone")
         sources = [replace(self._hosts[name], pods=tuple(each)) for name, each in pods.items()]
