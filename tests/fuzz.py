@@ -12,11 +12,12 @@ from contextlib import suppress
 
 import yaml
 
+from rabbet.api.annotations import decode_versioned
 from rabbet.api.core.node import decode_node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.durations import parse_duration
 from rabbet.api.karpenter.nodeclaim import decode_claim
-from rabbet.api.karpenter.pod_reservation import decode_reservation
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.quantity import scaled
 from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.files.documents import read_text
@@ -112,7 +113,9 @@ def one_round(dice, webhook, extender):
         key: str(text) for key, text in mangled(dice, claim["metadata"]["annotations"]).items()
     }
     assert decode_claim(json.dumps(claim).encode()).provider_id, "a corrupt annotation must not lose the claim"
-    decode_reservation(garbled(dice, sample("nodeclaim")["metadata"]["annotations"]["rabbet.sh/reservation"]))
+    decode_versioned(
+        garbled(dice, sample("nodeclaim")["metadata"]["annotations"]["rabbet.sh/reservation"]), PodReservation
+    )
     for decode, name in (
         (decode_pool, "nodepool-v1"),
         (decode_pool, "nodepool-v1beta1"),

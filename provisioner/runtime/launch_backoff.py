@@ -3,17 +3,20 @@
 import threading
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from rabbet.api.annotations import decode_versioned
+from rabbet.api.durations import doubled
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import FALSE, UNKNOWN, Condition, timestamp
 
 REGISTRATION_HEALTHY = "NodeRegistrationHealthy"
-_VERSION = 1
 _FAILURES_TO_TRIP = 2
-_MOST_DOUBLINGS = 6
+_LONGEST_PAUSE = 64
+"""As a multiple of the first."""
 _FREE_LAUNCHES = 3
 _MOST_LAUNCHES = 8
 _SAME_BATCH = timedelta(seconds=5)
@@ -36,7 +39,7 @@ class _Launches(Struct):
 
 
 class _Saved(Struct):
-    v: int
+    v: Literal[1]
     pools: dict[str, _Record] = {}
     pods: dict[str, _Launches] = {}
 
@@ -85,7 +88,7 @@ class LaunchBackoff:
         record = self._pools.get(pool)
         if record is None or record.failed_at is None or not self.is_tripped(pool):
             return ""
-        until = record.failed_at + self._first_pause * 2 ** min(record.rounds - 1, _MOST_DOUBLINGS)
+        until = record.failed_at + doubled(self._first_pause, record.rounds, self._first_pause * _LONGEST_PAUSE)
         if now < until:
             return f"its nodes keep failing ({record.reason}); the next try is at {timestamp(until)}"
         if any(not (claim.is_initialized or claim.is_overdue or claim.meta.is_deleting) for claim in claims):
@@ -134,10 +137,11 @@ class LaunchBackoff:
         with self._lock:
             # A first launch is not worth the room: there can be a hundred thousand of those.
             repeated = [(uid, each) for uid, each in self._pods.items() if len(each.claims) > 1][:2000]
-            return msgspec.json.encode(_Saved(_VERSION, self._pools, dict(repeated)), order="sorted")
+            return msgspec.json.encode(_Saved(1, self._pools, dict(repeated)), order="sorted")
 
     def restore(self, saved: bytes) -> None:
-        state = msgspec.json.decode(saved, type=_Saved)
-        if state.v == _VERSION:
-            with self._lock:
-                self._pools, self._pods = state.pools, state.pods
+        state = decode_versioned(saved, _Saved)
+        if state is None:
+            raise ValueError("it is corrupt, or from a later release")
+        with self._lock:
+            self._pools, self._pods = state.pools, state.pods

@@ -4,6 +4,7 @@ import re
 from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
+from typing import TypeVar
 
 NEVER = "Never"
 _MICROSECONDS: dict[str, Fraction | int] = {
@@ -18,6 +19,9 @@ _MICROSECONDS: dict[str, Fraction | int] = {
 _PART = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
 _LONGEST_TEXT = 64
 _LONGEST_MICROSECONDS = (2**63 - 1) // 1000  # Go counts nanoseconds in 64 bits.
+_MOST_DOUBLINGS = 64
+
+Wait = TypeVar("Wait", float, timedelta)
 
 
 class DurationError(ValueError):
@@ -41,3 +45,12 @@ def format_duration(duration: timedelta) -> str:
     minutes, seconds = divmod(max(0, int(duration.total_seconds())), 60)
     hours, minutes = divmod(minutes, 60)
     return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (seconds, "s")) if n) or "0s"
+
+
+def doubled(first: Wait, failures: int, longest: Wait) -> Wait:
+    """Exponential back-off: `first` after one failure, twice as long after each further one, and at most `longest`."""
+    wait = min(first, longest)
+    # Capped at each step, because a power of two overflows a timedelta.
+    for _ in range(min(failures - 1, _MOST_DOUBLINGS)):
+        wait = min(wait * 2, longest)
+    return wait

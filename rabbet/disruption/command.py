@@ -3,19 +3,18 @@
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.annotations import JsonAnnotation
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.disruption.budgets import Reason
 from rabbet.planner.result import NewNode
 from rabbet.scheduling.snapshot import StateNode
-
-VERSION = 1
 
 
 class Method(StrEnum):
@@ -69,17 +68,16 @@ class CommandRecord(Struct, frozen=True, rename="camel"):
     is_steered: bool = False
     to_buy: int = 0
     """How many replacements it takes. Unlike their names, this is known before they are bought."""
-    v: int = VERSION
+    v: Literal[1] = 1
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
 
 
+COMMAND = JsonAnnotation(names.MOVE, CommandRecord)
+
+
 def command_of(claim: NodeClaim) -> CommandRecord | None:
     """None too for one that is corrupt or from a later release, which is then undone."""
-    text = claim.meta.annotations.get(names.MOVE)
-    try:
-        record = msgspec.json.decode(text, type=CommandRecord) if text else None
-    except (ValueError, RecursionError):
-        return None
-    return record if record and record.v == VERSION and claim.name in record.sources else None
+    record = COMMAND.read(claim.meta)
+    return record if record and claim.name in record.sources else None

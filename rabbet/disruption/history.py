@@ -2,33 +2,36 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rabbet.api.annotations import decode_versioned
+from rabbet.api.durations import doubled
+
 SECTION = "disruption"
 """Of the provisioner's ConfigMap."""
-VERSION = 1
-_MOST_DOUBLINGS = 16
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Backoff(Struct, frozen=True):
     why: str
-    until: datetime
+    until: _Time
     count: int = 1
     holds_if_empty: bool = False
     """Most setbacks are about pods, and mean nothing once the node has none."""
 
 
 class History(Struct, frozen=True):
-    moved: Mapping[str, datetime] = {}
+    moved: Mapping[str, _Time] = {}
     """When each workload last had a pod evicted."""
     claims: Mapping[str, Backoff] = {}
     """Claims whose last move was backed out."""
     pools: Mapping[str, Backoff] = {}
     """Pools whose last replacement did not become usable."""
-    v: int = VERSION
+    v: Literal[1] = 1
 
     def with_moved(self, workloads: Iterable[str], now: datetime) -> "History":
         return replace(self, moved={**self.moved, **dict.fromkeys(workloads, now)})
@@ -57,17 +60,11 @@ def with_backoffs(
     """Each wait is twice the one before."""
     backoffs = dict(known)
     for name in names:
-        before = known[name].count if name in known else 0
-        wait = min(first * 2 ** min(before, _MOST_DOUBLINGS), longest)
-        backoffs[name] = Backoff(why, now + wait, before + 1, holds_if_empty)
+        count = known[name].count + 1 if name in known else 1
+        backoffs[name] = Backoff(why, now + doubled(first, count, longest), count, holds_if_empty)
     return backoffs
 
 
 def decode_history(raw: bytes | None) -> History:
     """An unreadable or newer one is forgotten: that can cost a repeated try, and nothing worse."""
-    try:
-        history = msgspec.json.decode(raw or b"", type=History)
-    except (ValueError, RecursionError):
-        return History()
-    times = [*history.moved.values(), *(each.until for each in (*history.claims.values(), *history.pools.values()))]
-    return history if history.v == VERSION and all(time.tzinfo for time in times) else History()
+    return decode_versioned(raw, History) or History()

@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.annotations import JsonAnnotation
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import Storage
 from rabbet.api.karpenter.nodepool import NodePool
@@ -75,6 +76,10 @@ class Surging(Struct, frozen=True, rename="camel"):
     """How many of the Deployment's pods were Ready, this one among them."""
     deadline: Annotated[datetime, msgspec.Meta(tz=True)]
     v: int = 1
+    """Any version is read: to drop the value would leave the pod without its ReplicaSet."""
+
+
+SURGING = JsonAnnotation(names.SURGING, Surging)
 
 
 class Outcome(Enum):
@@ -84,11 +89,7 @@ class Outcome(Enum):
 
 
 def surging(pod: Pod) -> Surging | None:
-    text = pod.meta.annotations.get(names.SURGING)
-    try:
-        return msgspec.json.decode(text, type=Surging) if text else None
-    except (ValueError, RecursionError):
-        return None
+    return SURGING.read(pod.meta)
 
 
 def can_surge(pod: Pod, pool: NodePool | None, deployment: Deployment | None, storage: Storage) -> bool:
@@ -131,7 +132,7 @@ def set_aside_patch(pod: Pod, deployment: Deployment, siblings: Iterable[Pod], d
         "metadata": {
             "resourceVersion": meta.resource_version,
             "labels": {names.POD_TEMPLATE_HASH: None},
-            "annotations": {names.SURGING: msgspec.json.encode(saved).decode()},
+            "annotations": SURGING.patch(saved),
             "ownerReferences": [*others, Owner("apps/v1", "Deployment", name, deployment.meta.uid)],
         }
     }

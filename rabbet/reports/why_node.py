@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.annotations import read_time
 from rabbet.api.core.workloads import MORE_REPLICAS, NEVER_ALLOWS
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, DRIFTED, NodeClaim
 from rabbet.api.meta import find_condition
@@ -15,7 +16,7 @@ from rabbet.disruption.budgets import allowance
 from rabbet.disruption.command import Command, command_of
 from rabbet.disruption.consolidation.search import best_command_for
 from rabbet.disruption.inputs import Candidate
-from rabbet.disruption.methods.expiration import expires_at
+from rabbet.disruption.methods.expiration import expiry_time
 from rabbet.disruption.pod_budgets import allows, is_budgeted
 from rabbet.disruption.simulation.reschedule import Rescheduler
 from rabbet.disruption.surge import surging
@@ -114,16 +115,9 @@ def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
         blockers=[ReportedBlocker(each.code, each.message, each.clears_at) for each in blockers],
         saving_per_hour=saving,
         drift=(drifted.message or drifted.reason) if drifted and drifted.is_true else None,
-        expires_at=_expiry(candidate) if candidate else None,
+        expires_at=expiry_time(candidate.claim, candidate.pool) if candidate else None,
         data=view.freshness,
     )
-
-
-def _expiry(candidate: Candidate) -> datetime | None:
-    claim = candidate.claim
-    if candidate.pool.expires_gracefully:
-        return expires_at(claim, candidate.pool)
-    return claim.meta.created_at + claim.expire_after if claim.meta.created_at and claim.expire_after else None
 
 
 def _why_leaving(claim: NodeClaim | None) -> str:
@@ -138,7 +132,8 @@ def _why_leaving(claim: NodeClaim | None) -> str:
 def _drain_blockers(host: StateNode, view: ClusterView) -> list[Blocker]:
     # The snapshot shows a draining node without the pods that are expected to move.
     pods = [pod for pod in view.objects.pods if pod.node_name == host.name and not pod.is_finished]
-    inputs, claim, deadline = view.inputs, host.claim, _deadline(host.claim)
+    inputs, claim = view.inputs, host.claim
+    deadline = read_time(claim.meta, names.TERMINATION_TIMESTAMP) if claim else None
     pool = inputs.pools.get(claim.pool_name) if claim else None
     # Only a move surges, and it ends when the claim is deleted.
     may_surge = claim is not None and not claim.meta.is_deleting
@@ -155,14 +150,6 @@ def _drain_blockers(host: StateNode, view: ClusterView) -> list[Blocker]:
         elif is_movable(pod):
             others += 1
     return found + [Blocker("draining", f"{counted(others, 'pod')} still to be evicted or to end")] * bool(others)
-
-
-def _deadline(claim: NodeClaim | None) -> datetime | None:
-    try:
-        deadline = datetime.fromisoformat(claim.meta.annotations.get(names.TERMINATION_TIMESTAMP, "") if claim else "")
-    except ValueError:
-        return None
-    return deadline if deadline.tzinfo else None
 
 
 def _what_if(candidate: Candidate, view: ClusterView) -> tuple[str, list[Blocker], float | None]:

@@ -5,10 +5,12 @@ import gzip
 import zlib
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Literal
 
 import msgspec
 from msgspec import Struct, field
 
+from rabbet.api.annotations import decode_versioned
 from rabbet.api.meta import Meta
 from rabbet.disruption.policy import Policy
 from rabbet.kube import kinds
@@ -21,7 +23,6 @@ CLOUD = "cloud"
 PUBLISHED_SETTINGS = "stance"
 
 _KEY = "state.json.gz"
-_VERSION = 1
 _LARGEST_UNPACKED = 32 * 2**20
 
 
@@ -45,17 +46,14 @@ class SavedState(Struct, frozen=True):
     saved_at: datetime | None = field(default=None, name="savedAt")
     sections: Mapping[str, msgspec.Raw] = {}
     """JSON, each with a version of its own."""
-    v: int = _VERSION
+    v: Literal[1] = 1
 
     def section(self, name: str) -> bytes | None:
         return bytes(self.sections[name]) if name in self.sections else None
 
     @property
     def published_settings(self) -> PublishedSettings:
-        try:
-            return msgspec.json.decode(self.section(PUBLISHED_SETTINGS) or b"{}", type=PublishedSettings)
-        except ValueError:
-            return PublishedSettings()
+        return decode_versioned(self.section(PUBLISHED_SETTINGS), PublishedSettings) or PublishedSettings()
 
     def to_binary_data(self) -> dict[str, str]:
         return {_KEY: base64.b64encode(gzip.compress(msgspec.json.encode(self), 6, mtime=0)).decode()}
@@ -69,10 +67,9 @@ class StateMap(Struct, frozen=True):
         """Empty when it cannot be read: all of it can be learned again."""
         try:
             unpacked = zlib.decompressobj(wbits=31).decompress(self.binary_data.get(_KEY, b""), _LARGEST_UNPACKED)
-            saved_state = msgspec.json.decode(unpacked, type=SavedState)
-        except (zlib.error, ValueError, RecursionError):
+        except zlib.error:
             return SavedState()
-        return saved_state if saved_state.v == _VERSION else SavedState()
+        return decode_versioned(unpacked, SavedState) or SavedState()
 
 
 STATE_MAP = kinds.CONFIG_MAP.read_as(StateMap)

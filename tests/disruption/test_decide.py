@@ -10,7 +10,7 @@ from rabbet.disruption.blockers import blockers_of
 from rabbet.disruption.command import Method
 from rabbet.disruption.decide import decide
 from rabbet.disruption.history import Backoff, History
-from rabbet.disruption.methods.expiration import expires_at
+from rabbet.disruption.methods.expiration import graceful_expiry
 from rabbet.disruption.policy import Policy
 from rabbet.disruption.selection import SearchProgress
 from tests.builders import NOW, instance_type, pod, pool, replicas
@@ -51,8 +51,8 @@ def test_v1_expiry_is_graceful_only_when_asked_and_then_spread_out():
     forceful = pool(expire_after=10 * HOUR)
     graceful = replace(forceful, meta=Meta("default", annotations={names.EXPIRY: "graceful"}))
     claims = [host(f"n{index}", age=timedelta()).claim for index in range(20)]
-    times = {expires_at(claim, graceful) for claim in claims}
-    assert expires_at(claims[0], forceful) is None
+    times = {graceful_expiry(claim, graceful) for claim in claims}
+    assert graceful_expiry(claims[0], forceful) is None
     assert len(times) == 20
     assert NOW + 9 * HOUR <= min(times) < max(times) <= NOW + 10 * HOUR
 

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rabbet.api import names
-from rabbet.api.karpenter.pod_reservation import decode_reservation
+from rabbet.api.annotations import decode_versioned
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from testkit.driver import condition, daemon_set, deployment, example, holds, pod, until
 from testkit.manifests import node_class, node_pool, pod_budget
 
@@ -79,7 +80,7 @@ def test_a_drain_waits_for_the_budget_keeps_its_replacement_and_takes_daemons_la
 
     def reserved_until():
         (new,) = (each for each in cluster.list("NodeClaim") if "deletionTimestamp" not in each["metadata"])
-        return decode_reservation(new["metadata"]["annotations"][names.RESERVATION]).expires
+        return decode_versioned(new["metadata"]["annotations"][names.RESERVATION], PodReservation).expires
 
     until(lambda: len(alive(cluster)) == 2, "a replacement")
     until(lambda: reserved_until() < datetime.now(UTC) + timedelta(seconds=6), "its hold to end")

@@ -2,12 +2,13 @@
 
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct, field
 
 from rabbet.api import names
+from rabbet.api.annotations import decode_versioned
 from rabbet.api.meta import READY, Condition, Meta, is_true, timestamp
 from rabbet.api.quantity import Quantity
 from rabbet.api.resources import NOTHING, Resources
@@ -17,8 +18,9 @@ from rabbet.api.taints import Taint
 class Hold(Struct, frozen=True):
     """The value of `rabbet.sh/hold`: the node's cordon is ours, and anyone of ours may lift it after `until`."""
 
-    until: datetime
+    until: Annotated[datetime, msgspec.Meta(tz=True)]
     v: int = 1
+    """Any version is read, so that the node stays held for its pods through a downgrade."""
 
     def encode(self) -> str:
         return msgspec.json.encode({"v": self.v, "until": timestamp(self.until)}).decode()
@@ -126,9 +128,5 @@ def _resources(quantities: tuple[tuple[str, Quantity], ...]) -> Resources:
 def _hold(text: str | None) -> Hold | None:
     if text is None:
         return None
-    try:
-        hold = msgspec.json.decode(text, type=Hold)
-    except (ValueError, RecursionError):
-        # A hold that cannot be read must still end, or the node would stay cordoned for ever.
-        return _EXPIRED
-    return hold if hold.until.tzinfo else _EXPIRED
+    # A hold that cannot be read must still end, or the node would stay cordoned for ever.
+    return decode_versioned(text, Hold) or _EXPIRED

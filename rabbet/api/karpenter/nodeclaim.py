@@ -2,15 +2,16 @@
 
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct, field
 
 from rabbet.api import names
+from rabbet.api.annotations import JsonAnnotation
 from rabbet.api.durations import NEVER, format_duration, parse_duration
 from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
-from rabbet.api.karpenter.pod_reservation import PodReservation, decode_reservation
+from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.meta import Condition, Meta, find_condition, is_true
 from rabbet.api.quantity import Quantity
 from rabbet.api.requirements import ANYTHING, Expression, Requirement, Requirements
@@ -27,8 +28,6 @@ DRAINED = "Drained"
 VOLUMES_DETACHED = "VolumesDetached"
 INSTANCE_TERMINATING = "InstanceTerminating"
 INITIALIZATION_TIMEOUT = "InitializationTimeout"
-
-T = TypeVar("T")
 
 
 class Planned(Struct, frozen=True, rename="camel"):
@@ -47,6 +46,11 @@ class Attempt(Struct, frozen=True):
     token: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9-]{1,64}$")]
     at: Annotated[datetime, msgspec.Meta(tz=True)]
     v: int = 1
+    """Any version is read: to drop an attempt would launch a second instance."""
+
+
+PLANNED = JsonAnnotation(names.PLANNED, Planned)
+ATTEMPT = JsonAnnotation(names.LAUNCH, Attempt)
 
 
 class NodeClaim(Struct, frozen=True):
@@ -95,6 +99,13 @@ class NodeClaim(Struct, frozen=True):
         """Its node was not initialised in time, so nothing should wait for that any longer."""
         condition = find_condition(self.conditions, INITIALIZED)
         return condition is not None and condition.reason == INITIALIZATION_TIMEOUT
+
+    @property
+    def expires_at(self) -> datetime | None:
+        """When it reaches its own expireAfter, or None for never. A NodePool with graceful expiry overrides this."""
+        if self.expire_after is None or self.meta.created_at is None:
+            return None
+        return self.meta.created_at + self.expire_after
 
     def true_since(self, type: str) -> datetime | None:
         condition = find_condition(self.conditions, type)
@@ -170,14 +181,14 @@ _decode = msgspec.json.Decoder(_Claim).decode
 
 def decode_claimed_instance(raw: bytes | msgspec.Raw) -> ClaimedInstance:
     wire = msgspec.json.decode(raw, type=_AnyClaim)
-    provider_id, attempt = wire.status.provider_id, _annotation(wire.metadata.annotations.get(names.LAUNCH), Attempt)
+    provider_id, attempt = wire.status.provider_id, ATTEMPT.read(wire.metadata)
     return ClaimedInstance(wire.metadata, provider_id, attempt.token if attempt and not provider_id else None)
 
 
 def decode_claim(raw: bytes | msgspec.Raw) -> NodeClaim:
     """Lenient on purpose: a claim that dropped out of the cache would get its instance collected as a leak."""
     wire = _decode(raw)
-    spec, status, annotations = wire.spec, wire.status, wire.metadata.annotations
+    spec, status = wire.spec, wire.status
     return NodeClaim(
         wire.metadata,
         spec.node_class_ref.name,
@@ -194,9 +205,9 @@ def decode_claim(raw: bytes | msgspec.Raw) -> NodeClaim:
         _resources(status.allocatable),
         status.last_pod_event_time,
         status.conditions,
-        decode_reservation(annotations.get(names.RESERVATION)),
-        _annotation(annotations.get(names.PLANNED), Planned),
-        _annotation(annotations.get(names.LAUNCH), Attempt),
+        RESERVATION.read(wire.metadata),
+        PLANNED.read(wire.metadata),
+        ATTEMPT.read(wire.metadata),
     )
 
 
@@ -222,11 +233,4 @@ def _duration(text: str) -> timedelta | None:
     try:
         return parse_duration(text)
     except ValueError:
-        return None
-
-
-def _annotation(text: str | None, type: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(text, type=type) if text else None
-    except (ValueError, RecursionError):
         return None

@@ -7,15 +7,16 @@ yet. Nobody decrements it: what remains is worked out from the pods on the node.
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Struct
 
+from rabbet.api import names
+from rabbet.api.annotations import JsonAnnotation
 from rabbet.api.core.pod import Pod
 from rabbet.api.resources import Resources
 
-VERSION = 1
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10_000)]
 
 
@@ -50,7 +51,7 @@ class PodReservation(Struct, frozen=True):
     made: Annotated[datetime, msgspec.Meta(tz=True)]
     expires: Annotated[datetime, msgspec.Meta(tz=True)]
     entries: tuple[Entry, ...]
-    v: int = VERSION
+    v: Literal[1] = 1
 
     @classmethod
     def of(
@@ -95,14 +96,9 @@ class PodReservation(Struct, frozen=True):
         return msgspec.json.encode(self).decode()
 
 
+RESERVATION = JsonAnnotation(names.RESERVATION, PodReservation)
+"""Without a readable one, the pods find their way through the scheduler."""
+
+
 def _kind(pod: Pod) -> tuple[str, str, Resources]:
     return pod.meta.namespace, owner_of(pod), pod.constraints.requests
-
-
-def decode_reservation(text: str | None) -> PodReservation | None:
-    """None for a missing, corrupt or newer one: the pods then find their way through the scheduler."""
-    try:
-        reservation = msgspec.json.decode(text or "", type=PodReservation)
-    except (ValueError, RecursionError):
-        return None
-    return reservation if reservation.v == VERSION else None

@@ -9,8 +9,8 @@ from rabbet.api.karpenter.nodepool import NodePool
 _JITTER = 0.1
 
 
-def expires_at(claim: NodeClaim, pool: NodePool) -> datetime | None:
-    """None for never, and for a pool whose expiry is forceful.
+def graceful_expiry(claim: NodeClaim, pool: NodePool) -> datetime | None:
+    """When the node is due for replacement. None for never, and for a NodePool whose expiry is forceful.
 
     In v1 a node falls due up to a tenth early, so that nodes bought together do not queue together.
     """
@@ -20,6 +20,11 @@ def expires_at(claim: NodeClaim, pool: NodePool) -> datetime | None:
     return claim.meta.created_at + pool.expire_after * (1 - early)
 
 
+def expiry_time(claim: NodeClaim, pool: NodePool) -> datetime | None:
+    """When the node expires, gracefully or forcefully as its NodePool says. None for never."""
+    return graceful_expiry(claim, pool) if pool.expires_gracefully else claim.expires_at
+
+
 def has_expired(claim: NodeClaim, pool: NodePool, now: datetime) -> bool:
-    due = expires_at(claim, pool)
+    due = graceful_expiry(claim, pool)
     return due is not None and due <= now

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from rabbet.api import names
 from rabbet.api.core.node import Hold
-from rabbet.api.karpenter.pod_reservation import PodReservation, decode_reservation
+from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
+from rabbet.api.meta import Meta
 from tests.builders import NOW, node, pod, replicas
 
 LATER = NOW + timedelta(minutes=10)
@@ -19,7 +20,9 @@ def waiting_for(reservation, on_node):
 
 @given(pods, pods, st.randoms(use_true_random=False))
 def test_a_reservation_waits_for_exactly_the_pods_that_have_not_come(wanted, there, random):
-    reservation = decode_reservation(PodReservation.of("plan", wanted, NOW, LATER, there).encode())
+    reservation = RESERVATION.read(
+        Meta(annotations=RESERVATION.patch(PodReservation.of("plan", wanted, NOW, LATER, there)))
+    )
     random.shuffle(wanted)
     for arrived in range(len(wanted) + 1):
         assert waiting_for(reservation, there + wanted[:arrived]) == len(wanted) - arrived
@@ -46,13 +49,13 @@ def test_pods_leaving_the_node_do_not_make_a_reservation_grow():
 
 @pytest.mark.parametrize("text", ["", "{", "[]", "null", "[" * 100_000, '{"v":1}', "\ud800"])
 def test_a_corrupt_reservation_is_none_and_a_corrupt_hold_has_lapsed(text):
-    assert decode_reservation(text) is None
+    assert RESERVATION.read(Meta(annotations={names.RESERVATION: text})) is None
     if text != "\ud800":
         assert node(annotations={names.HOLD: text}, unschedulable=True).hold.until < NOW
 
 
 def test_a_reservation_from_a_later_release_is_not_misread():
-    assert decode_reservation(PodReservation("plan", NOW, LATER, (), v=2).encode()) is None
+    assert RESERVATION.read(Meta(annotations=RESERVATION.patch(PodReservation("plan", NOW, LATER, (), v=2)))) is None
 
 
 def test_a_cordon_is_a_hold_only_with_our_annotation():
