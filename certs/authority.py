@@ -113,16 +113,12 @@ def new_authority(name: str, now: datetime, lifetime: timedelta) -> Identity:
 
 def issue_server(authority: Identity, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> Identity:
     names = x509.SubjectAlternativeName(map(host_name, dict.fromkeys(hosts)))
-    return _issue(
+    return issue(
         authority, _SERVER_NAME, now, lifetime, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), names
     )
 
 
-def issue_client(authority: Identity, name: str, now: datetime, lifetime: timedelta) -> Identity:
-    return _issue(authority, name, now, lifetime, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
-
-
-def _issue(
+def issue(
     authority: Identity, name: str, now: datetime, lifetime: timedelta, *extensions: x509.ExtensionType
 ) -> Identity:
     key = ec.generate_private_key(ec.SECP256R1())

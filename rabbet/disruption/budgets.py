@@ -11,15 +11,6 @@ from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING
 from rabbet.api.karpenter.nodepool import Budget, NodePool
 from rabbet.scheduling.snapshot import StateNode
 
-_MACROS = {
-    "@annually": "0 0 1 1 *",
-    "@yearly": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
 _MOST_WINDOWS = 200
 
 
@@ -89,9 +80,8 @@ def active_until(budget: Budget, now: datetime) -> datetime | None:
 
 def _window_end(budget: Budget, now: datetime) -> datetime | None:
     """The end of the latest window, if that is still open."""
-    schedule = (budget.schedule or "").strip()
     # Searching backwards leaves out the starting second, and a window includes its start.
     start = now.astimezone(UTC).replace(microsecond=0) + timedelta(seconds=1)
-    fired = next(CronSim(_MACROS.get(schedule, schedule).replace("?", "*"), start, reverse=True), None)
+    fired = next(CronSim(budget.schedule or "", start, reverse=True), None)
     end = fired and fired + (budget.duration or timedelta())
     return end if end and end > now else None

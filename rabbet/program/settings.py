@@ -1,18 +1,22 @@
 """Settings: each field of a dataclass is a flag and an environment variable of the same name, and the flag wins."""
 
-import argparse
 import dataclasses
+import inspect
+import itertools
 import math
 import os
+import sys
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, StrEnum
 from importlib import metadata
 from pathlib import Path
 from typing import TypeVar
+
+import typer
 
 from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
 from rabbet.api.durations import format_duration, parse_duration
@@ -84,34 +88,56 @@ def load_settings(
     cls: type[S], program: str, arguments: Sequence[str] | None = None, environment: Mapping[str, str] = os.environ
 ) -> S:
     """Exits with status 2, and a line that names the setting, when one is wrong."""
-    parser = argparse.ArgumentParser(prog=program, description=cls.__doc__, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"{program} {metadata.version('rabbet')}")
     hints = typing.get_type_hints(cls)
-    for field in dataclasses.fields(cls):
-        help = f"{field.metadata['help']} [${field.name.upper()}; default: {show(field.default) or 'none'}]"
-        may_stand_alone = "?" if hints[field.name] is bool else None
-        parser.add_argument(
-            flag_of(field.name),
-            help=help.replace("%", "%%"),
-            nargs=may_stand_alone,
-            metavar="VALUE",
-            const="true" if may_stand_alone else None,
-        )
-    flags = vars(parser.parse_args(arguments))
-    values: dict[str, object] = {}
-    for name, flagged in flags.items():
-        source, text = (
-            (flag_of(name), flagged) if flagged is not None else (name.upper(), environment.get(name.upper()))
-        )
-        try:
-            if text:
-                values[name] = _parse(hints[name], text.strip())
-        except ValueError as error:
-            parser.exit(2, f"{program}: {source}: {error}\n")
-    try:
+
+    def build(version: bool, **flags: str | None) -> S:
+        if version:
+            typer.echo(f"{program} {metadata.version('rabbet')}")
+            raise typer.Exit
+        values = {}
+        for name, flagged in flags.items():
+            source = name.upper() if flagged is None else flag_of(name)
+            text = environment.get(source) if flagged is None else flagged
+            try:
+                if text:
+                    values[name] = _parse(hints[name], text.strip())
+            except ValueError as error:
+                raise ValueError(f"{source}: {error}") from error
         return typing.cast(Callable[..., S], cls)(**values)
-    except ValueError as error:
-        parser.exit(2, f"{program}: {error}\n")
+
+    options = [_parameter("version", bool, typer.Option(False, "--version", help="Print the version."))]
+    for field in dataclasses.fields(cls):
+        # The sandbox reads the variables' names from this text.
+        help = f"{field.metadata['help']} [${field.name.upper()}; default: {show(field.default) or 'none'}]"
+        option = typer.Option(None, flag_of(field.name), metavar="VALUE", help=help)
+        options.append(_parameter(field.name, str | None, option))
+    build.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.command(help=cls.__doc__, context_settings={"help_option_names": ["-h", "--help"]})(build)
+    try:
+        words = list(_with_values(sys.argv[1:] if arguments is None else arguments, hints))
+        result = app(words, prog_name=program, standalone_mode=False)
+    except (typer.TyperException, ValueError) as error:
+        typer.echo(f"{program}: {error}", err=True)
+        sys.exit(2)
+    # After --help and --version, typer returns the exit status.
+    return result if isinstance(result, cls) else sys.exit(result)
+
+
+def _parameter(name: str, hint: object, option: object) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=hint)
+
+
+def _with_values(arguments: Sequence[str], hints: Mapping[str, object]) -> Iterator[str]:
+    """Gives a bare `--steering` the value true. In typer a flag takes a value always or never, and ours may do both."""
+    flags = {flag_of(name): hint for name, hint in hints.items()}
+    for word, following in itertools.pairwise([*arguments, "--"]):
+        if word not in flags or not following.startswith("--"):
+            yield word
+        elif flags[word] is bool:
+            yield f"{word}=true"
+        else:
+            raise ValueError(f"{word}: a value must follow")
 
 
 def flag_of(name: str) -> str:

@@ -12,7 +12,6 @@ from certs.authority import (
     _sign,
     _subject,
     encode_certificates,
-    issue_client,
     new_authority,
     parse_certificates,
 )
@@ -20,6 +19,7 @@ from certs.ca_bundle import ca_bundle
 from certs.rotation import Bundle, RotationPolicy, is_supplied
 from rabbet.serving.settings import ServerSettings
 from tests.builders import NOW
+from tests.certs.clients import issue_client
 
 DAY = timedelta(days=1)
 HOSTS = ("rabbet.kube-system.svc", "127.0.0.1")

@@ -51,4 +51,4 @@ def test_a_schedule_that_does_not_parse_allows_nothing_for_any_reason():
 def test_windows_that_touch_end_together():
     weekdays = Budget(0, schedule="0 0 * * mon-fri", duration=timedelta(hours=24))
     assert active_until(weekdays, NOW) == datetime(2026, 6, 6, tzinfo=UTC)
-    assert active_until(replace(weekdays, schedule="@daily"), NOW) is None
+    assert active_until(replace(weekdays, schedule="0 0 * * *"), NOW) is None

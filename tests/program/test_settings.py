@@ -1,3 +1,5 @@
+import re
+from dataclasses import fields
 from datetime import timedelta
 
 import pytest
@@ -48,3 +50,33 @@ def test_a_wrong_setting_is_named_with_its_fix(name, value, fix, capsys):
     assert stopped.value.code == 2
     assert name in error
     assert fix in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "steering"),
+    [
+        (["--steering", "--node-fee", "0"], True),
+        (["--steering", "False"], False),
+        (["--steering=true"], True),
+        (["--steering="], False),
+    ],
+)
+def test_a_switch_stands_alone_or_takes_a_value(arguments, steering):
+    assert load(*arguments, STEERING=str(not steering)).steering is steering
+
+
+@pytest.mark.parametrize("arguments", [["--steer"], ["--cluster-name", "--steering"], ["--node-fee", "-1"], ["stray"]])
+def test_a_wrong_flag_is_named_in_one_line(arguments, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        load(*arguments)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert stopped.value.code == 2
+    assert arguments[0] in line
+
+
+def test_help_names_every_variable(capsys):
+    with pytest.raises(SystemExit) as stopped:
+        load("--help", METRICS_PORT="http")
+    named = re.findall(r"\[\$(\w+);", "".join(capsys.readouterr().out.split()))
+    assert stopped.value.code == 0
+    assert named == [field.name.upper() for field in fields(ProvisionerSettings)]

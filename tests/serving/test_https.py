@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from certs.authority import issue_client, issue_server, new_authority
+from certs.authority import issue_server, new_authority
 from certs.tls import load_identity
 from testkit.driver import until
+from tests.certs.clients import issue_client
 
 DAY = timedelta(days=1)
 HOST = "127.0.0.1"

@@ -1,9 +1,9 @@
 """A copy of the simulated EC2's instances, kept current by long polls."""
 
 import threading
-import time
 from collections.abc import Callable
 
+from rabbet.kube.loops import run_forever
 from rabbet.sandbox.ec2.control import ControlError, Ec2Control
 from rabbet.sandbox.ec2.records import Cluster, Machine
 from rabbet.sandbox.kubelet.objects import Node
@@ -11,6 +11,7 @@ from rabbet.sandbox.kubelet.objects import Node
 _POLL_SECONDS = 20
 _PAUSE_SECONDS = 0.05
 _RETRY_SECONDS = 0.5
+_NO_REVISION = -1
 
 
 def instance_id_of(node: Node) -> str:
@@ -26,6 +27,7 @@ class Machines:
         self._control = control
         self._by_id: dict[str, Machine] = {}
         self._listeners: list[Callable[[Machine], None]] = []
+        self._revision = _NO_REVISION
         self.cluster = Cluster()
         self.synced = threading.Event()
 
@@ -43,23 +45,22 @@ class Machines:
         self._listeners.append(listener)
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="machines", daemon=True).start()
+        run_forever("machines", self._poll)
 
-    def _run(self) -> None:
-        revision = -1
-        while True:
-            try:
-                changes = self._control.machines(revision, _POLL_SECONDS)
-            except ControlError:
-                revision = -1
-                time.sleep(_RETRY_SECONDS)
-                continue
-            if revision == -1:
-                self._by_id = {machine.id: machine for machine in changes.machines}
-            revision, self.cluster = changes.revision, changes.cluster
-            for machine in changes.machines:
-                self._by_id[machine.id] = machine
-                for listener in self._listeners:
-                    listener(machine)
-            self.synced.set()
-            time.sleep(_PAUSE_SECONDS)
+    def _poll(self) -> float:
+        # Any failure leaves the revision unknown, so that the next poll lists everything.
+        revision, self._revision = self._revision, _NO_REVISION
+        try:
+            changes = self._control.machines(revision, _POLL_SECONDS)
+        except ControlError:
+            return _RETRY_SECONDS
+        if revision == _NO_REVISION:
+            self._by_id = {machine.id: machine for machine in changes.machines}
+        self.cluster = changes.cluster
+        for machine in changes.machines:
+            self._by_id[machine.id] = machine
+            for listener in self._listeners:
+                listener(machine)
+        self._revision = changes.revision
+        self.synced.set()
+        return _PAUSE_SECONDS
