@@ -18,7 +18,6 @@ from extender.binder.rounds import is_ours_to_bind, keeps_off, lanes, next_round
 from extender.binder.scheduler_lag import SchedulerLag
 from extender.binding import BindOutcome, BindResult, bind
 from extender.cache.placements import Placements
-from extender.cache.reservations import owner_key_of
 from extender.cache.sync import SchedulerCache
 from extender.settings import ExtenderSettings
 from rabbet.api.core.node import Node
@@ -29,6 +28,7 @@ from rabbet.kube.kinds import NODE, POD
 from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.loops import run_forever
 from rabbet.scheduling.bind_order import Placement
+from rabbet.scheduling.reservations import owner_key_of
 from rabbet.state.holds import HeldNodes
 from rabbet.state.informers import Informers
 from rabbet.state.state_nodes import is_leaving

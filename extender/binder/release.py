@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from functools import cache
 
 from extender.cache.placements import Placements
-from extender.cache.reservations import OwnerKey
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.initialization import what_node_lacks
+from rabbet.scheduling.reservations import OwnerKey
 from rabbet.scheduling.snapshot import StateNode
 
 # The scheduler learns of our binds from a watch. Were the node opened at once, it could fill it a second time.

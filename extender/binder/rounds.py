@@ -9,7 +9,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.cache.placements import Placements
-from extender.cache.reservations import OwnerKey
 from rabbet.api import names
 from rabbet.api.core import pod_kinds
 from rabbet.api.core.node import Node
@@ -18,7 +17,7 @@ from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.core.volumes import Storage
 from rabbet.api.taints import CORDONED, UNINITIALIZED_KEY, first_untolerated
 from rabbet.scheduling.bind_order import Placement, binding_order
-from rabbet.scheduling.reservations import match_reservations
+from rabbet.scheduling.reservations import OwnerKey, match_reservations
 from rabbet.scheduling.topology_counts import anchors, index_keys
 from rabbet.scheduling.volumes import mounts_of
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from extender.cache.reservations import OpenReservation, OpenReservations, OwnerKey, owner_key_of
+from extender.cache.reservations import OpenReservation, OpenReservations
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
@@ -17,6 +17,7 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.taints import is_temporary
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.reservations import OwnerKey, owner_key_of
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.state.state_nodes import current_state_node, is_leaving
 

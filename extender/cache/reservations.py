@@ -9,17 +9,11 @@ from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodConstraints
-from rabbet.api.karpenter.pod_reservation import PodReservation, owner_of
+from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.resources import Resources
 from rabbet.api.taints import CORDONED
 from rabbet.scheduling.filters import Filters
-
-OwnerKey = tuple[str, str]
-"""A namespace and an owner: the pods that can stand in for each other."""
-
-
-def owner_key_of(pod: Pod) -> OwnerKey:
-    return pod.meta.namespace, owner_of(pod)
+from rabbet.scheduling.reservations import OwnerKey, is_node_kept
 
 
 class OpenReservation(Struct):
@@ -53,11 +47,9 @@ class OpenReservation(Struct):
     @property
     def is_kept(self) -> bool:
         """Whether the scheduler cannot use its node yet."""
-        node = self.node
-        if node is None or node.is_cordoned:
-            return node is None or node.is_held
-        # The cordon's taint goes a moment after the cordon.
-        return not self.has_started or node.has_taint(CORDONED)
+        # The cordon's taint is removed a moment after the cordon.
+        is_tainted = self.node is not None and self.node.has_taint(CORDONED)
+        return is_node_kept(self.node, is_starting=not self.has_started or is_tainted)
 
     def free(self, filters: Filters) -> Resources:
         """The free capacity of its node, reserved or not."""

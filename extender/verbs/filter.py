@@ -7,10 +7,10 @@ from itertools import islice
 
 from extender import metrics
 from extender.cache.placements import Placements
-from extender.cache.reservations import owner_key_of
 from extender.cache.sync import SchedulerCache
 from extender.verbs.filter_rules import NO_OPINION, FilterDecision, InFlightPod, filter_nodes
 from rabbet.api.core.pod import Pod
+from rabbet.scheduling.reservations import owner_key_of
 
 # The scheduler's binds queue behind its rate limit, so a pod that it has placed can stay unbound for a long time.
 _BIND_SECONDS = 30.0

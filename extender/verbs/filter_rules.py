@@ -1,14 +1,15 @@
 """The rules of `filter`: steer a planned pod to its node, and keep reserved capacity for its pods. No I/O."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from extender.cache.placements import Placements
-from extender.cache.reservations import OpenReservation, OwnerKey, owner_key_of
+from extender.cache.reservations import OpenReservation
 from rabbet.api.core.pod import Pod
 from rabbet.api.meta import READY, find_condition
 from rabbet.api.resources import Resources
+from rabbet.scheduling.reservations import OwnerKey, is_among_first, owner_key_of
 
 _SYSTEM_CRITICAL = 2_000_000_000
 
@@ -88,28 +89,11 @@ def _steer(
         elif now < _waiting_since(reserved_node) + window and reserved_node.suits(pod, placements.filters):
             kept += count
     replicas = placements.unbound(owner)
-    if kept and _is_among_first(pod, replicas, kept):
+    if kept and is_among_first(pod, replicas, kept):
         return FilterDecision(waits=True)
     return (
-        FilterDecision(waits=True, was_missed=True)
-        if missed and _is_among_first(pod, replicas, kept + missed)
-        else None
+        FilterDecision(waits=True, was_missed=True) if missed and is_among_first(pod, replicas, kept + missed) else None
     )
-
-
-def _is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
-    """Whether the pod is among the first `count`. As in reservation matching: unschedulable first, then oldest."""
-    if len(replicas) - (pod.meta.key in replicas) < count:
-        return True
-    is_older = True
-    for other in replicas.values():
-        if other.meta.name == pod.meta.name:
-            is_older = False
-        elif (other.is_unschedulable, is_older) > (pod.is_unschedulable, False):
-            count -= 1
-            if not count:
-                return False
-    return True
 
 
 def _waiting_since(reserved_node: OpenReservation) -> datetime:

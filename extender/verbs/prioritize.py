@@ -83,18 +83,6 @@ def is_about_to_go(node: Node, claim: NodeClaim | None, free: FreeResources, now
     return is_spare or is_true(claim.conditions, DRIFTED) or (due is not None and now >= due)
 
 
-def has_preferences(pod: Pod) -> bool:
-    """Whether the pod has soft constraints, in which case we give no scores.
-
-    The scheduler scales these so that one pod more or less can be worth a few points. Any score could undo that.
-    """
-    constraints = pod.constraints
-    is_spread = any(not spread.is_required for spread in constraints.spreads)
-    return is_spread or bool(
-        constraints.preferred_nodes or constraints.preferred_affinity or constraints.preferred_anti_affinity
-    )
-
-
 def _expires_soon_from(claim: NodeClaim) -> datetime | None:
     if claim.expire_after is None or claim.meta.created_at is None:
         return None
@@ -118,7 +106,8 @@ class PrioritizeVerb:
 
     def of(self, pod: Pod, offered: list[str]) -> list[HostPriority]:
         """The scores of the offered nodes. A node that is left out counts as 0."""
-        if has_preferences(pod) or not self._informers.is_fresh:
+        # The scheduler scales soft constraints so that one pod can be worth a few points. Any score could undo that.
+        if pod.constraints.has_preferences or not self._informers.is_fresh:
             return []
         free_by_node, requests = (self._free_by_node.get(name, _UNKNOWN) for name in offered), pod.constraints.requests
         return list(map(HostPriority, offered, scores(free_by_node, requests.of(CPU), requests.of(MEMORY))))

@@ -11,6 +11,7 @@ from provisioner.runtime.context import Context, now
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, Resources
+from rabbet.scheduling.prices import offering_of
 from rabbet.scheduling.usage import usage_by_pool
 from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 
@@ -62,10 +63,7 @@ class StateMetrics(Collector):
             types = {each.name: each for each in context.provider.instance_types(usable.node_class, usable.kubelet)}
             totals = dict.fromkeys((names.ON_DEMAND, names.SPOT), 0.0)
             for claim in informers.claims_by_pool.get(name):
-                labels = claim.meta.labels
-                instance_type = types.get(labels.get(names.INSTANCE_TYPE, ""))
-                where = labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, "")
-                if instance_type and (offering := instance_type.offering(*where)):
+                if offering := offering_of(claim.meta.labels, types):
                     totals[offering.capacity_type] += offering.price
             for capacity_type, total in totals.items():
                 cost.add_metric([name, capacity_type], total)

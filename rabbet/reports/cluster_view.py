@@ -102,8 +102,8 @@ class ClusterView:
 
     def price_of(self, host: StateNode) -> float | None:
         """Also of a node whose pool cannot be used, or that has none."""
-        if (price := self.inputs.price_of(host)) is not None:
-            return price
+        if host.price is not None:
+            return host.price
         labels = host.labels
         shape = self._region_catalog.shapes.get(labels.get(names.INSTANCE_TYPE, ""))
         # Managed node groups say it with a label of their own, as SPOT or ON_DEMAND.

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from rabbet.api import names
-from rabbet.api.karpenter.instance_type import InstanceType, Offering, names_its_types
+from rabbet.api.karpenter.instance_type import OFFERING_KEYS, InstanceType, Offering, names_its_types
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 
 MOST_TYPES = 60
-_OFFERING_KEYS = frozenset({names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE})
-_TYPE_KEYS = names.WELL_KNOWN_LABELS - _OFFERING_KEYS - {names.NODE_POOL}
+_TYPE_KEYS = names.WELL_KNOWN_LABELS - {*OFFERING_KEYS, names.NODE_POOL}
 
 
 class TypeOfferings(Struct, frozen=True):
@@ -30,7 +29,7 @@ def allowed_choices(
 ) -> list[TypeOfferings]:
     """The types and offerings that the requirements and requests allow, including unavailable ones."""
     of_type = Requirements(each for each in requirements if each.key in _TYPE_KEYS)
-    of_offering = Requirements(each for each in requirements if each.key in _OFFERING_KEYS)
+    of_offering = Requirements(each for each in requirements if each.key in OFFERING_KEYS)
     are_named = names_its_types(requirements)
     choices = (
         TypeOfferings(each, tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)))
