@@ -1,4 +1,4 @@
-"""Sets the cloud provider up from the provisioner's settings and from what the cluster says of itself."""
+"""Creates the cloud provider from the provisioner's settings and from the cluster."""
 
 import base64
 import contextlib
@@ -39,7 +39,9 @@ class _Service(Struct):
 
 
 class _KubernetesVersion:
-    """Asked for again now and then, since an upgrade of the control plane changes which images are right."""
+    """The cluster's version, re-read now and then, since an upgrade of the control plane changes which images are
+    right.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -58,7 +60,7 @@ class _KubernetesVersion:
 
 
 def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
-    """Waits for the API server. Exits with status 2 when a setting is unusable."""
+    """The cloud provider. Waits for the API server, and exits with status 2 when a setting is unusable."""
     region = settings.aws_region or os.environ.get("AWS_DEFAULT_REGION", "")
     if not region:
         log.error("set AWS_REGION, or --aws-region, to the cluster's region")
@@ -100,7 +102,7 @@ def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
 
 
 def _ca_bundle(settings: ProvisionerSettings, client: Client) -> str:
-    """Empty when EKS is to be asked. A cluster that is given its endpoint may not be an EKS cluster at all."""
+    """The CA for new nodes, or empty to ask EKS. A cluster that is given its endpoint may not be EKS at all."""
     own = client.credentials.ca_file
     if settings.cluster_ca_bundle or not settings.cluster_endpoint or not own:
         return settings.cluster_ca_bundle
@@ -108,7 +110,7 @@ def _ca_bundle(settings: ProvisionerSettings, client: Client) -> str:
 
 
 def _cluster_dns(client: Client) -> str:
-    """Empty when there is no such Service; a node then works the address out from the Service range."""
+    """The kube-dns address. Empty when there is no such Service; a node then works it out from the Service range."""
     try:
         service = client.get(SERVICE.read_as(_Service), "kube-system/kube-dns")
     except ApiError as error:

@@ -1,4 +1,4 @@
-"""Keeps each NodePool's status: whether it can be used, and what it has bought."""
+"""Keeps each NodePool's status: its readiness, and the resources of its nodes."""
 
 from datetime import timedelta
 
@@ -16,13 +16,15 @@ from rabbet.state.nodepool_readiness import NODE_CLASS_READY, VALIDATION_SUCCEED
 from rabbet.state.spot_notices import spot_warning
 
 _ALWAYS_SHOWN = Resources({CPU: 0, MEMORY: 0, NODES: 0})
-_GATHER = timedelta(seconds=0.5)
-_GATHER_FOR_EACH_CLAIM = timedelta(milliseconds=5)
+_BATCH_DELAY = timedelta(seconds=0.5)
+_BATCH_DELAY_PER_CLAIM = timedelta(milliseconds=5)
 _EVERY_POOL = "/"
 _SPOT_NOTICES = "/spot-notices"
 
 
 class NodePoolController:
+    """Writes each NodePool's conditions and resource counts."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._unreviewed = Unreviewed(context)
@@ -39,8 +41,8 @@ class NodePoolController:
 
     def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if (claim := new or old) and claim.pool_name:
-            # Each look adds up the whole pool, so a larger cluster gets fewer.
-            queue.add(claim.pool_name, max(_GATHER, _GATHER_FOR_EACH_CLAIM * len(self._context.informers.claims)))
+            # Each reconcile adds up the whole NodePool, so a larger cluster gets fewer.
+            queue.add(claim.pool_name, max(_BATCH_DELAY, _BATCH_DELAY_PER_CLAIM * len(self._context.informers.claims)))
 
     def reconcile(self, name: str) -> timedelta | None:
         context, informers = self._context, self._context.informers
@@ -80,11 +82,11 @@ class NodePoolController:
             "nodes": usage.of(NODES),
             "nodeClassObservedGeneration": class_generation,
         }
-        notes = [context.launch_backoff.health(name)]
+        informational = [context.launch_backoff.health(name)]
         if warning := spot_warning(stored, claims, context.spot_notice_problem):
-            notes.append(warning)
+            informational.append(warning)
             context.events.warning(NODE_POOL, stored.meta, warning.reason, warning.message)
-        report(context, informers.pools, stored, parts.values(), fields, *notes)
+        report(context, informers.pools, stored, parts.values(), fields, *informational)
         return None
 
     def _check_types(self, usable: ReadyNodePool) -> None:
@@ -96,5 +98,5 @@ class NodePoolController:
                 offered = ({**own, **offering.labels} for offering in instance_type.offerings)
                 if any(all(each.allows(labels.get(each.key)) for each in wanted) for labels in offered):
                     return
-        message = f"no instance type on offer through EC2NodeClass {pool.class_name} meets the pool's requirements"
+        message = f"no instance type on offer through EC2NodeClass {pool.class_name} meets the NodePool's requirements"
         self._context.events.warning(NODE_POOL, pool.meta, "NoCompatibleInstanceTypes", message)

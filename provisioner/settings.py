@@ -14,7 +14,7 @@ RESERVED_CAPACITY = "ReservedCapacity"
 _GATES = {NODE_REPAIR: "false", SPOT_TO_SPOT: "false", RESERVED_CAPACITY: "true"}
 # Karpenter's chart always passes these, so they are accepted while they ask for nothing that is missing here.
 _MISSING_FEATURES = ("NodeOverlay", "StaticCapacity", "CapacityBuffer")
-_CALM = Policy()
+_DEFAULT_POLICY = Policy()
 
 
 def _seconds(seconds: float) -> timedelta:
@@ -35,11 +35,9 @@ class ProvisionerSettings(LeaderSettings):
     cluster_dns: str = setting("", "The DNS address for new nodes. Empty means that of the kube-dns Service.")
     aws_region: str = setting("", "The region. Required, unless AWS_DEFAULT_REGION is set.")
     aws_call_timeout: timedelta = setting(_seconds(60), "How long to wait for an answer from AWS.")
-    interruption_queue: str = setting(
-        "", "The SQS queue of interruption notices. Without it, spot requests are polled."
-    )
+    interruption_queue: str = setting("", "The SQS interruption queue. Without it, spot requests are polled.")
     prices_file: Path | None = setting(None, "A CSV of prices, for when the Pricing API cannot be reached.")
-    isolated_vpc: bool = setting(False, "Never call the Pricing API, nor IAM unless a class has a role.")
+    isolated_vpc: bool = setting(False, "Never call the Pricing API, nor IAM unless an EC2NodeClass has a role.")
     disable_dry_run: bool = setting(False, "Do not check permissions with dry runs.")
     vm_memory_overhead_percent: float = setting(0.075, "The share of memory that a VM is guessed to lose, 0 to 1.")
     reserved_enis: int = setting(0, "Network interfaces that hold no pods.")
@@ -61,7 +59,7 @@ class ProvisionerSettings(LeaderSettings):
         (), f"Any of {NODE_REPAIR}=true, {SPOT_TO_SPOT}=true and {RESERVED_CAPACITY}=false, with commas between."
     )
 
-    launch_timeout: timedelta = setting(_seconds(300), "A claim that has no instance by then is deleted.")
+    launch_timeout: timedelta = setting(_seconds(300), "A NodeClaim that has no instance by then is deleted.")
     registration_timeout: timedelta = setting(_seconds(900), "An instance that has not joined by then is replaced.")
     initialization_timeout: timedelta = setting(
         _seconds(900), "A node that is not usable by then is replaced, unless a workload's pod runs on it."
@@ -74,27 +72,31 @@ class ProvisionerSettings(LeaderSettings):
     cancel_after: timedelta = setting(
         _seconds(10), "A starting node that no pod has needed for this long is cancelled."
     )
-    failure_back_off: timedelta = setting(_seconds(30), "The first pause after launches that came to nothing.")
+    failure_back_off: timedelta = setting(_seconds(30), "The first back-off after failed launches.")
     instance_visibility: timedelta = setting(_seconds(300), "How long EC2 may take to list a new instance.")
     min_drain_time: timedelta = setting(_seconds(2), "How long a tainted node waits for binds already under way.")
     termination_poll_interval: timedelta = setting(_seconds(3), "How often ending instances are checked.")
-    garbage_collection_interval: timedelta = setting(_seconds(120), "How often instances and claims are compared.")
+    garbage_collection_interval: timedelta = setting(_seconds(120), "How often instances and NodeClaims are compared.")
     garbage_collection_grace: timedelta = setting(_seconds(30), "An instance younger than this is never collected.")
 
     disruption_interval: timedelta = setting(_seconds(10), "How often nodes are looked at for removal.")
     disruption_pass_time: timedelta = setting(_seconds(5), "A pass stops after this long, and the next goes on.")
     disruption_settle_time: timedelta = setting(_seconds(5), "The wait between tainting a node and reading its pods.")
     consolidation_threshold: float = setting(
-        _CALM.threshold, "What each eviction must save, as a share of an average pod's cost."
+        _DEFAULT_POLICY.threshold, "What each eviction must save, as a share of an average pod's cost."
     )
-    min_node_age: timedelta = setting(_CALM.min_node_age, "A younger node is not replaced to save money.")
-    workload_cooldown: timedelta = setting(_CALM.workload_cooldown, "How long a moved workload is left alone.")
-    rollout_patience: timedelta = setting(_CALM.rollout_patience, "How long a rollout's newest pod protects it.")
-    replacement_timeout: timedelta = setting(_seconds(1200), "A move is undone if its new nodes take longer.")
-    drain_timeout: timedelta = setting(_seconds(600), "A move is undone if it can evict nothing for this long.")
+    min_node_age: timedelta = setting(_DEFAULT_POLICY.min_node_age, "A younger node is not replaced to save money.")
+    workload_cooldown: timedelta = setting(
+        _DEFAULT_POLICY.workload_cooldown, "How long a disrupted workload is left alone."
+    )
+    rollout_patience: timedelta = setting(
+        _DEFAULT_POLICY.rollout_patience, "How long a rollout's newest pod protects it."
+    )
+    replacement_timeout: timedelta = setting(_seconds(1200), "A disruption rolls back if its new nodes take longer.")
+    drain_timeout: timedelta = setting(_seconds(600), "A disruption rolls back if it can evict nothing for this long.")
     landing_timeout: timedelta = setting(_seconds(60), "How long evicted pods' successors may take to get nodes.")
     surge_timeout: timedelta = setting(_seconds(600), "How long a surge's new pod may take to be Ready.")
-    move_back_off: timedelta = setting(_seconds(60), "The first wait after a move was undone. It doubles.")
+    move_back_off: timedelta = setting(_seconds(60), "The first wait after a disruption was rolled back. It doubles.")
     longest_move_back_off: timedelta = setting(_seconds(3600), "The longest such wait.")
     repair_after: timedelta = setting(_seconds(1800), f"With {NODE_REPAIR}, how long a node may be unhealthy.")
 
@@ -128,9 +130,9 @@ class ProvisionerSettings(LeaderSettings):
 
     @property
     def disruption(self) -> Policy:
-        calm = (self.consolidation_threshold, self.min_node_age, self.workload_cooldown, self.rollout_patience)
+        churn_limits = (self.consolidation_threshold, self.min_node_age, self.workload_cooldown, self.rollout_patience)
         steered = frozenset(self.steered_schedulers or self.scheduler_names)
-        return Policy(*calm, self.steering, self.is_enabled(SPOT_TO_SPOT), self.planning, steered)
+        return Policy(*churn_limits, self.steering, self.is_enabled(SPOT_TO_SPOT), self.planning, steered)
 
 
 def _gate(text: str) -> tuple[str, str]:

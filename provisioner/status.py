@@ -20,11 +20,14 @@ def report(
     stored: Stored[T],
     parts: Iterable[Condition],
     fields: Mapping[str, object],
-    *notes: Condition,
+    *informational: Condition,
 ) -> None:
-    """`parts` decide whether it is Ready, and `notes` do not. Conditions that are not given are dropped."""
+    """Writes the status if it changed.
+
+    `parts` decide Ready, and `informational` do not. Other conditions are dropped.
+    """
     parts = tuple(parts)
-    given = (*parts, *notes, readiness(parts))
+    given = (*parts, *informational, readiness(parts))
     kept = (condition for condition in stored.conditions if any(condition.type == each.type for each in given))
     conditions = with_conditions(kept, given, stored.meta.generation, now())
     wanted = msgspec.json.decode(msgspec.json.encode(fields))
@@ -37,7 +40,7 @@ def report(
 
 
 def _replacing(old: object, new: object) -> object:
-    """A merge patch keeps the keys of a map unless it names them."""
+    """A merge patch value that replaces a map. A merge patch keeps the keys that it does not name."""
     return {**dict.fromkeys(old), **new} if isinstance(old, dict) and isinstance(new, dict) else new
 
 

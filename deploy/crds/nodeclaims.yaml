@@ -163,7 +163,7 @@ spec:
                       'karpenter.sh/nodepool', 'karpenter.k8s.aws/ec2nodeclass'] || !self.key.matches('^[^/]*(karpenter[.]sh|karpenter[.]k8s[.]aws)/'))
                     message: this label is reserved
               resources:
-                description: What the node must have room for.
+                description: The resources that the node must fit.
                 type: object
                 properties:
                   requests:

@@ -478,7 +478,7 @@ spec:
             type: object
             properties:
               resources:
-                description: The capacity of the pool's nodes in all, which limits are held against.
+                description: The capacity of the NodePool's nodes in all, which limits are held against.
                 type: object
                 additionalProperties:
                   x-kubernetes-int-or-string: true
@@ -487,13 +487,13 @@ spec:
                   - type: string
                   pattern: ^([+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
               nodes:
-                description: How many nodes the pool has.
+                description: How many nodes the NodePool has.
                 type: integer
                 format: int64
                 minimum: 0
                 default: 0
               nodeClassObservedGeneration:
-                description: The generation of the class when last looked at.
+                description: The generation of the NodeClass when last looked at.
                 type: integer
                 format: int64
                 minimum: 0
@@ -993,7 +993,7 @@ spec:
             type: object
             properties:
               resources:
-                description: The capacity of the pool's nodes in all, which limits are held against.
+                description: The capacity of the NodePool's nodes in all, which limits are held against.
                 type: object
                 additionalProperties:
                   x-kubernetes-int-or-string: true
@@ -1002,13 +1002,13 @@ spec:
                   - type: string
                   pattern: ^([+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
               nodes:
-                description: How many nodes the pool has.
+                description: How many nodes the NodePool has.
                 type: integer
                 format: int64
                 minimum: 0
                 default: 0
               nodeClassObservedGeneration:
-                description: The generation of the class when last looked at.
+                description: The generation of the NodeClass when last looked at.
                 type: integer
                 format: int64
                 minimum: 0

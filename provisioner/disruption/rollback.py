@@ -35,7 +35,7 @@ def roll_back(context: Context, record: CommandRecord, sources: Sequence[NodeCla
     for claim in done:
         announce(context, claim, "DisruptionBackedOut", f"{record.method}: backed out, because {why}")
     if len(done) == len(sources):
-        disruption.BACKED_OUT.labels(record.method.lower()).inc()
+        disruption.ROLLED_BACK.labels(record.method.lower()).inc()
         log.info("backed out", command=record.id, claims=[claim.name for claim in sources], why=why)
 
 

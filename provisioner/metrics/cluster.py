@@ -1,4 +1,7 @@
-"""Metrics that describe the cluster. They are read off the caches at each scrape, and only the leader gives them."""
+"""Metrics that describe the cluster.
+
+They are read from the informers at each scrape, and only the leader gives them.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -17,6 +20,8 @@ from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 
 
 class StateMetrics(Collector):
+    """Collects leadership, NodePool usage, limits and cost."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         context.informers.pods.listen(self._pod_changed)
@@ -32,15 +37,17 @@ class StateMetrics(Collector):
         yield GaugeMetricFamily("rabbet_provisioner_leader", "Whether this replica leads.", is_leading)
         if not is_leading:
             return
-        yield GaugeMetricFamily("karpenter_cluster_state_synced", "Whether the caches are current.", informers.is_fresh)
+        yield GaugeMetricFamily(
+            "karpenter_cluster_state_synced", "Whether the informers are current.", informers.is_fresh
+        )
         yield GaugeMetricFamily("karpenter_cluster_state_node_count", "Nodes in the cluster.", len(informers.nodes))
         yield from self._pools()
         yield self._cost()
 
     def _pools(self) -> Iterator[Metric]:
         context = self._context
-        usage = GaugeMetricFamily("karpenter_nodepools_usage", "The capacity of a pool's nodes.")
-        limit = GaugeMetricFamily("karpenter_nodepools_limit", "A pool's limits.")
+        usage = GaugeMetricFamily("karpenter_nodepools_usage", "The capacity of a NodePool's nodes.")
+        limit = GaugeMetricFamily("karpenter_nodepools_limit", "A NodePool's limits.")
         claims = (claim for claim in context.informers.claims.all() if not claim.meta.is_deleting)
         used = usage_by_pool((context.node_of(claim), claim) for claim in claims)
         for name, stored in context.informers.pools.by_key().items():
@@ -53,7 +60,7 @@ class StateMetrics(Collector):
         context, informers = self._context, self._context.informers
         cost = GaugeMetricFamily(
             "rabbet_nodepool_cost_dollars_per_hour",
-            "What a pool's instances cost.",
+            "What a NodePool's instances cost.",
             labels=["nodepool", "capacity_type"],
         )
         classes = informers.classes.by_key()

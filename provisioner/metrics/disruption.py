@@ -10,9 +10,9 @@ from rabbet.disruption.decide import Decision
 from rabbet.disruption.inputs import DisruptionInputs
 
 _DECISIONS = Counter(
-    "karpenter_voluntary_disruption_decisions", "Moves started.", ["decision", "reason", "consolidation_type"]
+    "karpenter_voluntary_disruption_decisions", "Disruptions started.", ["decision", "reason", "consolidation_type"]
 )
-_ELIGIBLE = Gauge("karpenter_voluntary_disruption_eligible_nodes", "Nodes that nothing of their own keeps.", ["reason"])
+_ELIGIBLE = Gauge("karpenter_voluntary_disruption_eligible_nodes", "Nodes with no blocker of their own.", ["reason"])
 _TIMEOUTS = Counter(
     "karpenter_voluntary_disruption_consolidation_timeouts",
     "Passes that ran out of time and left the rest to the next.",
@@ -22,7 +22,7 @@ _ALLOWED = Gauge(
     "karpenter_nodepools_allowed_disruptions", "Nodes that budgets let be out at once.", ["nodepool", "reason"]
 )
 _STAYING = Gauge("rabbet_nodes_staying", "Nodes by the first reason for which they stay.", ["code"])
-BACKED_OUT = Counter("rabbet_moves_backed_out", "Moves that were undone.", ["reason"])
+ROLLED_BACK = Counter("rabbet_moves_backed_out", "Disruptions that were rolled back.", ["reason"])
 
 
 def count_command(command: Command) -> None:
@@ -47,7 +47,7 @@ def publish(inputs: DisruptionInputs, decision: Decision) -> None:
 
 
 def _set_all(gauge: Gauge, values: dict[tuple[str, ...], int]) -> None:
-    """Series that are not given end. The others are never missing from a scrape."""
+    """Sets a gauge's series and removes the rest. Those that are given are never missing from a scrape."""
     for labels in {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}:
         if labels not in values:
             gauge.remove(*labels)

@@ -1,4 +1,4 @@
-"""Forceful expiry, as in Karpenter v1: at its age the claim is deleted, whatever the budgets say."""
+"""Forceful expiration, as in Karpenter v1: at `expireAfter` the NodeClaim is deleted, whatever the budgets say."""
 
 from datetime import timedelta
 
@@ -14,6 +14,8 @@ _SPARED_LOOK_AGAIN = timedelta(seconds=30)
 
 
 class ExpirationController:
+    """Deletes each NodeClaim that reaches its `expireAfter`."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         context.controller(

@@ -1,4 +1,4 @@
-"""Holds a claim that came to nothing against its type, subnet or image, or else against its pool."""
+"""Attributes a failed NodeClaim to its instance type, subnet or image, or else to its NodePool."""
 
 import contextlib
 
@@ -11,7 +11,7 @@ from rabbet.state.nodepool_readiness import kubelet_of
 
 
 def note_failure(context: Context, claim: NodeClaim, reason: str, message: str) -> None:
-    """`reason` is one word, such as `RegistrationTimeout`."""
+    """Records a failure. `reason` is one word, such as `RegistrationTimeout`."""
     is_explained = claim.is_launched and _avoid_cause(context, claim, reason)
     # A node that joins and is then not usable more often lacks something of its pool's, such as a DaemonSet.
     if claim.is_registered or not is_explained:
@@ -38,7 +38,7 @@ def _avoid_cause(context: Context, claim: NodeClaim, reason: str) -> bool:
 
 
 def _instance_of(context: Context, claim: NodeClaim) -> Instance:
-    """As last listed, or else as the claim describes it, which is without its subnet."""
+    """The instance as last listed, or else as the NodeClaim describes it, which is without its subnet."""
     kind, zone, capacity_type = (
         claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
     )

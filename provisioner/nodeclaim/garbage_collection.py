@@ -1,4 +1,4 @@
-"""Compares instances with claims, in both directions. A listing that fails leads to nothing."""
+"""Garbage collection: compares instances with NodeClaims, in both directions. A failed listing deletes nothing."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 
 class GarbageCollectionController:
+    """Terminates instances that have no NodeClaim, and deletes NodeClaims whose instance is gone."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         context.controller(

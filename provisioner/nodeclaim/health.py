@@ -1,4 +1,4 @@
-"""Deletes the claims of nodes that stay unhealthy. Their pods are past saving, so nothing may delay it."""
+"""Node repair: deletes the NodeClaims of nodes that stay unhealthy. Their pods are lost, so nothing may delay it."""
 
 from collections import defaultdict
 from datetime import timedelta
@@ -16,6 +16,8 @@ from rabbet.kube.kinds import NODE
 
 
 class HealthController:
+    """Repairs unhealthy nodes, when the NodeRepair feature gate is on."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         if context.settings.is_enabled(NODE_REPAIR):

@@ -1,4 +1,4 @@
-"""Acts on notice that an instance is about to go. Deleting its claim starts both the drain and the replacement."""
+"""Handles interruptions, such as a spot warning. Deleting the NodeClaim starts both the drain and the replacement."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -42,10 +42,12 @@ _EVENTS = {
 
 
 class InterruptionController:
+    """Reads the interruption queue, or polls when there is none, and deletes the affected NodeClaims."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._by_instance_id = context.informers.claims.index(_instance_id)
-        # A notice can come before the launch's answer has been written on its claim.
+        # An interruption can arrive before the launch's answer has been written on its NodeClaim.
         self._recent: dict[str, Interruption] = {}
         self._has_working_queue = True
         self._polled_at: datetime | None = None
@@ -78,7 +80,7 @@ class InterruptionController:
                 self._start_polling()
                 return None
             self._has_working_queue, context.spot_notice_problem = True, ""
-            # The wait can be long, and a stale cache would take our own instances for strangers.
+            # The wait can be long, and a stale informer would take our own instances for someone else's.
             if not context.leadership.is_active:
                 return timedelta()
             for notice in notices:
@@ -95,7 +97,10 @@ class InterruptionController:
         self._polls.add(EVERYTHING)
 
     def reconcile_poll(self, _: str) -> timedelta | None:
-        """Stands in for the queue. Each answer repeats the earlier notices, so one that is missed comes again."""
+        """Polls in place of the queue.
+
+        Each answer repeats the earlier interruptions, so one that is missed comes again.
+        """
         context = self._context
         if self._has_working_queue:
             return None
@@ -122,7 +127,7 @@ class InterruptionController:
         return is_idle_poll_due and (has_spot or any(map(allows_spot, informers.pools.all())))
 
     def _handle_all(self, notices: Sequence[Interruption]) -> list[Interruption]:
-        """Returns those that have been dealt with."""
+        """Handles interruptions, and returns those that have been dealt with."""
         for notice in notices:
             self._avoid(notice)
         handled = self._context.each(self._handle, notices)
@@ -132,13 +137,16 @@ class InterruptionController:
         return [claim for instance_id in notice.instance_ids for claim in self._by_instance_id.get(instance_id)]
 
     def _avoid(self, notice: Interruption) -> None:
-        """Before any claim is deleted, so that no replacement is planned on an offering that is being reclaimed."""
+        """Marks the offering unavailable.
+
+        Do it before deleting any NodeClaim, so that no replacement is planned on it.
+        """
         for claim in self._claims(notice) if notice.kind is InterruptionKind.SPOT_INTERRUPTED else ():
             instance_type, zone = (claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE))
             self._context.provider.avoid(instance_type, zone, names.SPOT, "SpotInterrupted")
 
     def _handle(self, notice: Interruption) -> bool:
-        """False leaves the notice to come again."""
+        """Handles one interruption. False leaves it on the queue, to come again."""
         counters.NOTICES.labels(notice.kind.value).inc()
         try:
             self._act_on(notice)
@@ -160,7 +168,7 @@ class InterruptionController:
         if node := context.node_of(claim):
             tell(NODE, node.meta, reason, message)
         if not is_advice and delete_claim(context, claim, kind.value):
-            tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being moved")
+            tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being rescheduled")
             if kind is InterruptionKind.INSTANCE_TERMINATED and not claim.is_registered:
                 note_failure(context, claim, "InstanceEnded", f"{claim.provider_id} ended before it joined")
 

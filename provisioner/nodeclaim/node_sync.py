@@ -1,4 +1,4 @@
-"""What a node gets from its claim when it joins."""
+"""Syncs a NodeClaim's labels, annotations and taints to its node at registration."""
 
 from rabbet.api import names
 from rabbet.api.core.node import Hold, Node
@@ -12,9 +12,9 @@ _ABOUT_THE_CLAIM = (names.RESERVATION, names.PLANNED, names.LAUNCH, names.TAGGED
 
 
 def registration_patch(claim: NodeClaim, node: Node, hold: Hold | None) -> dict[str, object]:
-    """One guarded patch, so the node is never open between losing its taint and being held.
+    """The patch that registers a node. It is one write, so the node is never open between its taint and its hold.
 
-    The guard also means that a start-up taint which a driver has just removed is not written back.
+    It carries the resourceVersion, so a start-up taint that a driver has just removed is not written back.
     """
     taints = [taint for taint in node.taints if not taint.is_same_kind(UNREGISTERED)]
     if node.meta.labels.get(names.DO_NOT_SYNC_TAINTS) != "true":
@@ -23,7 +23,7 @@ def registration_patch(claim: NodeClaim, node: Node, hold: Hold | None) -> dict[
         taints += [taint for taint in wanted if not node.has_taint(taint)]
     annotations = {key: value for key, value in claim.meta.annotations.items() if key not in _ABOUT_THE_CLAIM}
     spec: dict[str, object] = {"taints": taints}
-    # A cordon that is there already is someone else's, and releasing a hold would lift it.
+    # A cordon that is there already is someone else's, and releasing a hold would remove it.
     if hold and claim.reservation is not None and not node.is_cordoned:
         annotations[names.HOLD] = hold.encode()
         spec["unschedulable"] = True

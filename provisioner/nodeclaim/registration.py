@@ -1,4 +1,4 @@
-"""Takes a launched claim to a usable node: register, hold, initialise, or give up in time."""
+"""Registration and initialization: takes a launched NodeClaim to a usable node, or deletes it on a timeout."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
@@ -34,6 +34,8 @@ _OVERDUE_RECHECK = timedelta(minutes=1)
 
 
 class RegistrationController:
+    """Registers, holds and initializes nodes, by provider id."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._held = HeldNodes(context.informers, context.events)
@@ -80,7 +82,7 @@ class RegistrationController:
     def _wait_for_node(self, claim: NodeClaim) -> datetime | None:
         context = self._context
         if claim.is_registered:
-            # The node cache may merely be behind the claim cache.
+            # The Node informer may merely be behind the NodeClaim informer.
             node = context.client.get(NODE, claim.node_name) if claim.node_name else None
             if node is None or node.provider_id != claim.provider_id:
                 delete_claim(context, claim, "node_deleted")
@@ -115,7 +117,7 @@ class RegistrationController:
 
     def _register(self, claim: NodeClaim, node: Node) -> Node:
         context = self._context
-        self._learn_size(claim, node)
+        self._observe_size(claim, node)
         if not node.has_taint(UNREGISTERED):
             message = f"the node joined without {UNREGISTERED}, so pods may have landed on it early; add it in userData"
             context.events.warning(NODE_CLAIM, claim.meta, "UnregisteredTaintMissing", message)
@@ -126,7 +128,7 @@ class RegistrationController:
         log.info("registered", claim=claim.name, node=node.meta.name, held=node.is_held)
         return node
 
-    def _learn_size(self, claim: NodeClaim, node: Node) -> None:
+    def _observe_size(self, claim: NodeClaim, node: Node) -> None:
         context = self._context
         pool, node_class = context.pool(claim.pool_name), context.node_class(claim.class_name)
         # A node made from an earlier spec says nothing about what the present one would give.
@@ -168,7 +170,10 @@ class RegistrationController:
         return now() + min(timeout, _OVERDUE_RECHECK)
 
     def _shorten_reservation(self, claim: NodeClaim, node: Node) -> None:
-        """It was written to outlast a slow boot. On an open node it only has to cover pods that are on their way."""
+        """Shortens the reservation, which was written to outlast a slow boot.
+
+        An open node only awaits pods on their way.
+        """
         reservation, latest = claim.reservation, now() + self._context.settings.reservation_linger
         if reservation and is_for_scale_up(reservation) and not node.hold and reservation.expires > latest:
             shorter = replace(reservation, expires=latest.replace(microsecond=0))

@@ -1,4 +1,4 @@
-"""Names an instance after its node. A name in the launch call would keep identical launches from sharing it."""
+"""Tags an instance with its node's name. A name in the launch call would keep identical launches from sharing it."""
 
 from datetime import timedelta
 
@@ -16,6 +16,8 @@ log = structlog.get_logger()
 
 
 class TaggingController:
+    """Tags the instance of each initialized NodeClaim, once."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         context.controller("nodeclaim.tagging", self.reconcile, watch(context.informers.claims, self._claim_changed))

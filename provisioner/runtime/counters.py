@@ -55,7 +55,7 @@ CLAIMS_TERMINATED = Counter(
 )
 NODES_CREATED = Counter("karpenter_nodes_created", "Nodes registered.", ["nodepool", "zone"])
 NODES_TERMINATED = Counter("karpenter_nodes_terminated", "Nodes that are gone.", ["nodepool", "zone"])
-NOTICES = Counter("karpenter_interruption_received_messages", "Interruption notices received.", ["message_type"])
+NOTICES = Counter("karpenter_interruption_received_messages", "Interruption messages received.", ["message_type"])
 TERMINATION_SECONDS = Quantiles(
     "karpenter_nodes_termination_duration_seconds", "From a node's deletion until it is gone.", "nodepool"
 )
@@ -67,6 +67,6 @@ QUEUE_DEPTH = Gauge(
     "karpenter_scheduler_queue_depth", "Pods given to the last plan.", ["controller", "scheduling_id"]
 ).labels("provisioner", "")
 UNSCHEDULABLE = Gauge(
-    "karpenter_scheduler_unschedulable_pods_count", "Pods for which the last plan found no room.", ["controller"]
+    "karpenter_scheduler_unschedulable_pods_count", "Pods for which the last plan found no node.", ["controller"]
 ).labels("provisioner")
-PLAN_GAP = Gauge("rabbet_plan_gap_ratio", "How far the last plan that bought nodes was above its lower bound.")
+PLAN_GAP = Gauge("rabbet_plan_gap_ratio", "How far the last plan that launched nodes was above its lower bound.")

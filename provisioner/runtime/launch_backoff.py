@@ -1,4 +1,4 @@
-"""Stops spending on launches that keep coming to nothing: for a pool whose nodes fail, and for a single pod."""
+"""Backs off launches for a NodePool whose nodes fail to register, and for a pod that keeps getting unused nodes."""
 
 import threading
 from collections.abc import Iterable
@@ -23,6 +23,8 @@ _SAME_BATCH = timedelta(seconds=5)
 
 
 class _Record(Struct, omit_defaults=True):
+    """One NodePool's run of failed launches."""
+
     spec: str = ""
     failures: int = 0
     rounds: int = 0
@@ -34,6 +36,8 @@ class _Record(Struct, omit_defaults=True):
 
 
 class _Launches(Struct):
+    """The NodeClaims that were launched for one pod."""
+
     claims: list[str]
     at: datetime
 
@@ -45,6 +49,8 @@ class _Saved(Struct):
 
 
 class LaunchBackoff:
+    """The launch back-off of every NodePool and pod. Thread-safe, and saved in the state ConfigMap."""
+
     def __init__(self, first_pause: timedelta) -> None:
         self._first_pause = first_pause
         self._pools: dict[str, _Record] = {}
@@ -72,7 +78,7 @@ class LaunchBackoff:
         created = claim.meta.created_at or now
         with self._lock:
             record = self._pools.get(claim.pool_name)
-            # Time-outs come long after successes, so a few duds in a batch that worked say nothing about the pool.
+            # Time-outs come long after successes, so a few failures in a batch that worked say nothing about the pool.
             if record is None or (record.newest_success and record.newest_success > created - _SAME_BATCH):
                 return
             record.rounds += record.failed_at is None or created >= record.failed_at.replace(microsecond=0)
@@ -80,11 +86,11 @@ class LaunchBackoff:
             record.failed_at, record.reason = now, reason
 
     def is_tripped(self, pool: str) -> bool:
-        """A tripped pool buys one node at a time until one works."""
+        """Whether the NodePool is backing off. It then launches one node at a time until one works."""
         return self._pools.get(pool, _Record()).failures >= _FAILURES_TO_TRIP
 
     def pause(self, pool: str, claims: Iterable[NodeClaim], now: datetime) -> str:
-        """Why the pool may buy nothing just now, or the empty string."""
+        """Why the pool may launch nothing just now, or the empty string."""
         record = self._pools.get(pool)
         if record is None or record.failed_at is None or not self.is_tripped(pool):
             return ""
@@ -112,7 +118,7 @@ class LaunchBackoff:
                 self._pods[uid] = _Launches([*(self._pods[uid].claims if uid in self._pods else ()), claim], now)
 
     def refund(self, claim: str) -> None:
-        """A claim that never had an instance cost nothing, and is not held against its pods."""
+        """Stops counting a NodeClaim against its pods: it never had an instance, and so cost nothing."""
         with self._lock:
             for launches in self._pods.values():
                 if claim in launches.claims:
@@ -123,19 +129,19 @@ class LaunchBackoff:
             self._pods = {uid: launches for uid, launches in self._pods.items() if uid in pod_uids}
 
     def objection(self, pod_uid: str, now: datetime) -> str:
-        """Why no more should be bought for the pod just now, or the empty string."""
+        """Why no more should be launched for the pod just now, or the empty string."""
         launches = self._pods.get(pod_uid)
         if launches is None or (count := len(launches.claims)) < _FREE_LAUNCHES:
             return ""
         story = f"{count} nodes were launched for this pod and it started on none of them"
         if count >= _MOST_LAUNCHES:
-            return f"{story}; no more will be until it is recreated, or a pool or class is edited"
+            return f"{story}; no more will be until it is recreated, or a NodePool or NodeClass is edited"
         until = launches.at + self._first_pause * 4 ** (count - _FREE_LAUNCHES)
         return f"{story}; the next try is at {timestamp(until)}" if now < until else ""
 
     def dump(self) -> bytes:
         with self._lock:
-            # A first launch is not worth the room: there can be a hundred thousand of those.
+            # A first launch is not worth saving: there can be a hundred thousand of those.
             repeated = [(uid, each) for uid, each in self._pods.items() if len(each.claims) > 1][:2000]
             return msgspec.json.encode(_Saved(1, self._pools, dict(repeated)), order="sorted")
 

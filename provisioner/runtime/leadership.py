@@ -1,4 +1,4 @@
-"""When this replica may act: it leads, it has caught up with the last leader, and its caches are current."""
+"""Leadership: a replica may act when it leads, has loaded the saved state, and its informers are current."""
 
 import threading
 import time
@@ -16,6 +16,8 @@ log = structlog.get_logger()
 
 
 class Leadership:
+    """Combines leader election, standby and the catch-up at the start of each term."""
+
     def __init__(self, settings: LeaderSettings, client: Client, informers: InformersWithNodePools) -> None:
         self.standby = Standby(client, settings.takeover_delay)
         self.election = election_for(settings, client, self.standby, self._elected)
@@ -40,7 +42,10 @@ class Leadership:
                     time.sleep(0.05)
 
     def require(self) -> None:
-        """Call it just before anything that cannot be undone and that the API server does not see."""
+        """Raises FencedError unless this replica leads.
+
+        Call it just before anything that cannot be undone and that the API server does not see.
+        """
         if not self.election.is_leading:
             raise FencedError("no longer the leader")
 
@@ -55,7 +60,7 @@ class Leadership:
             log.warning("could not load the saved state", error=str(error))
             time.sleep(1)
             return False
-        # A watch can lag unseen, and missing the last leader's claims would buy their nodes twice.
+        # A watch can lag unseen, and missing the last leader's claims would launch their nodes twice.
         self._informers.claims.relist()
         self._informers.nodes.relist()
         self._prepared_term = term

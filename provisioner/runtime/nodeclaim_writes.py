@@ -1,4 +1,4 @@
-"""Every kind of write to a NodeClaim. Each puts its answer in the cache, so the next read sees it."""
+"""Every kind of write to a NodeClaim. Each records its answer in the informer, so the next read sees it."""
 
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
@@ -44,7 +44,10 @@ def create_claims(
     annotations: Mapping[str, str] | None = None,
     expires: datetime | None = None,
 ) -> list[NodeClaim]:
-    """One claim for each node, reserved for its pods. Hold `context.buying`. On an error, some may exist."""
+    """Creates a NodeClaim for each node, reserved for its pods.
+
+    Hold `context.launching`. On an error, some may exist.
+    """
     settings, made = context.settings, now()
     until = expires or made + settings.launch_timeout + settings.registration_timeout + settings.hold_duration
 
@@ -102,13 +105,13 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
 
 
 def patch_metadata(context: Context, claim: NodeClaim, **metadata: object) -> NodeClaim:
-    """Raises ConflictError if the claim has changed since it was read."""
+    """Patches metadata. Raises ConflictError if the NodeClaim has changed since it was read."""
     patch = {"metadata": with_resource_version(claim.meta, **metadata)}
     return context.informers.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
 
 
 def annotate(context: Context, claim: NodeClaim, annotations: Mapping[str, str | None]) -> NodeClaim:
-    """For annotations that have a single writer, so other changes to the claim are no conflict. None removes one."""
+    """Patches annotations that have a single writer, so other changes are no conflict. None removes one."""
     patch = {"metadata": {"uid": claim.meta.uid, "annotations": annotations}}
     return context.informers.claims.record(context.client.patch(NODE_CLAIM, claim.name, patch))
 
@@ -120,7 +123,7 @@ def set_status(
     remove: Iterable[str] = (),
     fields: Mapping[str, object] | None = None,
 ) -> NodeClaim:
-    """Keeps Ready in step, and writes only what is new. Raises ConflictError if the claim has changed."""
+    """Writes what is new in the status, and keeps Ready in step. Raises ConflictError if the NodeClaim has changed."""
     moment, generation, removed = now(), claim.meta.generation, set(remove)
     merged = with_conditions((c for c in claim.conditions if c.type not in removed), conditions, generation, moment)
     steps = [
@@ -137,20 +140,20 @@ def set_status(
 def reserve(
     context: Context, claim: NodeClaim, pods: Iterable[Pod], plan_id: str, expires: datetime, *, replace: bool = False
 ) -> NodeClaim:
-    """Adds room for the pods to what the claim's reservation still waits for. Hold `context.buying`."""
+    """Adds the pods to what the NodeClaim's reservation still waits for. Hold `context.launching`."""
     moment, node = now(), context.node_of(claim)
     on_node = context.informers.pods_by_node.get(node.meta.name) if node else []
     old = claim.reservation if claim.reservation and moment < claim.reservation.expires else None
     still_waiting = old.remaining(on_node) if old and not replace else []
     if old and (still_waiting or not claim.is_initialized):
-        # The binder opens the nodes of one plan together, so a starting node stays with the plan that bought it.
+        # The binder uncordons the nodes of one plan together, so a starting node stays with the plan that launched it.
         plan_id, expires = (plan_id if claim.is_initialized else old.plan), max(expires, old.expires)
     reservation = PodReservation.of(plan_id, pods, moment, expires, on_node, still_waiting)
     return annotate(context, claim, {names.RESERVATION: reservation.encode()})
 
 
 def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchanged: bool = False) -> bool:
-    """Starts its termination. `reason` is the metric's, such as `empty` or `expired`."""
+    """Deletes a NodeClaim, which starts its termination. `reason` is the metric's, such as `empty` or `expired`."""
     if claim.meta.is_deleting or not context.client.delete(NODE_CLAIM, claim.meta, if_unchanged=if_unchanged):
         return False
     if deleting := context.client.get(NODE_CLAIM, claim.name):
@@ -162,7 +165,7 @@ def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchange
 
 
 def give_up(context: Context, claim: NodeClaim, failure: Condition, reason: str) -> None:
-    """Deletes a claim that will not become a usable node, leaving word of why and avoiding the same again."""
+    """Deletes a NodeClaim that will not become a usable node, records why, and avoids the cause in later launches."""
     claim = set_status(context, claim, failure)
     context.events.warning(NODE_CLAIM, claim.meta, failure.reason, failure.message)
     if delete_claim(context, claim, reason):

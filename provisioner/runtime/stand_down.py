@@ -1,7 +1,8 @@
-"""When Karpenter comes back, undoes what Rabbet had under way and Karpenter would never finish.
+"""When Karpenter comes back, rolls back what Rabbet had under way and Karpenter would never finish.
 
 These are the only writes made while standing by, and there are none where Rabbet has never led. They need no Lease:
-each is guarded and only takes back a mark of Rabbet's own, so any replica makes them, also after the leader's crash.
+each carries a resourceVersion and only removes a taint, cordon or annotation of Rabbet's own, so any replica makes
+them, also after the leader's crash.
 """
 
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ _PAUSE_SECONDS = 1.0
 
 
 class StandDown:
+    """A loop that hands nodes, pods and drift hashes back to Karpenter."""
+
     def __init__(
         self, client: Client, informers: InformersWithNodePools, standby: Standby, events: EventRecorder
     ) -> None:
@@ -67,14 +70,17 @@ class StandDown:
             log.info("released", node=node.meta.name)
         if node and (patch := reopening_patch(node, claim)):
             self._patch(self._informers.nodes, node, patch)
-        # The move's annotation goes last: it is how a later pass knows whose taint that is.
+        # The command's annotation goes last: it is how a later pass knows whose taint that is.
         if stale := dict.fromkeys(_stale_annotations(claim, now())):
             self._patch(
                 self._informers.claims, claim, {"metadata": with_resource_version(claim.meta, annotations=stale)}
             )
 
     def _ask_for_new_hashes(self) -> None:
-        """Karpenter sees no drift past Rabbet's hashes, and writes its own only if the pool or class has no version."""
+        """Removes hash versions, so that Karpenter hashes again. It sees no drift past Rabbet's hashes otherwise.
+
+        It writes its own only if the NodePool or NodeClass has no version.
+        """
         claims = self._informers.claims.all()
         pools = {each.pool_name for each in claims if each.meta.annotations.get(names.POOL_HASH_VERSION) == VERSION}
         classes = {each.class_name for each in claims if each.meta.annotations.get(names.CLASS_HASH_VERSION) == VERSION}
@@ -94,7 +100,7 @@ class StandDown:
 
 @contextmanager
 def _left_for_next_pass(item: Object) -> Iterator[None]:
-    """What is refused for one object must not hold up the others."""
+    """Ignores API errors, so that a refusal for one object does not hold up the others."""
     try:
         yield
     except (ConflictError, NotFoundError, FencedError):
@@ -104,7 +110,10 @@ def _left_for_next_pass(item: Object) -> Iterator[None]:
 
 
 def _stale_annotations(claim: NodeClaim, at: datetime) -> Iterator[str]:
-    """A later leader must not resume the move, and the extender must not keep room for pods that nobody will bind."""
+    """The annotations to remove.
+
+    A later leader must not resume the command, nor the extender reserve capacity for pods that nobody will bind.
+    """
     if names.MOVE in claim.meta.annotations:
         yield names.MOVE
     if claim.reservation and claim.reservation.expires > at:

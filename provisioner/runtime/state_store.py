@@ -1,4 +1,4 @@
-"""Loads the provisioner's ConfigMap when a term as leader begins, and saves it when something has been learned."""
+"""Loads the state ConfigMap when a term as leader begins, and saves it when something has changed."""
 
 import threading
 from collections.abc import Callable
@@ -14,23 +14,28 @@ log = structlog.get_logger()
 
 
 class StateStore:
+    """The sections of the state ConfigMap, each with functions that dump and restore it."""
+
     def __init__(self, client: Client, namespace: str) -> None:
         self._client = client
         self._namespace = namespace
-        self._keepers: dict[str, tuple[Callable[[], bytes], Callable[[bytes], None]]] = {}
+        self._sections: dict[str, tuple[Callable[[], bytes], Callable[[bytes], None]]] = {}
         self._stored: dict[str, bytes] = {}
         self._lock = threading.Lock()
 
     def keep(self, section: str, dump: Callable[[], bytes], restore: Callable[[bytes], None]) -> None:
-        """`dump` gives JSON, and the same bytes until something changes. `restore` may raise ValueError."""
-        self._keepers[section] = (dump, restore)
+        """Registers a section.
+
+        `dump` gives JSON, the same bytes until something changes. `restore` may raise ValueError.
+        """
+        self._sections[section] = (dump, restore)
 
     def load(self) -> None:
         with self._lock:
             self._stored = {
                 name: bytes(raw) for name, raw in read_saved_state(self._client, self._namespace).sections.items()
             }
-            for section, (_, restore) in self._keepers.items():
+            for section, (_, restore) in self._sections.items():
                 try:
                     if section in self._stored:
                         restore(self._stored[section])
@@ -40,7 +45,7 @@ class StateStore:
     def save(self) -> None:
         with self._lock:
             # Sections that only a later release knows are carried along.
-            sections = {**self._stored, **{name: dump() for name, (dump, _) in self._keepers.items()}}
+            sections = {**self._stored, **{name: dump() for name, (dump, _) in self._sections.items()}}
             if sections == self._stored:
                 return
             raw = {name: msgspec.Raw(section) for name, section in sections.items()}

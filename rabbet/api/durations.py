@@ -25,7 +25,7 @@ Wait = TypeVar("Wait", float, timedelta)
 
 
 class DurationError(ValueError):
-    pass
+    """Text is not a valid duration."""
 
 
 @lru_cache(maxsize=1024)
@@ -41,7 +41,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def format_duration(duration: timedelta) -> str:
-    """Whole hours, minutes and seconds: the only units that the custom resources accept."""
+    """A duration in whole hours, minutes and seconds: the only units that the custom resources accept."""
     minutes, seconds = divmod(max(0, int(duration.total_seconds())), 60)
     hours, minutes = divmod(minutes, 60)
     return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (seconds, "s")) if n) or "0s"

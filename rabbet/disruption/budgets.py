@@ -1,4 +1,7 @@
-"""How many of a pool's nodes may be out at once. A budget limits concurrency; it is neither a rate nor a window."""
+"""NodePool disruption budgets: how many nodes may be out at once.
+
+A budget limits concurrency, not a rate or a window.
+"""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
@@ -15,7 +18,7 @@ _MOST_WINDOWS = 200
 
 
 class Reason(StrEnum):
-    """What a budget can name."""
+    """A disruption reason, as a budget names it."""
 
     EMPTY = "Empty"
     DRIFTED = "Drifted"
@@ -23,6 +26,8 @@ class Reason(StrEnum):
 
 
 class Allowance(Struct, frozen=True):
+    """What a NodePool's budgets allow for one reason, right now."""
+
     cap: int
     """Nodes that may be out at once."""
     out: int
@@ -36,7 +41,7 @@ class Allowance(Struct, frozen=True):
 
 
 def allowance(pool: NodePool, hosts: Iterable[StateNode], reason: Reason, now: datetime) -> Allowance:
-    """`hosts` are the pool's own."""
+    """The NodePool's allowance for a reason. `hosts` are its own nodes."""
     counted = [(host, host.claim) for host in hosts if host.claim and host.claim.is_initialized]
     out = sum(host.is_leaving or host.node is None or not host.node.is_ready for host, _ in counted)
     running = sum(not claim.true_since(INSTANCE_TERMINATING) for _, claim in counted)

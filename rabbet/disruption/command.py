@@ -1,4 +1,4 @@
-"""A move: some nodes go, some may be bought, and every evicted pod has a place."""
+"""A disruption command: some nodes go, some may be launched, and every evicted pod has a place."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -18,6 +18,8 @@ from rabbet.scheduling.snapshot import StateNode
 
 
 class Method(StrEnum):
+    """A disruption method."""
+
     EMPTY = "Empty"
     EXPIRED = "Expired"
     DRIFTED = "Drifted"
@@ -25,21 +27,26 @@ class Method(StrEnum):
 
     @property
     def budget_reason(self) -> Reason:
-        """Budgets cannot name expiry, and whoever limits drift means to limit the replacing of healthy nodes."""
+        """The reason that budgets count it under.
+
+        Budgets cannot name expiry, and whoever limits drift means to limit the replacing of healthy nodes.
+        """
         return Reason.DRIFTED if self is Method.EXPIRED else Reason(self.value)
 
     @property
     def is_replacement(self) -> bool:
-        """The node has to go whatever that costs."""
+        """Whether the node has to go, whatever that costs."""
         return self in (Method.EXPIRED, Method.DRIFTED)
 
 
 class Command(Struct, frozen=True):
+    """One disruption: the nodes to remove, the nodes to launch, and where each pod goes."""
+
     method: Method
     sources: tuple[StateNode, ...]
-    """Where they drain one at a time, in this order."""
+    """The nodes to remove. Where they drain one at a time, it is in this order."""
     existing: Mapping[str, tuple[Pod, ...]] = {}
-    """The pods that go to spare room, by the host's name."""
+    """The pods that go to existing nodes, by node name."""
     nodes: tuple[NewNode, ...] = ()
     saving: float = 0.0
     """Dollars an hour. It can be negative for drift and expiry."""
@@ -52,10 +59,10 @@ class Command(Struct, frozen=True):
 
 
 class CommandRecord(Struct, frozen=True, rename="camel"):
-    """The value of `rabbet.sh/move` on each claim that a move removes. With it a new leader can carry on."""
+    """The value of `rabbet.sh/move` on each NodeClaim that a command removes. With it a new leader can carry on."""
 
     id: str
-    """Also the plan id of the move's reservations."""
+    """Also the plan id of the command's reservations."""
     method: Method
     started: Annotated[datetime, msgspec.Meta(tz=True)]
     sources: tuple[str, ...]
@@ -67,7 +74,7 @@ class CommandRecord(Struct, frozen=True, rename="camel"):
     saving_per_hour: float = 0.0
     is_steered: bool = False
     to_buy: int = 0
-    """How many replacements it takes. Unlike their names, this is known before they are bought."""
+    """How many replacements it takes. Unlike their names, this is known before they are launched."""
     v: Literal[1] = 1
 
     def encode(self) -> str:
@@ -78,6 +85,9 @@ COMMAND = JsonAnnotation(names.MOVE, CommandRecord)
 
 
 def command_of(claim: NodeClaim) -> CommandRecord | None:
-    """None too for one that is corrupt or from a later release, which is then undone."""
+    """The command recorded on a NodeClaim.
+
+    None too if it is corrupt or from a later release; it is then rolled back.
+    """
     record = COMMAND.read(claim.meta)
     return record if record and claim.name in record.sources else None

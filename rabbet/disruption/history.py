@@ -1,4 +1,4 @@
-"""What disruption remembers of its own past, so that it does not repeat itself."""
+"""Disruption history: recent evictions and back-offs, so that a failed or recent disruption is not repeated."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
@@ -17,18 +17,22 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Backoff(Struct, frozen=True):
+    """A back-off after a disruption that was rolled back."""
+
     why: str
     until: _Time
     count: int = 1
     holds_if_empty: bool = False
-    """Most setbacks are about pods, and mean nothing once the node has none."""
+    """Most back-offs are about pods, and mean nothing once the node has none."""
 
 
 class History(Struct, frozen=True):
+    """The disruption history, as saved in the state ConfigMap."""
+
     moved: Mapping[str, _Time] = {}
     """When each workload last had a pod evicted."""
     claims: Mapping[str, Backoff] = {}
-    """Claims whose last move was backed out."""
+    """NodeClaims whose last disruption was rolled back."""
     pools: Mapping[str, Backoff] = {}
     """Pools whose last replacement did not become usable."""
     v: Literal[1] = 1
@@ -37,7 +41,7 @@ class History(Struct, frozen=True):
         return replace(self, moved={**self.moved, **dict.fromkeys(workloads, now)})
 
     def without_old(self, cooldown: timedelta, longest_wait: timedelta, now: datetime) -> "History":
-        """A setback outlives its wait, so that the next one can wait longer."""
+        """The history without expired entries. A back-off outlives its wait, so that the next one can wait longer."""
         return History(
             {workload: at for workload, at in self.moved.items() if at + cooldown > now},
             {name: each for name, each in self.claims.items() if each.until + longest_wait > now},
@@ -57,7 +61,7 @@ def with_backoffs(
     now: datetime,
     holds_if_empty: bool = False,
 ) -> dict[str, Backoff]:
-    """Each wait is twice the one before."""
+    """The back-offs, with one added for each name. Each wait is twice the one before."""
     backoffs = dict(known)
     for name in names:
         count = known[name].count + 1 if name in known else 1
@@ -66,5 +70,5 @@ def with_backoffs(
 
 
 def decode_history(raw: bytes | None) -> History:
-    """An unreadable or newer one is forgotten: that can cost a repeated try, and nothing worse."""
+    """Decodes the history. An unreadable or newer one is dropped: that can cost a repeated try, and nothing worse."""
     return decode_versioned(raw, History) or History()

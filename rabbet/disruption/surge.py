@@ -24,6 +24,8 @@ _REVISION = "deployment.kubernetes.io/revision"
 
 
 class Deployment(Struct, frozen=True):
+    """A Deployment, cut down to what surge needs."""
+
     meta: Meta
     replicas: int = 1
     revision: str = ""
@@ -31,7 +33,7 @@ class Deployment(Struct, frozen=True):
     min_ready: timedelta = timedelta(0)
 
     def is_available(self, pod: Pod, now: datetime) -> bool:
-        """As a rollout judges it: Ready, and for `minReadySeconds` without a break."""
+        """Whether the pod is available as a rollout counts it: Ready, and for `minReadySeconds` without a break."""
         if not pod.is_active or not pod.is_ready:
             return False
         return not self.min_ready or (pod.ready_since is not None and pod.ready_since + self.min_ready <= now)
@@ -83,6 +85,8 @@ SURGING = JsonAnnotation(names.SURGING, Surging)
 
 
 class Outcome(Enum):
+    """The next step of a surge."""
+
     WAIT = auto()
     EVICT = auto()
     RESTORE = auto()
@@ -93,7 +97,7 @@ def surging(pod: Pod) -> Surging | None:
 
 
 def can_surge(pod: Pod, pool: NodePool | None, deployment: Deployment | None, storage: Storage) -> bool:
-    """Whether the pod is asked to, and can run twice. Its own annotation wins over its pool's."""
+    """Whether the pod is asked to surge, and can run twice. Its own annotation wins over its NodePool's."""
     asked = pod.meta.annotations.get(names.SURGE) or (pool and pool.meta.annotations.get(names.SURGE))
     if asked != "true" or deployment is None or deployment.recreates or deployment.meta.is_deleting:
         return False
@@ -118,7 +122,7 @@ def set_aside(pod: Pod) -> Pod:
 
 
 def set_aside_patch(pod: Pod, deployment: Deployment, siblings: Iterable[Pod], deadline: datetime) -> object:
-    """One write, so no crash can leave the pod without the note of how to put it back.
+    """The patch that detaches the pod from its ReplicaSet. It is one write, so no crash can lose how to undo it.
 
     The Deployment becomes an owner so that deleting it still deletes the pod.
     """
@@ -139,7 +143,10 @@ def set_aside_patch(pod: Pod, deployment: Deployment, siblings: Iterable[Pod], d
 
 
 def restore_patch(pod: Pod, saved: Surging) -> object:
-    """The ReplicaSet then has one pod too many, and removes the one that is least ready."""
+    """The patch that gives the pod back.
+
+    The ReplicaSet then has one too many, and removes the one that is least ready.
+    """
     others = [owner for owner in pod.meta.owners if (owner.kind, owner.name) != ("Deployment", saved.deployment)]
     return {
         "metadata": {

@@ -29,7 +29,7 @@ Reconciler = Callable[[str], timedelta | None]
 
 
 class WorkQueue:
-    """A key is queued once however often it is added, at its earliest time, and is with one worker at most."""
+    """A deduplicating, delaying queue. A key is queued once, at its earliest time, and goes to one worker at most."""
 
     def __init__(self, name: str, *, first_retry: float = FIRST_RETRY, longest_retry: float = LONGEST_RETRY) -> None:
         self.name = name
@@ -50,7 +50,7 @@ class WorkQueue:
                 self._schedule(key)
 
     def discard(self, key: str) -> None:
-        """For an object that has gone. A replica that never leads would otherwise gather keys for ever."""
+        """Drops the key of a deleted object. A replica that never leads would otherwise gather keys for ever."""
         with self._changed:
             self._due.pop(key, None)
 
@@ -97,10 +97,12 @@ class WorkQueue:
             self._closed.set()
             self._changed.notify_all()
 
-    def run(self, reconcile: Reconciler, workers: int = 1, wait_for_turn: Callable[[], object] = lambda: None) -> None:
-        """Starts the workers. `wait_for_turn` blocks while this process must not act."""
+    def run(
+        self, reconcile: Reconciler, workers: int = 1, wait_for_leadership: Callable[[], object] = lambda: None
+    ) -> None:
+        """Starts the workers. `wait_for_leadership` blocks while this process must not act."""
         for _ in range(workers):
-            run_forever(self.name, lambda: self._work(reconcile, wait_for_turn), self._closed)
+            run_forever(self.name, lambda: self._work(reconcile, wait_for_leadership), self._closed)
 
     def _schedule(self, key: str) -> None:
         heapq.heappush(self._heap, (self._due[key], key))
@@ -109,12 +111,12 @@ class WorkQueue:
             self._heap = sorted((due, each) for each, due in self._due.items())
         self._changed.notify()
 
-    def _work(self, reconcile: Reconciler, wait_for_turn: Callable[[], object]) -> None:
+    def _work(self, reconcile: Reconciler, wait_for_leadership: Callable[[], object]) -> None:
         if (key := self.take()) is None:
             return
         result = "error"
         try:
-            wait_for_turn()
+            wait_for_leadership()
             with _SECONDS.labels(self.name).time():
                 result = self._reconcile(reconcile, key)
         finally:
@@ -126,7 +128,7 @@ class WorkQueue:
         try:
             again = reconcile(key)
         except (ConflictError, NotFoundError, FencedError):
-            # The cache was behind, or the turn has passed to another replica. Neither is a fault.
+            # The informer was behind, or another replica has become leader. Neither is an error.
             return "requeue"
         except ApiError as error:
             log.warning("reconcile failed", controller=self.name, key=key, status=error.status, error=str(error))

@@ -1,4 +1,4 @@
-"""Reads JSON into a model, and says in plain words where it does not have the model's shape."""
+"""Parses JSON into a model, and says in plain words where it does not match."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -28,7 +28,7 @@ _EXPECTED = {
 
 
 class TooLargeError(ValueError):
-    pass
+    """A manifest is too large or too deeply nested to check."""
 
 
 def plain(value: object) -> Any:
@@ -78,7 +78,7 @@ def parse(model: type[M], data: object, at: Path, findings: Findings, version: V
 
 def _check_presence(model: Model, at: Path, version: Version | None, findings: Findings) -> None:
     written = model.model_fields_set
-    for member in _informers(type(model)):
+    for member in _checked_members(type(model)):
         about = member.about
         if not about.required and member.attribute not in written:
             continue
@@ -103,7 +103,7 @@ def _check_presence(model: Model, at: Path, version: Version | None, findings: F
 
 
 @cache
-def _informers(model: type[Model]) -> list[Member]:
+def _checked_members(model: type[Model]) -> list[Member]:
     """The fields that need more than pydantic's check."""
     return [
         member

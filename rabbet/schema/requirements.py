@@ -87,7 +87,7 @@ def to_requirements(written: Sequence[RequirementManifest]) -> Requirements:
 def check_requirements(
     written: Sequence[RequirementManifest], at: Path, labels: Mapping[str, str], labels_at: Path, findings: Findings
 ) -> None:
-    """Labels count too, since each acts as an `In` requirement."""
+    """Checks requirements and labels together, since each label acts as an `In` requirement."""
     if max(len(written), len(labels)) > MOST_REQUIREMENTS:
         return  # Refused for that already.
     sound: list[tuple[Path, Requirement]] = []

@@ -1,4 +1,4 @@
-"""The annotations that the webhook leaves on what it has reviewed."""
+"""The annotations that the webhook sets on what it has reviewed."""
 
 import hashlib
 import json
@@ -8,6 +8,6 @@ CHANGED_BY = "rabbet.sh/changed-by"
 
 
 def spec_digest(spec: object) -> str:
-    """The API server applies the schema's defaults before admission, so a stored spec is the very one reviewed."""
+    """A digest of a spec. The API server applies defaults before admission, so a stored spec is the one reviewed."""
     text = json.dumps(spec, sort_keys=True, separators=(",", ":"), default=str)
     return "v1:" + hashlib.sha256(text.encode()).hexdigest()[:32]

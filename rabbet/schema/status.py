@@ -34,9 +34,11 @@ Amounts = dict[str, Quantity]
 
 
 class PoolStatus(Model):
-    resources: Annotated[Amounts, About("The capacity of the pool's nodes in all, which limits are held against.")] = {}
-    nodes: Annotated[Int64, About("How many nodes the pool has.", schema_default=0)] = 0
-    node_class_observed_generation: Annotated[Int64, About("The generation of the class when last looked at.")] = 0
+    resources: Annotated[
+        Amounts, About("The capacity of the NodePool's nodes in all, which limits are held against.")
+    ] = {}
+    nodes: Annotated[Int64, About("How many nodes the NodePool has.", schema_default=0)] = 0
+    node_class_observed_generation: Annotated[Int64, About("The generation of the NodeClass when last looked at.")] = 0
     conditions: Conditions = []
 
 
@@ -104,7 +106,7 @@ class ClaimSpec(Model):
     requirements: Annotated[
         list[ClaimRequirement], Entries(MOST_REQUIREMENTS), About("Constraints on the node's labels.", required=True)
     ] = []
-    resources: Annotated[ClaimResources | None, About("What the node must have room for.")] = None
+    resources: Annotated[ClaimResources | None, About("The resources that the node must fit.")] = None
     taints: Taints = []
     startup_taints: StartupTaints = []
     expire_after: Annotated[

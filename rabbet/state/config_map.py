@@ -1,4 +1,4 @@
-"""The one ConfigMap that holds what the provisioner has learned, for the next leader and for the command line."""
+"""The state ConfigMap: what the provisioner saves for the next leader and for the command line."""
 
 import base64
 import gzip
@@ -27,12 +27,12 @@ _LARGEST_UNPACKED = 32 * 2**20
 
 
 class PublishedSettings(Struct, frozen=True):
-    """How the provisioner plans just now, so that the command line's answers agree with it."""
+    """The provisioner's current planning settings, published so that the command line's answers agree with it."""
 
     options: Options = Options()
     is_steering: bool = False
     paused: Mapping[str, str] = {}
-    """Pools that may buy nothing, each with the reason."""
+    """NodePools that may launch nothing, each with the reason."""
     policy: Policy | None = None
     """None in state that was saved without it."""
     v: int = 1
@@ -43,6 +43,8 @@ class PublishedSettings(Struct, frozen=True):
 
 
 class SavedState(Struct, frozen=True):
+    """The contents of the state ConfigMap."""
+
     saved_at: datetime | None = field(default=None, name="savedAt")
     sections: Mapping[str, msgspec.Raw] = {}
     """JSON, each with a version of its own."""
@@ -60,11 +62,13 @@ class SavedState(Struct, frozen=True):
 
 
 class StateMap(Struct, frozen=True):
+    """The state ConfigMap, as the API server sends it."""
+
     meta: Meta = field(name="metadata")
     binary_data: Mapping[str, bytes] = field(default={}, name="binaryData")
 
     def saved_state(self) -> SavedState:
-        """Empty when it cannot be read: all of it can be learned again."""
+        """The decoded state. Empty when it cannot be read: all of it can be found out again."""
         try:
             unpacked = zlib.decompressobj(wbits=31).decompress(self.binary_data.get(_KEY, b""), _LARGEST_UNPACKED)
         except zlib.error:

@@ -23,7 +23,7 @@ def build_inputs(
     pod_events: Mapping[str, datetime],
     now: datetime,
 ) -> DisruptionInputs:
-    """Nothing has a default, so that a caller cannot leave an input out."""
+    """The inputs of one pass. Nothing has a default, so that a caller cannot leave an input out."""
     return DisruptionInputs(
         snapshot=snapshot,
         now=now,

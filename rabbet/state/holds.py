@@ -1,4 +1,4 @@
-"""Ends a hold without lifting a cordon that a user is relying on.
+"""Releases a hold without removing a cordon that a user is relying on.
 
 `kubectl drain` writes nothing to a node that is cordoned already, so its evictions are the only sign of it.
 """
@@ -13,11 +13,13 @@ from rabbet.state.informers import Informers
 
 
 def is_drained_by_another(node: Node, pod: Pod) -> bool:
-    """Rabbet taints a node before it evicts from it, and a drain leaves DaemonSet pods alone."""
+    """Whether someone else evicted the pod. Rabbet taints a node first, and a drain leaves DaemonSet pods alone."""
     return node.is_held and pod.is_evicted and not pod.belongs_to_node and not node.has_taint(DISRUPTED)
 
 
 class HeldNodes:
+    """Releases holds, and tracks the held nodes that someone else is draining."""
+
     def __init__(self, informers: Informers, events: EventRecorder) -> None:
         self._informers, self._events = informers, events
         # An evicted pod may be gone before anyone looks at its node.
@@ -30,7 +32,7 @@ class HeldNodes:
         return node.meta.name in self._drained
 
     def release(self, client: Client, node: Node) -> Node:
-        """Raises ConflictError if the node has changed since it was read."""
+        """Ends the node's hold. Raises ConflictError if the node has changed since it was read."""
         # At start-up, a pod can be listed before its node.
         pods = self._informers.pods_by_node.get(node.meta.name)
         is_drained = self.is_drained(node) or any(is_drained_by_another(node, pod) for pod in pods)

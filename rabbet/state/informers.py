@@ -1,4 +1,4 @@
-"""A cluster's objects, kept current by watches."""
+"""The informers that keep a cluster's objects current."""
 
 from typing import Any, Self, TypeVar
 
@@ -16,11 +16,11 @@ T = TypeVar("T", bound=Object)
 
 
 class Informers:
-    """What it takes to judge whether a pod fits a node."""
+    """The informers that it takes to check whether a pod fits a node."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._caches: list[Informer[Any]] = []
+        self._informers: list[Informer[Any]] = []
         self.pods = self.watch(kinds.POD)
         self.nodes = self.watch(kinds.NODE)
         self.claims = self.watch(kinds.NODE_CLAIM)
@@ -36,30 +36,30 @@ class Informers:
         self.claims_by_provider_id = self.claims.index(lambda claim: claim.provider_id)
 
     def watch(self, kind: Kind[T]) -> Informer[T]:
-        """Adds a cache. Call it before `start`."""
+        """Adds an informer. Call it before `start`."""
         cache = Informer(self._client, kind)
-        self._caches.append(cache)
+        self._informers.append(cache)
         return cache
 
     def start(self) -> Self:
-        for cache in self._caches:
+        for cache in self._informers:
             cache.start()
         return self
 
     def stop(self) -> None:
-        for cache in self._caches:
+        for cache in self._informers:
             cache.stop()
 
     def wait_until_synced(self, timeout: float | None = None) -> bool:
-        return all(cache.wait_until_synced(timeout) for cache in self._caches)
+        return all(cache.wait_until_synced(timeout) for cache in self._informers)
 
     @property
     def is_fresh(self) -> bool:
-        return all(cache.is_fresh for cache in self._caches)
+        return all(cache.is_fresh for cache in self._informers)
 
     @property
     def changes(self) -> int:
-        return sum(cache.changes for cache in self._caches)
+        return sum(cache.changes for cache in self._informers)
 
     def storage(self) -> Storage:
         return Storage(self.volume_claims.by_key(), self.volumes.by_key(), self.storage_classes.by_key())
@@ -80,7 +80,7 @@ class Informers:
 
 
 class InformersWithNodePools(Informers):
-    """What it also takes to buy and remove nodes."""
+    """The informers that it also takes to launch and remove nodes."""
 
     def __init__(self, client: Client) -> None:
         super().__init__(client)

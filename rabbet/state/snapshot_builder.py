@@ -32,7 +32,10 @@ def build_snapshot(
     paused: Mapping[str, str] | None = None,
     every_unbound_pod: bool = False,
 ) -> Snapshot:
-    """`paused` gives reasons by pool name. Pods from files need `every_unbound_pod`: no scheduler has tried them."""
+    """Builds the snapshot. `paused` gives reasons by NodePool name.
+
+    Pods from files need `every_unbound_pod`: no scheduler has tried them.
+    """
     pool_states, broken = _pool_states(objects, types_for, paused or {})
     types = {pool_state.pool.name: pool_state.types_by_name() for pool_state in pool_states}
     hosts: list[StateNode] = []
@@ -68,7 +71,7 @@ def _daemon_sets(objects: Objects) -> tuple[DaemonSet, ...]:
 
 
 def _is_starting(claim: NodeClaim, now: datetime) -> bool:
-    """An adopted node is never timed out, so at some point it has to stop being counted on."""
+    """Whether the node is still expected to initialize. An adopted node never times out, so this has a limit."""
     registered = claim.true_since(REGISTERED)
     is_stuck = claim.attempt is None and registered is not None and now > registered + _LONGEST_ADOPTED_START
     return not claim.is_initialized and not is_stuck and not claim.is_overdue
@@ -94,7 +97,7 @@ def _pool_states(
 def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], now: datetime) -> Iterable[StateNode]:
     pods: dict[str, list[Pod]] = {}
     for pod in objects.pods:
-        # A pod that is preempting its way onto a node will take room there.
+        # A pod that is preempting its way onto a node will take capacity there.
         if where := pod.node_name or (pod.nominated_node if pod.is_active else ""):
             pods.setdefault(where, []).append(pod)
 

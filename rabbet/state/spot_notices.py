@@ -1,4 +1,4 @@
-"""Which pools depend on spot interruption notices, and what they report when none can arrive."""
+"""Which NodePools depend on spot interruption warnings, and the condition that they get when none can arrive."""
 
 from collections.abc import Iterable
 
@@ -25,7 +25,10 @@ def allows_spot(stored: Stored[NodePool]) -> bool:
 
 
 def spot_warning(stored: Stored[NodePool], claims: Iterable[NodeClaim], problem: str | None) -> Condition | None:
-    """`problem` is None until this process has tried, and until then the last leader's finding stands."""
+    """The warning condition, if any.
+
+    `problem` is None until this process has tried; the last leader's finding then stands.
+    """
     if problem == "" or not (allows_spot(stored) or any(map(is_spot, claims))):
         return None
     if problem is None:

@@ -70,7 +70,7 @@ def expected_state_node(
 
 
 def _taints(node: Node) -> tuple[Taint, ...]:
-    # The cordon's taint is set and lifted a moment after the field, so the field decides.
+    # The cordon's taint is set and removed a moment after the field, so the field decides.
     others = tuple(taint for taint in node.taints if not taint.is_same_kind(CORDONED))
     return (*others, CORDONED) if node.is_cordoned and not node.is_held else others
 

@@ -1,4 +1,4 @@
-"""Takes a move's taint off a node when no provisioner is there to finish the move or to back it out."""
+"""Removes a disruption's taint from a node when no provisioner is there to finish it or roll it back."""
 
 from rabbet.api import names
 from rabbet.api.core.node import Node
@@ -8,7 +8,10 @@ from rabbet.kube.client import with_resource_version
 
 
 def reopening_patch(node: Node, claim: NodeClaim) -> dict[str, object] | None:
-    """None if no move has closed the node, or it is too late: a deleted claim's instance may be shutting down."""
+    """The patch that untaints a node. None if it has no such taint, or its NodeClaim is already being deleted.
+
+    By then its instance may be shutting down.
+    """
     if claim.meta.is_deleting or node.meta.is_deleting:
         return None
     # Karpenter sets the second too, and the pool may list either as a taint of its own.

@@ -61,11 +61,11 @@ def test_a_loop_counts_as_dead_only_while_its_step_is_overdue():
 def test_a_key_is_still_reconciled_after_the_wait_for_a_turn_raised():
     queue, errors, reconciled = WorkQueue("turns"), [ValueError("unreadable")], threading.Event()
 
-    def wait_for_turn():
+    def wait_for_leadership():
         if errors:
             raise errors.pop()
 
-    queue.run(lambda key: reconciled.set(), wait_for_turn=wait_for_turn)
+    queue.run(lambda key: reconciled.set(), wait_for_leadership=wait_for_leadership)
     queue.add("key")
 
     assert reconciled.wait(60)

@@ -1,4 +1,4 @@
-"""Nodes, and the hold that keeps a new one for the pods it was bought for."""
+"""Nodes, and the hold that keeps a new one for the pods that it was launched for."""
 
 from datetime import datetime
 from functools import lru_cache
@@ -16,7 +16,7 @@ from rabbet.api.taints import Taint
 
 
 class Hold(Struct, frozen=True):
-    """The value of `rabbet.sh/hold`: the node's cordon is ours, and anyone of ours may lift it after `until`."""
+    """The value of `rabbet.sh/hold`: the node's cordon is ours, and any Rabbet program may remove it after `until`."""
 
     until: Annotated[datetime, msgspec.Meta(tz=True)]
     v: int = 1
@@ -30,6 +30,8 @@ _EXPIRED = Hold(datetime.fromisoformat("1970-01-01T00:00:00Z"))
 
 
 class Node(Struct, frozen=True):
+    """A Kubernetes Node."""
+
     meta: Meta
     provider_id: str = ""
     is_cordoned: bool = False
@@ -38,7 +40,7 @@ class Node(Struct, frozen=True):
     allocatable: Resources = NOTHING
     conditions: tuple[Condition, ...] = ()
     hold: Hold | None = None
-    """Set while the annotation is there, even if someone has lifted the cordon."""
+    """Set while the annotation is there, even if someone has removed the cordon."""
     is_cordon_taken_over: bool = False
     """Someone else has set the cordon since the hold began, which ends the hold."""
 
@@ -112,7 +114,7 @@ def decode_node(raw: bytes | msgspec.Raw) -> Node:
 
 
 def _has_cordon_of_another(raw: bytes | msgspec.Raw) -> bool:
-    """The API server records who set each field, which shows an uncordon and a cordon that no watch saw apart."""
+    """Whether someone else set the cordon. `managedFields` shows this even if no watch saw the uncordon before it."""
     return any(
         "f:unschedulable" in manager.fields.get("f:spec", {})
         and f"f:{names.HOLD}" not in manager.fields.get("f:metadata", {}).get("f:annotations", {})

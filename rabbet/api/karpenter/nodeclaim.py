@@ -54,6 +54,8 @@ ATTEMPT = JsonAnnotation(names.LAUNCH, Attempt)
 
 
 class NodeClaim(Struct, frozen=True):
+    """A NodeClaim."""
+
     meta: Meta
     class_name: str = ""
     requirements: Requirements = ANYTHING
@@ -186,7 +188,7 @@ def decode_claimed_instance(raw: bytes | msgspec.Raw) -> ClaimedInstance:
 
 
 def decode_claim(raw: bytes | msgspec.Raw) -> NodeClaim:
-    """Lenient on purpose: a claim that dropped out of the cache would get its instance collected as a leak."""
+    """Decodes a NodeClaim, leniently: one that dropped out of the informer would get its instance garbage collected."""
     wire = _decode(raw)
     spec, status = wire.spec, wire.status
     return NodeClaim(

@@ -1,4 +1,4 @@
-"""The reservation on a NodeClaim: which pods its room is kept for.
+"""The reservation on a NodeClaim: which pods its capacity is kept for.
 
 An entry names an owner and a size rather than pods, so it stays small and covers replacements that do not exist
 yet. Nobody decrements it: what remains is worked out from the pods on the node.
@@ -29,6 +29,8 @@ def owner_of(pod: Pod) -> str:
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
+    """A count of pods of one owner and size."""
+
     namespace: str
     owner: str
     requests: dict[str, int]
@@ -46,6 +48,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 
 
 class PodReservation(Struct, frozen=True):
+    """The value of `rabbet.sh/reservation`."""
+
     plan: str
     """Shared by the claims of one plan."""
     made: Annotated[datetime, msgspec.Meta(tz=True)]
@@ -63,7 +67,7 @@ class PodReservation(Struct, frozen=True):
         on_node: Iterable[Pod] = (),
         also: Iterable[Entry] = (),
     ) -> "PodReservation":
-        """Room for `pods` and for what `also` waits for, on top of the pods that are `on_node` already."""
+        """A reservation for `pods` and for what `also` waits for, on top of the pods that are `on_node` already."""
         wanted = Counter(map(_kind, pods))
         for entry in also:
             wanted[entry.namespace, entry.owner, Resources(entry.requests)] += entry.count

@@ -1,4 +1,4 @@
-"""When a node is due for graceful replacement."""
+"""Expiration: when a node is due for graceful replacement."""
 
 import zlib
 from datetime import datetime
@@ -12,7 +12,7 @@ _JITTER = 0.1
 def graceful_expiry(claim: NodeClaim, pool: NodePool) -> datetime | None:
     """When the node is due for replacement. None for never, and for a NodePool whose expiry is forceful.
 
-    In v1 a node falls due up to a tenth early, so that nodes bought together do not queue together.
+    In v1 a node falls due up to a tenth early, so that nodes launched together do not queue together.
     """
     if not pool.expires_gracefully or pool.expire_after is None or claim.meta.created_at is None:
         return None
