@@ -14,7 +14,8 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Meta
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.api.hash import hashed_class
 from rabbet.disruption.decide import decide
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
@@ -85,7 +86,7 @@ def main():
     types = tuple(sorted(pool_types("cmr"), key=lambda each: each.offerings[0].price))
     meta = Meta("default", resource_version="1")
     informers.pools.record(Stored(meta, NodePool(meta, "default", expire_after=None)))
-    informers.classes.record(Stored(meta, NodeClass(meta, ClassSpec())))
+    informers.classes.record(Stored(meta, hashed_class(meta, ClassSpec())))
     services = random_services(SERVICES, PODS, random)
     with measured(f"Making and caching {NODES} nodes and {PODS} pods"):
         print(f"Decoding and indexing alone: {fill(informers, types, services, random):.2f} CPU-s")

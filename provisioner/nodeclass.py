@@ -9,9 +9,9 @@ from provisioner.runtime.watches import enqueue_name, watch
 from provisioner.status import Unreviewed, report
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import FALSE, UNKNOWN, Condition
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.provider import ClassContext, ClassStatus, CloudError
 from rabbet.kube.client import with_resource_version
 from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS

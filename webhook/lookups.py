@@ -10,7 +10,7 @@ from prometheus_client import Counter
 
 from rabbet.admission.review import UnknownError
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.kube.client import ApiError, Client, Page, Query
 from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
 from rabbet.schema.validate import Reading, read_class

@@ -20,9 +20,9 @@ from rabbet.api import names
 from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.nodeclaim import LAUNCHED, REGISTERED, Attempt, NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition, find_condition, is_true
 from rabbet.api.resources import Resources
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.provider import CloudError, Instance, LaunchRequest, LaunchResult, Shortfall
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError
 from rabbet.kube.kinds import CLAIM_OF_ANY_PROVIDER, NODE_CLAIM

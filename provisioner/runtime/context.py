@@ -14,9 +14,9 @@ from provisioner.runtime.watches import Watch
 from provisioner.settings import ProvisionerSettings
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.provider import Instance, Provider
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue

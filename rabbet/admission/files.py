@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from rabbet.admission.review import UnknownError, Verdict, review_class, review_pool
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.ownership import CLASS_KIND
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.files.by_kind import is_another_providers
 from rabbet.files.documents import Document
 from rabbet.schema.findings import Finding, closest, either, finding

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.selector_changes import SelectorChange
 from rabbet.disruption.methods.drift import DriftCheck, hash_annotations
 from rabbet.disruption.methods.expiration import has_expired
@@ -33,7 +34,7 @@ def class_impact(before: NodeClass, after: NodeClass, status: object, list_claim
     """`status` is the class's, from before the edit."""
     # The pools are not at hand, so the claims are compared with one that asks nothing of them.
     pool = NodePool(Meta(), before.name)
-    reselection = SelectorChange(before.spec, after.spec, status)
+    reselection = SelectorChange(as_ec2(before).spec, as_ec2(after).spec, status)
     if reselection.is_harmless and hash_annotations(pool, before) == hash_annotations(pool, after):
         return []
     claims = [_without_pool_stamp(claim) for claim in _staying(list_claims())]

@@ -10,9 +10,10 @@ from rabbet.admission.budgets import budget_warnings
 from rabbet.admission.impact import class_impact, pool_impact
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, LAST_MINOR_THAT_RUNS_AL2, image_family
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family, NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family, as_ec2
 from rabbet.cloud.aws.api.rules import FAMILY, IMAGE_TERMS
 from rabbet.cloud.aws.instance_types.nodepool_warnings import pool_state_warnings
 from rabbet.cloud.aws.user_data import LARGEST_BYTES, check_user_data, user_data_warnings
@@ -74,10 +75,10 @@ def review_class(
 ) -> Verdict:
     reading = _read(read_class, manifest, old, is_stored)
     problems, warnings = list(reading.problems), list(reading.warnings)
-    if reading.draft and (problem := _user_data_problem(reading.draft.spec)):
+    if reading.draft and (problem := _user_data_problem(as_ec2(reading.draft).spec)):
         problems.append(Finding(USER_DATA, problem))
     elif reading.draft:
-        warnings += [Finding(USER_DATA, each) for each in user_data_warnings(reading.draft.spec)]
+        warnings += [Finding(USER_DATA, each) for each in user_data_warnings(as_ec2(reading.draft).spec)]
     before = read_class(old, is_stored=True).value if old else None
     if before and reading.draft and str(manifest.get("apiVersion")).endswith(f"/{Version.V1BETA1}"):
         problems += _identity_changes(before, reading.draft)
@@ -134,7 +135,7 @@ def _class_warnings(pool: NodePool, found: Reading[NodeClass] | None) -> list[Fi
         return [finding(at, "is not an EC2NodeClass yet", "the pool launches nothing until it is", pool.class_name)]
     if found.value is None:
         return [finding(at, "is not a valid EC2NodeClass", "the pool launches nothing until it is", pool.class_name)]
-    system = "windows" if image_family(found.value.spec).is_windows else "linux"
+    system = "windows" if image_family(as_ec2(found.value).spec).is_windows else "linux"
     if not pool.requirements.get(names.OS).allows(system):
         fix = f"allow {system} in {names.OS}, or use another class"
         return [finding(at, f"makes {system} nodes, which the requirements rule out", fix, pool.class_name)]
@@ -142,7 +143,7 @@ def _class_warnings(pool: NodePool, found: Reading[NodeClass] | None) -> list[Fi
 
 
 def _image_warnings(node_class: NodeClass, manifest: Manifest) -> list[Finding]:
-    alias = node_class.spec.alias
+    alias = as_ec2(node_class).spec.alias
     if alias is None or alias.family is not Family.AL2:
         return []
     is_written = bool(manifest["spec"].get("amiSelectorTerms"))
@@ -157,7 +158,7 @@ def _image_warnings(node_class: NodeClass, manifest: Manifest) -> list[Finding]:
 
 
 def _identity_changes(before: NodeClass, after: NodeClass) -> list[Finding]:
-    old, new = before.spec, after.spec
+    old, new = as_ec2(before).spec, as_ec2(after).spec
     # A variable that was never expanded named no role, and correcting it must stay easy.
     if old.role == new.role or "${" in old.role or not (new.role or new.instance_profile):
         return []

@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 from rabbet.api.taints import Taint
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 
 
 class CloudError(Exception):

@@ -18,11 +18,11 @@ from rabbet.api.core.volumes import (
 )
 from rabbet.api.core.workloads import decode_daemon_set, decode_disruption_budget
 from rabbet.api.karpenter.nodeclaim import decode_claim, decode_claimed_instance
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.ownership import is_ours
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Bare, Object
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 
 T = TypeVar("T", bound=Object, covariant=True)
 U = TypeVar("U", bound=Object)

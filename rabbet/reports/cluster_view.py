@@ -13,7 +13,8 @@ from rabbet.api import names
 from rabbet.api.karpenter.deployment import Controller
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
+from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.instance_types import saved_state as aws
 from rabbet.cloud.aws.instance_types.build import RegionCatalog
 from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices

@@ -7,9 +7,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, as_ec2
+from rabbet.cloud.aws.api.hash import hashed_class
 from rabbet.cloud.aws.user_data import check_user_data
 from rabbet.files.by_kind import CLASS, POOL, Manifests
 from rabbet.files.cluster.nodepools import read_pools
@@ -36,9 +38,11 @@ class Proposal(Struct, frozen=True):
             name, new = each.meta.name, each.value
             old = classes[name].value if name in classes else None
             if new and old and name in self.without_metadata_options:
-                new = replace(new, spec=replace(new.spec, metadata_options=old.spec.metadata_options))
+                new = hashed_class(
+                    new.meta, replace(as_ec2(new).spec, metadata_options=as_ec2(old).spec.metadata_options)
+                )
             if new and not (old and old.spec == new.spec):
-                status = _still_true(classes[name].status, old.spec, new.spec) if old else {}
+                status = _still_true(classes[name].status, as_ec2(old).spec, as_ec2(new).spec) if old else {}
                 classes[name] = replace(each, value=new, status=status)
         return replace(objects, pools=list(pools.values()), classes=list(classes.values()))
 
@@ -68,7 +72,7 @@ def read_proposal(paths: Sequence[str]) -> Proposal:
     silent = (name for name, spec in written.items() if isinstance(spec, dict) and not spec.get("metadataOptions"))
     classes, problems = [], list(pools.problems)
     for document, stored in zip(manifests.documents(CLASS), pools.classes, strict=True):
-        if stored.value and (problem := check_user_data(stored.value.spec)):
+        if stored.value and (problem := check_user_data(as_ec2(stored.value).spec)):
             problems.append(f"{document.where(USER_DATA)}: {document.title}: {Finding(USER_DATA, problem)}")
         else:
             classes.append(stored)

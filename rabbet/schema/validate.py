@@ -13,11 +13,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, Meta
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.cloud.aws.api.rules import check_class, check_class_version, to_class
 from rabbet.cloud.aws.api.schema import ClassSpecManifest
 from rabbet.schema.fields import Model, Version

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import FALSE, READY, Condition, find_condition
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 
 TypesFor = Callable[[NodeClass, Kubelet], tuple[InstanceType, ...]]
 
@@ -27,7 +27,7 @@ class ReadyNodePool(Struct, frozen=True):
 
 
 def kubelet_of(pool: NodePool | None, node_class: NodeClass) -> Kubelet:
-    return pool.kubelet if pool and pool.kubelet is not None else node_class.spec.kubelet
+    return pool.kubelet if pool and pool.kubelet is not None else node_class.kubelet
 
 
 def nodepool_readiness(stored: Stored[NodePool], classes: Mapping[str, Stored[NodeClass]]) -> ReadyNodePool | Condition:

@@ -10,10 +10,10 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import CsiNode, Storage
 from rabbet.api.core.workloads import DaemonSet, DisruptionBudget
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Object
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.disruption.surge import Deployment
 
 T = TypeVar("T", bound=Object)

@@ -9,7 +9,8 @@ from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, Meta
 from rabbet.api.taints import CORDONED
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.api.hash import hashed_class
 from rabbet.state.config_map import SavedState, StateMap
 from rabbet.state.objects import Objects
 from rabbet.state.snapshot_builder import build_snapshot
@@ -31,7 +32,7 @@ def claim(pods=(), *, deleting=False, **fields):
 
 
 def snapshot(now=NOW, **objects):
-    node_class = NodeClass(Meta("default"), ClassSpec())
+    node_class = hashed_class(Meta("default"), ClassSpec())
     pool_state = {"pools": [Stored(pool().meta, pool())], "classes": [Stored(node_class.meta, node_class)]}
     return build_snapshot(Objects(**pool_state | objects), lambda *_: M5, now)
 

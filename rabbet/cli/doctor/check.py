@@ -9,10 +9,10 @@ from functools import cached_property
 
 from msgspec import Struct, field
 
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Meta
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
 from rabbet.kube.leader_election import LEASE, Lease

@@ -131,6 +131,7 @@ def aws_dry_runs(context: CheckContext) -> Iterator[CheckResult]:
     """For trying a role before the provisioner is given it."""
     if not context.aws_cluster:
         return
+    from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
     from rabbet.cloud.aws.read_only import Account
 
     silence_logs()
@@ -138,7 +139,7 @@ def aws_dry_runs(context: CheckContext) -> Iterator[CheckResult]:
     version = msgspec.json.decode(context.client.request("GET", "/version"))["gitVersion"]
     try:
         tried = Account(region, "", context.aws_cluster, version).permissions(
-            [e.value for e in context.classes if e.value]
+            [as_ec2(each.value) for each in context.classes if each.value]
         )
     except CloudError as error:
         yield CheckResult(

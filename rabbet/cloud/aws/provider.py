@@ -9,11 +9,12 @@ import structlog
 
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.resources import Resources
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.api.catalog import bundled_shapes
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.hardware import hardware_labels
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
@@ -74,7 +75,7 @@ class AwsProvider:
         self._encoded: tuple[SavedCloudState, bytes] | None = None
 
     def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> ClassStatus:
-        return self._classes.resolve(node_class, context).status()
+        return self._classes.resolve(as_ec2(node_class), context).status()
 
     def release(self, stored: Stored[NodeClass]) -> None:
         self._classes.release(stored)
@@ -82,7 +83,7 @@ class AwsProvider:
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
         resolution = self._classes.last(node_class.name)
-        return self._type_cache.cache_entry(resolution, node_class.spec, kubelet).types if resolution else ()
+        return self._type_cache.cache_entry(resolution, as_ec2(node_class).spec, kubelet).types if resolution else ()
 
     def price_source(self) -> str:
         return self._refresher.region_data.prices.source
@@ -106,7 +107,7 @@ class AwsProvider:
 
     def tag(self, provider_id: str, node_class: NodeClass | None, claim_name: str, node_name: str) -> None:
         more = {tags.CLAIM: claim_name, tags.CLUSTER_NAME: self._settings.cluster_name}
-        has_own_name = node_class is not None and "Name" in dict(node_class.spec.tags)
+        has_own_name = node_class is not None and "Name" in dict(as_ec2(node_class).spec.tags)
         self._instances.tag(provider_id, more if has_own_name else {**more, "Name": node_name})
 
     def drift(self, instance: Instance, node_class: NodeClass) -> str | None:
@@ -126,7 +127,7 @@ class AwsProvider:
     def observe(
         self, node_class: NodeClass, kubelet: Kubelet, instance_type: str, capacity: Resources, allocatable: Resources
     ) -> None:
-        key = observation_key(setup_key(node_class.spec, kubelet), instance_type)
+        key = observation_key(setup_key(as_ec2(node_class).spec, kubelet), instance_type)
         self._observations.observe(key, capacity, allocatable)
 
     def avoid(self, instance_type: str, zone: str, capacity_type: str, reason: str) -> None:

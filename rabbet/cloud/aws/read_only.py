@@ -12,7 +12,7 @@ from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, minor_of, variants
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, EC2NodeClass
 from rabbet.cloud.aws.clients import ssm
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.eks import describe_cluster
@@ -87,7 +87,7 @@ class Account:
         failures = [f"Live prices could not be read ({error})." for error in self._refresher.errors.values()]
         return structs.replace(prices, note=" ".join([*failures, prices.note]).strip())
 
-    def permissions(self, classes: Sequence[NodeClass], interruption_queue: str = "") -> list[Permission]:
+    def permissions(self, classes: Sequence[EC2NodeClass], interruption_queue: str = "") -> list[Permission]:
         """One verdict for each action that can be tried without effect. Raises CloudError if AWS cannot be asked."""
         verdicts: dict[str, Permission] = {}
         for action, attempt in self._attempts(classes, interruption_queue):
@@ -108,7 +108,7 @@ class Account:
         if error := self._refresher.errors.get(part):
             raise error
 
-    def _attempts(self, classes: Sequence[NodeClass], queue: str) -> Iterator[tuple[str, Callable[[], object]]]:
+    def _attempts(self, classes: Sequence[EC2NodeClass], queue: str) -> Iterator[tuple[str, Callable[[], object]]]:
         ec2, name = self._ec2, self._settings.cluster_name
         for listed in ("Instances", "InstanceTypes", "Images", "Subnets", "SecurityGroups", "LaunchTemplates"):
             yield f"ec2:Describe{listed}", partial(ec2.dry_run, f"Describe{listed}", {})
@@ -122,7 +122,7 @@ class Account:
             yield from self._class_attempts(node_class)
         yield "ec2:TerminateInstances", self._try_terminating
 
-    def _class_attempts(self, node_class: NodeClass) -> Iterator[tuple[str, Callable[[], object]]]:
+    def _class_attempts(self, node_class: EC2NodeClass) -> Iterator[tuple[str, Callable[[], object]]]:
         spec = node_class.spec
         parameters = [variant.parameter for variant in variants(spec.alias, self._minor)[:1]] if spec.alias else []
         for parameter in (*parameters, *(term.ssm_parameter for term in spec.image_terms if term.ssm_parameter)):
@@ -132,13 +132,13 @@ class Account:
         for action in ("CreateLaunchTemplate", "RunInstances", "CreateFleet"):
             yield f"ec2:{action}", partial(self._try_launching, node_class, action)
 
-    def _profile(self, node_class: NodeClass) -> str:
+    def _profile(self, node_class: EC2NodeClass) -> str:
         if not node_class.spec.role:
             return node_class.spec.instance_profile
         found = Iam(self._session).profiles(profile_path(self._settings, node_class.meta.uid))
         return found[0].name if found else ""
 
-    def _try_launching(self, node_class: NodeClass, action: str) -> None:
+    def _try_launching(self, node_class: EC2NodeClass, action: str) -> None:
         spec, selection, name = node_class.spec, self._selection, self._settings.cluster_name
         try:
             self._region_data()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rabbet.api import names
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass
 
 CLUSTER_NAME = "eks:eks-cluster-name"
 CLAIM = "karpenter.sh/nodeclaim"
@@ -16,12 +16,12 @@ def cluster_key(cluster_name: str) -> str:
     return f"kubernetes.io/cluster/{cluster_name}"
 
 
-def class_tags(cluster_name: str, node_class: NodeClass) -> dict[str, str]:
+def class_tags(cluster_name: str, node_class: EC2NodeClass) -> dict[str, str]:
     ours = {cluster_key(cluster_name): "owned", CLUSTER_NAME: cluster_name, names.NODE_CLASS: node_class.name}
     return dict(node_class.spec.tags) | ours
 
 
-def launch_tags(cluster_name: str, node_class: NodeClass, pool_name: str) -> dict[str, str]:
+def launch_tags(cluster_name: str, node_class: EC2NodeClass, pool_name: str) -> dict[str, str]:
     return class_tags(cluster_name, node_class) | {names.NODE_POOL: pool_name}
 
 
@@ -48,7 +48,7 @@ def tag_specifications(tags: Mapping[str, str], *resource_types: str) -> list[di
     return [{"ResourceType": kind, "Tags": tag_list(tags)} for kind in resource_types]
 
 
-def tag_problem(node_class: NodeClass) -> str | None:
+def tag_problem(node_class: EC2NodeClass) -> str | None:
     tags = dict(node_class.spec.tags)
     if len(tags.keys() - {"Name"}) > MOST_USER_TAGS:
         return f"there are {len(tags)}, and EC2 has room for {MOST_USER_TAGS} beside Rabbet's own; remove some"

@@ -6,22 +6,21 @@ another version, Karpenter's included, are stamped again and never replaced for 
 keeps its old hash, which can match none of ours, so it stays drifted.
 """
 
-import hashlib
 from collections.abc import Iterable
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.durations import NEVER, format_duration
+from rabbet.api.karpenter.drift_hash import digest
 from rabbet.api.karpenter.kubelet import Kubelet, Pairs
 from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import find_condition
-from rabbet.api.resources import GIB, Resources
+from rabbet.api.resources import Resources
 from rabbet.api.taints import Taint
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Disk, Family, NodeClass
 from rabbet.disruption.methods.instance_type_not_found import TYPE_NOT_FOUND
 
 VERSION = "rabbet-1"
@@ -31,8 +30,6 @@ CLASS_DRIFTED = "NodeClassDrift"
 # These need no hash: they are found again from the node's labels and its instance, and end when their cause does.
 _FOUND_AGAIN = (REQUIREMENTS_DRIFTED, TYPE_NOT_FOUND, "AMIDrift", "SubnetDrift", "SecurityGroupDrift")
 _NO_HASH = "unknown"
-
-_UBUNTU_DISK = Disk("/dev/sda1", is_root=True, size_bytes=20 * GIB, volume_type="gp3", encrypted=True)
 
 
 class Drift(Struct, frozen=True):
@@ -44,11 +41,11 @@ class Drift(Struct, frozen=True):
 def hash_annotations(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
     """The annotations for a new claim. Each hash has two parts, because the second belongs elsewhere in v1beta1."""
     expiry = NEVER if pool.expire_after is None else format_duration(pool.expire_after)
-    kubelet = node_class.spec.kubelet if pool.kubelet is None else pool.kubelet
+    kubelet = node_class.kubelet if pool.kubelet is None else pool.kubelet
     return {
         names.POOL_HASH: f"{_template_hash(pool)}-{expiry}",
         names.POOL_HASH_VERSION: VERSION,
-        names.CLASS_HASH: f"{_class_hash(node_class.spec)}-{_kubelet_hash(kubelet)}",
+        names.CLASS_HASH: f"{node_class.hash}-{_kubelet_hash(kubelet)}",
         names.CLASS_HASH_VERSION: VERSION,
     }
 
@@ -132,7 +129,7 @@ def _had_drifted(claim: NodeClaim, key: str, version: str) -> bool:
 
 def _template_hash(pool: NodePool) -> str:
     grace = pool.termination_grace_period
-    return _digest(
+    return digest(
         {
             "labels": dict(pool.labels),
             "annotations": dict(pool.annotations),
@@ -147,30 +144,9 @@ def _taints(taints: Iterable[Taint]) -> list[str]:
     return sorted(map(str, taints))
 
 
-def _class_hash(spec: ClassSpec) -> str:
-    if spec.family is Family.UBUNTU:
-        # v1 has no such family, and says the same with AL2's user data and Ubuntu's disk.
-        spec = replace(spec, family=Family.AL2, disks=spec.disks or (_UBUNTU_DISK,))
-    # Selectors are left out: what counts is whether they still select what the instance has.
-    return _digest(
-        replace(
-            spec,
-            alias=None,
-            image_terms=(),
-            subnet_terms=(),
-            security_group_terms=(),
-            ip_prefix_count=None,
-            kubelet=Kubelet(),
-            tags=tuple(sorted(spec.tags)),
-            disks=tuple(sorted(spec.disks, key=lambda disk: disk.device_name)),
-            detailed_monitoring=spec.detailed_monitoring or None,
-        )
-    )
-
-
 def _kubelet_hash(kubelet: Kubelet) -> str:
     reserved = {"kube_reserved": _amounts(kubelet.kube_reserved), "system_reserved": _amounts(kubelet.system_reserved)}
-    return _digest(replace(kubelet, **reserved))
+    return digest(replace(kubelet, **reserved))
 
 
 def _amounts(pairs: Pairs) -> Pairs:
@@ -179,9 +155,3 @@ def _amounts(pairs: Pairs) -> Pairs:
         return tuple(Resources.parse(dict(pairs)).to_quantities().items())
     except ValueError:
         return pairs
-
-
-def _digest(value: object) -> str:
-    """Empty and default fields are left out, so that a field added later changes no hash until someone sets it."""
-    fields = {name: item for name, item in msgspec.to_builtins(value).items() if item not in (None, {}, [], ())}
-    return hashlib.sha256(msgspec.json.encode(fields, order="sorted")).hexdigest()[:16]

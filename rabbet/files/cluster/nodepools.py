@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
 from rabbet.files.by_kind import CLASS, POOL, Manifests
 from rabbet.files.documents import Document
 from rabbet.files.envsubst import VARIABLE

@@ -6,7 +6,8 @@ import time
 from rabbet.api import names
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.meta import Meta, readiness
-from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Family, NodeClass, SelectorTerm
+from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Family, SelectorTerm
+from rabbet.cloud.aws.api.hash import hashed_class
 from rabbet.cloud.aws.provider import AwsSettings
 from rabbet.cloud.provider import LaunchRequest
 from rabbet.sandbox.ec2 import account
@@ -40,7 +41,7 @@ def node_class(name="default", family=Family.AL2023, generation=1, **changes):
     spec = {"subnet_terms": DISCOVERED, "security_group_terms": DISCOVERED}
     spec |= {} if "role" in changes else {"instance_profile": account.NODE_INSTANCE_PROFILE}
     spec |= {} if "image_terms" in changes else {"alias": Alias(family)}
-    return NodeClass(Meta(name, uid=f"uid-{name}", generation=generation), ClassSpec(family, **(spec | changes)))
+    return hashed_class(Meta(name, uid=f"uid-{name}", generation=generation), ClassSpec(family, **(spec | changes)))
 
 
 def request(types=("m5.large",), *, kinds=("on-demand",), zones=(A, B, C), of=None, more=(), **changes):

@@ -9,15 +9,8 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import Budget
 from rabbet.api.meta import Meta
 from rabbet.api.taints import Taint
-from rabbet.cloud.aws.api.ec2nodeclass import (
-    Alias,
-    ClassSpec,
-    ConnectionTracking,
-    Disk,
-    Family,
-    NodeClass,
-    SelectorTerm,
-)
+from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, ConnectionTracking, Disk, Family, SelectorTerm
+from rabbet.cloud.aws.api.hash import hashed_class
 from rabbet.disruption.methods.drift import DriftCheck, hash_annotations
 from tests.builders import pool, requirements, resources
 
@@ -26,7 +19,7 @@ KUBELET = Kubelet(max_pods=20, kube_reserved=(("cpu", "1"),))
 
 
 def node_class(**fields):
-    return NodeClass(Meta("default"), ClassSpec(**{"role": "node", **fields}))
+    return hashed_class(Meta("default"), ClassSpec(**{"role": "node", **fields}))
 
 
 def drift(claim, of, node_class):

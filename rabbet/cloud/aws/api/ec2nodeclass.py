@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from rabbet.api.karpenter.kubelet import Kubelet, Pairs
-from rabbet.api.meta import Meta
+from rabbet.api.karpenter.nodeclass import NodeClass
 
 
 class Family(StrEnum):
@@ -93,10 +93,14 @@ class ClassSpec(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     nested_virtualization: str | None = None
 
 
-class NodeClass(Struct, frozen=True):
-    meta: Meta
+class EC2NodeClass(NodeClass, frozen=True):
+    """Made by `hashed_class`, which derives `kubelet` and `hash` from the spec."""
+
     spec: ClassSpec
 
-    @property
-    def name(self) -> str:
-        return self.meta.name
+
+def as_ec2(node_class: NodeClass) -> EC2NodeClass:
+    """Narrows a NodeClass that comes back through one of the cloud's Protocols."""
+    if not isinstance(node_class, EC2NodeClass):
+        raise TypeError(f"NodeClass {node_class.name} is not an EC2NodeClass")
+    return node_class

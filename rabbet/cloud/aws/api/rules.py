@@ -10,11 +10,12 @@ from rabbet.cloud.aws.api.ec2nodeclass import (
     ClassSpec,
     ConnectionTracking,
     Disk,
+    EC2NodeClass,
     Family,
     MetadataOptions,
-    NodeClass,
     SelectorTerm,
 )
+from rabbet.cloud.aws.api.hash import hashed_class
 from rabbet.cloud.aws.api.schema import (
     ALIAS_FAMILIES,
     HOP_LIMITS,
@@ -191,11 +192,11 @@ def _written_alias(spec: ClassSpecManifest) -> Alias | None:
     return None
 
 
-def to_class(meta: Meta, spec: ClassSpecManifest, version: Version) -> NodeClass:
+def to_class(meta: Meta, spec: ClassSpecManifest, version: Version) -> EC2NodeClass:
     alias = _written_alias(spec)
     family = Family(spec.ami_family or (alias.family if alias else Family.CUSTOM))
     options, tracking = spec.metadata_options, spec.connection_tracking
-    return NodeClass(
+    return hashed_class(
         meta,
         ClassSpec(
             family=family,

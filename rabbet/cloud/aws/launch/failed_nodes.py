@@ -12,6 +12,7 @@ from itertools import pairwise
 from msgspec import structs
 
 from rabbet.api.resources import NOTHING
+from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.saved_state import adjusted_types
 from rabbet.cloud.aws.instance_types.unavailable import (
@@ -90,7 +91,7 @@ class FailedNodes:
 
     def report(self, failed: FailedNode, resolution: ResolvedClass) -> bool:
         """Returns whether one of the blocks covers every failure of the class."""
-        spec, now = spec_key(failed.node_class.spec), datetime.fromtimestamp(self._clock(), UTC)
+        spec, now = spec_key(as_ec2(failed.node_class).spec), datetime.fromtimestamp(self._clock(), UTC)
         is_explained = False
         with self._lock:
             recent = [entry for entry in self._failures if entry[1].launched_at > now - _SAVED_STATE]
@@ -111,7 +112,7 @@ class FailedNodes:
         return is_explained
 
     def _leaves_a_choice(self, block: Unavailable, failed: FailedNode, resolution: ResolvedClass) -> bool:
-        spec = failed.node_class.spec
+        spec = as_ec2(failed.node_class).spec
         allowed = allowed_choices(
             self._type_cache.cache_entry(resolution, spec, failed.kubelet).estimated, failed.requirements, NOTHING
         )

@@ -14,6 +14,7 @@ import structlog
 from msgspec import structs
 
 from rabbet.cloud.aws import metrics
+from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
@@ -96,7 +97,7 @@ class FleetLauncher:
         return prepared
 
     def _prepare(self, request: LaunchRequest) -> FleetCall | LaunchResult:
-        resolution = self._classes.for_launch(request.node_class)
+        resolution = self._classes.for_launch(as_ec2(request.node_class))
         if unmet := next((condition for condition in resolution.conditions if not condition.is_true), None):
             wait = self._settings.launch_retry_interval.total_seconds() / 4
             return _short(Shortfall.RETRY, "NodeClassNotReady", unmet.message, wait)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import structlog
 
 from rabbet.api import names
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.iam import Iam, Profile
 from rabbet.cloud.aws.errors import AwsError, Cause
@@ -33,12 +33,12 @@ class InstanceProfiles:
     def __init__(self, iam: Iam, ec2: Ec2, settings: AwsSettings) -> None:
         self._iam, self._ec2, self._settings = iam, ec2, settings
 
-    def name(self, node_class: NodeClass) -> str:
+    def name(self, node_class: EC2NodeClass) -> str:
         """A new role gets a new profile, so that running nodes keep the role that they joined with."""
         identity = "\n".join((self._settings.region, node_class.name, node_class.meta.uid, node_class.spec.role))
         return f"{self._settings.cluster_name[:100]}_{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
 
-    def ensure(self, node_class: NodeClass) -> str:
+    def ensure(self, node_class: EC2NodeClass) -> str:
         name, role = self.name(node_class), node_class.spec.role.rpartition("/")[2]
         profile = self._iam.profile(name)
         if profile is None:

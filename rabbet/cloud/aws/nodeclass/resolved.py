@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from rabbet.api.meta import Condition
 from rabbet.api.requirements import Requirements
-from rabbet.cloud.aws.api.ec2nodeclass import NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass
 from rabbet.cloud.aws.clients.ec2_answers import SecurityGroup, Subnet
 from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, image_for
 from rabbet.cloud.aws.user_data import Cluster
@@ -23,7 +23,7 @@ VALIDATED = "ValidationSucceeded"
 class ResolvedClass(Struct, frozen=True):
     """A part that was not found is empty, and one of the conditions says why."""
 
-    node_class: NodeClass
+    node_class: EC2NodeClass
     cluster: Cluster
     subnets: tuple[Subnet, ...] = ()
     groups: tuple[SecurityGroup, ...] = ()

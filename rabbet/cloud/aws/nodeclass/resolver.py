@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition, find_condition
 from rabbet.cloud.aws.api.ami_aliases import alias_refusal, alias_warning, minor_of
-from rabbet.cloud.aws.api.ec2nodeclass import Family, NodeClass
+from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass, Family, as_ec2
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.eks import describe_cluster
 from rabbet.cloud.aws.clients.iam import Iam
@@ -66,7 +67,7 @@ class _Known:
     """The name of each that it has had."""
 
 
-def _stored_condition(context: ClassContext, node_class: NodeClass, type: str) -> Condition | None:
+def _stored_condition(context: ClassContext, node_class: EC2NodeClass, type: str) -> Condition | None:
     """Unless it is about an earlier spec."""
     found = find_condition(context.conditions, type)
     is_current = found and found.observed_generation in (0, node_class.meta.generation)
@@ -110,7 +111,7 @@ class Resolver:
         known = self._known.get(name)
         return known.resolution if known else None
 
-    def for_launch(self, node_class: NodeClass) -> ResolvedClass:
+    def for_launch(self, node_class: EC2NodeClass) -> ResolvedClass:
         """The last resolution, unless it is of an earlier spec or not ready."""
         last = self.last(node_class.name)
         if last is None or last.node_class.meta.uid != node_class.meta.uid:
@@ -120,7 +121,7 @@ class Resolver:
         is_usable = last.node_class.spec == node_class.spec and all(each.is_true for each in last.conditions)
         return last if is_usable else self.resolve(node_class)
 
-    def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> ResolvedClass:
+    def resolve(self, node_class: EC2NodeClass, context: ClassContext | None = None) -> ResolvedClass:
         """Without a context, the last one holds."""
         self._refresher.begin()
         known = self._known.setdefault(node_class.name, _Known(Validation(self._retry_seconds)))
@@ -148,7 +149,7 @@ class Resolver:
         if known := self._known.get(name):
             known.stale_before = self._clock()
 
-    def passes_again(self, node_class: NodeClass, code: str) -> bool:
+    def passes_again(self, node_class: EC2NodeClass, code: str) -> bool:
         """Repeats the lookups and dry runs after a launch was refused with this code, unless that was just done."""
         known = self._known.get(node_class.name)
         if known is None or known.resolution is None:
@@ -175,9 +176,9 @@ class Resolver:
         known = self._known.get(name)
         profiles = _stored_profile(stored.status) | (known.profiles if known else set())
         has_had_role = bool(known and known.has_had_role)
-        if stored.value and stored.value.spec.role:
+        if stored.value and as_ec2(stored.value).spec.role:
             has_had_role = True
-            profiles.add(self._profiles.name(stored.value))
+            profiles.add(self._profiles.name(as_ec2(stored.value)))
         self._lookups.forget(lambda key: isinstance(key, tuple) and key[:2] == ("profile", uid))
         self._templates.delete_for_class(name)
         try:
@@ -208,7 +209,7 @@ class Resolver:
                 if is_done and known.collect_profiles_at == retry_at:
                     known.collect_profiles_at = math.inf
 
-    def _note_change(self, known: _Known, node_class: NodeClass) -> None:
+    def _note_change(self, known: _Known, node_class: EC2NodeClass) -> None:
         known.validation, known.rechecked_at = Validation(self._retry_seconds), -math.inf
         if last := known.resolution:
             known.stale_before = self._clock()
@@ -224,7 +225,7 @@ class Resolver:
             # By then EC2 lists every instance that was launched with the earlier profile.
             known.collect_profiles_at = self._clock() + self._settings.launch_template_ttl.total_seconds()
 
-    def _note_context(self, known: _Known, node_class: NodeClass, context: ClassContext) -> None:
+    def _note_context(self, known: _Known, node_class: EC2NodeClass, context: ClassContext) -> None:
         now = self._clock()
         # A leader resolves each class every few seconds, so after a gap the status is someone else's.
         if known.context_at + self._settings.lookup_interval.total_seconds() < now:
@@ -237,7 +238,7 @@ class Resolver:
             known.validation.due_at = -math.inf
         known.context, known.context_at = context, now
 
-    def _look_up(self, node_class: NodeClass, known: _Known) -> ResolvedClass:
+    def _look_up(self, node_class: EC2NodeClass, known: _Known) -> ResolvedClass:
         spec, settings, since = node_class.spec, self._settings, known.stale_before
         selection = Selectors(self._session, self._lookups, self._clock(), since)
         subnets, has_subnets = _found(
@@ -281,7 +282,7 @@ class Resolver:
         )
 
     def _images(
-        self, node_class: NodeClass, selection: Selectors, known: _Known
+        self, node_class: EC2NodeClass, selection: Selectors, known: _Known
     ) -> tuple[tuple[ChosenImage, ...], Condition]:
         alias, terms = node_class.spec.alias, node_class.spec.image_terms
         if alias is None:
@@ -320,7 +321,7 @@ class Resolver:
             self.images_kept_until.pop(uid, None)
         return images
 
-    def _profile(self, node_class: NodeClass, since: float) -> tuple[str, Condition]:
+    def _profile(self, node_class: EC2NodeClass, since: float) -> tuple[str, Condition]:
         role = node_class.spec.role
         if not role:
             return node_class.spec.instance_profile, Condition.met(PROFILE_READY)

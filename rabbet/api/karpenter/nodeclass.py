@@ -1,0 +1,21 @@
+"""A NodeClass of any cloud: the part that NodePools and NodeClaims depend on."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.meta import Meta
+
+
+class NodeClass(Struct, frozen=True):
+    meta: Meta
+    kubelet: Kubelet
+    hash: str
+    """The drift hash of the spec, less the kubelet settings, which a v1beta1 NodePool can override. It has no dash."""
+    spec: Any
+    """Only the cloud looks into it. Other code may compare two."""
+
+    @property
+    def name(self) -> str:
+        return self.meta.name

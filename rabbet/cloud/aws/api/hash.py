@@ -1,0 +1,36 @@
+"""The drift hash of an EC2NodeClass. It covers the attribute names of ClassSpec and of the structs in it."""
+
+from msgspec.structs import replace
+
+from rabbet.api.karpenter.drift_hash import digest
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.api.meta import Meta
+from rabbet.api.resources import GIB
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Disk, EC2NodeClass, Family
+
+_UBUNTU_DISK = Disk("/dev/sda1", is_root=True, size_bytes=20 * GIB, volume_type="gp3", encrypted=True)
+
+
+def hashed_class(meta: Meta, spec: ClassSpec) -> EC2NodeClass:
+    return EC2NodeClass(meta, spec.kubelet, _class_hash(spec), spec)
+
+
+def _class_hash(spec: ClassSpec) -> str:
+    if spec.family is Family.UBUNTU:
+        # v1 has no such family, and says the same with AL2's user data and Ubuntu's disk.
+        spec = replace(spec, family=Family.AL2, disks=spec.disks or (_UBUNTU_DISK,))
+    # Selectors are left out: what counts is whether they still select what the instance has.
+    return digest(
+        replace(
+            spec,
+            alias=None,
+            image_terms=(),
+            subnet_terms=(),
+            security_group_terms=(),
+            ip_prefix_count=None,
+            kubelet=Kubelet(),
+            tags=tuple(sorted(spec.tags)),
+            disks=tuple(sorted(spec.disks, key=lambda disk: disk.device_name)),
+            detailed_monitoring=spec.detailed_monitoring or None,
+        )
+    )
