@@ -12,7 +12,8 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
 from rabbet.cloud.provider import Instance
-from rabbet.disruption.blockers import Blocker, encode_blockers, recorded_blockers
+from rabbet.disruption.blocker_codes import DISRUPTION_BLOCKED, UNCONSOLIDATABLE, BlockerCode
+from rabbet.disruption.blockers import Blocker, blockers_annotation, recorded_blockers
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.methods.drift import Drift, DriftCheck
 from rabbet.disruption.methods.instance_type_not_found import instance_type_not_found
@@ -22,26 +23,6 @@ from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 _CLOUD_DRIFT = {"AMIDrift": "image", "SubnetDrift": "subnet", "SecurityGroupDrift": "security groups"}
 _POD_EVENT_PRECISION = timedelta(seconds=10)
 _MOST_WRITES = 200
-_ABOUT_SAVINGS = (
-    "no-saving",
-    "small-saving",
-    "no-room",
-    "constraint",
-    "unsteered",
-    "few-types",
-    "spot-to-spot",
-    "price-unknown",
-)
-_ABOUT_GUARDS = (
-    "pod-protected",
-    "pod-unmovable",
-    "pod-returned",
-    "node-protected",
-    "pdb",
-    "paused",
-    "canary",
-    "pool-unusable",
-)
 
 
 def mark_drift(context: Context) -> None:
@@ -111,7 +92,7 @@ def record_reasons(context: Context, inputs: DisruptionInputs, stays: Mapping[st
             continue
         blockers, candidate = stays.get(host.name), inputs.candidates.get(host.name)
         writes: list[Callable[[], object]] = []
-        if blockers and claim.meta.annotations.get(names.STAYS) != encode_blockers(blockers):
+        if blockers and not blockers_annotation(blockers).items() <= claim.meta.annotations.items():
             writes.append(partial(_write_reasons, context, claim, blockers))
         if candidate and (write := _quiet_write(context, claim, candidate, inputs)):
             writes.append(write)
@@ -124,15 +105,15 @@ def record_reasons(context: Context, inputs: DisruptionInputs, stays: Mapping[st
 
 def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:
     before, first = recorded_blockers(claim), blockers[0]
-    annotate(context, claim, {names.STAYS: encode_blockers(blockers)})
+    annotate(context, claim, blockers_annotation(blockers))
     if before and before.blockers[:1] and before.blockers[0].message == first.message:
         return
     message = first.message + (f", until {timestamp(first.clears_at)}" if first.clears_at else "")
-    if first.code in _ABOUT_SAVINGS:
+    if first.code in UNCONSOLIDATABLE:
         announce(context, claim, "Unconsolidatable", message)
-    elif first.code in _ABOUT_GUARDS:
+    elif first.code in DISRUPTION_BLOCKED:
         announce(context, claim, "DisruptionBlocked", message)
-    elif first.code == "budget" and (pool := context.informers.pools.get(claim.pool_name)):
+    elif first.code is BlockerCode.BUDGET and (pool := context.informers.pools.get(claim.pool_name)):
         context.events.normal(NODE_POOL, pool.meta, "DisruptionBlocked", message)
 
 

@@ -24,6 +24,7 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.taints import DISRUPTED, has_disruption_taint
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import Blocker, guards, has_deadline
 from rabbet.disruption.command import CommandRecord, Method
 from rabbet.disruption.inputs import DisruptionInputs
@@ -154,7 +155,7 @@ class Drains:
             if are_starting and not ready and not self._wave(record, source, here):
                 waits[source.name] = _SURGE_STARTING
             for blocker in guards(record.method, source.pool, source.claim, source.node.meta, here, self._inputs):
-                if blocker.code != "pdb":
+                if blocker.code is not BlockerCode.PDB:
                     raise RollBackError(blocker.message)
                 waits[source.name] = blocker.message
         return waits

@@ -5,13 +5,15 @@ Each is a value, so the annotation, the Event and `rabbet why node` agree.
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.annotations import JsonAnnotation
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import TOLERATING, Keep, can_return, keeping_kind, lone_pinned_pods
+from rabbet.api.core.workloads import DisruptionBudget
 from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy, NodePool
@@ -26,18 +28,24 @@ from rabbet.disruption.surge import surging
 from rabbet.scheduling.evictability import is_movable, is_never_evicted, protection
 from rabbet.scheduling.snapshot import StateNode
 
-VERSION = 1
 _MOST_RECORDED = 8
 
 
-class Blocker(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """One reason that a node is not disrupted."""
+class Blocker(Struct, frozen=True, rename="camel"):
+    """One reason why a node is not disrupted. Its fields are the JSON output of `rabbet why node`."""
 
-    code: str
-    """Stable, for scripts."""
+    code: BlockerCode
     message: str
     clears_at: datetime | None = None
     """None when time alone does not clear it."""
+
+
+class PdbNeverAllows(Blocker, frozen=True):
+    """A PodDisruptionBudget that allows no eviction, however many replicas there are."""
+
+
+class PdbNeedsMoreReplicas(Blocker, frozen=True):
+    """A PodDisruptionBudget that needs every replica that there is."""
 
 
 ONE_AT_A_TIME = Blocker(
@@ -45,27 +53,35 @@ ONE_AT_A_TIME = Blocker(
 )
 
 
+class RecordedBlocker(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A blocker as it is stored."""
+
+    code: str
+    """Not a BlockerCode, because a later release can add codes."""
+    message: str
+    clears_at: datetime | None = None
+
+
 class RecordedBlockers(Struct, frozen=True):
     """The value of `rabbet.sh/stays` on a claim."""
 
-    blockers: tuple[Blocker, ...]
+    blockers: tuple[RecordedBlocker, ...]
     more: int = 0
     """How many were left out."""
-    v: int = VERSION
+    v: Literal[1] = 1
 
 
-def encode_blockers(blockers: list[Blocker]) -> str:
-    kept = tuple(blockers[:_MOST_RECORDED])
-    return msgspec.json.encode(RecordedBlockers(kept, len(blockers) - len(kept))).decode()
+BLOCKERS = JsonAnnotation(names.STAYS, RecordedBlockers)
+
+
+def blockers_annotation(blockers: list[Blocker]) -> dict[str, str]:
+    kept = tuple(RecordedBlocker(each.code, each.message, each.clears_at) for each in blockers[:_MOST_RECORDED])
+    return BLOCKERS.patch(RecordedBlockers(kept, len(blockers) - len(kept)))
 
 
 def recorded_blockers(claim: NodeClaim) -> RecordedBlockers | None:
     """What the provisioner last found, the search for cheaper nodes included."""
-    try:
-        stays = msgspec.json.decode(claim.meta.annotations.get(names.STAYS, ""), type=RecordedBlockers)
-    except (ValueError, RecursionError):
-        return None
-    return stays if stays.v == VERSION else None
+    return BLOCKERS.read(claim.meta)
 
 
 def blockers_of(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
@@ -202,6 +218,12 @@ def budget_blocker(pool: NodePool, allowance: Allowance, method: Method, now: da
     return Blocker(BlockerCode.BUDGET, f"{which} is used up for {reason} by nodes that are leaving or not Ready")
 
 
+def pdb_blocker(budget: DisruptionBudget, pod: Pod, clears_at: datetime | None = None) -> Blocker:
+    """For a pod whose eviction the PodDisruptionBudget refuses."""
+    kind = PdbNeverAllows if budget.never_allows else PdbNeedsMoreReplicas if budget.needs_every_pod else Blocker
+    return kind(BlockerCode.PDB, budget.objection(pod), clears_at)
+
+
 def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_returned: bool) -> Blocker | None:
     budgets = inputs.pod_budgets_of(pod) if is_budgeted(pod) else []
     if not budgets:
@@ -210,7 +232,7 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_
         # The Eviction API is not asked. Termination counts an uncounted budget's pods itself, and ends nodes one by
         # one.
         refusing = [each for each in budgets if not is_uncounted(each) and not allows(each, pod)]
-        return Blocker(BlockerCode.PDB, refusing[0].objection(pod)) if refusing else None
+        return pdb_blocker(refusing[0], pod) if refusing else None
     if len(budgets) > 1:
         both = " and ".join(sorted(budget.meta.name for budget in budgets))
         return Blocker(
@@ -220,7 +242,7 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_
     surges = inputs.surges(pod, pool) and is_movable(pod)
     if allows(budget, pod, surges or surging(pod) is not None):
         return None
-    return Blocker(BlockerCode.PDB, budget.objection(pod))
+    return pdb_blocker(budget, pod)
 
 
 def _waits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:

@@ -10,6 +10,7 @@ from rabbet.api import names
 from rabbet.api.core.pod_kinds import is_kept_by
 from rabbet.api.karpenter.nodeclaim import DRIFTED
 from rabbet.api.resources import CPU, MEMORY, readable_amount
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import blockers_of
 from rabbet.planner.plan import plan
 from rabbet.reports.cluster_view import ClusterView, Freshness
@@ -19,11 +20,11 @@ from rabbet.scheduling.snapshot import StateNode
 
 # What people have set, as opposed to waits that end by themselves.
 _LASTING = {
-    "pdb": "PodDisruptionBudgets",
-    "pod-protected": "do-not-disrupt",
-    "node-protected": "do-not-disrupt",
-    "policy": "the pool's policy",
-    "paused": "a pause",
+    BlockerCode.PDB: "PodDisruptionBudgets",
+    BlockerCode.POD_PROTECTED: "do-not-disrupt",
+    BlockerCode.NODE_PROTECTED: "do-not-disrupt",
+    BlockerCode.POLICY: "the pool's policy",
+    BlockerCode.PAUSED: "a pause",
 }
 
 
@@ -62,8 +63,7 @@ class Saving(Struct, rename="camel"):
     """Of planning the pods of every node afresh."""
     blocked_per_hour: float = 0.0
     """The part of it that is lost while the blocked nodes stay."""
-    blocked_nodes: Mapping[str, int] = {}
-    """By the blocker's code."""
+    blocked_nodes: Mapping[BlockerCode, int] = {}
     nodes_after: int = 0
 
     @property

@@ -7,11 +7,19 @@ from msgspec import Struct
 
 from rabbet.api import names
 from rabbet.api.annotations import read_time
-from rabbet.api.core.workloads import MORE_REPLICAS, NEVER_ALLOWS
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, DRIFTED, NodeClaim
 from rabbet.api.meta import find_condition
 from rabbet.api.resources import CPU, MEMORY
-from rabbet.disruption.blockers import Blocker, blockers_of, budget_blocker, recorded_blockers
+from rabbet.disruption.blocker_codes import FOUND_BY_SEARCH, BlockerCode
+from rabbet.disruption.blockers import (
+    Blocker,
+    PdbNeedsMoreReplicas,
+    PdbNeverAllows,
+    blockers_of,
+    budget_blocker,
+    pdb_blocker,
+    recorded_blockers,
+)
 from rabbet.disruption.budgets import allowance
 from rabbet.disruption.command import Command, command_of
 from rabbet.disruption.consolidation.search import best_command_for
@@ -27,31 +35,24 @@ from rabbet.reports.wording import counted, moment, some_of
 from rabbet.scheduling.evictability import is_movable, protection
 from rabbet.scheduling.snapshot import StateNode
 
-_SEARCHED = ("canary", "one-at-a-time", "spot-to-spot", "young", "few-types", "unsteered", "small-saving", "no-saving")
 _CLEARED_BY = {
-    "unmanaged": "never; Rabbet leaves it alone",
-    "pool-unusable": "when the pool is mended",
-    "starting": "when it has started",
-    "node-protected": "when the annotation is removed",
-    "pod-protected": "when the pod ends or loses the annotation",
-    "pod-unmovable": "when the pod ends",
-    "pod-returned": "when the pod ends or is deleted",
-    "pdb": "when the budget allows a disruption",
-    "paused": "when the annotation is removed",
-    "policy": "when the pool is changed",
-    "budget": "when the budget has room",
-    "reserved": "when they arrive",
-    "draining": "when they have ended",
-    "canary": "when a pod is Ready on a new node",
-    "one-at-a-time": "when that move ends",
-    "spot-to-spot": "when the gate is turned on",
+    BlockerCode.UNMANAGED: "never; Rabbet leaves it alone",
+    BlockerCode.POOL_UNUSABLE: "when the pool is mended",
+    BlockerCode.STARTING: "when it has started",
+    BlockerCode.NODE_PROTECTED: "when the annotation is removed",
+    BlockerCode.POD_PROTECTED: "when the pod ends or loses the annotation",
+    BlockerCode.POD_UNMOVABLE: "when the pod ends",
+    BlockerCode.POD_RETURNED: "when the pod ends or is deleted",
+    BlockerCode.PDB: "when the budget allows a disruption",
+    BlockerCode.PAUSED: "when the annotation is removed",
+    BlockerCode.POLICY: "when the pool is changed",
+    BlockerCode.BUDGET: "when the budget has room",
+    BlockerCode.RESERVED: "when they arrive",
+    BlockerCode.DRAINING: "when they have ended",
+    BlockerCode.CANARY: "when a pod is Ready on a new node",
+    BlockerCode.ONE_AT_A_TIME: "when that move ends",
+    BlockerCode.SPOT_TO_SPOT: "when the gate is turned on",
 }
-
-
-class ReportedBlocker(Struct, rename="camel"):
-    code: str
-    message: str
-    clears_at: datetime | None
 
 
 class NodeAnswer(Struct, rename="camel", kw_only=True):
@@ -67,7 +68,7 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     memory_requested: float
     leaving: bool
     summary: str
-    blockers: list[ReportedBlocker]
+    blockers: list[Blocker]
     saving_per_hour: float | None
     """Of moving its pods, whatever blocks that. None when no move is worth making."""
     drift: str | None
@@ -112,7 +113,7 @@ def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
         memory_requested=requested_share([host], MEMORY),
         leaving=host.is_leaving,
         summary=summary,
-        blockers=[ReportedBlocker(each.code, each.message, each.clears_at) for each in blockers],
+        blockers=blockers,
         saving_per_hour=saving,
         drift=(drifted.message or drifted.reason) if drifted and drifted.is_true else None,
         expires_at=expiry_time(candidate.claim, candidate.pool) if candidate else None,
@@ -144,12 +145,14 @@ def _drain_blockers(host: StateNode, view: ClusterView) -> list[Blocker]:
         spent = [each for each in budgets if not allows(each, pod, surges)]
         if protected := protection(pod, view.now):
             end = min(filter(None, (protected[1], deadline)), default=None)
-            found.append(Blocker("pod-protected", f"pod {pod.meta.key} has {protected[0]}", end))
+            found.append(Blocker(BlockerCode.POD_PROTECTED, f"pod {pod.meta.key} has {protected[0]}", end))
         elif spent:
-            found.append(Blocker("pdb", spent[0].objection(pod), deadline))
+            found.append(pdb_blocker(spent[0], pod, deadline))
         elif is_movable(pod):
             others += 1
-    return found + [Blocker("draining", f"{counted(others, 'pod')} still to be evicted or to end")] * bool(others)
+    if others:
+        found.append(Blocker(BlockerCode.DRAINING, f"{counted(others, 'pod')} still to be evicted or to end"))
+    return found
 
 
 def _what_if(candidate: Candidate, view: ClusterView) -> tuple[str, list[Blocker], float | None]:
@@ -158,7 +161,7 @@ def _what_if(candidate: Candidate, view: ClusterView) -> tuple[str, list[Blocker
     allowed = allowance(pool, inputs.hosts_by_pool[pool.name], method.budget_reason, view.now)
     if allowed.left == 0:
         blockers.append(budget_blocker(pool, allowed, method, view.now))
-    if any(each.code == "pod-unmovable" for each in blockers):
+    if any(each.code is BlockerCode.POD_UNMOVABLE for each in blockers):
         return "", blockers, None
     if method.is_replacement:
         command = Rescheduler(inputs).reschedule_keeping_spread(method, [candidate.host], {}, may_launch=True)
@@ -168,7 +171,11 @@ def _what_if(candidate: Candidate, view: ClusterView) -> tuple[str, list[Blocker
         return "", list(dict.fromkeys([*blockers, command])), None
     if not blockers and (recorded := recorded_blockers(candidate.claim)):
         # Only the provisioner's search, over many nodes at once, can find these.
-        blockers = [each for each in recorded.blockers if each.code in _SEARCHED]
+        blockers = [
+            Blocker(BlockerCode(each.code), each.message, each.clears_at)
+            for each in recorded.blockers
+            if each.code in FOUND_BY_SEARCH
+        ]
     summary = _describe(command) + ("" if blockers else " Nothing keeps it.")
     return summary, blockers, round(command.saving, 6)
 
@@ -184,12 +191,12 @@ def _describe(command: Command) -> str:
     )
 
 
-def when_cleared(blocker: ReportedBlocker, now: datetime) -> str:
+def when_cleared(blocker: Blocker, now: datetime) -> str:
     """When the blocker ends, as a time or a condition."""
     if blocker.clears_at:
         return moment(blocker.clears_at, now)
-    if blocker.code == "pdb" and MORE_REPLICAS in blocker.message:
+    if isinstance(blocker, PdbNeedsMoreReplicas):
         return "never, until the workload or the budget is changed"
-    if blocker.code == "pdb" and NEVER_ALLOWS in blocker.message:
+    if isinstance(blocker, PdbNeverAllows):
         return "never, until the budget is changed"
     return _CLEARED_BY.get(blocker.code, "when pods, pools or prices change")

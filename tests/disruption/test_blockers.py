@@ -7,7 +7,8 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy
 from rabbet.api.meta import Meta
-from rabbet.disruption.blockers import Blocker, blockers_of, encode_blockers, recorded_blockers
+from rabbet.disruption.blocker_codes import BlockerCode
+from rabbet.disruption.blockers import Blocker, RecordedBlocker, blockers_annotation, blockers_of, recorded_blockers
 from rabbet.disruption.history import History, decode_history, with_backoffs
 from rabbet.disruption.surge import Deployment
 from tests.builders import NOW, pod, pool, replicas
@@ -126,7 +127,14 @@ def test_waits_double_up_to_a_limit_and_survive_a_restart():
 
 
 def test_the_record_of_reasons_is_bounded():
-    text = encode_blockers([Blocker("pdb", f"pod {index}", NOW) for index in range(100)])
-    stays = recorded_blockers(NodeClaim(Meta("a", annotations={names.STAYS: text})))
-    assert (stays.blockers[0], len(stays.blockers) + stays.more) == (Blocker("pdb", "pod 0", NOW), 100)
-    assert len(text) < 1000
+    annotations = blockers_annotation([Blocker(BlockerCode.PDB, f"pod {index}", NOW) for index in range(100)])
+    stays = recorded_blockers(NodeClaim(Meta("a", annotations=annotations)))
+    assert (stays.blockers[0], len(stays.blockers) + stays.more) == (RecordedBlocker("pdb", "pod 0", NOW), 100)
+    assert len(annotations[names.STAYS]) < 1000
+
+
+def test_a_recorded_code_from_a_later_release_is_kept():
+    text = '{"blockers":[{"code":"brand-new","message":"why"}],"more":0,"v":1}'
+    recorded = recorded_blockers(NodeClaim(Meta("a", annotations={names.STAYS: text})))
+    assert recorded.blockers == (RecordedBlocker("brand-new", "why"),)
+    assert blockers_annotation([Blocker(BlockerCode.PDB, "why")]) == {names.STAYS: text.replace("brand-new", "pdb")}

@@ -21,9 +21,6 @@ _DAEMON_TOLERATIONS = (
 )
 _HOST_NETWORK_TOLERATION = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect=NO_SCHEDULE)
 
-NEVER_ALLOWS = "never allows"
-MORE_REPLICAS = "more replicas"
-
 
 class DaemonSet(Struct, frozen=True):
     """A DaemonSet."""
@@ -83,17 +80,22 @@ class DisruptionBudget(Struct, frozen=True):
     def never_allows(self) -> bool:
         return self.max_unavailable in (0, "0%") or self.min_available == "100%"
 
+    @property
+    def needs_every_pod(self) -> bool:
+        """Whether it would allow no eviction even with all of its pods healthy."""
+        return self.desired_healthy >= self.expected_pods > 0
+
     def objection(self, pod: Pod) -> str:
         """Why the pod may not be evicted, and what would change that if waiting will not."""
         budget, evicting = f"PodDisruptionBudget {self.meta.key}", f"evicting pod {pod.meta.key}"
         if self.never_allows:
-            return f"{budget} {NEVER_ALLOWS} {evicting}"
-        if not self.desired_healthy >= self.expected_pods > 0:
+            return f"{budget} never allows {evicting}"
+        if not self.needs_every_pod:
             return f"{budget} does not allow {evicting}"
         # A surge adds one pod, and only to a Deployment.
         surge = ", surge" if pod.owner_kind == "ReplicaSet" and self.desired_healthy == self.expected_pods else ""
         needed = f"it needs {self.desired_healthy} of {self.expected_pods} pod(s) available"
-        return f"{budget} {NEVER_ALLOWS} {evicting}: {needed}, so it takes {MORE_REPLICAS}{surge} or another budget"
+        return f"{budget} never allows {evicting}: {needed}, so it takes more replicas{surge} or another budget"
 
 
 class WireTemplate(Struct):

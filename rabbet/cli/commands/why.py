@@ -18,8 +18,9 @@ from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, print_json, pr
 from rabbet.reports.wording import counted, hourly, moment, span
 
 if TYPE_CHECKING:
+    from rabbet.disruption.blockers import Blocker
     from rabbet.reports.cluster_view import ClusterView
-    from rabbet.reports.why_node import NodeAnswer, ReportedBlocker
+    from rabbet.reports.why_node import NodeAnswer
     from rabbet.reports.why_pod import PodAnswer
 
 _MOST_ROWS = 15
@@ -120,7 +121,7 @@ def show_node(answer: NodeAnswer, view: ClusterView) -> None:
     show_freshness(screen, answer.data)
 
 
-def _rows(blockers: list[ReportedBlocker], now: datetime) -> list[list[str]]:
+def _rows(blockers: list[Blocker], now: datetime) -> list[list[str]]:
     """Replicas that say the same thing share a row."""
     from rabbet.reports.why_node import when_cleared
 

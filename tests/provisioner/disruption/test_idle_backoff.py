@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from provisioner.disruption.controller import IdleBackoff
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import Blocker
 from rabbet.disruption.decide import Decision
 
@@ -26,6 +27,8 @@ def after(seconds):
     ],
 )
 def test_a_settled_cluster_rests_until_it_changes_or_a_blocker_clears(cpu_seconds, has_changed, clears_in, rests):
-    decision = Decision((), {"a": [Blocker("young", "", clears_in and after(clears_in))]}, {}, is_complete=True)
+    decision = Decision(
+        (), {"a": [Blocker(BlockerCode.YOUNG, "", clears_in and after(clears_in))]}, {}, is_complete=True
+    )
     rest = IdleBackoff.after(decision, 7, timedelta(seconds=cpu_seconds), NOW)
     assert [rest.is_over(7 + has_changed, after(each)) for each in (rests - 0.1, rests)] == [False, True]
