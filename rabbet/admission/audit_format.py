@@ -19,7 +19,7 @@ class Outcome(StrEnum):
 
 
 class Change(Struct, frozen=True):
-    """A field that was added has no `old`, and one that was removed no `new`."""
+    """One changed field. An added field has no `old`, and a removed one no `new`."""
 
     path: str
     old: object = UNSET
@@ -27,7 +27,7 @@ class Change(Struct, frozen=True):
 
 
 class PatchStep(Struct, frozen=True):
-    """As in JSON Patch."""
+    """One operation of a JSON Patch."""
 
     op: str
     path: str
@@ -38,7 +38,7 @@ class AuditRecord(Struct, frozen=True, kw_only=True, rename="camel"):
     v: int
     time: Annotated[datetime, msgspec.Meta(tz=True)]
     uid: str
-    """Of the admission request."""
+    """The uid of the admission request."""
     user: str
     groups: tuple[str, ...] = ()
     is_verified: bool = msgspec.field(default=False, name="verified")

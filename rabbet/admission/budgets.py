@@ -1,4 +1,4 @@
-"""Finds budgets that, alone or between them, never let a node go."""
+"""Finds disruption budgets that, alone or together, never allow a disruption."""
 
 from datetime import timedelta
 from functools import lru_cache

@@ -16,7 +16,7 @@ def complete_node(context: typer.Context, incomplete: str) -> list[str]:
 
 
 def _names_starting(kind: str, typed: str, options: Mapping[str, Any]) -> list[str]:
-    """Empty, with no message, if the cluster does not answer within a few seconds."""
+    """The names that start with `typed`. Empty if the cluster does not answer within a few seconds."""
     from rabbet.api.meta import Bare
     from rabbet.kube import kinds
     from rabbet.kube.client import ApiError, Client, Page

@@ -1,4 +1,4 @@
-"""kubectl's options for choosing a cluster, and one clear line for each way of not reaching it."""
+"""kubectl's options for choosing a cluster, and the error messages for failing to reach it."""
 
 import re
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ SystemNamespaceOption = Annotated[
 
 @contextmanager
 def connected(kubeconfig: str | None, context: str | None) -> Iterator["Client"]:
-    """An ApiError or ReportError that leaves the block ends the command with one line and exit status 2."""
+    """Yields a client. An ApiError or ReportError in the block ends the command with exit status 2."""
     from rabbet.kube.client import ApiError, Client
     from rabbet.kube.credentials import CredentialsError
 

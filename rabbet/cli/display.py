@@ -1,4 +1,4 @@
-"""Lines, tables and bars for people to read. Users' text is never taken as markup or as terminal codes."""
+"""Prints lines, tables and bars. Users' text is never taken as markup or as terminal codes."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -21,12 +21,12 @@ class Screen:
         self.console.print(_safe(text), style=style or None, soft_wrap=True)
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-        """In kubectl's manner. A heading that starts with > is of a column of numbers."""
+        """Prints a table as kubectl does. A heading that starts with > aligns its column to the right."""
         titles = [Text(heading.removeprefix(">"), style="bold") for heading in headings]
         grid = [titles, *([_safe(cell) for cell in row] for row in rows)]
         widths = [max(row[column].cell_len for row in grid) for column in range(len(headings))]
         indent = sum(widths[:-1]) + 2 * len(widths[:-1])
-        room = self.console.width - indent
+        columns_left = self.console.width - indent
         for row in grid:
             cells = [
                 Text.assemble(gap, cell) if heading.startswith(">") else Text.assemble(cell, gap)
@@ -34,8 +34,8 @@ class Screen:
                 for gap in [" " * (width - cell.cell_len)]
             ]
             cells[-1].rstrip()
-            if self.console.is_terminal and _NARROWEST_WRAP <= room < cells[-1].cell_len:
-                cells[-1] = Text("\n" + " " * indent).join(cells[-1].wrap(self.console, room))
+            if self.console.is_terminal and _NARROWEST_WRAP <= columns_left < cells[-1].cell_len:
+                cells[-1] = Text("\n" + " " * indent).join(cells[-1].wrap(self.console, columns_left))
             joined = Text("  ").join(cells)
             joined.rstrip()
             self.console.print(joined, soft_wrap=True)

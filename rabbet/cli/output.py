@@ -26,7 +26,7 @@ def print_json(result: object) -> None:
 
 
 def note(message: str) -> None:
-    """Messages quote users' text, which must not reach the terminal as its control codes."""
+    """Prints to stderr. Control codes are removed, since messages quote users' text."""
     print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", " ", message), file=sys.stderr)
 
 
@@ -40,7 +40,7 @@ def printable(text: str) -> str:
 
 
 def silence_logs() -> None:
-    """For a command that uses parts of the programs, whose logs would otherwise go to stdout."""
+    """Discards the logs of code shared with the programs, which would go to stdout."""
     import structlog
 
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())

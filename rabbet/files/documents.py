@@ -1,4 +1,4 @@
-"""The one reader behind `-f`: files, folders or stdin in; Kubernetes objects out, each able to name its lines."""
+"""Reads the Kubernetes objects of `-f` from files, folders or stdin, with their line numbers."""
 
 import json
 import math
@@ -20,7 +20,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class _Source:
-    """JSON is parsed without its lines, many times faster. They are looked up only if a message needs one."""
+    """A parsed file. JSON is parsed without line numbers, for speed, until a message needs one."""
 
     def __init__(self, source: SourceText, variables: Variables) -> None:
         self.name, self._text = source.name, source.text
@@ -32,7 +32,7 @@ class _Source:
         self.roots: list[Any] = roots
 
     def _parse_json(self, variables: Variables) -> list[Any] | None:
-        """None sends the text to the YAML reader, which takes what people mistype in JSON or says what is wrong."""
+        """Parses JSON. None leaves the text to the YAML parser, which is more lenient and has better errors."""
         at = _skip_space(self._text, 0)
         if not self._text.startswith(("{", "["), at):
             return None
@@ -109,7 +109,7 @@ class Document(Struct, frozen=True):
         return f"{self.file}:{self.line(path)}"
 
     def message(self, path: FieldPath, problem: str) -> str:
-        """As in `web.yaml:12: Deployment web: spec.replicas: ...`."""
+        """A message with its location, as in `web.yaml:12: Deployment web: spec.replicas: ...`."""
         return ": ".join(filter(None, (self.where(path), self.title, dotted(path), problem)))
 
     def error(self, path: FieldPath, problem: str) -> InputError:
@@ -124,11 +124,11 @@ class Document(Struct, frozen=True):
 class Documents(Struct, frozen=True):
     documents: tuple[Document, ...]
     notes: tuple[str, ...] = ()
-    """For stderr: files passed over, and variables filled in."""
+    """For stderr: files skipped, and variables filled in."""
 
 
 def read_documents(paths: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> Documents:
-    """Each path is a file, a folder or `-`. Lists are opened and empty documents dropped. Raises InputError.
+    """Reads each file, folder or `-`. Lists are flattened and empty documents dropped. Raises InputError.
 
     `${NAME}` takes its value from `environment`. One that is not set there stays as written.
     """

@@ -1,4 +1,4 @@
-"""The one error that reading a user's files can end in."""
+"""The one error that reading a user's files raises."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ FieldPath = Sequence[str | int]
 
 
 class InputError(Exception):
-    """The message names the file and, where there is one, the line, the field and the fix."""
+    """Bad input. The message names the file and, where known, the line, the field and the fix."""
 
 
 def dotted(path: FieldPath) -> str:
-    """As in `spec.containers[0].resources`."""
+    """A field's path, as in `spec.containers[0].resources`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

@@ -11,7 +11,7 @@ from msgspec import Struct
 from rabbet.files.errors import InputError
 
 MAX_BYTES = 128 * 2**20
-"""For all the input together."""
+"""The size limit of all the input together."""
 STDIN = "-"
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -25,8 +25,8 @@ class SourceText(Struct, frozen=True):
 
 
 def read_sources(paths: Sequence[str | Path]) -> list[SourceText]:
-    """Every file is measured before any is parsed. One that is named twice is read once."""
-    sources, seen, room = [], set(), MAX_BYTES
+    """Reads each file once, and checks the total size before any is parsed."""
+    sources, seen, bytes_left = [], set(), MAX_BYTES
     for path, is_from_folder in _files(paths):
         name = str(path) if path else "stdin"
         try:
@@ -34,12 +34,12 @@ def read_sources(paths: Sequence[str | Path]) -> list[SourceText]:
             if identity in seen:
                 continue
             seen.add(identity)
-            raw = _read(path, room)
+            raw = _read(path, bytes_left)
         except (OSError, RuntimeError) as error:
             raise InputError(f"{name}: cannot read it: {getattr(error, 'strerror', None) or error}") from None
-        if raw is None or len(raw) > room:
+        if raw is None or len(raw) > bytes_left:
             raise InputError(f"{name}: the input is larger than {MAX_BYTES >> 20} MiB, which is the limit")
-        room -= len(raw)
+        bytes_left -= len(raw)
         sources.append(SourceText(name, decode_text(name, raw), is_from_folder))
     return sources
 
@@ -80,13 +80,13 @@ def _manifests_under(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _read(path: Path | None, room: int) -> bytes | None:
+def _read(path: Path | None, bytes_left: int) -> bytes | None:
     if path is None:
-        return sys.stdin.buffer.read(room + 1)
-    if path.stat().st_size > room:
+        return sys.stdin.buffer.read(bytes_left + 1)
+    if path.stat().st_size > bytes_left:
         return None
     with path.open("rb") as file:
-        return file.read(room + 1)
+        return file.read(bytes_left + 1)
 
 
 def decode_text(name: str, raw: bytes) -> str:

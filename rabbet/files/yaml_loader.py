@@ -49,7 +49,7 @@ def plain_scalar(text: str) -> Scalar:
 
 
 def key_text(value: Scalar) -> str:
-    """JSON has only text for keys."""
+    """A mapping key as text, which is all that JSON allows."""
     return str(value).lower() if isinstance(value, bool) else "null" if value is None else str(value)
 
 
@@ -155,7 +155,7 @@ class _Builder:
         self._add(value, line, is_merge=text == "<<" and not event.style)
 
     def _check_pasted(self, text: str, line: int) -> None:
-        """Web pages and word processors swap in characters that look like YAML's own and are not."""
+        """Refuses look-alike characters that come with text pasted from a web page or word processor."""
         if _ODD_SPACE.match(text) or re.search(f"(^-|:){_ODD_SPACE.pattern}", text):
             raise self._refuse(line, "this line has a non-breaking or invisible space; retype it with plain spaces")
         if _CURLY_QUOTED.fullmatch(text):

@@ -33,7 +33,7 @@ class Setup:
 
 
 def read_setup(client: Client, key: str, container_name: str) -> Setup | None:
-    """None when there is no such Deployment. Raises ReportError when what it refers to is missing."""
+    """The container's settings, or None with no such Deployment. Raises ReportError for a missing reference."""
     try:
         pod = msgspec.json.decode(client.request("GET", CONTROLLER.path(key)))["spec"]["template"]["spec"]
     except NotFoundError:

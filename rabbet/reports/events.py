@@ -1,4 +1,4 @@
-"""What the programs have said in Events."""
+"""Reads the Events that the programs have recorded."""
 
 from datetime import datetime
 
@@ -17,7 +17,7 @@ class Event(Struct, frozen=True, rename="camel"):
 
 
 def latest_event(client: Client, about: Meta, reason: str) -> Event | None:
-    """Of Rabbet's or Karpenter's. The scheduler uses some of the same reasons."""
+    """The newest Event from Rabbet or Karpenter. The scheduler uses some of the same reasons."""
     selector = f"involvedObject.name={about.name},reason={reason}"
     events = client.list(kinds.EVENT.read_as(Event), about.namespace, fields=selector)
     # A StatefulSet's pod has the name of those before it.

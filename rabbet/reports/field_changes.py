@@ -1,4 +1,4 @@
-"""What differs between two versions of a pool or class, in the words of its manifest."""
+"""What differs between two versions of a NodePool or NodeClass, in the words of its manifest."""
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -52,7 +52,7 @@ def _changed_requirements(old: Requirements, new: Requirements) -> Iterator[str]
 
 
 def _shown(name: str, value: object) -> str | None:
-    """None for what is too long for a line, or may hold secrets."""
+    """The value as text, or None if it is too long for a line or may hold secrets."""
     if name == "user_data":
         return None
     if value is None or value in ((), "", {}):

@@ -18,12 +18,12 @@ BINDER_LEASE = "rabbet-binder"
 USUAL_NAMESPACE = "kube-system"
 RABBET, KARPENTER = "Rabbet", "Karpenter"
 
-# The Lease was stamped by another machine's clock.
+# The Lease's time comes from another machine's clock.
 _CLOCK_ALLOWANCE = timedelta(seconds=15)
 
 
 def find_all_named(client: Client, kind: Kind[T], name: str, namespace: str | None) -> list[T]:
-    """In every namespace. One who may not list those gets it from the namespace given, or else the usual one."""
+    """The objects of that name in all namespaces; on a 403, in the given namespace or the usual one."""
     try:
         return client.list(kind, fields=f"metadata.name={name}")
     except ApiError as error:
@@ -33,7 +33,7 @@ def find_all_named(client: Client, kind: Kind[T], name: str, namespace: str | No
 
 
 def find_named(client: Client, kind: Kind[T], name: str, namespace: str | None) -> T | None:
-    """In the namespace given, or else in any. Raises a 403 only if even the usual namespace is forbidden."""
+    """The object in the given namespace, or else in any. Raises a 403 only if the usual one is forbidden."""
     if namespace:
         return client.get(kind, f"{namespace}/{name}")
     found = find_all_named(client, kind, name, None)
@@ -41,7 +41,7 @@ def find_named(client: Client, kind: Kind[T], name: str, namespace: str | None) 
 
 
 def leader_of(lease: Lease | None, now: datetime) -> str | None:
-    """Rabbet takes Karpenter's own Lease, and marks its identity."""
+    """The autoscaler that holds the Lease. Both use the same one, and Rabbet marks its identity."""
     if lease is None or not lease.spec.holder_identity or lease.spec.renew_time is None:
         return None
     if lease.spec.renew_time + lease.duration + _CLOCK_ALLOWANCE < now:

@@ -160,7 +160,7 @@ def _is_copied_as_variable(karpenter: Setup, name: str) -> bool:
 
 
 def _escaped(variable: Variable) -> Variable:
-    """The value has been expanded once, and the kubelet would take its `$$` for an escape."""
+    """Escapes a value that is already expanded, so that the kubelet leaves its `$$` alone."""
     return Variable(variable.name, variable.value.replace("$$", "$$$$"), variable.value_from)
 
 

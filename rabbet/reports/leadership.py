@@ -21,7 +21,7 @@ class Leadership:
 
     @property
     def live(self) -> list[Lease]:
-        """One that had lapsed by the time another was renewed has been taken over from."""
+        """The Leases in force. One that had expired when another was renewed does not count."""
         held = [(lease, lease.spec.renew_time or self.now) for lease in self.leases if leader_of(lease, self.now)]
         return [lease for lease, at in held if all(at + lease.duration >= other for _, other in held)]
 
@@ -32,7 +32,7 @@ class Leadership:
 
     @property
     def leader(self) -> str | None:
-        """Karpenter, if both do."""
+        """The autoscaler that leads. Karpenter, if both do."""
         needs_no_lease = any(each.current_replicas and not each.lease_name for each in self.karpenters or ())
         if needs_no_lease or not all(lease.is_rabbets for lease in self.live):
             return KARPENTER
@@ -47,7 +47,7 @@ class Leadership:
 def find_leadership(
     client: Client, namespace: str | None, now: datetime, deployments: Sequence[Controller] | None = None
 ) -> Leadership:
-    """Looks only in `namespace` if it may not look everywhere. Raises a 403 if no Lease may be read."""
+    """Reads the Leases, only in `namespace` if it may not list them all. Raises a 403 if it may read none."""
     leases = find_all_named(client, LEASE, LEASE_NAME, namespace)
     try:
         karpenters = [each for each in deployments or client.list(CONTROLLER) if each.karpenter]

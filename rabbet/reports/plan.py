@@ -71,7 +71,7 @@ class Report(Struct, rename="camel"):
 
 
 def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple[Report, Plan]:
-    # The room that a dump's claims have reserved would hide their pods from the answer.
+    # The capacity that a dump's NodeClaims have reserved would hide their pods from the answer.
     objects = replace(objects, claims=[replace(claim, reservation=None) for claim in objects.claims])
     snapshot = build_snapshot(objects, inputs.types_for, datetime.now(UTC), every_unbound_pod=True)
     began = time.perf_counter()

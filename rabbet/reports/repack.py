@@ -1,4 +1,4 @@
-"""What the cluster would cost if some of its nodes were emptied and their pods planned afresh."""
+"""What the cluster would cost if some of its nodes were emptied and their pods planned again."""
 
 from collections.abc import Collection, Iterable
 
@@ -24,7 +24,7 @@ class Repacking(Struct, frozen=True):
 
 
 def repack(snapshot: Snapshot, names: Collection[str], options: Options, closed: Collection[str] = ()) -> Repacking:
-    """The `closed` nodes take no pods, whether or not they are emptied."""
+    """Empties the named nodes and plans their pods. The `closed` nodes take no pods, emptied or not."""
     going, due = set(names), {*names, *closed}
     # One that turns out to have to stay is still due to go, so nothing is moved onto it.
     hosts = tuple(replace(host, is_open=False) if host.name in due else host for host in snapshot.hosts)
@@ -47,8 +47,8 @@ def _without(snapshot: Snapshot, going: Collection[str], options: Options) -> Pl
 
 
 def requested_share(hosts: Iterable[StateNode], resource: str) -> float:
-    asked = room = 0
+    asked = allocatable = 0
     for host in hosts:
         asked += sum(pod.constraints.requests.of(resource) for pod in host.pods)
-        room += host.allocatable.of(resource)
-    return round(asked / room, 4) if room else 0.0
+        allocatable += host.allocatable.of(resource)
+    return round(asked / allocatable, 4) if allocatable else 0.0

@@ -20,7 +20,7 @@ def hourly(dollars: float) -> str:
 
 
 def span(length: timedelta) -> str:
-    """As kubectl shows an age."""
+    """A duration, as kubectl shows an age."""
     seconds = max(0, int(length.total_seconds()))
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:

@@ -1,4 +1,4 @@
-"""`rabbet audit`: who tried to change which pool or class, and what the webhook answered."""
+"""`rabbet audit`: who tried to change which NodePool or NodeClass, and what the webhook answered."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def audit(
         str | None, typer.Option(metavar="WHEN", help="A time ago, as in 30m or 7d, or a date or time in UTC.")
     ] = None,
     user: Annotated[str | None, typer.Option(metavar="NAME", help="Only this user's attempts.")] = None,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Only this pool or class.")] = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Only this NodePool or NodeClass.")] = None,
     denied: Annotated[bool, typer.Option("--denied", help="Only what was refused.")] = False,
     kubeconfig: KubeconfigOption = None,
     context: ContextOption = None,
@@ -42,7 +42,7 @@ def audit(
     start = None if since is None else _moment(since, datetime.now(UTC))
 
     def choose(records: Iterable[AuditRecord]) -> tuple[list[AuditRecord], datetime | None]:
-        """Also gives the time of the oldest record, chosen or not."""
+        """The matching records, and the time of the oldest record, matching or not."""
         chosen, oldest = {}, None
         for record in records:
             oldest = min(oldest or record.time, record.time)

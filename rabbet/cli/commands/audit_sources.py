@@ -41,7 +41,7 @@ class _Timed(Struct):
 
 
 def from_path(given: str) -> Iterator[AuditRecord]:
-    """A folder stands for the logs in it, rotated ones included."""
+    """The records of a file, or of the logs in a folder, rotated ones included."""
     try:
         if given == "-":
             yield from _records("stdin", sys.stdin.buffer.readline)
@@ -104,7 +104,7 @@ def _first_time(log: bytes) -> datetime | None:
 
 
 def _records(name: str, readline: Callable[[int], bytes], *, is_mixed: bool = False) -> Iterator[AuditRecord]:
-    """Lines that are not records are passed over, since a container's log has the program's own messages too."""
+    """The audit records among the lines. A container's log has the program's own messages too."""
     found = others = broken = 0
     lines = (line for piece in iter(lambda: readline(_LONGEST_LINE), b"") for line in piece.splitlines())
     for number, line in enumerate(lines, start=1):

@@ -18,7 +18,7 @@ def doctor(
     context: ContextOption = None,
     namespace: SystemNamespaceOption = None,
 ) -> None:
-    """Check the installation, and say how to mend what fails. Changes nothing."""
+    """Check the installation, and say how to fix what fails. Changes nothing."""
     from rabbet.cli.doctor.run import run_checks, show_report
 
     with connected(kubeconfig, context) as client:

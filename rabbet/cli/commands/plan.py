@@ -43,7 +43,7 @@ def plan(
     ] = "default",
     output: OutputOption = Format.TEXT,
 ) -> None:
-    """Show which nodes these manifests would buy. Needs no cluster and no AWS account."""
+    """Show which nodes these manifests would launch. Needs no cluster and no AWS account."""
     if not (math.isfinite(node_fee) and 0 <= node_fee <= 1000):
         give_up("--node-fee must be from 0 to 1000 dollars an hour, such as 0.005")
     from rabbet.cli.commands.plan_inputs import read_files, read_plan_inputs
@@ -76,7 +76,7 @@ def show_report(report: Report, made: Plan) -> None:
     if report.existing:
         pods = counted(sum(sum(each.pods.values()) for each in report.existing), "pod")
         nodes = counted(len(report.existing), "existing node")
-        screen.line(f"Room for {pods} on {nodes}: {some_of(each.node for each in report.existing)}.")
+        screen.line(f"Free capacity for {pods} on {nodes}: {some_of(each.node for each in report.existing)}.")
     if report.unschedulable:
         if made.nodes or report.existing:
             screen.line()
@@ -92,14 +92,14 @@ def _show_nodes(screen: Screen, nodes: Sequence[NewNode], region: str) -> None:
         return sum(node.offering.price for node in group)
 
     def fill(group: Sequence[NewNode], resource: str) -> Cell:
-        room = sum(node.instance_type.allocatable.of(resource) for node in group)
-        return screen.bar(sum(node.requests.of(resource) for node in group) / max(room, 1))
+        allocatable = sum(node.instance_type.allocatable.of(resource) for node in group)
+        return screen.bar(sum(node.requests.of(resource) for node in group) / max(allocatable, 1))
 
     def zones(group: Iterable[NewNode]) -> str:
         return ",".join(sorted({node.offering.zone.removeprefix(region) for node in group}))
 
     screen.table(
-        ["POOL", "TYPE", "CAPACITY", "ZONES", ">NODES", ">PODS", "CPU", "MEMORY", ">$/HOUR"],
+        ["NODEPOOL", "TYPE", "CAPACITY", "ZONES", ">NODES", ">PODS", "CPU", "MEMORY", ">$/HOUR"],
         (
             [
                 *key,

@@ -28,7 +28,7 @@ _SECONDS_A_SAVING_LASTS = 30
 
 
 def watch_status(client: Client, namespace: str | None, prices: Path | None, output: Format) -> NoReturn:
-    # A plain listing first, so that a lack of permission is one line rather than a watch that never starts.
+    # List first, so that a missing permission gives an error and not a watch that never starts.
     view = read_cluster_view(client, namespace, prices)
     print_notes(view.notes)
     silence_logs()
@@ -58,7 +58,7 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
 
 
 def _next_view(informers: InformersWithNodePools, take: Callable[[], ClusterView]) -> ClusterView:
-    """Outlasts an outage, while the last report stays on the screen with its time."""
+    """The next view of the cluster. Waits out an outage, during which the last report stays on the screen."""
     has_said = False
     while True:
         time.sleep(_SECONDS_BETWEEN)
@@ -71,7 +71,7 @@ def _next_view(informers: InformersWithNodePools, take: Callable[[], ClusterView
 
 
 def _show(status: Status, view: ClusterView, shown: bytes | None, screen: Screen, output: Format) -> bytes:
-    """A terminal is redrawn. Anything else is given a new report only when more than the time has changed."""
+    """Redraws a terminal. Other output gets a new report only when more than the time has changed."""
     pending = replace(status.pending, oldest_seconds=0)
     timeless = msgspec.json.encode([status.pools, status.saving, pending, status.data.autoscaler, status.data.standby])
     if output is Format.JSON:

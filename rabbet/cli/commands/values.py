@@ -1,4 +1,4 @@
-"""`rabbet values`."""
+"""`rabbet values`: Karpenter's settings as values of Rabbet's chart."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""What each of `rabbet doctor`'s checks is given, and what it answers."""
+"""The input and the result of a `rabbet doctor` check."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -72,7 +72,7 @@ MUTATING_HOOKS, VALIDATING_HOOKS = (
 
 @dataclass
 class CheckContext:
-    """Reads each thing once, when a check first asks for it."""
+    """The cluster's objects, each read once, when a check first asks for it."""
 
     client: Client
     given_namespace: str | None
@@ -96,7 +96,7 @@ class CheckContext:
     def namespace(self) -> str:
         if self.given_namespace:
             return self.given_namespace
-        # It is needed to word a fix, and a failure must not go untold for want of permission to do that.
+        # Only the text of a fix needs it, so a missing permission must not hide the failure.
         with suppress(ApiError):
             if self.binder_lease:
                 return self.binder_lease.meta.namespace

@@ -23,16 +23,16 @@ _POLICY_FIX = (
 _UPGRADE_FIX = "upgrade Karpenter and its CRDs to 1.1 or later, then follow docs/getting-started/migrating.md"
 _DENIALS = ("AuthCheckFailed", "Unauthorized", "AccessDenied", "AuthFailure", "NoCredentials", "InvalidClientTokenId")
 _DISCOVERY = {
-    "SubnetsReady": "tag the subnets, usually karpenter.sh/discovery=<cluster>, or mend subnetSelectorTerms",
-    "SecurityGroupsReady": "tag a group, usually karpenter.sh/discovery=<cluster>, or mend securityGroupSelectorTerms",
-    "AMIsReady": "mend amiSelectorTerms",
-    "InstanceProfileReady": "create the node role, or mend spec.role or spec.instanceProfile",
-    VALIDATION_SUCCEEDED: "mend what the message names",
+    "SubnetsReady": "tag the subnets, usually karpenter.sh/discovery=<cluster>, or fix subnetSelectorTerms",
+    "SecurityGroupsReady": "tag a group, usually karpenter.sh/discovery=<cluster>, or fix securityGroupSelectorTerms",
+    "AMIsReady": "fix amiSelectorTerms",
+    "InstanceProfileReady": "create the node role, or fix spec.role or spec.instanceProfile",
+    VALIDATION_SUCCEEDED: "fix what the message names",
 }
 _UNSUPPORTED_KINDS = {
     kinds.bare_kind("karpenter.sh/v1alpha1", "NodeOverlay", "nodeoverlays"): "put your own prices in PRICES_FILE",
     kinds.bare_kind("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "capacitybuffers"): (
-        "keep spare room with a Deployment of pause pods at a negative priority"
+        "keep spare capacity with a Deployment of pause pods at a negative priority"
     ),
 }
 
@@ -106,7 +106,7 @@ def _is_denial(condition: Condition) -> bool:
 
 
 def aws_access(context: CheckContext) -> Iterator[CheckResult]:
-    """Whoever runs this has other credentials than the provisioner, so it goes by what the provisioner reports."""
+    """Checks AWS access from the provisioner's reports, since the caller's credentials are not the same."""
     told = [(f"EC2NodeClass {each.meta.name}", one) for each in context.classes for one in each.conditions]
     told += [
         (f"NodeClaim {each.name}", one)
@@ -122,13 +122,15 @@ def aws_access(context: CheckContext) -> Iterator[CheckResult]:
     if denied or unreachable:
         return
     if any(one.type == VALIDATION_SUCCEEDED and one.is_true for _, one in told):
-        yield CheckResult(Result.OK, "the provisioner has validated a class with AWS, and reports no denied call")
+        yield CheckResult(Result.OK, "the provisioner has validated a NodeClass with AWS, and reports no denied call")
     else:
-        yield CheckResult(Result.SKIP, "not checked: the provisioner tries its permissions once a class has resolved")
+        yield CheckResult(
+            Result.SKIP, "not checked: the provisioner tries its permissions once a NodeClass has resolved"
+        )
 
 
 def aws_dry_runs(context: CheckContext) -> Iterator[CheckResult]:
-    """For trying a role before the provisioner is given it."""
+    """Dry-runs each AWS call with the caller's credentials, to try a role before the provisioner gets it."""
     if not context.aws_cluster:
         return
     from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
@@ -192,9 +194,9 @@ def pools(context: CheckContext) -> Iterator[CheckResult]:
         joining = find_condition(each.conditions, "NodeRegistrationHealthy")
         if not isinstance(verdict, ReadyNodePool):
             is_missing = verdict.reason == "NodeClassNotFound"
-            fix = "apply the class, or mend the pool's nodeClassRef" if is_missing else "mend the class first"
+            fix = "apply the NodeClass, or fix the NodePool's nodeClassRef" if is_missing else "fix the NodeClass first"
             yield CheckResult(
-                Result.FAIL, f"NodePool {name} cannot buy nodes: {verdict.message.partition(': ')[0]}", fix
+                Result.FAIL, f"NodePool {name} cannot launch nodes: {verdict.message.partition(': ')[0]}", fix
             )
         elif joining and joining.status == FALSE:
             fix = "see 'A node never joins' in docs/getting-started/troubleshooting.md"
@@ -202,13 +204,13 @@ def pools(context: CheckContext) -> Iterator[CheckResult]:
         else:
             sound.append(name)
     if sound:
-        yield CheckResult(Result.OK, f"can buy nodes: {some_of(sound, 5)}")
+        yield CheckResult(Result.OK, f"can launch nodes: {some_of(sound, 5)}")
 
 
 def unsupported(context: CheckContext) -> Iterator[CheckResult]:
     findings = [
         CheckResult(
-            Result.FAIL, f"{kind} {each.meta.name}: {problem}", "until it is mended, it buys and replaces no node"
+            Result.FAIL, f"{kind} {each.meta.name}: {problem}", "until it is fixed, it launches and replaces no node"
         )
         for kind, stored in (("NodePool", context.pools), ("EC2NodeClass", context.classes))
         for each in stored

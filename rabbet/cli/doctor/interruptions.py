@@ -12,7 +12,7 @@ _FIX = "add that action to the role, or set settings.interruptionQueue to a read
 
 
 def spot_notices(context: CheckContext) -> Iterator[CheckResult]:
-    """Goes by what the provisioner reports, and has nothing to say while notices can arrive."""
+    """Checks the provisioner's reports for spot interruptions that cannot arrive. Otherwise yields nothing."""
     pools = defaultdict(list)
     for each in context.pools:
         if warning := find_condition(each.conditions, SPOT_INTERRUPTIONS_HANDLED):

@@ -17,7 +17,7 @@ def leader(context: CheckContext) -> Iterator[CheckResult]:
     found = context.leadership
     holders = [f"{leader_of(each, context.now)} ({each.holder}) holds Lease {each.meta.key}" for each in found.live]
     if len(holders) > 1:
-        fix = "scale one of them to zero at once, since both buy and remove nodes"
+        fix = "scale one of them to zero at once, since both launch and remove nodes"
         yield CheckResult(Result.FAIL, f"there is more than one leader: {'; '.join(holders)}", fix)
     elif found.standby and any(lease.is_rabbets for lease in found.live):
         fix = f"it stands down within seconds; if this lasts, scale one of them to zero. {context.logs('provisioner')}"
@@ -25,7 +25,7 @@ def leader(context: CheckContext) -> Iterator[CheckResult]:
     elif found.leader == KARPENTER:
         yield CheckResult(Result.OK, f"Karpenter leads, because {found.standby}")
     elif found.standby:
-        fix = "mend Karpenter's pods, or scale its Deployment to zero so that Rabbet takes over"
+        fix = "fix Karpenter's pods, or scale its Deployment to zero so that Rabbet takes over"
         yield CheckResult(
             Result.FAIL, f"nobody leads: {found.standby}, so Rabbet stands by, but none holds its Lease", fix
         )
@@ -42,7 +42,7 @@ def leader(context: CheckContext) -> Iterator[CheckResult]:
 def provisioner(context: CheckContext) -> Iterator[CheckResult]:
     lease = context.leadership.rabbets_lease
     if leader_of(lease, context.now) or not context.leadership.standby:
-        yield _holding(context, lease, "provisioner", "no node is bought or removed")
+        yield _holding(context, lease, "provisioner", "no node is launched or removed")
     elif context.has_no_ready_pod(PROVISIONER_DEPLOYMENT):
         yield CheckResult(
             Result.FAIL, "none of its pods is ready, so it could not take over", context.logs("provisioner")

@@ -45,7 +45,7 @@ _SECRET = kinds.SECRET.read_as(_Secret)
 
 
 def webhook(context: CheckContext) -> Iterator[CheckResult]:
-    """A dry run is the one way to learn whether the API server itself can reach it."""
+    """Checks with a dry run that the API server can reach the webhook."""
     if context.hook is None:
         yield CheckResult(Result.FAIL, "MutatingWebhookConfiguration rabbet is missing", "install the chart again")
         return
@@ -58,9 +58,9 @@ def webhook(context: CheckContext) -> Iterator[CheckResult]:
     except ApiError as error:
         if context.hook.name not in str(error):
             raise
-        yield CheckResult(Result.FAIL, f"pools and classes cannot be written: {error}", fix)
+        yield CheckResult(Result.FAIL, f"NodePools and NodeClasses cannot be written: {error}", fix)
         return
-    # While Rabbet stands by, the webhook stamps nothing, but it still warns of the missing class.
+    # While Rabbet stands by, the webhook adds no annotation, but it still warns of the missing NodeClass.
     has_warned = any(_NO_CLASS in each for each in warnings)
     if has_warned or REVIEWED_SPEC in kinds.NODE_POOL.decode(answer).meta.annotations:
         yield CheckResult(Result.OK, f"it reviewed a dry run in {(time.monotonic() - began) * 1000:.0f} ms")
@@ -108,7 +108,7 @@ def _signed(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
 
 
 def extender(context: CheckContext) -> Iterator[CheckResult]:
-    """A scheduler's configuration cannot be read through the API, so this goes by the calls that were reported."""
+    """Checks the extender's reports of calls, since the API does not show the scheduler's configuration."""
     if context.leadership.standby:
         yield CheckResult(Result.SKIP, "not checked: it reports no calls while Rabbet stands by")
         return

@@ -47,7 +47,7 @@ class DoctorReport(Struct, rename="camel"):
 
 
 def run_checks(client: Client, namespace: str | None, aws_cluster: str | None = None) -> DoctorReport:
-    # With no cluster or no sign-in, one line says more than a failure of every check.
+    # With no cluster or no credentials, give one error and not a failure of every check.
     client.request("GET", "/api", tries=2)
     context = CheckContext(client, namespace, datetime.now(UTC).replace(microsecond=0), aws_cluster)
     rows = [
@@ -69,18 +69,18 @@ def _findings(check: Check, context: CheckContext) -> Iterable[CheckResult]:
         elif error.status == 404:
             yield CheckResult(Result.SKIP, "not checked: the CRDs are missing")
         else:
-            yield CheckResult(Result.FAIL, f"the API server failed: {error}", "mend the failures above, and try again")
+            yield CheckResult(Result.FAIL, f"the API server failed: {error}", "fix the failures above, and try again")
 
 
-def show_report(examination: DoctorReport) -> None:
+def show_report(report: DoctorReport) -> None:
     screen = Screen()
     lines: list[list[Cell]] = []
-    for row in examination.checks:
+    for row in report.checks:
         lines.append([Text(row.result.upper(), _STYLES[row.result]), row.check, row.message])
         lines += [["", "", f"Fix: {row.fix}"]] if row.fix else []
     screen.table(["RESULT", "CHECK", "DETAIL"], lines)
     screen.line()
-    results = [row.result for row in examination.checks]
+    results = [row.result for row in report.checks]
     counts = f"{counted(results.count(Result.FAIL), 'failure')}, {counted(results.count(Result.WARN), 'warning')}"
     skipped = f", {results.count(Result.SKIP)} not checked" if Result.SKIP in results else ""
-    screen.line(f"{counts}{skipped}. Read from {examination.server} at {examination.read_at:%H:%M:%S} UTC.", "bold")
+    screen.line(f"{counts}{skipped}. Read from {report.server} at {report.read_at:%H:%M:%S} UTC.", "bold")

@@ -37,7 +37,10 @@ def up(
         bool, typer.Option("--no-extender", help="Leave the extender out of the scheduler, as on managed EKS.")
     ] = False,
     real_time: Annotated[
-        bool, typer.Option("--real-time", help="Keep Rabbet's default waits and the controller manager's stock pace.")
+        bool,
+        typer.Option(
+            "--real-time", help="Keep Rabbet's default waits and the controller manager's default rate limits."
+        ),
     ] = False,
     prices: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV price file, instead of the estimate.")

@@ -16,7 +16,7 @@ class PodDefaults:
         self._runtimes = {each.name: each.body for each in manifests.checked("RuntimeClass")}
 
     def admit(self, manifest: Manifest, spec: dict[str, Any]) -> None:
-        """Changes the spec. One that has a priority has been through an API server already."""
+        """Adds the defaults to the spec, in place. One with a priority has been admitted already."""
         if "priority" not in spec:
             name = spec.get("priorityClassName", "")
             if name not in self._priorities:

@@ -1,4 +1,4 @@
-"""Volumes and claims from files, as they would stand once the cluster's controllers had seen them."""
+"""PersistentVolumes and PersistentVolumeClaims from files, as the cluster's controllers would leave them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -41,7 +41,7 @@ class StorageBuilder:
                 self._free.setdefault(each.spec.get("storageClassName", ""), []).append(each.name)
 
     def add_claim(self, owner: Manifest, name: str, template: Mapping[str, Any]) -> None:
-        """One that a controller would make from a template, unless the files have it already."""
+        """Adds the PersistentVolumeClaim that a controller would make from a template, unless it exists."""
         metadata = {**template.get("metadata", {}), "name": name, "namespace": owner.namespace}
         claim = owner.decode(decode_volume_claim, {**template, "metadata": metadata})
         self._claims.setdefault(claim.meta.key, claim)

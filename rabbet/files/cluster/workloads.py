@@ -128,7 +128,7 @@ class Workloads:
             yield replace(sample, meta=meta, volume_claims=used)
 
     def _controller_labels(self, workload: Manifest, present: Sequence[Pod]) -> dict[str, str]:
-        """`matchLabelKeys` often names these, so new pods must share them with the newest that there are."""
+        """The labels that a controller adds. `matchLabelKeys` often names them, so they are the newest pod's."""
         kind = workload.document.kind
         if kind == "Job":
             return dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), workload.name)
@@ -172,7 +172,7 @@ def _mounts_of_replica(workload: Manifest) -> int:
 
 
 def _check_total(workloads: Iterable[Manifest]) -> None:
-    """A few lines can ask for more pods and claims than memory holds."""
+    """Refuses workloads with more pods or volume claims than memory holds."""
     pods = mounts = 0
     for workload in workloads:
         pods += _wanted(workload)

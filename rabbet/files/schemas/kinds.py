@@ -47,7 +47,7 @@ def _workload(read: Mapping[str, Check], unread: str = "", **more: Check) -> Che
 
 
 def _spell_statuses(status: dict[str, Any]) -> None:
-    """Someone who writes a Node by hand will leave True unquoted."""
+    """Turns booleans in conditions into text, since a hand-written Node leaves True unquoted."""
     for condition in status.get("conditions", ()):
         condition["status"] = str(condition.get("status"))
 

@@ -34,7 +34,7 @@ EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def _check_form(form: Text, written: str, *path: str) -> str:
-    """A variable that is not set may stand for anything."""
+    """Checks the text's form, unless it holds an unset variable."""
     if not form.matches(written) and not VARIABLE.search(written):
         raise FieldError(f"is not {form.noun}; {form.fix}", *path)
     return written
@@ -49,7 +49,7 @@ def label_value(value: object) -> str:
 
 
 def _text_map(value: object, item: Check) -> Any:
-    """The API server reads a key with no value as having an empty one."""
+    """Checks a map of strings. As in the API server, a null value is an empty one."""
     filled = {key: "" if each is None else each for key, each in value.items()} if isinstance(value, dict) else value
     return map_of(item)(filled)
 
