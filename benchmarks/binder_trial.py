@@ -1,4 +1,4 @@
-"""Sets the binder and the stock scheduler the same job on a real control plane, and times it from a watch.
+"""Gives the binder and the stock scheduler the same job on a real control plane, and times it from a watch.
 
 The plan is made here and the nodes are made by hand, so that every contender gets exactly the same ones.
 """
@@ -33,6 +33,8 @@ UNREGISTERED = replace(REGISTERED, register_extender=False)
 
 @dataclass
 class Race:
+    """The timings of one run."""
+
     latencies: list[float]
     """Seconds from a node being usable to each of its pods being bound, in rising order."""
     seconds: float
@@ -47,6 +49,8 @@ class Race:
 
 
 class Stopwatch:
+    """Records when nodes become usable and when pods are bound."""
+
     def __init__(self, cluster):
         self.usable_at, self.bound_at = {}, {}
         self.pods, self.nodes = Informer(cluster.client, kinds.POD), Informer(cluster.client, kinds.NODE)

@@ -26,6 +26,8 @@ PASS_NODES, PASS_PODS, PASS_SECONDS = 2000, 50_000, 5
 
 
 class Contender(NamedTuple):
+    """One autoscaler configuration to compare."""
+
     policy: Policy | None
     """None for the model of Karpenter."""
     scoring: Callable = least_allocated
@@ -39,6 +41,8 @@ class Contender(NamedTuple):
 
 
 class Result(NamedTuple):
+    """The cost and evictions of one run."""
+
     cost: float
     bound: float
     evictions: float
@@ -168,7 +172,7 @@ def main():
         compare("A day without the extender", days, unsteered, model, (1.00, 1.07, 0.30))
     if "pass" in arguments.cases:
         print(f"One pass over {PASS_NODES} nodes and {PASS_PODS} pods, with no time box")
-        for title, threshold in (("moves until the budget is used", arguments.threshold), ("no move found", 1e9)):
+        for title, threshold in (("commands until the budget is used", arguments.threshold), ("no command found", 1e9)):
             seconds, decision = one_pass(Policy(threshold, steering=True))
             report(f"CPU seconds, {title} ({len(decision.commands)})", seconds, PASS_SECONDS)
     return exit_status()

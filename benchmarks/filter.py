@@ -15,12 +15,12 @@ from benchmarks.targets import exit_status, verdict
 from testkit.driver import Cluster, pod, until
 from testkit.stage import in_parallel, join, reserve
 
-# With no controller manager, nothing lifts the taint that every new node gets.
+# With no controller manager, nothing removes the taint that every new node gets.
 TOLERANT = {"tolerations": [{"operator": "Exists"}]}
 SCHEDULER_BURST = 100
 SMALL_CLUSTER = 200
 RESERVED_SHARE = 20
-"""One node in this many has room reserved for a pod that waits, as when a twentieth of a cluster is on the move."""
+"""One node in this many has a reservation for a pending pod, as when a twentieth of a cluster is being disrupted."""
 
 
 def node_name(index):
@@ -28,15 +28,18 @@ def node_name(index):
 
 
 def add_nodes(cluster, indexes):
-    """Returns the pods that room is reserved for. Their scheduler does not exist, so they stay waiting."""
+    """Adds the nodes, and returns the pods that have reservations.
+
+    Their scheduler does not exist, so they stay pending.
+    """
     in_parallel(lambda index: join(cluster, node_name(index), held=False, cpu="8"), indexes)
 
-    def keep_room(index):
+    def add_reservation(index):
         waiting = cluster.create(pod(f"planned-{index}", cpu="6", schedulerName="absent", **TOLERANT))
         reserve(cluster, node_name(index), [waiting], seconds=3600)
         return waiting
 
-    return in_parallel(keep_room, indexes[::RESERVED_SHARE])
+    return in_parallel(add_reservation, indexes[::RESERVED_SHARE])
 
 
 def pods_a_second(cluster, count, *, registered):
@@ -55,6 +58,8 @@ def pods_a_second(cluster, count, *, registered):
 
 
 class Caller:
+    """Calls the extender as the scheduler does."""
+
     def __init__(self, cluster, node_names):
         secret = cluster.get("Secret", "rabbet-extender-cert", "kube-system")
         context = ssl.create_default_context(cadata=base64.b64decode(secret["data"]["ca.crt"]).decode())
@@ -103,10 +108,10 @@ def main():
         caller = Caller(cluster, [node_name(index) for index in range(count)])
         small, large = (cluster.create(pod(f"rival-{cpu}", cpu=cpu, **TOLERANT)) for cpu in ("1", "4"))
         until(lambda: caller.allowed(large) == count - len(planned), "the extender to know of every reservation")
-        print(f"{count} nodes, {len(planned)} with room reserved")
+        print(f"{count} nodes, {len(planned)} with reservations")
         cases = {
             "a pod that may go anywhere": small,
-            "a pod kept off reserved room": large,
+            "a pod kept off reserved capacity": large,
             "a planned pod": planned[0],
         }
         slowest = max(caller.measure(title, "filter", each, arguments.calls) for title, each in cases.items())

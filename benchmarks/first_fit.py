@@ -1,7 +1,7 @@
 """The baseline: a model of how Karpenter packs one batch. It shares no code with the planner.
 
-Pods go largest first, by CPU and then memory, each to the claim with the fewest pods that some type still holds.
-Price plays no part until the end, when each claim buys the cheapest type that holds it.
+Pods go largest first, by CPU and then memory, each to the NodeClaim with the fewest pods that some type still holds.
+Price plays no part until the end, when each NodeClaim launches the cheapest type that holds it.
 """
 
 import heapq
@@ -21,6 +21,8 @@ _RESOURCES = (CPU, MEMORY, PODS, GPU)
 
 @dataclass
 class Claim:
+    """A modelled NodeClaim."""
+
     pods: Counter[str] = field(default_factory=Counter)
     """By the name of their service."""
     zone: str = ""
@@ -35,14 +37,14 @@ def first_fit(
     """Raises ValueError for a service that fits no type."""
     services = sorted(services, key=lambda each: (-each.cpu_millis, -each.memory_mib))
     overhead = Resources.total(each.pod.constraints.requests for each in daemon_sets)
-    room = np.array([[each.allocatable.of(name) - overhead.of(name) for name in _RESOURCES] for each in types])
-    batch = _Batch(room, sum(each.replicas for each in services))
+    allocatable = np.array([[each.allocatable.of(name) - overhead.of(name) for name in _RESOURCES] for each in types])
+    batch = _Batch(allocatable, sum(each.replicas for each in services))
     for service in services:
         batch.add(service)
     price = np.array([min(offering.price for offering in each.offerings) for each in types])
     is_special = np.array([each.is_special for each in types])
     for claim, load in zip(batch.claims, batch.loads, strict=False):
-        best = np.lexsort((price, is_special, ~(room >= load).all(axis=1)))[0]
+        best = np.lexsort((price, is_special, ~(allocatable >= load).all(axis=1)))[0]
         claim.instance_type, claim.price = types[best], float(price[best])
     return batch.claims
 
@@ -52,12 +54,13 @@ def cost_of(claims: Iterable[Claim]) -> float:
 
 
 class _Batch:
-    def __init__(self, room: np.ndarray, pods: int) -> None:
-        shapes = np.unique(room, axis=0)
+    def __init__(self, allocatable: np.ndarray, pods: int) -> None:
+        shapes = np.unique(allocatable, axis=0)
         self._largest = np.array([shape for shape in shapes if (shapes >= shape).all(axis=1).sum() == 1])
         self.claims: list[Claim] = []
         self.loads = np.zeros((pods, len(_RESOURCES)), dtype=np.int64)
-        # Among claims with equally many pods, a stable sort leaves the one last added to in front and a new one behind.
+        # Among NodeClaims with equally many pods, a stable sort leaves the one last added to in front and a new one
+        # behind.
         self._places: list[int] = []
         self._step = 0
 

@@ -17,6 +17,8 @@ _LONGEST_PREFIX = 100
 
 
 class KarpenterModel:
+    """The model, run on a `PaperCluster`."""
+
     def __init__(self, cluster):
         self.cluster = cluster
 
@@ -61,17 +63,17 @@ class KarpenterModel:
         return best
 
     def _action(self, leaving):
-        """Their pods take other nodes' room by first fit, and what is left must fit one cheaper node."""
+        """Their pods take other nodes' free capacity by first fit, and what is left must fit one cheaper node."""
         cluster = self.cluster
         requests = Counter(pod.constraints.requests for node in leaving for pod in node.pods)
         sizes = sorted(((each[CPU], each[MEMORY], count) for each, count in requests.items()), reverse=True)
-        rooms = [node.free.tolist() for node in cluster.nodes if node not in leaving]
+        free_by_node = [node.free.tolist() for node in cluster.nodes if node not in leaving]
         left = np.zeros(3)
         for cpu, memory, count in sizes:
-            for room in rooms:
-                if count and room[0] >= cpu and room[1] >= memory:
-                    taken = min(count, room[0] // cpu, room[1] // memory, room[2])
-                    room[:] = room[0] - taken * cpu, room[1] - taken * memory, room[2] - taken
+            for free in free_by_node:
+                if count and free[0] >= cpu and free[1] >= memory:
+                    taken = min(count, free[0] // cpu, free[1] // memory, free[2])
+                    free[:] = free[0] - taken * cpu, free[1] - taken * memory, free[2] - taken
                     count -= taken
             left += (count * cpu, count * memory, count)
         if not left.any():

@@ -39,7 +39,9 @@ def lone_pod_delays(cluster):
 
 
 def seconds_to_replace(cluster):
-    """From notices for ten of twenty spot nodes, under a tight PodDisruptionBudget, to the last replacement."""
+    """Seconds from interruptions for ten of twenty spot nodes, under a tight PodDisruptionBudget, to the last
+    replacement.
+    """
     cluster.apply(
         node_pool("spot", types=["m5.large"], capacity_types=["spot"]), pod_budget("spot", minAvailable="90%")
     )
@@ -61,7 +63,7 @@ def seconds_to_replace(cluster):
 
 
 def calls_to_launch(cluster, count):
-    """The pods wait for a pool, so that how fast this machine creates them does not decide the batches."""
+    """The pods wait for a NodePool, so that how fast this machine creates them does not decide the batches."""
     wanted = [
         pod(f"many-{number}", {"app": "many"}, cpu="1500m", nodeSelector={"karpenter.sh/nodepool": "many"})
         for number in range(count)
@@ -99,7 +101,9 @@ def main():
             f"worst {max(delays):.2f} s of {LONE_PODS} (target 0.30)",
             flush=True,
         )
-        print(f"Ten spot notices to ten replacements: {seconds_to_replace(cluster):.1f} s (target 10)", flush=True)
+        print(
+            f"Ten spot interruptions to ten replacements: {seconds_to_replace(cluster):.1f} s (target 10)", flush=True
+        )
         calls = calls_to_launch(cluster, arguments.nodes)
         print(f"CreateFleet calls for {arguments.nodes} identical nodes: {calls} (target 5)", flush=True)
         idle = idle_calls(cluster, arguments.idle_seconds)

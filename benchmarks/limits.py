@@ -93,10 +93,12 @@ def main():
     now = datetime(2027, 1, 1, tzinfo=UTC)
     with measured("One snapshot"):
         snapshot = build_snapshot(informers.objects(), lambda *_: types, now)
-    for title, threshold in (("that uses up the budget", Policy().threshold), ("that finds no move", 1e9)):
+    for title, threshold in (("that uses up the budget", Policy().threshold), ("that finds no command", 1e9)):
         with measured(f"A whole disruption pass {title}"):
             decision = decide(DisruptionInputs(snapshot, now, policy=Policy(threshold, steering=True)))
-        print(f"  {len(decision.moves)} moves; staying: {dict(Counter(b[0].code for b in decision.stays.values()))}")
+        print(
+            f"  {len(decision.commands)} commands; staying: {dict(Counter(b[0].code for b in decision.stays.values()))}"
+        )
     waiting = sample("pod-surging") | {"status": UNSCHEDULABLE}
     del waiting["spec"]["nodeName"]
     for count, more in ((1, 1), (PENDING, 300)):

@@ -15,7 +15,7 @@ from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 
 FINAL, FIRST = Options(node_fee=0), Options(node_fee=0, improve=False)
-# By workload: the most that a plan may cost over its bound, and over first fit in each pool.
+# By workload: the most that a plan may cost over its bound, and over first fit in each NodePool.
 COST_TARGETS = {
     "deploy50": (1.0, {"t": 0.90, "cmr": 0.94, "cmr32": 0.94}),
     "micro30": (1.015, {"t": 0.86, "cmr": 0.56, "cmr32": 0.93}),
@@ -31,6 +31,8 @@ MIX_SECONDS = 1.2
 
 
 class Targets:
+    """Counts the targets that were missed."""
+
     def __init__(self):
         self.missed = 0
 
@@ -53,7 +55,10 @@ def timed(snapshot, options):
 
 
 def compare(targets, name, services, limits, gap, seed):
-    """One line for each pool. `limits` are by pool; how far first fit is from the best varies with the workload."""
+    """One line for each NodePool.
+
+    `limits` are by NodePool; how far first fit is from the best varies with the workload.
+    """
     pods = pods_of(services)
     first_limit, final_limit = SECONDS.get(name, (None, None))
     for pool, limit in limits.items():

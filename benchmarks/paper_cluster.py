@@ -1,4 +1,4 @@
-"""A cluster on paper: nodes, their pods, and a scheduler that goes by CPU and memory. Both autoscalers run on it."""
+"""An in-memory cluster: nodes, their pods, and a scheduler that goes by CPU and memory. Both autoscalers run on it."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -68,7 +68,7 @@ class PaperCluster:
         return [pod for node in self.nodes for pod in node.pods]
 
     def lower_bound(self):
-        """What its pods would cost if nodes could be bought in fractions."""
+        """What its pods would cost if nodes could be launched in fractions."""
         scale = self.sizes.max(axis=0)
         program = Program(sum(map(self.request, self.pods)) / scale)
         program.add(self.prices, self.sizes / scale)

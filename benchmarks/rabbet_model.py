@@ -1,4 +1,4 @@
-"""Runs the product's own planner and disruption decisions on a paper cluster, with its default budget and waits."""
+"""Runs the product's own planner and disruption decisions on an in-memory cluster, with default settings."""
 
 from datetime import timedelta
 
@@ -22,6 +22,8 @@ _BACK_OFF = (timedelta(minutes=1), timedelta(hours=1))
 
 
 class RabbetModel:
+    """Rabbet's decisions, carried out on a `PaperCluster`."""
+
     def __init__(self, cluster, policy):
         self.cluster, self.policy = cluster, policy
         self._history = History()
@@ -85,7 +87,7 @@ class RabbetModel:
             cluster.nodes.remove(source)
 
     def _drain(self, source, closed):
-        """The scheduler chooses. A pod that would find no room is not evicted, and the move ends there."""
+        """The scheduler chooses. A pod that would fit nowhere is not evicted, and the disruption ends there."""
         cluster = self.cluster
         while source.pods:
             for pod in next_wave(source.pods, is_steered=False):

@@ -91,7 +91,7 @@ def there_and_back(nodes, idle_seconds):
 
 
 def wait_for_rest(cluster):
-    """Until every claim is tagged and has on record that moving its pods would not pay."""
+    """Until every NodeClaim is tagged and has on record that moving its pods would not pay."""
 
     def is_at_rest():
         time.sleep(5)

@@ -233,7 +233,7 @@ metadata:
     app.kubernetes.io/name: rabbet
     app.kubernetes.io/component: webhook
 rules:
-  # To warn of a missing class, and of the nodes that an edit replaces.
+  # To warn of a missing EC2NodeClass, and of the nodes that an edit replaces.
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
     verbs: [get]

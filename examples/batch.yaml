@@ -41,7 +41,7 @@ kind: Job
 metadata:
   name: render
 spec:
-  # Nodes are bought for the pods that run at once, not for all the completions.
+  # Nodes are launched for the pods that run at once, not for all the completions.
   parallelism: 6
   completions: 60
   template:

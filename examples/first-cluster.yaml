@@ -18,7 +18,7 @@ spec:
   securityGroupSelectorTerms:
     - tags: {karpenter.sh/discovery: "${CLUSTER_NAME}"}
 ---
-# What Rabbet may buy.
+# What Rabbet may launch.
 apiVersion: karpenter.sh/v1beta1
 kind: NodePool
 metadata:

@@ -1,4 +1,4 @@
-# A pool for most workloads. The more types it allows, the cheaper the plans.
+# A NodePool for most workloads. The more types it allows, the cheaper the plans.
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:

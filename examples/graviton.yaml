@@ -1,4 +1,4 @@
-# Both architectures in one pool. The alias finds the right image for each, and price decides between them.
+# Both architectures in one NodePool. The alias finds the right image for each, and price decides between them.
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:

@@ -25,7 +25,7 @@ spec:
       requirements:
         - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
         - {key: karpenter.k8s.aws/instance-family, operator: In, values: [m6i]}
-  # The heaviest pool is tried first, whatever the others cost, until it reaches its limit.
+  # The NodePool of highest weight is tried first, whatever the others cost, until it reaches its limit.
   weight: 50
   limits: {cpu: 8}
 ---

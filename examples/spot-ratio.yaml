@@ -1,5 +1,5 @@
 # Three quarters of the replicas on spot, and one quarter on on-demand.
-# The pools share out the four values of a label of your own, and the pods spread evenly over it.
+# The NodePools share out the four values of a label of your own, and the pods spread evenly over it.
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:

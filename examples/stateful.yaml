@@ -1,4 +1,4 @@
-# A StatefulSet on EBS. A volume stays in its zone, so each later node for its pod is bought there.
+# A StatefulSet on EBS. A volume stays in its zone, so each later node for its pod is launched there.
 apiVersion: karpenter.k8s.aws/v1
 kind: EC2NodeClass
 metadata:
@@ -25,7 +25,7 @@ spec:
         - {key: karpenter.k8s.aws/instance-generation, operator: Gt, values: ["4"]}
         - {key: kubernetes.io/arch, operator: In, values: [amd64]}
         - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
-      # Keeps pods off until the EBS driver is ready, which then lifts it. Pods need not tolerate it.
+      # Keeps pods off until the EBS driver is ready, which then removes it. Pods need not tolerate it.
       startupTaints:
         - {key: ebs.csi.aws.com/agent-not-ready, effect: NoExecute}
 ---

@@ -1,4 +1,4 @@
-"""Resolves each EC2NodeClass in the cloud, keeps its status, and cleans up after it once no claim uses it."""
+"""Resolves each EC2NodeClass in the cloud, keeps its status, and cleans up after it once no NodeClaim uses it."""
 
 from datetime import timedelta
 
@@ -24,6 +24,8 @@ _LOOK_AGAIN = timedelta(seconds=5)
 
 
 class NodeClassController:
+    """Keeps each NodeClass's status and finalizer."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._unreviewed = Unreviewed(context)
@@ -40,9 +42,9 @@ class NodeClassController:
             queue.add(old.class_name, 0.2)
 
     def reconcile(self, name: str) -> timedelta | None:
-        context, cache = self._context, self._context.informers.classes
-        self._unreviewed.check(cache, name)
-        stored = cache.get(name)
+        context, informer = self._context, self._context.informers.classes
+        self._unreviewed.check(informer, name)
+        stored = informer.get(name)
         if stored is None:
             return None
         if stored.meta.is_deleting:
@@ -52,13 +54,13 @@ class NodeClassController:
             if names.CLASS_FINALIZER not in stored.meta.finalizers:
                 stored = self._set_finalizers(stored, [*stored.meta.finalizers, names.CLASS_FINALIZER])
             status = self._resolve(stored)
-            report(context, cache, cache.get(name) or stored, status.conditions, status.fields)
+            report(context, informer, informer.get(name) or stored, status.conditions, status.fields)
             for condition in status.conditions:
-                # It leaves the class Ready, so few would look for it in the status.
+                # It leaves the NodeClass Ready, so few would look for it in the status.
                 if condition.is_true and condition.message:
                     context.events.warning(NODE_CLASS, stored.meta, condition.reason, condition.message)
         finally:
-            # Whatever went wrong with this class, the others must not wait for it.
+            # Whatever went wrong with this NodeClass, the others must not wait for it.
             context.mark_resolved(stored.meta)
         return _LOOK_AGAIN
 

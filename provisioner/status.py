@@ -1,4 +1,4 @@
-"""Writes the status of a pool or a class, when there is something new in it."""
+"""Writes the status of a NodePool or a NodeClass, when there is something new in it."""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 def report(
     context: Context,
-    cache: Informer[Stored[T]],
+    informer: Informer[Stored[T]],
     stored: Stored[T],
     parts: Iterable[Condition],
     fields: Mapping[str, object],
@@ -34,9 +34,9 @@ def report(
     changes = {name: _replacing(stored.status.get(name), value) for name, value in wanted.items()}
     if conditions != stored.conditions or any((stored.status.get(k) or None) != (v or None) for k, v in wanted.items()):
         patch = {"metadata": with_resource_version(stored.meta), "status": {**changes, "conditions": conditions}}
-        cache.record(context.client.patch(cache.kind, stored.meta.name, patch, "status"))
+        informer.record(context.client.patch(informer.kind, stored.meta.name, patch, "status"))
     if stored.problems:
-        context.events.warning(cache.kind, stored.meta, "ValidationFailed", "; ".join(stored.problems))
+        context.events.warning(informer.kind, stored.meta, "ValidationFailed", "; ".join(stored.problems))
 
 
 def _replacing(old: object, new: object) -> object:
@@ -51,11 +51,11 @@ class Unreviewed:
         self._context = context
         self._told: dict[str, tuple[str, int]] = {}
 
-    def check(self, cache: Informer[Stored[T]], name: str) -> None:
-        stored = cache.get(name)
+    def check(self, informer: Informer[Stored[T]], name: str) -> None:
+        stored = informer.get(name)
         if stored is None or stored.is_reviewed:
             self._told.pop(name, None)
         elif self._told.get(name) != (spec := (stored.meta.uid, stored.meta.generation)):
             self._told[name] = spec
             message = f"generation {spec[1]} was stored without the webhook seeing it, so it is not in the audit log"
-            self._context.events.warning(cache.kind, stored.meta, "SpecNotReviewed", message)
+            self._context.events.warning(informer.kind, stored.meta, "SpecNotReviewed", message)

@@ -1,4 +1,4 @@
-"""Writes the bundled catalogue of instance shapes.
+"""Writes the bundled catalog of instance hardware.
 
 python scripts/make_catalog.py              from the DescribeInstanceTypes answers that moto carries
 python scripts/make_catalog.py FILE...      from saved output of `aws ec2 describe-instance-types`
@@ -26,10 +26,10 @@ def described_by_moto() -> list[object]:
 
 def main() -> None:
     items = [item for path in sys.argv[1:] for item in json.loads(Path(path).read_bytes())["InstanceTypes"]]
-    shapes = {shape.name: shape for shape in map(read_hardware, items or described_by_moto()) if shape}
-    lines = [msgspec.json.encode(shapes[name]) for name in sorted(shapes)]
+    types = {hardware.name: hardware for hardware in map(read_hardware, items or described_by_moto()) if hardware}
+    lines = [msgspec.json.encode(types[name]) for name in sorted(types)]
     CATALOG_PATH.write_bytes(b"[\n" + b",\n".join(lines) + b"\n]\n")
-    print(f"{len(lines)} shapes written to {CATALOG_PATH}")
+    print(f"{len(lines)} instance types written to {CATALOG_PATH}")
 
 
 if __name__ == "__main__":

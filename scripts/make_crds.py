@@ -31,7 +31,7 @@ from rabbet.schema.status import ClaimSpec, ClaimStatus, ClassStatus, PoolStatus
 
 Schema = dict[str, Any]
 
-_HEADER = "# Generated from rabbet/api/manifests. To update: python -m scripts.make_crds deploy/crds\n"
+_HEADER = "# Generated from the manifest models. To update: python -m scripts.make_crds deploy/crds\n"
 _TYPES = {str: "string", int: "integer", bool: "boolean", list: "array", dict: "object"}
 
 
@@ -85,7 +85,7 @@ KINDS = (
         "EC2NodeClass",
         "karpenter.k8s.aws",
         "ec2nodeclasses",
-        "An EC2NodeClass holds the AWS settings of a pool's nodes: network, image, identity and disks.",
+        "An EC2NodeClass holds the AWS settings of a NodePool's nodes: network, image, identity and disks.",
         ClassSpecManifest,
         ClassStatus,
         (_READY, _AGE, _column("Role", ".spec.role", wide=True)),

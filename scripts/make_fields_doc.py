@@ -8,7 +8,7 @@ from rabbet.schema.fields import Between, Entries, IntOrString, Member, Model, O
 from scripts.make_crds import KINDS
 
 _INTRODUCTION = """\
-<!-- Generated from rabbet/api/manifests. To update: python -m scripts.make_fields_doc docs/reference/fields.md -->
+<!-- Generated from the manifest models. To update: python -m scripts.make_fields_doc docs/reference/fields.md -->
 # Fields
 
 Every field of the three kinds. `kubectl explain nodepool.spec` shows the same text in a cluster.

@@ -131,7 +131,10 @@ def condition(manifest, kind):
 
 
 class Cluster(Objects):
-    """`get`, `list`, `patch`, `delete` and `request` come from Objects. Objects are plain dictionaries."""
+    """A sandbox as tests use it.
+
+    `get`, `list`, `patch`, `delete` and `request` come from Objects, and use dictionaries.
+    """
 
     def __init__(self, sandbox, options):
         super().__init__(sandbox.layout.kubeconfig)
@@ -291,7 +294,7 @@ class Cluster(Objects):
     # Between tests
 
     def reset(self):
-        """Empties the cluster, and leaves the provisioner stopped so that it forgets what it has learnt.
+        """Empties the cluster, and leaves the provisioner stopped so that it forgets its saved state.
 
         `configure` starts it again, and whatever else a test has killed.
         """
@@ -317,11 +320,11 @@ class Cluster(Objects):
 
     def _forget_all_but_prices(self):
         """Listing every offering and price again would cost each test seconds."""
-        learned = read_cloud_state(read_saved_state(self.client, "kube-system").section(CLOUD))
-        if learned is None or learned.region_data.prices.source != "live" or not learned.region_data.prices.spot:
+        saved = read_cloud_state(read_saved_state(self.client, "kube-system").section(CLOUD))
+        if saved is None or saved.region_data.prices.source != "live" or not saved.region_data.prices.spot:
             self.delete("ConfigMap", "rabbet-state", "kube-system")
             return
-        kept = msgspec.Raw(msgspec.json.encode(SavedCloudState(learned.v, learned.region_data)))
+        kept = msgspec.Raw(msgspec.json.encode(SavedCloudState(saved.v, saved.region_data)))
         patch = {"binaryData": SavedState(sections={CLOUD: kept}).to_binary_data()}
         self.patch("ConfigMap", "rabbet-state", patch, "kube-system")
 

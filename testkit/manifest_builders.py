@@ -1,4 +1,4 @@
-"""Pools and classes as they are written: the smallest valid ones, and edits to make others from them."""
+"""NodePools and NodeClasses as they are written: the smallest valid ones, and edits to make others from them."""
 
 import copy
 

@@ -1,4 +1,4 @@
-"""Pools, classes and budgets for cluster tests."""
+"""NodePools, NodeClasses and budgets for cluster tests."""
 
 from testkit import manifest_builders as builders
 

@@ -36,7 +36,7 @@ def in_parallel(function, items):
 
 
 def reserve(cluster, name, pods, *, plan="plan", seconds=600):
-    """Creates the claim of node `name`, with room for the pods."""
+    """Creates the NodeClaim of node `name`, with a reservation for the pods."""
     now = datetime.now(UTC)
     decoded = [decode_pod(msgspec.json.encode(pod)) for pod in pods]
     reservation = PodReservation.of(plan, decoded, now, now + timedelta(seconds=seconds))

@@ -64,7 +64,7 @@ def timed(side, arguments, say):
 
 
 def burst(side, arguments, say):
-    """3,000 pods are pending under a CPU limit of 0, which is then lifted. No node joins."""
+    """3,000 pods are pending under a CPU limit of 0, which is then raised. No node joins."""
     services = scenarios.burst(arguments.seed)
     # The pods exist before anything is timed, so they may as well be created quickly.
     quick = {"kube-controller-manager": ["--kube-api-qps=1000", "--kube-api-burst=2000"]}
@@ -78,7 +78,7 @@ def burst(side, arguments, say):
             return refused == sum(each.replicas for each in services)
 
         until(are_all_unschedulable, "the scheduler to refuse every pod", 900)
-        say("lifting the limit")
+        say("raising the limit")
         zero, before = time.time(), sides.usage(cluster)
         cluster.apply(general_pool())
 

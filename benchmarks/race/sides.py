@@ -43,7 +43,7 @@ def start_karpenter(cluster, binary):
 
 @contextmanager
 def running(side, arguments, pool, **options):
-    """Yields the cluster once the pool is Ready and prices are loaded."""
+    """Yields the cluster once the NodePool is Ready and prices are loaded."""
     defaults = {
         "programs": () if side == KARPENTER else PROGRAMS,
         "register_extender": side == WITH_EXTENDER,

@@ -1,1 +1,1 @@
-"""The race's timed scenarios on paper: a cluster with a virtual clock, and either autoscaler on it."""
+"""The race's timed scenarios in simulation: a cluster with a virtual clock, and either autoscaler on it."""

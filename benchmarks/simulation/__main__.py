@@ -1,4 +1,4 @@
-"""Races Rabbet's own controllers against a model of Karpenter, on paper and with a clock. Needs no cluster."""
+"""Races Rabbet's own controllers against a model of Karpenter, in memory and on virtual time. Needs no cluster."""
 
 import argparse
 import json
@@ -41,7 +41,7 @@ def parse_arguments():
     parser.add_argument("--pass-seconds", type=float, default=PASS_SECONDS, help="CPU time, for the idle back-off")
     parser.add_argument("--out", type=Path, help="keeps the Karpenter model's results for the next time")
     parser.add_argument("--against", type=Path, metavar="DIR", help="also compare with the real race's results there")
-    parser.add_argument("--trace", action="store_true", help="print each launch, move and minute of the --sides")
+    parser.add_argument("--trace", action="store_true", help="print each launch, disruption and minute of the --sides")
     arguments = parser.parse_args()
     if arguments.runs < 1:
         parser.error("--runs must be at least 1")

@@ -1,4 +1,4 @@
-"""The instance types of the race's pool, in the zones where the sandbox sells them."""
+"""The instance types of the race's NodePool, in the zones where the sandbox offers them."""
 
 from collections import defaultdict
 from functools import cache
@@ -41,7 +41,10 @@ def _pool_types(price_file, overheads):
 
 
 class Catalog:
-    """Nodes have a little more memory than either autoscaler assumes. Both learn that from a type's first node."""
+    """The instance types.
+
+    Nodes have a little more memory than either autoscaler assumes, until a type's first node joins.
+    """
 
     def __init__(self, price_file=None):
         self.real = _pool_types(price_file, _REAL_OVERHEADS)

@@ -9,6 +9,8 @@ _EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 class Clock:
+    """A virtual clock with a queue of events."""
+
     def __init__(self):
         self.seconds = 0.0
         self._events, self._serial, self._due = [], itertools.count(), {}

@@ -19,7 +19,7 @@ def size_of(amounts):
     return amounts.of(CPU), amounts.of(MEMORY), amounts.of(PODS)
 
 
-def room_in(instance_type):
+def allocatable_of(instance_type):
     """What the DaemonSets leave."""
     return [has - taken for has, taken in zip(size_of(instance_type.allocatable), DAEMON_REQUESTS, strict=True)]
 
@@ -73,6 +73,8 @@ class PaperPod:
 
 
 class Cluster:
+    """The simulated instances, nodes and pods."""
+
     def __init__(self, catalog, seed):
         self.catalog, self.clock, self.random = catalog, Clock(), random.Random(seed)
         self.launched, self.nodes = [], []
@@ -90,7 +92,7 @@ class Cluster:
     def launch(self, type_name, zone):
         instance_type, name = self.catalog.real[type_name], f"node-{self.random.getrandbits(32):08x}"
         price, at = instance_type.offerings[0].price, self.clock.seconds + _LAUNCH_SECONDS
-        node = PaperNode(name, instance_type, zone, price, room_in(instance_type), at)
+        node = PaperNode(name, instance_type, zone, price, allocatable_of(instance_type), at)
         self.launched.append(node)
         self.nodes.append(node)
         self.clock.after(_LAUNCH_SECONDS + BOOT_SECONDS + _JOIN_SECONDS, self._join, node)

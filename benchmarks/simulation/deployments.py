@@ -59,8 +59,8 @@ class Deployments:
             replica_sets[revision] -= healthy
             ready[revision] -= healthy
             spare -= healthy
-        room = replicas + math.ceil(replicas * _SURGE) - replica_sets.total()
-        replica_sets[newest] = min(replicas, replica_sets[newest] + max(0, room))
+        allowed = replicas + math.ceil(replicas * _SURGE) - replica_sets.total()
+        replica_sets[newest] = min(replicas, replica_sets[newest] + max(0, allowed))
 
     def _in_deletion_order(self, own, related):
         """Unbound, then not Ready, then on the nodes with most of the Deployment's pods, then young by powers of 2."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from benchmarks.simulation.cluster import fits, room_in, take
+from benchmarks.simulation.cluster import allocatable_of, fits, take
 
 _MOST_TYPES = 60
 
@@ -15,7 +15,7 @@ class Offerings:
 
     def __init__(self, types):
         self.types = types
-        self.rooms = {each.name: room_in(each) for each in types}
+        self.rooms = {each.name: allocatable_of(each) for each in types}
         self.sizes = np.array(list(self.rooms.values()))
         self.prices = np.array([each.offerings[0].price for each in types])
         zones = sorted({offering.zone for each in types for offering in each.offerings})
@@ -24,12 +24,12 @@ class Offerings:
 
 @dataclass(eq=False)
 class Bin:
-    """A node with the room that is left on it, or a new claim with the types that still hold its pods."""
+    """A node with its free capacity, or a new NodeClaim with the types that still hold its pods."""
 
     node: object = None
     zone: str = ""
     free: list = field(default_factory=lambda: [0, 0, 0])
-    """Of a claim, the negative of its load."""
+    """Of a NodeClaim, the negative of its load."""
     holding: np.ndarray | None = None
     pods: list = field(default_factory=list)
 
@@ -56,7 +56,7 @@ class Packing:
                 self._zone_counts[pod.service][chosen.zone] += 1
 
     def _emptiest_zones(self, service):
-        """Every zone of the pool counts, with or without nodes. None for a service that does not spread."""
+        """Every zone of the NodePool counts, with or without nodes. None for a service that does not spread."""
         if not service.spreads_over_zones:
             return None
         if service not in self._zone_counts:

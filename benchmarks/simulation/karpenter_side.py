@@ -23,6 +23,8 @@ class Command(NamedTuple):
 
 
 class KarpenterSide:
+    """The model of Karpenter's controllers."""
+
     def __init__(self, cluster, is_balanced, trace):
         self._cluster, self._clock, self._is_balanced, self._trace = cluster, cluster.clock, is_balanced, trace
         self._known = Offerings(cluster.catalog.known)

@@ -1,4 +1,4 @@
-"""Joins the paper cluster to the product's controllers, and models launch, registration, binding and termination."""
+"""Joins the simulated cluster to Rabbet's controllers, and models launch, registration, binding and termination."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -36,6 +36,8 @@ def _pod_of(manifest, owner, labels):
 
 
 class RabbetSide:
+    """Rabbet's controllers on the simulated cluster."""
+
     def __init__(self, cluster, scheduler, settings, trace, pass_seconds=provisioner.PASS_SECONDS):
         self._cluster, self._clock, self._scheduler = cluster, cluster.clock, scheduler
         self._settings, self._trace, self._pass_seconds = settings, trace, pass_seconds
@@ -43,7 +45,7 @@ class RabbetSide:
         self._informers = self._api.informers
         self._pods, self._templates, self._daemons = {}, {}, []
         self._nodes, self._claim_names = {}, {}
-        """Paper nodes by name, and the names of their claims."""
+        """Paper nodes by name, and the names of their NodeClaims."""
 
     @contextmanager
     def running(self):
@@ -167,7 +169,9 @@ class RabbetSide:
         self._clock.once(LATENCY, self._bind)
 
     def _bind(self):
-        """Binds waiting pods to the held nodes that have room reserved, and opens each plan's nodes together."""
+        """Binds pending pods to the held nodes that have reservations for them, and uncordons each plan's nodes
+        together.
+        """
         hosts = {host.name: host for host in self._context.snapshot().hosts}
         held = [node for node in self._nodes.values() if node.is_cordoned and not node.is_tainted]
         planned = [(self._pods.get(pod.meta.name), node) for node in held for pod in hosts[node.name].pods]

@@ -19,6 +19,8 @@ def most_allocated(cpu, memory):
 
 
 class Scheduler:
+    """The simulated kube-scheduler."""
+
     def __init__(self, cluster, scoring=least_allocated):
         self._cluster, self._scoring = cluster, scoring
         self.nominees = lambda pod: ()

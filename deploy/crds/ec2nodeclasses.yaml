@@ -1,4 +1,4 @@
-# Generated from rabbet/api/manifests. To update: python -m scripts.make_crds deploy/crds
+# Generated from the manifest models. To update: python -m scripts.make_crds deploy/crds
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -37,7 +37,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: 'An EC2NodeClass holds the AWS settings of a pool''s nodes: network, image, identity and disks.'
+        description: 'An EC2NodeClass holds the AWS settings of a NodePool''s nodes: network, image, identity and disks.'
         type: object
         required:
         - spec
@@ -665,7 +665,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: 'An EC2NodeClass holds the AWS settings of a pool''s nodes: network, image, identity and disks.'
+        description: 'An EC2NodeClass holds the AWS settings of a NodePool''s nodes: network, image, identity and disks.'
         type: object
         required:
         - spec

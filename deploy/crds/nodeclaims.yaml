@@ -1,4 +1,4 @@
-# Generated from rabbet/api/manifests. To update: python -m scripts.make_crds deploy/crds
+# Generated from the manifest models. To update: python -m scripts.make_crds deploy/crds
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

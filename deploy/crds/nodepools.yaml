@@ -1,4 +1,4 @@
-# Generated from rabbet/api/manifests. To update: python -m scripts.make_crds deploy/crds
+# Generated from the manifest models. To update: python -m scripts.make_crds deploy/crds
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -420,7 +420,7 @@ spec:
                       type: object
                       properties:
                         nodes:
-                          description: 'How many of the pool''s nodes may be disrupted at once: a count or a percentage,
+                          description: 'How many of the NodePool''s nodes may be disrupted at once: a count or a percentage,
                             in quotes. Default: 10%.'
                           type: string
                           pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
@@ -450,7 +450,7 @@ spec:
                       - rule: has(self.schedule) == has(self.duration)
                         message: schedule and duration go together
               limits:
-                description: 'The most capacity that the pool''s nodes may add up to, for any resource or for `nodes`.
+                description: 'The most capacity that the NodePool''s nodes may add up to, for any resource or for `nodes`.
                   Default: no limit.'
                 type: object
                 additionalProperties:
@@ -935,7 +935,7 @@ spec:
                       type: object
                       properties:
                         nodes:
-                          description: 'How many of the pool''s nodes may be disrupted at once: a count or a percentage,
+                          description: 'How many of the NodePool''s nodes may be disrupted at once: a count or a percentage,
                             in quotes. Default: 10%.'
                           type: string
                           pattern: ^([0-9]{1,9}|(100|[0-9]{1,2})%)$
@@ -965,7 +965,7 @@ spec:
                       - rule: has(self.schedule) == has(self.duration)
                         message: schedule and duration go together
               limits:
-                description: 'The most capacity that the pool''s nodes may add up to, for any resource or for `nodes`.
+                description: 'The most capacity that the NodePool''s nodes may add up to, for any resource or for `nodes`.
                   Default: no limit.'
                 type: object
                 additionalProperties:

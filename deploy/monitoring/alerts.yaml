@@ -20,21 +20,21 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No extender answers, so new nodes stay cordoned until their hold lapses.
+          summary: No extender answers, so new nodes stay cordoned until their hold expires.
           description: Check the pods of the Deployment rabbet-extender.
       - alert: RabbetWebhookIsDown
         expr: absent(rabbet_webhook_admission_duration_seconds_count)
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: No webhook answers, so changes to pools and classes are neither reviewed nor audited.
+          summary: No webhook answers, so changes to NodePools and EC2NodeClasses are neither reviewed nor audited.
           description: Check the pods of the Deployment rabbet-webhook.
       - alert: RabbetPodsHaveNoRoom
         expr: max(karpenter_scheduler_unschedulable_pods_count and on (instance) (rabbet_provisioner_leader == 1)) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} pending pods fit no pool."
+          summary: "{{ $value }} pending pods fit no NodePool."
           description: "`rabbet why pod` gives the reason, and the smallest change that would help."
       - alert: RabbetPoolIsNearItsLimit
         expr: >-
@@ -43,7 +43,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Pool {{ $labels.nodepool }} uses {{ $value | humanizePercentage }} of its {{ $labels.resource_type }} limit."
+          summary: "NodePool {{ $labels.nodepool }} uses {{ $value | humanizePercentage }} of its {{ $labels.resource_type }} limit."
           description: At the limit, pods stay pending and nodes cannot be replaced ahead of time.
       # A counter appears with its first event, which increase() cannot see; the second clause covers that.
       - alert: RabbetNodesFailToStart
@@ -54,7 +54,7 @@ groups:
           )
         labels: {severity: warning}
         annotations:
-          summary: "Pool {{ $labels.nodepool }} gave up on a node: {{ $labels.reason }}."
+          summary: "NodePool {{ $labels.nodepool }} gave up on a node: {{ $labels.reason }}."
           description: The NodeClaim's Events say how far it came. Check the node role's access entry and the user data.
       - alert: RabbetAwsCallsKeepFailing
         expr: sum by (method, error) (rate(karpenter_cloudprovider_errors_total[10m])) > 0

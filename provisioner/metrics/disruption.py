@@ -1,6 +1,6 @@
 """Disruption's metrics. The karpenter_ ones keep Karpenter's names and labels."""
 
-from collections import Counter as DomainCounts
+import collections
 
 from prometheus_client import Counter, Gauge
 
@@ -37,7 +37,7 @@ def publish(inputs: DisruptionInputs, decision: Decision) -> None:
     _TIMEOUTS.inc(not decision.is_complete)
     for method, count in decision.eligible.items():
         _ELIGIBLE.labels(method.lower()).set(count)
-    _set_all(_STAYING, dict(DomainCounts((blockers[0].code,) for blockers in decision.stays.values())))
+    _set_all(_STAYING, dict(collections.Counter((blockers[0].code,) for blockers in decision.stays.values())))
     caps: dict[tuple[str, ...], int] = {
         (name, reason): allowance(pool, inputs.hosts_by_pool.get(name, ()), reason, inputs.now).cap
         for name, pool in inputs.pools.items()

@@ -37,7 +37,8 @@ class ExpirationController:
         if left > timedelta():
             return left
         pool = context.informers.pools.get(claim.pool_name)
-        # With its pool or class refused, nothing could replace the node. Graceful expiry is a voluntary disruption.
+        # With its NodePool or NodeClass refused, nothing could replace the node. Graceful expiry is a voluntary
+        # disruption.
         if pool and (not pool.value or pool.value.expires_gracefully or not context.node_class(pool.value.class_name)):
             return _SPARED_LOOK_AGAIN
         if delete_claim(context, claim, "expired"):

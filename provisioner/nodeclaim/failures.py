@@ -13,7 +13,7 @@ from rabbet.state.nodepool_readiness import kubelet_of
 def note_failure(context: Context, claim: NodeClaim, reason: str, message: str) -> None:
     """Records a failure. `reason` is one word, such as `RegistrationTimeout`."""
     is_explained = claim.is_launched and _avoid_cause(context, claim, reason)
-    # A node that joins and is then not usable more often lacks something of its pool's, such as a DaemonSet.
+    # A node that joins and is then not usable more often lacks something of its NodePool's, such as a DaemonSet.
     if claim.is_registered or not is_explained:
         context.launch_backoff.failed(claim, message, now())
 

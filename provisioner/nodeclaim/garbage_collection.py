@@ -67,7 +67,7 @@ class GarbageCollectionController:
         ]
         if not suspects:
             return
-        # From the API server and after the instances, so no claim that owns one of them can be missed.
+        # From the API server and after the instances, so no NodeClaim that owns one of them can be missed.
         claims = context.client.list(CLAIM_OF_ANY_PROVIDER)
         owned = {claim.provider_id for claim in claims}
         awaited = {claim.awaited_token for claim in claims if claim.awaited_token}

@@ -20,7 +20,7 @@ from rabbet.state.spot_notices import allows_spot, is_spot
 
 log = structlog.get_logger()
 
-_MOST_SAVED_STATE = 1000
+_MAX_DEDUPED = 1000
 # The drain has what this leaves of the two minutes.
 _POLL_INTERVAL = timedelta(seconds=5)
 # With no spot node, or no permission, a poll only shows whether it is allowed.
@@ -69,7 +69,7 @@ class InterruptionController:
     def _remember(self, notice: Interruption) -> None:
         if notice.kind in _EVENTS and notice.kind is not InterruptionKind.REBALANCE_RECOMMENDED:
             self._recent |= dict.fromkeys(notice.instance_ids, notice)
-        while len(self._recent) > _MOST_SAVED_STATE:
+        while len(self._recent) > _MAX_DEDUPED:
             del self._recent[next(iter(self._recent))]
 
     def reconcile(self, _: str) -> timedelta | None:

@@ -1,6 +1,6 @@
-"""Gets each claim its instance, exactly once.
+"""Launches an instance for each NodeClaim, exactly once.
 
-Identical claims share a call. Its token is stored on them first, and is replaced only after a definite answer, so a
+Identical NodeClaims share a call. Its token is stored on them first, and is replaced only after a definite answer, so a
 crash at any line leads to the same call again and never to a second instance.
 """
 
@@ -36,24 +36,26 @@ _TRIES = 5
 
 
 def record_instances(context: Context, instances: Sequence[Instance], claim_names: Sequence[str]) -> list[NodeClaim]:
-    """Gives each instance that has no claim to a claim that has no instance. Returns the claims still without one.
+    """Gives each instance that has no NodeClaim to a NodeClaim that has no instance.
 
-    A claim that is being deleted gets one too, so that its termination ends the instance.
+    Returns the NodeClaims still without one.
+
+    A NodeClaim that is being deleted gets one too, so that its termination ends the instance.
     """
     claims = context.informers.claims
 
-    def empty_handed() -> list[NodeClaim]:
+    def unlaunched() -> list[NodeClaim]:
         return [claim for claim in map(claims.get, claim_names) if claim and not claim.is_launched]
 
     spare = [each for each in instances if not context.informers.claims_by_provider_id.first(each.provider_id)]
     spare.sort(key=lambda instance: (instance.is_ending, instance.provider_id))
-    takers = sorted(empty_handed(), key=lambda claim: claim.meta.is_deleting)
-    types = _types(context, takers[0]) if takers and spare else {}
-    pairs = list(zip(takers, spare, strict=False))
+    recipients = sorted(unlaunched(), key=lambda claim: claim.meta.is_deleting)
+    types = _types(context, recipients[0]) if recipients and spare else {}
+    pairs = list(zip(recipients, spare, strict=False))
     given = context.each(lambda pair: _record(context, *pair, types.get(pair[1].instance_type)), pairs)
     taken = {instance.provider_id for (_, instance), was_given in zip(pairs, given, strict=True) if was_given}
     _end_surplus(context, [each.provider_id for each in spare if each.provider_id not in taken and not each.is_ending])
-    return [claim for claim in empty_handed() if not claim.meta.is_deleting]
+    return [claim for claim in unlaunched() if not claim.meta.is_deleting]
 
 
 def _types(context: Context, claim: NodeClaim) -> dict[str, InstanceType]:
@@ -80,7 +82,7 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
         "capacity": (instance_type.capacity if instance_type else claim.requests).to_quantities(),
         "allocatable": (instance_type.allocatable if instance_type else claim.requests).to_quantities(),
     }
-    # After a switch back, Karpenter keeps a class's earlier profile only while a claim names it.
+    # After a switch back, Karpenter keeps a NodeClass's earlier profile only while a NodeClaim names it.
     stored = context.informers.classes.get(claim.class_name)
     profile = instance.profile or (stored.status.get("instanceProfile") if stored else None)
     for tries_left in reversed(range(_TRIES)):
@@ -104,7 +106,10 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
 
 
 def _end_surplus(context: Context, provider_ids: Sequence[str]) -> None:
-    """Their claims went while they were being launched. Garbage collection would find them too, but later."""
+    """Terminates instances whose NodeClaims went during the launch.
+
+    Garbage collection would find them too, but later.
+    """
     # The cache may not show a write whose answer was lost, and an instance that has joined needs draining.
     owned = {claim.provider_id for claim in context.client.list(CLAIM_OF_ANY_PROVIDER)} if provider_ids else set()
     joined = context.informers.nodes_by_provider_id
@@ -120,6 +125,8 @@ _LOOK_AGAIN = timedelta(seconds=5)
 
 
 class LaunchController:
+    """Batches identical NodeClaims, and launches each batch with one idempotent call."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._not_before: dict[str, datetime] = {}
@@ -141,17 +148,17 @@ class LaunchController:
             queue.add(EVERYTHING)
 
     def reconcile_batches(self, _: str) -> timedelta | None:
-        """Gives a token to each group of identical claims that has none, and queues every token."""
+        """Gives a token to each group of identical NodeClaims that has none, and queues every token."""
         context, moment = self._context, now()
         with context.creating:
             waiting = self._waiting.get(EVERYTHING)
         with self._lock:
             self._not_before = {key: due for key, due in self._not_before.items() if due > moment}
-            resting = dict(self._not_before)
+            backing_off = dict(self._not_before)
         groups: dict[Hashable, list[NodeClaim]] = {}
         for claim in waiting:
-            if claim.attempt is None and claim.name not in resting:
-                groups.setdefault(_likeness(claim), []).append(claim)
+            if claim.attempt is None and claim.name not in backing_off:
+                groups.setdefault(_batch_key(claim), []).append(claim)
         tokens: list[tuple[NodeClaim, Attempt]] = []
         for group in groups.values():
             for start in range(0, len(group), _MOST_IN_ONE_CALL):
@@ -160,13 +167,13 @@ class LaunchController:
                 tokens += [(claim, attempt) for claim in group[start : start + _MOST_IN_ONE_CALL]]
         stored = context.each(lambda pair: self._store(*pair), tokens)
         self._unsent -= {each.token for _, each in tokens} - {claim.attempt.token for claim in stored if claim.attempt}
-        # Only now, so that no call goes out while some claims are still being given its token.
-        for token in {claim.attempt.token for claim in (*waiting, *stored) if claim.attempt} - resting.keys():
+        # Only now, so that no call goes out while some NodeClaims are still being given its token.
+        for token in {claim.attempt.token for claim in (*waiting, *stored) if claim.attempt} - backing_off.keys():
             self._launching.add(token)
-        return min(resting.values()) - moment if resting else None
+        return min(backing_off.values()) - moment if backing_off else None
 
     def _store(self, claim: NodeClaim, attempt: Attempt) -> NodeClaim:
-        """A claim that refuses the token waits for another, without holding the rest up."""
+        """Stores a token on a NodeClaim. One that refuses it waits for another, without holding the rest up."""
         context, annotations = self._context, {names.LAUNCH: msgspec.json.encode(attempt).decode()}
         finalizers = list(dict.fromkeys([*claim.meta.finalizers, names.TERMINATION_FINALIZER]))
         try:
@@ -195,7 +202,7 @@ class LaunchController:
             return _SHORTEST_RETRY
         node_class = stored.value if stored and not stored.meta.is_deleting else None
         if stored and token in self._unsent and not is_true(stored.conditions, READY):
-            # Planning again may find another pool. A token that may have been sent must be followed up, though.
+            # Planning again may find another NodePool. A token that may have been sent must be followed up, though.
             node_class = None
         try:
             result = self._call(token, group, node_class)
@@ -275,14 +282,14 @@ def _needs_instance(claim: NodeClaim) -> bool:
 
 
 def _own_labels(claim: NodeClaim) -> dict[str, str]:
-    """Without those that an interrupted launch may have copied from its instance."""
+    """The NodeClaim's labels, without those that an interrupted launch may have copied from its instance."""
     from_cloud = names.WELL_KNOWN_LABELS - {names.NODE_POOL}
     own = {key: value for key, value in claim.meta.labels.items() if key not in from_cloud}
     return {**own, names.NODE_CLASS: claim.class_name}
 
 
-def _likeness(claim: NodeClaim) -> Hashable:
-    # Sizes may differ: each type that the requirements allow holds every claim that has them.
+def _batch_key(claim: NodeClaim) -> Hashable:
+    # Sizes may differ: each type that the requirements allow holds every NodeClaim that has them.
     sizes = claim.requests if claim.planned is None else frozenset(claim.requests)
     labels = frozenset(_own_labels(claim).items())
     return claim.requirements, labels, claim.taints, claim.startup_taints, sizes

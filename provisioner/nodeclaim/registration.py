@@ -163,7 +163,7 @@ class RegistrationController:
             )
             return None
         message += "; it is kept while pods run on it"
-        # Karpenter stops looking at a claim whose condition is False, should it be handed this one.
+        # Karpenter stops looking at a NodeClaim whose condition is False, should it be handed this one.
         set_status(context, claim, Condition(INITIALIZED, UNKNOWN, INITIALIZATION_TIMEOUT, message), fields=fields)
         context.events.warning(NODE_CLAIM, claim.meta, INITIALIZATION_TIMEOUT, message)
         context.events.warning(NODE, node.meta, INITIALIZATION_TIMEOUT, message)

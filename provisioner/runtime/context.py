@@ -1,4 +1,4 @@
-"""What the controllers share."""
+"""The context that the controllers share."""
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -38,6 +38,8 @@ def now() -> datetime:
 
 
 class Context:
+    """The settings, client, informers, cloud provider and work queues of the provisioner."""
+
     def __init__(
         self,
         settings: ProvisionerSettings,
@@ -49,20 +51,21 @@ class Context:
         self.settings = settings
         self.leadership = leadership
         self.client = leadership.client
-        """Refuses to write unless this replica leads. Hand each answer to its cache's `record`."""
+        """Refuses to write unless this replica leads. Hand each answer to its informer's `record`."""
         self.memory = leadership.memory
         self.informers = informers
         self.provider = provider
         self.events = events
         self.launch_backoff = LaunchBackoff(settings.failure_back_off)
         self.launching = threading.Lock()
-        """Held from taking a snapshot until its claims and reservations are written, so no room is given twice."""
+        """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.
+        """
         self.creating = threading.Lock()
-        """Held while a plan's claims are created, so that the launcher sees them together and shares calls."""
+        """Held while a plan's NodeClaims are created, so that the launcher sees them together and shares calls."""
         self.instances: Mapping[str, Instance] = {}
         """By provider id, as of garbage collection's last listing."""
         self.spot_notice_problem: str | None = None
-        """Why no spot interruption notice can arrive. Empty when they can, and None until this process has tried."""
+        """Why no spot interruption warning can arrive. Empty when they can, and None until this process has tried."""
         self._resolved: dict[str, tuple[str, int]] = {}
         self.queues: dict[str, WorkQueue] = {}
         """By the controller's name."""
@@ -103,7 +106,7 @@ class Context:
             start()
 
     def each(self, act: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Acts on all of them side by side. The first error is raised only when all have finished."""
+        """Acts on all the items in parallel. The first error is raised only when all have finished."""
         futures = [self._threads.submit(act, item) for item in items]
         for future in futures:
             future.exception()
@@ -128,12 +131,12 @@ class Context:
         return msgspec.json.encode(published_settings, order="sorted")
 
     def pool(self, name: str) -> NodePool | None:
-        """None when it is missing or invalid."""
+        """The NodePool, or None when it is missing or invalid."""
         stored = self.informers.pools.get(name)
         return stored.value if stored else None
 
     def node_class(self, name: str) -> NodeClass | None:
-        """None when it is missing or invalid."""
+        """The NodeClass, or None when it is missing or invalid."""
         stored = self.informers.classes.get(name)
         return stored.value if stored else None
 
@@ -152,5 +155,8 @@ class Context:
 
     @property
     def are_classes_resolved(self) -> bool:
-        """Until then, a plan would pass over pools that are about to be usable."""
+        """Whether every NodeClass has been resolved.
+
+        Until then, a plan would skip NodePools that are about to be ready.
+        """
         return all(self.is_resolved(stored.meta) for stored in self.informers.classes.all())

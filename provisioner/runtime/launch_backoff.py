@@ -28,11 +28,11 @@ class _Record(Struct, omit_defaults=True):
     spec: str = ""
     failures: int = 0
     rounds: int = 0
-    """Claims that were created together and failed together are one round."""
+    """NodeClaims that were created together and failed together are one round."""
     failed_at: datetime | None = None
     reason: str = ""
     newest_success: datetime | None = None
-    """When the youngest claim that became a usable node was created."""
+    """When the youngest NodeClaim that became a usable node was created."""
 
 
 class _Launches(Struct):
@@ -58,7 +58,10 @@ class LaunchBackoff:
         self._lock = threading.RLock()
 
     def follow(self, pool: str, spec: str | None) -> None:
-        """`spec` changes when the pool or its class is edited, which may be the fix. None forgets the pool."""
+        """`spec` changes when the NodePool or its NodeClass is edited, which may be the fix.
+
+        None forgets the NodePool.
+        """
         with self._lock:
             known = self._pools.get(pool)
             if spec is None:
@@ -78,7 +81,8 @@ class LaunchBackoff:
         created = claim.meta.created_at or now
         with self._lock:
             record = self._pools.get(claim.pool_name)
-            # Time-outs come long after successes, so a few failures in a batch that worked say nothing about the pool.
+            # Time-outs come long after successes, so a few failures in a batch that worked say nothing about the
+            # NodePool.
             if record is None or (record.newest_success and record.newest_success > created - _SAME_BATCH):
                 return
             record.rounds += record.failed_at is None or created >= record.failed_at.replace(microsecond=0)
@@ -90,7 +94,7 @@ class LaunchBackoff:
         return self._pools.get(pool, _Record()).failures >= _FAILURES_TO_TRIP
 
     def pause(self, pool: str, claims: Iterable[NodeClaim], now: datetime) -> str:
-        """Why the pool may launch nothing just now, or the empty string."""
+        """Why the NodePool may launch nothing just now, or the empty string."""
         record = self._pools.get(pool)
         if record is None or record.failed_at is None or not self.is_tripped(pool):
             return ""

@@ -60,7 +60,7 @@ class Leadership:
             log.warning("could not load the saved state", error=str(error))
             time.sleep(1)
             return False
-        # A watch can lag unseen, and missing the last leader's claims would launch their nodes twice.
+        # A watch can lag unseen, and missing the last leader's NodeClaims would launch their nodes twice.
         self._informers.claims.relist()
         self._informers.nodes.relist()
         self._prepared_term = term

@@ -75,7 +75,7 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
         raise ConflictError(409, "Conflict", f"EC2NodeClass {pool.class_name} changed while planning")
     decided_later = (*names.WELL_KNOWN_LABELS, *names.LEGACY_LABELS, *_JOIN_LABELS)
     labels = {key: value for key, value in node.labels.items() if key not in decided_later} | pool.node_labels
-    # Karpenter's own CRD refuses a claim with requirements on the labels that only controllers set.
+    # Karpenter's own CRD refuses a NodeClaim with requirements on the labels that only controllers set.
     requirements = Requirements(each for each in node.requirements if each.key not in (*_JOIN_LABELS, names.NODE_CLASS))
     spec = NodeClaim(
         Meta(),

@@ -87,15 +87,17 @@ class StandDown:
         self._remove_annotation(self._informers.pools, pools, names.POOL_HASH_VERSION)
         self._remove_annotation(self._informers.classes, classes, names.CLASS_HASH_VERSION)
 
-    def _remove_annotation(self, cache: Informer[T], owners: set[str], key: str) -> None:
-        for owner in filter(None, map(cache.get, owners)):
+    def _remove_annotation(self, informer: Informer[T], owners: set[str], key: str) -> None:
+        for owner in filter(None, map(informer.get, owners)):
             if key in owner.meta.annotations:
                 with _left_for_next_pass(owner):
-                    self._patch(cache, owner, {"metadata": with_resource_version(owner.meta, annotations={key: None})})
+                    self._patch(
+                        informer, owner, {"metadata": with_resource_version(owner.meta, annotations={key: None})}
+                    )
 
-    def _patch(self, cache: Informer[T], item: T, patch: object) -> None:
-        cache.record(self._client.patch(cache.kind, item.meta.key, patch))
-        log.info("handed back to Karpenter", kind=cache.kind.name, key=item.meta.key)
+    def _patch(self, informer: Informer[T], item: T, patch: object) -> None:
+        informer.record(self._client.patch(informer.kind, item.meta.key, patch))
+        log.info("handed back to Karpenter", kind=informer.kind.name, key=item.meta.key)
 
 
 @contextmanager

@@ -38,7 +38,7 @@ RESERVATION_LABELS = frozenset(
         *("placement-group-id", "placement-group-partition"),
     )
 )
-# The cloud decides the value of these. Any other key in a pool's requirements is a custom label, which we choose.
+# The cloud decides the value of these. Any other key in a NodePool's requirements is a custom label, which we choose.
 WELL_KNOWN_LABELS = (
     frozenset({NODE_POOL, CAPACITY_TYPE, ZONE, ZONE_ID, REGION, INSTANCE_TYPE, WINDOWS_BUILD, ARCH, OS})
     | INSTANCE_LABELS

@@ -8,7 +8,7 @@ CPU = "cpu"
 MEMORY = "memory"
 STORAGE = "ephemeral-storage"
 PODS = "pods"
-NODES = "nodes"  # Only in a pool's limits and usage.
+NODES = "nodes"  # Only in a NodePool's limits and usage.
 MIB = 2**20
 GIB = 2**30
 

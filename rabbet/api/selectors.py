@@ -52,7 +52,7 @@ def node_terms(wire: Iterable[WireNodeTerm]) -> tuple[NodeTerm, ...]:
     """The terms that can match. For the scheduler an empty or malformed term matches no node."""
     terms = []
     for term in wire:
-        # The API server lets some of these through, and one that became a custom label would get its claim refused.
+        # The API server lets some of these through, and one that became a custom label would get its NodeClaim refused.
         if not all(is_label_value(value) for each in term.match_expressions or () for value in each.values):
             continue
         try:

@@ -31,17 +31,17 @@ class ClassStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...]
     """The parts of readiness, without Ready itself."""
     fields: Mapping[str, object]
-    """The rest of the class's status, as it is to be stored."""
+    """The rest of the NodeClass's status, as it is to be stored."""
 
 
 class ClassContext(Struct, frozen=True):
-    """What the cluster holds about a class besides its spec."""
+    """What the cluster holds about a NodeClass besides its spec."""
 
     conditions: tuple[Condition, ...] = ()
     status: Mapping[str, object] = {}
     """As stored, perhaps by an earlier leader or by Karpenter."""
     pools: tuple[Requirements, ...] = ()
-    """Of each pool that uses the class."""
+    """Of each NodePool that uses the NodeClass."""
     launched_types: frozenset[str] = frozenset()
 
 
@@ -76,10 +76,10 @@ class FailedNode(Struct, frozen=True):
     node_class: NodeClass
     kubelet: Kubelet
     requirements: Requirements
-    """Of its claim: what else would have done."""
+    """Of its NodeClaim: what else would have done."""
     reason: str
     working: tuple[Instance, ...]
-    """The class's instances that did become usable nodes."""
+    """The NodeClass's instances that did become usable nodes."""
 
 
 class LaunchRequest(Struct, frozen=True):
@@ -146,16 +146,16 @@ class Provider(Protocol):
     """The cloud provider interface of the provisioner."""
 
     def resolve(self, node_class: NodeClass, context: ClassContext) -> ClassStatus:
-        """Looks up what the class selects, makes what it needs, and remembers both for the methods below.
+        """Looks up what the NodeClass selects, makes what it needs, and remembers both for the methods below.
 
         Cheap to call often: it asks the cloud again only when the spec has changed or its answers are old.
         """
 
     def release(self, stored: Stored[NodeClass]) -> None:
-        """Deletes what was made for a class that no claim uses any more."""
+        """Deletes what was made for a NodeClass that no NodeClaim uses any more."""
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
-        """From memory, and the very same tuple until something changes. Empty until the class is resolved."""
+        """From memory, and the very same tuple until something changes. Empty until the NodeClass is resolved."""
 
     def price_source(self) -> str:
         """`live`, `file` or `estimate`."""
@@ -184,15 +184,15 @@ class Provider(Protocol):
     def observe(
         self, node_class: NodeClass, kubelet: Kubelet, instance_type: str, capacity: Resources, allocatable: Resources
     ) -> None:
-        """Corrects the estimate for a type from what a real node of the class reports."""
+        """Corrects the estimate for a type from what a real node of the NodeClass reports."""
 
     def avoid(self, instance_type: str, zone: str, capacity_type: str, reason: str) -> None:
         """Makes an offering unavailable for a few minutes."""
 
     def avoid_cause_of(self, failed: FailedNode) -> bool:
-        """Blocks the type, subnet or image that is likely at fault, where the claim had another to choose.
+        """Blocks the type, subnet or image that is likely at fault, where the NodeClaim had another to choose.
 
-        Returns whether that explains the class's failures so far, so that its pool need not be held back.
+        Returns whether that explains the NodeClass's failures so far, so that its NodePool need not be held back.
         """
 
     def notices(self) -> Sequence[Interruption] | None:

@@ -63,7 +63,7 @@ class RecordedBlocker(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class RecordedBlockers(Struct, frozen=True):
-    """The value of `rabbet.sh/stays` on a claim."""
+    """The value of `rabbet.sh/stays` on a NodeClaim."""
 
     blockers: tuple[RecordedBlocker, ...]
     more: int = 0

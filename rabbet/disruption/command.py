@@ -66,7 +66,7 @@ class CommandRecord(Struct, frozen=True, rename="camel"):
     method: Method
     started: Annotated[datetime, msgspec.Meta(tz=True)]
     sources: tuple[str, ...]
-    """Names of claims, as are the next two."""
+    """Names of NodeClaims, as are the next two."""
     replacements: tuple[str, ...] = ()
     destinations: tuple[str, ...] = ()
     pools: tuple[str, ...] = ()

@@ -34,7 +34,7 @@ class History(Struct, frozen=True):
     claims: Mapping[str, Backoff] = {}
     """NodeClaims whose last disruption was rolled back."""
     pools: Mapping[str, Backoff] = {}
-    """Pools whose last replacement did not become usable."""
+    """NodePools whose last replacement did not become usable."""
     v: Literal[1] = 1
 
     def with_moved(self, workloads: Iterable[str], now: datetime) -> "History":

@@ -68,7 +68,7 @@ class DisruptionInputs:
     """By `namespace/name`. Only surge needs them."""
     history: History = field(default_factory=History)
     pod_events: Mapping[str, datetime] = field(default_factory=dict)
-    """By node, where it is later than the claim's `lastPodEventTime`."""
+    """By node, where it is later than the NodeClaim's `lastPodEventTime`."""
     policy: Policy = field(default_factory=Policy)
 
     @cached_property
@@ -103,7 +103,7 @@ class DisruptionInputs:
 
     @cached_property
     def receiving(self) -> set[str]:
-        """The names of the claims that commands under way send pods to."""
+        """The names of the NodeClaims that commands under way send pods to."""
         return {name for command in self.commands.values() for name in (*command.replacements, *command.destinations)}
 
     @cached_property

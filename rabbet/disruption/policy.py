@@ -17,7 +17,7 @@ class Policy(Struct, frozen=True):
     """
 
     threshold: float = 0.2
-    """What each eviction must save, as a share of the hourly cost of an average pod of its pool."""
+    """What each eviction must save, as a share of the hourly cost of an average pod of its NodePool."""
     min_node_age: timedelta = timedelta(minutes=5)
     """A younger node is not replaced by consolidation."""
     workload_cooldown: timedelta = timedelta(minutes=5)

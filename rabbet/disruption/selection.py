@@ -57,7 +57,7 @@ class Selection:
         return self.was_cut_short
 
     def left(self, candidate: Candidate) -> int:
-        """How many more nodes of its pool may go for its reason."""
+        """How many more nodes of its NodePool may go for its reason."""
         return self._allowance(candidate).left - self._taken[candidate.pool.name]
 
     def may_take(self, candidates: Sequence[Candidate]) -> bool:

@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 _LONGEST_MESSAGE = 1024
 _MOST_WAITING = 5000
-_MOST_SAVED_STATE = 50_000
+_MAX_DEDUPED = 50_000
 
 
 class EventRecorder:
@@ -66,8 +66,7 @@ class EventRecorder:
         now = time.monotonic()
         with self._lock:
             while self._sent_at and (
-                len(self._sent_at) >= _MOST_SAVED_STATE
-                or next(iter(self._sent_at.values())) < now - self._quiet_seconds
+                len(self._sent_at) >= _MAX_DEDUPED or next(iter(self._sent_at.values())) < now - self._quiet_seconds
             ):
                 self._sent_at.popitem(last=False)
             if key in self._sent_at:

@@ -19,6 +19,8 @@ DownloadProgress = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class Toolset:
+    """A set of conda-forge packages, and the programs that they provide."""
+
     name: str
     packages: tuple[str, ...]
     programs: tuple[str, ...]

@@ -2,4 +2,4 @@
 
 
 class SandboxError(Exception):
-    """Says what went wrong and what to do about it, so it is shown without a traceback."""
+    """A sandbox failure. It says what went wrong and what to do about it, so it is shown without a traceback."""

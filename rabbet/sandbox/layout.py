@@ -22,6 +22,8 @@ _BLOCKS = range(16384, 32768, _BLOCK_SIZE)
 
 @dataclass(frozen=True)
 class Layout:
+    """The paths and ports of one sandbox."""
+
     root: Path
     bin_dir: Path
     first_port: int

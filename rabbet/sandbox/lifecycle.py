@@ -46,6 +46,8 @@ def _silently(step: str) -> None:
 
 
 class Sandbox:
+    """One sandbox: its processes, files and options."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.processes = ProcessTable(layout.root / "run", layout.root / "logs")

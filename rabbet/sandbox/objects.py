@@ -12,7 +12,10 @@ from rabbet.sandbox.errors import SandboxError
 
 
 class Objects:
-    """A kind is named as in a manifest (`NodeClaim`). A namespace is ignored for a kind that has none."""
+    """A client for objects of any kind, named as in a manifest (`NodeClaim`).
+
+    A cluster-scoped kind ignores the namespace.
+    """
 
     def __init__(self, kubeconfig: Path) -> None:
         self.client = Client.connect(kubeconfig, agent="rabbet-sandbox", qps=5000, burst=5000)

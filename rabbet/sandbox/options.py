@@ -8,6 +8,8 @@ from rabbet.sandbox.layout import PROGRAMS
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of a sandbox."""
+
     programs: tuple[str, ...] = PROGRAMS
     replicas: int = 1
     settings: dict[str, str] = {}

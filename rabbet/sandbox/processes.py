@@ -74,6 +74,8 @@ def _boot_id() -> str:
 
 
 class ProcessTable:
+    """The sandbox's processes, recorded in files."""
+
     def __init__(self, records: Path, logs: Path) -> None:
         self._records = records
         self._logs = logs

@@ -1,4 +1,4 @@
-"""What the demo tells: a scene is one look at the cluster and at EC2, and each line is a change between two."""
+"""The demo's narration: a scene is one look at the cluster and at EC2, and each line is a change between two."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 
 @dataclass(frozen=True)
 class Line:
+    """One line of narration."""
+
     actor: str
     text: str
 
@@ -62,6 +64,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class Scene:
+    """The cluster and EC2 at one moment."""
+
     pods: tuple[Pod, ...] = ()
     claims: tuple[NodeClaim, ...] = ()
     nodes: tuple[Node, ...] = ()
@@ -111,15 +115,15 @@ class Narrator:
     def _planning(self, scene: Scene) -> Iterator[Line]:
         pending = sum(pod.is_unschedulable for pod in scene.pods)
         if pending and (pending == self._replicas or scene.claims) and self._is_news("pending"):
-            yield Line("scheduler", f"{counted(pending, 'pod')} pending: no node has room")
+            yield Line("scheduler", f"{counted(pending, 'pod')} pending: no node has free capacity")
         reserved = sum(entry.count for c in scene.claims if c.reservation for entry in c.reservation.entries)
         if reserved >= self._replicas or scene.nodes:
             plan = [claim.planned for claim in scene.claims if claim.planned and self._is_news("planned", claim.name)]
             if plan:
                 types = Counter(planned.instance_type for planned in plan)
-                shapes = ", ".join(f"{count} x {name}" for name, count in sorted(types.items()))
+                mix = ", ".join(f"{count} x {name}" for name, count in sorted(types.items()))
                 price = sum(planned.price_per_hour for planned in plan)
-                yield Line("provisioner", f"Plan: {shapes}, for an estimated ${price:.4f} an hour")
+                yield Line("provisioner", f"Plan: {mix}, for an estimated ${price:.4f} an hour")
 
     def _arrivals(self, scene: Scene) -> Iterator[Line]:
         machines = [machine for machine in scene.machines if ("planned", machine.claim.name) in self._told]

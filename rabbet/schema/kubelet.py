@@ -1,4 +1,4 @@
-"""Kubelet settings as written, in a v1beta1 pool or a v1 class."""
+"""Kubelet settings as written, in a v1beta1 NodePool or a v1 NodeClass."""
 
 import ipaddress
 import re

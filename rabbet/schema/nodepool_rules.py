@@ -28,7 +28,7 @@ from rabbet.schema.nodepool import (
 from rabbet.schema.parse import parse
 from rabbet.schema.requirements import check_requirements, to_requirements
 
-# Karpenter 1.0 keeps a converted pool's kubelet settings here, and they replace those of the class.
+# Karpenter 1.0 keeps a converted NodePool's kubelet settings here, and they replace those of the NodeClass.
 CONVERTED_KUBELET = "compatibility.karpenter.sh/v1beta1-kubelet-conversion"
 
 NODE_SPEC: Path = ("spec", "template", "spec")

@@ -1,4 +1,4 @@
-"""Requirements and labels as a pool writes them, and what makes them unusable."""
+"""Requirements and labels as a NodePool writes them, and what makes them unusable."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -114,7 +114,7 @@ def check_requirements(
 
 
 def check_claim_requirements(written: Sequence[ClaimRequirement], at: Path, findings: Findings) -> None:
-    """As for a pool, except that a claim may name its pool and its class."""
+    """As for a NodePool, except that a NodeClaim may name its NodePool and its NodeClass."""
     own = (names.NODE_POOL, names.NODE_CLASS)
     for index, each in enumerate(written[:MOST_REQUIREMENTS]):
         if each.key not in own:

@@ -31,35 +31,35 @@ class Informers:
         self.storage_classes = self.watch(kinds.STORAGE_CLASS)
         self.csi_nodes = self.watch(kinds.CSI_NODE)
         self.pods_by_node = self.pods.index(lambda pod: pod.node_name)
-        # Names are reused when addresses are, so a node and its claim are matched by provider id alone.
+        # Names are reused when addresses are, so a node and its NodeClaim are matched by provider id alone.
         self.nodes_by_provider_id = self.nodes.index(lambda node: node.provider_id)
         self.claims_by_provider_id = self.claims.index(lambda claim: claim.provider_id)
 
     def watch(self, kind: Kind[T]) -> Informer[T]:
         """Adds an informer. Call it before `start`."""
-        cache = Informer(self._client, kind)
-        self._informers.append(cache)
-        return cache
+        informer = Informer(self._client, kind)
+        self._informers.append(informer)
+        return informer
 
     def start(self) -> Self:
-        for cache in self._informers:
-            cache.start()
+        for informer in self._informers:
+            informer.start()
         return self
 
     def stop(self) -> None:
-        for cache in self._informers:
-            cache.stop()
+        for informer in self._informers:
+            informer.stop()
 
     def wait_until_synced(self, timeout: float | None = None) -> bool:
-        return all(cache.wait_until_synced(timeout) for cache in self._informers)
+        return all(informer.wait_until_synced(timeout) for informer in self._informers)
 
     @property
     def is_fresh(self) -> bool:
-        return all(cache.is_fresh for cache in self._informers)
+        return all(informer.is_fresh for informer in self._informers)
 
     @property
     def changes(self) -> int:
-        return sum(cache.changes for cache in self._informers)
+        return sum(informer.changes for informer in self._informers)
 
     def storage(self) -> Storage:
         return Storage(self.volume_claims.by_key(), self.volumes.by_key(), self.storage_classes.by_key())

@@ -1,4 +1,4 @@
-"""Which pools can buy nodes, and why the others cannot."""
+"""NodePool readiness: which NodePools can launch nodes, and why the others cannot."""
 
 from collections.abc import Callable, Mapping
 
@@ -18,6 +18,8 @@ NODE_CLASS_READY = "NodeClassReady"
 
 
 class ReadyNodePool(Struct, frozen=True):
+    """A NodePool that can launch nodes, with its NodeClass."""
+
     pool: NodePool
     node_class: NodeClass
 
@@ -31,7 +33,7 @@ def kubelet_of(pool: NodePool | None, node_class: NodeClass) -> Kubelet:
 
 
 def nodepool_readiness(stored: Stored[NodePool], classes: Mapping[str, Stored[NodeClass]]) -> ReadyNodePool | Condition:
-    """The pool with its class, or the condition that fails. A class that has no status yet is given the benefit."""
+    """The NodePool with its NodeClass, or the condition that fails. A NodeClass with no status yet counts as ready."""
     if stored.value is None:
         return Condition(VALIDATION_SUCCEEDED, FALSE, "NodePoolValidationFailed", "; ".join(stored.problems))
     name = stored.value.class_name

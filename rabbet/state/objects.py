@@ -20,6 +20,8 @@ T = TypeVar("T", bound=Object)
 
 
 class Objects(Struct, frozen=True):
+    """One listing of every kind that planning reads."""
+
     pods: Sequence[Pod] = ()
     nodes: Sequence[Node] = ()
     claims: Sequence[NodeClaim] = ()

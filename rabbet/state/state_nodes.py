@@ -1,4 +1,4 @@
-"""A node, a claim or the pair of them, as the planner's `StateNode`."""
+"""A node, a NodeClaim or the pair of them, as the planner's `StateNode`."""
 
 from collections.abc import Iterable
 
@@ -42,7 +42,7 @@ def current_state_node(node: Node, claim: NodeClaim | None, pods: Iterable[Pod],
 def expected_state_node(
     claim: NodeClaim, node: Node | None, pods: Iterable[Pod], instance_type: InstanceType | None
 ) -> StateNode:
-    """A claim that is still starting. Estimates stand in for whatever its node does not report yet."""
+    """A NodeClaim that is still starting. Estimates stand in for whatever its node does not report yet."""
     labels = {**_planned_labels(claim, instance_type), **claim.meta.labels, **_JOINED}
     allocatable = claim.allocatable or (instance_type.allocatable if instance_type else claim.requests)
     taints = claim.taints

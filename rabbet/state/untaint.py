@@ -14,7 +14,7 @@ def reopening_patch(node: Node, claim: NodeClaim) -> dict[str, object] | None:
     """
     if claim.meta.is_deleting or node.meta.is_deleting:
         return None
-    # Karpenter sets the second too, and the pool may list either as a taint of its own.
+    # Karpenter sets the second too, and the NodePool may list either as a taint of its own.
     ours = (DISRUPTING, DISRUPTED) if names.MOVE in claim.meta.annotations else (DISRUPTING,)
     kept = [taint for taint in node.taints if taint in claim.taints or not any(map(taint.is_same_kind, ours))]
     return (

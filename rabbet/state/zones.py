@@ -18,7 +18,7 @@ def named_zones(objects: Objects) -> set[str]:
 
 
 def named_region(objects: Objects, known_zones: Iterable[str] = ()) -> str | None:
-    """The one named most: by the zones that are known, or else by pools and nodes, or else by workloads."""
+    """The one named most: by the zones that are known, or else by NodePools and nodes, or else by workloads."""
     known = [Requirements([Requirement.one_of(names.ZONE, known_zones)])]
     for source in (known, _of_capacity(objects), _of_workloads(objects)):
         wanted = list(source)

@@ -30,7 +30,7 @@ def told(narrator, scene):
 def test_a_plan_is_told_once_and_whole_although_its_claims_arrive_one_by_one():
     narrator = Narrator(replicas=2)
 
-    assert told(narrator, Scene(PODS, CLAIMS[:1])) == ["2 pods pending: no node has room"]
+    assert told(narrator, Scene(PODS, CLAIMS[:1])) == ["2 pods pending: no node has free capacity"]
     assert told(narrator, Scene(PODS, CLAIMS)) == ["Plan: 2 x t3.small, for an estimated $0.0520 an hour"]
     assert told(narrator, Scene(PODS, CLAIMS)) == []
 

@@ -59,7 +59,7 @@ spec:
   replicas: {{ $own.replicas }}
   strategy:
     rollingUpdate:
-      {{- /* The few nodes that Rabbet does not manage may have no room, or no free host port, for one more pod. */}}
+      {{- /* The few nodes that Rabbet does not manage may have no free capacity, or no free host port, for one more pod. */}}
       maxUnavailable: 1
   selector:
     matchLabels:

@@ -19,7 +19,7 @@ kind: ServiceAccount
 {{ include "rabbet.metadata" $self }}
 ---
 {{ include "rabbet.role" (merge (dict "kind" "ClusterRole") $self) }}
-  # To warn of a missing class, and of the nodes that an edit replaces.
+  # To warn of a missing EC2NodeClass, and of the nodes that an edit replaces.
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
     verbs: [get]

@@ -54,7 +54,7 @@ class InstanceType(Struct, frozen=True):
     is_special: bool = False
     """Metal, or with a GPU or accelerator: launched only for pods that need it, or when nothing else fits."""
     has_partial_gpu: bool = False
-    """Its share of a GPU is advertised as a whole one, so it is launched only for a pod or pool that names it."""
+    """Its share of a GPU is advertised as a whole one, so it is launched only for a pod or NodePool that names it."""
 
     def offering(self, zone: str, capacity_type: str) -> Offering | None:
         return next((o for o in self.offerings if (o.zone, o.capacity_type) == (zone, capacity_type)), None)

@@ -1,4 +1,4 @@
-"""Kubelet settings. A v1beta1 pool carries them; in v1 they belong to the class."""
+"""Kubelet settings. A v1beta1 NodePool carries them; in v1 they belong to the NodeClass."""
 
 from msgspec import Struct, field
 

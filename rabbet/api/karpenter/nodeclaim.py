@@ -81,7 +81,7 @@ class NodeClaim(Struct, frozen=True):
 
     @property
     def pool_name(self) -> str:
-        """Empty for a claim that someone wrote by hand."""
+        """Empty for a NodeClaim that someone wrote by hand."""
         return self.meta.labels.get(names.NODE_POOL, "")
 
     @property
@@ -128,7 +128,7 @@ class NodeClaim(Struct, frozen=True):
 
 
 class ClaimedInstance(Struct, frozen=True):
-    """As much of any provider's claim as says which instance it owns or waits for."""
+    """As much of any provider's NodeClaim as says which instance it owns or waits for."""
 
     meta: Meta
     provider_id: str

@@ -59,7 +59,7 @@ class NodePool(Struct, frozen=True):
     weight: int = 0
     is_v1beta1: bool = False
     kubelet: Kubelet | None = None
-    """When set, it replaces the class's settings whole."""
+    """When set, it replaces the NodeClass's settings whole."""
 
     @property
     def name(self) -> str:
@@ -67,7 +67,7 @@ class NodePool(Struct, frozen=True):
 
     @property
     def node_labels(self) -> dict[str, str]:
-        """The labels that every node of the pool has."""
+        """The labels that every node of the NodePool has."""
         return {**self.labels, names.NODE_POOL: self.name, names.NODE_CLASS: self.class_name}
 
     @property

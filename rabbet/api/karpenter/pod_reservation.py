@@ -51,7 +51,7 @@ class PodReservation(Struct, frozen=True):
     """The value of `rabbet.sh/reservation`."""
 
     plan: str
-    """Shared by the claims of one plan."""
+    """Shared by the NodeClaims of one plan."""
     made: Annotated[datetime, msgspec.Meta(tz=True)]
     expires: Annotated[datetime, msgspec.Meta(tz=True)]
     entries: tuple[Entry, ...]

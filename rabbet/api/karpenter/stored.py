@@ -1,4 +1,4 @@
-"""A pool or class as found in the cluster. It may be invalid, since the webhook fails open."""
+"""A NodePool or NodeClass as found in the cluster. It may be invalid, since the webhook fails open."""
 
 from collections.abc import Mapping
 from typing import Generic, TypeVar

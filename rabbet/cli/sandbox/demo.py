@@ -5,7 +5,7 @@ from rabbet.sandbox.options import Options
 
 
 def demo(bin_dir: BinDirOption = None) -> None:
-    """Watch Rabbet buy, fill and remove nodes in a local sandbox. Needs no cluster and no AWS account."""
+    """Watch Rabbet launch, fill and remove nodes in a local sandbox. Needs no cluster and no AWS account."""
     with sandbox_errors(), signals_as_exit():
         bin_dir = fetch_binaries(bin_dir)
         from rich.console import Console

@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 
 class Script:
+    """The steps of the demo."""
+
     def __init__(self, sandbox: Sandbox, view: View) -> None:
         self._sandbox = sandbox
         self._view = view
@@ -38,7 +40,7 @@ class Script:
     def play(self) -> str:
         """Returns what came of it, in a sentence."""
         view = self._view
-        view.heading("2. Say what Rabbet may buy")
+        view.heading("2. Say what Rabbet may launch")
         example = Template((EXAMPLES / "first-cluster.yaml").read_text())
         view.tell(Line("you", "kubectl apply -f examples/first-cluster.yaml"))
         self._kubectl("apply", "-f", "-", stdin=example.safe_substitute(CLUSTER_NAME=CLUSTER_NAME, NODE_ROLE=NODE_ROLE))
@@ -54,7 +56,7 @@ class Script:
         view.heading("4. Need it no more")
         view.tell(Line("you", "kubectl scale deployment web --replicas=0"))
         self._kubectl("scale", "deployment", "web", "--replicas=0")
-        view.tell(Line("sandbox", "The pool's default disruption budget lets these nodes go one at a time"))
+        view.tell(Line("sandbox", "The NodePool's default disruption budget lets these nodes go one at a time"))
         self._watch_until("the empty nodes to go", lambda scene: scene.is_empty)
         view.show(None)
         view.tell(Line("sandbox", "No nodes and no instances are left"))

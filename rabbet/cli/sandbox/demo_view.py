@@ -23,6 +23,8 @@ _STATE_STYLES = {"planned": "dim", "booting": "yellow", "joining": "yellow", "he
 
 
 class View:
+    """The demo's terminal output."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._is_live = console.is_terminal and not console.is_dumb_terminal

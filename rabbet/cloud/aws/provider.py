@@ -48,27 +48,29 @@ from rabbet.kube.rate_limit import Clock, Pace
 __all__ = ["AwsProvider", "AwsSettings"]
 
 log = structlog.get_logger()
-_TIDYINGS_PER_TTL = 20
+_CLEANUPS_PER_TTL = 20
 
 
 class AwsProvider:
+    """The EC2 implementation of `Provider`."""
+
     def __init__(self, settings: AwsSettings, clock: Clock = time.time) -> None:
         """Makes no call. Raises PriceFileError."""
         session = Session(settings)
         self._ec2 = ec2 = Ec2(session)
         self._settings, self._clock = settings, clock
         self._refresher = Refresher(session, settings, clock)
-        self._blocks = UnavailableOfferings(clock)
+        self._unavailable = UnavailableOfferings(clock)
         self._observations = Observations(settings.observed_size_ttl.total_seconds(), clock)
-        self._type_cache = InstanceTypeCache(self._refresher, self._blocks, self._observations)
+        self._type_cache = InstanceTypeCache(self._refresher, self._unavailable, self._observations)
         ttl = settings.launch_template_ttl.total_seconds()
-        self._tidying = Pace(_TIDYINGS_PER_TTL, ttl, clock)
-        self._templates = LaunchTemplates(ec2, settings.cluster_name, ttl, self._tidying, clock)
+        self._cleanup_rate = Pace(_CLEANUPS_PER_TTL, ttl, clock)
+        self._templates = LaunchTemplates(ec2, settings.cluster_name, ttl, self._cleanup_rate, clock)
         self._classes = Resolver(session, settings, self._refresher, self._templates, clock)
         self._launcher = FleetLauncher(
-            ec2, settings, self._classes, self._type_cache, self._blocks, self._templates, clock
+            ec2, settings, self._classes, self._type_cache, self._unavailable, self._templates, clock
         )
-        self._failed_nodes = FailedNodes(self._type_cache, self._blocks, settings.unavailable_offering_ttl, clock)
+        self._failed_nodes = FailedNodes(self._type_cache, self._unavailable, settings.unavailable_offering_ttl, clock)
         self._instances = Instances(ec2, settings.cluster_name)
         self._queue = Queue(session, settings.interruption_queue) if settings.interruption_queue else None
         self._maintaining = threading.Lock()
@@ -114,9 +116,9 @@ class AwsProvider:
         found = self._classes.last(node_class.name)
         if found is None or found.node_class.spec != node_class.spec:
             return None
-        shapes = {shape.name: shape for shape in self._refresher.region_data.new_shapes}
-        shape = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
-        if instance.image_id and found.has_replaced(instance.image_id, hardware_labels(shape) if shape else None):
+        shapes = {hardware.name: hardware for hardware in self._refresher.region_data.new_shapes}
+        hardware = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
+        if instance.image_id and found.has_replaced(instance.image_id, hardware_labels(hardware) if hardware else None):
             return "AMIDrift"
         if found.subnets and instance.subnet_id and all(subnet.id != instance.subnet_id for subnet in found.subnets):
             return "SubnetDrift"
@@ -134,7 +136,7 @@ class AwsProvider:
         # An empty type or zone would read as every one.
         if instance_type and zone:
             until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
-            self._blocks.add(
+            self._unavailable.add(
                 [Unavailable(OfferingScope(instance_type, zone, capacity_type), reason or "avoided", until)]
             )
 
@@ -161,7 +163,7 @@ class AwsProvider:
             self._refresher.refresh,
             self._classes.refresh,
             self._templates.delete_unused,
-            lambda: self._classes.collect_profiles(self._tidying),
+            lambda: self._classes.collect_profiles(self._cleanup_rate),
             self._observations.expire,
         )
         with self._maintaining:
@@ -169,10 +171,10 @@ class AwsProvider:
                 try:
                     chore()
                 except AwsError as error:
-                    log.warning("could not tidy up in AWS; it will be tried again", error=str(error))
+                    log.warning("could not clean up in AWS; it will be tried again", error=str(error))
 
     def learned(self) -> bytes:
-        blocks, kept = self._blocks.now().blocks, dict(self._classes.images_kept_until)
+        blocks, kept = self._unavailable.now().blocks, dict(self._classes.images_kept_until)
         learned = SavedCloudState(VERSION, self._refresher.region_data, blocks, self._observations.sizes, kept)
         encoded = self._encoded
         if encoded is None or encoded[0] != learned:
@@ -183,7 +185,7 @@ class AwsProvider:
         stored = read_cloud_state(learned)
         if stored and stored.region_data.region == self._settings.region:
             self._refresher.restore(stored.region_data)
-            self._blocks.add(stored.blocks)
+            self._unavailable.add(stored.blocks)
             self._observations.merge(stored.sizes)
             self._classes.images_kept_until |= stored.images_kept_until
         elif learned:

@@ -36,13 +36,15 @@ from rabbet.cloud.provider import CloudError
 
 
 class Permission(Struct, frozen=True):
+    """Whether the caller may make one AWS call."""
+
     action: str
     verdict: Literal["allowed", "denied", "unknown"]
     message: str = ""
 
 
 class Account:
-    """Creates and changes nothing."""
+    """An AWS account, read with the caller's credentials. It creates and changes nothing."""
 
     def __init__(
         self, region: str | None = None, prices_file: str = "", cluster_name: str = "", kubernetes_version: str = ""
@@ -65,7 +67,7 @@ class Account:
         self._selection = Selectors(self._session, LookupCache(60, time.time), time.time(), -math.inf)
 
     def live_types(self, spec: ClassSpec, kubelet: Kubelet) -> tuple[InstanceType, ...]:
-        """As sold in the zones of the class's subnets. Raises CloudError."""
+        """The instance types offered in the zones of the NodeClass's subnets. Raises CloudError."""
         subnets = self._selection.subnets(spec.subnet_terms)
         if not subnets:
             raise CloudError(
@@ -81,7 +83,7 @@ class Account:
         return build_types(self._refresher.region_data.region_catalog(), spec, kubelet, zone_ids, images)
 
     def prices(self) -> Prices:
-        """Those that `live_types` uses. The note says which could not be read. Raises CloudError."""
+        """The prices that `live_types` uses. The note says which could not be read. Raises CloudError."""
         self._region_data()
         prices = self._refresher.region_data.prices
         failures = [f"Live prices could not be read ({error})." for error in self._refresher.errors.values()]

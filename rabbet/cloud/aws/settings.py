@@ -10,7 +10,7 @@ class AwsSettings:
     cluster_name: str
     region: str
     kubernetes_version: Callable[[], str]
-    """Such as "v1.34.1-eks-2b3c". Called whenever a class is resolved, so it should answer from memory."""
+    """Such as "v1.34.1-eks-2b3c". Called whenever a NodeClass is resolved, so it should answer from memory."""
     cluster_endpoint: str = ""
     cluster_ca_bundle: str = ""
     """PEM, in base64."""
@@ -24,7 +24,7 @@ class AwsSettings:
     """A share from 0 to 1, as in Karpenter."""
     reserved_enis: int = 0
     isolated_vpc: bool = False
-    """The Pricing API is never called, nor IAM except for a class with a role."""
+    """The Pricing API is never called, nor IAM except for a NodeClass with a role."""
     disable_dry_run: bool = False
     use_open_reservations: bool = False
     """On-demand instances may take up any open capacity reservation of the account that matches them."""
@@ -41,7 +41,7 @@ class AwsSettings:
     """How long an unused launch template, or instance profile, is kept."""
     observed_size_ttl: timedelta = timedelta(days=60)
     launch_retry_interval: timedelta = timedelta(minutes=1)
-    """After a launch was denied or found the class unusable."""
+    """After a launch was denied or found the NodeClass unusable."""
     profile_propagation_timeout: timedelta = timedelta(minutes=1)
     first_back_off: timedelta = timedelta(seconds=1)
     longest_back_off: timedelta = timedelta(seconds=30)

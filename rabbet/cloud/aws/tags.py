@@ -1,4 +1,4 @@
-"""The tags that say whose a resource is. The IAM policy has conditions on them."""
+"""Ownership tags on AWS resources. The IAM policy has conditions on them."""
 
 from collections.abc import Mapping
 
@@ -26,12 +26,15 @@ def launch_tags(cluster_name: str, node_class: EC2NodeClass, pool_name: str) -> 
 
 
 def ownership_filters(cluster_name: str) -> dict[str, list[str]]:
-    """They narrow a listing; `is_owned` decides."""
+    """Filters that narrow a listing to this cluster; `is_owned` decides."""
     return {f"tag:{cluster_key(cluster_name)}": ["owned"], "tag-key": [names.NODE_POOL]}
 
 
 def is_owned(cluster_name: str, tags: Mapping[str, str]) -> bool:
-    """Also true of what Karpenter made for this cluster, and never of a managed node group's instances."""
+    """Whether a resource is this cluster's.
+
+    True of what Karpenter made, and never of a managed node group's instances.
+    """
     return (
         tags.get(cluster_key(cluster_name)) == "owned"
         and names.NODE_POOL in tags
@@ -51,7 +54,7 @@ def tag_specifications(tags: Mapping[str, str], *resource_types: str) -> list[di
 def tag_problem(node_class: EC2NodeClass) -> str | None:
     tags = dict(node_class.spec.tags)
     if len(tags.keys() - {"Name"}) > MOST_USER_TAGS:
-        return f"there are {len(tags)}, and EC2 has room for {MOST_USER_TAGS} beside Rabbet's own; remove some"
+        return f"there are {len(tags)}, and EC2 allows {MOST_USER_TAGS} beside Rabbet's own; remove some"
     for key, value in tags.items():
         if key.lower().startswith("aws:") or key == TOKEN:
             return f"the key {key!r} is reserved; use another"

@@ -113,7 +113,7 @@ class _Search:
         for place, each in enumerate(self._ranked):
             if each.name in rescheduler.capacity.row:
                 rescheduler.risks[rescheduler.capacity.row[each.name]] = 1 - place / len(candidates)
-        # Nodes mostly merge with others of their own pool, so those should share a window.
+        # Nodes mostly merge with others of their own NodePool, so those should share a window.
         pool_order = {
             name: position for position, name in enumerate(dict.fromkeys(each.pool.name for each in self._ranked))
         }

@@ -25,7 +25,7 @@ class PoolValue(Struct, frozen=True):
     worth: Floats
     """Dollars an hour for a unit of each resource."""
     bound: float
-    """None of the pool's offerings can hold its pods for less."""
+    """None of the NodePool's offerings can hold its pods for less."""
     cost: float
     pods: int
 

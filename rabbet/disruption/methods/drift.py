@@ -1,9 +1,9 @@
-"""Whether a node still is what its pool and class ask for.
+"""Drift: whether a node still is what its NodePool and NodeClass ask for.
 
-A claim is stamped with hashes of what it was made from. They cover meaning, not spelling, so rewriting a manifest
-from v1beta1 to v1 changes nothing. Any change to what is hashed must come with a new VERSION: claims stamped with
-another version, Karpenter's included, are stamped again and never replaced for it. One that had drifted by then
-keeps its old hash, which can match none of ours, so it stays drifted.
+A NodeClaim is annotated with hashes of what it was made from. They cover meaning, not spelling, so rewriting a manifest
+from v1beta1 to v1 changes nothing. Any change to what is hashed must come with a new VERSION: NodeClaims hashed by
+another version, Karpenter's included, are hashed again and never replaced for it. One that had drifted by then keeps
+its old hash, which can match none of ours, so it stays drifted.
 """
 
 from collections.abc import Iterable
@@ -33,13 +33,15 @@ _NO_HASH = "unknown"
 
 
 class Drift(Struct, frozen=True):
+    """Why a node has drifted."""
+
     reason: str
     """As Karpenter's `Drifted` condition spells it."""
     message: str
 
 
 def hash_annotations(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
-    """The annotations for a new claim. Each hash has two parts, because the second belongs elsewhere in v1beta1."""
+    """The annotations for a new NodeClaim. Each hash has two parts, because the second belongs elsewhere in v1beta1."""
     expiry = NEVER if pool.expire_after is None else format_duration(pool.expire_after)
     kubelet = node_class.kubelet if pool.kubelet is None else pool.kubelet
     return {
@@ -51,7 +53,7 @@ def hash_annotations(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
 
 
 class DriftCheck:
-    """A pool and its class, hashed once so that many claims can be compared with them."""
+    """A NodePool and its NodeClass, hashed once so that many NodeClaims can be compared with them."""
 
     def __init__(self, pool: NodePool, node_class: NodeClass) -> None:
         self.pool = pool
@@ -83,14 +85,14 @@ class DriftCheck:
         return self._unmet_requirement(claim)
 
     def rehash(self, claim: NodeClaim) -> dict[str, str]:
-        """The annotations to write on a claim so that later changes can be seen. Usually none."""
+        """The annotations to write on a NodeClaim so that later changes can be seen. Usually none."""
         annotations = claim.meta.annotations
         changes: dict[str, str] = {}
         for key, version in ((names.POOL_HASH, names.POOL_HASH_VERSION), (names.CLASS_HASH, names.CLASS_HASH_VERSION)):
             if annotations.get(version) != VERSION or key not in annotations:
                 old = annotations.get(key, _NO_HASH)
                 changes |= {key: old if _had_drifted(claim, key, version) else self._stamp[key], version: VERSION}
-        # v1beta1 reads expiry live. The stamp follows it, or a later rewrite to v1 would look like an edit.
+        # v1beta1 reads expiry live. The hash follows it, or a later rewrite to v1 would look like an edit.
         if self.pool.is_v1beta1 and self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION) == (False, True):
             changes[names.POOL_HASH] = self._stamp[names.POOL_HASH]
         return changes
@@ -103,7 +105,7 @@ class DriftCheck:
         return old[0] != new[0], old[2] != new[2]
 
     def _unmet_requirement(self, claim: NodeClaim) -> Drift | None:
-        # Until the launch, a claim lacks the labels that the cloud decides.
+        # Until the launch, a NodeClaim lacks the labels that the cloud decides.
         if not claim.is_launched:
             return None
         labels = claim.meta.labels
@@ -115,7 +117,7 @@ class DriftCheck:
 
 
 def _had_drifted(claim: NodeClaim, key: str, version: str) -> bool:
-    """Whether the claim had drifted from what that hash covers before it was stamped with this VERSION."""
+    """Whether the NodeClaim had drifted from what that hash covers before it was hashed with this VERSION."""
     annotations = claim.meta.annotations
     if annotations.get(version) == VERSION:
         # Ours have two parts, and Karpenter's are one number.
@@ -123,7 +125,7 @@ def _had_drifted(claim: NodeClaim, key: str, version: str) -> bool:
     marked = find_condition(claim.conditions, DRIFTED)
     if marked is None or not marked.is_true or marked.reason in _FOUND_AGAIN:
         return False
-    # Any other reason, such as CapacityReservationDrift, comes from the cloud provider and so is about the class.
+    # Any other reason, such as CapacityReservationDrift, comes from the cloud provider and so is about the NodeClass.
     return (marked.reason == POOL_DRIFTED) == (key == names.POOL_HASH)
 
 

@@ -20,7 +20,7 @@ _MOST_MISSING_PERCENT = 20
 def instance_type_not_found(
     claims: Sequence[NodeClaim], types: Sequence[InstanceType], now: datetime
 ) -> dict[str, Condition]:
-    """`Drifted` for each of one pool's claims whose type is missing, by name.
+    """`Drifted` for each of one NodePool's NodeClaims whose type is missing, by name.
 
     It is Unknown at first, and its transition time is the only record of how long the type has been missing.
     """

@@ -130,7 +130,7 @@ class Rescheduler:
                 )
             nodes = launched.nodes
         saving = sum(host.price or 0 for host in sources) - sum(n.offering.price for n in nodes)
-        # Reservations live on claims, so a pod cannot be steered to a node that has none.
+        # Reservations live on NodeClaims, so a pod cannot be steered to a node that has none.
         is_steered = self.inputs.policy.steers(moving) and all(hosts[name].claim for name in existing)
         return Command(method, tuple(sources), existing, nodes, saving, is_steered)
 

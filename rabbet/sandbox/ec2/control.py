@@ -19,6 +19,8 @@ class ControlError(Exception):
 
 
 class Ec2Control:
+    """A client of the control API."""
+
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self._http = urllib3.PoolManager(maxsize=4, retries=False, timeout=60)

@@ -29,6 +29,8 @@ def _check_selectors(fault: Fault) -> None:
 
 
 class ControlRoutes:
+    """Answers the control API's requests."""
+
     def __init__(self, region: Region) -> None:
         self._region = region
 

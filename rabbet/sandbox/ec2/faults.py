@@ -8,6 +8,8 @@ import msgspec
 
 
 class Kind(NamedTuple):
+    """A kind of fault: its description, and the options that it takes."""
+
     effect: str
     fields: tuple[str, ...]
 
@@ -18,7 +20,7 @@ _MACHINE = (*_OFFERING, "image", "instance")
 KINDS = {
     "no-capacity": Kind("Offerings run out after `limit` more instances (0)", (*_OFFERING, "limit", "code")),
     "quota": Kind("Each family group may run `limit` vCPUs (0)", ("instance_type", "capacity_type", "limit")),
-    "full-subnet": Kind("Subnets have `limit` addresses left (0), yet report room", ("zone", "subnet", "limit")),
+    "full-subnet": Kind("Subnets have `limit` addresses left (0), yet report more", ("zone", "subnet", "limit")),
     "fleet-error": Kind("Overrides fail with `code` inside an HTTP 200 answer", (*_OFFERING, "code", "times")),
     "worst-override": Kind("Fleet ignores the allocation strategy and takes `pick` (dearest)", ("pick",)),
     "throttle": Kind("Calls are refused for exceeding the request rate", ("action", "times")),
@@ -119,18 +121,22 @@ class Fault(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
 
 
 class ActiveFault(msgspec.Struct, rename="camel"):
+    """A fault that has been injected, and how often it has struck."""
+
     id: int
     fault: Fault
     strikes: int = 0
     launches: int = 0
 
     @property
-    def room(self) -> int:
+    def remaining(self) -> int:
         """How many more instances a fault with a limit lets through."""
         return max(0, (self.fault.limit or 0) - self.launches)
 
 
 class FaultList:
+    """The active faults."""
+
     def __init__(self) -> None:
         self.active: list[ActiveFault] = []
         self.holding: list[ActiveFault] = []

@@ -26,6 +26,8 @@ _STRATEGIES = {
 
 @dataclass(frozen=True)
 class Override:
+    """One override of a fleet request."""
+
     template: LaunchTemplate
     instance_type: str
     subnet: Subnet
@@ -37,6 +39,8 @@ class Override:
 
 @dataclass(frozen=True)
 class FleetRequest:
+    """A validated CreateFleet request."""
+
     count: int
     capacity_type: str
     strategy: str

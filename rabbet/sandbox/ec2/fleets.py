@@ -29,6 +29,8 @@ def _digest(params: Document) -> bytes:
 
 @dataclass
 class Fleets:
+    """Carries out CreateFleet, and remembers its client tokens."""
+
     templates: LaunchTemplates
     network: Network
     instances: Instances
@@ -134,8 +136,8 @@ class Fleets:
             self.permissions.require("ec2", self.permissions.for_launch(used, tags, role))
             throttled = AwsError("RequestLimitExceeded", "Request limit exceeded.")
             supplies.insert(0, Supply(self.limits.available(LAUNCHED_INSTANCES), throttled))
-        tightest = min(supplies, key=lambda supply: supply.room)
-        granted = min(count, tightest.room)
+        tightest = min(supplies, key=lambda supply: supply.remaining)
+        granted = min(count, tightest.remaining)
         order = Order(
             instance_type=override.instance_type,
             capacity_type=request.capacity_type,

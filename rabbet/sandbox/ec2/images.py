@@ -32,6 +32,8 @@ _FILTERS = {
 
 @dataclass(frozen=True)
 class Image:
+    """An AMI."""
+
     id: str
     name: str
     family: str
@@ -124,6 +126,8 @@ def _windows(version: str, minor: int) -> Iterator[tuple[str, Image]]:
 
 
 class Images:
+    """The account's AMIs and their SSM parameters."""
+
     def __init__(self, account_id: str, kubernetes_version: str, faults: FaultList | None = None) -> None:
         self._account_id, self._faults = account_id, faults or FaultList()
         self._version = kubernetes_version

@@ -34,6 +34,8 @@ def _state(name: str) -> Document:
 
 
 class InstanceCalls:
+    """Answers the calls about instances."""
+
     def __init__(self, instances: Instances, faults: FaultList, account_id: str) -> None:
         self._instances, self._faults, self._account_id = instances, faults, account_id
 

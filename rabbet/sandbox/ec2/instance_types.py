@@ -1,4 +1,4 @@
-"""Instance types and where they are sold, from the DescribeInstanceTypes data that moto carries."""
+"""Instance types and where they are offered, from the DescribeInstanceTypes data that moto carries."""
 
 import re
 from collections import Counter
@@ -35,7 +35,7 @@ _QUOTA_GROUPS = {"g": "G", "gr": "G", "vt": "G", "p": "P", "inf": "Inf", "trn": 
 
 @cache
 def offerings() -> frozenset[tuple[str, str]]:
-    """Each instance type and zone in which it is sold."""
+    """Each instance type and zone in which it is offered."""
     listed = INSTANCE_TYPE_OFFERINGS["availability-zone"][REGION]
     return frozenset((o["InstanceType"], o["Location"]) for o in listed if o["InstanceType"] in INSTANCE_TYPES)
 

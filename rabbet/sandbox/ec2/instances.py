@@ -71,6 +71,8 @@ class Host:
 
 
 class Instances:
+    """Every instance of the simulation."""
+
     def __init__(
         self,
         clock: Callable[[], float],

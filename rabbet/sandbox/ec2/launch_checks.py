@@ -20,7 +20,7 @@ from rabbet.sandbox.ec2.wire import AwsError, Document
 class Supply:
     """How many more instances something allows, and the error once it is used up."""
 
-    room: int
+    remaining: int
     error: AwsError
     fault: ActiveFault | None = None
 
@@ -34,6 +34,8 @@ def _check_disks(settings: LaunchSettings, image: Image) -> None:
 
 @dataclass
 class LaunchChecks:
+    """Checks a fleet's overrides at launch."""
+
     clock: Callable[[], float]
     moto: MotoAccount
     images: Images
@@ -127,12 +129,12 @@ class LaunchChecks:
         full = AwsError("InsufficientFreeAddressesInSubnet", message)
         yield Supply(self.network.free_addresses(subnet), full)
         for entry in self.faults.matching("full-subnet", zone=subnet.zone, subnet=subnet.id):
-            yield Supply(entry.room, full, entry)
+            yield Supply(entry.remaining, full, entry)
         for entry in self.faults.matching(
             "no-capacity", instance_type=name, zone=subnet.zone, capacity_type=capacity_type
         ):
             message = f"We currently do not have sufficient {name} capacity in {subnet.zone}."
-            yield Supply(entry.room, AwsError(entry.fault.code or "InsufficientInstanceCapacity", message), entry)
+            yield Supply(entry.remaining, AwsError(entry.fault.code or "InsufficientInstanceCapacity", message), entry)
 
     def _quotas(self, capacity_type: str, name: str) -> Iterator[Supply]:
         group, code = instance_types.quota_group(name), "VcpuLimitExceeded"

@@ -57,6 +57,8 @@ class LaunchSettings:
 
 @dataclass(frozen=True)
 class LaunchTemplate:
+    """A launch template."""
+
     id: str
     name: str
     settings: LaunchSettings
@@ -76,6 +78,8 @@ class LaunchTemplate:
 
 
 class LaunchTemplates:
+    """The account's launch templates."""
+
     def __init__(self, clock: Callable[[], float], faults: FaultList) -> None:
         self._clock = clock
         self._faults = faults

@@ -27,6 +27,8 @@ _EC2_TRUST = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, 
 
 
 class MotoAccount:
+    """One moto account."""
+
     def __init__(self) -> None:
         self.id = str(next(_ACCOUNT_IDS))
         self.ec2: Any = ec2_backends[self.id][REGION]

@@ -33,6 +33,8 @@ class Subnet:
 
 
 class Network:
+    """The account's subnets and security groups."""
+
     def __init__(self, moto: MotoAccount, faults: FaultList) -> None:
         self._moto, self._faults = moto, faults
         self._taken: defaultdict[str, set[str]] = defaultdict(set)

@@ -29,6 +29,8 @@ def _access(action: str, resource: str, has: Tags | None = None, gets: Tags | No
 
 
 class Permissions:
+    """Checks calls against the shipped IAM policy."""
+
     def __init__(
         self, moto: MotoAccount, tags_of: Callable[[str], Tags], find_template: Callable[..., LaunchTemplate]
     ) -> None:

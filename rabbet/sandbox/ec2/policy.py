@@ -74,6 +74,8 @@ class _Statement:
 
 
 class Policy:
+    """An IAM identity policy."""
+
     def __init__(self, document: Mapping[str, Any]) -> None:
         self._statements = [_Statement(statement) for statement in document["Statement"]]
 

@@ -19,10 +19,12 @@ _LINUX = "Linux/UNIX"
 def on_demand_prices(price_file: Path | None) -> dict[str, float]:
     if price_file:
         return dict(read_prices(price_file, REGION).on_demand)
-    return {name: estimated_price(shape) for name, shape in bundled_shapes().items()}
+    return {name: estimated_price(hardware) for name, hardware in bundled_shapes().items()}
 
 
 class Prices:
+    """On-demand and spot prices."""
+
     def __init__(self, on_demand: Mapping[str, float]) -> None:
         self._on_demand = {name: on_demand[name] for name in instance_types.sold() if name in on_demand}
 

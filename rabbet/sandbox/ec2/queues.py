@@ -32,6 +32,8 @@ def queue_name(params: Document) -> str:
 
 
 class Queues:
+    """The account's SQS queues."""
+
     def __init__(self, clock: Callable[[], float], account_id: str, on_send: Callable[[], None]) -> None:
         self._clock = clock
         self._account_id = account_id

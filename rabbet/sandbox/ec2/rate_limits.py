@@ -19,6 +19,8 @@ _MUTATE = (50, 5)
 
 
 class RateLimits:
+    """The request token buckets."""
+
     def __init__(self, clock: Callable[[], float], enabled: bool) -> None:
         self._clock = clock
         self._enabled = enabled

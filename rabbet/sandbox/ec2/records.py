@@ -4,6 +4,8 @@ import msgspec
 
 
 class Instance(msgspec.Struct, kw_only=True, rename="camel"):
+    """The record of one instance."""
+
     id: str
     state: str
     instance_type: str
@@ -34,6 +36,8 @@ class Instance(msgspec.Struct, kw_only=True, rename="camel"):
 
 
 class Call(msgspec.Struct, kw_only=True, rename="camel"):
+    """The record of one AWS call."""
+
     at: float
     service: str
     action: str

@@ -36,7 +36,10 @@ def _throttling(service: str) -> AwsError:
 
 
 class Region:
-    """Hold `lock` while using it. It is notified when an instance changes or a message is sent."""
+    """The simulated region.
+
+    Hold `lock` while using it; it is notified when an instance changes or a message is sent.
+    """
 
     def __init__(
         self, cluster: Cluster, on_demand: Mapping[str, float], clock: Callable[[], float], rate_limits: bool

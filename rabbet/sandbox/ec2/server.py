@@ -31,7 +31,7 @@ _CLIENTS = boto3.session.Session(account.ADMIN_KEY_ID, account.SECRET_KEY, regio
 
 
 class SimulatedAws:
-    """Serves on loopback from `__enter__` to `__exit__`. `clock` gives seconds since the epoch."""
+    """The simulated AWS endpoint, on loopback from `__enter__` to `__exit__`. `clock` gives seconds since the epoch."""
 
     def __init__(
         self,

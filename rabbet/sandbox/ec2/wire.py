@@ -24,6 +24,8 @@ XML_SERVICES = ("ec2", "iam", "sts")
 
 
 class AwsError(Exception):
+    """An error to answer an AWS call with."""
+
     def __init__(self, code: str, message: str, status: int = 400) -> None:
         super().__init__(f"{code}: {message}")
         self.code, self.message, self.status = code, message, status

@@ -16,7 +16,7 @@ class Refusal(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """CPU is in thousandths."""
+    """What a pod needs of its node. CPU is in thousandths."""
 
     amounts: Counter[str]
     ports: tuple[Port, ...]

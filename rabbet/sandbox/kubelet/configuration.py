@@ -20,7 +20,10 @@ class CannotJoinError(Exception):
 
 @dataclass
 class Configuration:
-    """Amounts are still text. In the three tables, an absent key means the image's default."""
+    """A kubelet's configuration.
+
+    Amounts are still text. In the three tables, an absent key means the image's default.
+    """
 
     cluster_name: str = ""
     endpoint: str = ""

@@ -23,6 +23,8 @@ def is_responsive(machine: Machine) -> bool:
 
 
 class Machines:
+    """The simulated EC2's instances, by id."""
+
     def __init__(self, control: Ec2Control) -> None:
         self._control = control
         self._by_id: dict[str, Machine] = {}

@@ -43,6 +43,8 @@ def _owned_by(node: Node) -> Mapping[str, object]:
 
 
 class Nodes:
+    """The node controller of the simulated kubelets."""
+
     def __init__(
         self, client: Client, machines: Machines, nodes: Informer[Node], pods: Informer[Pod], boot_seconds: float
     ) -> None:
@@ -138,7 +140,7 @@ class Nodes:
         )
 
     def _register_driver(self, machine: Machine, node: Node) -> None:
-        """The driver lifts its taint once. If a stale write puts it back, it stays."""
+        """The driver removes its taint once. If a stale write puts it back, it stays."""
         driver = {
             "name": DRIVER,
             "nodeID": machine.id,

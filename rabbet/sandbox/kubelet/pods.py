@@ -29,7 +29,7 @@ _POD_ADDRESSES = int(IPv4Address("127.64.0.0"))
 
 @dataclass
 class _Tenant:
-    """A pod that takes up room on its node. The times are exact, where the API's are whole seconds."""
+    """A pod that was admitted to its node. The times are exact, where the API's are whole seconds."""
 
     demand: admission.Demand
     admitted_at: float
@@ -38,6 +38,8 @@ class _Tenant:
 
 
 class Pods:
+    """The pod controller of the simulated kubelets."""
+
     def __init__(
         self, client: Client, machines: Machines, nodes: Informer[Node], pods: Informer[Pod], volumes: Volumes
     ) -> None:
@@ -72,7 +74,7 @@ class Pods:
                     self._tenants.pop(old.spec.node_name, None)
         if new is None:
             return
-        # After a restart, what is already running keeps its room ahead of any newcomer.
+        # After a restart, what is already running keeps its capacity ahead of any newcomer.
         if old is None and new.status.phase == "Running":
             started_at = new.status.start_time.timestamp() if new.status.start_time else time.time()
             with self._lock:

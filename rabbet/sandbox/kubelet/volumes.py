@@ -31,6 +31,8 @@ def _queued(cache: Informer) -> WorkQueue:  # type: ignore[type-arg]
 
 
 class Volumes:
+    """The simulated EBS CSI controller."""
+
     def __init__(self, client: Client, machines: Machines, nodes: Informer[Node]) -> None:
         self._client, self._machines, self._nodes = client, machines, nodes
         self._claims, self._volumes = Informer(client, CLAIM), Informer(client, VOLUME)

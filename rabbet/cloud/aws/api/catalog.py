@@ -14,4 +14,4 @@ CATALOG_PATH = Path(__file__).parent / "catalog.json"
 @cache
 def bundled_shapes() -> Mapping[str, Hardware]:
     """The bundled instance types' hardware, sorted by name."""
-    return {shape.name: shape for shape in msgspec.json.decode(CATALOG_PATH.read_bytes(), type=list[Hardware])}
+    return {hardware.name: hardware for hardware in msgspec.json.decode(CATALOG_PATH.read_bytes(), type=list[Hardware])}

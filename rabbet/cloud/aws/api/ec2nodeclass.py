@@ -9,6 +9,8 @@ from rabbet.api.karpenter.nodeclass import NodeClass
 
 
 class Family(StrEnum):
+    """An AMI family."""
+
     AL2 = "AL2"
     AL2023 = "AL2023"
     BOTTLEROCKET = "Bottlerocket"
@@ -24,6 +26,8 @@ class Family(StrEnum):
 
 
 class Alias(Struct, frozen=True):
+    """An AMI alias, such as al2023@latest."""
+
     family: Family
     version: str = "latest"
 
@@ -42,6 +46,8 @@ class SelectorTerm(Struct, frozen=True, omit_defaults=True):
 
 
 class Disk(Struct, frozen=True, omit_defaults=True):
+    """A block device mapping."""
+
     device_name: str = ""
     is_root: bool = False
     size_bytes: int | None = None
@@ -56,6 +62,8 @@ class Disk(Struct, frozen=True, omit_defaults=True):
 
 
 class MetadataOptions(Struct, frozen=True):
+    """Options of the instance metadata service."""
+
     http_endpoint: str = "enabled"
     http_protocol_ipv6: str = "disabled"
     http_put_response_hop_limit: int = 1
@@ -63,12 +71,16 @@ class MetadataOptions(Struct, frozen=True):
 
 
 class ConnectionTracking(Struct, frozen=True, omit_defaults=True):
+    """Idle timeouts of security group connection tracking, in seconds."""
+
     tcp_established_timeout: int | None = None
     udp_stream_timeout: int | None = None
     udp_timeout: int | None = None
 
 
 class ClassSpec(Struct, frozen=True, cache_hash=True, omit_defaults=True):
+    """The spec of an EC2NodeClass."""
+
     family: Family = Family.AL2023
     """Decides the format of the user data and the default disks, not the image."""
     alias: Alias | None = None

@@ -73,36 +73,36 @@ class Hardware(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
 
 
 @lru_cache(maxsize=4096)
-def hardware_labels(shape: Hardware) -> Mapping[str, str]:
-    family, _, size = shape.name.partition(".")
+def hardware_labels(hardware: Hardware) -> Mapping[str, str]:
+    family, _, size = hardware.name.partition(".")
     named = _CATEGORY_AND_GENERATION.match(family)
     values: dict[str, object] = {
         "category": named and named[1],
         "generation": named and named[2],
         "family": family,
         "size": size,
-        "cpu": shape.vcpus,
-        "cpu-manufacturer": shape.cpu_manufacturer or None,
-        "cpu-sustained-clock-speed-mhz": shape.clock_mhz or None,
-        "memory": shape.memory_mib,
+        "cpu": hardware.vcpus,
+        "cpu-manufacturer": hardware.cpu_manufacturer or None,
+        "cpu-sustained-clock-speed-mhz": hardware.clock_mhz or None,
+        "memory": hardware.memory_mib,
         # Present and empty on metal, as Karpenter has it.
-        "hypervisor": shape.hypervisor,
+        "hypervisor": hardware.hypervisor,
         # Dedicated instances have prices of their own, so none is offered.
         "tenancy": "default",
         "capability-flex": str("-flex" in family).lower(),
-        "encryption-in-transit-supported": str(shape.encrypts_in_transit).lower(),
-        "ebs-bandwidth": shape.ebs_mbps or None,
-        "network-bandwidth": shape.network_mbps or None,
-        "local-nvme": shape.local_gb if shape.has_local_nvme else None,
+        "encryption-in-transit-supported": str(hardware.encrypts_in_transit).lower(),
+        "ebs-bandwidth": hardware.ebs_mbps or None,
+        "network-bandwidth": hardware.network_mbps or None,
+        "local-nvme": hardware.local_gb if hardware.has_local_nvme else None,
     }
-    for kind, device in (("gpu", shape.gpu), ("accelerator", shape.accelerator)):
+    for kind, device in (("gpu", hardware.gpu), ("accelerator", hardware.accelerator)):
         if device:
             values |= {f"{kind}-name": device.name, f"{kind}-manufacturer": device.manufacturer}
             values[f"{kind}-count"] = device.count
-    if shape.gpu:
-        values["gpu-memory"] = shape.gpu.memory_mib
+    if hardware.gpu:
+        values["gpu-memory"] = hardware.gpu.memory_mib
     labels = {names.INSTANCE_PREFIX + key: str(value) for key, value in values.items() if value is not None}
-    return {names.INSTANCE_TYPE: shape.name, names.ARCH: shape.arch, **labels}
+    return {names.INSTANCE_TYPE: hardware.name, names.ARCH: hardware.arch, **labels}
 
 
 class _Memory(Struct):

@@ -1,4 +1,4 @@
-"""The rules of an EC2NodeClass that span fields or versions, and its meaning once it keeps them."""
+"""Validates the EC2NodeClass rules that span fields or versions, and converts a valid manifest to a NodeClass."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,7 @@ Term = SubnetTerm | SecurityGroupTerm | ImageTerm
 
 
 def check_class(spec: ClassSpecManifest, findings: Findings) -> None:
-    """What holds in both versions."""
+    """Checks the rules that hold in both versions."""
     _check_terms(spec.subnet_selector_terms, ("spec", "subnetSelectorTerms"), ("id",), findings)
     _check_terms(spec.security_group_selector_terms, ("spec", "securityGroupSelectorTerms"), ("id", "name"), findings)
     _check_terms(spec.ami_selector_terms, IMAGE_TERMS, ("id",), findings)
@@ -83,7 +83,7 @@ def _written(term: Term) -> list[str]:
 
 
 def _check_terms(terms: Sequence[Term], at: Path, solitary: tuple[str, ...], findings: Findings) -> None:
-    """A `solitary` field should have its term to itself."""
+    """Checks selector terms. A `solitary` field must be the only field of its term."""
     for index, term in enumerate(terms):
         if not set(_written(term)) - {"owner"}:
             choices = either(key for key in members(type(term)) if key != "owner")

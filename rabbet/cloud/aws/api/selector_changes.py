@@ -1,6 +1,6 @@
-"""Whether a change to a class's selectors can make a node drift.
+"""Whether a change to a NodeClass's selectors can make a node drift.
 
-Only AWS can say what a selector selects. So a node is at risk unless the class's status, which holds what the old
+Only AWS can say what a selector selects. So a node is at risk unless the NodeClass's status, which holds what the old
 selectors found, shows that the new ones still cover it.
 """
 
@@ -61,7 +61,7 @@ class SelectorChange:
         return new - old <= found and (old <= new or (bool(found) and found <= new))
 
     def _lists_subnet(self, claim: NodeClaim) -> bool:
-        # A claim records its zone, and not its subnet.
+        # A NodeClaim records its zone, and not its subnet.
         zone = claim.meta.labels.get(names.ZONE)
         possible = {SelectorTerm(id=subnet.id) for subnet in self._status.subnets if subnet.zone == zone}
         return bool(possible) and possible <= set(self._new.subnet_terms)

@@ -53,13 +53,13 @@ class Ec2:
 
     def shapes(self, names: Sequence[str]) -> tuple[Hardware, ...]:
         return tuple(
-            shape
+            hardware
             for some in chunks(names, _MOST_TYPES_IN_A_CALL)
             for page in self._session.pages(
                 "ec2", "DescribeInstanceTypes", {"InstanceTypes": some}, answers.InstanceTypes
             )
-            for shape in map(read_hardware, page.items)
-            if shape
+            for hardware in map(read_hardware, page.items)
+            if hardware
         )
 
     def spot_price_pages(self, now: datetime) -> Iterator[Sequence[answers.SpotPrice]]:

@@ -54,27 +54,33 @@ class Sizer:
         self._storage = pod_storage_bytes(spec)
         self._volumes = max(1, len(disks_of(spec)))
 
-    def pods(self, shape: Hardware) -> int:
+    def pods(self, hardware: Hardware) -> int:
         family, kubelet = self._family, self._kubelet
         pods = kubelet.max_pods
         if pods is None:
-            pods = _WINDOWS_PODS if family.is_windows else _addressable_pods(shape, self._overheads.reserved_enis)
+            pods = _WINDOWS_PODS if family.is_windows else _addressable_pods(hardware, self._overheads.reserved_enis)
         if kubelet.pods_per_core and family is not Family.BOTTLEROCKET:
-            return min(pods, kubelet.pods_per_core * shape.vcpus)
+            return min(pods, kubelet.pods_per_core * hardware.vcpus)
         return pods
 
-    def size(self, shape: Hardware) -> Size:
+    def size(self, hardware: Hardware) -> Size:
         family = self._family
         # Graviton keeps 64 MiB for the contiguous memory allocator.
-        mib = shape.memory_mib - (64 if shape.arch == "arm64" else 0)
+        mib = hardware.memory_mib - (64 if hardware.arch == "arm64" else 0)
         memory = (mib - math.ceil(mib * self._overheads.vm_memory_percent)) * MIB
-        storage = shape.local_gb * 10**9 if self._spec.instance_store_raid0 and shape.local_gb else self._storage
-        pods = self.pods(shape)
-        capacity = {CPU: shape.vcpus * 1000, MEMORY: memory, STORAGE: storage, PODS: pods, **_extended(shape, family)}
+        storage = hardware.local_gb * 10**9 if self._spec.instance_store_raid0 and hardware.local_gb else self._storage
+        pods = self.pods(hardware)
+        capacity = {
+            CPU: hardware.vcpus * 1000,
+            MEMORY: memory,
+            STORAGE: storage,
+            PODS: pods,
+            **_extended(hardware, family),
+        }
 
         # Amazon Linux works out its reservation from its own table of pods, whatever maxPods says.
-        reserved_for = pods if family is Family.BOTTLEROCKET or family.is_windows else _addressable_pods(shape, 0)
-        reserved = {CPU: _reserved_millis(shape.vcpus), MEMORY: (255 + 11 * reserved_for) * MIB, STORAGE: GIB}
+        reserved_for = pods if family is Family.BOTTLEROCKET or family.is_windows else _addressable_pods(hardware, 0)
+        reserved = {CPU: _reserved_millis(hardware.vcpus), MEMORY: (255 + 11 * reserved_for) * MIB, STORAGE: GIB}
         reserved |= self._kube_reserved
         reserved[MEMORY] += _threshold(self._eviction.get("memory.available", "100Mi"), memory)
         reserved[STORAGE] += _threshold(self._eviction.get("nodefs.available", "10%"), storage)
@@ -82,19 +88,19 @@ class Sizer:
         allocatable = capacity | {name: max(0, amount) for name, amount in left.items()}
         return Size(Resources(capacity), Resources(allocatable), min(left.values()) >= 0)
 
-    def attach_limits(self, shape: Hardware) -> dict[str, int]:
+    def attach_limits(self, hardware: Hardware) -> dict[str, int]:
         # Where the limit is shared, the VPC CNI's spare interface takes a slot.
-        return {EBS_DRIVER: max(0, shape.ebs_attachments - self._volumes - shape.shares_attachments)}
+        return {EBS_DRIVER: max(0, hardware.ebs_attachments - self._volumes - hardware.shares_attachments)}
 
 
 def _reserved(pairs: Pairs) -> dict[str, int]:
     return dict(Resources.parse({name: amount for name, amount in pairs if name in (CPU, MEMORY, STORAGE)}))
 
 
-def _addressable_pods(shape: Hardware, reserved_enis: int) -> int:
+def _addressable_pods(hardware: Hardware, reserved_enis: int) -> int:
     """The ENI-limited pod count. Each interface keeps one address; the CNI's and kube-proxy's pods need none."""
-    enis = shape.enis - reserved_enis
-    return enis * (shape.addresses_per_eni - 1) + 2 if enis > 0 else 0
+    enis = hardware.enis - reserved_enis
+    return enis * (hardware.addresses_per_eni - 1) + 2 if enis > 0 else 0
 
 
 def _reserved_millis(vcpus: int) -> int:
@@ -110,24 +116,24 @@ def _threshold(text: str, capacity: int) -> int:
     return 0 if percent == 100 else -(-capacity * percent.numerator // (100 * percent.denominator))
 
 
-def _extended(shape: Hardware, family: Family) -> dict[str, int]:
-    amounts = {EFA: shape.efa_interfaces}
-    if shape.gpu and shape.gpu.manufacturer in _GPU_RESOURCES:
-        amounts[_GPU_RESOURCES[shape.gpu.manufacturer]] = shape.gpu.count
-    if shape.accelerator and shape.accelerator.cores:
-        amounts["aws.amazon.com/neuron"] = shape.accelerator.count
-        amounts["aws.amazon.com/neuroncore"] = shape.accelerator.count * shape.accelerator.cores
+def _extended(hardware: Hardware, family: Family) -> dict[str, int]:
+    amounts = {EFA: hardware.efa_interfaces}
+    if hardware.gpu and hardware.gpu.manufacturer in _GPU_RESOURCES:
+        amounts[_GPU_RESOURCES[hardware.gpu.manufacturer]] = hardware.gpu.count
+    if hardware.accelerator and hardware.accelerator.cores:
+        amounts["aws.amazon.com/neuron"] = hardware.accelerator.count
+        amounts["aws.amazon.com/neuroncore"] = hardware.accelerator.count * hardware.accelerator.cores
     if family.is_windows:
-        amounts["vpc.amazonaws.com/PrivateIPv4Address"] = shape.addresses_per_eni - 1
+        amounts["vpc.amazonaws.com/PrivateIPv4Address"] = hardware.addresses_per_eni - 1
     else:
-        amounts[POD_ENI] = _branch_interfaces(shape)
+        amounts[POD_ENI] = _branch_interfaces(hardware)
     return {name: amount for name, amount in amounts.items() if amount > 0}
 
 
-def _branch_interfaces(shape: Hardware) -> int:
+def _branch_interfaces(hardware: Hardware) -> int:
     """The pod-ENI count. No API gives it, so this is the usual minimum for the size; a real node corrects it."""
-    is_burstable = shape.name[0] == "t" and shape.name[1].isdigit()
-    if shape.hypervisor == "xen" or is_burstable:
+    is_burstable = hardware.name[0] == "t" and hardware.name[1].isdigit()
+    if hardware.hypervisor == "xen" or is_burstable:
         return 0
-    fewest = next((count for vcpus, count in _BRANCH_INTERFACES if shape.vcpus >= vcpus), 0)
-    return max(fewest, _ALL_INTERFACES - shape.enis * shape.network_cards) if shape.enis >= 15 else fewest
+    fewest = next((count for vcpus, count in _BRANCH_INTERFACES if hardware.vcpus >= vcpus), 0)
+    return max(fewest, _ALL_INTERFACES - hardware.enis * hardware.network_cards) if hardware.enis >= 15 else fewest

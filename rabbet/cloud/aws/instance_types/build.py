@@ -45,43 +45,45 @@ def build_types(
     if family.is_windows:
         common[names.WINDOWS_BUILD] = _WINDOWS_BUILDS[family]
     types = []
-    for shape in region_catalog.shapes.values():
-        labels = {**hardware_labels(shape), **common}
-        if not _can_run(spec, shape) or not any(image.matches(labels) for image in images):
+    for hardware in region_catalog.shapes.values():
+        labels = {**hardware_labels(hardware), **common}
+        if not _can_run(spec, hardware) or not any(image.matches(labels) for image in images):
             continue
-        if (offerings := _offerings(region_catalog, shape, zone_ids)) and (size := sizer.size(shape)).can_start:
+        if (offerings := _offerings(region_catalog, hardware, zone_ids)) and (size := sizer.size(hardware)).can_start:
             types.append(
                 InstanceType(
-                    shape.name,
+                    hardware.name,
                     labels,
                     size.capacity,
                     size.allocatable,
                     offerings,
-                    sizer.attach_limits(shape),
-                    is_special=shape.is_metal or bool(shape.gpu or shape.accelerator),
-                    has_partial_gpu=bool(shape.gpu and shape.gpu.is_partial),
+                    sizer.attach_limits(hardware),
+                    is_special=hardware.is_metal or bool(hardware.gpu or hardware.accelerator),
+                    has_partial_gpu=bool(hardware.gpu and hardware.gpu.is_partial),
                 )
             )
     return tuple(types)
 
 
-def _can_run(spec: ClassSpec, shape: Hardware) -> bool:
-    if image_family(spec).is_windows and shape.arch != "amd64":
+def _can_run(spec: ClassSpec, hardware: Hardware) -> bool:
+    if image_family(spec).is_windows and hardware.arch != "amd64":
         return False
     # AL2023 needs ARMv8.2, which the first Graviton lacks.
-    if image_family(spec) is Family.AL2023 and shape.family == "a1":
+    if image_family(spec) is Family.AL2023 and hardware.family == "a1":
         return False
-    if spec.nested_virtualization == "enabled" and not shape.can_nest:
+    if spec.nested_virtualization == "enabled" and not hardware.can_nest:
         return False
     # Prefixes and connection-tracking time-outs are Nitro features.
-    return not (shape.hypervisor == "xen" and (spec.ip_prefix_count or spec.connection_tracking))
+    return not (hardware.hypervisor == "xen" and (spec.ip_prefix_count or spec.connection_tracking))
 
 
-def _offerings(region_catalog: RegionCatalog, shape: Hardware, zone_ids: Mapping[str, str]) -> tuple[Offering, ...]:
-    offered_in = zone_ids if region_catalog.zones_by_type is None else region_catalog.zones_by_type.get(shape.name, ())
+def _offerings(region_catalog: RegionCatalog, hardware: Hardware, zone_ids: Mapping[str, str]) -> tuple[Offering, ...]:
+    offered_in = (
+        zone_ids if region_catalog.zones_by_type is None else region_catalog.zones_by_type.get(hardware.name, ())
+    )
     return tuple(
         Offering(zone, capacity_type, price, zone_ids[zone])
         for zone, capacity_type, price in region_catalog.prices.of(
-            shape, [zone for zone in zone_ids if zone in offered_in]
+            hardware, [zone for zone in zone_ids if zone in offered_in]
         )
     )

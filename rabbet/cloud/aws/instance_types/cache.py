@@ -1,4 +1,4 @@
-"""Each class's instance types, rebuilt only when something that they depend on has changed."""
+"""Each NodeClass's instance types, rebuilt only when something that they depend on has changed."""
 
 from msgspec import Struct
 
@@ -29,7 +29,7 @@ class InstanceTypeCache:
     """Caches instance types. It takes no lock: two threads may both build an entry, and either will do."""
 
     def __init__(self, refresher: Refresher, blocks: UnavailableOfferings, observations: Observations) -> None:
-        self._refresher, self._blocks, self._observations = refresher, blocks, observations
+        self._refresher, self._unavailable, self._observations = refresher, blocks, observations
         self._entries: dict[tuple[str, Kubelet], CacheEntry] = {}
 
     def cache_entry(self, resolution: ResolvedClass, spec: ClassSpec, kubelet: Kubelet) -> CacheEntry:
@@ -45,7 +45,7 @@ class InstanceTypeCache:
                 inputs,
                 build_types(region_catalog, spec, kubelet, zone_ids, images) if has_offerings else (),
             )
-        sizes, blocked = self._observations.sizes, self._blocks.now()
+        sizes, blocked = self._observations.sizes, self._unavailable.now()
         subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}
         by_image = [(image.id, image.serves) for image in resolution.images]
         adjustments = (sizes, blocked, subnet_zones, by_image)

@@ -31,10 +31,10 @@ _MOST_SHOWN = 3
 def _types_by_label() -> Mapping[str, Mapping[str | None, int]]:
     """For each key and value, the types that have it. The value None stands for those without the label."""
     index: dict[str, dict[str | None, int]] = {key: defaultdict(int) for key in _KEYS}
-    for position, shape in enumerate(bundled_shapes().values()):
-        labels = hardware_labels(shape)
+    for position, hardware in enumerate(bundled_shapes().values()):
+        labels = hardware_labels(hardware)
         for key, by_value in index.items():
-            for value in shape.capacity_types if key == names.CAPACITY_TYPE else (labels.get(key),):
+            for value in hardware.capacity_types if key == names.CAPACITY_TYPE else (labels.get(key),):
                 by_value[value] |= 1 << position
     return {key: dict(by_value) for key, by_value in index.items()}
 
@@ -120,8 +120,8 @@ def _types_by_size() -> dict[str, list[tuple[int, int]]]:
     """For each resource, its amounts in rising order, each with the types that have it."""
     index: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     sizer = Sizer(ClassSpec(), Kubelet(), Overheads())
-    for position, shape in enumerate(bundled_shapes().values()):
-        capacity = sizer.size(shape).capacity
+    for position, hardware in enumerate(bundled_shapes().values()):
+        capacity = sizer.size(hardware).capacity
         for resource, amount in {NODES: 1, **{name: capacity.of(name) for name in _SIZED_BY_TYPE}}.items():
             index[resource][amount] |= 1 << position
     return {resource: sorted(by_amount.items()) for resource, by_amount in index.items()}

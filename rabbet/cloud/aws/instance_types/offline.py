@@ -25,7 +25,7 @@ def offline_types(
 
 
 def assumed_images(spec: ClassSpec) -> list[Requirements]:
-    """What the class's images are taken to serve while they have not been looked up."""
+    """What the NodeClass's images are taken to serve while they have not been looked up."""
     # An alias serves the same types in every Kubernetes version.
     known = [variant.serves for variant in variants(spec.alias, LAST_AL2_MINOR)] if spec.alias else []
     return known or [ANYTHING]

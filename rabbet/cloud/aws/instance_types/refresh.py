@@ -131,7 +131,7 @@ class Refresher:
         """Describes the types that the catalog lacks. A type's hardware never changes."""
         yield from ()
         region_data = self.region_data
-        known = bundled_shapes().keys() | {shape.name for shape in region_data.new_shapes}
+        known = bundled_shapes().keys() | {hardware.name for hardware in region_data.new_shapes}
         offered = region_data.zones_by_type or ()
         new = self._ec2.shapes([name for name in offered if name not in known and not name.startswith("mac")])
         return structs.replace(region_data, new_shapes=region_data.new_shapes + new) if new else None

@@ -37,7 +37,7 @@ class RegionData(Struct, frozen=True, eq=False, rename="camel"):
     """When the offerings, the on-demand prices and the spot prices were each last found to have changed."""
 
     def region_catalog(self) -> RegionCatalog:
-        shapes = {**bundled_shapes(), **{shape.name: shape for shape in self.new_shapes}}
+        shapes = {**bundled_shapes(), **{hardware.name: hardware for hardware in self.new_shapes}}
         if self.zones_by_type is not None:
             shapes = {name: shapes[name] for name in sorted(self.zones_by_type) if name in shapes}
         return RegionCatalog(self.region, shapes, self.prices, self.zones_by_type, self.overheads)
@@ -51,7 +51,7 @@ class SavedCloudState(Struct, frozen=True):
     blocks: tuple[Unavailable, ...] = ()
     sizes: Mapping[str, Observed] = {}
     images_kept_until: Mapping[str, int] = field(default={}, name="imagesKeptUntil")
-    """By the uid of each class that still has the images that it was taken over with."""
+    """By the uid of each NodeClass that still has the images that it was taken over with."""
 
 
 def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
@@ -73,7 +73,7 @@ def adjusted_types(
 ) -> tuple[InstanceType, ...]:
     """The types with observed sizes and unavailable offerings applied. One that neither touches stays the same object.
 
-    `images` has the id of each of the class's images, with the types that it serves.
+    `images` has the id of each of the NodeClass's images, with the types that it serves.
     """
     images = images if any(block.scope.image_id for block in blocked.blocks) else ()
     usable = {zone for subnet, zone in subnet_zones.items() if subnet not in blocked.subnets}
@@ -131,8 +131,8 @@ def saved_types(
 ) -> tuple[InstanceType, ...]:
     """The types as the provisioner sees them, without asking AWS.
 
-    Without `saved` they are the bundled types in `region` at estimated prices. What the class's stored `status` does
-    not tell is assumed as it is offline.
+    Without `saved` they are the bundled types in `region` at estimated prices. What the NodeClass's stored `status`
+    does not tell is assumed as it is offline.
     """
     saved = saved or SavedCloudState(VERSION, RegionData(region))
     try:

@@ -48,7 +48,7 @@ class OfferingScope(Struct, frozen=True, order=True, omit_defaults=True, rename=
     family: str = ""
     image_id: str = ""
     spec: str = ""
-    """The `spec_key` of the only class that it holds for."""
+    """The `spec_key` of the only NodeClass that it holds for."""
 
 
 class Unavailable(Struct, frozen=True):

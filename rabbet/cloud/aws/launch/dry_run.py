@@ -1,4 +1,4 @@
-"""Asks EC2 whether a class's launches would be allowed, before a pod is waiting on one.
+"""Asks EC2 whether a NodeClass's launches would be allowed, before a pod is waiting on one.
 
 A policy may deny some types, subnets or images and allow others, so one sample that passes is enough.
 """
@@ -51,7 +51,7 @@ def samples(
     pools: Sequence[Requirements] = (),
     proven: Collection[str] = (),
 ) -> list[Sample]:
-    """What the pools could launch, the likeliest to pass first. Neighbours differ in pool, family and subnet.
+    """What the NodePools could launch, the likeliest to pass first. Neighbours differ in NodePool, family and subnet.
 
     `proven` has the types that are known to have been allowed.
     """
@@ -95,7 +95,7 @@ def call_for(resolution: ResolvedClass, sample: Sample) -> FleetCall:
 
 
 def sample_call(resolution: ResolvedClass, region_catalog: RegionCatalog) -> FleetCall | None:
-    """A launch of one ordinary instance. None when the class can launch nothing."""
+    """A launch of one ordinary instance. None when the NodeClass can launch nothing."""
     return next((call_for(resolution, sample) for sample in samples(resolution, region_catalog)), None)
 
 

@@ -1,7 +1,7 @@
 """Works out which type, subnet or image keeps instances from becoming nodes, and blocks it.
 
 EC2 cannot say why a node did not join, so this goes by what the failures share and the working nodes lack. It can be
-wrong, so nothing is blocked that would have left the failed claim without a choice.
+wrong, so nothing is blocked that would have left the failed NodeClaim without a choice.
 """
 
 import threading
@@ -29,13 +29,13 @@ from rabbet.cloud.provider import FailedNode, Instance
 from rabbet.kube.rate_limit import Clock
 
 _SAME_BATCH = timedelta(seconds=5)
-_SAVED_STATE = timedelta(hours=12)
-_MOST_SAVED_STATE = 1000
+_FAILURE_TTL = timedelta(hours=12)
+_MAX_DEDUPED = 1000
 _MOST_DOUBLINGS = 4
 
 
 def suspects(failed: Instance, failures: Sequence[Instance], working: Sequence[Instance]) -> list[OfferingScope]:
-    """The narrowest first. `failures` are those of the class, this one too."""
+    """The scopes that may be at fault, the narrowest first. `failures` are the NodeClass's, this one too."""
     subnet, family = OfferingScope(subnet_id=failed.subnet_id), OfferingScope(family=family_of(failed.instance_type))
     is_subnet_unproven = bool(failed.subnet_id) and not any(
         each.subnet_id == failed.subnet_id if each.subnet_id else each.zone == failed.zone for each in working
@@ -81,21 +81,23 @@ def _rounds(instances: Sequence[Instance]) -> int:
 
 
 class FailedNodes:
+    """Records instances that failed to join, and marks the likely cause unavailable."""
+
     def __init__(
         self, type_cache: InstanceTypeCache, blocks: UnavailableOfferings, shortest_block: timedelta, clock: Clock
     ) -> None:
-        self._type_cache, self._blocks, self._shortest, self._clock = type_cache, blocks, shortest_block, clock
+        self._type_cache, self._unavailable, self._shortest, self._clock = type_cache, blocks, shortest_block, clock
         self._lock = threading.Lock()
         self._failures: list[tuple[str, Instance]] = []
-        """Each with the key of its class's spec."""
+        """Each with the key of its NodeClass's spec."""
 
     def report(self, failed: FailedNode, resolution: ResolvedClass) -> bool:
-        """Returns whether one of the blocks covers every failure of the class."""
+        """Records a failure. Returns whether one of the new blocks covers every failure of the NodeClass."""
         spec, now = spec_key(as_ec2(failed.node_class).spec), datetime.fromtimestamp(self._clock(), UTC)
         is_explained = False
         with self._lock:
-            recent = [entry for entry in self._failures if entry[1].launched_at > now - _SAVED_STATE]
-            self._failures = [*recent[-_MOST_SAVED_STATE:], (spec, failed.instance)]
+            recent = [entry for entry in self._failures if entry[1].launched_at > now - _FAILURE_TTL]
+            self._failures = [*recent[-_MAX_DEDUPED:], (spec, failed.instance)]
             failures = [each for key, each in self._failures if key == spec]
             failures = [
                 each for each in failures if each is failed.instance or not _has_worked_since(each, failed.working)
@@ -107,7 +109,7 @@ class FailedNodes:
                 until = now + lasts * 2 ** min(_rounds(covered) - 1, _MOST_DOUBLINGS)
                 block = Unavailable(structs.replace(scope, spec=spec), failed.reason, until.timestamp())
                 if self._leaves_a_choice(block, failed, resolution):
-                    self._blocks.add([block])
+                    self._unavailable.add([block])
                     is_explained |= len(covered) == len(failures) and bool(failed.working or _families(failures) == 1)
         return is_explained
 
@@ -120,7 +122,7 @@ class FailedNodes:
             (structs.replace(choice.instance_type, offerings=choice.offerings) for choice in allowed),
             "",
             {},
-            Blocked((*self._blocks.now().blocks, block)).for_class(spec),
+            Blocked((*self._unavailable.now().blocks, block)).for_class(spec),
             {subnet.id: subnet.zone for subnet in resolution.subnets},
             [(image.id, image.serves) for image in resolution.images],
         )

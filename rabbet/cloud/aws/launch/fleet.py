@@ -51,6 +51,8 @@ def _short(shortfall: Shortfall, code: str, message: str, seconds: float = 0) ->
 
 
 class FleetLauncher:
+    """Launches instances with CreateFleet, and handles retries, back-off and insufficient capacity."""
+
     def __init__(
         self,
         ec2: Ec2,
@@ -62,13 +64,13 @@ class FleetLauncher:
         clock: Clock,
     ) -> None:
         self._ec2, self._settings, self._clock = ec2, settings, clock
-        self._classes, self._type_cache, self._blocks, self._templates = classes, type_cache, blocks, templates
+        self._classes, self._type_cache, self._unavailable, self._templates = classes, type_cache, blocks, templates
         self._subnets = SubnetUse()
         self._lock = threading.Lock()
         self._unanswered: dict[str, FleetCall] = {}
         self._answered: dict[str, LaunchResult] = {}
         self._failures: Counter[str] = Counter()
-        """In a row, by class."""
+        """In a row, by NodeClass."""
         self._throttles = 0
         self._pause = (0.0, "")
         """Until when no launch is sent, and the code that caused it."""
@@ -77,7 +79,7 @@ class FleetLauncher:
         self._profile_doubts: dict[str, float] = {}
         """When EC2 first failed to know each profile."""
         self._one_type_until: dict[str, float] = {}
-        """By class. A call that is refused whole does not say for which type, so the next ones offer only one."""
+        """By NodeClass. A call that is refused whole does not say for which type, so the next ones offer only one."""
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
         if answered := self._answered.get(request.token):
@@ -108,7 +110,7 @@ class FleetLauncher:
         choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
         if not choices:
             return _nothing_available(allowed)
-        subnets = self._subnets.roomiest(resolution.subnets, self._blocks.now().for_class(spec).subnets)
+        subnets = self._subnets.most_free(resolution.subnets, self._unavailable.now().for_class(spec).subnets)
         try:
             return make_call(request, resolution, cache_entry.region_catalog, choices, subnets)
         except UserDataError as error:
@@ -196,10 +198,10 @@ class FleetLauncher:
     def _block(self, scopes: Mapping[OfferingScope, str]) -> None:
         if scopes:
             until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
-            self._blocks.add(Unavailable(scope, code, until) for scope, code in scopes.items())
+            self._unavailable.add(Unavailable(scope, code, until) for scope, code in scopes.items())
 
     def _block_refused(self, call: FleetCall, failures: Sequence[Failure]) -> bool:
-        """Returns whether the refusals among the failures pointed to anything."""
+        """Blocks what the refusals among the failures point to. Returns whether they pointed to anything."""
         scopes = refused_scopes([failure for failure in failures if failure.may_be_partial], call)
         self._block(scopes)
         if any(scope.subnet_id or scope.image_id for scope in scopes):
@@ -209,7 +211,7 @@ class FleetLauncher:
     def _after_refusals(
         self, request: LaunchRequest, call: FleetCall, failures: Sequence[Failure]
     ) -> LaunchResult | None:
-        """For a call that launched nothing. Blocks what was refused, unless dry runs show that everything is.
+        """Handles a call that launched nothing. Blocks what was refused, unless dry runs show that everything is.
 
         None when the refusals, if there are any, do not decide what happens next.
         """

@@ -10,12 +10,12 @@ from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, quota_gro
 from rabbet.cloud.aws.launch.request import FleetCall, Override
 
 SCARCITY = (Cause.NO_SPOT_ROLE, Cause.QUOTA, Cause.FULL_SUBNET, Cause.NO_CAPACITY)
-# The first of these among a launch's errors decides. Scarcity comes before the faults that stop a whole class,
+# The first of these among a launch's errors decides. Scarcity comes before the faults that stop a whole NodeClass,
 # since those may be the fault of only one override.
 _PRECEDENCE = (Cause.THROTTLED, Cause.TEMPLATE_MISSING, Cause.PROFILE_UNKNOWN, *SCARCITY, Cause.DENIED)
 # A throttled fleet also reports other capacity errors, for overrides that it never tried.
 _TRUSTED_WHEN_THROTTLED = ("InsufficientInstanceCapacity", "Unsupported")
-# Refusals that are about the account or the whole class, even where Fleet reports them for each override.
+# Refusals that are about the account or the whole NodeClass, even where Fleet reports them for each override.
 _OF_EVERY_LAUNCH = ("PendingVerification", "Blocked", "InvalidGroup.NotFound", "InvalidUserData.Malformed")
 # Refusals that one image, subnet or type can cause, even where they fail the whole call.
 _OF_AN_IMAGE = ("InvalidAMIID.", "OptInRequired")
@@ -91,7 +91,8 @@ def _scopes(failure: Failure, capacity_type: str) -> Iterator[OfferingScope]:
 def refused_scopes(failures: Sequence[Failure], call: FleetCall) -> dict[OfferingScope, str]:
     """The subnets, images and offerings that the refusals point to, each with its code.
 
-    They are blocked for the call's class alone, since a policy may go by tags and another class has other images.
+    They are blocked for the call's NodeClass alone, since a policy may go by tags and another NodeClass has other
+    images.
     """
     spec = spec_key(call.resolution.node_class.spec)
     scopes: dict[OfferingScope, str] = {}

@@ -139,11 +139,11 @@ def make_call(
     overrides = []
     for choice in choices:
         kind = choice.instance_type
-        shape, image = region_catalog.shapes[kind.name], image_for(resolution.images, kind.labels)
+        hardware, image = region_catalog.shapes[kind.name], image_for(resolution.images, kind.labels)
         if image is None:
             continue
-        pods = sizer.pods(shape)
-        efa = (shape.efa_interfaces, shape.network_cards) if request.requests.of(EFA) else (0, 1)
+        pods = sizer.pods(hardware)
+        efa = (hardware.efa_interfaces, hardware.network_cards) if request.requests.of(EFA) else (0, 1)
         key = (image.id, pods, *efa)
         if key not in templates:
             if len(templates) == _MOST_TEMPLATES:
@@ -153,7 +153,7 @@ def make_call(
             )
             templates[key] = make_template(resolution, image.id, user_data, capacity_type, launch_tags, *efa)
         # The VPC CNI starts by filling two interfaces.
-        addresses = min(2, shape.enis) * shape.addresses_per_eni
+        addresses = min(2, hardware.enis) * hardware.addresses_per_eni
         overrides += [
             Override(
                 kind.name,

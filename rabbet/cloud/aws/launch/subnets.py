@@ -14,7 +14,7 @@ class SubnetUse:
         self._counts: dict[str, tuple[int, int]] = {}
         """By subnet: the figure that EC2 gave, and what is thought to be left of it."""
 
-    def roomiest(self, subnets: Iterable[Subnet], blocked: Collection[str]) -> dict[str, str]:
+    def most_free(self, subnets: Iterable[Subnet], blocked: Collection[str]) -> dict[str, str]:
         """A subnet id for each zone."""
         with self._lock:
             ranked = sorted(subnets, key=lambda subnet: (subnet.id not in blocked, self._free(subnet), subnet.id))

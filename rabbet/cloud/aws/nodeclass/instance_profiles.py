@@ -1,4 +1,4 @@
-"""The instance profiles that are made for classes with a `role`."""
+"""The instance profiles that are made for NodeClasses with a `role`."""
 
 import hashlib
 from collections.abc import Collection
@@ -22,7 +22,7 @@ def profile_path(settings: AwsSettings, class_uid: str) -> str:
 
 
 def legacy_name(settings: AwsSettings, class_name: str) -> str:
-    """What Karpenter before 1.7 named a class's profile: the cluster, and a 64-bit FNV-1 hash."""
+    """What Karpenter before 1.7 named a NodeClass's profile: the cluster, and a 64-bit FNV-1 hash."""
     digest = 0xCBF29CE484222325
     for byte in (settings.region + class_name).encode():
         digest = (digest * 0x100000001B3 % 2**64) ^ byte
@@ -30,11 +30,16 @@ def legacy_name(settings: AwsSettings, class_name: str) -> str:
 
 
 class InstanceProfiles:
+    """Creates and deletes the instance profiles of EC2NodeClasses."""
+
     def __init__(self, iam: Iam, ec2: Ec2, settings: AwsSettings) -> None:
         self._iam, self._ec2, self._settings = iam, ec2, settings
 
     def name(self, node_class: EC2NodeClass) -> str:
-        """A new role gets a new profile, so that running nodes keep the role that they joined with."""
+        """The profile's name.
+
+        A new role gets a new profile, so that running nodes keep the role that they joined with.
+        """
         identity = "\n".join((self._settings.region, node_class.name, node_class.meta.uid, node_class.spec.role))
         return f"{self._settings.cluster_name[:100]}_{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
 
@@ -58,7 +63,7 @@ class InstanceProfiles:
         return name
 
     def delete_unused(self, class_uid: str, current: str, known_names: Collection[str]) -> bool:
-        """Deletes the class's earlier profiles that no instance has. Returns whether none is left."""
+        """Deletes the NodeClass's earlier profiles that no instance has. Returns whether none is left."""
         is_done = True
         for profile in self._of_class(class_uid, known_names):
             if profile.name == current:
@@ -79,7 +84,10 @@ class InstanceProfiles:
             self._iam.delete_profile(legacy)
 
     def _of_class(self, class_uid: str, known_names: Collection[str]) -> list[Profile]:
-        """A role made for Karpenter before 1.7 may not list profiles, but may read each by its name."""
+        """The NodeClass's profiles.
+
+        A role made for Karpenter before 1.7 may not list them, but may read each by name.
+        """
         path = profile_path(self._settings, class_uid)
         try:
             return list(self._iam.profiles(path))

@@ -1,4 +1,4 @@
-"""Keeps the images that a class was taken over with, so that the takeover itself drifts no node.
+"""Keeps the images that a NodeClass was taken over with, so that the takeover itself drifts no node.
 
 Karpenter remembers what `@latest` means for a day, so the status that it leaves can be a release behind.
 """

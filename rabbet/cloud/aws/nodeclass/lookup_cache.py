@@ -60,7 +60,7 @@ class LookupCache:
         for key, entry in sorted(self._entries.copy().items(), key=lambda item: item[1].due_at):
             if entry.asked_at < now - _FORGET:
                 self._entries.pop(key, None)
-            # What no class has asked for since it was fetched may belong to a spec that is gone.
+            # What no NodeClass has asked for since it was fetched may belong to a spec that is gone.
             elif entry.due_at <= now and entry.asked_at >= entry.fetched_at and key in self._entries:
                 if not self._pace.try_acquire():
                     return

@@ -1,4 +1,4 @@
-"""A class with everything that it selects looked up, and the status that tells of it."""
+"""An EC2NodeClass with its selectors resolved, and its status."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,10 @@ VALIDATED = "ValidationSucceeded"
 
 
 class ResolvedClass(Struct, frozen=True):
-    """A part that was not found is empty, and one of the conditions says why."""
+    """An EC2NodeClass with its subnets, security groups, images and instance profile.
+
+    A part that was not found is empty, and one of the conditions says why.
+    """
 
     node_class: EC2NodeClass
     cluster: Cluster

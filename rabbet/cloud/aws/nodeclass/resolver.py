@@ -1,4 +1,4 @@
-"""Resolves classes, and remembers the outcome for launches."""
+"""Resolves EC2NodeClasses, and caches the result for launches."""
 
 import math
 import threading
@@ -49,7 +49,7 @@ _MOST_WARNINGS = 20
 
 @dataclass
 class _Known:
-    """What is remembered of one class."""
+    """The resolver's state for one NodeClass."""
 
     validation: Validation
     resolving: threading.Lock = field(default_factory=threading.Lock)
@@ -64,11 +64,11 @@ class _Known:
     collect_profiles_at: float = math.inf
     has_had_role: bool = False
     profiles: set[str] = field(default_factory=set)
-    """The name of each that it has had."""
+    """The name of each instance profile that it has had."""
 
 
 def _stored_condition(context: ClassContext, node_class: EC2NodeClass, type: str) -> Condition | None:
-    """Unless it is about an earlier spec."""
+    """The stored condition of that type, unless it is about an earlier spec."""
     found = find_condition(context.conditions, type)
     is_current = found and found.observed_generation in (0, node_class.meta.generation)
     return Condition(type, found.status, found.reason, found.message) if found and is_current else None
@@ -93,19 +93,21 @@ def _found(type: str, find: Callable[[], tuple[T, ...]], reason: str, message: s
 
 
 class Resolver:
+    """Resolves and validates each EC2NodeClass, and cleans up after a deleted one."""
+
     def __init__(
         self, session: Session, settings: AwsSettings, refresher: Refresher, templates: LaunchTemplates, clock: Clock
     ) -> None:
         self._session, self._settings, self._clock = session, settings, clock
         self._ec2, self._refresher, self._templates = Ec2(session), refresher, templates
-        # An alias takes half a dozen lookups, so a short interval for images needs that much more room.
+        # An alias takes half a dozen lookups, so a short interval for images needs a higher refresh rate.
         period = min(settings.lookup_interval, settings.subnet_interval, settings.image_interval / 2)
         self._lookups = LookupCache(period.total_seconds(), clock)
         self._retry_seconds = settings.launch_retry_interval.total_seconds()
         self._profiles = InstanceProfiles(Iam(session), self._ec2, settings)
         self._known: dict[str, _Known] = {}
         self.images_kept_until: dict[str, int] = {}
-        """By the uid of the class."""
+        """By the uid of the NodeClass."""
 
     def last(self, name: str) -> ResolvedClass | None:
         known = self._known.get(name)
@@ -122,7 +124,7 @@ class Resolver:
         return last if is_usable else self.resolve(node_class)
 
     def resolve(self, node_class: EC2NodeClass, context: ClassContext | None = None) -> ResolvedClass:
-        """Without a context, the last one holds."""
+        """Resolves and validates the NodeClass. Without a context, the last one holds."""
         self._refresher.begin()
         known = self._known.setdefault(node_class.name, _Known(Validation(self._retry_seconds)))
         with known.resolving:
@@ -145,7 +147,7 @@ class Resolver:
             return known.resolution
 
     def look_again(self, name: str) -> None:
-        """Has everything that the class selects looked up when it is next resolved."""
+        """Has everything that the NodeClass selects looked up when it is next resolved."""
         if known := self._known.get(name):
             known.stale_before = self._clock()
 
@@ -158,11 +160,11 @@ class Resolver:
             if known.rechecked_at + self._retry_seconds <= self._clock():
                 known.rechecked_at = known.stale_before = self._clock()
                 known.validation.launch_error, known.validation.due_at = code, -math.inf
-        # The class may have been edited since the launch was prepared.
+        # The NodeClass may have been edited since the launch was prepared.
         return self.resolve(known.resolution.node_class).conditions[-1].status != FALSE
 
     def report_failure(self, name: str, reason: str, message: str) -> None:
-        """Keeps the class from being Ready for a while, and has everything that it selects looked up again."""
+        """Keeps the NodeClass from being Ready for a while, and has everything that it selects looked up again."""
         if (known := self._known.get(name)) and known.resolution:
             verdict = Condition(VALIDATED, FALSE, reason, message)
             known.validation.conclude(verdict, self._clock())
@@ -227,7 +229,7 @@ class Resolver:
 
     def _note_context(self, known: _Known, node_class: EC2NodeClass, context: ClassContext) -> None:
         now = self._clock()
-        # A leader resolves each class every few seconds, so after a gap the status is someone else's.
+        # A leader resolves each NodeClass every few seconds, so after a gap the status is someone else's.
         if known.context_at + self._settings.lookup_interval.total_seconds() < now:
             known.profiles |= _stored_profile(context.status)
             if known.validation.verdict.status == UNKNOWN:

@@ -1,4 +1,4 @@
-"""Finds the subnets, security groups and images that a class's selector terms choose."""
+"""Finds the subnets, security groups and images that a NodeClass's selector terms choose."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""Decides a class's ValidationSucceeded condition from dry runs, and when to try them again."""
+"""Decides a NodeClass's ValidationSucceeded condition from dry runs, and when to try them again."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -19,8 +19,12 @@ class FamilyRates(Struct, frozen=True, array_like=True):
     per_gib: float
     per_device: float
 
-    def price(self, shape: Hardware) -> float:
-        return self.per_vcpu * shape.vcpus + self.per_gib * shape.memory_mib / 1024 + self.per_device * shape.devices
+    def price(self, hardware: Hardware) -> float:
+        return (
+            self.per_vcpu * hardware.vcpus
+            + self.per_gib * hardware.memory_mib / 1024
+            + self.per_device * hardware.devices
+        )
 
 
 # High on purpose, so that a family whose price is not known is launched only when nothing else will do.
@@ -32,5 +36,5 @@ def family_rates() -> Mapping[str, FamilyRates]:
     return msgspec.json.decode(RATES_PATH.read_bytes(), type=dict[str, FamilyRates])
 
 
-def estimated_price(shape: Hardware) -> float:
-    return round(family_rates().get(shape.family, _UNKNOWN_FAMILY).price(shape), 5)
+def estimated_price(hardware: Hardware) -> float:
+    return round(family_rates().get(hardware.family, _UNKNOWN_FAMILY).price(hardware), 5)

@@ -25,17 +25,17 @@ class Prices(Struct, frozen=True, eq=False, rename="camel"):
     note: str = ""
     """What a user should be told about these prices, if anything."""
 
-    def of(self, shape: Hardware, zones: Iterable[str]) -> Iterator[tuple[str, str, float]]:
+    def of(self, hardware: Hardware, zones: Iterable[str]) -> Iterator[tuple[str, str, float]]:
         """The zone, capacity type and price of each offering. One that has no price is not launched."""
-        regular = estimated_price(shape) if self.source == "estimate" else self.on_demand.get(shape.name)
+        regular = estimated_price(hardware) if self.source == "estimate" else self.on_demand.get(hardware.name)
         if not regular and self.source == "file":
             return
-        history = self.spot.get(shape.name, {})
+        history = self.spot.get(hardware.name, {})
         assumed = round(regular * SPOT_SHARE, 6) if regular and not self.spot else None
         for zone in zones:
-            if regular and names.ON_DEMAND in shape.capacity_types:
+            if regular and names.ON_DEMAND in hardware.capacity_types:
                 yield zone, names.ON_DEMAND, regular
-            if (spot := history.get(zone, assumed)) and names.SPOT in shape.capacity_types:
+            if (spot := history.get(zone, assumed)) and names.SPOT in hardware.capacity_types:
                 yield zone, names.SPOT, spot
 
 

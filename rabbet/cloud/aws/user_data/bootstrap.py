@@ -37,7 +37,7 @@ class Bootstrap(Struct, frozen=True):
     taints: tuple[Taint, ...]
     raid0: bool
     release: str = ""
-    """The version in the class's alias, or else the name of the image."""
+    """The version in the NodeClass's alias, or else the name of the image."""
 
     @property
     def dns_ips(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The kubelet settings that decide a node's size, once those in the class's user data are counted.
+"""The kubelet settings that decide a node's size, once those in the NodeClass's user data are counted.
 
 What a script does to the kubelet's configuration cannot be known. The first real node corrects that estimate.
 """
