@@ -19,13 +19,14 @@ from rabbet.api.durations import parse_duration
 from rabbet.api.karpenter.nodeclaim import decode_claim
 from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.quantity import scaled
+from rabbet.cloud.aws.api.validate import decode_class
 from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.files.documents import read_text
 from rabbet.files.errors import InputError
 from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
-from rabbet.schema.validate import decode_class, decode_pool
+from rabbet.schema.validate import decode_pool
 from tests.builders import M5, pod, pod_spec, pool
 from tests.extender.rig import Rig
 from tests.stored.samples import sample

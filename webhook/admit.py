@@ -6,39 +6,40 @@ from rabbet.admission.audit_format import PatchStep
 from rabbet.admission.review import ClusterLookup, Verdict, review_class, review_pool
 from rabbet.api import names
 from rabbet.api.karpenter import ownership
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
+from rabbet.cloud.cloud import Cloud
 from rabbet.schema.findings import Finding, finding
 from rabbet.schema.nodepool import DEFAULT_BUDGET_NODES
 from rabbet.schema.nodepool_rules import CLASS_REFERENCE
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC, spec_digest
-from rabbet.schema.validate import GROUPS, POOL_KIND, Manifest
+from rabbet.schema.validate import KARPENTER_GROUP, POOL_KIND, Manifest
 from webhook.protocol import AdmissionResponse, Request, annotations_of, metadata_of
 
 _REVIEW_ANNOTATIONS = (REVIEWED_SPEC, CHANGED_BY)
 _DEFAULT_BUDGETS = [{"nodes": DEFAULT_BUDGET_NODES}]
 
 
-def is_ours(request: Request) -> bool:
-    kind = request.kind
-    is_reviewed_kind = kind.kind in (POOL_KIND, CLASS_KIND) and kind.group == GROUPS[kind.kind]
+def is_ours(cloud: Cloud, request: Request) -> bool:
+    kind, ours = request.kind, cloud.class_kind.class_type
+    is_reviewed_kind = (kind.group, kind.kind) in ((KARPENTER_GROUP, POOL_KIND), (ours.group, ours.kind))
     if not is_reviewed_kind or request.sub_resource or request.operation == "CONNECT":
         return False
     # An edit that would hand a NodePool to another provider is still ours to refuse, since its nodes would stay behind.
-    return kind.kind == CLASS_KIND or any(
-        ownership.is_ours(pool) for pool in (request.new, request.old) if pool is not None
+    return kind.kind == ours.kind or any(
+        ownership.is_ours(pool, ours) for pool in (request.new, request.old) if pool is not None
     )
 
 
-def leave_alone(request: Request) -> AdmissionResponse:
+def leave_alone(cloud: Cloud, request: Request) -> AdmissionResponse:
     """Allows another provider's object, with a warning if its nodeClassRef looks misspelt.
 
     Such a typo makes a NodePool that no provider serves, and nothing else would say so.
     """
-    if request.kind.kind != POOL_KIND or request.sub_resource or not ownership.is_misspelt(request.new or {}):
+    ours = cloud.class_kind.class_type
+    if request.kind.kind != POOL_KIND or request.sub_resource or not ownership.is_misspelt(request.new or {}, ours):
         return AdmissionResponse()
-    message = "is not an EC2NodeClass, so Rabbet leaves this NodePool alone"
-    fix = f"if it is meant for Rabbet, write group: {CLASS_GROUP} and kind: {CLASS_KIND}"
-    written = str(ownership.class_type(request.new or {}))
+    message = f"is not an {ours.kind}, so Rabbet leaves this NodePool alone"
+    fix = f"if it is meant for Rabbet, write group: {ours.group} and kind: {ours.kind}"
+    written = str(ownership.class_type(request.new or {}, ours))
     return AdmissionResponse(Verdict(warnings=(finding(CLASS_REFERENCE, message, fix, written),)))
 
 
@@ -47,7 +48,7 @@ def as_warnings(decision: AdmissionResponse) -> AdmissionResponse:
     return AdmissionResponse(Verdict(warnings=decision.verdict.warnings), waived=decision.verdict.problems)
 
 
-def decide(request: Request, lookup: ClusterLookup) -> AdmissionResponse:
+def decide(cloud: Cloud, request: Request, lookup: ClusterLookup) -> AdmissionResponse:
     if request.operation == "DELETE" or request.new is None:
         return AdmissionResponse(_deletion(request))
     new, old = request.new, request.old if request.operation == "UPDATE" else None
@@ -57,10 +58,10 @@ def decide(request: Request, lookup: ClusterLookup) -> AdmissionResponse:
     if old and old.get("spec") in (written, spec):
         # Whatever is wrong with the spec, finalizers and labels must stay free to change.
         patch = (*(() if old.get("spec") == written else defaults), *_with_old_review_annotations(new, old))
-        return AdmissionResponse(Verdict(warnings=_annotation_warnings(new, old, is_pool, lookup)), patch)
+        return AdmissionResponse(Verdict(warnings=_annotation_warnings(cloud, new, old, is_pool, lookup)), patch)
     # A backup that is being restored was exported through v1, whichever version it was written in.
     is_restored = old is None and REVIEWED_SPEC in annotations_of(new)
-    verdict = (review_pool if is_pool else review_class)(new, old, lookup, is_stored=is_restored)
+    verdict = (review_pool if is_pool else review_class)(cloud, new, old, lookup, is_stored=is_restored)
     if not verdict.is_allowed:
         return AdmissionResponse(verdict)
     reviewed = {REVIEWED_SPEC: spec_digest(spec), CHANGED_BY: request.user_info.username}
@@ -108,12 +109,14 @@ def _pointer_to(annotation: str) -> str:
     return "/metadata/annotations/" + annotation.replace("/", "~1")
 
 
-def _annotation_warnings(new: Manifest, old: Manifest, is_pool: bool, lookup: ClusterLookup) -> tuple[Finding, ...]:
+def _annotation_warnings(
+    cloud: Cloud, new: Manifest, old: Manifest, is_pool: bool, lookup: ClusterLookup
+) -> tuple[Finding, ...]:
     """Warnings for the annotations that changed. One of them holds kubelet settings, and so can replace nodes."""
     before, after = annotations_of(old), annotations_of(new)
     changed = {("metadata", "annotations", key) for key in {*before, *after} if before.get(key) != after.get(key)}
     if not changed:
         return ()
-    verdict = (review_pool if is_pool else review_class)(new, old, lookup, is_stored=True)
+    verdict = (review_pool if is_pool else review_class)(cloud, new, old, lookup, is_stored=True)
     # A finding with no path is about the nodes that would be replaced.
     return tuple(each for each in (*verdict.problems, *verdict.warnings) if not each.path or each.path[:3] in changed)

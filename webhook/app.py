@@ -8,8 +8,8 @@ from flask import Flask, Response
 from prometheus_client import Counter, Histogram
 
 from rabbet.admission.review import ClusterLookup
-from rabbet.cloud.aws.instance_types.nodepool_warnings import load_catalog
-from rabbet.schema.validate import read_class, read_pool
+from rabbet.cloud.cloud import Cloud
+from rabbet.schema.validate import read_pool
 from rabbet.serving.json_app import caller_name, json_response, new_app, read_json
 from webhook.admit import as_warnings, decide, is_ours, leave_alone
 from webhook.audit_log import AuditLog
@@ -29,13 +29,12 @@ _VERDICTS = Counter("rabbet_webhook_admissions_total", "Changes reviewed.", ["ki
 
 
 def create_app(
-    audit_log: AuditLog, new_lookup: Callable[[], ClusterLookup], is_standing_by: Callable[[], bool]
+    cloud: Cloud, audit_log: AuditLog, new_lookup: Callable[[], ClusterLookup], is_standing_by: Callable[[], bool]
 ) -> Flask:
     app = new_app(__name__, largest_body=LARGEST_BODY)
-    load_catalog()
+    cloud.warm_up()
     # The models build their validators on first use.
     read_pool({"spec": {}})
-    read_class({"spec": {}})
     # Two, so that one computes while the other waits for the API server.
     fair_queue = FairQueue(at_once=2, patience_seconds=0.1)
 
@@ -43,10 +42,10 @@ def create_app(
     def admit() -> Response:
         started = time.perf_counter()
         request = read_json(decode_request)
-        if not is_ours(request):
-            return json_response(answer(request, leave_alone(request), {}))
+        if not is_ours(cloud, request):
+            return json_response(answer(request, leave_alone(cloud, request), {}))
         with fair_queue.take():
-            decision = decide(request, new_lookup())
+            decision = decide(cloud, request, new_lookup())
             if is_standing_by():
                 decision = as_warnings(decision)
             record = record_of(request, decision, datetime.now(UTC), is_verified=caller_name() is not None)

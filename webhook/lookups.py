@@ -11,9 +11,10 @@ from prometheus_client import Counter
 from rabbet.admission.review import UnknownError
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.cloud.cloud import Cloud
 from rabbet.kube.client import ApiError, Client, Page, Query
-from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
-from rabbet.schema.validate import Reading, read_class
+from rabbet.kube.kinds import NODE_CLAIM
+from rabbet.schema.validate import Reading
 
 LIMIT_SECONDS = 1.0
 
@@ -24,13 +25,14 @@ _listers = ThreadPoolExecutor(4, "list")
 class ClusterLookups:
     """The lookups of one admission request, which share one time limit."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, cloud: Cloud, client: Client) -> None:
+        self._cloud = cloud
         self._client = client
         self._deadline = time.monotonic() + LIMIT_SECONDS
 
     def node_class(self, name: str) -> Reading[NodeClass] | None:
-        body = self._get(NODE_CLASS.path(name), None)
-        return None if body is None else _read_class(body)
+        body = self._get(self._cloud.class_kind.path(name), None)
+        return None if body is None else _read_class(self._cloud, body)
 
     def claims(self, label: str, value: str) -> Sequence[NodeClaim]:
         # A socket's time-out starts afresh with every piece that arrives, and a long list has many.
@@ -63,9 +65,9 @@ class ClusterLookups:
 
 
 @lru_cache(maxsize=16)
-def _read_class(body: bytes) -> Reading[NodeClass]:
+def _read_class(cloud: Cloud, body: bytes) -> Reading[NodeClass]:
     try:
-        return read_class(msgspec.json.decode(body, type=dict[str, object]), is_stored=True)
+        return cloud.read_class(msgspec.json.decode(body, type=dict[str, object]), is_stored=True)
     except ValueError:
         raise _unknown() from None
 

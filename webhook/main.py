@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.kube.client import Client
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
@@ -19,6 +20,7 @@ PROGRAM = "rabbet-webhook"
 
 def main() -> None:
     settings = load_settings(WebhookSettings, PROGRAM)
+    cloud = AwsCloud()
 
     def start(client: Client) -> Service:
         sinks: dict[str, Sink] = {"stdout": Stream(sys.stdout.fileno())}
@@ -35,7 +37,10 @@ def main() -> None:
 
         # A break in the watches changes nothing: what was last seen holds.
         app = create_app(
-            AuditLog(sinks), lambda: ClusterLookups(client), lambda: not is_ready() or bool(standby.karpenter)
+            cloud,
+            AuditLog(sinks),
+            lambda: ClusterLookups(cloud, client),
+            lambda: not is_ready() or bool(standby.karpenter),
         )
         if settings.client_ca_file:
             require_certificate(app, settings.client_names)

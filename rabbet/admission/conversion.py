@@ -14,29 +14,22 @@ from rabbet.admission.files import review_documents
 from rabbet.api import names
 from rabbet.api.durations import NEVER
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
-from rabbet.cloud.aws.api.ec2nodeclass import Family
-from rabbet.cloud.aws.api.rules import FAMILY, OWNER_TAGS
-from rabbet.cloud.aws.api.schema import HOP_LIMITS
+from rabbet.cloud.cloud import Cloud
 from rabbet.files.documents import Document
 from rabbet.schema.fields import Version
-from rabbet.schema.findings import USER_DATA, Finding, Path
+from rabbet.schema.findings import Finding, Path
 from rabbet.schema.nodepool import WHEN_UNDERUTILIZED
 from rabbet.schema.nodepool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION, NODE_SPEC
 from rabbet.schema.parse import EXPAND_FIRST, plain
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
-from rabbet.schema.validate import CLAIM_KIND, GROUPS, POOL_KIND
+from rabbet.schema.validate import CLAIM_KIND, POOL_KIND
+from rabbet.schema.variables import variable_problems
 
 Json = dict[str, Any]
 
 _KUBELET: Path = (*NODE_SPEC, "kubelet")
 _LEFT_ALONE = (CLAIM_KIND, "NodeOverlay")
 _LONGEST_NAME = 63
-_UBUNTU_DISK = {
-    "deviceName": "/dev/sda1",
-    "rootVolume": True,
-    "ebs": {"volumeSize": "20Gi", "volumeType": "gp3", "encrypted": True},
-}
 _NOT_THE_USERS = (
     *(REVIEWED_SPEC, CHANGED_BY, "kubectl.kubernetes.io/last-applied-configuration"),
     *(names.POOL_HASH, names.POOL_HASH_VERSION, names.CLASS_HASH, names.CLASS_HASH_VERSION),
@@ -60,7 +53,7 @@ class _Draft:
     def __init__(self, document: Document, outcome: Conversion) -> None:
         self.document, self._outcome = document, outcome
         self.manifest: Json = {
-            "apiVersion": f"{GROUPS[document.kind]}/{Version.V1}",
+            "apiVersion": f"{document.group}/{Version.V1}",
             "kind": document.kind,
             "metadata": _clean_metadata(document.body["metadata"]),
             "spec": plain(document.body["spec"]),
@@ -74,10 +67,14 @@ class _Draft:
     def refuse(self, path: Path, message: str, fix: str) -> None:
         self._outcome.problems.append(Remark(self.document, Finding(path, message, fix)))
 
+    def report(self, *, problems: Sequence[Finding], notes: Sequence[Finding] = ()) -> None:
+        self._outcome.problems.extend(Remark(self.document, each) for each in problems)
+        self._outcome.notes.extend(Remark(self.document, each) for each in notes)
 
-def convert(documents: Sequence[Document]) -> Conversion:
+
+def convert(cloud: Cloud, documents: Sequence[Document]) -> Conversion:
     outcome = Conversion([], [], [])
-    reviewed = [each for each in review_documents(documents) if each.document.kind not in _LEFT_ALONE]
+    reviewed = [each for each in review_documents(cloud, documents) if each.document.kind not in _LEFT_ALONE]
     for each in reviewed:
         outcome.problems.extend(
             Remark(each.document, problem) for problem in each.verdict.problems if problem.fix != EXPAND_FIRST
@@ -86,12 +83,12 @@ def convert(documents: Sequence[Document]) -> Conversion:
         return outcome
     drafts = {id(each.document): _Draft(each.document, outcome) for each in reviewed}
     pools = [draft for draft in drafts.values() if draft.document.kind == POOL_KIND]
-    classes = [draft for draft in drafts.values() if draft.document.kind == CLASS_KIND]
+    classes = [draft for draft in drafts.values() if draft.document.kind == cloud.class_kind.name]
     for draft in pools:
-        _convert_pool(draft)
+        _convert_pool(cloud, draft)
     for draft in classes:
-        _convert_class(draft)
-    _move_kubelets(pools, {draft.document.name: draft for draft in classes})
+        _convert_class(cloud, draft)
+    _move_kubelets(cloud.class_kind.name, pools, {draft.document.name: draft for draft in classes})
     for document in () if outcome.problems else documents:
         found = drafts.get(id(document))
         outcome.manifests.extend([found.manifest, *found.copies] if found else [dict(document.body)])
@@ -106,7 +103,7 @@ def _clean_metadata(metadata: Json) -> Json:
     return {key: value for key, value in kept.items() if value}
 
 
-def _convert_pool(draft: _Draft) -> None:
+def _convert_pool(cloud: Cloud, draft: _Draft) -> None:
     node = draft.spec["template"]["spec"]
     annotations = draft.document.body["metadata"].get("annotations") or {}
     if annotations.get(CONVERTED_KUBELET):
@@ -115,13 +112,13 @@ def _convert_pool(draft: _Draft) -> None:
         if "disruption" in draft.spec:
             draft.spec["disruption"].setdefault("consolidateAfter", "0s")
         return
-    node["nodeClassRef"] = {"group": CLASS_GROUP, "kind": CLASS_KIND, "name": node["nodeClassRef"]["name"]}
+    node["nodeClassRef"] = cloud.class_kind.class_type.reference(node["nodeClassRef"]["name"])
     node.pop("resources", None)
     disruption = draft.spec.pop("disruption", {})
     if "expireAfter" in disruption:
         node["expireAfter"] = disruption.pop("expireAfter")
     policy = disruption.pop("consolidationPolicy", WHEN_UNDERUTILIZED)
-    _refuse_variable(draft, (*DISRUPTION, "consolidationPolicy"), policy)
+    draft.report(problems=variable_problems((*DISRUPTION, "consolidationPolicy"), policy))
     draft.spec["disruption"] = {
         "consolidationPolicy": ConsolidationPolicy.WHEN_EMPTY_OR_UNDERUTILIZED.value
         if policy == WHEN_UNDERUTILIZED
@@ -145,48 +142,12 @@ def _keep_expiry_graceful(draft: _Draft) -> None:
         draft.note((*DISRUPTION, "expireAfter"), message)
 
 
-def _convert_class(draft: _Draft) -> None:
-    spec = draft.spec
-    if draft.document.api_version.endswith(Version.V1BETA1):
-        _keep_v1beta1_defaults(draft)
-    if spec.get("amiFamily") == Family.UBUNTU:
-        _convert_ubuntu(draft)
-    elif not spec.get("amiSelectorTerms"):
-        family = spec.pop("amiFamily")
-        _refuse_variable(draft, FAMILY, family)
-        terms = {"amiSelectorTerms": [{"alias": f"{family.lower()}@latest"}]}
-        draft.spec = draft.manifest["spec"] = {**terms, **spec, **terms}
-        if family == Family.AL2:
-            draft.note(FAMILY, "Karpenter refuses al2@latest from Kubernetes 1.33 on", "move to al2023@latest")
-    if spec.get("tags", {}).pop(OWNER_TAGS[Version.V1], None) is not None:
-        draft.note(("spec", "tags", OWNER_TAGS[Version.V1]), "is left out, since v1 sets this tag itself")
+def _convert_class(cloud: Cloud, draft: _Draft) -> None:
+    spec, found = cloud.convert_class(draft.spec, is_v1beta1=draft.document.api_version.endswith(Version.V1BETA1))
+    draft.report(problems=found.problems, notes=found.warnings)
     if "kubelet" in spec:
-        draft.spec["kubelet"] = _v1_kubelet(spec["kubelet"])
-
-
-def _refuse_variable(draft: _Draft, path: Path, value: str) -> None:
-    if "${" in value:
-        draft.refuse(path, "is a variable, and v1 spells its values differently", EXPAND_FIRST)
-
-
-def _keep_v1beta1_defaults(draft: _Draft) -> None:
-    options, limit = draft.spec.setdefault("metadataOptions", {}), HOP_LIMITS[Version.V1BETA1]
-    if "httpPutResponseHopLimit" not in options:
-        options["httpPutResponseHopLimit"] = limit
-        message = f"is written out as {limit}, because v1's default of 1 cuts pods off from the metadata service"
-        draft.note(("spec", "metadataOptions", "httpPutResponseHopLimit"), message)
-    if draft.spec.get("amiFamily") == Family.AL2023 and "NodeConfig" in draft.spec.get("userData", ""):
-        fix = "put maxPods, reserved resources and eviction settings in spec.kubelet"
-        draft.note(USER_DATA, "in v1 the generated NodeConfig wins where it sets the same as yours", fix)
-
-
-def _convert_ubuntu(draft: _Draft) -> None:
-    if not draft.spec.get("amiSelectorTerms"):
-        draft.refuse(FAMILY, "v1 has no alias for Ubuntu", "add amiSelectorTerms that select your Ubuntu images")
-    draft.spec["amiFamily"] = Family.AL2.value
-    if not draft.spec.get("blockDeviceMappings"):
-        draft.spec["blockDeviceMappings"] = [plain(_UBUNTU_DISK)]
-    draft.note(FAMILY, "v1 has no Ubuntu family, so this becomes AL2, whose user data it takes, with its own disk")
+        spec["kubelet"] = _v1_kubelet(spec["kubelet"])
+    draft.spec = draft.manifest["spec"] = spec
 
 
 def _v1_kubelet(kubelet: Json) -> Json:
@@ -194,7 +155,7 @@ def _v1_kubelet(kubelet: Json) -> Json:
     return kubelet | {key: {name: str(amount) for name, amount in each.items()} for key, each in reserved.items()}
 
 
-def _move_kubelets(pools: Sequence[_Draft], classes: dict[str, _Draft]) -> None:
+def _move_kubelets(class_kind: str, pools: Sequence[_Draft], classes: dict[str, _Draft]) -> None:
     users: dict[str, list[_Draft]] = defaultdict(list)
     for pool in pools:
         users[pool.spec["template"]["spec"]["nodeClassRef"]["name"]].append(pool)
@@ -205,19 +166,19 @@ def _move_kubelets(pools: Sequence[_Draft], classes: dict[str, _Draft]) -> None:
             _share_out(classes[name], using, taken)
             continue
         for pool in movers:
-            fix = f"give the file with EC2NodeClass {name} too, with another -f"
+            fix = f"give the file with {class_kind} {name} too, with another -f"
             pool.refuse(_KUBELET, "moves to the class in v1, and the class is not in these files", fix)
 
 
 def _share_out(node_class: _Draft, pools: Sequence[_Draft], taken: set[str]) -> None:
     """A v1 class has one set of kubelet settings, so each other set that its pools have needs a copy of it."""
-    own, name = node_class.spec.get("kubelet", {}), node_class.document.name
+    own, kind, name = node_class.spec.get("kubelet", {}), node_class.document.kind, node_class.document.name
     groups = list(_by_kubelet(pools, own))
     groups.sort(key=lambda group: group[0] != own)
     (kubelet, keepers), *others = groups
     if kubelet != own:
         node_class.spec["kubelet"] = kubelet
-        keepers[0].note(_KUBELET, f"moves to EC2NodeClass {name}, and so applies to any other v1 pool that uses it")
+        keepers[0].note(_KUBELET, f"moves to {kind} {name}, and so applies to any other v1 pool that uses it")
     for kubelet, members in others:
         copy = plain(node_class.manifest)
         copy["metadata"]["name"] = new_name = _free_name(f"{name}-{members[0].document.name}", taken)
@@ -226,7 +187,7 @@ def _share_out(node_class: _Draft, pools: Sequence[_Draft], taken: set[str]) -> 
         for pool in members:
             pool.spec["template"]["spec"]["nodeClassRef"]["name"] = new_name
             message = (
-                f"EC2NodeClass {name} has to be split, because pool {keepers[0].document.name} has other kubelet "
+                f"{kind} {name} has to be split, because pool {keepers[0].document.name} has other kubelet "
                 f"settings. This pool now uses the copy {new_name}, and the change of class replaces its nodes"
             )
             pool.note((*CLASS_REFERENCE, "name"), message)

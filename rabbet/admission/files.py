@@ -7,13 +7,13 @@ from msgspec import Struct
 from rabbet.admission.review import UnknownError, Verdict, review_class, review_pool
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
-from rabbet.api.karpenter.ownership import CLASS_KIND
+from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import is_another_providers
 from rabbet.files.documents import Document
 from rabbet.schema.findings import Finding, closest, either, finding
-from rabbet.schema.validate import CLAIM_KIND, GROUPS, POOL_KIND, Reading, claim_problems, read_class
+from rabbet.schema.validate import CLAIM_KIND, KARPENTER_GROUP, POOL_KIND, Reading, claim_problems
 
-_SUCCESSORS = {"Provisioner": POOL_KIND, "AWSNodeTemplate": CLASS_KIND, "Machine": CLAIM_KIND}
+_SUCCESSORS = {"Provisioner": POOL_KIND, "Machine": CLAIM_KIND}
 
 
 class Reviewed(Struct, frozen=True):
@@ -22,32 +22,42 @@ class Reviewed(Struct, frozen=True):
 
 
 class _Files:
-    def __init__(self, documents: Sequence[Document]) -> None:
-        self._classes = {document.name: document for document in documents if document.kind == CLASS_KIND}
+    def __init__(self, cloud: Cloud, documents: Sequence[Document]) -> None:
+        self._cloud = cloud
+        self._classes = {document.name: document for document in documents if document.kind == cloud.class_kind.name}
 
     def node_class(self, name: str) -> Reading[NodeClass] | None:
         if not self._classes:
             # Then classes are kept elsewhere, and the absence of this one says nothing.
             raise UnknownError
-        return read_class(self._classes[name].body) if name in self._classes else None
+        return self._cloud.read_class(self._classes[name].body) if name in self._classes else None
 
     def claims(self, label: str, value: str) -> Sequence[NodeClaim]:
         raise UnknownError
 
 
-def is_karpenters(document: Document) -> bool:
+def _groups(cloud: Cloud) -> dict[str, str]:
+    """The API group of each kind that is reviewed."""
+    return {POOL_KIND: KARPENTER_GROUP, CLAIM_KIND: KARPENTER_GROUP, cloud.class_kind.name: cloud.class_kind.group}
+
+
+def _is_karpenters(cloud: Cloud, document: Document) -> bool:
     """Also when its apiVersion is missing or misspelt. Other projects have a kind called NodePool too."""
-    group = document.group or document.api_version
-    if document.kind in GROUPS and group in ("", "v1", "v1beta1"):
+    group, groups = document.group or document.api_version, _groups(cloud)
+    if document.kind in groups and group in ("", "v1", "v1beta1"):
         return True
-    return document.kind == CLASS_KIND or closest(group, GROUPS.values(), 0.85) is not None
+    return document.kind == cloud.class_kind.name or closest(group, groups.values(), 0.85) is not None
 
 
-def review_documents(documents: Sequence[Document]) -> Iterator[Reviewed]:
-    ours = [document for document in documents if is_karpenters(document) and not is_another_providers(document)]
-    files, first = _Files(ours), dict[tuple[str, str], Document]()
+def review_documents(cloud: Cloud, documents: Sequence[Document]) -> Iterator[Reviewed]:
+    ours = [
+        document
+        for document in documents
+        if _is_karpenters(cloud, document) and not is_another_providers(document, cloud.class_kind.class_type)
+    ]
+    files, first = _Files(cloud, ours), dict[tuple[str, str], Document]()
     for document in ours:
-        verdict = _review(document, files)
+        verdict = _review(cloud, document, files)
         earlier = first.setdefault((document.kind, document.name), document)
         if earlier is not document and document.name:
             twice = Finding(("metadata", "name"), f"is also defined at {earlier.where()}", "the one applied last wins")
@@ -55,16 +65,16 @@ def review_documents(documents: Sequence[Document]) -> Iterator[Reviewed]:
         yield Reviewed(document, verdict)
 
 
-def _review(document: Document, files: _Files) -> Verdict:
-    kind = document.kind
-    if kind not in GROUPS:
-        guess = closest(kind, GROUPS)
-        fix = f"did you mean `{guess}`?" if guess else f"Rabbet has {either(GROUPS).replace(' or ', ' and ')}"
-        if kind in _SUCCESSORS:
-            fix = f"it ended with Karpenter 0.32, so rewrite it as a {_SUCCESSORS[kind]}"
+def _review(cloud: Cloud, document: Document, files: _Files) -> Verdict:
+    kind, groups = document.kind, _groups(cloud)
+    if kind not in groups:
+        guess = closest(kind, groups)
+        fix = f"did you mean `{guess}`?" if guess else f"Rabbet has {either(groups).replace(' or ', ' and ')}"
+        if successor := {**_SUCCESSORS, cloud.former_class_kind: cloud.class_kind.name}.get(kind):
+            fix = f"it ended with Karpenter 0.32, so rewrite it as a {successor}"
         return Verdict((finding(("kind",), "is not supported", fix, kind),))
     if not document.api_version:
-        return Verdict((Finding(("apiVersion",), "is required", f"add apiVersion: {GROUPS[kind]}/v1"),))
+        return Verdict((Finding(("apiVersion",), "is required", f"add apiVersion: {groups[kind]}/v1"),))
     if kind == CLAIM_KIND:
         return Verdict(claim_problems(document.body))
-    return (review_pool if kind == POOL_KIND else review_class)(document.body, None, files)
+    return (review_pool if kind == POOL_KIND else review_class)(cloud, document.body, None, files)

@@ -10,8 +10,7 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
-from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
-from rabbet.cloud.aws.api.selector_changes import SelectorChange
+from rabbet.cloud.cloud import Cloud
 from rabbet.disruption.methods.drift import DriftCheck, hash_annotations
 from rabbet.disruption.methods.expiration import has_expired
 from rabbet.schema.findings import Finding, either
@@ -30,11 +29,13 @@ def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_c
     return _replaced(DriftCheck(before, node_class), DriftCheck(after, node_class), claims) if claims else []
 
 
-def class_impact(before: NodeClass, after: NodeClass, status: object, list_claims: ListClaims) -> list[Finding]:
+def class_impact(
+    cloud: Cloud, before: NodeClass, after: NodeClass, status: object, list_claims: ListClaims
+) -> list[Finding]:
     """`status` is the class's, from before the edit."""
     # The pools are not at hand, so the claims are compared with one that asks nothing of them.
     pool = NodePool(Meta(), before.name)
-    reselection = SelectorChange(as_ec2(before).spec, as_ec2(after).spec, status)
+    reselection = cloud.selector_change(before, after, status)
     if reselection.is_harmless and hash_annotations(pool, before) == hash_annotations(pool, after):
         return []
     claims = [_without_pool_stamp(claim) for claim in _staying(list_claims())]

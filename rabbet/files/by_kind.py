@@ -1,21 +1,21 @@
 """Sorts documents by kind, checked and with one of each name, as if they had been applied in order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from rabbet.api.karpenter.ownership import is_misspelt, is_ours
+from rabbet.api.karpenter.ownership import ClassType, is_misspelt, is_ours
 from rabbet.files.documents import Document
 from rabbet.files.schemas.checks import FieldError, closest
 from rabbet.files.schemas.kinds import SCHEMAS
 
 T = TypeVar("T")
 
-POOL, CLASS = "NodePool", "EC2NodeClass"
-_GROUPS = {kind: group for group, kind in SCHEMAS} | {POOL: "karpenter.sh", CLASS: "karpenter.k8s.aws"}
+POOL = "NodePool"
+_GROUPS = {kind: group for group, kind in SCHEMAS} | {POOL: "karpenter.sh"}
 _NAMESPACED = ("Deployment", "ReplicaSet", "DaemonSet", "StatefulSet", "Job", "Pod", "PersistentVolumeClaim")
 
 
@@ -45,15 +45,15 @@ class Manifest(Struct, frozen=True):
 
 
 class Manifests:
-    def __init__(self, documents: Iterable[Document], namespace: str = "default") -> None:
+    def __init__(self, ours: ClassType, documents: Iterable[Document], namespace: str = "default") -> None:
         self.notes: list[str] = []
         self._by_kind: dict[str, dict[tuple[str, str], Document]] = defaultdict(dict)
         self._namespace = namespace
         skipped: Counter[str] = Counter()
         for index, document in enumerate(documents):
-            if is_another_providers(document):
+            if is_another_providers(document, ours):
                 skipped[f"{document.kind} of another provider"] += 1
-            elif _is_read(document):
+            elif _is_read(document, _GROUPS | {ours.kind: ours.group}):
                 self._add(document, index)
             else:
                 skipped[document.kind[:60]] += 1
@@ -78,17 +78,21 @@ class Manifests:
         self._by_kind[document.kind][key] = document
 
 
-def is_another_providers(document: Document) -> bool:
+def is_another_providers(document: Document, ours: ClassType) -> bool:
     """A class reference that is only misspelt does not count, so that its author is told."""
-    return document.kind in (POOL, "NodeClaim") and not is_ours(document.body) and not is_misspelt(document.body)
+    return (
+        document.kind in (POOL, "NodeClaim")
+        and not is_ours(document.body, ours)
+        and not is_misspelt(document.body, ours)
+    )
 
 
-def _is_read(document: Document) -> bool:
+def _is_read(document: Document, groups: Mapping[str, str]) -> bool:
     group = document.group
-    if document.kind in _GROUPS:
+    if document.kind in groups:
         # Other projects have a Job or a NodePool too, but always under a domain of their own.
-        return "." not in group or group == _GROUPS[document.kind] or group.startswith("karpenter.")
-    if guess := closest(document.kind, tuple(kind for kind, home in _GROUPS.items() if home == group)):
+        return "." not in group or group == groups[document.kind] or group.startswith("karpenter.")
+    if guess := closest(document.kind, tuple(kind for kind, home in groups.items() if home == group)):
         raise document.error(
             ["kind"], f"{document.api_version or 'Kubernetes'} has no such kind; did you mean {guess}?"
         )

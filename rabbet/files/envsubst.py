@@ -8,11 +8,11 @@ import json
 import re
 from collections.abc import Mapping
 
-_BODY = r"([A-Za-z_][A-Za-z0-9_]*)(?::?[-=]([\w./@-]*))?"
-VARIABLE = re.compile(rf"\$\{{{_BODY}\}}")
+from rabbet.schema.variables import NAME_AND_DEFAULT, VARIABLE
+
 # From the last private use plane, which no font or keyboard produces.
 _OPEN, _CLOSE = "\U0010fff0", "\U0010fff1"
-_MASKED = re.compile(rf"\${_OPEN}{_BODY}{_CLOSE}")
+_MASKED = re.compile(rf"\${_OPEN}{NAME_AND_DEFAULT}{_CLOSE}")
 
 
 def mask(text: str) -> str:

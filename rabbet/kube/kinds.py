@@ -20,7 +20,7 @@ from rabbet.api.core.workloads import decode_daemon_set, decode_disruption_budge
 from rabbet.api.karpenter.nodeclaim import decode_claim, decode_claimed_instance
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
-from rabbet.api.karpenter.ownership import is_ours
+from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND, ClassType, is_ours
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Bare, Object
 
@@ -40,6 +40,15 @@ class Kind(Generic[T]):
     includes: Callable[[Raw], bool] = lambda _: True
     """Informers, lists and gets treat any other object of the kind as absent."""
 
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def class_type(self) -> ClassType:
+        """Of a NodeClass's kind."""
+        return ClassType(self.group, self.name)
+
     def decode_all(self, items: Iterable[Raw]) -> list[T]:
         return [self.decode(item) for item in items if self.includes(item)]
 
@@ -53,9 +62,9 @@ class Kind(Generic[T]):
         scope = ("namespaces", namespace) if namespace else ()
         return "/".join([root, *(quote(part, safe="") for part in (*scope, self.plural, name, subresource) if part)])
 
-    def read_as(self, type: type[U]) -> "Kind[U]":
+    def read_as(self, struct: type[U]) -> "Kind[U]":
         """The same kind, decoded into a struct of the caller's."""
-        return Kind(self.api_version, self.name, self.plural, msgspec.json.Decoder(type).decode, self.includes)
+        return Kind(self.api_version, self.name, self.plural, msgspec.json.Decoder(struct).decode, self.includes)
 
 
 def bare_kind(api_version: str, name: str, plural: str) -> Kind[Bare]:
@@ -70,9 +79,13 @@ def _decode_pool(raw: Raw) -> Stored[NodePool]:
 
 
 def _decode_class(raw: Raw) -> Stored[NodeClass]:
-    from rabbet.schema.validate import decode_class
+    from rabbet.cloud.aws.api.validate import decode_class
 
     return decode_class(raw)
+
+
+def _is_ours(raw: Raw) -> bool:
+    return is_ours(raw, ClassType(CLASS_GROUP, CLASS_KIND))
 
 
 POD = Kind("v1", "Pod", "pods", decode_pod)
@@ -90,8 +103,8 @@ CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", decode_csi_node)
 VOLUME_ATTACHMENT = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", decode_volume_attachment)
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", decode_daemon_set)
 DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", decode_disruption_budget)
-NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool, is_ours)
-NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim, is_ours)
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool, _is_ours)
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim, _is_ours)
 # Only for asking whether an instance has an owner.
 CLAIM_OF_ANY_PROVIDER = Kind(NODE_CLAIM.api_version, NODE_CLAIM.name, NODE_CLAIM.plural, decode_claimed_instance)
 NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", _decode_class)

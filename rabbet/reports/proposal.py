@@ -13,12 +13,13 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, as_ec2
 from rabbet.cloud.aws.api.hash import hashed_class
 from rabbet.cloud.aws.user_data import check_user_data
-from rabbet.files.by_kind import CLASS, POOL, Manifests
+from rabbet.cloud.cloud import Cloud
+from rabbet.files.by_kind import POOL, Manifests
 from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.documents import Document, read_documents
-from rabbet.files.envsubst import VARIABLE
 from rabbet.files.errors import FieldPath, InputError
 from rabbet.schema.findings import USER_DATA, Finding
+from rabbet.schema.variables import VARIABLE
 from rabbet.state.objects import Objects, by_key
 
 
@@ -55,23 +56,24 @@ def _still_true(status: Mapping[str, object], old: ClassSpec, new: ClassSpec) ->
     return {key: value for key, value in status.items() if is_same.get(key)}
 
 
-def read_proposal(paths: Sequence[str]) -> Proposal:
+def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
     """Raises InputError."""
+    class_kind = cloud.class_kind.name
     reading = read_documents(paths, os.environ)
-    wanted = [each for each in reading.documents if each.kind in (POOL, CLASS)]
+    wanted = [each for each in reading.documents if each.kind in (POOL, class_kind)]
     if not wanted:
         raise InputError(f"there is no NodePool or EC2NodeClass in {', '.join(paths)}")
     for document in wanted:
         _refuse_variables(document)
-    manifests = Manifests(wanted)
-    pools = read_pools(manifests)
+    manifests = Manifests(cloud.class_kind.class_type, wanted)
+    pools = read_pools(cloud, manifests)
     notes = [*reading.notes, *manifests.notes]
-    if others := sorted({each.kind for each in reading.documents} - {POOL, CLASS}):
+    if others := sorted({each.kind for each in reading.documents} - {POOL, class_kind}):
         notes.append(f"only NodePools and EC2NodeClasses are compared; skipped {', '.join(others)}")
-    written = {each.name: each.body.get("spec") for each in manifests.documents(CLASS)}
+    written = {each.name: each.body.get("spec") for each in manifests.documents(class_kind)}
     silent = (name for name, spec in written.items() if isinstance(spec, dict) and not spec.get("metadataOptions"))
     classes, problems = [], list(pools.problems)
-    for document, stored in zip(manifests.documents(CLASS), pools.classes, strict=True):
+    for document, stored in zip(manifests.documents(class_kind), pools.classes, strict=True):
         if stored.value and (problem := check_user_data(as_ec2(stored.value).spec)):
             problems.append(f"{document.where(USER_DATA)}: {document.title}: {Finding(USER_DATA, problem)}")
         else:

@@ -1,4 +1,4 @@
-"""The one validator: from a NodePool or EC2NodeClass as JSON to its meaning, or to everything that is wrong with it.
+"""The one validator: from a NodePool or NodeClass as JSON to its meaning, or to everything that is wrong with it.
 
 A manifest is held to the rules of the version that it names. An object that came out of a cluster is not, since the
 API server shows one stored object under either version: its content alone says what it means.
@@ -13,13 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, Meta
-from rabbet.cloud.aws.api.rules import check_class, check_class_version, to_class
-from rabbet.cloud.aws.api.schema import ClassSpecManifest
 from rabbet.schema.fields import Model, Version
 from rabbet.schema.findings import Finding, Findings, Path, closest, find
 from rabbet.schema.memo import remembered
@@ -33,7 +29,7 @@ from rabbet.schema.status import ClaimSpec
 
 POOL_KIND = "NodePool"
 CLAIM_KIND = "NodeClaim"
-GROUPS = {POOL_KIND: "karpenter.sh", CLAIM_KIND: "karpenter.sh", CLASS_KIND: CLASS_GROUP}
+KARPENTER_GROUP = "karpenter.sh"
 
 T = TypeVar("T", covariant=True)
 M = TypeVar("M", bound=Model)
@@ -60,8 +56,8 @@ class Reading(Struct, Generic[T], frozen=True):
 def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodePool]:
     """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
     findings = Findings()
-    meta, version = _read_head(manifest, POOL_KIND, names.NODE_POOL, findings)
-    if _is_stored(meta, is_stored):
+    meta, version = read_head(manifest, KARPENTER_GROUP, POOL_KIND, names.NODE_POOL, findings)
+    if counts_as_stored(meta, is_stored):
         # A v1beta1 pool is edited through v1 by every `kubectl patch`, so it may hold v1's spellings too.
         version = Version.V1 if find(manifest, (*CLASS_REFERENCE, "group")) else None
     pool, in_spec = _pool_spec(manifest.get("spec"), version)
@@ -70,52 +66,34 @@ def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[N
     pool = None if findings.problems or pool is None else replace(pool, meta=meta)
     if pool and kubelet and pool.kubelet is None:
         pool = replace(pool, kubelet=kubelet.to_kubelet())
-    return Reading(meta, pool, _distinct(findings.problems), _distinct(findings.warnings))
-
-
-def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:
-    """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
-    findings = Findings()
-    meta, version = _read_head(manifest, CLASS_KIND, names.NODE_CLASS, findings)
-    held_to = None if _is_stored(meta, is_stored) else version
-    spec, in_spec = _class_spec(manifest.get("spec"), held_to)
-    findings.extend(in_spec)
-    draft = to_class(meta, spec, version or Version.V1)
-    value = None if findings.problems else draft
-    return Reading(meta, value, _distinct(findings.problems), _distinct(findings.warnings), draft)
+    return Reading(meta, pool, distinct_findings(findings.problems), distinct_findings(findings.warnings))
 
 
 def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
     """For a NodeClaim written by hand."""
     findings = Findings()
-    _, version = _read_head(manifest, CLAIM_KIND, None, findings)
-    spec = _read_spec(manifest.get("spec"), ClaimSpec, None, findings)
+    _, version = read_head(manifest, KARPENTER_GROUP, CLAIM_KIND, None, findings)
+    spec = read_spec(manifest.get("spec"), ClaimSpec, None, findings)
     if version is Version.V1BETA1:
         findings.refuse(("apiVersion",), "is not served for NodeClaim", "use karpenter.sh/v1", manifest["apiVersion"])
     check_claim_requirements(spec.requirements, ("spec", "requirements"), findings)
-    return _distinct(findings.problems)
+    return distinct_findings(findings.problems)
 
 
 def decode_pool(raw: bytes | msgspec.Raw) -> Stored[NodePool]:
     """Never raises."""
-    manifest = _decode(raw)
-    return _stored(manifest, read_pool(manifest, is_stored=True))
+    manifest = decode_manifest(raw)
+    return stored_object(manifest, read_pool(manifest, is_stored=True))
 
 
-def decode_class(raw: bytes | msgspec.Raw) -> Stored[NodeClass]:
-    """Never raises."""
-    manifest = _decode(raw)
-    return _stored(manifest, read_class(manifest, is_stored=True))
-
-
-def _decode(raw: bytes | msgspec.Raw) -> Manifest:
+def decode_manifest(raw: bytes | msgspec.Raw) -> Manifest:
     try:
         return msgspec.json.decode(raw, type=dict[str, Any])
     except (ValueError, RecursionError):
         return {}
 
 
-def _stored(manifest: Manifest, reading: Reading[T]) -> Stored[T]:
+def stored_object(manifest: Manifest, reading: Reading[T]) -> Stored[T]:
     status = manifest.get("status")
     status = status if isinstance(status, dict) else {}
     try:
@@ -126,20 +104,22 @@ def _stored(manifest: Manifest, reading: Reading[T]) -> Stored[T]:
     return Stored(reading.meta, reading.value, tuple(map(str, reading.problems)), conditions, status, is_reviewed)
 
 
-def _is_stored(meta: Meta, known: bool | None) -> bool:
+def counts_as_stored(meta: Meta, known: bool | None) -> bool:
     if known is not None:
         return known
     return bool(meta.uid or meta.resource_version or REVIEWED_SPEC in meta.annotations)
 
 
-def _read_head(manifest: Manifest, kind: str, label: str | None, findings: Findings) -> tuple[Meta, Version | None]:
+def read_head(
+    manifest: Manifest, group: str, kind: str, label: str | None, findings: Findings
+) -> tuple[Meta, Version | None]:
     for key in manifest:
         if key not in _TOP_LEVEL:
             guess = closest(key, _TOP_LEVEL)
             findings.refuse(
                 (str(key),), "is not a known field", f"did you mean `{guess}`?" if guess else "indent or remove it"
             )
-    version = _version(manifest, kind, findings)
+    version = _version(manifest, group, kind, findings)
     written = manifest.get("metadata") or {}
     if isinstance(written, Mapping):
         written = {key: value for key, value in written.items() if key != "managedFields" and value is not None}
@@ -151,24 +131,14 @@ def _read_head(manifest: Manifest, kind: str, label: str | None, findings: Findi
 @remembered
 def _pool_spec(written: object, version: Version | None) -> tuple[NodePool | None, Findings]:
     findings = Findings()
-    spec = _read_spec(written, PoolSpec, version, findings)
+    spec = read_spec(written, PoolSpec, version, findings)
     check_pool(spec, findings)
     if version:
         check_pool_version(spec, version, findings)
     return None if findings.problems else to_pool(Meta(), spec), findings
 
 
-@remembered
-def _class_spec(written: object, version: Version | None) -> tuple[ClassSpecManifest, Findings]:
-    findings = Findings()
-    spec = _read_spec(written, ClassSpecManifest, version, findings)
-    check_class(spec, findings)
-    if version:
-        check_class_version(spec, version, findings)
-    return spec, findings
-
-
-def _read_spec(written: object, model: type[M], version: Version | None, findings: Findings) -> M:
+def read_spec(written: object, model: type[M], version: Version | None, findings: Findings) -> M:
     if written is None:
         findings.refuse(("spec",), "is required", "add it, and indent the settings under it")
         findings.set_aside(("spec",))
@@ -181,10 +151,10 @@ def _read_spec(written: object, model: type[M], version: Version | None, finding
     return spec
 
 
-def _version(manifest: Manifest, kind: str, findings: Findings) -> Version | None:
-    known = {f"{GROUPS[kind]}/{version}": version for version in Version}
+def _version(manifest: Manifest, group: str, kind: str, findings: Findings) -> Version | None:
+    known = {f"{group}/{version}": version for version in Version}
     # The items of a list that the API server sends may lack it.
-    written = manifest.get("apiVersion", f"{GROUPS[kind]}/v1")
+    written = manifest.get("apiVersion", f"{group}/v1")
     if not isinstance(written, str) or written not in known:
         findings.refuse(("apiVersion",), f"is not a version of {kind}", f"use {' or '.join(known)}", str(written))
         return None
@@ -206,7 +176,7 @@ def _texts(value: object, at: Path) -> Iterator[tuple[Path, str]]:
             yield from _texts(each, (*at, step))
 
 
-def _distinct(found: list[Finding]) -> tuple[Finding, ...]:
+def distinct_findings(found: list[Finding]) -> tuple[Finding, ...]:
     distinct = tuple(dict.fromkeys(found))
     if len(distinct) <= _MOST_FINDINGS:
         return distinct

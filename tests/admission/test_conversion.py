@@ -3,15 +3,17 @@ import json
 import pytest
 
 from rabbet.admission.conversion import convert
+from rabbet.cloud.aws.api.validate import read_class
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.files.documents import read_text
 from rabbet.schema.parse import EXPAND_FIRST
-from rabbet.schema.validate import read_class, read_pool
+from rabbet.schema.validate import read_pool
 from testkit.manifest_builders import NODE, images, node_class, old_class, old_pool, pool
 from testkit.manifest_table import GOOD
 
 
 def converted(*manifests):
-    return convert(read_text(json.dumps(manifests)).documents)
+    return convert(AwsCloud(), read_text(json.dumps(manifests)).documents)
 
 
 def with_kubelet(name, **kubelet):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rabbet.admission.files import review_documents
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.files.documents import read_text
 from testkit.manifest_builders import BUDGETS, GONE, INSTANCE, REQUIREMENTS, node_class, old_pool, pool, requirement
 from testkit.manifest_table import BAD, CASES, GOOD
@@ -10,7 +11,7 @@ from testkit.manifest_table import BAD, CASES, GOOD
 
 def verdict_on(manifest):
     beside = [node_class()] if manifest["kind"] == "NodePool" else []
-    return next(review_documents(read_text(json.dumps([manifest, *beside])).documents)).verdict
+    return next(review_documents(AwsCloud(), read_text(json.dumps([manifest, *beside])).documents)).verdict
 
 
 def test_the_table_is_large_and_has_no_repeats():
@@ -95,7 +96,7 @@ def test_wrong_kind_or_version_is_not_passed_over(api_version, kind, says):
 
 def test_another_projects_node_pool_is_left_alone():
     text = json.dumps(pool({"apiVersion": "hypershift.openshift.io/v1beta1"}))
-    assert list(review_documents(read_text(text).documents)) == []
+    assert list(review_documents(AwsCloud(), read_text(text).documents)) == []
 
 
 def test_hand_written_claim_is_checked():
@@ -107,5 +108,5 @@ def test_hand_written_claim_is_checked():
 def test_a_custom_class_with_a_windows_alias_suits_a_windows_pool():
     windows = pool({REQUIREMENTS: [requirement("kubernetes.io/os", "In", "windows")]})
     custom = node_class({"spec.amiFamily": "Custom", "spec.amiSelectorTerms": [{"alias": "windows2022@latest"}]})
-    verdict = next(review_documents(read_text(json.dumps([windows, custom])).documents)).verdict
+    verdict = next(review_documents(AwsCloud(), read_text(json.dumps([windows, custom])).documents)).verdict
     assert (verdict.problems, verdict.warnings) == ((), ())

@@ -7,6 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.files.cluster.build import read_cluster
 from rabbet.files.documents import read_text
 from rabbet.files.errors import InputError
@@ -40,7 +41,7 @@ NODE = manifest("Node", "n1", status={"allocatable": {"cpu": 4, "memory": "8Gi"}
 
 
 def read(*manifests):
-    return read_cluster(read_text(yaml.safe_dump_all(manifests, sort_keys=False), "f.yaml").documents)
+    return read_cluster(AwsCloud(), read_text(yaml.safe_dump_all(manifests, sort_keys=False), "f.yaml").documents)
 
 
 def waiting(*manifests):
@@ -219,7 +220,7 @@ spec:
 )
 def test_a_mistake_is_named_with_its_line_field_and_fix(old, new, line, told):
     with pytest.raises(InputError) as caught:
-        read_cluster(read_text(WEB.replace(old, new), "web.yaml").documents)
+        read_cluster(AwsCloud(), read_text(WEB.replace(old, new), "web.yaml").documents)
     assert str(caught.value).startswith(f"web.yaml:{line}: ")
     assert told in str(caught.value)
 
@@ -281,7 +282,7 @@ def test_any_wrong_value_is_read_or_refused_and_never_crashes(path, value):
         place = place[step]
     place[path[-1]] = value
     try:
-        outcome = read_cluster(read_text(json.dumps(broken), "f.json").documents).problems
+        outcome = read_cluster(AwsCloud(), read_text(json.dumps(broken), "f.json").documents).problems
     except InputError as error:
         outcome = [str(error)]
     assert all(message.startswith("f.json:1: ") for message in outcome)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.files.by_kind import Manifests
 from rabbet.files.documents import read_text
 from rabbet.files.errors import InputError
@@ -12,7 +13,7 @@ LONG_KEY = "a" * 254 + "/team"
 def checked(kind, metadata=(), **spec):
     body = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "a", **dict(metadata)}, "spec": spec}
     spec |= {"containers": [{"name": "c"}]} if kind == "Pod" else {}
-    return Manifests(read_text(json.dumps(body)).documents).checked(kind)[0]
+    return Manifests(AwsCloud().class_kind.class_type, read_text(json.dumps(body)).documents).checked(kind)[0]
 
 
 def node_affinity(key):

@@ -8,10 +8,11 @@ from typer.testing import CliRunner
 
 from rabbet.api import names
 from rabbet.cli.main import app
+from rabbet.cloud.aws.api.validate import decode_class, read_class
 from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import ApiError
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
-from rabbet.schema.validate import decode_class, decode_pool, read_class, read_pool
+from rabbet.schema.validate import decode_pool, read_pool
 from testkit.driver import condition, until
 from testkit.manifest_builders import (
     ARCH,

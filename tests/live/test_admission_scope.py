@@ -9,6 +9,7 @@ import urllib3
 
 from rabbet.api import names
 from rabbet.api.karpenter.ownership import is_ours
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.kube.client import ApiError
 from rabbet.schema.reviewed import REVIEWED_SPEC
 from testkit.driver import deployment, until
@@ -19,6 +20,7 @@ from tests.webhook.conftest import Webhook
 
 pytestmark = pytest.mark.sandbox(programs=("webhook",))
 
+OURS = AwsCloud().class_kind.class_type
 CONFIGURATION = "MutatingWebhookConfiguration"
 PROTECTED = {"metadata.annotations": {names.PROTECT: "true"}}
 RESERVED = node_class({"spec.capacityReservationSelectorTerms": [{"id": "cr-0123456789abcdef0"}]})
@@ -76,7 +78,9 @@ def test_protection_holds_while_the_webhook_is_down_and_only_for_what_is_ours(cl
     for index, reference in enumerate(REFERENCES):
         stored = cluster.apply(referring(reference, f"pool-{index}"))
         refusal = refusal_to_delete(cluster, "NodePool", f"pool-{index}")
-        assert f"kubectl annotate nodepool pool-{index} " in refusal if is_ours(stored) else refusal == "", reference
+        assert f"kubectl annotate nodepool pool-{index} " in refusal if is_ours(stored, OURS) else refusal == "", (
+            reference
+        )
     assert refusal_to_delete(cluster, "NodePool", "unprotected") == ""
     cluster.patch("EC2NodeClass", "default", {"metadata": {"annotations": {names.PROTECT: "false"}}})
     cluster.delete("EC2NodeClass", "default")
@@ -91,7 +95,7 @@ def test_a_webhook_that_is_down_and_fails_closed_stops_neither_another_provider_
         until(lambda: try_out(cluster, pool())[0] == 500, "the new failure policy")
         for reference in REFERENCES:
             manifest = referring(reference)
-            assert try_out(cluster, manifest)[0] == (500 if is_ours(manifest) else 201), reference
+            assert try_out(cluster, manifest)[0] == (500 if is_ours(manifest, OURS) else 201), reference
 
         def patch_as(account, patch):
             user = ("--as", f"system:serviceaccount:kube-system:{account}", "--as-group=system:masters")

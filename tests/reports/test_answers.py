@@ -10,6 +10,7 @@ from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.cli.commands.diff import show_diff
 from rabbet.cli.commands.status import show_status
 from rabbet.cli.commands.why import show_node, show_pod
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable
 from rabbet.files.errors import InputError
 from rabbet.reports.diff import make_diff
@@ -167,7 +168,7 @@ def test_a_node_whose_pod_could_go_nowhere_else_is_no_saving():
 def diff(tmp_path):
     def compare(cluster, *manifests, most=None):
         (tmp_path / "change.yaml").write_text(yaml.safe_dump_all(manifests))
-        return make_diff(read_proposal([str(tmp_path)]), cluster, most)
+        return make_diff(read_proposal(AwsCloud(), [str(tmp_path)]), cluster, most)
 
     return compare
 

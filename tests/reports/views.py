@@ -8,10 +8,11 @@ from rabbet.api import names
 from rabbet.api.core.node import decode_node
 from rabbet.api.karpenter.nodeclaim import decode_claim
 from rabbet.api.meta import timestamp
+from rabbet.cloud.aws.api.validate import decode_class
 from rabbet.cloud.aws.instance_types import saved_state
 from rabbet.cloud.aws.pricing.prices import Prices
 from rabbet.reports.cluster_view import ClusterView
-from rabbet.schema.validate import decode_class, decode_pool
+from rabbet.schema.validate import decode_pool
 from rabbet.state.config_map import SavedState
 from rabbet.state.objects import Objects
 from testkit.driver import node

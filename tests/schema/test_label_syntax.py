@@ -1,6 +1,7 @@
 import pytest
 
-from rabbet.schema.validate import claim_problems, read_class, read_pool
+from rabbet.cloud.aws.api.validate import read_class
+from rabbet.schema.validate import claim_problems, read_pool
 from testkit.manifest_builders import NODE, node_class, pool
 
 

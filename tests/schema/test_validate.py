@@ -10,8 +10,9 @@ from rabbet.api.karpenter.nodepool import Budget, ConsolidationPolicy
 from rabbet.api.resources import GIB
 from rabbet.api.taints import Taint
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ConnectionTracking, Disk, Family, SelectorTerm
+from rabbet.cloud.aws.api.validate import decode_class, read_class
 from rabbet.schema.nodepool_rules import CONVERTED_KUBELET
-from rabbet.schema.validate import decode_class, decode_pool, read_class, read_pool
+from rabbet.schema.validate import decode_pool, read_pool
 from testkit.manifest_builders import BUDGETS, NODE, images, node_class, old_class, old_pool, pool, requiring
 from testkit.manifest_table import GOOD
 from tests.builders import requirements, resources

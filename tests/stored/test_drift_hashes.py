@@ -5,8 +5,9 @@ import json
 import msgspec
 import pytest
 
+from rabbet.cloud.aws.api.validate import decode_class
 from rabbet.disruption.methods.drift import hash_annotations
-from rabbet.schema.validate import decode_class, decode_pool
+from rabbet.schema.validate import decode_pool
 from testkit.manifest_builders import NODE, node_class, old_class, old_pool, pool
 
 KUBELET = {

@@ -14,13 +14,14 @@ from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import Planned, decode_claim
 from rabbet.cli.commands.audit_sources import from_path
 from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.api.validate import decode_class
 from rabbet.cloud.aws.instance_types.saved_state import read_cloud_state
 from rabbet.disruption import history
 from rabbet.disruption.blockers import recorded_blockers
 from rabbet.disruption.command import command_of
 from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.surge import surging
-from rabbet.schema.validate import decode_class, decode_pool
+from rabbet.schema.validate import decode_pool
 from rabbet.state.config_map import CLOUD, STATE_MAP
 from tests.stored.samples import FORMAT_1, raw, sample
 

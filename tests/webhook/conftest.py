@@ -6,6 +6,7 @@ import jsonpatch
 import pytest
 
 from rabbet.admission.review import UnknownError
+from rabbet.cloud.aws.cloud import AwsCloud
 from webhook.app import create_app
 from webhook.audit_log import AuditLog
 
@@ -22,7 +23,7 @@ class Webhook:
     def __init__(self, is_standing_by=False):
         self.lines = []
         audit_log = AuditLog({"memory": SimpleNamespace(write=self.lines.append)})
-        self.http = create_app(audit_log, NoCluster, lambda: is_standing_by).test_client()
+        self.http = create_app(AwsCloud(), audit_log, NoCluster, lambda: is_standing_by).test_client()
 
     @staticmethod
     def review(new, old=None, user="ada", **more):

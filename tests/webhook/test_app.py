@@ -8,10 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rabbet.api.karpenter.nodeclaim import decode_claim
+from rabbet.cloud.aws.api.validate import decode_class, read_class
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.schema.nodepool_rules import CONVERTED_KUBELET
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
-from rabbet.schema.validate import decode_class, decode_pool, read_class
+from rabbet.schema.validate import decode_pool
 from testkit.manifest_builders import (
     BUDGETS,
     GONE,
@@ -142,7 +144,7 @@ def test_kubelet_settings_in_an_annotation_are_reviewed_though_the_spec_is_uncha
     claim = decode_claim(json.dumps({"metadata": metadata, "spec": pool()["spec"]["template"]["spec"]}).encode())
     cluster = SimpleNamespace(node_class=lambda _: the_class, claims=lambda *_: [claim])
     removal = decode_request(json.dumps(webhook.review(pool(), annotated)).encode())
-    assert "will replace 1 of 1 nodes" in str(decide(removal, cluster).verdict.warnings[0])
+    assert "will replace 1 of 1 nodes" in str(decide(AwsCloud(), removal, cluster).verdict.warnings[0])
 
 
 def test_the_role_is_fixed_only_in_v1beta1_and_only_once_it_is_a_name(webhook):

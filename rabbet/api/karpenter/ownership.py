@@ -16,28 +16,19 @@ from rabbet.api.core.node import Node
 CLASS_GROUP = "karpenter.k8s.aws"
 CLASS_KIND = "EC2NodeClass"
 
+_Manifest = Mapping[str, object] | bytes | msgspec.Raw
 
-class ClassType(Struct, frozen=True, rename="camel"):
-    """The group and kind of a `nodeClassRef`. v1beta1 gives the group in `apiVersion`, and may leave out both."""
+
+class _Reference(Struct, frozen=True, rename="camel"):
+    """A `nodeClassRef`. v1beta1 gives the group in `apiVersion`, and may leave out both group and kind."""
 
     group: str | None = None
     kind: str | None = None
     api_version: str | None = None
 
-    @property
-    def group_kind(self) -> tuple[str, str]:
-        return (self.group or self.api_version or "").partition("/")[0] or CLASS_GROUP, self.kind or CLASS_KIND
-
-    @property
-    def is_ours(self) -> bool:
-        return self.group_kind == (CLASS_GROUP, CLASS_KIND)
-
-    def __str__(self) -> str:
-        return ".".join(reversed(self.group_kind))
-
 
 class _Spec(Struct, rename="camel"):
-    node_class_ref: ClassType = field(default_factory=ClassType)
+    node_class_ref: _Reference = field(default_factory=_Reference)
     template: "_Referrer | None" = None
 
 
@@ -45,32 +36,53 @@ class _Referrer(Struct):
     spec: _Spec = field(default_factory=_Spec)
 
 
-def class_type(manifest: Mapping[str, object] | bytes | msgspec.Raw) -> ClassType:
-    """Of a NodePool or NodeClaim. One whose reference cannot be read names no other provider, so we report it."""
+class ClassType(Struct, frozen=True):
+    """The group and kind of a cloud's NodeClass."""
+
+    group: str
+    kind: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.group}"
+
+    def reference(self, name: str) -> dict[str, str]:
+        """A v1 `nodeClassRef`."""
+        return {"group": self.group, "kind": self.kind, "name": name}
+
+
+def class_type(manifest: _Manifest, ours: ClassType) -> ClassType:
+    """What a NodePool or NodeClaim refers to. A part that is left out is taken to be ours."""
+    written = _reference(manifest)
+    group = (written.group or written.api_version or "").partition("/")[0]
+    return ClassType(group or ours.group, written.kind or ours.kind)
+
+
+def is_ours(manifest: _Manifest, ours: ClassType) -> bool:
+    """Whether a NodePool or NodeClaim refers to our NodeClass. Nothing else may be written to, counted or judged."""
+    return class_type(manifest, ours) == ours
+
+
+def is_misspelt(manifest: Mapping[str, object], ours: ClassType) -> bool:
+    """Whether a reference that is not ours was probably meant to be. It is left alone too, but worth a warning."""
+    written, meant = _reference(manifest), class_type(manifest, ours)
+    # Other providers' names are close to ours as well: karpenter.azure.com, AKSNodeClass, ECSNodeClass.
+    is_near = (
+        difflib.get_close_matches(part.lower()[:100], [wanted.lower()], cutoff=0.93)
+        for part, wanted in ((written.group or written.api_version or "", ours.group), (written.kind or "", ours.kind))
+    )
+    return meant != ours and (meant.group in (ours.group, "karpenter.sh") or any(is_near))
+
+
+def _reference(manifest: _Manifest) -> _Reference:
+    """One that cannot be read names no other provider, so its object counts as ours and we report it."""
     try:
         if isinstance(manifest, Mapping):
             spec = msgspec.convert({"spec": manifest.get("spec")}, _Referrer).spec
         else:
             spec = msgspec.json.decode(manifest, type=_Referrer).spec
     except (ValueError, RecursionError):
-        return ClassType()
+        return _Reference()
     return (spec.template.spec if spec.template else spec).node_class_ref
-
-
-def is_ours(manifest: Mapping[str, object] | bytes | msgspec.Raw) -> bool:
-    """Whether a NodePool or NodeClaim refers to an EC2NodeClass. Nothing else may be written to, counted or judged."""
-    return class_type(manifest).is_ours
-
-
-def is_misspelt(manifest: Mapping[str, object]) -> bool:
-    """Whether a reference that is not ours was probably meant to be. It is left alone too, but worth a warning."""
-    written = class_type(manifest)
-    # Other providers' names are close to ours as well: karpenter.azure.com, AKSNodeClass, ECSNodeClass.
-    is_near = (
-        difflib.get_close_matches(part.lower()[:100], [ours.lower()], cutoff=0.93)
-        for part, ours in ((written.group or written.api_version or "", CLASS_GROUP), (written.kind or "", CLASS_KIND))
-    )
-    return not written.is_ours and (written.group_kind[0] in (CLASS_GROUP, "karpenter.sh") or any(is_near))
 
 
 def is_our_node(node: Node) -> bool:

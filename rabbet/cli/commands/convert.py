@@ -16,11 +16,12 @@ _NUMBER_LIKE = re.compile(r"[-+.0-9][-+._:0-9a-fA-FoOxX]*")
 def convert(files: FilesOption, more: MorePathsArgument = None, output: OutputOption = Format.TEXT) -> None:
     """Print v1beta1 NodePools and EC2NodeClasses as v1. Where the meaning changes, a note on stderr says so."""
     from rabbet.admission import conversion
+    from rabbet.cloud.aws.cloud import AwsCloud
 
     documents = read_as_written([*files, *(more or ())])
     if not documents:
         give_up("the input holds no Kubernetes object")
-    outcome = conversion.convert(documents)
+    outcome = conversion.convert(AwsCloud(), documents)
     errors = [Located.of(each.document, each.finding) for each in outcome.problems]
     notes = [] if errors else [Located.of(each.document, each.finding) for each in outcome.notes]
     if output is Format.JSON:

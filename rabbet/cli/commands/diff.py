@@ -33,13 +33,14 @@ def diff(
     namespace: SystemNamespaceOption = None,
 ) -> None:
     """What applying these NodePools and EC2NodeClasses would replace, restart and cost. Also works on Karpenter."""
+    from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.files.errors import InputError
     from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.diff import make_diff
     from rabbet.reports.proposal import read_proposal
 
     try:
-        proposal = read_proposal([*files, *(more or ())])
+        proposal = read_proposal(AwsCloud(), [*files, *(more or ())])
     except InputError as error:
         give_up(str(error))
     print_notes(proposal.notes)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rabbet.cli.output import give_up, silence_logs
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.cloud.aws.instance_types.offline import default_zones, offline_types
 from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
@@ -23,7 +24,7 @@ def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
         reading = read_documents(paths, os.environ)
         if not reading.documents:
             give_up(f"there is no Kubernetes object in {', '.join('stdin' if each == '-' else each for each in paths)}")
-        cluster = read_cluster(reading.documents, namespace)
+        cluster = read_cluster(AwsCloud(), reading.documents, namespace)
     except InputError as error:
         give_up(str(error))
     return FileCluster(cluster.objects, reading.notes + cluster.notes, cluster.problems)

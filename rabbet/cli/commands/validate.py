@@ -55,12 +55,13 @@ def validate(
 ) -> None:
     """Check NodePools and EC2NodeClasses as the webhook would. Needs no cluster."""
     from rabbet.admission.files import review_documents
+    from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.reports.wording import counted
 
     documents = read_as_written([*files, *(more or ())])
     if not documents:
         give_up("the input holds no Kubernetes object")
-    reviewed = list(review_documents(documents))
+    reviewed = list(review_documents(AwsCloud(), documents))
     errors = [Located.of(each.document, found) for each in reviewed for found in each.verdict.problems]
     warnings = [Located.of(each.document, found) for each in reviewed for found in each.verdict.warnings]
     skipped = len(documents) - len(reviewed)

@@ -14,8 +14,9 @@ from rabbet.api.core.workloads import DaemonSet, decode_daemon_set
 from rabbet.api.karpenter.nodeclaim import decode_claim
 from rabbet.api.meta import READY, Condition, find_condition
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
+from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import Manifest, Manifests
-from rabbet.files.cluster.nodepools import assumed_class, read_pools
+from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.files.cluster.storage import StorageBuilder
 from rabbet.files.cluster.workloads import Workloads
@@ -32,21 +33,22 @@ class FileCluster(Struct, frozen=True):
     """Of the pools and classes that are invalid. The others can still be planned with."""
 
 
-def read_cluster(documents: Iterable[Document], namespace: str = "default") -> FileCluster:
+def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "default") -> FileCluster:
     """Raises InputError. `namespace` is for the objects that name none."""
-    manifests = Manifests(documents, namespace)
+    manifests = Manifests(cloud.class_kind.class_type, documents, namespace)
     notes = manifests.notes
     admission, storage = PodDefaults(manifests), StorageBuilder(manifests)
     nodes = [_node(each) for each in manifests.checked("Node")]
     daemon_sets = [_daemon_set(each, admission) for each in manifests.checked("DaemonSet")]
     pods = _on_known_nodes(Workloads(manifests, admission, storage).pods(), nodes, notes)
     _note_unplanned(pods, daemon_sets, notes)
-    pools = read_pools(manifests)
+    pools = read_pools(cloud, manifests)
     classes = pools.classes
     if not classes:
         for name in sorted({each.value.class_name for each in pools.pools if each.value}):
-            notes.append(f"EC2NodeClass {name} is not in the files; it is taken to be AL2023 with default settings")
-            classes += (assumed_class(name),)
+            assumed, description = cloud.default_class(name)
+            notes.append(f"{cloud.class_kind.name} {name} is not in the files; it is taken to be {description}")
+            classes += (assumed,)
     labelled = {each.name: each.body["metadata"].get("labels", {}) for each in manifests.checked("Namespace")}
     objects = Objects(
         pods=pods,

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from rabbet.api.quantity import QuantityError, parse_quantity
-from rabbet.files.envsubst import VARIABLE
+from rabbet.schema.variables import VARIABLE
 
 Check = Callable[[Any], Any]
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from rabbet.api.quantity import parse_quantity
 from rabbet.api.selectors import is_label_value
-from rabbet.files.envsubst import VARIABLE
 from rabbet.files.schemas.checks import (
     Check,
     FieldError,
@@ -22,6 +21,7 @@ from rabbet.files.schemas.checks import (
     wrong,
 )
 from rabbet.schema.fields import LABEL_KEY, LABEL_VALUE, Text
+from rabbet.schema.variables import VARIABLE
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"

@@ -6,10 +6,12 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.karpenter.ownership import is_misspelt, is_ours
 from rabbet.api.resources import NODES
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
 from rabbet.scheduling.usage import usage_by_pool
 from tests.builders import node
 
+OURS = AwsCloud().class_kind.class_type
 AUTO_MODE = {"group": "eks.amazonaws.com", "kind": "NodeClass"}
 
 
@@ -41,8 +43,11 @@ def pool(reference, **spec):
 )
 def test_the_group_and_kind_of_the_class_say_whose_an_object_is(make, reference, ours, misspelt):
     manifest = make(reference)
-    assert (is_ours(manifest), is_ours(json.dumps(manifest).encode())) == (ours, ours)
-    assert is_misspelt(manifest) == misspelt
+    assert (
+        is_ours(manifest, OURS),
+        is_ours(json.dumps(manifest).encode(), OURS),
+    ) == (ours, ours)
+    assert is_misspelt(manifest, OURS) == misspelt
 
 
 @pytest.mark.parametrize(("kind", "make"), [(NODE_POOL, pool), (NODE_CLAIM, claim)])

@@ -6,6 +6,7 @@ import pytest
 from rabbet.admission.review import review_class
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import decode_claim
+from rabbet.cloud.aws.cloud import AwsCloud
 from testkit.manifest_builders import ARCH, DISCOVERED, images, node_class, pool, requirement
 
 ARCHITECTURES = {"a": "amd64", "b": "arm64"}
@@ -34,7 +35,7 @@ def at_risk(edits, before=None, status=STATUS):
     """Of one node in each of two zones."""
     cluster = SimpleNamespace(claims=lambda *_: [claim("a"), claim("b")])
     old = node_class({**(before or {}), "status": status})
-    warnings = review_class(node_class({**(before or {}), **edits}), old, cluster).warnings
+    warnings = review_class(AwsCloud(), node_class({**(before or {}), **edits}), old, cluster).warnings
     return int(warnings[0].message.partition("up to ")[2].split()[0]) if warnings else 0
 
 
