@@ -41,24 +41,28 @@ _VARIABLE = re.compile(r"\$\{[^}]{1,100}\}")
 
 
 class Reading(Struct, Generic[T], frozen=True):
+    """The result of validating a manifest: its value or its problems, and its warnings."""
+
     meta: Meta
     value: T | None
     """None exactly when there are problems."""
     problems: tuple[Finding, ...] = ()
     warnings: tuple[Finding, ...] = ()
     draft: T | None = None
-    """Of a class: the meaning of its well-formed part, so that a check of its user data need not wait for a retry."""
+    """Of a NodeClass: the meaning of its well-formed part, so that a check of its user data need not wait for
+    a retry.
+    """
 
     def to_stored(self) -> Stored[T]:
         return Stored(self.meta, self.value, tuple(map(str, self.problems)))
 
 
 def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodePool]:
-    """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
+    """Validates a NodePool, and never raises. Unless `is_stored` says, an exported object counts as stored."""
     findings = Findings()
     meta, version = read_head(manifest, KARPENTER_GROUP, POOL_KIND, names.NODE_POOL, findings)
     if counts_as_stored(meta, is_stored):
-        # A v1beta1 pool is edited through v1 by every `kubectl patch`, so it may hold v1's spellings too.
+        # A v1beta1 NodePool is edited through v1 by every `kubectl patch`, so it may hold v1's spellings too.
         version = Version.V1 if find(manifest, (*CLASS_REFERENCE, "group")) else None
     pool, in_spec = _pool_spec(manifest.get("spec"), version)
     findings.extend(in_spec)
@@ -70,7 +74,7 @@ def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[N
 
 
 def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
-    """For a NodeClaim written by hand."""
+    """The problems of a NodeClaim written by hand."""
     findings = Findings()
     _, version = read_head(manifest, KARPENTER_GROUP, CLAIM_KIND, None, findings)
     spec = read_spec(manifest.get("spec"), ClaimSpec, None, findings)
@@ -81,7 +85,7 @@ def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
 
 
 def decode_pool(raw: bytes | msgspec.Raw) -> Stored[NodePool]:
-    """Never raises."""
+    """Decodes and validates a stored NodePool. Never raises."""
     manifest = decode_manifest(raw)
     return stored_object(manifest, read_pool(manifest, is_stored=True))
 

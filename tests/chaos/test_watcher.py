@@ -118,7 +118,7 @@ def test_a_skewed_spread_is_seen(zones, is_seen):
     assert any("skews its spread" in each for each in scene.violations) == is_seen
 
 
-def test_a_node_whose_move_is_only_noted_so_far_does_not_count_against_the_limit():
+def test_a_node_whose_disruption_is_only_recorded_so_far_does_not_count_against_the_limit():
     scene, old = Scene(), claim("one", "i-1")
     old["metadata"]["annotations"]["rabbet.sh/move"] = "{}"
     scene.put(old, claim("two", "i-2", "16"))

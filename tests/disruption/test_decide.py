@@ -94,7 +94,7 @@ def sized(name, kind, *millis, **fields):
 
 
 @pytest.mark.parametrize(("price", "unsteered"), [(0.3, ["whole"]), (30, ["m5.large", "m5.large"])])
-def test_without_steering_a_split_that_the_scheduler_would_spoil_gives_way_to_one_node_if_that_is_not_dear(
+def test_without_steering_a_split_the_scheduler_would_spoil_gives_way_to_one_node_if_that_is_affordable(
     price, unsteered
 ):
     """The plan is the two large pods on one node and the three small on the other. The scheduler parts the large."""
@@ -104,7 +104,7 @@ def test_without_steering_a_split_that_the_scheduler_would_spoil_gives_way_to_on
     assert launched(decide(inputs(drifted, types=types, policy=Policy()))) == unsteered
 
 
-def test_without_steering_a_renewal_buys_room_rather_than_count_on_the_scheduler_to_fill_gaps():
+def test_without_steering_a_replacement_launches_rather_than_count_on_the_scheduler_to_fill_gaps():
     hosts = [sized("a", XLARGE, 1200, 900, 900, drifted=True), sized("b", XLARGE, 3220), sized("c", XLARGE, 2620)]
     steered, unsteered = (decide(inputs(*hosts, policy=each)).commands[0] for each in (STEERED, Policy()))
     assert (list(steered.existing), list(unsteered.existing)) == (["c"], [])
@@ -113,7 +113,7 @@ def test_without_steering_a_renewal_buys_room_rather_than_count_on_the_scheduler
 @pytest.mark.parametrize(
     ("first", "second", "others"), [([1500, 1100], [300], [700, 1200]), ([1300, 900, 800], [1200, 900], [500])]
 )
-def test_without_steering_a_move_does_not_count_on_the_new_node_of_another_being_up(first, second, others):
+def test_without_steering_a_disruption_does_not_count_on_the_new_node_of_another_being_up(first, second, others):
     drifted = [sized("a", XLARGE, *first, drifted=True), sized("b", XLARGE, *second, drifted=True)]
     staying = [sized(f"s{index}", LARGE, each) for index, each in enumerate(others)]
     decision = decide(inputs(*drifted, *staying, policy=Policy()))

@@ -58,7 +58,7 @@ def test_a_loop_counts_as_dead_only_while_its_step_is_overdue():
     until(lambda: dead_loops() == [], "the loop to recover")
 
 
-def test_a_key_is_still_reconciled_after_the_wait_for_a_turn_raised():
+def test_a_key_is_still_reconciled_after_the_wait_for_leadership_raised():
     queue, errors, reconciled = WorkQueue("turns"), [ValueError("unreadable")], threading.Event()
 
     def wait_for_leadership():

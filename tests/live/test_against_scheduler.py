@@ -233,7 +233,7 @@ def test_a_plan_that_crowds_its_pods_together_is_caught(control_plane, scheduler
 
 
 @pytest.mark.parametrize("fault", ["lax", "strict"])
-def test_a_checker_that_is_wrong_about_spread_is_caught(control_plane, scheduler, monkeypatch, fault):
+def test_a_filter_that_is_wrong_about_spread_is_caught(control_plane, scheduler, monkeypatch, fault):
     sound = Filters.spreads
     shift = {"lax": 1, "strict": -1}[fault]
 

@@ -90,7 +90,7 @@ def test_pods_are_scheduled_while_the_extender_hangs_and_while_it_is_down(either
     assert {bound_by(each) for each in wait_bound(cluster, 2)} == {None}
 
 
-def test_a_pod_goes_to_the_gap_of_its_own_shape_where_the_scheduler_alone_would_take_the_wider(either_cluster):
+def test_a_pod_goes_to_free_capacity_of_its_own_ratio_where_the_scheduler_alone_would_take_the_wider(either_cluster):
     cluster, tries = either_cluster, itertools.count()
     for name, cpu, memory in (("snug", "14900m", "55Gi"), ("wide", "4", "48Gi")):
         join(cluster, name, held=False, cpu="16", memory="64Gi")
@@ -108,7 +108,7 @@ def test_a_pod_goes_to_the_gap_of_its_own_shape_where_the_scheduler_alone_would_
     until(lambda: lands_on() == wanted, f"a pod to land on {wanted}")
 
 
-def test_only_our_pods_are_bound_and_only_our_cordons_lifted(cluster):
+def test_only_our_pods_are_bound_and_only_our_cordons_removed(cluster):
     ours = cluster.create(pod("ours"))
     gated = cluster.create(pod("gated", schedulingGates=[{"name": "example.test/wait"}]))
     foreign = cluster.create(pod("foreign", schedulerName="other"))
@@ -148,7 +148,7 @@ def test_a_node_stays_held_until_the_scheduler_is_back_from_an_outage(cluster):
         assert (node_of(cluster, "ours"), overbooked_nodes(cluster)) == ("new", [])
 
 
-def test_a_lagging_watch_neither_doubles_a_bind_nor_hides_a_lifted_hold(cluster):
+def test_a_lagging_watch_neither_doubles_a_bind_nor_hides_a_released_hold(cluster):
     with Relay.to_api_server(cluster) as relay:
         cluster.configure(settings=cluster.options.settings | relay.settings_for(cluster, "extender"))
         cluster.apply(deployment("web", 4, cpu="2", nodeSelector={"web": "yes"}))
@@ -177,7 +177,7 @@ def test_a_lagging_watch_neither_doubles_a_bind_nor_hides_a_lifted_hold(cluster)
     ids=["names", "objects"],
     indirect=True,
 )
-def test_a_refused_pod_evicts_nobody_and_starts_elsewhere_when_its_reservation_lapses(cluster):
+def test_a_refused_pod_evicts_nobody_and_starts_elsewhere_when_its_reservation_expires(cluster):
     cluster.apply(priority_class("high", 1000))
     join(cluster, "busy", held=False)
     cluster.create(pod("victim", cpu="3", nodeName="busy"))

@@ -53,7 +53,7 @@ def test_pool_whose_nodes_never_join_backs_off_until_it_is_edited(cluster):
 
 # The news of an instance's end can come before its claim names it, and then only garbage collection notices.
 @pytest.mark.sandbox(settings={"GARBAGE_COLLECTION_INTERVAL": "1s"})
-def test_one_pod_cannot_buy_dying_instances_for_ever(cluster):
+def test_one_pod_cannot_launch_dying_instances_for_ever(cluster):
     cluster.fault("dies-at-launch")
     cluster.apply(node_class(), node_pool(), deployment("web"))
 

@@ -24,7 +24,7 @@ def is_tainted(node):
     return any(taint["key"] == "karpenter.sh/disrupted" for taint in node["spec"].get("taints", ()))
 
 
-def test_many_spot_notices_are_handled_together_and_replaced_once_elsewhere(cluster):
+def test_many_spot_interruptions_are_handled_together_and_replaced_once_elsewhere(cluster):
     frozen = {"consolidateAfter": "Never", "budgets": [{"nodes": "0"}]}
     cluster.apply(node_class(), node_pool(types=["m5.large"], capacity_types=["spot"], disruption=frozen))
     cluster.apply(pod_budget("web", minAvailable="90%"), deployment("web", 20, cpu="1500m"))

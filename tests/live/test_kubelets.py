@@ -63,7 +63,7 @@ def test_node_is_made_from_user_data_and_goes_with_its_instance(cluster):
     until(lambda: not cluster.list("Node"), "the Node to go")
 
 
-def test_pods_run_finish_and_keep_their_room_across_restarts(cluster):
+def test_pods_run_finish_and_keep_their_capacity_across_restarts(cluster):
     launch(cluster)
     name = usable_nodes(cluster, 1)[0]["metadata"]["name"]
     slow = {"sandbox.rabbet.sh/shutdown-seconds": "600"}

@@ -207,7 +207,7 @@ def test_pod_waits_unbound_for_a_gpu_that_appears_late(cluster):
     assert len(launched(cluster)) == 1
 
 
-def test_startup_taint_that_the_driver_lifts_during_registration_stays_gone(cluster):
+def test_startup_taint_that_the_driver_removes_during_registration_stays_gone(cluster):
     starting = {"startupTaints": [{"key": DRIVER_TAINT, "effect": "NoExecute"}]}
 
     run_one_pod_a_node(cluster, pool("m5.large", template=starting), 8)

@@ -32,7 +32,7 @@ def test_the_first_manifest_runs_a_deployment_and_scales_back_to_nothing(either_
     cluster.wait_matched(0)
 
 
-def test_a_pod_too_big_for_the_pool_buys_nothing_and_is_told_why(cluster):
+def test_a_pod_too_big_for_the_pool_launches_nothing_and_is_told_why(cluster):
     cluster.apply(example(), pod("big", cpu="12"))
 
     def ours():
@@ -49,7 +49,7 @@ def test_a_pod_too_big_for_the_pool_buys_nothing_and_is_told_why(cluster):
     assert cluster.ec2.instances() == []
 
 
-def test_a_slow_boot_buys_nothing_twice_and_later_pods_share_the_room(cluster):
+def test_a_slow_boot_launches_nothing_twice_and_later_pods_share_the_capacity(cluster):
     cluster.fault("slow-boot")
     cluster.apply(node_class(), node_pool(types=["m5.xlarge"]), deployment("web", 2, cpu="900m"))
     until(cluster.instances, "a launch")
@@ -95,7 +95,7 @@ def test_a_node_that_nobody_needs_any_more_is_cancelled_before_it_joins(cluster)
     until(lambda: cluster.events("Cancelled"), "an Event")
 
 
-def test_limits_hold_and_the_rest_is_bought_when_they_are_raised(cluster):
+def test_limits_hold_and_the_rest_is_launched_when_they_are_raised(cluster):
     cluster.apply(node_class(), node_pool(types=["m5.large"], limits={"cpu": "4"}), deployment("web", 4, cpu="1500m"))
     cluster.wait_matched(2)
     until(lambda: any("limit" in e["message"] for e in cluster.events("FailedScheduling")), "an Event about the limit")

@@ -17,7 +17,7 @@ def by_node(pods):
     return Counter(each["spec"]["nodeName"] for each in pods)
 
 
-def test_a_late_daemon_set_pod_finds_its_room(either_cluster):
+def test_a_late_daemon_set_pod_finds_its_capacity(either_cluster):
     cluster = either_cluster
     # Its pods cannot be created until their service account exists.
     cluster.delete("ServiceAccount", "agent")

@@ -128,7 +128,7 @@ def test_a_node_drifts_when_its_subnet_or_security_group_is_no_longer_selected(c
 
 
 @pytest.mark.sandbox(settings={"LEASE_DURATION": "3s"})
-def test_a_move_goes_on_after_a_crash_in_mid_start_and_after_a_restart(cluster):
+def test_a_disruption_goes_on_after_a_crash_in_mid_start_and_after_a_restart(cluster):
     with Relay.to_api_server(cluster) as relay:
         cluster.configure(settings=cluster.options.settings | relay.settings_for(cluster, "provisioner"))
         old = full_nodes(cluster, 1, node_class(), node_pool(types=SMALL))

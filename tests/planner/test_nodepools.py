@@ -111,7 +111,7 @@ def test_a_free_choice_keeps_every_zone_and_on_demand_beside_spot():
     assert allowed(node, names.CAPACITY_TYPE) == ["spot"]
 
 
-def test_sold_out_spot_falls_back_to_on_demand():
+def test_unavailable_spot_falls_back_to_on_demand():
     types = [sold_out(each, lambda offering: offering.capacity_type == "spot") for each in WIDE]
     assert allowed(planned([pod()], pool_state(types=types)).nodes[0], names.CAPACITY_TYPE) == ["on-demand"]
 
@@ -160,7 +160,7 @@ def test_min_values_on_zones_counts_the_alternatives_too():
 
 
 @pytest.mark.parametrize("policy", list(MinValuesPolicy))
-def test_a_pool_whose_limit_leaves_no_room_for_min_values_gives_way_to_its_equal(policy):
+def test_a_pool_whose_limit_leaves_no_capacity_for_min_values_gives_way_to_its_equal(policy):
     types = (instance_type("c.x", "2", "4Gi", 0.01), instance_type("m.x", "8", "8Gi", 0.02))
     types += (instance_type("r.x", "2", "8Gi", 0.03),)
     tight = needing(FAMILY, 2, types, name="tight", limits={"cpu": 4})

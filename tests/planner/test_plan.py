@@ -41,7 +41,7 @@ def test_a_native_sidecar_adds_to_the_request_and_an_init_container_does_not(pol
     assert types_of(planned([pod(cpu="1500m", initContainers=[first])])) == [expected]
 
 
-def test_a_daemon_that_selects_a_label_that_arrives_later_is_given_room():
+def test_a_daemon_that_selects_a_label_that_arrives_later_is_given_capacity():
     agent = daemon_set(cpu="2", nodeSelector={names.REGISTERED: "true"})
     assert types_of(planned([pod(cpu="1")], daemon_sets=[agent])) == ["m5.xlarge"]
 
@@ -76,7 +76,7 @@ def test_daemon_overhead_is_worked_out_for_each_type():
     assert allowed(node, names.INSTANCE_TYPE) == ["m5.2xlarge", "m5.large", "m5.xlarge"]
 
 
-def test_a_daemon_that_does_not_tolerate_the_pool_takes_no_room_but_start_up_taints_do_not_stop_it():
+def test_a_daemon_that_does_not_tolerate_the_pool_takes_no_capacity_but_start_up_taints_do_not_stop_it():
     taint, asking = Taint("t", "NoSchedule"), [pod(cpu="1", tolerations=[{"operator": "Exists"}])]
     assert types_of(planned(asking, pool_state(taints=(taint,)), daemon_sets=[daemon_set(cpu="2")])) == ["m5.large"]
     late = planned([pod(cpu="1")], pool_state(startup_taints=(taint,)), daemon_sets=[daemon_set(cpu="2")])
@@ -132,7 +132,7 @@ def test_many_open_labels_do_not_multiply_the_offers_without_end():
     assert len(planned(pods, pool_state(requires=[(key, "Exists") for key in keys])).nodes) == 10
 
 
-def test_a_gpu_type_is_bought_only_for_a_pod_that_needs_it():
+def test_a_gpu_type_is_launched_only_for_a_pod_that_needs_it():
     both = pool_state(types=(*M5, G4))
     (node,) = planned(replicas(7, cpu="1"), both).nodes
     assert allowed(node, names.INSTANCE_TYPE) == ["m5.2xlarge"]
@@ -140,7 +140,7 @@ def test_a_gpu_type_is_bought_only_for_a_pod_that_needs_it():
     assert types_of(planned([pod(cpu="3")], pool_state(types=(M5[0], G4)))) == ["g4dn.2xlarge"]
 
 
-def test_existing_room_is_used_first_ready_before_starting_and_tightest_first():
+def test_existing_capacity_is_used_first_ready_before_starting_and_tightest_first():
     hosts = [host("starting", cpu="1", is_starting=True), host("roomy", cpu="2"), host("tight", cpu="1")]
     hosts.append(host("closed", is_open=False))
     assert list(planned([pod(cpu="1")], hosts=hosts).existing) == ["tight"]
@@ -149,7 +149,7 @@ def test_existing_room_is_used_first_ready_before_starting_and_tightest_first():
     assert types_of(result) == ["m5.large"]
 
 
-def test_a_higher_priority_gets_the_existing_room():
+def test_a_higher_priority_gets_the_existing_capacity():
     urgent = pod(cpu="3", priority=10)
     assert planned([pod(cpu="4"), urgent], hosts=[host()]).existing == {"node": (urgent,)}
 

@@ -81,7 +81,7 @@ def test_pods_that_no_eviction_can_move_need_their_budget_all_at_once():
     assert [outcome(pods, drifted=True, budgets=[pod_budget("web", n)]) for n in (1, 2)] == ["pdb", "goes"]
 
 
-def test_no_node_is_bought_for_resource_claims_or_pinned_pods_and_the_plan_says_why():
+def test_no_node_is_launched_for_resource_claims_or_pinned_pods_and_the_plan_says_why():
     plain = pod(cpu="1")
     pending = (*replicas(2, "model", cpu="1", **DEVICE), pod(cpu="1", **PINNED), plain)
     made = plan(Snapshot((NodePoolState(pool(), M5),), pending=pending))

@@ -10,7 +10,7 @@ from tests.reports.views import machine, view
 DEVICE = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
 
 
-def test_plan_buys_nothing_for_resource_claims_or_a_node_name_in_the_template():
+def test_plan_launches_nothing_for_resource_claims_or_a_node_name_in_the_template():
     workloads = deployment("model", 2, **DEVICE), deployment("tied", 2, nodeName="elsewhere")
     plan = planned(node_class(), node_pool(zones=["us-east-1a"]), *workloads, status=1)
     assert plan["nodes"] == []

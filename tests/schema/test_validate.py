@@ -57,7 +57,7 @@ def test_both_spellings_of_expiry_are_refused_in_a_stored_pool():
     assert "keep only one" in decode_pool(through_v1(both)).problems[0]
 
 
-def test_never_turns_consolidation_off_and_an_empty_list_lifts_the_budget():
+def test_never_turns_consolidation_off_and_an_empty_list_removes_the_budget():
     read = read_pool(old_pool({"spec.disruption.consolidateAfter": "Never", BUDGETS: []})).value
     assert (read.consolidate_after, read.budgets) == (None, ())
 

@@ -37,7 +37,7 @@ def snapshot(now=NOW, **objects):
     return build_snapshot(Objects(**pool_state | objects), lambda *_: M5, now)
 
 
-def test_pods_with_room_reserved_on_a_booting_node_are_not_pending():
+def test_pods_with_a_reservation_on_a_booting_node_are_not_pending():
     pods = replicas(3, cpu="1")
     seen = snapshot(pods=pods, claims=[claim(pods[:2])])
     assert (len(seen.hosts[0].pods), len(seen.pending)) == (2, 1)

@@ -58,7 +58,7 @@ def test_an_instance_is_still_ours():
     assert tags.is_owned("demo", sample("instance-tags"))
 
 
-def test_what_the_provisioner_learned_is_still_known():
+def test_the_provisioners_saved_state_is_still_read():
     saved_state = STATE_MAP.decode(raw("rabbet-state")).saved_state()
     learned = read_cloud_state(saved_state.section(CLOUD))
     assert (learned.region_data.prices.on_demand["m5.large"], len(learned.sizes)) == (0.096, 1)

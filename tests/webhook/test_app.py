@@ -90,7 +90,7 @@ def test_other_kinds_and_subresources_pass_untouched(webhook):
     assert webhook.answer(pool({"spec": GONE}), pool(), subResource="status") == passed
 
 
-def test_only_a_change_of_spec_moves_the_stamps(webhook):
+def test_only_a_change_of_spec_changes_the_review_annotations(webhook):
     first = webhook.admitted(pool())
     forged = edited(first, {"metadata.annotations": {**first["metadata"]["annotations"], CHANGED_BY: "eve"}})
     assert webhook.admitted(forged, first, user="bob") == first

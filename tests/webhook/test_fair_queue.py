@@ -34,7 +34,7 @@ def test_a_stuck_review_does_not_hold_up_the_next_for_long():
     assert turns._running == 0
 
 
-def test_a_failed_review_gives_its_turn_back():
+def test_a_failed_review_frees_its_slot():
     turns = FairQueue(1, 60)
     with pytest.raises(KeyError), turns.take():
         raise KeyError

@@ -1,7 +1,7 @@
 """Which NodePools, NodeClaims and Nodes are ours.
 
 The karpenter.sh kinds, labels and finalizer are shared by every provider in a cluster, such as EKS Auto Mode. Only the
-class reference tells whose an object is. It is read on its own, since the rest need not fit our schema.
+nodeClassRef tells whose an object is. It is read on its own, since the rest need not fit our schema.
 """
 
 import difflib
@@ -91,6 +91,6 @@ def is_our_node(node: Node) -> bool:
 
 
 def is_another_providers_node(node: Node) -> bool:
-    """Whether some provider has registered the node, though not for one of our classes."""
+    """Whether some provider has registered the node, though not for one of our NodeClasses."""
     is_registered = names.TERMINATION_FINALIZER in node.meta.finalizers or names.REGISTERED in node.meta.labels
     return is_registered and not is_our_node(node)

@@ -83,7 +83,7 @@ def test_an_ephemeral_volume_has_a_claim_named_after_its_pod():
     assert pod("db", volumes=volumes).volume_claims == ("data", "db-b")
 
 
-def test_only_a_pod_that_the_scheduler_gave_up_on_needs_new_room():
+def test_only_a_pod_that_the_scheduler_gave_up_on_needs_new_capacity():
     unschedulable = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
     assert pod().needs_new_room
     assert not pod(status={}).needs_new_room

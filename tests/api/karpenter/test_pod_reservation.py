@@ -48,7 +48,7 @@ def test_pods_leaving_the_node_do_not_make_a_reservation_grow():
 
 
 @pytest.mark.parametrize("text", ["", "{", "[]", "null", "[" * 100_000, '{"v":1}', "\ud800"])
-def test_a_corrupt_reservation_is_none_and_a_corrupt_hold_has_lapsed(text):
+def test_a_corrupt_reservation_is_none_and_a_corrupt_hold_has_expired(text):
     assert RESERVATION.read(Meta(annotations={names.RESERVATION: text})) is None
     if text != "\ud800":
         assert node(annotations={names.HOLD: text}, unschedulable=True).hold.until < NOW

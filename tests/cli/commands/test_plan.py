@@ -72,7 +72,7 @@ def test_the_table_shows_types_fill_cost_and_gap(prices):
     assert "EC2NodeClass default is not in the files" in result.stderr
 
 
-def test_the_node_fee_buys_fewer_nodes_and_is_not_part_of_the_cost(prices):
+def test_the_node_fee_launches_fewer_nodes_and_is_not_part_of_the_cost(prices):
     manifests = (node_pool(), deployment("web", 2, cpu="1900m"))
     assert launched(planned(*manifests, options=[*prices, "--node-fee", 0])) == {"m5.large": 2}
     dearer = planned(*manifests, options=[*prices, "--node-fee", 0.05])

@@ -53,7 +53,7 @@ def test_a_node_splits_into_two_that_are_cheaper_together():
     assert launched(decision) == ["m5.large", "m5.xlarge"]
 
 
-def test_room_for_daemon_sets_is_kept_on_the_replacement():
+def test_capacity_for_daemon_sets_is_kept_on_the_replacement():
     daemons = {"daemon_sets": (daemon_set(cpu="1"),)}
     assert launched(decide(inputs(running("a", XXLARGE, "1500m"), snapshot=daemons))) == ["m5.xlarge"]
 
@@ -72,7 +72,7 @@ def test_balanced_asks_for_a_saving_in_proportion_to_the_disruption():
     assert removed(decide(inputs(running("a", XXLARGE, "1"), pools=[balanced]))) == ["a"]
 
 
-def test_the_move_that_saves_most_for_each_pod_goes_first():
+def test_the_disruption_that_saves_most_for_each_pod_goes_first():
     one = replace(OPEN, budgets=(Budget(1, is_percent=False),))
     hosts = [running("few", LARGE, "1"), running("many", XLARGE, *["250m"] * 4), running("room", XXLARGE, "6800m")]
     assert removed(decide(inputs(*hosts, pools=[one]))) == ["few"]
@@ -98,7 +98,7 @@ def test_spot_to_spot_needs_its_gate_and_fifteen_cheaper_types():
     assert launched(decide(inputs(subject, types=(dear, *cheap), policy=gated))) == ["cheap0"]
 
 
-def test_striking_out_dear_types_never_breaks_min_values():
+def test_striking_out_expensive_types_never_breaks_min_values():
     three = replace(OPEN, requirements=Requirements.parse([Expression(names.INSTANCE_TYPE, "Exists", (), 3)]))
     assert codes(decide(inputs(running("a", XXLARGE, "1"), pools=[three])), "a") == ["few-types"]
 
@@ -130,7 +130,7 @@ def test_the_old_pod_of_a_surge_counts_for_anti_affinity():
     assert not command.nodes[0].requirements.get(names.ZONE).allows("a")
 
 
-def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
+def test_without_steering_a_disruption_must_also_work_when_the_scheduler_chooses():
     """The plan puts the large pod in the tight gap. The scheduler gives it the only gap that holds both small ones."""
     keep = {names.DO_NOT_DISRUPT: "true"}
     hosts = [
@@ -142,7 +142,7 @@ def test_without_steering_a_move_must_also_work_when_the_scheduler_chooses():
     assert codes(decide(inputs(*hosts, policy=Policy())), "a") == ["unsteered"]
 
 
-def test_without_steering_the_rehearsal_drains_one_node_after_the_other():
+def test_without_steering_the_simulated_scheduler_drains_one_node_after_the_other():
     """Largest first, both pods fit. But node a goes first, and its small pod takes the only wide gap."""
     hosts = [running("a", LARGE, "600m"), running("b", LARGE, "1500m")]
     subject = inputs(*hosts, running("tight", XLARGE, "3300m"), running("wide", XLARGE, "2200m"), policy=Policy())
@@ -162,7 +162,7 @@ def test_without_steering_an_eviction_must_save_twice_as_much():
         assert codes(decide(inputs(subject, types=types, policy=policy)), "a") == ["small-saving"]
 
 
-def test_a_replacement_pays_for_the_spare_room_that_it_uses():
+def test_a_replacement_pays_for_the_free_capacity_that_it_uses():
     """With half of its pods in the spare room, node a could shrink. That room is worth more than the saving."""
     types = (XLARGE, instance_type("half", "1960m", "7Gi", 0.125))
     keep = {names.DO_NOT_DISRUPT: "true"}
@@ -171,7 +171,7 @@ def test_a_replacement_pays_for_the_spare_room_that_it_uses():
     assert launched(decide(inputs(*hosts, types=types, policy=replace(STEERED, threshold=0)))) == ["half"]
 
 
-def test_one_move_does_not_spend_the_limits_that_another_may_take_back():
+def test_one_disruption_does_not_spend_the_limits_that_another_may_take_back():
     """Node a shrinks, and b must grow into what that frees. Were a's move backed out, the pool would be over."""
     limited = replace(OPEN, limits=Resources({"cpu": 10_000}))
     a, b = running("a", XXLARGE, "1", of=limited), running("b", LARGE, "3", of=limited)
@@ -190,7 +190,7 @@ def test_pods_of_a_scheduler_that_does_not_call_the_extender_are_not_steered():
         assert command.is_steered == is_steered
 
 
-def test_without_steering_moves_go_one_at_a_time():
+def test_without_steering_disruptions_go_one_at_a_time():
     hosts = [running(name, XXLARGE, "1", annotations={}) for name in "abcd"]
     assert len(decide(inputs(*hosts, policy=Policy())).commands) == 1 < len(decide(inputs(*hosts)).commands)
 
@@ -205,7 +205,7 @@ def test_what_a_protected_node_could_save_can_still_be_asked():
     st.lists(st.tuples(st.sampled_from(M5), st.lists(st.integers(1, 19), max_size=5)), min_size=1, max_size=7),
     st.integers(1, 7),
 )
-def test_moves_are_disjoint_overbook_nothing_keep_the_budget_and_save(layout, budget):
+def test_disruptions_are_disjoint_overbook_nothing_keep_the_budget_and_save(layout, budget):
     hosts = []
     for index, (kind, sizes) in enumerate(layout):
         while sum(sizes) * 100 > kind.allocatable["cpu"]:

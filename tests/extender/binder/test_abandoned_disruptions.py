@@ -23,7 +23,7 @@ def taints_written(rig, *, expired_for=1, taint=DISRUPTED, change=lambda claim: 
 
 
 @pytest.mark.parametrize("taint", [DISRUPTING, DISRUPTED])
-def test_a_moves_taint_is_lifted_once_the_provisioner_is_down(rig, taint):
+def test_a_disruptions_taint_is_removed_once_the_provisioner_is_down(rig, taint):
     assert taints_written(rig, taint=taint) == [[TEAM]]
 
 

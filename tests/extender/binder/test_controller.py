@@ -52,7 +52,7 @@ def test_a_bind_counts_before_the_watch_shows_it(rig):
 
 
 @pytest.mark.parametrize("status", [403, 404])
-def test_the_room_of_a_pod_that_cannot_be_bound_goes_to_the_next(rig, status):
+def test_the_capacity_of_a_pod_that_cannot_be_bound_goes_to_the_next(rig, status):
     first, second = replicas(2)
     waiting_for(rig, "new", [first])
     rig.put(second)
@@ -62,7 +62,7 @@ def test_the_room_of_a_pod_that_cannot_be_bound_goes_to_the_next(rig, status):
     assert rig.client.bindings == [(first.meta.name, "new"), (second.meta.name, "new")]
 
 
-def test_an_unanswered_bind_keeps_its_room_and_is_sent_again(rig):
+def test_an_unanswered_bind_keeps_its_capacity_and_is_sent_again(rig):
     first, second = replicas(2)
     waiting_for(rig, "new", [first])
     rig.put(second)
@@ -114,7 +114,7 @@ def test_a_watch_that_does_not_show_our_binds_counts_as_stale(rig, monkeypatch):
     assert rig.cache.is_fresh
 
 
-def test_a_hold_lifted_behind_the_watchs_back_stops_the_binds(rig):
+def test_a_hold_released_behind_the_watchs_back_stops_the_binds(rig):
     node = waiting_for(rig, "new", [WEB])
     rig.client.stored["new"] = replace(node, is_cordoned=False, meta=replace(node.meta, resource_version="999"))
     rig.binder.run_round()

@@ -61,7 +61,7 @@ def test_it_stays_held_while_the_scheduler_may_have_missed_our_binds(rig):
     assert released_after(rig, scheduler_may_lag=True) is None
 
 
-def test_a_lapsed_hold_is_released_whatever_else(rig):
+def test_an_expired_hold_is_released_whatever_else(rig):
     rig.join("new", held=True, started=False, hold_seconds=-1)
     assert released_after(rig, binding={"new"}) == 0
 

@@ -103,7 +103,7 @@ def test_a_start_up_taint_holds_back_only_pods_that_mind_it_and_hides_no_daemon_
     assert names_of(rig.ready()) == [pods[1].meta.name]
 
 
-def test_a_vanished_pods_room_goes_to_another_of_its_owner(rig):
+def test_a_vanished_pods_capacity_goes_to_another_of_its_owner(rig):
     gone, successor = replicas(2)
     waiting_for(rig, "new", [gone])
     rig.delete(gone)

@@ -75,7 +75,7 @@ def test_a_pod_is_retried_on_other_samples_but_not_for_ever(rig):
     assert rig.allowed(web, *sample) == sample
 
 
-def test_a_refused_pod_is_nudged_once_when_its_reservation_ends(rig):
+def test_a_refused_pod_is_requeued_once_when_its_reservation_ends(rig):
     [web] = planned(rig)
     assert rig.allowed(web, "old") == []
     assert rig.filter_verb.take_due() == []
@@ -84,7 +84,7 @@ def test_a_refused_pod_is_nudged_once_when_its_reservation_ends(rig):
     assert rig.filter_verb.take_due() == []
 
 
-def test_reserved_room_is_kept_from_rivals_but_not_the_rest(rig):
+def test_reserved_capacity_is_kept_from_rivals_but_not_the_rest(rig):
     planned(rig)
     rig.join("new")
     assert rig.allowed(pod(cpu="2"), "old", "new") == ["old"]
@@ -96,7 +96,7 @@ def test_reserved_room_is_kept_from_rivals_but_not_the_rest(rig):
     assert rig.allowed(pod(cpu="600m"), "old", "new") == ["old", "new"]
 
 
-def test_the_spare_room_follows_the_node_and_its_daemon_sets(rig):
+def test_the_free_capacity_follows_the_node_and_its_daemon_sets(rig):
     planned(rig)
     rig.join("new")
     rival = pod(cpu="600m")
@@ -109,14 +109,14 @@ def test_the_spare_room_follows_the_node_and_its_daemon_sets(rig):
     assert rig.allowed(rival, "new") == []
 
 
-def test_room_is_not_kept_from_daemons_or_more_important_pods(rig):
+def test_capacity_is_not_kept_from_daemons_or_more_important_pods(rig):
     planned(rig)
     rig.join("new")
     assert rig.allowed(pod(cpu="2", owner="DaemonSet/agent"), "new") == ["new"]
     assert rig.allowed(pod(cpu="2", priority=1), "new") == ["new"]
 
 
-def test_room_is_kept_for_a_pod_on_a_leaving_node_but_not_for_one_that_stays(rig):
+def test_capacity_is_kept_for_a_pod_on_a_leaving_node_but_not_for_one_that_stays(rig):
     [web] = planned(rig)
     rig.join("new")
     rig.put(on("old", web))

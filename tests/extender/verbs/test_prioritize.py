@@ -12,13 +12,13 @@ def leaving(cpu_millis, gib):
     return FreeResources.on(NODE, NODE - Resources({CPU: cpu_millis, MEMORY: gib * GIB}))
 
 
-def test_each_pod_prefers_the_gap_of_its_own_shape():
+def test_each_pod_prefers_free_capacity_of_its_own_ratio():
     gaps = [leaving(1000, 8), leaving(4000, 4)]
     assert scores(gaps, 1000, 8 * GIB) == [10, 5]
     assert scores(gaps, 1000, GIB) == [5, 10]
 
 
-def test_a_pod_with_no_shape_prefers_the_fuller_node():
+def test_a_pod_with_no_cpu_to_memory_ratio_prefers_the_fuller_node():
     for requests in ((0, 0), (100, 0), (0, GIB)):
         assert scores([leaving(1000 * n, 4 * n) for n in (1, 6, 16)], *requests) == [10, 8, 5]
 

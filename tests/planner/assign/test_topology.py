@@ -42,7 +42,7 @@ def test_spread_takes_in_every_zone_that_the_pool_offers_and_pins_it():
     assert result.lower_bound == pytest.approx(result.cost)
 
 
-def test_spread_counts_running_pods_and_leaves_existing_room_that_would_skew_it():
+def test_spread_counts_running_pods_and_leaves_existing_capacity_that_would_skew_it():
     result = planned(spreading(4), hosts=[host(pods=replicas(2))])
     assert (pods_by(result), result.existing) == ({"b": 2, "c": 2}, {})
 
@@ -98,7 +98,7 @@ def test_other_pods_open_no_zone_that_would_block_a_spread():
     assert all(allowed(node, names.ZONE) == ["c"] for node in result.nodes)
 
 
-def test_hostname_spread_doubles_up_only_when_no_node_can_be_bought():
+def test_hostname_spread_doubles_up_only_when_no_node_can_be_launched():
     hosts, pods = [host("a"), host("b")], spreading(4, spread(names.HOSTNAME))
     assert len(planned(pods, hosts=hosts).nodes) == 2
     result = planned(pods, pool_state(paused="paused"), hosts=hosts)
@@ -145,7 +145,7 @@ def test_affinity_to_a_daemon_is_met_where_it_runs():
     assert allowed(planned([follower], daemon_sets=[agent]).nodes[0], names.ZONE) == ["b"]
 
 
-def test_no_node_is_bought_where_a_daemon_would_repel_the_pod():
+def test_no_node_is_launched_where_a_daemon_would_repel_the_pod():
     loner = pod(affinity=apart(term(app="agent", namespaceSelector={})))
     assert "DaemonSet" in only_refusal(planned([loner], daemon_sets=[daemon_set()])).message
 

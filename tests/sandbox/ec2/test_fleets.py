@@ -141,7 +141,7 @@ def test_bad_template_shows_only_at_launch(account, template, code):
     assert account.fleet(template=account.template("bad", **template)) == ({}, [code])
 
 
-def test_type_not_sold_in_the_zone_is_an_error_of_its_override(account):
+def test_type_not_offered_in_the_zone_is_an_error_of_its_override(account):
     assert account.fleet("t2.nano/b", "m5.large/b") == ({"m5.large": 1}, ["InvalidFleetConfiguration"])
 
 

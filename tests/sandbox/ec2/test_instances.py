@@ -96,7 +96,7 @@ def test_partial_listing_fails_on_its_second_page(account):
         listed(account)
 
 
-def test_spot_notice_reaches_the_queue_and_ends_the_instance_two_minutes_later(account):
+def test_spot_interruption_reaches_the_queue_and_ends_the_instance_two_minutes_later(account):
     (spot,) = account.launch(capacity_type="spot")
     account.launch()
     account.fault("spot-notice")
@@ -108,7 +108,7 @@ def test_spot_notice_reaches_the_queue_and_ends_the_instance_two_minutes_later(a
     assert [event["detail"] for event in events(account)] == [{"instance-id": spot, "state": "shutting-down"}]
 
 
-def test_spot_notice_for_nothing_is_an_error(account):
+def test_spot_interruption_for_nothing_is_an_error(account):
     with pytest.raises(ControlError, match="no running spot instance"):
         account.fault("spot-notice")
 

@@ -31,7 +31,7 @@ _ACCOUNT_FIELDS = ("amiSelectorTerms", "subnetSelectorTerms", "securityGroupSele
 
 
 def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:
-    """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
+    """Validates an EC2NodeClass, and never raises. Unless `is_stored` says, an exported object counts as stored."""
     findings = Findings()
     meta, version = read_head(manifest, CLASS_GROUP, CLASS_KIND, names.NODE_CLASS, findings)
     held_to = None if counts_as_stored(meta, is_stored) else version
@@ -43,7 +43,7 @@ def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[
 
 
 def decode_class(raw: bytes | msgspec.Raw) -> Stored[NodeClass]:
-    """Never raises."""
+    """Decodes and validates a stored EC2NodeClass. Never raises."""
     manifest = decode_manifest(raw)
     return stored_object(manifest, read_class(manifest, is_stored=True))
 

@@ -45,7 +45,7 @@ def load_catalog() -> None:
     _types_by_size()
 
 
-def pool_state_warnings(pool: NodePool) -> list[Finding]:
+def instance_type_warnings(pool: NodePool) -> list[Finding]:
     requirements = [each for each in pool.requirements & Requirements.of_labels(pool.labels) if each.key in _KEYS]
     matching = (1 << len(bundled_shapes())) - 1
     for requirement in requirements:

@@ -164,7 +164,7 @@ def test_windows_is_amd64_only_and_labelled(family):
     assert found["m5.large"].allocatable["pods"] == 110
 
 
-def test_a_type_missing_from_the_price_file_is_not_bought():
+def test_a_type_missing_from_the_price_file_is_not_launched():
     (only,) = types(prices=Prices("file", {"m5.large": 1.0, "no.such": 1.0})).values()
     assert [(offering.capacity_type, offering.price) for offering in only.offerings] == [
         ("on-demand", 1),

@@ -75,7 +75,7 @@ def test_what_user_data_reserves_counts_as_it_will_on_the_node(family, own, kube
         ({}, [(names.INSTANCE_TYPE, "In", "g6f.large")], ["g6f.large"]),
     ],
 )
-def test_part_of_a_gpu_is_bought_only_for_a_pod_or_pool_that_names_the_type(selector, requires, expected):
+def test_part_of_a_gpu_is_launched_only_for_a_pod_or_pool_that_names_the_type(selector, requires, expected):
     pods = [pod(requests={GPU: 1}, nodeSelector=selector)]
     (node,) = planned(pods, pool_state(types=types().values(), requires=requires)).nodes
     assert allowed(node, names.INSTANCE_TYPE) == expected
