@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from provisioner.runtime.context import Context
+from provisioner.runtime.launch_backoff import spec_version
 from provisioner.runtime.watches import enqueue_name, watch
 from provisioner.status import Unreviewed, report
 from rabbet.api.karpenter.nodeclaim import NodeClaim
@@ -63,11 +64,7 @@ class NodePoolController:
         node_class = informers.classes.get(stored.value.class_name) if stored.value else None
         if node_class and not context.is_resolved(node_class.meta):
             return timedelta(seconds=0.2)
-        class_generation = node_class.meta.generation if node_class else 0
-        class_uid = node_class.meta.uid if node_class else ""
-        context.launch_backoff.follow(
-            name, f"{stored.meta.uid}/{stored.meta.generation}/{class_uid}/{class_generation}"
-        )
+        context.launch_backoff.follow(name, spec_version(stored, node_class))
         parts = {each: Condition.met(each) for each in (VALIDATION_SUCCEEDED, NODE_CLASS_READY)}
         verdict = nodepool_readiness(stored, informers.classes.by_key())
         if isinstance(verdict, ReadyNodePool):
@@ -80,7 +77,7 @@ class NodePoolController:
         fields = {
             "resources": usage.to_quantities(),
             "nodes": usage.of(NODES),
-            "nodeClassObservedGeneration": class_generation,
+            "nodeClassObservedGeneration": node_class.meta.generation if node_class else 0,
         }
         informational = [context.launch_backoff.health(name)]
         if warning := spot_warning(stored, claims, context.spot_notice_problem):

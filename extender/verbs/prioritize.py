@@ -84,9 +84,9 @@ def is_about_to_go(node: Node, claim: NodeClaim | None, free: FreeResources, now
 
 
 def _expires_soon_from(claim: NodeClaim) -> datetime | None:
-    if claim.expire_after is None or claim.meta.created_at is None:
+    if claim.expires_at is None or claim.expire_after is None:
         return None
-    return claim.meta.created_at + claim.expire_after - min(_SOON, claim.expire_after / 10)
+    return claim.expires_at - min(_SOON, claim.expire_after / 10)
 
 
 class PrioritizeVerb:

@@ -16,6 +16,7 @@ from provisioner.disruption.rollback import clear_leftovers
 from provisioner.disruption.start import start_commands
 from provisioner.metrics import disruption
 from provisioner.runtime.context import Context, now
+from provisioner.runtime.launch_backoff import spec_version
 from rabbet.disruption.decide import Decision, decide
 from rabbet.disruption.selection import SearchProgress
 
@@ -54,7 +55,7 @@ class DisruptionController:
         self._pod_events = PodEvents(context)
         self._sweep = SearchProgress()
         self._rest: IdleBackoff | None = None
-        self._specs: dict[str, object] = {}
+        self._specs: dict[str, str] = {}
         self._queue = context.controller(
             "disruption", self.reconcile, initial_keys=[PASS], first_retry=0.2, longest_retry=10
         )
@@ -94,11 +95,11 @@ class DisruptionController:
             self._rest = IdleBackoff.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
 
     def _reset_backoff_edited_pools(self) -> None:
-        specs: dict[str, object] = {}
+        specs: dict[str, str] = {}
         for stored in self._context.informers.pools.all():
             name = stored.meta.name
-            node_class = stored.value and self._context.node_class(stored.value.class_name)
-            specs[name] = (stored.meta.uid, stored.meta.generation, node_class and node_class.spec)
+            node_class = self._context.informers.classes.get(stored.value.class_name) if stored.value else None
+            specs[name] = spec_version(stored, node_class)
             if self._specs.get(name, specs[name]) != specs[name]:
                 self._known.reset_backoff(name)
         self._specs = specs

@@ -31,9 +31,9 @@ class ExpirationController:
     def reconcile(self, name: str) -> timedelta | None:
         context = self._context
         claim = context.informers.claims.get(name)
-        if claim is None or claim.meta.is_deleting or claim.expire_after is None or claim.meta.created_at is None:
+        if claim is None or claim.meta.is_deleting or claim.expire_after is None or claim.expires_at is None:
             return None
-        left = claim.expire_after - (now() - claim.meta.created_at)
+        left = claim.expires_at - now()
         if left > timedelta():
             return left
         pool = context.informers.pools.get(claim.pool_name)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from rabbet.api.annotations import decode_versioned
 from rabbet.api.durations import doubled
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.api.meta import FALSE, UNKNOWN, Condition, timestamp
+from rabbet.api.meta import FALSE, UNKNOWN, Condition, Meta, Object, timestamp
 
 REGISTRATION_HEALTHY = "NodeRegistrationHealthy"
 _FAILURES_TO_TRIP = 2
@@ -46,6 +46,12 @@ class _Saved(Struct):
     v: Literal[1]
     pools: dict[str, _Record] = {}
     pods: dict[str, _Launches] = {}
+
+
+def spec_version(pool: Object, node_class: Object | None) -> str:
+    """Changes when the NodePool or its NodeClass is edited or recreated. It is stored, so its form stays."""
+    metas = (pool.meta, node_class.meta if node_class else Meta())
+    return "/".join(f"{meta.uid}/{meta.generation}" for meta in metas)
 
 
 class LaunchBackoff:

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import structlog
 
@@ -15,6 +15,7 @@ from provisioner.termination.drain import Drain, delete_by, next_tier
 from provisioner.termination.eviction_queue import EvictionQueue, ending_pods
 from provisioner.termination.instances import InstanceTerminator
 from rabbet.api import names
+from rabbet.api.annotations import read_time
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import PINNED, TOLERATING
@@ -22,7 +23,7 @@ from rabbet.api.core.volumes import VolumeAttachment
 from rabbet.api.karpenter.nodeclaim import DRAINED, INSTANCE_TERMINATING, VOLUMES_DETACHED, NodeClaim
 from rabbet.api.karpenter.ownership import is_our_node
 from rabbet.api.karpenter.pod_reservation import owner_of
-from rabbet.api.meta import UNKNOWN, Condition, Meta, is_true, timestamp
+from rabbet.api.meta import UNKNOWN, Condition, is_true, timestamp
 from rabbet.api.taints import DISRUPTED, is_disruption_taint
 from rabbet.disruption.pod_budgets import counted, is_uncounted, objection_to_ending
 from rabbet.disruption.returned_pods import noted_returns
@@ -182,7 +183,7 @@ class TerminationController:
                     self._context.client.delete(POD, pod.meta, grace_seconds=0)
 
     def _with_deadline(self, claim: NodeClaim) -> tuple[NodeClaim, datetime | None]:
-        noted = _noted_time(claim.meta, names.TERMINATION_TIMESTAMP)
+        noted = read_time(claim.meta, names.TERMINATION_TIMESTAMP)
         # One from long before the deletion was left by a repair that never happened, and must not force this drain.
         if noted and noted > (claim.meta.deleted_at or now()) - _REPAIR_LEAD:
             return claim, noted
@@ -209,7 +210,7 @@ class TerminationController:
 
     def _taint(self, node: Node) -> datetime:
         """Returns when the drain began, which is kept on the node so that a new leader evicts no pod's successor."""
-        noted = _noted_time(node.meta, names.DRAINING_SINCE)
+        noted = read_time(node.meta, names.DRAINING_SINCE)
         since = noted or now().replace(microsecond=0)
         if not noted or not node.has_taint(DISRUPTED) or names.EXCLUDE_FROM_LOAD_BALANCERS not in node.meta.labels:
             taints = [*(taint for taint in node.taints if not is_disruption_taint(taint)), DISRUPTED]
@@ -311,13 +312,6 @@ class TerminationController:
         if others:
             context.events.normal(NODE, node.meta, "AwaitingFinalizers", f"waiting for {', '.join(others)}")
         return not others
-
-
-def _noted_time(meta: Meta, annotation: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(meta.annotations[annotation]).astimezone(UTC)
-    except (KeyError, ValueError, OverflowError):
-        return None
 
 
 def _without_ours(finalizers: Sequence[str]) -> list[str]:

@@ -6,6 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from rabbet.api.durations import doubled
+
 Clock = Callable[[], float]
 """Seconds since the epoch."""
 
@@ -50,4 +52,4 @@ class TokenBucket:
 
 def back_off(failures: int, first: float, longest: float) -> float:
     """Seconds to wait after that many failures in a row. Jitter keeps replicas from retrying in step."""
-    return min(longest, first * 2.0 ** min(failures - 1, 32)) * random.uniform(0.75, 1)
+    return doubled(first, failures, longest) * random.uniform(0.75, 1)

@@ -14,6 +14,7 @@ from typing import TypeVar
 import structlog
 from msgspec import structs
 
+from rabbet.api.durations import doubled
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.pricing import on_demand_pages
@@ -108,7 +109,7 @@ class Refresher:
             # Nothing can launch without offerings, so a first listing is tried again much sooner.
             is_blocking = part == OFFERINGS and self.region_data.zones_by_type is None
             first, longest = (lookup / 30, lookup / 2) if is_blocking else (lookup, lookup * 30)
-            return min(interval, longest, first * 2.0 ** min(self._failures[part] - 1, 10))
+            return doubled(first, self._failures[part], min(interval, longest))
         if changed:
             self.region_data = structs.replace(changed, changed_at={**changed.changed_at, part: int(self._clock())})
         # Only now, so that another thread finds either the error or the answer.

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Final, Literal
 
 import msgspec
 from msgspec import Struct, field, structs
 
 from rabbet.api import names
+from rabbet.api.annotations import decode_versioned
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import Expression, Requirements
@@ -21,7 +23,7 @@ from rabbet.cloud.aws.instance_types.offline import assumed_images, default_zone
 from rabbet.cloud.aws.instance_types.unavailable import Blocked, Unavailable
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
 
-VERSION = 1
+VERSION: Final = 1
 
 
 class RegionData(Struct, frozen=True, eq=False, rename="camel"):
@@ -46,7 +48,7 @@ class RegionData(Struct, frozen=True, eq=False, rename="camel"):
 class SavedCloudState(Struct, frozen=True):
     """The saved state: region data, unavailable offerings and observed node sizes."""
 
-    v: int
+    v: Literal[1]
     region_data: RegionData = field(name="survey")
     blocks: tuple[Unavailable, ...] = ()
     sizes: Mapping[str, Observed] = {}
@@ -56,11 +58,7 @@ class SavedCloudState(Struct, frozen=True):
 
 def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
     """Decodes the saved state. None for anything but what this version writes."""
-    try:
-        saved = msgspec.json.decode(data or b"", type=SavedCloudState)
-    except (ValueError, RecursionError):
-        return None
-    return saved if saved.v == VERSION else None
+    return decode_versioned(data, SavedCloudState)
 
 
 def adjusted_types(

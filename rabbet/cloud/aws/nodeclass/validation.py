@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from rabbet.api.durations import doubled
 from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.cloud.aws.errors import Cause, words_of
 from rabbet.cloud.aws.launch.dry_run import Refusal, Sample
@@ -83,7 +84,7 @@ class Validation:
 
     def _next_wait(self) -> float:
         self._unanswered_rounds += 1
-        return min(self._retry, 2.0 ** min(self._unanswered_rounds, 20))
+        return doubled(2.0, self._unanswered_rounds, self._retry)
 
 
 def _refused(sample: Sample, refusal: Refusal) -> Condition:
