@@ -53,6 +53,7 @@ def running(cluster, api, settings, on_event, pass_seconds):
     provider = SimpleNamespace(
         instance_types=lambda *_: cluster.catalog.known,
         price_source=lambda: "file",
+        lists_every_type=lambda _: False,
         **dict.fromkeys(("drift", "learned", "restore"), _nothing),
     )
     turn = SimpleNamespace(client=api, memory=SimpleNamespace(keep=_nothing), wait=_nothing)

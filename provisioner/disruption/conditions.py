@@ -9,18 +9,17 @@ from provisioner.disruption.writes import announce, attempt, in_small_batches, r
 from provisioner.runtime.context import Context, now
 from provisioner.runtime.nodeclaim_writes import annotate, set_status
 from rabbet.api import names
+from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
 from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
-from rabbet.cloud.provider import Instance
 from rabbet.disruption.blocker_codes import DISRUPTION_BLOCKED, UNCONSOLIDATABLE, BlockerCode
 from rabbet.disruption.blockers import Blocker, blockers_annotation, recorded_blockers
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
-from rabbet.disruption.methods.drift import Drift, DriftCheck
+from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.methods.instance_type_not_found import instance_type_not_found
 from rabbet.kube.kinds import NODE_POOL
 from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 
-_CLOUD_DRIFT = {"AMIDrift": "image", "SubnetDrift": "subnet", "SecurityGroupDrift": "security groups"}
 _POD_EVENT_PRECISION = timedelta(seconds=10)
 _MOST_WRITES = 200
 
@@ -51,26 +50,15 @@ def mark_drift(context: Context) -> None:
 def _unsold(
     context: Context, claims: Sequence[NodeClaim], usable: ReadyNodePool, class_conditions: Sequence[Condition]
 ) -> dict[str, Condition]:
-    # A price file hides the types that it leaves out, and so does an image that could not be looked up.
-    if context.provider.price_source() == "file" or any(each.reason == "AMIsIncomplete" for each in class_conditions):
+    if not context.provider.lists_every_type(class_conditions):
         return {}
     return instance_type_not_found(claims, context.provider.instance_types(usable.node_class, usable.kubelet), now())
 
 
 def _cloud_drift(context: Context, claim: NodeClaim, usable: ReadyNodePool) -> Drift | None:
-    labels = claim.meta.labels
-    instance = context.instances.get(claim.provider_id)
-    if instance is None:
-        # It has not been listed since it was launched, or since this process started.
-        marked = find_condition(claim.conditions, DRIFTED)
-        if marked and marked.reason in ("SubnetDrift", "SecurityGroupDrift"):
-            return Drift(marked.reason, marked.message)
-        where = (labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE))
-        instance = Instance(claim.provider_id, next(where), next(where), next(where), now(), claim.image_id)
-    reason = context.provider.drift(instance, usable.node_class)
-    if reason is None:
-        return None
-    return Drift(reason, f"class {usable.node_class.name} no longer selects its {_CLOUD_DRIFT.get(reason, 'settings')}")
+    marked = find_condition(claim.conditions, DRIFTED)
+    previous = Drift(marked.reason, marked.message) if marked else None
+    return context.provider.drift(context.instance_of(claim), usable.node_class, previous)
 
 
 def _write_drift(context: Context, claim: NodeClaim, wanted: Condition | None, stamp: Mapping[str, str]) -> None:

@@ -1,11 +1,11 @@
-"""Attributes a failed NodeClaim to its instance type, subnet or image, or else to its NodePool."""
+"""Counts a failed NodeClaim against the cause that the cloud suspects, or else against its NodePool."""
 
 import contextlib
 
 from provisioner.runtime.context import Context, now
 from rabbet.api import names
-from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
-from rabbet.cloud.provider import CloudError, FailedNode, Instance
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.cloud.provider import CloudError, FailedNode
 from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.state.nodepool_readiness import kubelet_of
 
@@ -25,24 +25,13 @@ def _avoid_cause(context: Context, claim: NodeClaim, reason: str) -> bool:
     # A node made from an earlier spec says nothing about the present one.
     if claim.meta.annotations.get(names.CLASS_HASH) != hash_annotations(pool, node_class)[names.CLASS_HASH]:
         return False
-    instance = _instance_of(context, claim)
-    if not instance.subnet_id:
+    instance = context.instance_of(claim)
+    if instance.details is None:
         with contextlib.suppress(CloudError):
             instance = context.provider.describe([claim.provider_id]).get(claim.provider_id, instance)
     siblings = context.informers.claims_by_class.get(claim.class_name)
-    working = tuple(_instance_of(context, each) for each in siblings if each.is_initialized)
+    working = tuple(context.instance_of(each) for each in siblings if each.is_initialized)
     kubelet = kubelet_of(pool, node_class)
     return context.provider.avoid_cause_of(
         FailedNode(instance, node_class, kubelet, claim.requirements, reason, working)
     )
-
-
-def _instance_of(context: Context, claim: NodeClaim) -> Instance:
-    """The instance as last listed, or else as the NodeClaim describes it, which is without its subnet."""
-    kind, zone, capacity_type = (
-        claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE, names.CAPACITY_TYPE)
-    )
-    described = Instance(
-        claim.provider_id, kind, zone, capacity_type, claim.true_since(LAUNCHED) or now(), claim.image_id
-    )
-    return context.instances.get(claim.provider_id, described)

@@ -25,20 +25,6 @@ _MAX_DEDUPED = 1000
 _POLL_INTERVAL = timedelta(seconds=5)
 # With no spot node, or no permission, a poll only shows whether it is allowed.
 _IDLE_POLL_INTERVAL = timedelta(minutes=1)
-_EVENTS = {
-    InterruptionKind.SPOT_INTERRUPTED: ("SpotInterrupted", "EC2 is taking this spot instance back"),
-    InterruptionKind.REBALANCE_RECOMMENDED: (
-        "SpotRebalanceRecommendation",
-        "EC2 may take this spot instance back soon",
-    ),
-    InterruptionKind.SCHEDULED_CHANGE: ("InstanceUnhealthy", "AWS has scheduled maintenance for this instance"),
-    InterruptionKind.INSTANCE_STOPPED: ("InstanceStopping", "the instance is stopping"),
-    InterruptionKind.INSTANCE_TERMINATED: ("InstanceTerminating", "the instance is terminating"),
-    InterruptionKind.RESERVATION_INTERRUPTED: (
-        "CapacityReservationInstanceInterrupted",
-        "its reservation is being reclaimed",
-    ),
-}
 
 
 class InterruptionController:
@@ -46,7 +32,7 @@ class InterruptionController:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._by_instance_id = context.informers.claims.index(_instance_id)
+        self._by_instance_id = context.informers.claims.index(self._instance_id)
         # An interruption can arrive before the launch's answer has been written on its NodeClaim.
         self._recent: dict[str, Interruption] = {}
         self._has_working_queue = True
@@ -58,8 +44,8 @@ class InterruptionController:
         self._polls = context.controller("interruption.poll", self.reconcile_poll, first_retry=1)
 
     def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
-        if new and not (old and old.is_launched) and _instance_id(new) in self._recent:
-            queue.add(_instance_id(new))
+        if new and not (old and old.is_launched) and self._instance_id(new) in self._recent:
+            queue.add(self._instance_id(new))
 
     def reconcile_early(self, instance_id: str) -> None:
         if notice := self._recent.get(instance_id):
@@ -67,7 +53,7 @@ class InterruptionController:
             self._act_on(notice)
 
     def _remember(self, notice: Interruption) -> None:
-        if notice.kind in _EVENTS and notice.kind is not InterruptionKind.REBALANCE_RECOMMENDED:
+        if notice.kind not in (InterruptionKind.OTHER, InterruptionKind.REBALANCE_RECOMMENDED):
             self._recent |= dict.fromkeys(notice.instance_ids, notice)
         while len(self._recent) > _MAX_DEDUPED:
             del self._recent[next(iter(self._recent))]
@@ -141,9 +127,11 @@ class InterruptionController:
 
         Do it before deleting any NodeClaim, so that no replacement is planned on it.
         """
-        for claim in self._claims(notice) if notice.kind is InterruptionKind.SPOT_INTERRUPTED else ():
+        if notice.kind is not InterruptionKind.SPOT_INTERRUPTED:
+            return
+        for claim in self._claims(notice):
             instance_type, zone = (claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE))
-            self._context.provider.avoid(instance_type, zone, names.SPOT, "SpotInterrupted")
+            self._context.provider.avoid(instance_type, zone, names.SPOT, notice.reason)
 
     def _handle(self, notice: Interruption) -> bool:
         """Handles one interruption. False leaves it on the queue, to come again."""
@@ -156,22 +144,21 @@ class InterruptionController:
         return True
 
     def _act_on(self, notice: Interruption) -> None:
-        for claim in self._claims(notice) if notice.kind in _EVENTS else ():
+        for claim in self._claims(notice):
             if not claim.meta.is_deleting:
-                self._interrupt(claim, notice.kind)
+                self._interrupt(claim, notice)
 
-    def _interrupt(self, claim: NodeClaim, kind: InterruptionKind) -> None:
-        context, (reason, message) = self._context, _EVENTS[kind]
+    def _interrupt(self, claim: NodeClaim, notice: Interruption) -> None:
+        context, kind = self._context, notice.kind
         is_advice = kind is InterruptionKind.REBALANCE_RECOMMENDED
         tell = context.events.normal if is_advice else context.events.warning
-        tell(NODE_CLAIM, claim.meta, reason, message)
+        tell(NODE_CLAIM, claim.meta, notice.reason, notice.message)
         if node := context.node_of(claim):
-            tell(NODE, node.meta, reason, message)
+            tell(NODE, node.meta, notice.reason, notice.message)
         if not is_advice and delete_claim(context, claim, kind.value):
             tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being rescheduled")
             if kind is InterruptionKind.INSTANCE_TERMINATED and not claim.is_registered:
                 note_failure(context, claim, "InstanceEnded", f"{claim.provider_id} ended before it joined")
 
-
-def _instance_id(claim: NodeClaim) -> str:
-    return claim.provider_id.rpartition("/")[2]
+    def _instance_id(self, claim: NodeClaim) -> str:
+        return self._context.provider.instance_id(claim.provider_id)

@@ -82,12 +82,11 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
         "capacity": (instance_type.capacity if instance_type else claim.requests).to_quantities(),
         "allocatable": (instance_type.allocatable if instance_type else claim.requests).to_quantities(),
     }
-    # After a switch back, Karpenter keeps a NodeClass's earlier profile only while a NodeClaim names it.
     stored = context.informers.classes.get(claim.class_name)
-    profile = instance.profile or (stored.status.get("instanceProfile") if stored else None)
+    annotations = context.provider.annotations(instance, stored.status if stored else {})
     for tries_left in reversed(range(_TRIES)):
         try:
-            claim = patch_metadata(context, claim, labels=labels, annotations={names.INSTANCE_PROFILE: profile})
+            claim = patch_metadata(context, claim, labels=labels, annotations=annotations)
             set_status(context, claim, Condition.met(LAUNCHED), WAITING_FOR_NODE, fields=status)
             break
         except NotFoundError:

@@ -12,8 +12,9 @@ from provisioner.runtime.launch_backoff import LaunchBackoff
 from provisioner.runtime.leadership import Leadership
 from provisioner.runtime.watches import Watch
 from provisioner.settings import ProvisionerSettings
+from rabbet.api import names
 from rabbet.api.core.node import Node
-from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
@@ -145,6 +146,18 @@ class Context:
 
     def claim_of(self, node: Node) -> NodeClaim | None:
         return self.informers.claims_by_provider_id.first(node.provider_id)
+
+    def instance_of(self, claim: NodeClaim) -> Instance:
+        """As last listed. One that has not been listed yet is as its NodeClaim describes it, without `details`."""
+        labels = claim.meta.labels
+        return self.instances.get(claim.provider_id) or Instance(
+            provider_id=claim.provider_id,
+            instance_type=labels.get(names.INSTANCE_TYPE, ""),
+            zone=labels.get(names.ZONE, ""),
+            capacity_type=labels.get(names.CAPACITY_TYPE, ""),
+            launched_at=claim.true_since(LAUNCHED) or now(),
+            image_id=claim.image_id,
+        )
 
     def mark_resolved(self, node_class: Meta) -> None:
         self._resolved[node_class.name] = (node_class.uid, node_class.generation)

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclass import NodeClass
@@ -57,16 +58,13 @@ class Instance(Struct, frozen=True):
     token: str = ""
     """Of the launch that made it; empty if Karpenter launched it."""
     pool_name: str = ""
-    subnet_id: str = ""
-    security_groups: frozenset[str] = frozenset()
-    """Empty when not known."""
     is_ending: bool = False
     """Shutting down or terminated."""
     has_ended: bool = False
     """Terminated."""
     state_reason: str = ""
-    profile: str = ""
-    """The name of its instance profile. Empty when not known."""
+    details: object = None
+    """What only the cloud reads, such as its network. None when the instance was described from its NodeClaim."""
 
 
 class FailedNode(Struct, frozen=True):
@@ -138,8 +136,11 @@ class Interruption(Struct, frozen=True):
 
     kind: InterruptionKind
     instance_ids: tuple[str, ...]
-    """Each is the last part of a provider id."""
+    """As `Provider.instance_id` gives them: a cloud's message need not hold a whole provider id."""
     receipt: str
+    reason: str = ""
+    """For the Event, like `message`. Both are empty for `OTHER`."""
+    message: str = ""
 
 
 class Provider(Protocol):
@@ -156,6 +157,9 @@ class Provider(Protocol):
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
         """From memory, and the very same tuple until something changes. Empty until the NodeClass is resolved."""
+
+    def lists_every_type(self, class_conditions: Sequence[Condition]) -> bool:
+        """Whether a type that `instance_types` leaves out for such a NodeClass is one that the cloud does not offer."""
 
     def price_source(self) -> str:
         """`live`, `file` or `estimate`."""
@@ -178,8 +182,14 @@ class Provider(Protocol):
     def tag(self, provider_id: str, node_class: NodeClass | None, claim_name: str, node_name: str) -> None:
         """Names a registered instance."""
 
-    def drift(self, instance: Instance, node_class: NodeClass) -> str | None:
-        """From memory: `AMIDrift`, `SubnetDrift` or `SecurityGroupDrift`, or None when in doubt."""
+    def annotations(self, instance: Instance, class_status: Mapping[str, object]) -> Mapping[str, str | None]:
+        """The cloud's own annotations for the NodeClaim of a new instance. None removes one."""
+
+    def drift(self, instance: Instance, node_class: NodeClass, previous: Drift | None = None) -> Drift | None:
+        """From memory: how the instance differs from what the NodeClass selects, or None when in doubt.
+
+        `previous` is what its NodeClaim says. It stands if checking it takes `details` that the instance lacks.
+        """
 
     def observe(
         self, node_class: NodeClass, kubelet: Kubelet, instance_type: str, capacity: Resources, allocatable: Resources
@@ -194,6 +204,9 @@ class Provider(Protocol):
 
         Returns whether that explains the NodeClass's failures so far, so that its NodePool need not be held back.
         """
+
+    def instance_id(self, provider_id: str) -> str:
+        """What an interruption calls the instance."""
 
     def notices(self) -> Sequence[Interruption] | None:
         """Waits a while for interruption notices. None when no queue is set."""

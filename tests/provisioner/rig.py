@@ -22,6 +22,7 @@ from provisioner.disruption.start import start_commands
 from provisioner.runtime.context import Context
 from provisioner.settings import ProvisionerSettings
 from rabbet.api import names
+from rabbet.api.karpenter.drift import Drift
 from rabbet.api.meta import timestamp
 from rabbet.api.taints import has_disruption_taint
 from rabbet.disruption.decide import decide
@@ -116,6 +117,8 @@ class Rig:
         self.api = ApiServer(self)
         self.events = Mock()
         self.provider = Mock(**{"instance_types.return_value": (LARGE,), "drift.return_value": None})
+        self.provider.instance_id = lambda provider_id: provider_id.rpartition("/")[2]
+        self.provider.annotations.return_value = {}
         self.restart()
         self.api.store(NODE_CLASS.plural, node_class())
         self.set_pool()
@@ -131,7 +134,7 @@ class Rig:
         self.context = Context(settings, leadership, informers, self.provider, self.events)
         self.known = HistoryStore(self.context)
         self.moving = CommandQueue(self.context, self.known)
-        self.api.caches = {cache.kind.plural: cache for cache in informers._caches}
+        self.api.caches = {cache.kind.plural: cache for cache in informers._informers}
         self.api.writes_until_crash = float("inf")
         for plural, manifests in self.api.objects.items():
             for manifest in manifests.values():
@@ -180,8 +183,8 @@ class Rig:
         self.api.store(DISRUPTION_BUDGET.plural, {**pod_budget(app), "status": status})
 
     def drift(self, *claims):
-        self.provider.drift.side_effect = lambda instance, _: (
-            "AMIDrift" if instance.provider_id.partition("/i-")[2] in claims else None
+        self.provider.drift.side_effect = lambda instance, *_: (
+            Drift("AMIDrift", "its image is old") if instance.provider_id.partition("/i-")[2] in claims else None
         )
 
     def choose(self):

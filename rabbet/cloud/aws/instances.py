@@ -8,6 +8,7 @@ from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2 import Ec2, Filters, chunks
 from rabbet.cloud.aws.clients.ec2_answers import DescribedInstance
 from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.instance_details import InstanceDetails
 from rabbet.cloud.provider import CloudError, Instance
 
 NOT_ENDED = {"instance-state-name": ["pending", "running", "stopping", "stopped"]}
@@ -41,8 +42,7 @@ def _instance(described: DescribedInstance) -> Instance:
         image_id=described.image_id,
         token=found.get(tags.TOKEN, ""),
         pool_name=found.get(names.NODE_POOL, ""),
-        subnet_id=described.subnet_id,
-        security_groups=frozenset(group.id for group in described.security_groups),
+        details=InstanceDetails(described.subnet_id, frozenset(group.id for group in described.security_groups)),
         is_ending=described.state.name in ("shutting-down", "terminated"),
         has_ended=described.state.name == "terminated",
         state_reason=described.state_reason.message,

@@ -19,6 +19,20 @@ _STATES = {
     "shutting-down": InterruptionKind.INSTANCE_TERMINATED,
     "terminated": InterruptionKind.INSTANCE_TERMINATED,
 }
+_EVENTS = {
+    InterruptionKind.SPOT_INTERRUPTED: ("SpotInterrupted", "EC2 is taking this spot instance back"),
+    InterruptionKind.REBALANCE_RECOMMENDED: (
+        "SpotRebalanceRecommendation",
+        "EC2 may take this spot instance back soon",
+    ),
+    InterruptionKind.SCHEDULED_CHANGE: ("InstanceUnhealthy", "AWS has scheduled maintenance for this instance"),
+    InterruptionKind.INSTANCE_STOPPED: ("InstanceStopping", "the instance is stopping"),
+    InterruptionKind.INSTANCE_TERMINATED: ("InstanceTerminating", "the instance is terminating"),
+    InterruptionKind.RESERVATION_INTERRUPTED: (
+        "CapacityReservationInstanceInterrupted",
+        "its reservation is being reclaimed",
+    ),
+}
 
 
 class _Entity(Struct, rename="camel"):
@@ -39,6 +53,10 @@ class _Event(Struct, rename="kebab"):
     detail: _Detail
 
 
+def interruption(kind: InterruptionKind, instance_ids: tuple[str, ...], receipt: str = "") -> Interruption:
+    return Interruption(kind, instance_ids, receipt, *_EVENTS[kind])
+
+
 def read_interruption(body: str, receipt: str) -> Interruption:
     """Parses one message. Never fails: an unknown one is an interruption of no instance, acknowledged like the rest."""
     try:
@@ -47,7 +65,7 @@ def read_interruption(body: str, receipt: str) -> Interruption:
         kind, named = None, []
     instance_ids = tuple(dict.fromkeys(name for name in named if _INSTANCE_ID.fullmatch(name)))
     return (
-        Interruption(kind, instance_ids, receipt)
+        interruption(kind, instance_ids, receipt)
         if kind and instance_ids
         else Interruption(InterruptionKind.OTHER, (), receipt)
     )

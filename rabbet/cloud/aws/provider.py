@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import structlog
 
+from rabbet.api import names
+from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.stored import Stored
+from rabbet.api.meta import Condition
 from rabbet.api.resources import Resources
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.api.catalog import bundled_shapes
@@ -20,6 +23,7 @@ from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.instance_details import details_of
 from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.observed import Observations, observation_key, setup_key
 from rabbet.cloud.aws.instance_types.refresh import Refresher
@@ -30,7 +34,7 @@ from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.cloud.aws.launch.failed_nodes import FailedNodes
 from rabbet.cloud.aws.launch.fleet import FleetLauncher
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.nodeclass.resolver import Resolver
+from rabbet.cloud.aws.nodeclass.resolver import IMAGES_INCOMPLETE, Resolver
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.spot_requests import spot_notices
 from rabbet.cloud.provider import (
@@ -48,6 +52,8 @@ from rabbet.kube.rate_limit import Clock, Pace
 __all__ = ["AwsProvider", "AwsSettings"]
 
 log = structlog.get_logger()
+_SUBNET_DRIFT = "SubnetDrift"
+_SECURITY_GROUP_DRIFT = "SecurityGroupDrift"
 _CLEANUPS_PER_TTL = 20
 
 
@@ -87,6 +93,10 @@ class AwsProvider:
         resolution = self._classes.last(node_class.name)
         return self._type_cache.cache_entry(resolution, as_ec2(node_class).spec, kubelet).types if resolution else ()
 
+    def lists_every_type(self, class_conditions: Sequence[Condition]) -> bool:
+        # A price file hides the types that it leaves out, and so does an image that could not be looked up.
+        return self.price_source() != "file" and all(each.reason != IMAGES_INCOMPLETE for each in class_conditions)
+
     def price_source(self) -> str:
         return self._refresher.region_data.prices.source
 
@@ -112,18 +122,26 @@ class AwsProvider:
         has_own_name = node_class is not None and "Name" in dict(as_ec2(node_class).spec.tags)
         self._instances.tag(provider_id, more if has_own_name else {**more, "Name": node_name})
 
-    def drift(self, instance: Instance, node_class: NodeClass) -> str | None:
+    def annotations(self, instance: Instance, class_status: Mapping[str, object]) -> Mapping[str, str | None]:
+        # After a switch back, Karpenter keeps a NodeClass's earlier profile only while a NodeClaim names it.
+        profile = details_of(instance).profile or class_status.get("instanceProfile")
+        return {names.INSTANCE_PROFILE: profile if isinstance(profile, str) else None}
+
+    def drift(self, instance: Instance, node_class: NodeClass, previous: Drift | None = None) -> Drift | None:
+        if instance.details is None and previous and previous.reason in (_SUBNET_DRIFT, _SECURITY_GROUP_DRIFT):
+            return previous
         found = self._classes.last(node_class.name)
         if found is None or found.node_class.spec != node_class.spec:
             return None
         shapes = {hardware.name: hardware for hardware in self._refresher.region_data.new_shapes}
         hardware = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
+        details, no_longer = details_of(instance), f"NodeClass {node_class.name} no longer selects its"
         if instance.image_id and found.has_replaced(instance.image_id, hardware_labels(hardware) if hardware else None):
-            return "AMIDrift"
-        if found.subnets and instance.subnet_id and all(subnet.id != instance.subnet_id for subnet in found.subnets):
-            return "SubnetDrift"
-        if found.groups and instance.security_groups and instance.security_groups != {g.id for g in found.groups}:
-            return "SecurityGroupDrift"
+            return Drift("AMIDrift", f"{no_longer} image")
+        if found.subnets and details.subnet_id and all(subnet.id != details.subnet_id for subnet in found.subnets):
+            return Drift(_SUBNET_DRIFT, f"{no_longer} subnet")
+        if found.groups and details.security_groups and details.security_groups != {g.id for g in found.groups}:
+            return Drift(_SECURITY_GROUP_DRIFT, f"{no_longer} security groups")
         return None
 
     def observe(
@@ -143,6 +161,9 @@ class AwsProvider:
     def avoid_cause_of(self, failed: FailedNode) -> bool:
         found = self._classes.last(failed.node_class.name)
         return bool(found and self._failed_nodes.report(failed, found))
+
+    def instance_id(self, provider_id: str) -> str:
+        return provider_id.rpartition("/")[2]
 
     def notices(self) -> Sequence[Interruption] | None:
         if self._queue is None:

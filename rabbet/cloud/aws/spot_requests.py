@@ -3,6 +3,7 @@
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.interruptions import interruption
 from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
 
 # When EC2 wants its capacity back, the request is closed as `instance-terminated-no-capacity` at once, while the
@@ -29,7 +30,7 @@ def spot_notices(ec2: Ec2, cluster_name: str) -> list[Interruption]:
             raise CloudError("Denied", "the provisioner's role lacks ec2:DescribeSpotInstanceRequests") from None
         raise
     return [
-        Interruption(InterruptionKind.SPOT_INTERRUPTED, (each.instance_id,), receipt="")
+        interruption(InterruptionKind.SPOT_INTERRUPTED, (each.instance_id,))
         for each in found
         if each.instance_id and tags.is_owned(cluster_name, each.tags)
     ]

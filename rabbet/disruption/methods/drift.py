@@ -8,11 +8,11 @@ its old hash, which can match none of ours, so it stays drifted.
 
 from collections.abc import Iterable
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.durations import NEVER, format_duration
+from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.drift_hash import digest
 from rabbet.api.karpenter.kubelet import Kubelet, Pairs
 from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
@@ -30,14 +30,6 @@ CLASS_DRIFTED = "NodeClassDrift"
 # These need no hash: they are found again from the node's labels and its instance, and end when their cause does.
 _FOUND_AGAIN = (REQUIREMENTS_DRIFTED, TYPE_NOT_FOUND, "AMIDrift", "SubnetDrift", "SecurityGroupDrift")
 _NO_HASH = "unknown"
-
-
-class Drift(Struct, frozen=True):
-    """Why a node has drifted."""
-
-    reason: str
-    """As Karpenter's `Drifted` condition spells it."""
-    message: str
 
 
 def hash_annotations(pool: NodePool, node_class: NodeClass) -> dict[str, str]:

@@ -42,7 +42,9 @@ def health(category="scheduledChange", service="EC2"):
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_each_kind_of_event_names_its_instance(body, kind):
-    assert read_interruption(body, "r") == Interruption(kind, (ID,), "r")
+    notice = read_interruption(body, "r")
+    assert (notice.kind, notice.instance_ids, notice.receipt) == (kind, (ID,), "r")
+    assert all((notice.reason, notice.message))
 
 
 @pytest.mark.parametrize(

@@ -43,13 +43,13 @@ def test_a_type_that_comes_back_starts_the_wait_again(rig):
 
 
 @pytest.mark.parametrize(
-    ("types", "prices"),
-    [((), "live"), ((ELSEWHERE,), "live"), ((LARGE, BLOCKED), "live"), ((LARGE,), "file")],
-    ids=["empty catalogue", "zone missing", "blocked offering", "price file"],
+    ("types", "is_complete"),
+    [((), True), ((ELSEWHERE,), True), ((LARGE, BLOCKED), True), ((LARGE,), False)],
+    ids=["empty catalogue", "zone missing", "blocked offering", "incomplete catalog"],
 )
-def test_what_says_nothing_of_the_type_marks_nothing(rig, types, prices):
+def test_what_says_nothing_of_the_type_marks_nothing(rig, types, is_complete):
     rig.add_node("only", RETIRED.name)
-    rig.provider.price_source.return_value = prices
+    rig.provider.lists_every_type.return_value = is_complete
     assert drifted_after(rig, 100, types) == []
     assert rig.api.requests == []
 
@@ -65,14 +65,6 @@ def test_other_drift_does_not_wait_for_a_missing_type(rig):
     assert drifted_after(rig, 1) == []
     rig.drift("n0")
     assert drifted_after(rig, 0) == ["n0"]
-
-
-def test_a_type_whose_image_could_not_be_looked_up_is_not_called_unsold(rig):
-    fleet(rig, retired=1)
-    incomplete = {"type": "AMIsReady", "status": "True", "reason": "AMIsIncomplete"}
-    rig.api.edit("ec2nodeclasses", "default", {"status": {"conditions": [incomplete]}})
-    assert drifted_after(rig, 100) == []
-    assert find_condition(rig.claim("n0").conditions, DRIFTED) is None
 
 
 def test_types_that_the_class_has_no_image_for_cast_no_doubt_on_the_catalogue(rig):

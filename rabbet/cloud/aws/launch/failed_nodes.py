@@ -13,6 +13,7 @@ from msgspec import structs
 
 from rabbet.api.resources import NOTHING
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
+from rabbet.cloud.aws.instance_details import details_of
 from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.saved_state import adjusted_types
 from rabbet.cloud.aws.instance_types.unavailable import (
@@ -36,10 +37,9 @@ _MOST_DOUBLINGS = 4
 
 def suspects(failed: Instance, failures: Sequence[Instance], working: Sequence[Instance]) -> list[OfferingScope]:
     """The scopes that may be at fault, the narrowest first. `failures` are the NodeClass's, this one too."""
-    subnet, family = OfferingScope(subnet_id=failed.subnet_id), OfferingScope(family=family_of(failed.instance_type))
-    is_subnet_unproven = bool(failed.subnet_id) and not any(
-        each.subnet_id == failed.subnet_id if each.subnet_id else each.zone == failed.zone for each in working
-    )
+    subnet_id = details_of(failed).subnet_id
+    subnet, family = OfferingScope(subnet_id=subnet_id), OfferingScope(family=family_of(failed.instance_type))
+    is_subnet_unproven = bool(subnet_id) and not any(_may_share_subnet(failed, each) for each in working)
     if _has_worked_since(failed, working):
         return [subnet] if is_subnet_unproven else []
     found = [OfferingScope(failed.instance_type)]
@@ -51,6 +51,12 @@ def suspects(failed: Instance, failures: Sequence[Instance], working: Sequence[I
     if is_subnet_unproven and _families(failures) > 1 and len(_within(subnet, failures)) == len(failures):
         found.append(subnet)
     return found
+
+
+def _may_share_subnet(failed: Instance, other: Instance) -> bool:
+    if subnet_id := details_of(other).subnet_id:
+        return subnet_id == details_of(failed).subnet_id
+    return other.zone == failed.zone
 
 
 def _has_worked_since(failed: Instance, working: Sequence[Instance]) -> bool:
@@ -66,7 +72,7 @@ def _within(scope: OfferingScope, instances: Sequence[Instance]) -> list[Instanc
         each
         for each in instances
         if scope.instance_type in ("", each.instance_type) and scope.family in ("", family_of(each.instance_type))
-        if scope.image_id in ("", each.image_id) and scope.subnet_id in ("", each.subnet_id)
+        if scope.image_id in ("", each.image_id) and scope.subnet_id in ("", details_of(each).subnet_id)
     ]
 
 

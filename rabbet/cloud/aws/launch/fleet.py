@@ -18,6 +18,7 @@ from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
+from rabbet.cloud.aws.instance_details import details_of
 from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
 from rabbet.cloud.aws.launch.fleet_errors import SCARCITY, Failure, deciding_failure, refused_scopes, scopes_to_block
@@ -254,7 +255,8 @@ class FleetLauncher:
             self._profile_doubts.pop(call.resolution.profile, None)
         addresses = {override.instance_type: override.addresses for override in call.overrides}
         for subnet in call.resolution.subnets:
-            if taken := sum(addresses.get(each.instance_type, 0) for each in instances if each.subnet_id == subnet.id):
+            in_subnet = (each for each in instances if details_of(each).subnet_id == subnet.id)
+            if taken := sum(addresses.get(each.instance_type, 0) for each in in_subnet):
                 self._subnets.take(subnet, taken)
 
     def _react(

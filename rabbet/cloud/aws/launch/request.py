@@ -9,6 +9,7 @@ from rabbet.api import names
 from rabbet.api.resources import CPU
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2_answers import EchoedOverride, Fleet
+from rabbet.cloud.aws.instance_details import InstanceDetails
 from rabbet.cloud.aws.instance_types.allocatable import EFA, Sizer
 from rabbet.cloud.aws.instance_types.build import RegionCatalog
 from rabbet.cloud.aws.instances import provider_id_of
@@ -97,6 +98,7 @@ class FleetCall(Struct, frozen=True):
     def launched(self, fleet: Fleet, now: datetime) -> tuple[Instance, ...]:
         by_subnet = {subnet.id: subnet.zone for subnet in self.resolution.subnets}
         by_type = {override.instance_type: override.image_id for override in self.overrides}
+        groups = frozenset(group.id for group in self.resolution.groups)
         instances = []
         for entry in fleet.instances:
             echo = entry.echo.overrides
@@ -112,9 +114,7 @@ class FleetCall(Struct, frozen=True):
                     image_id=echo.image_id or by_type.get(kind, ""),
                     token=self.token,
                     pool_name=self.templates[0].tags[names.NODE_POOL],
-                    subnet_id=subnet_id,
-                    security_groups=frozenset(group.id for group in self.resolution.groups),
-                    profile=self.resolution.profile,
+                    details=InstanceDetails(subnet_id, groups, self.resolution.profile),
                 )
                 for instance_id in entry.instance_ids
             ]

@@ -41,6 +41,7 @@ from rabbet.cloud.aws.user_data import Cluster, check_user_data, user_data_warni
 from rabbet.cloud.provider import ClassContext
 from rabbet.kube.rate_limit import Clock, Pace
 
+IMAGES_INCOMPLETE = "AMIsIncomplete"
 T = TypeVar("T")
 # In lookup intervals.
 _PROFILE_INTERVALS, _CLUSTER_INTERVALS = 15, 720
@@ -268,7 +269,7 @@ class Resolver:
         if images and selection.unanswered:
             errors = "; ".join(dict.fromkeys(str(error) for _, error in selection.unanswered))
             message = f"some images could not be looked up, so the types that need them are not launched: {errors}"
-            has_images = Condition(IMAGES_READY, TRUE, "AMIsIncomplete", message)
+            has_images = Condition(IMAGES_READY, TRUE, IMAGES_INCOMPLETE, message)
         profile, has_profile = self._profile(node_class, since)
         cluster = Cluster(
             settings.cluster_name,

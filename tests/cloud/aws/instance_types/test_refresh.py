@@ -99,6 +99,7 @@ def test_without_the_pricing_api_the_file_serves_until_it_answers(aws, fault, cl
     provider = AwsProvider(settings(prices_file=str(path)), clock)
     assert ready(provider).is_true
     assert (provider.price_source(), list(types_of(provider)), price(provider)) == ("file", ["m5.large"], 7)
+    assert not provider.lists_every_type(())
 
     for moment, text in enumerate([HEADER + "us-east-1,m5.large,8\n", "half written"]):
         path.write_text(text)

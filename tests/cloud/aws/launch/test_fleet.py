@@ -179,12 +179,12 @@ def twin_subnets(ec2):
 
 def test_the_subnet_with_most_free_addresses_is_used_counting_launches_in_flight(provider, twin_subnets):
     of, large, small = twin_subnets
-    assert provider.launch(request(of=of, count=7)).instances[0].subnet_id == large
-    assert provider.launch(request(of=of)).instances[0].subnet_id == small
+    assert provider.launch(request(of=of, count=7)).instances[0].details.subnet_id == large
+    assert provider.launch(request(of=of)).instances[0].details.subnet_id == small
 
 
 def test_a_full_subnet_gives_way_to_the_next_in_its_zone(provider, twin_subnets, fault):
     of, large, small = twin_subnets
     fault("full-subnet", subnet=large)
     assert provider.launch(request(of=of)).shortfall is Shortfall.RETRY
-    assert provider.launch(request(of=of)).instances[0].subnet_id == small
+    assert provider.launch(request(of=of)).instances[0].details.subnet_id == small

@@ -46,7 +46,7 @@ def test_a_node_whose_type_no_image_serves_any_more_has_drifted(provider, instan
     instance = structs.replace(instance, instance_type=instance_type)
     assert provider.drift(instance, by_name("demo-al2023-arm64-v2")) is None
     provider.resolve(edited := by_name("demo-al2023-x86_64-v2"))
-    assert provider.drift(instance, edited) == "AMIDrift"
+    assert provider.drift(instance, edited).reason == "AMIDrift"
 
 
 def left_by_karpenter(provider, family=Family.AL2023, pin="v20250920"):
@@ -76,7 +76,7 @@ def test_images_are_not_kept_across_an_edit_or_a_kubernetes_upgrade(provider, ne
     older = new_provider(kubernetes_version=lambda: "1.33")
     for leader, of in ((new_provider(), node_class(generation=2)), (older, node_class())):
         leader.resolve(of, context)
-        assert leader.drift(instance, of) == "AMIDrift"
+        assert leader.drift(instance, of).reason == "AMIDrift"
 
 
 @pytest.mark.parametrize(

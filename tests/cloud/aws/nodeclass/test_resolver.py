@@ -7,8 +7,9 @@ from msgspec import structs
 
 from rabbet.api import names
 from rabbet.api.karpenter.stored import Stored
-from rabbet.api.meta import find_condition
+from rabbet.api.meta import Condition, find_condition
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ConnectionTracking, Disk, Family, MetadataOptions, SelectorTerm
+from rabbet.cloud.aws.instance_details import InstanceDetails
 from rabbet.cloud.provider import CloudError
 from rabbet.sandbox.ec2.images import image_id
 from tests.builders import resources
@@ -350,14 +351,24 @@ def test_release_deletes_the_profile_that_an_old_karpenter_made_for_this_cluster
 
 def test_drift_names_what_differs_and_is_none_when_in_doubt(provider):
     (instance,) = provider.launch(request()).instances
-    changes = [{}, {"image_id": "ami-1"}, {"subnet_id": "subnet-1"}, {"security_groups": frozenset({"sg-1"})}]
+    moved, regrouped = InstanceDetails(subnet_id="subnet-1"), InstanceDetails(security_groups=frozenset({"sg-1"}))
+    changes = [{}, {"image_id": "ami-1"}, {"details": moved}, {"details": regrouped}]
     found = [provider.drift(structs.replace(instance, **change), node_class()) for change in changes]
-    assert found == [None, "AMIDrift", "SubnetDrift", "SecurityGroupDrift"]
+    assert [drift and drift.reason for drift in found] == [None, "AMIDrift", "SubnetDrift", "SecurityGroupDrift"]
+
+    unlisted = structs.replace(instance, details=None)
+    assert [provider.drift(unlisted, node_class(), previous) for previous in found] == [None, None, *found[2:]]
+    assert not any(provider.drift(instance, node_class(), previous) for previous in found)
 
     unresolved = node_class(family=Family.AL2)
     assert provider.drift(instance, unresolved) is None
     provider.resolve(broken := node_class(alias=Alias(Family.AL2023, "v19990101"), subnet_terms=()))
     assert provider.drift(instance, broken) is None
+
+
+def test_types_are_not_all_listed_while_an_image_cannot_be_looked_up(provider):
+    assert provider.lists_every_type(provider.resolve(node_class()).conditions)
+    assert not provider.lists_every_type([Condition("AMIsReady", "True", "AMIsIncomplete")])
 
 
 def test_a_newer_image_is_noticed(provider, ec2, clock):
@@ -370,7 +381,7 @@ def test_a_newer_image_is_noticed(provider, ec2, clock):
         provider.maintain()
         provider.resolve(of)
         clock.advance(61)
-    assert provider.drift(instance, of) == "AMIDrift"
+    assert provider.drift(instance, of).reason == "AMIDrift"
 
 
 def test_an_idle_provider_stays_quiet_however_many_classes_it_has(new_provider, aws, clock):

@@ -1,0 +1,9 @@
+"""Why a node is no longer what its NodePool and NodeClass ask for."""
+
+from msgspec import Struct
+
+
+class Drift(Struct, frozen=True):
+    reason: str
+    """As Karpenter's `Drifted` condition spells it."""
+    message: str
