@@ -32,11 +32,11 @@ class LpSolution(NamedTuple):
     duals: Floats
     cost: float
 
-    def offers(self, problem: Problem) -> Mask:
-        """Those that the LP buys."""
-        offers = np.zeros(len(problem.price), dtype=np.bool_)
-        offers[[self.patterns[index].offer for index in (self.amounts > 1e-6).nonzero()[0]]] = True
-        return offers
+    def offerings(self, problem: Problem) -> Mask:
+        """The offerings that the LP uses."""
+        offerings = np.zeros(len(problem.price), dtype=np.bool_)
+        offerings[[self.patterns[index].offering for index in (self.amounts > 1e-6).nonzero()[0]]] = True
+        return offerings
 
 
 class MasterProblem:
@@ -47,15 +47,15 @@ class MasterProblem:
         self._program = Program(problem.counts.astype(np.float64))
         self._patterns: dict[Pattern, None] = {}
         self._returns = np.ones(len(problem.price))
-        """By offer: what its best pattern was last worth for a dollar."""
+        """By offering: the value per dollar of its latest best pattern."""
         items = np.arange(len(values))
-        # An item may be bought outright at the top of its box, or sold at the bottom.
+        # Stabilisation: an item can be covered directly at the top of its box, or in surplus at the bottom.
         self._program.add_sparse(values, items, items, np.ones(len(items)))
         self._program.add_sparse(values, items, items, -np.ones(len(items)), problem.counts.astype(np.float64))
         self._add(pattern for pattern, _ in start)
 
     def search(self, good_enough: float, iterations: int) -> LpSolution | None:
-        """Until the LP costs `good_enough`, nothing better turns up, or that many simplex iterations are spent."""
+        """Adds columns until the LP costs `good_enough`, none improves it, or the simplex iterations are spent."""
         program, boxes = self._program, np.arange(2 * len(self._centre))
         width, idle, cost = _BOX, 0, np.inf
         for _ in range(_ROUNDS):
@@ -77,18 +77,20 @@ class MasterProblem:
         return self._relaxation()
 
     def search_exactly(self, relaxation: LpSolution) -> LpSolution:
-        """Goes on with a slower search that misses little, which is what makes the duals fit to prove a bound."""
+        """Continues with knapsack pricing, which is slower but gives duals that can prove a lower bound."""
         problem, work, width = self._problem, 0, _NARROW
         while work < _EXACT_WORK:
-            fruitful = 0
-            for offer in np.argsort(-self._returns, kind="stable").tolist():
-                found = best_loads(problem, offer, relaxation.duals, width)
-                added = self._add(Pattern.of(offer, load) for load in found.loads if self._is_sound(offer, load))
-                self._returns[offer] = found.ceiling / max(problem.price[offer], EPSILON) + bool(added)
-                work, fruitful = work + found.work, fruitful + bool(added)
-                if fruitful == 3 or work > _EXACT_WORK:
+            improved = 0
+            for offering in np.argsort(-self._returns, kind="stable").tolist():
+                found = best_loads(problem, offering, relaxation.duals, width)
+                added = self._add(
+                    Pattern.of(offering, load) for load in found.loads if self._is_feasible(offering, load)
+                )
+                self._returns[offering] = found.ceiling / max(problem.price[offering], EPSILON) + bool(added)
+                work, improved = work + found.work, improved + bool(added)
+                if improved == 3 or work > _EXACT_WORK:
                     break
-            if fruitful:
+            if improved:
                 relaxation = self._relaxation() or relaxation
             elif width < WIDE:
                 width = WIDE
@@ -96,31 +98,31 @@ class MasterProblem:
                 break
         return relaxation
 
-    def _is_sound(self, offer: int, load: Ints) -> bool:
-        return bool(self._problem.opens[offer][load > 0].any()) and self._problem.may_share(load)
+    def _is_feasible(self, offering: int, load: Ints) -> bool:
+        return bool(self._problem.opens[offering][load > 0].any()) and self._problem.may_share(load)
 
     def _relaxation(self) -> LpSolution | None:
         solution = self._program.solve()
         return solution and LpSolution(list(self._patterns), solution.amounts, solution.duals, solution.objective)
 
     def _price(self, duals: Floats) -> None:
-        """Fills a node around each item, on offers that have paid well, and adds those worth over their price."""
+        """The pricing step: fills a node around each item, and adds the patterns whose value is above their price."""
         problem, random = self._problem, self._random
         nodes = int(np.clip(_CELLS_A_ROUND // len(duals), 150, 150 if problem.groups else 300))
         firsts = np.resize(random.permutation(len(duals)), nodes)
-        appeal = self._returns[:, None] + 0.03 * random.gumbel(size=(len(problem.price), nodes))
-        offers = np.where(problem.opens[:, firsts], appeal, -np.inf).argmax(axis=0)
-        worth = duals * (1 + _NOISE * random.uniform(-1.7, 1.7, (nodes, len(duals)))) + EPSILON**2
-        taken = fill(problem, offers, firsts, problem.counts, worth, stride=0.7)
-        returns = np.einsum("kc,c->k", taken, duals) / np.maximum(problem.price[offers], EPSILON)
+        score = self._returns[:, None] + 0.03 * random.gumbel(size=(len(problem.price), nodes))
+        offerings = np.where(problem.opens[:, firsts], score, -np.inf).argmax(axis=0)
+        profit = duals * (1 + _NOISE * random.uniform(-1.7, 1.7, (nodes, len(duals)))) + EPSILON**2
+        taken = fill(problem, offerings, firsts, problem.counts, profit, stride=0.7)
+        returns = np.einsum("kc,c->k", taken, duals) / np.maximum(problem.price[offerings], EPSILON)
         best = np.zeros(len(problem.price))
-        np.maximum.at(best, offers, returns)
+        np.maximum.at(best, offerings, returns)
         self._returns = np.minimum(np.where(best > 0, best, self._returns + 0.01), best.max())
         order = np.argsort(-returns, kind="stable")
         order = order[returns[order] > _GAINFUL]
-        # The best for each first item, so that the columns of one round do not all mend the same thing.
-        order = order[np.sort(np.unique(firsts[order] * len(best) + offers[order], return_index=True)[1])]
-        self._add(Pattern.of(offers[node], taken[node]) for node in order[:_COLUMNS_A_ROUND])
+        # The best for each first item, so that the columns of one round do not all improve the same rows.
+        order = order[np.sort(np.unique(firsts[order] * len(best) + offerings[order], return_index=True)[1])]
+        self._add(Pattern.of(offerings[node], taken[node]) for node in order[:_COLUMNS_A_ROUND])
 
     def _add(self, patterns: Iterable[Pattern]) -> int:
         new = [pattern for pattern in dict.fromkeys(patterns) if pattern not in self._patterns]
@@ -128,13 +130,13 @@ class MasterProblem:
             self._patterns |= dict.fromkeys(new)
             rows, entries = np.array([entry for pattern in new for entry in pattern.load]).T
             starts = np.cumsum([0, *(len(pattern.load) for pattern in new[:-1])])
-            costs = self._problem.price[[pattern.offer for pattern in new]]
+            costs = self._problem.price[[pattern.offering for pattern in new]]
             self._program.add_sparse(costs, starts, rows, entries.astype(np.float64))
         return len(new)
 
 
 def round_down(problem: Problem, relaxation: LpSolution) -> Packing:
-    """The whole nodes of the LP's answer, and then the nearly whole ones, as far as there are items for them."""
+    """Rounds the LP solution: its whole nodes, then the nearly whole ones, as far as there are items for them."""
     left, packing = problem.counts.copy(), []
     whole = np.floor(relaxation.amounts + 1e-6)
     fractions = relaxation.amounts - whole

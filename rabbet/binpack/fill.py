@@ -1,4 +1,4 @@
-"""Fills many candidate nodes at once, each with the items worth most for the room that they take."""
+"""Fills many candidate nodes at once, each with the items of the highest profit for the capacity that they take."""
 
 import numpy as np
 
@@ -6,25 +6,25 @@ from rabbet.binpack.arrays import Floats, Ints
 from rabbet.binpack.problem import UNLIMITED, Problem
 
 
-def fill(problem: Problem, offers: Ints, firsts: Ints, left: Ints, worth: Floats, stride: float = 0.5) -> Ints:
+def fill(problem: Problem, offerings: Ints, firsts: Ints, left: Ints, profit: Floats, stride: float = 0.5) -> Ints:
     """Node by item: what each node takes, starting with one of its item of `firsts`.
 
-    `worth` is by item, or by node and item. A step takes copies of one item until they fill `stride` of what is free.
+    `profit` is by item, or by node and item. A step takes copies of one item until they fill `stride` of what is free.
     """
-    nodes = np.arange(len(offers))
-    free = problem.room[offers] + 0.5  # With the half, a share is under 1 exactly when the whole number fits.
-    allowed = np.where(problem.admits[offers], np.minimum(left, problem.caps), 0)
-    worth = np.where(allowed > 0, worth, 0.0)
+    nodes = np.arange(len(offerings))
+    free = problem.capacity[offerings] + 0.5  # With the half, a share is under 1 exactly when the whole number fits.
+    allowed = np.where(problem.admits[offerings], np.minimum(left, problem.caps), 0)
+    profit = np.where(allowed > 0, profit, 0.0)
     taken = np.zeros_like(allowed)
-    groups = _Groups(problem, allowed, worth) if problem.groups else None
+    groups = _Groups(problem, allowed, profit) if problem.groups else None
     sizes = problem.sizes_by_resource
-    share, scratch = np.empty_like(worth), np.empty_like(worth)
-    picks, amounts = firsts, np.ones(len(offers), dtype=np.int64)
+    share, scratch = np.empty_like(profit), np.empty_like(profit)
+    picks, amounts = firsts, np.ones(len(offerings), dtype=np.int64)
     while True:
         taken[nodes, picks] += amounts
         still = allowed[nodes, picks] - amounts
         allowed[nodes, picks] = still
-        worth[nodes, picks] *= still > 0
+        profit[nodes, picks] *= still > 0
         free -= problem.sizes[picks] * amounts[:, None]
         if groups:
             groups.add(picks, amounts)
@@ -32,7 +32,7 @@ def fill(problem: Problem, offers: Ints, firsts: Ints, left: Ints, worth: Floats
         np.multiply(scarcity[:, :1], sizes[0], out=share)
         for resource in range(1, len(sizes)):
             np.maximum(share, np.multiply(scarcity[:, resource, None], sizes[resource], out=scratch), out=share)
-        np.divide(worth, share, out=scratch)
+        np.divide(profit, share, out=scratch)
         scratch *= share < 1
         picks = scratch.argmax(axis=1)
         is_open = scratch[nodes, picks] > 0
@@ -45,14 +45,16 @@ def fill(problem: Problem, offers: Ints, firsts: Ints, left: Ints, worth: Floats
 class _Groups:
     """Lowers what each node may still take as its groups fill."""
 
-    def __init__(self, problem: Problem, allowed: Ints, worth: Floats) -> None:
-        self._problem, self._allowed, self._worth = problem, allowed, worth
+    def __init__(self, problem: Problem, allowed: Ints, profit: Floats) -> None:
+        self._problem, self._allowed, self._profit = problem, allowed, profit
         self._state: dict[tuple[int, int], tuple[int, int]] = {}
 
     def add(self, picks: Ints, amounts: Ints) -> None:
         groups_of = self._problem.groups_of
         for node, (item, amount) in enumerate(zip(picks.tolist(), amounts.tolist(), strict=True)):
-            for index, weight, limit in groups_of.get(item, ()) if amount else ():
+            if not amount:
+                continue
+            for index, weight, limit in groups_of.get(item, ()):
                 used, lowest = self._state.get((node, index), (0, UNLIMITED))
                 used, lowest = self._state[node, index] = used + weight * amount, min(lowest, limit)
                 items, weights, limits = self._problem.groups[index]
@@ -60,4 +62,4 @@ class _Groups:
                 more = np.where(weights > 0, spare // np.maximum(weights, 1), (spare >= 0) * UNLIMITED)
                 allowed = self._allowed[node]
                 allowed[items] = np.minimum(allowed[items], np.maximum(more, 0))
-                self._worth[node, items[more <= 0]] = 0
+                self._profit[node, items[more <= 0]] = 0

@@ -1,4 +1,4 @@
-"""The one place that talks to HiGHS. It runs on one thread, without the GIL, and its limits count work, not time."""
+"""Linear programs, solved with HiGHS. It runs on one thread, without the GIL, and its limits count work, not time."""
 
 from typing import NamedTuple
 

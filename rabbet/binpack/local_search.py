@@ -1,4 +1,4 @@
-"""Takes a few nodes apart, the wasteful among them, and keeps the new packing of their items if it is cheaper."""
+"""Local search: repacks the items of a few nodes, wasteful ones first, and keeps the result if it is cheaper."""
 
 from collections import Counter
 
@@ -15,7 +15,7 @@ _EXACT_SUBSETS = 200
 def local_search(
     problem: Problem, packing: Packing, model: ShadowPriceModel, guide: Guide, good_enough: float, work: int
 ) -> Packing:
-    """`work` is in steps of the greedy fill."""
+    """Improves the packing until it costs `good_enough`. `work` is in steps of the greedy fill."""
     random = np.random.default_rng(0)
     nodes = Counter[Pattern]()
     for pattern, count in packing:
@@ -27,9 +27,11 @@ def local_search(
         patterns = list(nodes)
         for pattern in patterns:
             if pattern not in wastes:
-                wastes[pattern] = max(price[pattern.offer] - sum(values[i] * n for i, n in pattern.load), 0) + EPSILON
+                wastes[pattern] = (
+                    max(price[pattern.offering] - sum(values[i] * n for i, n in pattern.load), 0) + EPSILON
+                )
         waste = np.array([wastes[pattern] for pattern in patterns])
-        # Wasteful nodes have the room, and others, taken at random, have the items that might fill it.
+        # Wasteful nodes have free capacity, and others, taken at random, have the items that might fill it.
         picks = [*random.choice(len(patterns), random.integers(1, 4), p=waste**2 / (waste**2).sum())]
         picks += [*random.integers(len(patterns), size=random.integers(1, 4))]
         old = [(patterns[i], min(count, nodes[patterns[i]])) for i, count in sorted(Counter(picks).items())]
@@ -42,8 +44,8 @@ def local_search(
             new = exact(part)
             work -= subsets(part) // 3
         else:
-            is_guided = guide.offers.any() and random.random() < 0.5
-            new = greedy(part, model, Guide(guide.values[items], guide.offers) if is_guided else None, random=random)
+            is_guided = guide.offerings.any() and random.random() < 0.5
+            new = greedy(part, model, Guide(guide.values[items], guide.offerings) if is_guided else None, random=random)
             work -= sum(len(pattern.load) + 8 for pattern, _ in new) * 2
         saving = problem.cost(old) - problem.cost(new)
         if saving > -EPSILON:

@@ -1,4 +1,4 @@
-"""The packing problem and the shape of its answers.
+"""The bin packing problem, and the form of its solutions.
 
 Amounts are whole numbers held in floats, which is exact far beyond any node's memory in bytes. Sums of products go
 through `einsum` and never `@`, which would hand them to BLAS: its threads cost CPU and change the last digits.
@@ -15,11 +15,11 @@ from rabbet.binpack.arrays import Floats, Ints, Mask
 UNLIMITED = 10**9
 EPSILON = 1e-9
 _CELLS = 30_000
-_STRETCH = 12_000
+_CHUNK = 12_000
 
 
 class Group(NamedTuple):
-    """A rule within one node: while an item is there, the weights of all items there add up to at most its limit."""
+    """A conflict constraint: on a node with one of these items, their weights add up to at most that item's limit."""
 
     items: Ints
     weights: Ints
@@ -27,16 +27,16 @@ class Group(NamedTuple):
 
 
 class Pattern(NamedTuple):
-    """One node."""
+    """The contents of one node: its offering and its items."""
 
-    offer: int
+    offering: int
     load: tuple[tuple[int, int], ...]
     """Items in ascending order, each with its count."""
 
     @classmethod
-    def of(cls, offer: int, counts: Ints) -> "Pattern":
+    def of(cls, offering: int, counts: Ints) -> "Pattern":
         items = counts.nonzero()[0]
-        return cls(int(offer), tuple(zip(items.tolist(), counts[items].tolist(), strict=True)))
+        return cls(int(offering), tuple(zip(items.tolist(), counts[items].tolist(), strict=True)))
 
 
 Packing = list[tuple[Pattern, int]]
@@ -49,7 +49,7 @@ class Problem:
         sizes: Floats,
         counts: Ints,
         caps: Ints,
-        room: Floats,
+        capacity: Floats,
         price: Floats,
         admits: Mask,
         opens: Mask,
@@ -60,13 +60,13 @@ class Problem:
         self.counts = counts
         self.caps = caps
         """The most of each item on one node."""
-        self.room = room
-        """Offer by resource."""
+        self.capacity = capacity
+        """Offering by resource."""
         self.price = price
         self.admits = admits
-        """Offer by item: one of the item fits and may run there."""
+        """Offering by item: one of the item fits and may run there."""
         self.opens = opens
-        """Offer by item: the item is a reason to buy the offer. Every node needs one such item."""
+        """Offering by item: the item justifies launching the offering. Every node needs one such item."""
         self.groups = groups
         self.sizes_by_resource = np.ascontiguousarray(sizes.T)
 
@@ -81,10 +81,10 @@ class Problem:
 
     @cached_property
     def most(self) -> Ints:
-        """Offer by item: the most of that item that one node can hold."""
+        """Offering by item: the most of that item that one node can hold."""
         most = np.where(self.admits, np.minimum(self.counts, self.caps), 0).astype(np.float64)
-        for room, sizes in zip(self.room.T, self.sizes_by_resource, strict=True):
-            np.minimum(most, np.floor((room[:, None] + 0.5) / np.maximum(sizes, EPSILON**2)), out=most)
+        for capacity, sizes in zip(self.capacity.T, self.sizes_by_resource, strict=True):
+            np.minimum(most, np.floor((capacity[:, None] + 0.5) / np.maximum(sizes, EPSILON**2)), out=most)
         return most.astype(np.int64)
 
     def part(self, counts: Ints) -> tuple["Problem", Ints]:
@@ -99,17 +99,17 @@ class Problem:
                 groups.append(Group(position[group.items[kept]], group.weights[kept], group.limits[kept]))
         admits, opens = self.admits.take(items, axis=1), self.opens.take(items, axis=1)
         return Problem(
-            self.sizes[items], counts[items], self.caps[items], self.room, self.price, admits, opens, groups
+            self.sizes[items], counts[items], self.caps[items], self.capacity, self.price, admits, opens, groups
         ), items
 
     def components(self) -> list[tuple["Problem", Ints, Ints]]:
-        """Problems that share no offer and so can be solved apart, each with the items and the offers that it has."""
+        """The independent subproblems, which share no offering, each with its items and its offerings."""
         found, left = [], np.ones(len(self.counts), dtype=np.bool_)
         while left.any():
             items = np.arange(len(left)) == left.argmax()
             while True:
-                offers = self.admits[:, items].any(axis=1)
-                reached = items | np.logical_or.reduce(self.admits[offers])
+                offerings = self.admits[:, items].any(axis=1)
+                reached = items | np.logical_or.reduce(self.admits[offerings])
                 if reached.sum() in (items.sum(), left.sum()):
                     break
                 items = reached
@@ -117,22 +117,22 @@ class Problem:
                 return [(self, np.arange(len(left)), np.arange(len(self.price)))]
             part, kept = self.part(self.counts * reached)
             rows = np.flatnonzero(part.admits.any(axis=1))
-            arrays = part.room[rows], part.price[rows], part.admits[rows], part.opens[rows]
+            arrays = part.capacity[rows], part.price[rows], part.admits[rows], part.opens[rows]
             found.append((Problem(part.sizes, part.counts, part.caps, *arrays, part.groups), kept, rows))
             left &= ~reached
         return found
 
     def priced(self, price: Floats) -> "Problem":
-        return Problem(self.sizes, self.counts, self.caps, self.room, price, self.admits, self.opens, self.groups)
+        return Problem(self.sizes, self.counts, self.caps, self.capacity, price, self.admits, self.opens, self.groups)
 
     def total(self, counts: Ints) -> Floats:
         total: Floats = np.einsum("rc,c->r", self.sizes_by_resource, counts.astype(np.float64))
         return total
 
     def holders(self, counts: Ints) -> Mask:
-        """The offers of which one node holds all of `counts`, caps and groups aside."""
+        """The offerings of which one node holds all of `counts`, caps and groups aside."""
         items = counts.nonzero()[0]
-        holds: Mask = np.logical_and.reduce(self.room >= self.total(counts), axis=1)
+        holds: Mask = np.logical_and.reduce(self.capacity >= self.total(counts), axis=1)
         if holds.any():
             holds &= self.admits[:, items].all(axis=1) & self.opens[:, items].any(axis=1)
         return holds
@@ -147,11 +147,11 @@ class Problem:
                 return False
         return True
 
-    def cheapest(self, offers: Mask) -> int | None:
-        return int(np.where(offers, self.price, np.inf).argmin()) if offers.any() else None
+    def cheapest(self, offerings: Mask) -> int | None:
+        return int(np.where(offerings, self.price, np.inf).argmin()) if offerings.any() else None
 
     def cost(self, packing: Packing) -> float:
-        return float(sum(self.price[pattern.offer] * nodes for pattern, nodes in packing))
+        return float(sum(self.price[pattern.offering] * nodes for pattern, nodes in packing))
 
     def packed(self, packing: Iterable[tuple[Pattern, int]]) -> Ints:
         counts = [0] * len(self.counts)
@@ -164,45 +164,49 @@ class Problem:
 def renumbered(packing: Packing, items: Ints) -> Packing:
     """A packing of a `part`, in terms of the whole."""
     whole = items.tolist()
-    return [(Pattern(offer, tuple((whole[item], n) for item, n in load)), nodes) for (offer, load), nodes in packing]
+    return [
+        (Pattern(offering, tuple((whole[item], n) for item, n in load)), nodes) for (offering, load), nodes in packing
+    ]
 
 
-def undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
-    """The offers worth keeping, cheapest first.
+def undominated(price: Floats, scores: Floats, uses: Sequence[Mask]) -> Ints:
+    """The offerings that no other dominates, cheapest first.
 
-    One gives way to another that is no dearer, has as much of each merit (one a row) and is in all its masks.
+    One dominates another if it costs no more, scores as high in each row of `scores`, and is in all the other's masks.
     """
-    # Nothing dearer than an offer that has the most of everything is needed, which for a small batch is most offers.
-    is_ideal = np.logical_and.reduce([*uses, *(merit == merit.max(initial=-np.inf) for merit in merits)])
+    # Nothing that costs more than an offering with the most of everything is needed. For a small batch that is most.
+    is_ideal = np.logical_and.reduce([*uses, *(score == score.max(initial=-np.inf) for score in scores)])
     kept: Ints = (price <= price[is_ideal].min(initial=np.inf)).nonzero()[0]
 
-    def among(offers: Ints) -> Ints:
-        masks = (mask[offers] for mask in uses)
-        return offers[_undominated(price[offers], merits.take(offers, axis=1), [each for each in masks if each.any()])]
+    def among(offerings: Ints) -> Ints:
+        masks = (mask[offerings] for mask in uses)
+        return offerings[
+            _undominated(price[offerings], scores.take(offerings, axis=1), [each for each in masks if each.any()])
+        ]
 
-    if len(kept) > _STRETCH:
-        # Neighbours are of one pool, and put each other out far more often than strangers do.
-        kept = np.concatenate([among(kept[start : start + _STRETCH]) for start in range(0, len(kept), _STRETCH)])
+    if len(kept) > _CHUNK:
+        # Neighbours belong to one NodePool, so they dominate each other far more often than distant offerings do.
+        kept = np.concatenate([among(kept[start : start + _CHUNK]) for start in range(0, len(kept), _CHUNK)])
     return among(kept)
 
 
-def _undominated(price: Floats, merits: Floats, uses: Sequence[Mask]) -> Ints:
+def _undominated(price: Floats, scores: Floats, uses: Sequence[Mask]) -> Ints:
     bits = np.zeros((-(-len(uses) // 64), len(price)), dtype=np.uint64)
     for index, mask in enumerate(uses):
         bits[index // 64] |= mask.astype(np.uint64) << np.uint64(index % 64)
-    order = np.lexsort((*(-merits[::-1]), -np.bitwise_count(bits).sum(axis=0, dtype=np.int64), price))
-    merits, bits = merits.take(order, axis=1), bits.take(order, axis=1)
+    order = np.lexsort((*(-scores[::-1]), -np.bitwise_count(bits).sum(axis=0, dtype=np.int64), price))
+    scores, bits = scores.take(order, axis=1), bits.take(order, axis=1)
     kept = [order[:0]]
     while len(order):
-        # Several at a time: only an earlier offer can put one out, whether or not that is put out itself.
+        # Several at a time: only an earlier offering can dominate one, whether or not that is dominated itself.
         block = min(len(order), 4 * len(kept), max(_CELLS // len(order), 1))
         covered = np.arange(block)[:, None] < np.arange(len(order))
-        for merit in merits:
-            covered &= merit[:block, None] >= merit
+        for score in scores:
+            covered &= score[:block, None] >= score
         for word in bits:
             covered &= (~word[:block, None] & word) == 0
         survives = ~np.logical_or.reduce(covered)
         kept.append(order[:block][survives[:block]])
         rest = block + survives[block:].nonzero()[0]
-        order, merits, bits = order[rest], merits.take(rest, axis=1), bits.take(rest, axis=1)
+        order, scores, bits = order[rest], scores.take(rest, axis=1), bits.take(rest, axis=1)
     return np.concatenate(kept)

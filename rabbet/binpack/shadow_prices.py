@@ -1,4 +1,4 @@
-"""What a unit of each resource is worth, from the LP that buys fractions of nodes to cover the total demand."""
+"""Shadow prices of resources, from the LP that covers the total demand with fractions of nodes."""
 
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ _SEARCH_NODES = 300
 class ShadowPrices(NamedTuple):
     resources: Floats
     node: float
-    """What a node is worth for being one more node, when caps call for more of them than resources do."""
+    """The shadow price of one more node, when caps call for more of them than resources do."""
     nodes: float
-    """How many nodes the LP buys."""
+    """How many nodes the LP uses."""
 
 
 class ResourceLp:
@@ -40,26 +40,26 @@ class ResourceLp:
 
 class ShadowPriceModel:
     def __init__(self, problem: Problem) -> None:
-        self._scale = np.maximum(problem.room.max(axis=0), 1)
-        self._columns = np.column_stack([problem.room / self._scale, np.ones(len(problem.price))])
+        self._scale = np.maximum(problem.capacity.max(axis=0), 1)
+        self._columns = np.column_stack([problem.capacity / self._scale, np.ones(len(problem.price))])
         self._price = problem.price
         self._lp = ResourceLp(self._columns, problem.price)
 
     def bound(self, problem: Problem) -> float:
-        """No packing costs less. It is worked out from the duals, so the solver's tolerances cannot raise it."""
+        """A lower bound on any packing's cost. It comes from the duals, so the solver's tolerances cannot raise it."""
         demand = self._demand(problem, problem.counts)
         duals, _ = self._lp.solve(demand)
-        worth = np.einsum("tr,r->t", self._columns, duals)
-        scale = (self._price[worth > 0] / worth[worth > 0]).min(initial=1.0)
+        profit = np.einsum("tr,r->t", self._columns, duals)
+        scale = (self._price[profit > 0] / profit[profit > 0]).min(initial=1.0)
         return float((duals * demand).sum() * scale)
 
     def whole_node_bound(self, problem: Problem) -> float:
-        """The same when nodes must be bought whole, which is much tighter for a plan of a few."""
+        """The lower bound when nodes must be whole, which is much tighter for a plan of a few."""
         program = Program(self._demand(problem, problem.counts))
         program.add(self._price, self._columns)
         return program.whole_number_bound(_SEARCH_NODES)
 
-    def rates(self, problem: Problem, left: Ints) -> ShadowPrices:
+    def prices(self, problem: Problem, left: Ints) -> ShadowPrices:
         """The shadow prices for the items that are left, averaged over slightly different demands."""
         demand = self._demand(problem, left)
         rows = len(demand) - int(demand[-1] <= 1)
@@ -82,16 +82,16 @@ def nodes_needed(problem: Problem, left: Ints) -> Floats:
     return needed
 
 
-def item_values(problem: Problem, left: Ints, rates: ShadowPrices) -> Floats:
-    """An item is worth its resources, marked up when it can use only offers that are dear for what they hold."""
-    values = np.einsum("cr,r->c", problem.sizes, rates.resources)
-    holds = np.einsum("tr,r->t", problem.room, rates.resources) + rates.node
+def item_values(problem: Problem, left: Ints, prices: ShadowPrices) -> Floats:
+    """Each item's resources at shadow prices, marked up when it can use only expensive offerings."""
+    values = np.einsum("cr,r->c", problem.sizes, prices.resources)
+    holds = np.einsum("tr,r->t", problem.capacity, prices.resources) + prices.node
     markup = np.where(problem.opens, (problem.price / np.maximum(holds, 1e-12))[:, None], np.inf).min(axis=0)
     needed = nodes_needed(problem, left)
     binding = (needed / needed.max()) ** 8
-    values = (values + rates.node * binding / max(binding.max(), (binding * left).sum() / needed.max())) * np.clip(
+    values = (values + prices.node * binding / max(binding.max(), (binding * left).sum() / needed.max())) * np.clip(
         markup, 1, 1e3
     )
-    # Nothing is worthless, or it would never be packed.
+    # An item of no value would never be packed.
     floored: Floats = np.maximum(values, max(values.max(), 1e-9) * 1e-6)
     return floored

@@ -1,4 +1,7 @@
-"""Chooses the methods for a problem, and how much work each may do. No clock is read, so the answer repeats."""
+"""The solver's entry point: picks the algorithms for a problem and their work limits.
+
+No clock is read, so the same problem always gets the same answer.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +13,7 @@ from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.first_fit import first_fit
 from rabbet.binpack.greedy import Guide, greedy
 from rabbet.binpack.local_search import local_search
-from rabbet.binpack.lp_relaxation import share_out
+from rabbet.binpack.lp_relaxation import solve_relaxation
 from rabbet.binpack.problem import Packing, Problem, renumbered
 from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values, nodes_needed
 
@@ -27,7 +30,7 @@ _MAX_REPACK_STEPS = 2400
 class Solved(NamedTuple):
     packing: Packing
     duals: Floats | None = None
-    """What each item was found to cost, if that is known well enough to prove a bound with."""
+    """The dual value of each item, if that is known well enough to prove a lower bound with."""
 
 
 def solve(problem: Problem, improve: bool) -> Solved:
@@ -35,9 +38,11 @@ def solve(problem: Problem, improve: bool) -> Solved:
     components = problem.components()
     # However many components there are, only the largest few are worth a long search.
     largest = sorted(components, key=lambda each: -each[0].counts.sum())[:_MAX_IMPROVED]
-    for part, items, offers in components:
+    for part, items, offerings in components:
         solved = _solve(part, improve and any(part is each[0] for each in largest))
-        packing += [(each._replace(offer=int(offers[each.offer])), n) for each, n in renumbered(solved.packing, items)]
+        packing += [
+            (each._replace(offering=int(offerings[each.offering])), n) for each, n in renumbered(solved.packing, items)
+        ]
         if solved.duals is not None:
             duals[items] = solved.duals
     return Solved(packing, duals if duals.any() else None)
@@ -51,21 +56,21 @@ def _solve(problem: Problem, improve: bool) -> Solved:
     best = _first_packing(problem, model, bound, improve)
     if not improve or problem.cost(best) <= bound * _GOOD_ENOUGH:
         return Solved(best)
-    values = item_values(problem, problem.counts, model.rates(problem, problem.counts))
+    values = item_values(problem, problem.counts, model.prices(problem, problem.counts))
     guide, duals = Guide(values, np.zeros(len(problem.price), dtype=np.bool_)), None
     items, nodes = len(problem.counts), sum(count for _, count in best)
     # With far fewer nodes than kinds of item, the LP uses no pattern even once and rounding it down leaves nothing.
     repeats = items <= min(nodes, _MAX_ROWS) or (items <= _FEW_ITEMS and problem.cost(best) > bound * 1.01)
     if problem.cost(best) > bound * (1.015 if repeats else 1.04):
-        shares = share_out(problem)
-        if shares and shares.bound > bound * 1.001:
-            bound, guide = shares.bound, Guide(_positive(shares.values), shares.offers)
+        lp = solve_relaxation(problem)
+        if lp and lp.bound > bound * 1.001:
+            bound, guide = lp.bound, Guide(_positive(lp.values), lp.offerings)
     if repeats and (relaxed := _relax(problem, best, guide, bound)):
         relaxation, duals = relaxed
-        guide = Guide(_positive(relaxation.duals), relaxation.offers(problem))
+        guide = Guide(_positive(relaxation.duals), relaxation.offerings(problem))
         bound = max(bound, relaxation.cost / 1.002)
         best = min(best, _rounded(problem, model, relaxation, guide), key=problem.cost)
-    elif guide.offers.any() and items <= _SLICE_ITEMS:
+    elif guide.offerings.any() and items <= _SLICE_ITEMS:
         best = min(best, greedy(problem, model, guide), key=problem.cost)
     random = np.random.default_rng(0)
     for _ in range(_RESTARTS if items <= _FEW_ITEMS and nodes <= _FEW_ITEMS else 0):
@@ -76,7 +81,7 @@ def _solve(problem: Problem, improve: bool) -> Solved:
 
 
 def _first_packing(problem: Problem, model: ShadowPriceModel, bound: float, improve: bool) -> Packing:
-    if _is_laborious(problem) and not improve:
+    if _is_slow_for_greedy(problem) and not improve:
         return first_fit(problem)
     packing = _greedy_in_slices(problem, model)
     is_small = improve and problem.counts.sum() <= 20_000
@@ -86,7 +91,7 @@ def _first_packing(problem: Problem, model: ShadowPriceModel, bound: float, impr
 
 
 def _greedy_in_slices(problem: Problem, model: ShadowPriceModel) -> Packing:
-    """The greedy's work grows with the square of the kinds of item, so very many are dealt into like-mixed slices."""
+    """The greedy packing, on slices with a similar mix of items. Its work grows with the square of the item kinds."""
     slices = -(-len(problem.counts) // _SLICE_ITEMS)
     if slices == 1:
         return greedy(problem, model)
@@ -101,13 +106,13 @@ def _greedy_in_slices(problem: Problem, model: ShadowPriceModel) -> Packing:
     return packing
 
 
-def _is_laborious(problem: Problem) -> bool:
-    """Limits call for many nodes and few of them can be alike, so the greedy would have to fill each by itself."""
+def _is_slow_for_greedy(problem: Problem) -> bool:
+    """Whether caps call for many nodes, few of them alike, so that the greedy would have to fill each by itself."""
     return bool(min(nodes_needed(problem, problem.counts).max(), len(problem.counts)) > 1000)
 
 
 def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tuple[LpSolution, Floats | None] | None:
-    """The LP over patterns, and its duals if they have stood up to an exact search."""
+    """Column generation's LP solution, and its duals if an exact search has confirmed them."""
     master = MasterProblem(problem, start, guide.values)
     relaxation = master.search(bound * 1.002, 7000 if problem.counts.sum() < 30_000 else 11_000)
     if relaxation is None:
@@ -127,11 +132,11 @@ def _rounded(problem: Problem, model: ShadowPriceModel, relaxation: LpSolution, 
         return whole
     if subsets(rest) <= 1024:
         return whole + renumbered(exact(rest), items)
-    tries = (greedy(rest, model, Guide(guide.values[items], guide.offers)), greedy(rest, model))
+    tries = (greedy(rest, model, Guide(guide.values[items], guide.offerings)), greedy(rest, model))
     return whole + renumbered(min(tries, key=rest.cost), items)
 
 
 def _positive(values: Floats) -> Floats:
-    """An item that is worth nothing would never be packed."""
+    """The values with a small floor, because an item of no value would never be packed."""
     floored: Floats = np.maximum(values, max(values.max(), 1e-9) * 1e-4)
     return floored

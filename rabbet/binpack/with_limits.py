@@ -1,4 +1,4 @@
-"""Packing within limits on what may be bought, when the cheapest packing would break them."""
+"""Packing within limits on total capacity, for when the cheapest packing would exceed them."""
 
 import numpy as np
 
@@ -10,16 +10,16 @@ from rabbet.binpack.shadow_prices import ShadowPriceModel
 _SURCHARGES = (0.0, 0.1, 0.5, 3.0, 1000.0)
 
 
-def pack_within(problem: Problem, allowance: Limits, unlimited_cost: float) -> Packing:
-    """As many items as the limits have room for, those of higher priority first."""
-    share = (allowance.usage / np.maximum(allowance.remaining_limits, 1)).sum(axis=1)
-    levels = allowance.priorities
+def pack_within(problem: Problem, limits: Limits, unlimited_cost: float) -> Packing:
+    """Packs as many items as the limits allow, those of higher priority first."""
+    share = (limits.usage / np.maximum(limits.remaining, 1)).sum(axis=1)
+    levels = limits.priorities
     tries = []
-    # Priority spoils the packing, so it counts only when there turns out not to be room for everything.
+    # Priority makes the packing worse, so it counts only when not everything fits.
     for priorities in (levels * 0, levels) if levels.any() else (levels,):
         for surcharge in _SURCHARGES:
             charged = problem.priced(problem.price + surcharge * max(unlimited_cost, 1e-3) * share)
-            packing = greedy(charged, ShadowPriceModel(charged), allowance=allowance._replace(priorities=priorities))
+            packing = greedy(charged, ShadowPriceModel(charged), limits=limits._replace(priorities=priorities))
             missing = np.bincount(levels, weights=problem.counts - problem.packed(packing))
             if not missing.any():
                 return packing

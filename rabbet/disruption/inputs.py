@@ -14,7 +14,6 @@ from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import is_kept_by
 from rabbet.api.core.workloads import DisruptionBudget
-from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.nodeclaim import DRIFTED, INITIALIZED, NodeClaim
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy, NodePool
 from rabbet.disruption.budgets import Reason, closed_by
@@ -144,18 +143,6 @@ class DisruptionInputs:
             newest[pod.workload, pod.owner_kind].append(created_at)
         return {workload: max(times) for (workload, _), times in newest.items() if len(times) > 1}
 
-    def price_of(self, host: StateNode) -> float | None:
-        """Today's price, or else the one that it was planned at."""
-        claim, labels = host.claim, host.labels
-        if claim is None:
-            return None
-        type_name = labels.get(names.INSTANCE_TYPE, "")
-        known = self._types.get(claim.pool_name, {}).get(type_name)
-        offering = known and known.offering(labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, ""))
-        if offering:
-            return offering.price
-        return claim.planned.price_per_hour if claim.planned and claim.planned.instance_type == type_name else None
-
     def pod_budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
         if not self.pod_budgets:
             return []
@@ -167,13 +154,6 @@ class DisruptionInputs:
         return bool(self.deployments) and can_surge(
             pod, pool, self.deployments.get(pod.workload), self.snapshot.storage
         )
-
-    @cached_property
-    def _types(self) -> dict[str, dict[str, InstanceType]]:
-        return {
-            pool_state.pool.name: {each.name: each for each in pool_state.types}
-            for pool_state in self.snapshot.pool_states
-        }
 
     @cached_property
     def _pod_budgets_by_label(self) -> dict[tuple[str, tuple[str, str]], list[DisruptionBudget]]:

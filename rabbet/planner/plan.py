@@ -1,8 +1,8 @@
-"""The planner: from a snapshot to the nodes to buy, with a reason for every pod that gets none.
+"""The planner: from a snapshot to the nodes to launch, with a reason for every pod that gets none.
 
-A round assigns pods to existing room and to topology domains, packs the rest onto new nodes, and has the checker
-replay the result in the binder's order. Whatever the checker refuses is taken off again. Nearly every plan takes
-one round; more follow only while they place pods that limits or the checker turned away.
+A round assigns pods to existing nodes and to topology domains, packs the rest onto new nodes, and verifies the result
+with the scheduling filters, in bind order. Pods that the filters refuse are taken off again. Nearly every plan takes
+one round; more follow only while they place pods that limits or the filters refused.
 """
 
 from collections import Counter
@@ -16,7 +16,7 @@ from rabbet.api.core.pod_kinds import unplannable_kind
 from rabbet.planner.assign.assign import Assignment, AssignmentOptions
 from rabbet.planner.assign.items import Item, PlannedNode
 from rabbet.planner.assign.pod_groups import PodGroup, group_pods, in_order, topology_terms
-from rabbet.planner.explain import RefusalInputs, refusals
+from rabbet.planner.explain.refusals import RefusalInputs, refusals
 from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
 from rabbet.planner.new_nodes.pack import NodePacker, charge_of
 from rabbet.planner.offerings.limits import RemainingLimits
@@ -33,32 +33,31 @@ _DEFAULTS = Options()
 
 
 def plan(snapshot: Snapshot, options: Options = _DEFAULTS) -> Plan:
-    """The same pods, hosts and pools give the same plan, in whatever order they come."""
+    """Plans the snapshot's pending pods. The same pods, nodes and NodePools give the same plan, in any order."""
     pods, unplannable = _plannable(in_order(snapshot.pending))
     if not pods:
         return Plan(unplaced=unplannable)
     filters = Filters(snapshot)
     pod_groups, unmountable = group_pods(pods, snapshot, filters)
-    offering_table = _offering_table(snapshot, pod_groups)
-    attempt = _attempt(snapshot, offering_table, pod_groups, filters, AssignmentOptions(options))
-    if any(pool_state.pool.limits for pool_state in snapshot.pool_states) and (
-        fussy := _fussy(pod_groups, attempt.waiting)
-    ):
+    table = _table(snapshot, pod_groups)
+    attempt = _attempt(snapshot, table, pod_groups, filters, AssignmentOptions(options))
+    has_limits = any(pool_state.pool.limits for pool_state in snapshot.pool_states)
+    if has_limits and (relaxed := _with_pod_preferences(pod_groups, attempt.waiting)):
         # Keeping pods apart takes nodes, and under a limit that can leave some of them with none.
         other = _attempt(
-            snapshot, offering_table, pod_groups, Filters(snapshot), AssignmentOptions(options, unfussy=fussy)
+            snapshot, table, pod_groups, Filters(snapshot), AssignmentOptions(options, relaxed_pods=relaxed)
         )
         attempt = min(attempt, other, key=lambda each: _shortfall(each.waiting))
     partial_plan = attempt.partial_plan
     existing: dict[str, list[Pod]] = {}
     for pod, host in partial_plan.on_existing:
         existing.setdefault(host, []).append(pod)
-    nodes = new_nodes(offering_table, partial_plan.drafts)
+    nodes = new_nodes(table, partial_plan.planned)
     return Plan(
         tuple(nodes),
         {host: tuple(existing[host]) for host in sorted(existing)},
-        (*_unplaced(snapshot, offering_table, attempt, options), *unmountable, *unplannable),
-        bound_for(offering_table, partial_plan.drafts, attempt.duals, options.improve) if options.finds_bound else 0.0,
+        (*_unplaced(snapshot, table, attempt, options), *unmountable, *unplannable),
+        bound_for(table, partial_plan.planned, attempt.duals, options.improve) if options.finds_bound else 0.0,
     )
 
 
@@ -68,7 +67,7 @@ def _plannable(pods: list[Pod]) -> tuple[list[Pod], tuple[Unplaced, ...]]:
     refused: dict[tuple[str, Refusal], list[Pod]] = {}
     for pod in pods:
         if kind := unplannable_kind(pod):
-            refusal = Refusal(kind.code, f"no node is bought for a pod that {kind.why}")
+            refusal = Refusal(kind.code, f"no node is launched for a pod that {kind.why}")
             refused.setdefault((pod.workload, refusal), []).append(pod)
         else:
             plannable.append(pod)
@@ -79,11 +78,11 @@ class _Attempt(NamedTuple):
     partial_plan: PartialPlan
     waiting: list[Pod]
     refused: dict[int, Refusal]
-    """What the checker said of pods, by their ids."""
+    """Why the filters refused pods, by their ids."""
     duals: dict[Item, float]
 
 
-def _offering_table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingTable:
+def _table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingTable:
     resources = {name for pod_group in pod_groups for name in pod_group.amounts}
     selectors = {selector for pod_group in pod_groups for selector in pod_group.node_selectors()}
     selectors |= {term.labels for each in snapshot.daemon_sets for term in each.pod.constraints.node_terms}
@@ -96,97 +95,101 @@ def _offering_table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingT
 
 def _attempt(
     snapshot: Snapshot,
-    offering_table: OfferingTable,
+    table: OfferingTable,
     pod_groups: list[PodGroup],
     filters: Filters,
-    terms: AssignmentOptions,
+    settings: AssignmentOptions,
 ) -> _Attempt:
     everyone = [pod for pod_group in pod_groups for pod in pod_group.pods]
     best = _Attempt(PartialPlan(), everyone, {}, {})
     for _ in range(_MAX_ROUNDS):
-        partial_plan, remaining_limits = best.partial_plan, _remaining_limits(offering_table, best.partial_plan.drafts)
-        assignment = _assign(snapshot, offering_table, partial_plan, pod_groups, filters, remaining_limits, terms)
-        packer = NodePacker(offering_table, remaining_limits, terms.options)
-        overflow = packer.launch(assignment.items_by_key)
-        grown = partial_plan.with_more(assignment.on_existing, assignment.on_planned, packer.drafts)
-        grown, refused = verify(snapshot, offering_table, grown)
+        partial_plan, limits = best.partial_plan, _limits_after(table, best.partial_plan.planned)
+        assignment = _assign(snapshot, table, partial_plan, pod_groups, filters, limits, settings)
+        packer = NodePacker(table, limits, settings.options)
+        overflow = packer.launch(assignment.pods_by_item)
+        grown = partial_plan.with_more(assignment.on_existing, assignment.on_planned, packer.planned)
+        grown, refused = verify(snapshot, table, grown)
         blocked = [each for each in assignment.pending_groups if each.waiting]
         waiting = [pod for each in blocked for pod in each.waiting] + overflow + [pod for pod, _ in refused]
         best.refused.update((id(pod), refusal) for pod, refusal in refused)
         is_better = _shortfall(waiting) < _shortfall(best.waiting)
         if is_better:
             best = _Attempt(grown, waiting, best.refused, packer.duals | best.duals)
-        if not best.waiting or not (overflow or refused or any(each.holds for each in blocked)):
+        if not best.waiting or not (overflow or refused or any(each.topology_constraints for each in blocked)):
             break
-        if not is_better and not terms.counts_empty_domains:
+        if not is_better and not settings.counts_empty_domains:
             break
-        terms = terms._replace(counts_empty_domains=terms.counts_empty_domains and is_better)
-        filters = Filters(best.partial_plan.applied(snapshot, offering_table))
+        settings = settings._replace(counts_empty_domains=settings.counts_empty_domains and is_better)
+        filters = Filters(best.partial_plan.applied(snapshot, table))
         pod_groups, _ = group_pods(in_order(best.waiting), snapshot, filters)
     return best
 
 
 def _assign(
     snapshot: Snapshot,
-    offering_table: OfferingTable,
+    table: OfferingTable,
     partial_plan: PartialPlan,
     pod_groups: list[PodGroup],
     filters: Filters,
-    remaining_limits: RemainingLimits,
-    terms: AssignmentOptions,
+    limits: RemainingLimits,
+    settings: AssignmentOptions,
 ) -> Assignment:
-    usable = offering_table.is_available & remaining_limits.affordable()
+    usable = table.is_available & limits.affordable()
     return Assignment(
         pod_groups,
-        partial_plan.applied(snapshot, offering_table),
+        partial_plan.applied(snapshot, table),
         filters,
-        offering_table,
+        table,
         usable,
-        partial_plan.named_drafts(),
-        terms,
+        partial_plan.planned_by_name(),
+        settings,
     )
 
 
-def _remaining_limits(offering_table: OfferingTable, drafts: tuple[PlannedNode, ...]) -> RemainingLimits:
-    remaining_limits = RemainingLimits(offering_table)
-    for draft in drafts if remaining_limits.resources else ():
-        remaining_limits.left[offering_table.pool_of[draft.offer]] -= charge_of(offering_table, remaining_limits, draft)
-    return remaining_limits
+def _limits_after(table: OfferingTable, planned: tuple[PlannedNode, ...]) -> RemainingLimits:
+    limits = RemainingLimits(table)
+    if not limits.resources:
+        return limits
+    for node in planned:
+        limits.left[table.pool_of[node.offering]] -= charge_of(table, limits, node)
+    return limits
 
 
 def _shortfall(waiting: list[Pod]) -> list[tuple[int, int]]:
-    """Sorts lower for fewer pods left waiting, those of the highest priority counting first."""
+    """A sort key that is lower for fewer unplaced pods, those of the highest priority counting first."""
     return sorted(Counter(pod.constraints.priority for pod in waiting).items(), reverse=True)
 
 
-def _fussy(pod_groups: list[PodGroup], waiting: list[Pod]) -> frozenset[int]:
-    """The ids of the pods with preferences about other pods, if any pod is left waiting."""
+def _with_pod_preferences(pod_groups: list[PodGroup], waiting: list[Pod]) -> frozenset[int]:
+    """The ids of the pods with preferred anti-affinity or soft spread, if any pod is unplaced."""
+    if not waiting:
+        return frozenset()
     return frozenset(
         id(pod)
-        for pod_group in (pod_groups if waiting else ())
+        for pod_group in pod_groups
         if pod_group.constraints.preferred_anti_affinity
         or not all(spread.is_required for spread in pod_group.constraints.spreads)
         for pod in pod_group.pods
     )
 
 
-def _unplaced(snapshot: Snapshot, offering_table: OfferingTable, attempt: _Attempt, options: Options) -> list[Unplaced]:
+def _unplaced(snapshot: Snapshot, table: OfferingTable, attempt: _Attempt, options: Options) -> list[Unplaced]:
     if not attempt.waiting:
         return []
-    final = attempt.partial_plan.applied(snapshot, offering_table)
-    filters, remaining_limits = Filters(final), _remaining_limits(offering_table, attempt.partial_plan.drafts)
+    final = attempt.partial_plan.applied(snapshot, table)
+    filters, limits = Filters(final), _limits_after(table, attempt.partial_plan.planned)
     pod_groups, unplaced = group_pods(in_order(attempt.waiting), snapshot, filters)
-    usable = offering_table.is_available & remaining_limits.affordable()
+    usable = table.is_available & limits.affordable()
     closed = replace(final, hosts=())
     assignment = Assignment(
-        pod_groups, closed, filters, offering_table, usable, {}, AssignmentOptions(options, counts_empty_domains=False)
+        pod_groups, closed, filters, table, usable, {}, AssignmentOptions(options, counts_empty_domains=False)
     )
     is_strict = options.min_values_policy is MinValuesPolicy.STRICT
-    grounds = RefusalInputs(offering_table, assignment.eligibility, remaining_limits, snapshot.broken_pools, is_strict)
+    inputs = RefusalInputs(table, assignment.eligibility, limits, snapshot.broken_pools, is_strict)
     for pending_group in assignment.pending_groups:
         pod_group = pending_group.pod_group
         refused = next((attempt.refused[id(pod)] for pod in pod_group.pods if id(pod) in attempt.refused), None)
-        found = refusals(grounds, assignment.relaxation(pending_group), refused)
+        found = refusals(inputs, assignment.relaxation(pending_group), refused)
         workloads: dict[str, list[Pod]] = {}
         for pod in pod_group.pods:
             workloads.setdefault(pod.workload, []).append(pod)

@@ -1,4 +1,4 @@
-"""What the planner answers."""
+"""A plan: the nodes to launch, the pods that fit existing nodes, and the pods that fit nowhere."""
 
 from collections.abc import Mapping
 
@@ -19,9 +19,9 @@ class NewNode(Struct, frozen=True):
     labels: Mapping[str, str]
     """The labels of the first choice, without a hostname."""
     requirements: Requirements
-    """For the claim: instance types, zones, capacity types and one value for each custom label.
+    """For the NodeClaim: instance types, zones, capacity types and one value for each custom label.
 
-    Every combination that they allow holds the pods, keeps their constraints and stays within the pool's limits.
+    Every combination that they allow fits the pods, meets their constraints and stays within the NodePool's limits.
     """
     requests: Resources
     """Of the pods and the DaemonSets together."""
@@ -32,7 +32,7 @@ class NewNode(Struct, frozen=True):
 class Unplaced(Struct, frozen=True):
     pods: tuple[Pod, ...]
     refusals: tuple[Refusal, ...]
-    """One for each pool, nearest miss first; or a single one that is about no pool."""
+    """One for each NodePool, nearest miss first; or a single one that is about no NodePool."""
 
     @property
     def reason(self) -> str:
@@ -42,10 +42,10 @@ class Unplaced(Struct, frozen=True):
 class Plan(Struct, frozen=True):
     nodes: tuple[NewNode, ...] = ()
     existing: Mapping[str, tuple[Pod, ...]] = {}
-    """Pods that fit a host of the snapshot, by the host's name."""
+    """Pods that fit a node of the snapshot, by the node's name."""
     unplaced: tuple[Unplaced, ...] = ()
     lower_bound: float = 0.0
-    """No plan can buy room for the pods on the new nodes for fewer dollars an hour."""
+    """No plan can launch nodes for the same pods for fewer dollars an hour."""
 
     @property
     def cost(self) -> float:

@@ -1,4 +1,4 @@
-"""Has the checker bind a whole layout in the binder's order, and takes off whatever it refuses."""
+"""Verifies a plan: runs its pods through the scheduling filters in bind order, and takes off those that fail."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,46 +19,48 @@ from rabbet.scheduling.snapshot import Snapshot, StateNode
 
 class PartialPlan(NamedTuple):
     on_existing: tuple[Placement, ...] = ()
-    drafts: tuple[PlannedNode, ...] = ()
+    planned: tuple[PlannedNode, ...] = ()
 
     def with_more(
         self,
         on_existing: Iterable[Placement],
         on_planned: Iterable[tuple[Pod, str, Item]],
-        drafts: Iterable[PlannedNode],
+        planned: Iterable[PlannedNode],
     ) -> "PartialPlan":
         added: dict[str, list[Part]] = {}
         for pod, host, item in on_planned:
             added.setdefault(host, []).append((item, [pod]))
-        grown = (PlannedNode(d.offer, (*d.parts, *added.get(_name(index), ()))) for index, d in enumerate(self.drafts))
-        return PartialPlan((*self.on_existing, *on_existing), (*grown, *drafts))
+        grown = (
+            PlannedNode(d.offering, (*d.parts, *added.get(_name(index), ()))) for index, d in enumerate(self.planned)
+        )
+        return PartialPlan((*self.on_existing, *on_existing), (*grown, *planned))
 
-    def named_drafts(self) -> dict[str, PlannedNode]:
-        """By the name that each has as a host."""
-        return {_name(index): draft for index, draft in enumerate(self.drafts)}
+    def planned_by_name(self) -> dict[str, PlannedNode]:
+        """The planned nodes, by the name that each has in a snapshot."""
+        return {_name(index): node for index, node in enumerate(self.planned)}
 
-    def applied(self, snapshot: Snapshot, offering_table: OfferingTable) -> Snapshot:
+    def applied(self, snapshot: Snapshot, table: OfferingTable) -> Snapshot:
         """The snapshot as it will be when the nodes have joined and the pods are bound."""
-        if not self.on_existing and not self.drafts:
+        if not self.on_existing and not self.planned:
             return snapshot
         added: dict[str, list[Pod]] = {}
         for pod, name in self.on_existing:
             added.setdefault(name, []).append(pod)
         hosts = [replace(h, pods=(*h.pods, *added[h.name])) if h.name in added else h for h in snapshot.hosts]
-        hosts += [_host(offering_table, index, draft, draft.pods) for index, draft in enumerate(self.drafts)]
+        hosts += [_host(table, index, node, node.pods) for index, node in enumerate(self.planned)]
         return replace(snapshot, hosts=tuple(hosts))
 
 
 def verify(
-    snapshot: Snapshot, offering_table: OfferingTable, partial_plan: PartialPlan
+    snapshot: Snapshot, table: OfferingTable, partial_plan: PartialPlan
 ) -> tuple[PartialPlan, list[tuple[Pod, Refusal]]]:
-    """What the checker accepts of the layout, and the pods that it does not."""
+    """The part of the plan that the filters accept, and the pods that they refuse."""
     refused: list[tuple[Pod, Refusal]] = []
-    # Dropping or changing a node changes the domains that spread goes by, so what remains is replayed again.
-    while partial_plan.on_existing or partial_plan.drafts:
-        empty = tuple(_host(offering_table, index, draft, ()) for index, draft in enumerate(partial_plan.drafts))
+    # Dropping or changing a node changes the domains that spread goes by, so what remains is verified again.
+    while partial_plan.on_existing or partial_plan.planned:
+        empty = tuple(_host(table, index, node, ()) for index, node in enumerate(partial_plan.planned))
         placements = [
-            (pod, host.name) for host, draft in zip(empty, partial_plan.drafts, strict=True) for pod in draft.pods
+            (pod, host.name) for host, node in zip(empty, partial_plan.planned, strict=True) for pod in node.pods
         ]
         filters = Filters(replace(snapshot, hosts=snapshot.hosts + empty))
         waiting = binding_order(filters, [*partial_plan.on_existing, *placements]).waiting
@@ -66,9 +68,9 @@ def verify(
             break
         refused += [(pod, refusal) for pod, _, refusal in waiting]
         gone = {id(pod) for pod, _, _ in waiting}
-        drafts = (_without(offering_table, draft, gone) for draft in partial_plan.drafts)
+        planned = (_without(table, node, gone) for node in partial_plan.planned)
         partial_plan = PartialPlan(
-            tuple(each for each in partial_plan.on_existing if id(each[0]) not in gone), tuple(filter(None, drafts))
+            tuple(each for each in partial_plan.on_existing if id(each[0]) not in gone), tuple(filter(None, planned))
         )
     return partial_plan, refused
 
@@ -77,42 +79,42 @@ def _name(index: int) -> str:
     return f"(new node {index})"
 
 
-def _host(offering_table: OfferingTable, index: int, draft: PlannedNode, pods: Iterable[Pod]) -> StateNode:
-    pool_offerings, instance_type, _ = offering_table.describe(draft.offer)
-    daemons = [daemon_set.pod for daemon_set, runs in offering_table.daemons if runs[draft.offer]]
+def _host(table: OfferingTable, index: int, node: PlannedNode, pods: Iterable[Pod]) -> StateNode:
+    pool_offerings, instance_type, _ = table.describe(node.offering)
+    daemons = [daemon_set.pod for daemon_set, runs in table.daemons if runs[node.offering]]
     return StateNode.planned(
         _name(index),
         pool_offerings.pool,
         instance_type,
-        labels=offering_table.labels(draft.offer),
+        labels=table.labels(node.offering),
         pods=(*daemons, *pods),
         # One more pod could leave it fewer instance types than the NodePool's minValues.
         is_open=not pool_offerings.min_values,
     )
 
 
-def _without(offering_table: OfferingTable, draft: PlannedNode, gone: set[int]) -> PlannedNode | None:
-    if not any(id(pod) in gone for pod in draft.pods):
-        return draft
+def _without(table: OfferingTable, node: PlannedNode, gone: set[int]) -> PlannedNode | None:
+    if not any(id(pod) in gone for pod in node.pods):
+        return node
     parts: list[Part] = []
-    for item, pods in draft.parts:
+    for item, pods in node.parts:
         for start in range(0, len(pods), item.pods):
             if kept := [pod for pod in pods[start : start + item.pods] if id(pod) not in gone]:
-                parts.append((item if len(kept) == item.pods else _remnant(offering_table, item, kept), kept))
+                parts.append((item if len(kept) == item.pods else _remnant(table, item, kept), kept))
     if not parts:
         return None
-    draft = PlannedNode(draft.offer, tuple(parts))
-    if offering_table.offerings_by_pool[offering_table.pool_offerings_of[draft.offer]].min_values:
-        return draft
-    capacity = RemainingLimits(offering_table).capacity
-    no_larger = (capacity <= capacity[:, draft.offer, None]).all(axis=0)
-    return cheapest_like(offering_table, draft, np.logical_and(offering_table.is_available, no_larger))
+    node = PlannedNode(node.offering, tuple(parts))
+    if table.pool_offerings(node.offering).min_values:
+        return node
+    capacity = RemainingLimits(table).capacity
+    no_larger = (capacity <= capacity[:, node.offering, None]).all(axis=0)
+    return cheapest_like(table, node, np.logical_and(table.is_available, no_larger))
 
 
-def _remnant(offering_table: OfferingTable, bundle: Item, pods: list[Pod]) -> Item:
+def _remnant(table: OfferingTable, bundle: Item, pods: list[Pod]) -> Item:
     # Attachments are not among the requests, so it keeps the whole bundle's.
     size = tuple(
         whole if name.startswith(ATTACHMENTS) else sum(pod.constraints.requests.of(name) for pod in pods)
-        for name, whole in zip(offering_table.resources, bundle.size, strict=True)
+        for name, whole in zip(table.resources, bundle.size, strict=True)
     )
     return bundle._replace(size=size, pods=len(pods))

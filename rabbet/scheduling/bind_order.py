@@ -1,7 +1,7 @@
 """The order in which planned pods can be bound.
 
-Spread and affinity are judged one pod at a time, so a sound plan can still be refused if it is bound in the wrong
-order: three pods into one zone before any into the others, or a follower before the pod that it follows.
+Spread and affinity are checked one pod at a time, so a valid plan can still be refused if it is bound in the wrong
+order: three pods into one zone before any into the others, or a pod before the one that it has affinity to.
 """
 
 from collections import Counter, defaultdict, deque
@@ -23,11 +23,11 @@ _MAX_TRIES = 200_000
 def spread_order(spreads: Sequence[tuple[Spread, DomainCounts]], places: Sequence[Place]) -> list[Place] | None:
     """The places in a better order. None if theirs will do already, or if none was found."""
     counts = _Counts(spreads)
-    is_sound = True
+    is_valid = True
     for place in places:
-        is_sound = is_sound and counts.allows(place)
+        is_valid = is_valid and counts.allows(place)
         counts.add(place, 1)
-    if is_sound or not all(counts.allows(place, more=0) for place in set(places)):
+    if is_valid or not all(counts.allows(place, more=0) for place in set(places)):
         return None
     return _search(_Counts(spreads), Counter(places))
 
@@ -74,17 +74,17 @@ def _search(counts: _Counts, left: Counter[Place]) -> list[Place] | None:
 
 
 Placement = tuple[Pod, str]
-"""A pod and the name of its host."""
+"""A pod and the name of its node."""
 
 
 class Order(NamedTuple):
     ready: list[Placement]
     waiting: list[tuple[Pod, str, Refusal]]
-    """What the checker refuses even after all the others."""
+    """The pods that the filters refuse even after all the others are placed."""
 
 
 def binding_order(filters: Filters, placements: Iterable[Placement]) -> Order:
-    """Higher priority first, where constraints allow. The `ready` pods are left placed in the checker."""
+    """Orders the pods, higher priority first where constraints allow. The `ready` ones stay placed in `filters`."""
     by_rank: dict[tuple[int, bool], list[Placement]] = defaultdict(list)
     for placement in sorted(placements, key=lambda each: (each[0].meta.namespace, each[0].meta.name)):
         constraints = placement[0].constraints
@@ -93,7 +93,7 @@ def binding_order(filters: Filters, placements: Iterable[Placement]) -> Order:
     ready: list[Placement] = []
     waiting: list[tuple[Pod, str, Refusal]] = []
     for rank in sorted(by_rank):
-        queue = [(pod, host) for pod, host, _ in waiting] + _levelled(filters, by_rank[rank])
+        queue = [(pod, host) for pod, host, _ in waiting] + _by_spread_level(filters, by_rank[rank])
         while True:
             waiting = []
             for placement in queue:
@@ -108,8 +108,8 @@ def binding_order(filters: Filters, placements: Iterable[Placement]) -> Order:
     return Order(ready, waiting)
 
 
-def _levelled(filters: Filters, placements: list[Placement]) -> list[Placement]:
-    """Sorted so that the domains of each spread constraint fill level by level."""
+def _by_spread_level(filters: Filters, placements: list[Placement]) -> list[Placement]:
+    """The placements, sorted so that the domains of each spread constraint fill level by level."""
     groups: dict[tuple[DomainCounts, ...], list[Placement]] = defaultdict(list)
     for placement in placements:
         pod = placement[0]
@@ -117,9 +117,9 @@ def _levelled(filters: Filters, placements: list[Placement]) -> list[Placement]:
             tuple(domain_counts for _, domain_counts in filters.spreads(pod)) if pod.constraints.spreads else ()
         ].append(placement)
     ordered = groups.pop((), [])
-    for all_domain_counts, group in groups.items():
+    for counters, group in groups.items():
         for domain_counts in sorted(
-            all_domain_counts, key=lambda each: -len(each.region.domains[each.key]) if each.region else 0
+            counters, key=lambda each: -len(each.eligible.domains[each.key]) if each.eligible else 0
         ):
             counts = dict(domain_counts.counts)
             levels = []
@@ -128,12 +128,12 @@ def _levelled(filters: Filters, placements: list[Placement]) -> list[Placement]:
                 counts[domain] = counts.get(domain, 0) + 1
                 levels.append(counts[domain])
             group = [group[index] for index in sorted(range(len(group)), key=levels.__getitem__)]
-        ordered += _threaded(filters, group) if len(all_domain_counts) > 1 else group
+        ordered += _for_several_spreads(filters, group) if len(counters) > 1 else group
     return ordered
 
 
-def _threaded(filters: Filters, group: list[Placement]) -> list[Placement]:
-    """Under two spreads at once, a step that is allowed can still lead nowhere, so this may have to search."""
+def _for_several_spreads(filters: Filters, group: list[Placement]) -> list[Placement]:
+    """A valid order under several spreads at once. An allowed step can be a dead end, so this may have to search."""
     spreads = filters.spreads(group[0][0])
     places = [
         tuple(filters.host(host).labels.get(domain_counts.key, "") for _, domain_counts in spreads) for _, host in group

@@ -16,17 +16,17 @@ _STUCK_AFTER = timedelta(minutes=1)
 
 
 def is_movable(pod: Pod) -> bool:
-    """It needs room elsewhere when its node goes."""
+    """Whether the pod needs capacity elsewhere when its node is removed."""
     return how_to_move(pod) is Move.YES
 
 
 def is_evictable(pod: Pod) -> bool:
-    """A move evicts it. A terminating StatefulSet pod still needs room, but no eviction."""
+    """Whether a disruption evicts the pod. A terminating StatefulSet pod still needs capacity, but no eviction."""
     return pod.is_active and is_movable(pod)
 
 
 def will_move(pod: Pod, budgets: Iterable[DisruptionBudget], now: datetime, has_deadline: bool) -> bool:
-    """Room is bought for it while its node drains. That takes a successor, and an eviction that can succeed."""
+    """Whether to launch for the pod while its node drains. It must get a replacement, and be possible to evict."""
     if not pod.owner_kind or not is_movable(pod) or not may_launch_for(pod):
         return False
     if pod.meta.is_deleting or has_deadline:
@@ -35,7 +35,7 @@ def will_move(pod: Pod, budgets: Iterable[DisruptionBudget], now: datetime, has_
 
 
 def must_leave(pod: Pod, now: datetime) -> bool:
-    """Termination waits for it. Unlike a move, it also waits for pods that go with their node or are still ending."""
+    """Whether termination waits for the pod. That includes pods that are not movable or are still terminating."""
     if pod.is_finished or is_never_evicted(pod):
         return False
     # Its kubelet is not answering, and only the end of the instance will end it.
@@ -43,7 +43,7 @@ def must_leave(pod: Pod, now: datetime) -> bool:
 
 
 def is_never_evicted(pod: Pod) -> bool:
-    """Its kubelet or its DaemonSet would start it again at once, so it runs until the instance ends."""
+    """Whether the pod runs until the instance ends, because its kubelet or its DaemonSet would restart it at once."""
     return STATIC.matches(pod) or (DAEMON.matches(pod) and TOLERATING.matches(pod))
 
 
@@ -87,7 +87,7 @@ def eviction_cost(pod: Pod) -> float:
 
 
 def eviction_order(pods: Iterable[Pod]) -> list[Pod]:
-    """Critical pods last. Otherwise the largest first, while there is still most room to choose from.
+    """Critical pods last. Otherwise the largest first, while there is still most free capacity to choose from.
 
     Before those come the pods that tolerate the taint: the emptier their node, the likelier they are to be sent back.
     """

@@ -1,7 +1,8 @@
-"""Does this pod fit this node, and if not, why? The filters of kube-scheduler 1.34, and nothing of the packer.
+"""The filter plugins of kube-scheduler 1.34: does this pod fit this node, and if not, why?
 
-It goes beyond the scheduler in two ways: it heeds `spec.os`, as the kubelet will, and it leaves room for DaemonSet
-pods that have not arrived yet. Whether a host `is_open` is for the caller to judge.
+They share no code with bin packing, so they can verify its plans. They go beyond kube-scheduler in two ways: they check
+`spec.os`, as the kubelet will, and they leave capacity for DaemonSet pods that have not arrived yet. Whether a node
+`is_open` is for the caller to check.
 """
 
 from collections import Counter
@@ -30,7 +31,7 @@ def runs_on(daemon_set: DaemonSet, name: str, labels: Mapping[str, str], taints:
 
 
 class _Load:
-    """What is left of a host, once its pods and the DaemonSet pods still to come have taken theirs."""
+    """A node's free capacity and used ports, counting its pods and the DaemonSet pods still to come."""
 
     __slots__ = ("free", "ports", "to_come")
 
@@ -49,7 +50,7 @@ class _Load:
 
 
 class Filters:
-    """A what-if copy of the snapshot's hosts. It looks at a host only when asked about it. Not thread-safe."""
+    """A what-if copy of the snapshot's nodes. It looks at a node only when asked about it. Not thread-safe."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -61,23 +62,23 @@ class Filters:
         self.topology_counts = TopologyCounts(self._hosts, self._pods, snapshot.namespaces)
 
     def host(self, host_name: str) -> StateNode:
-        """As it was given: its `pods` do not follow `place` and `remove`."""
+        """The node as it was given: its `pods` do not follow `place` and `remove`."""
         return self._hosts[host_name]
 
     def pods_on(self, host_name: str) -> tuple[Pod, ...]:
         return tuple(self._pods[host_name])
 
     def free(self, host_name: str) -> Resources:
-        """What more pods may take."""
+        """The node's free capacity."""
         return Resources(self._load(host_name).free)
 
     def daemons_to_come(self, host_name: str) -> tuple[DaemonSet, ...]:
-        """The DaemonSets that belong on the host and have no pod there yet."""
+        """The DaemonSets that belong on the node and have no pod there yet."""
         return self._load(host_name).to_come
 
     def add_host(self, host: StateNode) -> None:
         if host.name in self._hosts:
-            raise ValueError(f"there is a host named {host.name} already")
+            raise ValueError(f"there is a node named {host.name} already")
         self._hosts[host.name] = host
         self._pods[host.name] = []
         self.topology_counts.add_host(host)
@@ -85,7 +86,7 @@ class Filters:
             self.place(pod, host.name)
 
     def remove_host(self, host_name: str) -> None:
-        """With its pods. The name may then be used again."""
+        """Removes the node with its pods. The name may then be used again."""
         for pod in self._pods[host_name][::-1]:
             self.remove(pod, host_name)
         self.topology_counts.remove_host(self._hosts.pop(host_name))
@@ -112,19 +113,19 @@ class Filters:
                 return
 
     def refusal(self, pod: Pod, host_name: str) -> Refusal | None:
-        """Why the pod cannot be added to the host now. Reasons that waiting cannot mend come first."""
+        """Why the pod cannot be added to the node now. Reasons that waiting cannot fix come first."""
         refusal, constraints = self.fit_refusal(pod, host_name), pod.constraints
         if refusal or not (constraints.spreads or constraints.affinity):
             return refusal
         return self._spread_refusal(pod, self._hosts[host_name]) or self._affinity_refusal(pod, self._hosts[host_name])
 
     def fit_refusal(self, pod: Pod, host_name: str) -> Refusal | None:
-        """Leaves out spread and pod affinity, the two filters that placing more pods can satisfy."""
+        """Like `refusal`, without spread and pod affinity: the two filters that placing more pods can satisfy."""
         host = self._hosts[host_name]
         return (
             _node_refusal(pod.constraints, host)
             or self._volume_refusal(pod, host)
-            or self._room_refusal(pod.constraints, host)
+            or self._resources_refusal(pod.constraints, host)
             or self._anti_affinity_refusal(pod, host)
         )
 
@@ -163,7 +164,7 @@ class Filters:
             load = self._loads[host_name] = _Load(host, pods, to_come)
         return load
 
-    def _room_refusal(self, constraints: PodConstraints, host: StateNode) -> Refusal | None:
+    def _resources_refusal(self, constraints: PodConstraints, host: StateNode) -> Refusal | None:
         load = self._loads.get(host.name) or self._load(host.name)
         free = load.free
         for name, amount in constraints.requests.items():
@@ -195,7 +196,7 @@ class Filters:
         return None
 
     def attached(self, host_name: str, driver: str) -> set[str]:
-        """The claims of that driver that the host's pods use."""
+        """The PersistentVolumeClaims of that driver that the node's pods use."""
         storage = self._snapshot.storage
         users = (pod for pod in self._pods[host_name] if pod.volume_claims)
         return {mount.claim for pod in users for mount in mounts_of(pod, storage) if mount.driver == driver}
@@ -233,19 +234,15 @@ class Filters:
                     "pod-affinity", f"has pod affinity over {term.topology_key}, a label that the node lacks"
                 )
         # The scheduler counts only pods that match every term.
-        all_domain_counts = [self.topology_counts.domain_counts(terms, term.topology_key) for term in terms]
+        counters = [self.topology_counts.domain_counts(terms, term.topology_key) for term in terms]
         empty = next(
-            (
-                domain_counts
-                for domain_counts in all_domain_counts
-                if host.labels[domain_counts.key] not in domain_counts.counts
-            ),
+            (domain_counts for domain_counts in counters if host.labels[domain_counts.key] not in domain_counts.counts),
             None,
         )
         if empty is None:
             return None
         meta, namespaces = pod.meta, self._snapshot.namespaces
-        is_first = not any(domain_counts.counts for domain_counts in all_domain_counts)
+        is_first = not any(domain_counts.counts for domain_counts in counters)
         if is_first and all(selects(term, meta.namespace, meta.labels, namespaces) for term in terms):
             return None
         message = f"needs a pod with {_describe(terms)} in {empty.key} {host.labels[empty.key]}"
@@ -258,7 +255,7 @@ class Filters:
             if labels.get(key) in self.topology_counts.domain_counts((term,), key).counts:
                 message = f"avoids pods with {_describe((term,))}, and {key} {labels[key]} has one"
                 return Refusal("pod-anti-affinity", message, is_temporary=True)
-        for counts in self.topology_counts.repelling(pod):
+        for counts in self.topology_counts.anti_affinity_against(pod):
             if labels.get(counts.key) in counts.counts:
                 message = f"a pod in {counts.key} {labels[counts.key]} avoids pods with {_describe(counts.terms)}"
                 return Refusal("pod-anti-affinity", message, is_temporary=True)
@@ -288,7 +285,7 @@ def _unmet(terms: tuple[NodeTerm, ...], host: StateNode) -> str:
 
 def _lack(name: str, amount: int, host: StateNode, load: _Load) -> Refusal:
     waiting = sum(daemon_set.pod.constraints.requests.of(name) for daemon_set in load.to_come)
-    note = ", leaving room for DaemonSets" if waiting else ""
+    note = ", leaving capacity for DaemonSets" if waiting else ""
     if name == PODS:
         return Refusal("resources", f"the node is at its limit of {host.allocatable.of(PODS)} pods{note}", "", True)
     free = readable_amount(name, max(0, load.free.get(name, 0)))

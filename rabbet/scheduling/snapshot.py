@@ -17,21 +17,21 @@ from rabbet.api.taints import Taint
 
 
 class NodePoolState(Struct, frozen=True):
-    """A pool, and what its class lets it buy. The pool's own requirements have not been applied to `types`."""
+    """A NodePool with its NodeClass's instance types. The NodePool's own requirements are not applied to `types`."""
 
     pool: NodePool
     types: tuple[InstanceType, ...]
     in_use: Resources = NOTHING
-    """Capacity that counts against the pool's limits, with the number of `nodes`."""
+    """Capacity that counts against the NodePool's limits, with the number of `nodes`."""
     paused: str = ""
-    """Why the pool can buy nothing just now; empty when it can."""
+    """Why the NodePool cannot launch nodes just now; empty when it can."""
 
     def types_by_name(self) -> dict[str, InstanceType]:
         return {each.name: each for each in self.types}
 
 
 class StateNode(Struct, frozen=True):
-    """A node, or a claim that will become one. While it starts, it is shown as it will be when it has started."""
+    """A node, or a NodeClaim that will become one. While it starts, it is shown as it will be once initialized."""
 
     name: str
     labels: Mapping[str, str]
@@ -39,10 +39,10 @@ class StateNode(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     """A cordon that is not our hold shows here as its taint."""
     pods: tuple[Pod, ...] = ()
-    """Those that take room: bound and not finished, or waiting with room reserved here."""
+    """The pods that use its capacity: bound and not finished, or pending with capacity reserved here."""
     attach_limits: Mapping[str, int] = {}
     is_open: bool = True
-    """Whether more pods may be planned onto it. A closed host still counts for spread and affinity."""
+    """Whether more pods may be planned onto it. A closed node still counts for spread and affinity."""
     is_starting: bool = False
     is_leaving: bool = False
     """It is being drained. Its movable pods are among the snapshot's pending ones, not in `pods`."""
@@ -79,10 +79,10 @@ class Snapshot(Struct, frozen=True):
     pool_states: tuple[NodePoolState, ...] = ()
     hosts: tuple[StateNode, ...] = ()
     pending: tuple[Pod, ...] = ()
-    """The pods to find room for. One that is being moved still has its old `node_name`."""
+    """The pods to place. One that is being evicted still has its old `node_name`."""
     daemon_sets: tuple[DaemonSet, ...] = ()
     storage: Storage = Storage()
     namespaces: Mapping[str, Mapping[str, str]] = {}
     """Labels by namespace."""
     broken_pools: Mapping[str, str] = {}
-    """Pools that cannot be used until someone mends them, each with the reason."""
+    """NodePools that cannot be used until someone fixes them, each with the reason."""

@@ -74,7 +74,7 @@ class NodeInclusion(Struct, frozen=True, cache_hash=True):
 
 
 class EligibleNodes:
-    """The hosts in a scope, and their domains by topology key."""
+    """The nodes that a spread constraint includes, and their domains by topology key."""
 
     def __init__(self, scope: NodeInclusion) -> None:
         self._scope = scope
@@ -99,21 +99,21 @@ class EligibleNodes:
 class DomainCounts:
     """Pods by domain. A domain without any is not listed."""
 
-    __slots__ = ("_domains_with", "counts", "key", "region", "terms")
+    __slots__ = ("_domains_with", "counts", "eligible", "key", "terms")
 
-    def __init__(self, terms: tuple[PodTerm, ...], key: str, region: EligibleNodes | None = None) -> None:
-        self.terms, self.key, self.region = terms, key, region
+    def __init__(self, terms: tuple[PodTerm, ...], key: str, eligible: EligibleNodes | None = None) -> None:
+        self.terms, self.key, self.eligible = terms, key, eligible
         self.counts: dict[str, int] = {}
         self._domains_with: dict[int, int] = {}
 
     def add(self, host: StateNode, change: int) -> None:
         domain = host.labels.get(self.key)
-        if domain is not None and (self.region is None or host.name in self.region.hosts):
+        if domain is not None and (self.eligible is None or host.name in self.eligible.hosts):
             self.shift(domain, change)
 
     def copy(self) -> "DomainCounts":
-        """One that no census keeps up to date."""
-        copy = DomainCounts(self.terms, self.key, self.region)
+        """A copy that `TopologyCounts` does not keep up to date."""
+        copy = DomainCounts(self.terms, self.key, self.eligible)
         copy.counts, copy._domains_with = dict(self.counts), dict(self._domains_with)
         return copy
 
@@ -128,19 +128,19 @@ class DomainCounts:
 
     def fewest(self, min_domains: int) -> int:
         """The count that skew is measured from."""
-        domains = len(self.region.domains[self.key]) if self.region else 0
+        domains = len(self.eligible.domains[self.key]) if self.eligible else 0
         return 0 if domains < min_domains or domains > len(self.counts) else min(self._domains_with, default=0)
 
 
-class _Kind:
+class _LabelSet:
     """Pods that no selector can tell apart."""
 
-    __slots__ = ("all_domain_counts", "hosts", "is_terminating", "labels", "namespace")
+    __slots__ = ("counters", "hosts", "is_terminating", "labels", "namespace")
 
     def __init__(self, pod: Pod) -> None:
         self.namespace, self.labels, self.is_terminating = pod.meta.namespace, pod.meta.labels, pod.meta.is_deleting
         self.hosts: dict[str, int] = {}
-        self.all_domain_counts: list[DomainCounts] = []
+        self.counters: list[DomainCounts] = []
 
 
 class TopologyCounts:
@@ -149,85 +149,85 @@ class TopologyCounts:
     ) -> None:
         """It reads the two mappings when it needs to; their owner reports each change."""
         self._hosts, self._pods, self._namespaces = hosts, pods, namespaces
-        self._regions: dict[NodeInclusion, EligibleNodes] = {}
-        self._all_domain_counts: dict[tuple[tuple[PodTerm, ...], str, NodeInclusion | None], DomainCounts] = {}
-        self._all_domain_counts_by_label: dict[_Label, list[DomainCounts]] = defaultdict(list)
-        self._kinds: dict[tuple[str, bool, tuple[_Label, ...]], _Kind] = {}
-        self._kinds_by_label: dict[_Label, list[_Kind]] = defaultdict(list)
+        self._eligible_nodes: dict[NodeInclusion, EligibleNodes] = {}
+        self._counters: dict[tuple[tuple[PodTerm, ...], str, NodeInclusion | None], DomainCounts] = {}
+        self._counters_by_label: dict[_Label, list[DomainCounts]] = defaultdict(list)
+        self._kinds: dict[tuple[str, bool, tuple[_Label, ...]], _LabelSet] = {}
+        self._kinds_by_label: dict[_Label, list[_LabelSet]] = defaultdict(list)
         self._is_indexed = False
-        self._repellers: dict[PodTerm, DomainCounts] = {}
-        self._repellers_by_label: dict[_Label, list[DomainCounts]] = defaultdict(list)
-        self._has_repellers = False
+        self._anti_affinity_counts: dict[PodTerm, DomainCounts] = {}
+        self._anti_affinity_by_label: dict[_Label, list[DomainCounts]] = defaultdict(list)
+        self._has_anti_affinity_counts = False
 
     def domain_counts(self, terms: tuple[PodTerm, ...], key: str, scope: NodeInclusion | None = None) -> DomainCounts:
         """Pods that match all the terms. With a scope it counts as spread does, and skips terminating pods."""
-        domain_counts = self._all_domain_counts.get((terms, key, scope))
+        domain_counts = self._counters.get((terms, key, scope))
         if domain_counts is None:
             self._index()
-            domain_counts = self._all_domain_counts[terms, key, scope] = DomainCounts(
-                terms, key, self.region(scope) if scope else None
+            domain_counts = self._counters[terms, key, scope] = DomainCounts(
+                terms, key, self.eligible_nodes(scope) if scope else None
             )
             for label in anchors(terms[0].selector):
-                self._all_domain_counts_by_label[label].append(domain_counts)
+                self._counters_by_label[label].append(domain_counts)
                 for kind in self._kinds_by_label.get(label, ()):
                     self._join(kind, domain_counts)
         return domain_counts
 
-    def repellers(self) -> Mapping[PodTerm, DomainCounts]:
+    def anti_affinity_counts(self) -> Mapping[PodTerm, DomainCounts]:
         """For each anti-affinity term of placed pods, where its owners are."""
-        if not self._has_repellers:
-            self._has_repellers = True
+        if not self._has_anti_affinity_counts:
+            self._has_anti_affinity_counts = True
             for name, pods in self._pods.items():
                 for placed in pods:
                     if placed.constraints.anti_affinity:
-                        self._repel(placed, self._hosts[name], 1)
-        return self._repellers
+                        self._count_anti_affinity(placed, self._hosts[name], 1)
+        return self._anti_affinity_counts
 
-    def repelling(self, pod: Pod) -> list[DomainCounts]:
-        """Those of the `repellers` that select this pod."""
-        if not self.repellers():
+    def anti_affinity_against(self, pod: Pod) -> list[DomainCounts]:
+        """Those of the `anti_affinity_counts` whose term selects this pod."""
+        if not self.anti_affinity_counts():
             return []
         meta, found = pod.meta, []
         for label in index_keys(meta.labels):
-            for domain_counts in self._repellers_by_label.get(label, ()):
+            for domain_counts in self._anti_affinity_by_label.get(label, ()):
                 if selects(domain_counts.terms[0], meta.namespace, meta.labels, self._namespaces):
                     found.append(domain_counts)
         return found
 
-    def region(self, scope: NodeInclusion) -> EligibleNodes:
-        region = self._regions.get(scope)
-        if region is None:
-            region = self._regions[scope] = EligibleNodes(scope)
+    def eligible_nodes(self, scope: NodeInclusion) -> EligibleNodes:
+        eligible = self._eligible_nodes.get(scope)
+        if eligible is None:
+            eligible = self._eligible_nodes[scope] = EligibleNodes(scope)
             for host in self._hosts.values():
-                region.consider(host)
-        return region
+                eligible.consider(host)
+        return eligible
 
     def add_host(self, host: StateNode) -> None:
-        for region in self._regions.values():
-            region.consider(host)
+        for eligible in self._eligible_nodes.values():
+            eligible.consider(host)
 
     def remove_host(self, host: StateNode) -> None:
-        """Its pods must have been counted out."""
-        for region in self._regions.values():
-            region.forget(host)
+        """Forgets the node. Its pods must have been subtracted first."""
+        for eligible in self._eligible_nodes.values():
+            eligible.forget(host)
 
     def count(self, pod: Pod, host: StateNode, change: int) -> None:
-        if self._has_repellers and pod.constraints.anti_affinity:
-            self._repel(pod, host, change)
+        if self._has_anti_affinity_counts and pod.constraints.anti_affinity:
+            self._count_anti_affinity(pod, host, change)
         if self._is_indexed:
             kind = self._kind(pod)
             if count := kind.hosts.pop(host.name, 0) + change:
                 kind.hosts[host.name] = count
-            for domain_counts in kind.all_domain_counts:
+            for domain_counts in kind.counters:
                 domain_counts.add(host, change)
 
-    def _repel(self, pod: Pod, host: StateNode, change: int) -> None:
+    def _count_anti_affinity(self, pod: Pod, host: StateNode, change: int) -> None:
         for term in pod.constraints.anti_affinity:
-            domain_counts = self._repellers.get(term)
+            domain_counts = self._anti_affinity_counts.get(term)
             if domain_counts is None:
-                domain_counts = self._repellers[term] = DomainCounts((term,), term.topology_key)
+                domain_counts = self._anti_affinity_counts[term] = DomainCounts((term,), term.topology_key)
                 for label in anchors(term.selector):
-                    self._repellers_by_label[label].append(domain_counts)
+                    self._anti_affinity_by_label[label].append(domain_counts)
             domain_counts.add(host, change)
 
     def _index(self) -> None:
@@ -238,22 +238,22 @@ class TopologyCounts:
                     hosts = self._kind(pod).hosts
                     hosts[name] = hosts.get(name, 0) + 1
 
-    def _kind(self, pod: Pod) -> _Kind:
+    def _kind(self, pod: Pod) -> _LabelSet:
         meta = pod.meta
         key = (meta.namespace, meta.deleted_at is not None, tuple(meta.labels.items()))
         kind = self._kinds.get(key)
         if kind is None:
-            kind = self._kinds[key] = _Kind(pod)
+            kind = self._kinds[key] = _LabelSet(pod)
             for label in index_keys(meta.labels):
                 self._kinds_by_label[label].append(kind)
-                for domain_counts in self._all_domain_counts_by_label.get(label, ()):
+                for domain_counts in self._counters_by_label.get(label, ()):
                     self._join(kind, domain_counts)
         return kind
 
-    def _join(self, kind: _Kind, domain_counts: DomainCounts) -> None:
-        if kind.is_terminating and domain_counts.region is not None:
+    def _join(self, kind: _LabelSet, domain_counts: DomainCounts) -> None:
+        if kind.is_terminating and domain_counts.eligible is not None:
             return
         if all(selects(term, kind.namespace, kind.labels, self._namespaces) for term in domain_counts.terms):
-            kind.all_domain_counts.append(domain_counts)
+            kind.counters.append(domain_counts)
             for name, count in kind.hosts.items():
                 domain_counts.add(self._hosts[name], count)

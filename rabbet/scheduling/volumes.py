@@ -1,4 +1,4 @@
-"""What a pod's volume claims ask of its node."""
+"""What a pod's PersistentVolumeClaims require of its node."""
 
 from msgspec import Struct
 

@@ -17,7 +17,7 @@ from rabbet.binpack.highs import Program
 from rabbet.binpack.knapsack import best_loads
 from rabbet.binpack.local_search import local_search
 from rabbet.binpack.lower_bounds import lower_bound
-from rabbet.binpack.lp_relaxation import share_out
+from rabbet.binpack.lp_relaxation import solve_relaxation
 from rabbet.binpack.problem import UNLIMITED, Group, Problem, undominated
 from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values
 
@@ -25,11 +25,11 @@ from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values
 def random_problem(seed, items=4, most=3):
     random = np.random.default_rng(seed)
     sizes = np.column_stack([random.integers(0, 9, (items, 2)), np.ones(items)])
-    room = np.vstack([np.column_stack([random.integers(4, 25, (4, 2)), random.integers(2, 9, 4)]), [[9, 9, 3]]]).astype(
-        float
-    )
-    price = room[:, :2].sum(axis=1) * random.uniform(0.7, 1.3, 5)
-    admits = (room[:, None] >= sizes).all(axis=2) & (random.random((5, items)) < 0.85)
+    capacity = np.vstack(
+        [np.column_stack([random.integers(4, 25, (4, 2)), random.integers(2, 9, 4)]), [[9, 9, 3]]]
+    ).astype(float)
+    price = capacity[:, :2].sum(axis=1) * random.uniform(0.7, 1.3, 5)
+    admits = (capacity[:, None] >= sizes).all(axis=2) & (random.random((5, items)) < 0.85)
     admits[-1] = True
     opens = admits & (random.random(admits.shape) < 0.9)
     opens[-1] = True
@@ -38,15 +38,15 @@ def random_problem(seed, items=4, most=3):
     if random.random() < 0.5:
         groups.append(Group(np.arange(3), np.array([1, 1, 0]), np.array([2, UNLIMITED, 0])))
         caps[0] = min(caps[0], 2)
-    return Problem(sizes, random.integers(1, most + 1, items), caps, room, price, admits, opens, groups)
+    return Problem(sizes, random.integers(1, most + 1, items), caps, capacity, price, admits, opens, groups)
 
 
-def is_node(problem, offer, load):
+def is_node(problem, offering, load):
     present = load > 0
     return (
-        (load @ problem.sizes <= problem.room[offer]).all()
-        and problem.admits[offer, present].all()
-        and problem.opens[offer, present].any()
+        (load @ problem.sizes <= problem.capacity[offering]).all()
+        and problem.admits[offering, present].all()
+        and problem.opens[offering, present].any()
         and (load <= problem.caps).all()
         and all((load[i] @ weights <= limits[present[i]]).all() for i, weights, limits in problem.groups)
     )
@@ -59,7 +59,7 @@ def loads_within(counts):
 def optimum(problem):
     nodes = []
     for load in loads_within(problem.counts):
-        prices = [price for offer, price in enumerate(problem.price) if is_node(problem, offer, load)]
+        prices = [price for offering, price in enumerate(problem.price) if is_node(problem, offering, load)]
         nodes += [(load.tolist(), min(prices))] if prices else []
 
     @cache
@@ -74,14 +74,14 @@ def assert_valid(problem, packing):
     assert (problem.packed(packing) == problem.counts).all()
     for pattern, nodes in packing:
         assert nodes > 0
-        assert is_node(problem, pattern.offer, problem.packed([(pattern, 1)]))
+        assert is_node(problem, pattern.offering, problem.packed([(pattern, 1)]))
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_no_method_beats_the_optimum_and_no_bound_exceeds_it(seed):
     problem = random_problem(seed)
     best, model = optimum(problem), ShadowPriceModel(problem)
-    guide = Guide(item_values(problem, problem.counts, model.rates(problem, problem.counts)), problem.price > 0)
+    guide = Guide(item_values(problem, problem.counts, model.prices(problem, problem.counts)), problem.price > 0)
     start = first_fit(problem)
     for packing in (start, greedy(problem, model), local_search(problem, start, model, guide, 0, 100), exact(problem)):
         assert_valid(problem, packing)
@@ -89,7 +89,7 @@ def test_no_method_beats_the_optimum_and_no_bound_exceeds_it(seed):
     assert problem.cost(exact(problem)) == pytest.approx(best)
     assert 0 < model.bound(problem) <= best + 1e-6
     assert model.bound(problem) - 1e-3 <= model.whole_node_bound(problem) <= best
-    assert 0 < share_out(problem).bound <= best + 1e-6
+    assert 0 < solve_relaxation(problem).bound <= best + 1e-6
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -97,14 +97,16 @@ def test_no_method_beats_the_optimum_and_no_bound_exceeds_it(seed):
 def test_no_load_is_worth_more_than_the_knapsack_ceiling(seed, width):
     problem = random_problem(seed)
     problem = Problem(
-        problem.sizes, problem.counts, problem.caps, problem.room, problem.price, problem.admits, problem.admits
+        problem.sizes, problem.counts, problem.caps, problem.capacity, problem.price, problem.admits, problem.admits
     )
     values = np.random.default_rng(seed).uniform(0, 20, 4)
-    for offer, price in enumerate(problem.price):
-        best = max([price, *(load @ values for load in loads_within(problem.counts) if is_node(problem, offer, load))])
-        found = best_loads(problem, offer, values, width)
+    for offering, price in enumerate(problem.price):
+        best = max(
+            [price, *(load @ values for load in loads_within(problem.counts) if is_node(problem, offering, load))]
+        )
+        found = best_loads(problem, offering, values, width)
         assert found.ceiling >= best - 1e-9
-        assert all(is_node(problem, offer, load) for load in found.loads)
+        assert all(is_node(problem, offering, load) for load in found.loads)
         assert width == 2 or found.ceiling == pytest.approx(best, rel=1e-4)
 
 
@@ -126,7 +128,7 @@ def test_very_many_kinds_of_item_are_packed_in_slices(monkeypatch):
 
 
 @pytest.mark.parametrize("count", [60, 13_000])
-def test_an_offer_is_dropped_only_for_one_that_is_as_good_in_every_way(count):
+def test_an_offering_is_dropped_only_for_one_that_is_as_good_in_every_way(count):
     random = np.random.default_rng(count)
     merits, masks = random.integers(0, 6, (2, count)).astype(float), random.random((2, count)) < 0.5
     price = merits.sum(axis=0) + masks.sum(axis=0) + random.integers(0, 3, count)

@@ -59,7 +59,7 @@ def test_room_is_kept_for_a_daemon_until_it_has_arrived():
     agent, elsewhere = daemon_set(cpu="2"), daemon_set("other", cpu="2", nodeSelector={names.ZONE: "b"})
     judge = filters(host(), daemon_sets=(agent, elsewhere))
     assert judge.daemons_to_come("node") == (agent,)
-    assert "leaving room for DaemonSets" in judge.refusal(pod(cpu="3"), "node").message
+    assert "leaving capacity for DaemonSets" in judge.refusal(pod(cpu="3"), "node").message
     judge.place(pod(namespace="kube-system", owner="DaemonSet/agent", cpu="1"), "node")
     assert judge.daemons_to_come("node") == ()
     assert judge.refusal(pod(cpu="3"), "node") is None

@@ -57,8 +57,8 @@ class CandidateOfferings:
                 *map(offering_table.matching, node_constraints.terms),
             ]
             suits[:, column] = np.logical_and.reduce([*masks, offering_table.offered(node_constraints.terms[0])])
-        rows = _worthwhile(offering_table.room.T, offering_table.price, suits, offering_table.pool_of)
-        self.sizes, self.prices, self.suits = offering_table.room.T[rows], offering_table.price[rows], suits[rows]
+        rows = _worthwhile(offering_table.free.T, offering_table.price, suits, offering_table.pool_of)
+        self.sizes, self.prices, self.suits = offering_table.free.T[rows], offering_table.price[rows], suits[rows]
         self.pools = np.array([each.pool.name for each in offering_table.pool_states], dtype=str)[
             offering_table.pool_of[rows]
         ]

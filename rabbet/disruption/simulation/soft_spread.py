@@ -75,13 +75,13 @@ def _harm(
     before = Counter(
         topology_counts.domain_counts((as_term(constraint.spread, constraint.namespace),), key, scope).counts
     )
-    region, after = topology_counts.region(scope), before.copy()
+    eligible, after = topology_counts.eligible_nodes(scope), before.copy()
     moving = {pod.meta.key for pod in command.pods if constraint.counts(pod)}
     for host in command.sources:
-        if host.name in region.hosts:
+        if host.name in eligible.hosts:
             after[host.labels[key]] -= sum(pod.meta.key in moving for pod in host.pods)
     for name, pods in command.existing.items():
-        if name in region.hosts:
+        if name in eligible.hosts:
             after[hosts[name].labels[key]] += sum(map(constraint.counts, pods))
     for index, node in enumerate(command.nodes):
         labels, count = {**node.labels, names.HOSTNAME: f"new/{index}"}, sum(map(constraint.counts, node.pods))
@@ -89,12 +89,12 @@ def _harm(
             if len(node.requirements.get(key).values) > 1:
                 return "would depend on where a new node is launched"
             after[labels[key]] += count
-    domains = {*region.domains[key], *after}
+    domains = {*eligible.domains[key], *after}
     had, has = len(+before), len(+after)
     if key == names.HOSTNAME:
         # Every command removes nodes, so only those that remain count, and the pods may close up as far as maxSkew
         # allows.
-        most = max(_skew(before, region.domains[key]), constraint.spread.max_skew)
+        most = max(_skew(before, eligible.domains[key]), constraint.spread.max_skew)
         domains -= {host.labels.get(key, "") for host in command.sources}
         fewest = min(had, 2)
     else:

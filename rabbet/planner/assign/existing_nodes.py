@@ -1,4 +1,4 @@
-"""Room on the nodes that exist, are on their way or are already in the plan."""
+"""Free capacity on the nodes that exist, are starting or are already in the plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -19,34 +19,34 @@ class ExistingNodes:
         self,
         hosts: Sequence[StateNode],
         filters: Filters,
-        offering_table: OfferingTable,
+        table: OfferingTable,
         planned: Mapping[str, PlannedNode],
     ) -> None:
-        """`planned` has the hosts that are only drafts."""
-        self._filters, self._offering_table, self._planned = filters, offering_table, planned
-        self._spare = {name: offering_table.room[:, draft.offer] - draft.load for name, draft in planned.items()}
-        """By the packer's count, which charges a shared volume to each pod. A claim's alternatives go by that too."""
+        """`planned` has the nodes that exist only in the plan."""
+        self._filters, self._table, self._planned = filters, table, planned
+        self._spare = {name: table.free[:, node.offering] - node.load for name, node in planned.items()}
+        """Free capacity as bin packing counts it, which charges a shared volume to each pod."""
         self.hosts = sorted(
             (host for host in hosts if host.is_open and not host.is_leaving), key=lambda host: host.name
         )
         self._position = {host.name: index for index, host in enumerate(self.hosts)}
-        # Attachments are left to the checker, which knows which volumes a pod would share.
-        self._rows = [index for index, name in enumerate(offering_table.resources) if not name.startswith(ATTACHMENTS)]
-        resources = [offering_table.resources[row] for row in self._rows]
+        # Attachments are left to the filters, which knows which volumes a pod would share.
+        self._rows = [index for index, name in enumerate(table.resources) if not name.startswith(ATTACHMENTS)]
+        resources = [table.resources[row] for row in self._rows]
         self._free = _free(self.hosts, resources)
-        """Never less than the truth, since it leaves DaemonSet pods still to come to the checker."""
+        """An upper bound: it leaves DaemonSet pods that have not arrived yet to the filters."""
         self._scale = np.maximum(self._free.max(axis=0, initial=1), 1)
         self._is_starting = np.array([host.is_starting for host in self.hosts], dtype=np.bool_)
         self._queues: dict[Relaxation, list[list[StateNode]]] = {}
 
     def candidates(self, relaxation: Relaxation) -> Iterator[StateNode]:
-        """For each topology cell that the pod may enter, the host there that it would fill best."""
+        """For each combination of domains that the pod may enter, the node there that it would fill best."""
         if relaxation not in self._queues:
-            self._queues[relaxation] = self._line_up(relaxation)
-        wide = [hold for hold in relaxation.holds if not hold.rule.is_per_node]
+            self._queues[relaxation] = self._queues_for(relaxation)
+        wide = [constraint for constraint in relaxation.topology_constraints if not constraint.group.is_per_node]
         for queue in self._queues[relaxation]:
-            if queue and admits(wide, relaxation.wide_rules, queue[-1].labels):
-                while queue and not self._takes(queue[-1], relaxation):
+            if queue and admits(wide, relaxation.domain_groups, queue[-1].labels):
+                while queue and not self._accepts(queue[-1], relaxation):
                     queue.pop()
                 if queue:
                     yield queue[-1]
@@ -57,14 +57,14 @@ class ExistingNodes:
                 queue.pop()
 
     def reconsider(self, relaxation: Relaxation) -> None:
-        """Hosts that turned the pod down for lack of other pods may have them by now."""
+        """Tries nodes again that refused the pod for lack of other pods, which they may have by now."""
         if any(
-            h.rule.is_per_node and h.rule.kind is not TopologyType.ANTI_AFFINITY and not h.rule.is_open_ended
-            for h in relaxation.holds
+            h.group.is_per_node and h.group.kind is not TopologyType.ANTI_AFFINITY and not h.group.is_open_ended
+            for h in relaxation.topology_constraints
         ):
             self._queues.pop(relaxation, None)
 
-    def has_room(self, host: StateNode, size: Size) -> bool:
+    def has_space(self, host: StateNode, size: Size) -> bool:
         return bool((self._free[self._position[host.name]] >= self._needed(size)).all())
 
     def take(self, host: StateNode, pod: Pod, size: Size) -> None:
@@ -76,7 +76,7 @@ class ExistingNodes:
     def _needed(self, size: Size) -> list[int]:
         return [size[row] for row in self._rows]
 
-    def _line_up(self, relaxation: Relaxation) -> list[list[StateNode]]:
+    def _queues_for(self, relaxation: Relaxation) -> list[list[StateNode]]:
         spare = self._free - np.array(self._needed(relaxation.pending_group.size), dtype=float)
         fitting = (spare >= 0).all(axis=1).nonzero()[0]
         order = np.lexsort(((spare[fitting] / self._scale)[:, :2].sum(axis=1), self._is_starting[fitting]))
@@ -88,22 +88,22 @@ class ExistingNodes:
             queues.setdefault(tuple(map(host.labels.get, relaxation.keys)), []).append(host)
         return list(queues.values())[::-1]
 
-    def _takes(self, host: StateNode, relaxation: Relaxation) -> bool:
+    def _accepts(self, host: StateNode, relaxation: Relaxation) -> bool:
         pending_group = relaxation.pending_group
         return (
-            (host.name not in self._planned or self._draft_suits(host.name, relaxation))
-            and admits(relaxation.holds, pending_group.counted_by, host.labels)
-            and relaxation.likes(host)
+            (host.name not in self._planned or self._fits_planned(host.name, relaxation))
+            and admits(relaxation.topology_constraints, pending_group.counted_by, host.labels)
+            and relaxation.meets_preferences(host)
             and self._filters.fit_refusal(pending_group.waiting[-1], host.name) is None
         )
 
-    def _draft_suits(self, name: str, relaxation: Relaxation) -> bool:
-        is_accepted = self._offering_table.masks[relaxation.offers][self._planned[name].offer]
+    def _fits_planned(self, name: str, relaxation: Relaxation) -> bool:
+        is_accepted = self._table.masks[relaxation.offerings][self._planned[name].offering]
         return bool(is_accepted and (self._spare[name] >= relaxation.pending_group.size).all())
 
 
 def _free(hosts: Sequence[StateNode], resources: Sequence[str]) -> Floats:
-    """Host by resource."""
+    """Node by resource."""
     constraints = [pod.constraints for host in hosts for pod in host.pods]
     _, firsts, kind_of = np.unique(
         np.fromiter(map(id, constraints), np.int64, len(constraints)), return_index=True, return_inverse=True

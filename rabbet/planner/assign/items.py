@@ -1,4 +1,4 @@
-"""What the packer is given and what it gives back, still tied to pods."""
+"""The items that bin packing is given and the nodes that it returns, with their pods."""
 
 from collections.abc import Hashable, Mapping
 from functools import reduce
@@ -10,11 +10,11 @@ from rabbet.planner.offerings.table import OfferingTable, Size
 
 
 class Item(NamedTuple):
-    """What one pod asks of a new node, or several that must share one. Topology beyond the node is settled by now."""
+    """What one pod needs of a new node, or several that must share one. Its topology domains are already chosen."""
 
     size: Size
-    offers: int
-    """The number of its mask in the market."""
+    offerings: int
+    """The number of its mask in the offering table."""
     unpinned: int
     """The same, before it was given its topology domains."""
     priority: int = 0
@@ -24,8 +24,8 @@ class Item(NamedTuple):
     """The most that each such count may be on its node."""
     pods: int = 1
 
-    def joined(self, other: "Item", offering_table: OfferingTable) -> "Item | None":
-        """Both as one, unless a limit forbids it. Whether any offer is large enough is not looked at."""
+    def joined(self, other: "Item", table: OfferingTable) -> "Item | None":
+        """Both as one item, unless a limit forbids it. Whether any offering is large enough is not checked."""
         weights, limits = dict(self.weights), dict(self.limits)
         for group, weight in other.weights:
             weights[group] = weights.get(group, 0) + weight
@@ -35,8 +35,8 @@ class Item(NamedTuple):
             return None
         return Item(
             tuple(map(sum, zip(self.size, other.size, strict=True))),
-            offering_table.meet(self.offers, other.offers),
-            offering_table.meet(self.unpinned, other.unpinned),
+            table.intersect(self.offerings, other.offerings),
+            table.intersect(self.unpinned, other.unpinned),
             max(self.priority, other.priority),
             frozenset(weights.items()),
             frozenset(limits.items()),
@@ -53,15 +53,15 @@ class Item(NamedTuple):
 
 
 Items = Mapping[Item, list[Pod]]
-"""For each cargo, the pods of all its copies, one copy after another."""
+"""For each item, the pods of all its copies, one copy after another."""
 
 Part = tuple[Item, list[Pod]]
 
 
 class PlannedNode(NamedTuple):
-    """A node that the plan means to buy."""
+    """A node that the plan would launch."""
 
-    offer: int
+    offering: int
     parts: tuple[Part, ...]
 
     @property
@@ -77,13 +77,13 @@ class PlannedNode(NamedTuple):
                 load[index] += amount * copies
         return tuple(load)
 
-    def offers(self, offering_table: OfferingTable) -> int:
-        """The number of the mask of offers that all its pods accept."""
-        offers = self.parts[0][0].offers
+    def offerings(self, table: OfferingTable) -> int:
+        """The number of the mask of offerings that all its pods accept."""
+        offerings = self.parts[0][0].offerings
         for item, _ in self.parts:
-            offers = offering_table.meet(offers, item.offers)
-        return offers
+            offerings = table.intersect(offerings, item.offerings)
+        return offerings
 
-    def unpinned(self, offering_table: OfferingTable) -> int:
+    def unpinned(self, table: OfferingTable) -> int:
         """The same, before they were given their topology domains."""
-        return reduce(offering_table.meet, (item.unpinned for item, _ in self.parts))
+        return reduce(table.intersect, (item.unpinned for item, _ in self.parts))

@@ -54,7 +54,7 @@ def in_order(pods: Iterable[Pod]) -> list[Pod]:
 
 
 def group_pods(pods: list[Pod], snapshot: Snapshot, filters: Filters) -> tuple[list[PodGroup], list[Unplaced]]:
-    """The cohorts in the order of serving, and the pods whose volumes no node could mount. `pods` are `in_order`."""
+    """The pod groups in scheduling order, and the pods whose volumes no node could mount. `pods` are `in_order`."""
     keys = _selected_keys(pods, snapshot, filters)
     mounts, unplaced = _mountable(pods, snapshot, filters)
     pod_groups: dict[
@@ -78,11 +78,11 @@ def group_pods(pods: list[Pod], snapshot: Snapshot, filters: Filters) -> tuple[l
         if (pod_group := pod_groups.get(key)) is None:
             pod_group = pod_groups[key] = PodGroup(pod, own)
         pod_group.pods.append(pod)
-    return sorted(pod_groups.values(), key=_turn), unplaced
+    return sorted(pod_groups.values(), key=_scheduling_order), unplaced
 
 
-def _turn(pod_group: PodGroup) -> tuple[int, ...]:
-    """As the binder will go, and within that, those with the least choice first."""
+def _scheduling_order(pod_group: PodGroup) -> tuple[int, ...]:
+    """The binder's order, and within that the most constrained pods first."""
     constraints, amounts = pod_group.constraints, pod_group.amounts
     return (
         -constraints.priority,
@@ -100,7 +100,7 @@ def _turn(pod_group: PodGroup) -> tuple[int, ...]:
 def _selected_keys(pods: list[Pod], snapshot: Snapshot, filters: Filters) -> list[str]:
     distinct = {pod.constraints for pod in pods} | {each.pod.constraints for each in snapshot.daemon_sets}
     selectors = {selector for constraints in distinct for _, selector in topology_terms(constraints)}
-    selectors |= {term.selector for term in filters.topology_counts.repellers()}
+    selectors |= {term.selector for term in filters.topology_counts.anti_affinity_counts()}
     return sorted({requirement.key for selector in selectors for requirement in selector or ()})
 
 

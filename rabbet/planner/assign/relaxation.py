@@ -1,4 +1,4 @@
-"""A cohort's constraints with some of its preferences counted as requirements."""
+"""Preference relaxation: a pod group's constraints, with some of its preferences treated as requirements."""
 
 from collections.abc import Hashable, Iterable
 from functools import reduce
@@ -7,7 +7,7 @@ from operator import or_
 from rabbet.api.core.pod_constraints import HostPort
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import PREFER_NO_SCHEDULE, Taint, is_tolerated
-from rabbet.planner.assign.eligibility import Cell, Eligibility
+from rabbet.planner.assign.eligibility import Eligibility, Partition
 from rabbet.planner.assign.items import Item
 from rabbet.planner.assign.pod_groups import PodGroup
 from rabbet.planner.assign.topology import Topology, TopologyConstraint, TopologyGroup, TopologyType
@@ -15,26 +15,26 @@ from rabbet.planner.offerings.table import OfferingTable
 from rabbet.scheduling.snapshot import StateNode
 
 Preference = TopologyConstraint | NodeTerm | Taint
-"""A preference: to keep a hold, to match a term, or to stay off PreferNoSchedule taints (`AVOID_TAINTS`)."""
+"""A soft topology constraint, a preferred node term, or avoiding PreferNoSchedule taints (`AVOID_TAINTS`)."""
 
 AVOID_TAINTS = Taint("", PREFER_NO_SCHEDULE)
 
 
 class PendingGroup:
-    """A cohort while it is being served."""
+    """A pod group while its pods are being assigned."""
 
-    def __init__(self, pod_group: PodGroup, offering_table: OfferingTable, topology: Topology) -> None:
+    def __init__(self, pod_group: PodGroup, table: OfferingTable, topology: Topology) -> None:
         self.pod_group = pod_group
-        self.size = tuple([pod_group.amounts.get(name, 0) for name in offering_table.resources])
+        self.size = tuple([pod_group.amounts.get(name, 0) for name in table.resources])
         self.waiting = pod_group.pods[::-1]
-        self.holds = topology.required(pod_group.sample)
+        self.topology_constraints = topology.required(pod_group.sample)
         self.preferences: list[Preference] = []
-        """The one to keep longest first."""
+        """In reverse order of relaxation: the last is given up first."""
         self.counted_by: list[TopologyGroup] = []
         self.relaxations: dict[tuple[int, ...], Relaxation] = {}
-        """By which of the wishes they keep."""
+        """By the indexes of the preferences that they keep."""
 
-    def preference(self, topology: Topology, with_pods: bool) -> None:
+    def add_preferences(self, topology: Topology, with_pods: bool) -> None:
         pod = self.pod_group.sample
         weighted: list[tuple[int, Preference]] = [(each.weight, each.term) for each in pod.constraints.preferred_nodes]
         if with_pods:
@@ -43,10 +43,8 @@ class PendingGroup:
         self.preferences += [preference for _, preference in sorted(weighted, key=lambda each: -each[0])]
 
     @property
-    def all_holds(self) -> list[TopologyConstraint]:
-        return self.holds + [
-            preference for preference in self.preferences if isinstance(preference, TopologyConstraint)
-        ]
+    def all_topology_constraints(self) -> list[TopologyConstraint]:
+        return self.topology_constraints + [each for each in self.preferences if isinstance(each, TopologyConstraint)]
 
 
 class Relaxation:
@@ -54,7 +52,7 @@ class Relaxation:
         self,
         pending_group: PendingGroup,
         kept: tuple[int, ...],
-        offering_table: OfferingTable,
+        table: OfferingTable,
         eligibility: Eligibility,
         topology: Topology,
         ports: Iterable[HostPort],
@@ -62,57 +60,65 @@ class Relaxation:
         self.pending_group = pending_group
         constraints = pending_group.pod_group.constraints
         preferences = [pending_group.preferences[index] for index in kept]
-        self.holds = pending_group.holds + [
-            preference for preference in preferences if isinstance(preference, TopologyConstraint)
+        self.topology_constraints = pending_group.topology_constraints + [
+            each for each in preferences if isinstance(each, TopologyConstraint)
         ]
         self._terms = [preference for preference in preferences if isinstance(preference, NodeTerm)]
         self._avoids_taints = any(preference is AVOID_TAINTS for preference in preferences)
-        self.offers = eligibility.required(pending_group.pod_group)
+        self.offerings = eligibility.required(pending_group.pod_group)
         for term in self._terms:
-            self.offers = offering_table.meet(self.offers, offering_table.number(offering_table.matching((term,))))
+            self.offerings = table.intersect(self.offerings, table.number(table.matching((term,))))
         if self._avoids_taints:
-            self.offers = offering_table.meet(
-                self.offers, offering_table.number(offering_table.welcoming(constraints.tolerations))
+            self.offerings = table.intersect(
+                self.offerings, table.number(table.without_soft_taints(constraints.tolerations))
             )
-        open_holds = [hold for hold in self.holds if not self._is_met_by_daemons(hold, offering_table, topology)]
-        self.wide_holds = [hold for hold in open_holds if not hold.rule.is_per_node]
-        """What decides the cell of a new node."""
-        self.near_holds = [
-            hold for hold in open_holds if hold.rule.is_per_node and hold.rule.kind is TopologyType.AFFINITY
+        unmet = [
+            constraint
+            for constraint in self.topology_constraints
+            if not self._is_met_by_daemons(constraint, table, topology)
         ]
-        """What calls for another pod on the same new node."""
-        self.wide_rules = [rule for rule in pending_group.counted_by if not rule.is_per_node]
-        wide = [hold.rule for hold in self.holds if not hold.rule.is_per_node] + self.wide_rules
-        self.keys = tuple(sorted({rule.key for rule in wide}))
-        self.scope_of = {rule: eligibility.scope(rule.scope) for rule in self.wide_rules if rule.scope}
+        self.domain_constraints = [constraint for constraint in unmet if not constraint.group.is_per_node]
+        """The constraints that decide a new node's domains."""
+        self.same_node_constraints = [
+            constraint
+            for constraint in unmet
+            if constraint.group.is_per_node and constraint.group.kind is TopologyType.AFFINITY
+        ]
+        """The affinities that need another pod on the same new node."""
+        self.domain_groups = [group for group in pending_group.counted_by if not group.is_per_node]
+        wide = [
+            constraint.group for constraint in self.topology_constraints if not constraint.group.is_per_node
+        ] + self.domain_groups
+        self.keys = tuple(sorted({group.key for group in wide}))
+        self.scope_of = {group: eligibility.scope(group.scope) for group in self.domain_groups if group.scope}
         self.scopes = tuple(
-            sorted({s for s in self.scope_of.values() if offering_table.meet(self.offers, s) != self.offers})
+            sorted({s for s in self.scope_of.values() if table.intersect(self.offerings, s) != self.offerings})
         )
-        self.cells = eligibility.cells(self.offers, pending_group.size, self.keys, self.scopes)
+        self.partitions = eligibility.partitions(self.offerings, pending_group.size, self.keys, self.scopes)
         weights: list[Hashable] = [
             r for r in pending_group.counted_by if r.is_per_node and r.kind is not TopologyType.AFFINITY
         ]
         limits: dict[Hashable, int] = dict.fromkeys(constraints.host_ports, 1)
         if constraints.host_ports:
             weights += [port for port in ports if any(map(port.clashes_with, constraints.host_ports))]
-        for hold in self.holds:
-            if hold.rule.is_per_node and hold.rule.kind is not TopologyType.AFFINITY:
-                limits[hold.rule] = min(limits.get(hold.rule, hold.limit), hold.limit)
-        self._weights, self._limits = frozenset([(group, 1) for group in weights]), frozenset(limits.items())
+        for constraint in self.topology_constraints:
+            if constraint.group.is_per_node and constraint.group.kind is not TopologyType.AFFINITY:
+                limits[constraint.group] = min(limits.get(constraint.group, constraint.limit), constraint.limit)
+        self._weights, self._limits = frozenset([(counted, 1) for counted in weights]), frozenset(limits.items())
 
-    def item(self, cell: Cell) -> Item:
+    def item(self, partition: Partition) -> Item:
         pending_group = self.pending_group
         return Item(
             pending_group.size,
-            cell.offers,
-            self.offers,
+            partition.offerings,
+            self.offerings,
             pending_group.pod_group.constraints.priority,
             self._weights,
             self._limits,
         )
 
-    def likes(self, host: StateNode) -> bool:
-        """Whether the host meets the wishes that are about the node itself."""
+    def meets_preferences(self, host: StateNode) -> bool:
+        """Whether the node meets the preferences that are about its own labels and taints."""
         tolerations = self.pending_group.pod_group.constraints.tolerations
         if self._avoids_taints and any(
             t.effect == PREFER_NO_SCHEDULE and not is_tolerated(t, tolerations) for t in host.taints
@@ -120,11 +126,11 @@ class Relaxation:
             return False
         return all(term.matches(host.name, host.labels) for term in self._terms)
 
-    def _is_met_by_daemons(self, hold: TopologyConstraint, offering_table: OfferingTable, topology: Topology) -> bool:
-        """Affinity to a DaemonSet's pods is met by any new node that runs them, so it narrows the offers instead."""
-        if hold.rule.kind is not TopologyType.AFFINITY:
+    def _is_met_by_daemons(self, constraint: TopologyConstraint, table: OfferingTable, topology: Topology) -> bool:
+        """Whether it is affinity to a DaemonSet's pods. If so, this narrows the offerings to those that run them."""
+        if constraint.group.kind is not TopologyType.AFFINITY:
             return False
-        runs = [runs for each, runs in offering_table.daemons if topology.selects(hold.rule.terms, each.pod)]
+        runs = [runs for each, runs in table.daemons if topology.selects(constraint.group.terms, each.pod)]
         if runs:
-            self.offers = offering_table.meet(self.offers, offering_table.number(reduce(or_, runs)))
+            self.offerings = table.intersect(self.offerings, table.number(reduce(or_, runs)))
         return bool(runs)

@@ -1,8 +1,7 @@
-"""Spread, affinity and anti-affinity, as counts that move while a plan is made.
+"""Topology spread, pod affinity and anti-affinity, as counts that change while a plan is made.
 
-A `TopologyGroup` counts the pods that one selector matches in each domain of one key.
-A `TopologyConstraint` is a pod's own constraint on
-such a count. Unlike the scheduler's, these counts take in domains that have no node yet.
+A `TopologyGroup` counts the pods that one selector matches in each domain of one key. A `TopologyConstraint` is a pod's
+own constraint on such a count. Unlike kube-scheduler's, these counts include domains that have no node yet.
 """
 
 from collections import defaultdict
@@ -60,8 +59,8 @@ class TopologyGroup:
         self.counts = dict(domain_counts.counts)
         self.limits: dict[str, int] = {}
         """The most that a domain may count, for the sake of a pod that was planned there."""
-        self.hosts = domain_counts.region.hosts if domain_counts.region else None
-        self.domains = set(domain_counts.region.domains[key]) if domain_counts.region else set()
+        self.hosts = domain_counts.eligible.hosts if domain_counts.eligible else None
+        self.domains = set(domain_counts.eligible.domains[key]) if domain_counts.eligible else set()
         self.is_open_ended = False
         """A new node would be one more empty domain."""
 
@@ -71,7 +70,7 @@ class TopologyGroup:
             return 0
         return min(self.counts.values(), default=0)
 
-    def has_room(self, domain: str | None) -> bool:
+    def has_space(self, domain: str | None) -> bool:
         return domain not in self.limits or self.counts.get(domain, 0) < self.limits[domain]
 
     def count(self, domain: str) -> None:
@@ -81,40 +80,40 @@ class TopologyGroup:
 
 
 class TopologyConstraint(NamedTuple):
-    rule: TopologyGroup
+    group: TopologyGroup
     counts_itself: bool
     is_required: bool
     limit: int = 0
     """The most that its domain may count with it there, over the emptiest domain's count if this is a spread."""
     min_domains: int = 1
     siblings: tuple[TopologyGroup, ...] = ()
-    """For affinity: the rules of all its terms. A pod may be the first of its kind only while none counts any."""
+    """For affinity: the groups of all its terms. A pod may be the first of its kind only while none counts any."""
 
     def allows(self, domain: str | None) -> bool:
-        rule = self.rule
+        group = self.group
         if domain is None:
-            return rule.kind is TopologyType.ANTI_AFFINITY
-        count = rule.counts.get(domain, 0)
-        if rule.kind is TopologyType.AFFINITY:
+            return group.kind is TopologyType.ANTI_AFFINITY
+        count = group.counts.get(domain, 0)
+        if group.kind is TopologyType.AFFINITY:
             return count > 0 or self.may_be_first
         over = count + self.counts_itself - self.limit
-        return over <= 0 or (rule.kind is TopologyType.SPREAD and over <= rule.fewest(self.min_domains))
+        return over <= 0 or (group.kind is TopologyType.SPREAD and over <= group.fewest(self.min_domains))
 
     @property
     def may_be_first(self) -> bool:
-        return self.counts_itself and not any(rule.counts for rule in self.siblings)
+        return self.counts_itself and not any(group.counts for group in self.siblings)
 
     def settle(self, domain: str) -> None:
-        """Keeps later pods from undoing it. A preference is never a reason to turn another pod away."""
-        rule = self.rule
-        if self.is_required and (rule.kind is TopologyType.ANTI_AFFINITY or rule.is_open_ended):
-            rule.limits[domain] = min(rule.limits.get(domain, self.limit), self.limit)
+        """Stops later pods from breaking it in this domain. A preference is never a reason to refuse another pod."""
+        group = self.group
+        if self.is_required and (group.kind is TopologyType.ANTI_AFFINITY or group.is_open_ended):
+            group.limits[domain] = min(group.limits.get(domain, self.limit), self.limit)
 
 
 class Topology:
     def __init__(self, topology_counts: TopologyCounts, namespaces: Namespaces) -> None:
         self._topology_counts, self._namespaces = topology_counts, namespaces
-        self._rules: dict[tuple[TopologyType, tuple[PodTerm, ...], str, NodeInclusion | None], TopologyGroup] = {}
+        self._groups: dict[tuple[TopologyType, tuple[PodTerm, ...], str, NodeInclusion | None], TopologyGroup] = {}
         self._by_label: dict[tuple[str, str], list[TopologyGroup]] = defaultdict(list)
         self._required: dict[Hashable, list[TopologyConstraint]] = {}
         self._counting: dict[tuple[str, int], list[TopologyGroup]] = {}
@@ -123,40 +122,40 @@ class Topology:
         constraints = pod.constraints
         if not (constraints.spreads or constraints.anti_affinity or constraints.affinity):
             return []
-        rules = (
+        relevant = (
             constraints.spreads,
             constraints.anti_affinity,
             constraints.affinity,
             constraints.node_terms,
             constraints.tolerations,
         )
-        key = (pod.meta.namespace, id(pod.meta.labels), rules)
-        if (holds := self._required.get(key)) is None:
-            holds = self._required[key] = [
+        key = (pod.meta.namespace, id(pod.meta.labels), relevant)
+        if (topology_constraints := self._required.get(key)) is None:
+            topology_constraints = self._required[key] = [
                 *(self._spread(spread, pod) for spread in constraints.spreads if spread.is_required),
-                *(self._apart(term, pod) for term in constraints.anti_affinity),
-                *self._near(constraints.affinity, pod),
+                *(self._anti_affinity(term, pod) for term in constraints.anti_affinity),
+                *self._affinity(constraints.affinity, pod),
             ]
-        return holds
+        return topology_constraints
 
     def preferred_spreads(self, pod: Pod) -> list[TopologyConstraint]:
         return [self._spread(spread, pod) for spread in pod.constraints.spreads if not spread.is_required]
 
     def preferred_terms(self, pod: Pod) -> list[tuple[int, TopologyConstraint]]:
-        """Each with its weight."""
+        """The pod's preferred affinity and anti-affinity, each with its weight."""
         return [
-            *((term.weight, self._apart(term, pod)) for term in pod.constraints.preferred_anti_affinity),
-            *((term.weight, self._near((term,), pod)[0]) for term in pod.constraints.preferred_affinity),
+            *((term.weight, self._anti_affinity(term, pod)) for term in pod.constraints.preferred_anti_affinity),
+            *((term.weight, self._affinity((term,), pod)[0]) for term in pod.constraints.preferred_affinity),
         ]
 
     def counting(self, pod: Pod) -> list[TopologyGroup]:
-        """The rules that count this pod. Ask only once the holds of all pods have been made."""
+        """The groups that count this pod. Ask only once the constraints of all pods have been built."""
         key = (pod.meta.namespace, id(pod.meta.labels))
         if key not in self._counting:
             candidates = (
-                rule for label in sorted(index_keys(pod.meta.labels)) for rule in self._by_label.get(label, ())
+                group for label in sorted(index_keys(pod.meta.labels)) for group in self._by_label.get(label, ())
             )
-            self._counting[key] = [rule for rule in candidates if self.selects(rule.terms, pod)]
+            self._counting[key] = [group for group in candidates if self.selects(group.terms, pod)]
         return self._counting[key]
 
     def selects(self, terms: tuple[PodTerm, ...], pod: Pod) -> bool:
@@ -166,41 +165,46 @@ class Topology:
         scope = NodeInclusion.of(spread, pod)
         if not spread.is_required:
             scope = replace(scope, keys=frozenset([spread.topology_key]))
-        rule = self._rule(TopologyType.SPREAD, (as_term(spread, pod.meta.namespace),), spread.topology_key, scope)
+        group = self._group(TopologyType.SPREAD, (as_term(spread, pod.meta.namespace),), spread.topology_key, scope)
         itself = spread.selector is not None and spread.selector.matches(pod.meta.labels)
-        return TopologyConstraint(rule, itself, spread.is_required, spread.max_skew, spread.min_domains)
+        return TopologyConstraint(group, itself, spread.is_required, spread.max_skew, spread.min_domains)
 
-    def _apart(self, term: PodTerm, pod: Pod) -> TopologyConstraint:
+    def _anti_affinity(self, term: PodTerm, pod: Pod) -> TopologyConstraint:
         itself = self.selects((term,), pod)
         return TopologyConstraint(
-            self._rule(TopologyType.ANTI_AFFINITY, (term,), term.topology_key), itself, not term.weight, int(itself)
+            self._group(TopologyType.ANTI_AFFINITY, (term,), term.topology_key), itself, not term.weight, int(itself)
         )
 
-    def _near(self, terms: tuple[PodTerm, ...], pod: Pod) -> list[TopologyConstraint]:
-        rules = tuple(
-            self._rule(TopologyType.AFFINITY, terms, key) for key in dict.fromkeys(term.topology_key for term in terms)
+    def _affinity(self, terms: tuple[PodTerm, ...], pod: Pod) -> list[TopologyConstraint]:
+        groups = tuple(
+            self._group(TopologyType.AFFINITY, terms, key) for key in dict.fromkeys(term.topology_key for term in terms)
         )
         return [
-            TopologyConstraint(rule, self.selects(terms, pod), not terms[0].weight, siblings=rules) for rule in rules
+            TopologyConstraint(group, self.selects(terms, pod), not terms[0].weight, siblings=groups)
+            for group in groups
         ]
 
-    def _rule(
+    def _group(
         self, kind: TopologyType, terms: tuple[PodTerm, ...], key: str, scope: NodeInclusion | None = None
     ) -> TopologyGroup:
-        rule = self._rules.get((kind, terms, key, scope))
-        if rule is None:
-            rule = self._rules[kind, terms, key, scope] = TopologyGroup(kind, terms, key, scope, self._topology_counts)
+        group = self._groups.get((kind, terms, key, scope))
+        if group is None:
+            group = self._groups[kind, terms, key, scope] = TopologyGroup(
+                kind, terms, key, scope, self._topology_counts
+            )
             for label in anchors(terms[0].selector):
-                self._by_label[label].append(rule)
-        return rule
+                self._by_label[label].append(group)
+        return group
 
 
-def admits(holds: list[TopologyConstraint], counting: list[TopologyGroup], labels: Mapping[str, str | None]) -> bool:
-    """Whether a pod with these holds, and counted by these rules, may go where the labels say."""
-    for hold in holds:
-        if not hold.allows(labels.get(hold.rule.key)):
+def admits(
+    topology_constraints: list[TopologyConstraint], counting: list[TopologyGroup], labels: Mapping[str, str | None]
+) -> bool:
+    """Whether a pod with these constraints, and counted by these groups, may go to a node with these labels."""
+    for constraint in topology_constraints:
+        if not constraint.allows(labels.get(constraint.group.key)):
             return False
-    for rule in counting:  # noqa: SIM110 (a generator is slower, and this runs for every pod and domain)
-        if rule.limits and not rule.has_room(labels.get(rule.key)):
+    for group in counting:  # noqa: SIM110 (a generator is slower, and this runs for every pod and domain)
+        if group.limits and not group.has_space(labels.get(group.key)):
             return False
     return True

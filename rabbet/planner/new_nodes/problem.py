@@ -1,4 +1,4 @@
-"""Turns cargo and offers into a packing problem that is as small as it can be."""
+"""Turns items and offerings into a bin packing problem that is as small as it can be."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -13,14 +13,14 @@ from rabbet.planner.offerings.table import OfferingTable
 
 
 class LastResort(NamedTuple):
-    """Offers to buy only for cargo that fits none of the alternatives."""
+    """Offerings to launch only for an item that fits none of the alternatives."""
 
     avoided: Mask
     alternatives: Mask
 
 
 def build_problem(
-    offering_table: OfferingTable,
+    table: OfferingTable,
     items: Sequence[Item],
     counts: Sequence[int],
     usable: Mask,
@@ -28,32 +28,32 @@ def build_problem(
     last_resorts: Sequence[LastResort] = (),
     usage: Floats | None = None,
 ) -> tuple[Problem, Ints]:
-    """The problem, and the market's number for each of its offers. `usage` is by limit and offer: less is better."""
+    """The problem, and the table's index of each of its offerings. `usage` is by limit and offering."""
     sizes = np.array([item.size for item in items], dtype=np.float64)
     amounts, caps = np.array(counts, dtype=np.int64), np.array([item.cap for item in items], dtype=np.int64)
-    numbers, mask_of = np.unique([item.offers for item in items], return_inverse=True)
-    masks = [offering_table.masks[number] for number in numbers.tolist()]
-    offers = (np.logical_or.reduce(masks) & usable & offering_table.holding(sizes.min(axis=0))).nonzero()[0]
-    # Room beyond what could ever be asked for makes no offer better than another.
+    numbers, mask_of = np.unique([item.offerings for item in items], return_inverse=True)
+    masks = [table.masks[number] for number in numbers.tolist()]
+    offerings = (np.logical_or.reduce(masks) & usable & table.holding(sizes.min(axis=0))).nonzero()[0]
+    # Capacity beyond what could ever be asked for makes no offering better than another.
     reach = (sizes * np.minimum(amounts, caps)[:, None]).sum(axis=0)
-    room = np.minimum(offering_table.room.take(offers, axis=1), reach[:, None])
-    is_scarce = (room < reach[:, None]).any(axis=1)
-    is_scarce[offering_table.resources.index(PODS)] = True
-    room, sizes = room[is_scarce], sizes[:, is_scarce]
+    free = np.minimum(table.free.take(offerings, axis=1), reach[:, None])
+    is_scarce = (free < reach[:, None]).any(axis=1)
+    is_scarce[table.resources.index(PODS)] = True
+    free, sizes = free[is_scarce], sizes[:, is_scarce]
     uses = [*masks, *(~each.avoided for each in last_resorts), *(each.alternatives for each in last_resorts)]
-    merits = room if usage is None else np.vstack([room, -usage.take(offers, axis=1)])
-    kept = undominated(offering_table.price[offers], merits, [mask[offers] for mask in uses])
-    offers, room = offers[kept], room[:, kept]
-    admits = np.array([mask[offers] for mask in masks]).T.take(mask_of, axis=1)
-    for available, needed in zip(room, sizes.T, strict=True):
+    scores = free if usage is None else np.vstack([free, -usage.take(offerings, axis=1)])
+    kept = undominated(table.price[offerings], scores, [mask[offerings] for mask in uses])
+    offerings, free = offerings[kept], free[:, kept]
+    admits = np.array([mask[offerings] for mask in masks]).T.take(mask_of, axis=1)
+    for available, needed in zip(free, sizes.T, strict=True):
         admits &= available[:, None] >= needed
     opens = admits.copy()
     for avoided, alternatives in last_resorts:
-        opens &= ~(avoided[offers, None] & opens[alternatives[offers]].any(axis=0))
+        opens &= ~(avoided[offerings, None] & opens[alternatives[offerings]].any(axis=0))
     useful = opens.any(axis=1)
-    offers, admits = offers[useful], admits[useful]
-    room, price = np.ascontiguousarray(room.T[useful]), offering_table.price[offers] + fee
-    return Problem(sizes, amounts, caps, room, price, admits, opens[useful], _groups(items, admits)), offers
+    offerings, admits = offerings[useful], admits[useful]
+    free, price = np.ascontiguousarray(free.T[useful]), table.price[offerings] + fee
+    return Problem(sizes, amounts, caps, free, price, admits, opens[useful], _groups(items, admits)), offerings
 
 
 def _groups(items: Sequence[Item], admits: Mask) -> list[Group]:
@@ -65,7 +65,7 @@ def _groups(items: Sequence[Item], admits: Mask) -> list[Group]:
             members = entries.setdefault(group, {})
             members[index] = (members.get(index, (0, 0))[0], limit)
     groups = []
-    # Sorted because sets of rules have no fixed order.
+    # Sorted because sets of topology groups have no fixed order.
     for rows in sorted(list(members.items()) for members in entries.values() if len(members) > 1):
         indexes = np.array([index for index, _ in rows], dtype=np.int64)
         weights, limits = np.array([entry for _, entry in rows], dtype=np.int64).T

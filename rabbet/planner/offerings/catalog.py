@@ -67,7 +67,7 @@ _latest: dict[str, tuple[tuple[InstanceType, ...], Catalog]] = {}
 
 
 def catalog_of(pool_name: str, types: tuple[InstanceType, ...]) -> Catalog:
-    """Only each pool's latest is kept: every new price makes new types, and those take megabytes."""
+    """The catalog of these types. Only each NodePool's latest is cached: a new price makes new types, of megabytes."""
     known = next((entry for entry in list(_latest.values()) if entry[0] is types), None)
     _latest.pop(pool_name, None)
     _latest[pool_name] = entry = known or (types, Catalog(types))

@@ -1,4 +1,4 @@
-"""Values for the labels that a pool leaves to us, such as `team Exists` or `capacity-spread In [1, 2, 3]`."""
+"""Values for a NodePool's custom labels, such as `team Exists` or `capacity-spread In [1, 2, 3]`."""
 
 import itertools
 import math

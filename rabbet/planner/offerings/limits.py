@@ -1,4 +1,4 @@
-"""What the pools' limits still allow to be bought."""
+"""What is left of each NodePool's limits."""
 
 import numpy as np
 
@@ -7,23 +7,21 @@ from rabbet.planner.offerings.table import OfferingTable
 
 
 class RemainingLimits:
-    def __init__(self, offering_table: OfferingTable) -> None:
-        self._offering_table = offering_table
-        self.resources = sorted({name for pool_state in offering_table.pool_states for name in pool_state.pool.limits})
-        self.capacity = np.array([offering_table.capacity(name) for name in self.resources]).reshape(
-            len(self.resources), offering_table.count
+    def __init__(self, table: OfferingTable) -> None:
+        self._table = table
+        self.resources = sorted({name for pool_state in table.pool_states for name in pool_state.pool.limits})
+        self.capacity = np.array([table.capacity(name) for name in self.resources]).reshape(
+            len(self.resources), table.count
         )
-        """Resource by offer. Limits count a node's capacity, not what its pods ask for."""
-        self.left: Floats = np.full((len(offering_table.pool_states), len(self.resources)), np.inf)
-        """Pool by resource."""
-        for pool, pool_state in enumerate(offering_table.pool_states):
+        """Resource by offering. Limits count a node's capacity, not what its pods ask for."""
+        self.left: Floats = np.full((len(table.pool_states), len(self.resources)), np.inf)
+        """NodePool by resource."""
+        for pool, pool_state in enumerate(table.pool_states):
             for name, limit in pool_state.pool.limits.items():
                 self.left[pool, self.resources.index(name)] = limit - pool_state.in_use.of(name)
 
     def affordable(self) -> Mask:
-        affordable: Mask = np.logical_and.reduce(
-            self.capacity <= self.left.T.take(self._offering_table.pool_of, axis=1)
-        )
+        affordable: Mask = np.logical_and.reduce(self.capacity <= self.left.T.take(self._table.pool_of, axis=1))
         return affordable
 
     def take(self, pool: int, amounts: Floats) -> bool:

@@ -1,4 +1,4 @@
-"""The labels that a node will have, worked out before it is bought."""
+"""The labels that a node will have, worked out before it is launched."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ ADDED_LATER = {names.REGISTERED: "true", names.INITIALIZED: "true"}
 def node_labels(
     pool: NodePool, instance_type: InstanceType, offering: Offering, custom: Mapping[str, str] | None = None
 ) -> dict[str, str]:
-    """As the joined node will show them, but for its hostname. `custom` has the values chosen for custom labels."""
+    """The registered node's labels, except its hostname. `custom` has the values chosen for custom labels."""
     return names.with_legacy_labels(
         {**(custom or {}), **pool.node_labels, **instance_type.labels, **offering.labels, **ADDED_LATER}
     )

@@ -1,7 +1,8 @@
-"""Everything that could be bought for one plan, as arrays.
+"""Everything that could be launched for one plan, as arrays.
 
-An offer is a pool, a choice of its custom labels, an instance type and one of the type's offerings. It fixes every
-label of a node but its hostname, so any rule about labels is a mask over the offers.
+An offering here is an index into those arrays. It stands for a NodePool, a choice of its custom labels, an instance
+type, a zone and a capacity type. That fixes every label of a node but its hostname, so any requirement on labels is a
+mask over the offerings.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -24,18 +25,18 @@ from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 
 Size = tuple[int, ...]
-"""An amount of each of the market's resources."""
+"""An amount of each of the table's resources."""
 
 BASICS = (CPU, MEMORY, PODS)
-"""The first of every market's resources."""
+"""The first resources of every table."""
 ATTACHMENTS = "volumes of "
 """Followed by a CSI driver's name, it is a resource like any other."""
 NEW_NODE = "(a new node)"
-"""Stands for the name that nobody knows yet, and that no pod can have asked for."""
+"""The placeholder hostname of a node that does not exist yet. No pod can select it."""
 
 
 class PoolOfferings:
-    """The offers of one pool with one choice of custom labels."""
+    """The offerings of one NodePool with one choice of custom labels."""
 
     def __init__(self, pool_state: NodePoolState, catalog: Catalog, custom: dict[str, str]) -> None:
         pool = pool_state.pool
@@ -46,17 +47,17 @@ class PoolOfferings:
         for requirement in requirements:
             permitted &= allowed_by(requirement, self.column(requirement.key))
         self.entries = permitted.nonzero()[0]
-        """Which of the catalogue's offerings the pool permits."""
+        """Which of the catalog's offerings the NodePool's requirements allow."""
         self.type_of = catalog.type_of[self.entries]
         self.must_be_named = catalog.has_partial_gpu[self.entries] & (not names_its_types(requirements))
-        """Which of its offers are only for pods that name their type or family."""
+        """Which of its offerings are only for pods that name their type or family."""
         self.span = slice(0)
-        """Where its offers are among the market's."""
+        """Where its offerings are in the table."""
         self.min_values = [each for each in pool.requirements if each.min_values > 1]
         """As in Karpenter, they count the labels of instance types, so one on a custom label is never met."""
 
     def column(self, key: str) -> Column:
-        """Over the whole catalogue."""
+        """The label's values over the whole catalog."""
         if key not in self._fixed and key not in self.catalog.keys:
             key = names.LEGACY_LABELS.get(key, key)
         if key in self.catalog.keys:
@@ -89,34 +90,21 @@ class OfferingTable:
                 self.count = pool_offerings.span.stop
                 self.offerings_by_pool.append(pool_offerings)
                 pools.append(index)
-        self.pool_offerings_of = np.repeat(
-            np.arange(len(self.offerings_by_pool)),
-            [len(pool_offerings.entries) for pool_offerings in self.offerings_by_pool],
-        )
+        parts = self.offerings_by_pool
+        self.pool_offerings_of = np.repeat(np.arange(len(parts)), [len(each.entries) for each in parts])
+        """By offering: its index in `offerings_by_pool`."""
         self.pool_of = np.array(pools, dtype=np.int64)[self.pool_offerings_of]
         self.weight = np.array([each.pool.weight for each in self.pool_states], dtype=np.int64)[self.pool_of]
-        self.price = _joined(
-            pool_offerings.catalog.price[pool_offerings.entries] for pool_offerings in self.offerings_by_pool
-        )
-        self.is_special = (
-            _joined(
-                pool_offerings.catalog.is_special[pool_offerings.entries] for pool_offerings in self.offerings_by_pool
-            )
-            > 0
-        )
-        self._must_be_named = _joined(pool_offerings.must_be_named for pool_offerings in self.offerings_by_pool) > 0
-        self.is_available = (
-            _joined(
-                pool_offerings.catalog.is_available[pool_offerings.entries] for pool_offerings in self.offerings_by_pool
-            )
-            > 0
-        )
+        self.price = _joined(each.catalog.price[each.entries] for each in parts)
+        self.is_special = _joined(each.catalog.is_special[each.entries] for each in parts) > 0
+        self._must_be_named = _joined(each.must_be_named for each in parts) > 0
+        self.is_available = _joined(each.catalog.is_available[each.entries] for each in parts) > 0
         self.is_available &= self.of_pools([not each.paused for each in self.pool_states])
         self._columns: dict[str, Column] = {}
         self._matching: dict[tuple[NodeTerm, ...], Mask] = {}
         self._labels: dict[int, Mapping[str, str]] = {}
         self._numbers: dict[bytes, int] = {}
-        self._meets: dict[tuple[int, int], int] = {}
+        self._intersections: dict[tuple[int, int], int] = {}
         self.masks: list[Mask] = []
         """Masks in use, by the number that `number` gave them. Many pods share few masks."""
         self._nothing = self.number(np.zeros(self.count, dtype=np.bool_))
@@ -125,25 +113,29 @@ class OfferingTable:
             for each in sorted(snapshot.daemon_sets, key=lambda each: each.meta.key)
             if not each.meta.is_deleting
         ]
-        room = np.array([self._room(resource) for resource in self.resources]).reshape(len(self.resources), self.count)
-        self.holds_daemons: Mask = room[: len(BASICS)].min(axis=0) >= 0
-        self.room: Floats = np.maximum(room, 0)
-        """Resource by offer: what DaemonSets leave for other pods."""
+        free = np.array([self._free(resource) for resource in self.resources]).reshape(len(self.resources), self.count)
+        self.holds_daemons: Mask = free[: len(BASICS)].min(axis=0) >= 0
+        self.free: Floats = np.maximum(free, 0)
+        """Resource by offering: allocatable, less the requests of DaemonSets."""
 
-    def describe(self, offer: int) -> tuple[PoolOfferings, InstanceType, Offering]:
-        pool_offerings = self.offerings_by_pool[self.pool_offerings_of[offer]]
-        position = offer - pool_offerings.span.start
+    def pool_offerings(self, offering: int) -> PoolOfferings:
+        found: PoolOfferings = self.offerings_by_pool[self.pool_offerings_of[offering]]
+        return found
+
+    def describe(self, offering: int) -> tuple[PoolOfferings, InstanceType, Offering]:
+        pool_offerings = self.pool_offerings(offering)
+        position = offering - pool_offerings.span.start
         return (
             pool_offerings,
             pool_offerings.catalog.types[pool_offerings.type_of[position]],
             pool_offerings.catalog.offerings[pool_offerings.entries[position]],
         )
 
-    def labels(self, offer: int) -> Mapping[str, str]:
-        if offer not in self._labels:
-            pool_offerings, instance_type, offering = self.describe(offer)
-            self._labels[offer] = node_labels(pool_offerings.pool, instance_type, offering, pool_offerings.custom)
-        return self._labels[offer]
+    def labels(self, offering: int) -> Mapping[str, str]:
+        if offering not in self._labels:
+            pool_offerings, instance_type, listed = self.describe(offering)
+            self._labels[offering] = node_labels(pool_offerings.pool, instance_type, listed, pool_offerings.custom)
+        return self._labels[offering]
 
     def column(self, key: str) -> Column:
         if key not in self._columns:
@@ -156,17 +148,17 @@ class OfferingTable:
             self._columns[key] = np.concatenate(parts), list(known)
         return self._columns[key]
 
-    def values(self, key: str, offers: Mask) -> list[str]:
-        """The values that the label has among those offers."""
+    def values(self, key: str, offerings: Mask) -> list[str]:
+        """The values that the label has among those offerings."""
         codes, values = self.column(key)
-        present = (values[code] for code in np.bincount(codes[offers]).nonzero()[0].tolist())
+        present = (values[code] for code in np.bincount(codes[offerings]).nonzero()[0].tolist())
         return sorted(value for value in present if value is not None)
 
     def meeting(self, requirement: Requirement) -> Mask:
         return allowed_by(requirement, self.column(requirement.key))
 
     def matching(self, terms: tuple[NodeTerm, ...]) -> Mask:
-        """The offers that match one of the terms. The mask is shared: do not change it."""
+        """The offerings that match one of the terms. The mask is shared: do not change it."""
         if terms not in self._matching:
             matching = np.zeros(self.count, dtype=np.bool_)
             for term in terms:
@@ -178,15 +170,15 @@ class OfferingTable:
         return self._matching[terms]
 
     def offered(self, terms: tuple[NodeTerm, ...]) -> Mask:
-        """All but the types with part of a GPU that neither their pool nor one of the terms names."""
+        """All offerings but those with part of a GPU that neither their NodePool nor one of the terms names."""
         return ~self._must_be_named | self.matching(tuple(term for term in terms if names_its_types(term.labels)))
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
-        """Start-up taints do not count: they will be gone."""
+        """The offerings whose NodePool's taints are tolerated. Startup taints do not count: they will be gone."""
         return self.of_pools([first_untolerated(each.pool.taints, tolerations) is None for each in self.pool_states])
 
-    def welcoming(self, tolerations: tuple[Toleration, ...]) -> Mask:
-        """Without a PreferNoSchedule taint that these leave untolerated."""
+    def without_soft_taints(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        """The offerings whose NodePool has no PreferNoSchedule taint that these leave untolerated."""
         return self.of_pools(
             [
                 all(
@@ -200,20 +192,17 @@ class OfferingTable:
         return np.array(chosen, dtype=np.bool_)[self.pool_of]
 
     def holding(self, size: Size | Floats) -> Mask:
-        holding: Mask = self.room[0] >= float(size[0])
+        holding: Mask = self.free[0] >= float(size[0])
         for resource in range(1, len(size)):
-            holding &= self.room[resource] >= float(size[resource])
+            holding &= self.free[resource] >= float(size[resource])
         return holding
 
     def capacity(self, resource: str) -> Floats:
-        return _joined(
-            pool_offerings.catalog.capacity(resource)[pool_offerings.type_of]
-            for pool_offerings in self.offerings_by_pool
-        )
+        return _joined(each.catalog.capacity(resource)[each.type_of] for each in self.offerings_by_pool)
 
     @cached_property
     def rank(self) -> Ints:
-        """0 for the offer that a lone pod would like best: ordinary, then of the heaviest pool, then cheapest."""
+        """Each offering's rank for a single pod, from 0: no metal or accelerator, then highest weight, then price."""
         return np.argsort(np.lexsort((self.price, -self.weight, self.is_special)))
 
     def number(self, mask: Mask) -> int:
@@ -222,30 +211,26 @@ class OfferingTable:
             self.masks.append(mask)
         return number
 
-    def meet(self, one: int, other: int) -> int:
+    def intersect(self, one: int, other: int) -> int:
         if one == other:
             return one
-        if (one, other) not in self._meets:
-            self._meets[one, other] = self.number(self.masks[one] & self.masks[other])
-        return self._meets[one, other]
+        if (one, other) not in self._intersections:
+            self._intersections[one, other] = self.number(self.masks[one] & self.masks[other])
+        return self._intersections[one, other]
 
     def overlap(self, one: int, other: int) -> bool:
-        return one == other or self.meet(one, other) != self._nothing
+        return one == other or self.intersect(one, other) != self._nothing
 
-    def _room(self, resource: str) -> Floats:
+    def _free(self, resource: str) -> Floats:
         if resource.startswith(ATTACHMENTS):
             driver = resource.removeprefix(ATTACHMENTS)
             return _joined(
-                pool_offerings.catalog.attach_limit(driver, UNLIMITED)[pool_offerings.type_of]
-                for pool_offerings in self.offerings_by_pool
+                each.catalog.attach_limit(driver, UNLIMITED)[each.type_of] for each in self.offerings_by_pool
             )
-        room = _joined(
-            pool_offerings.catalog.allocatable(resource)[pool_offerings.type_of]
-            for pool_offerings in self.offerings_by_pool
-        )
+        free = _joined(each.catalog.allocatable(resource)[each.type_of] for each in self.offerings_by_pool)
         for daemon_set, runs in self.daemons:
-            room -= runs * float(daemon_set.pod.constraints.requests.of(resource))
-        return room
+            free -= runs * float(daemon_set.pod.constraints.requests.of(resource))
+        return free
 
 
 def _joined(parts: Iterable[Floats | Mask]) -> Floats:

@@ -16,21 +16,26 @@ ZONE = names.ZONE
 @pytest.mark.parametrize(
     ("spec", "pool", "message", "is_temporary"),
     [
-        ({"cpu": "12"}, {}, "needs 12 CPU; the largest type in pool default has 7.91", False),
-        ({"requests": {"a.io/gpu": 1}}, {}, "needs 1 a.io/gpu; no type in pool default has any", False),
-        ({"cpu": "4", "memory": "8Gi"}, {"types": LOPSIDED}, "needs 4 CPU and 8Gi memory; no type in pool", False),
-        ({"nodeSelector": {ZONE: "z"}}, {}, f"needs {ZONE} In [z]; pool default has a, b, c", False),
-        ({"nodeSelector": {"team": "x"}}, {}, "needs team In [x]; pool default has no such label", False),
-        ({}, {"taints": (Taint("gpu", "NoSchedule"),)}, "does not tolerate gpu:NoSchedule of pool default", False),
-        ({"os": {"name": "windows"}}, {}, "pool default has linux", False),
-        ({"topologySpreadConstraints": [spread("rack")]}, {}, "rack, a label that pool default does not set", False),
+        ({"cpu": "12"}, {}, "needs 12 CPU; the largest type in NodePool default has 7.91", False),
+        ({"requests": {"a.io/gpu": 1}}, {}, "needs 1 a.io/gpu; no type in NodePool default has any", False),
+        ({"cpu": "4", "memory": "8Gi"}, {"types": LOPSIDED}, "needs 4 CPU and 8Gi memory; no type in NodePool", False),
+        ({"nodeSelector": {ZONE: "z"}}, {}, f"needs {ZONE} In [z]; NodePool default has a, b, c", False),
+        ({"nodeSelector": {"team": "x"}}, {}, "needs team In [x]; NodePool default has no such label", False),
+        ({}, {"taints": (Taint("gpu", "NoSchedule"),)}, "does not tolerate gpu:NoSchedule of NodePool default", False),
+        ({"os": {"name": "windows"}}, {}, "NodePool default has linux", False),
+        (
+            {"topologySpreadConstraints": [spread("rack")]},
+            {},
+            "rack, a label that NodePool default does not set",
+            False,
+        ),
         ({"affinity": near(term(app="db"))}, {}, "must be near a pod with app In [db]; there is none", True),
-        ({}, {"requires": [(ZONE, "In", "z")]}, "no instance type meets the requirements of pool default", False),
-        ({"cpu": "5"}, {"limits": {"cpu": 4}}, "needs a node of 8 CPU; pool default is limited to 4", False),
-        ({}, {"limits": {"cpu": 4}, "in_use": {"cpu": 4}}, "pool default has reached its limit of 4 CPU", True),
+        ({}, {"requires": [(ZONE, "In", "z")]}, "no instance type meets the requirements of NodePool default", False),
+        ({"cpu": "5"}, {"limits": {"cpu": 4}}, "needs a node of 8 CPU; NodePool default is limited to 4", False),
+        ({}, {"limits": {"cpu": 4}, "in_use": {"cpu": 4}}, "NodePool default has reached its limit of 4 CPU", True),
         ({}, {"types": GONE}, "available now (m5.large: no capacity)", True),
         ({"cpu": "12"}, {"types": GONE, "paused": "launches fail"}, "needs 12 CPU", False),
-        ({}, {"paused": "launches fail"}, "pool default is not buying now: launches fail", True),
+        ({}, {"paused": "launches fail"}, "NodePool default is not launching nodes now: launches fail", True),
     ],
 )
 def test_the_reason_says_what_is_in_the_way_and_whether_waiting_helps(spec, pool, message, is_temporary):
@@ -54,7 +59,7 @@ def test_daemons_are_named_when_they_are_the_cause():
         (storage({"data": "z"}), "its volume needs topology.ebs.csi.aws.com/zone In [z]"),
     ],
 )
-def test_no_node_is_bought_for_a_volume_that_it_could_not_mount(volumes, message):
+def test_no_node_is_launched_for_a_volume_that_it_could_not_mount(volumes, message):
     assert message in only_refusal(planned([pod(volumes=mounting("data"))], storage=volumes)).message
 
 

@@ -1,0 +1,1 @@
+"""Explains why a pod got no node, with one refusal for each NodePool."""
