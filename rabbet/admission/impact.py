@@ -1,16 +1,17 @@
-"""How many running nodes an edit would replace, by the provisioner's own tests for drift and expiry."""
+"""Which nodes an edit would replace, for the webhook and `rabbet diff`. It uses the provisioner's drift and expiry."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
-from rabbet.cloud.cloud import Cloud
+from rabbet.cloud.cloud import Cloud, SelectorChange
 from rabbet.disruption.methods.drift import DriftCheck, hash_annotations
 from rabbet.disruption.methods.expiration import has_expired
 from rabbet.schema.findings import Finding, either
@@ -18,54 +19,84 @@ from rabbet.schema.findings import Finding, either
 ListClaims = Callable[[], Sequence[NodeClaim]]
 
 
+class Replacement(Struct, frozen=True):
+    """Why an edit would replace a node."""
+
+    reason: str
+    may_select: tuple[str, ...] = ()
+    """Set when it is not certain: the things, such as "images", of which the NodeClass may now select others."""
+
+
+def replacement_for(
+    claim: NodeClaim, *, before: DriftCheck | None, after: DriftCheck, selectors: SelectorChange | None, now: datetime
+) -> Replacement | None:
+    """Whether the edit would replace the node. None also when it is due for replacement anyway.
+
+    `before` is None when the NodePool was not usable, and `selectors` when the NodeClass's are the same.
+    """
+    if claim.true_since(DRIFTED) or (before and has_expired(claim, before.pool, now)):
+        return None
+    if before:
+        # As the provisioner does first: Karpenter's hashes cannot be compared, so they are taken to match.
+        claim = _with_annotations(claim, {**claim.meta.annotations, **before.rehash(claim)})
+    drift = after.drift(claim)
+    if drift and not (before and drift == before.drift(claim)):
+        return Replacement(drift.message)
+    if has_expired(claim, after.pool, now):
+        return Replacement("the new expireAfter has passed")
+    if selectors and (risks := selectors.risks(claim)):
+        return Replacement(f"NodeClass {claim.class_name} may now select other {either(risks)}", tuple(risks))
+    return None
+
+
 def pool_impact(before: NodePool, after: NodePool, node_class: NodeClass, list_claims: ListClaims) -> list[Finding]:
-    """`node_class` is that of the pool after the edit. The claims are listed only if the edit can matter."""
+    """The warning for an edit to a NodePool, whose NodeClass is then `node_class`."""
+    # Most edits cannot matter, and then the NodeClaims are not listed.
     asks = [
         (each.requirements, each.class_name, each.expire_after, each.expires_gracefully) for each in (before, after)
     ]
     if asks[0] == asks[1] and hash_annotations(before, node_class) == hash_annotations(after, node_class):
         return []
-    claims = _staying(list_claims())
-    return _replaced(DriftCheck(before, node_class), DriftCheck(after, node_class), claims) if claims else []
+    return _warnings(_staying(list_claims()), DriftCheck(before, node_class), DriftCheck(after, node_class), None)
 
 
 def class_impact(
     cloud: Cloud, before: NodeClass, after: NodeClass, status: object, list_claims: ListClaims
 ) -> list[Finding]:
-    """`status` is the class's, from before the edit."""
-    # The pools are not at hand, so the claims are compared with one that asks nothing of them.
+    """The warning for an edit to a NodeClass. `status` is from before the edit."""
+    # The NodePools are not at hand, so the NodeClaims are compared with one that asks nothing of them.
     pool = NodePool(Meta(), before.name)
-    reselection = cloud.selector_change(before, after, status)
-    if reselection.is_harmless and hash_annotations(pool, before) == hash_annotations(pool, after):
+    selectors = cloud.selector_change(before, after, status)
+    if selectors.is_harmless and hash_annotations(pool, before) == hash_annotations(pool, after):
         return []
-    claims = [_without_pool_stamp(claim) for claim in _staying(list_claims())]
-    if certain := _replaced(DriftCheck(pool, before), DriftCheck(pool, after), claims):
-        return certain
-    at_risk = [risks for claim in claims if (risks := reselection.risks(claim))]
-    if not at_risk:
+    claims = [_without_pool_hash(claim) for claim in _staying(list_claims())]
+    return _warnings(claims, DriftCheck(pool, before), DriftCheck(pool, after), selectors)
+
+
+def _warnings(
+    claims: Sequence[NodeClaim], before: DriftCheck, after: DriftCheck, selectors: SelectorChange | None
+) -> list[Finding]:
+    now = datetime.now(UTC)
+    answers = (replacement_for(claim, before=before, after=after, selectors=selectors, now=now) for claim in claims)
+    replaced = [each for each in answers if each]
+    if certain := [each.reason for each in replaced if not each.may_select]:
+        return [Finding((), f"this edit will replace {len(certain)} of {len(claims)} nodes: {certain[0]}")]
+    if not replaced:
         return []
-    nouns = either(sorted({noun for risks in at_risk for noun in risks}))
-    share = f"up to {len(at_risk)} of {len(claims)} nodes"
+    nouns = either(sorted({noun for each in replaced for noun in each.may_select}))
+    share = f"up to {len(replaced)} of {len(claims)} nodes"
     return [Finding((), f"this edit will replace {share}, if it selects other {nouns}")]
 
 
 def _staying(claims: Sequence[NodeClaim]) -> list[NodeClaim]:
-    """A claim with no pool is never replaced."""
+    """The NodeClaims that can be replaced: those that have a NodePool and are not being deleted."""
     return [claim for claim in claims if claim.pool_name and not claim.meta.is_deleting]
 
 
-def _without_pool_stamp(claim: NodeClaim) -> NodeClaim:
+def _without_pool_hash(claim: NodeClaim) -> NodeClaim:
     annotations = {key: value for key, value in claim.meta.annotations.items() if key != names.POOL_HASH}
+    return _with_annotations(claim, annotations)
+
+
+def _with_annotations(claim: NodeClaim, annotations: dict[str, str]) -> NodeClaim:
     return replace(claim, meta=replace(claim.meta, annotations=annotations))
-
-
-def _replaced(before: DriftCheck, after: DriftCheck, claims: Sequence[NodeClaim]) -> list[Finding]:
-    now, reasons = datetime.now(UTC), []
-    for claim in claims:
-        if (drift := after.drift(claim)) and drift != before.drift(claim):
-            reasons.append(drift.message)
-        elif has_expired(claim, after.pool, now) and not has_expired(claim, before.pool, now):
-            reasons.append("the new expireAfter has passed")
-    if not reasons:
-        return []
-    return [Finding((), f"this edit will replace {len(reasons)} of {len(claims)} nodes: {reasons[0]}")]

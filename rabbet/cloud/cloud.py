@@ -1,8 +1,12 @@
 """What Rabbet needs of a cloud without credentials: its kind of NodeClass, and the rules for one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
 from typing import Any, Protocol
 
+from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
@@ -21,6 +25,30 @@ class SelectorChange(Protocol):
 
     def risks(self, claim: NodeClaim) -> list[str]:
         """The things, such as "images", of which the NodeClass may now select others than the node has."""
+
+
+class SavedOfferings(Protocol):
+    """The instance types and prices that the provisioner last saved, for the command line."""
+
+    @property
+    def price_source(self) -> str:
+        """`live`, `file` or `estimate`."""
+
+    @property
+    def prices_changed_at(self) -> datetime | None:
+        """When the provisioner last found live prices changed."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What the user should know about the prices."""
+
+    def instance_types(
+        self, node_class: NodeClass, kubelet: Kubelet, status: Mapping[str, object], now: datetime
+    ) -> tuple[InstanceType, ...]:
+        """The types that the provisioner sees. `status` is the NodeClass's."""
+
+    def price_of(self, labels: Mapping[str, str]) -> float | None:
+        """The hourly price of a node with these labels, which need not belong to a NodePool."""
 
 
 class Cloud(Hashable, Protocol):
@@ -60,3 +88,14 @@ class Cloud(Hashable, Protocol):
 
     def convert_class(self, spec: dict[str, Any], *, is_v1beta1: bool) -> tuple[dict[str, Any], Findings]:
         """A valid spec, as written, in v1's spelling. Its warnings are notes for the user. `spec` may be changed."""
+
+    def applied_class(
+        self, stored: Stored[NodeClass], edit: Stored[NodeClass], manifest: Manifest
+    ) -> Stored[NodeClass]:
+        """`stored` after applying `manifest`, which reads as `edit`. Its status keeps what stays true."""
+
+    def class_fields(self, node_class: NodeClass) -> Mapping[str, object]:
+        """The spec's values by their names in the manifest. One that may hold secrets is given as bytes."""
+
+    def saved_offerings(self, saved: bytes | None, region: str, prices_file: Path | None) -> SavedOfferings:
+        """Reads the provisioner's saved state, or else assumes `region`. Raises ValueError for a bad price file."""

@@ -14,10 +14,7 @@ from rabbet.api.karpenter.deployment import Controller
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclass import NodeClass
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
-from rabbet.cloud.aws.instance_types import saved_state as aws
-from rabbet.cloud.aws.instance_types.build import RegionCatalog
-from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices
+from rabbet.cloud.cloud import Cloud, SavedOfferings
 from rabbet.disruption.history import SECTION, decode_history
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.kube import kinds
@@ -51,9 +48,10 @@ class Freshness(Struct, frozen=True, rename="camel"):
 
 @dataclass(frozen=True)
 class ClusterView:
+    cloud: Cloud
     objects: Objects
     now: datetime
-    learned: aws.SavedCloudState
+    offerings: SavedOfferings
     saved_state: config_map.SavedState
     leader: str | None = None
     standby: str | None = None
@@ -66,9 +64,7 @@ class ClusterView:
     @property
     def freshness(self) -> Freshness:
         read_at = self.now.replace(microsecond=0)
-        source, changes = self.learned.region_data.prices.source, self.learned.region_data.changed_at
-        changed = max((at for part, at in changes.items() if part != "offerings"), default=0)
-        changed_at = datetime.fromtimestamp(changed, UTC) if changed and source == "live" else None
+        source, changed_at = self.offerings.price_source, self.offerings.prices_changed_at
         return Freshness(read_at, self.leader, source, changed_at, self.saved_state.saved_at, self.standby)
 
     @cached_property
@@ -78,12 +74,11 @@ class ClusterView:
     @cached_property
     def snapshot(self) -> Snapshot:
         statuses = {each.meta.name: each.status for each in self.objects.classes}
-        built: dict[tuple[str, ClassSpec, Kubelet], tuple[InstanceType, ...]] = {}
+        built: dict[tuple[str, Kubelet], tuple[InstanceType, ...]] = {}
 
         def types_for(node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
-            name, spec, region = node_class.name, node_class.spec, self.learned.region_data.region
-            if (key := (name, spec, kubelet)) not in built:
-                built[key] = aws.saved_types(self.learned, spec, kubelet, statuses[name], self.now, region)
+            if (key := (node_class.name, kubelet)) not in built:
+                built[key] = self.offerings.instance_types(node_class, kubelet, statuses[node_class.name], self.now)
             return built[key]
 
         return build_snapshot(self.objects, types_for, self.now, paused=self.saved_state.published_settings.paused)
@@ -103,18 +98,7 @@ class ClusterView:
 
     def price_of(self, host: StateNode) -> float | None:
         """Also of a node whose pool cannot be used, or that has none."""
-        if host.price is not None:
-            return host.price
-        labels = host.labels
-        shape = self._region_catalog.shapes.get(labels.get(names.INSTANCE_TYPE, ""))
-        # Managed node groups say it with a label of their own, as SPOT or ON_DEMAND.
-        of_group = labels.get("eks.amazonaws.com/capacityType", "").lower().replace("_", "-")
-        offers = self._region_catalog.prices.of(shape, [labels.get(names.ZONE, "")]) if shape else ()
-        return next((price for _, kind, price in offers if kind == labels.get(names.CAPACITY_TYPE, of_group)), None)
-
-    @cached_property
-    def _region_catalog(self) -> RegionCatalog:
-        return self.learned.region_data.region_catalog()
+        return self.offerings.price_of(host.labels) if host.price is None else host.price
 
     def describe(self, host: StateNode) -> str:
         labels = host.labels
@@ -125,6 +109,7 @@ class ClusterView:
 
 
 def read_cluster_view(
+    cloud: Cloud,
     client: Client,
     namespace: str | None,
     prices: Path | None,
@@ -146,18 +131,12 @@ def read_cluster_view(
     )
     # What Rabbet left behind says nothing about a cluster that has gone back to Karpenter.
     saved_state = stored.saved_state() if stored and leader != KARPENTER else config_map.SavedState()
-    learned = aws.read_cloud_state(saved_state.section(config_map.CLOUD)) or aws.SavedCloudState(
-        aws.VERSION, aws.RegionData(cluster_region(objects))
-    )
-    if prices:
-        try:
-            given = read_prices(prices, learned.region_data.region)
-        except PriceFileError as error:
-            raise ReportError(str(error)) from error
-        learned = structs.replace(learned, region_data=structs.replace(learned.region_data, prices=given))
-    if learned.region_data.prices.note:
-        notes.append(learned.region_data.prices.note)
-    return ClusterView(objects, now, learned, saved_state, leader, leadership.standby, tuple(notes))
+    try:
+        offerings = cloud.saved_offerings(saved_state.section(config_map.CLOUD), cluster_region(objects), prices)
+    except ValueError as error:
+        raise ReportError(str(error)) from error
+    notes += offerings.notes
+    return ClusterView(cloud, objects, now, offerings, saved_state, leader, leadership.standby, tuple(notes))
 
 
 def _list(client: Client, notes: list[str]) -> Objects:

@@ -6,24 +6,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
-from rabbet.cloud.aws.api.selector_changes import SelectorChange
+from rabbet.admission.impact import replacement_for
+from rabbet.cloud.cloud import Cloud
 from rabbet.disruption.blockers import guards
 from rabbet.disruption.budgets import Reason, allowance
 from rabbet.disruption.command import Method
 from rabbet.disruption.methods.drift import DriftCheck
-from rabbet.disruption.methods.expiration import has_expired
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.reports.cluster_view import ClusterView, Freshness
-from rabbet.reports.field_changes import changed_fields
+from rabbet.reports.field_changes import changed_fields, pool_fields
 from rabbet.reports.plan import Unschedulable, by_workload, unschedulable
 from rabbet.reports.proposal import Proposal
 from rabbet.reports.repack import Repacking, repack
 from rabbet.reports.wording import counted
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.snapshot import StateNode
-from rabbet.schema.findings import either
 from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 
@@ -65,7 +63,7 @@ class Diff(Struct, rename="camel", kw_only=True):
 
 
 def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None) -> Diff:
-    after = before.with_objects(proposal.applied_to(before.objects))
+    after = before.with_objects(proposal.applied_to(before.cloud, before.objects))
     reasons = _replacements(before, after)
     hosts = [after.hosts[name] for name in reasons]
     without = plan(before.snapshot, before.options)
@@ -87,7 +85,7 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
         return round(running - removed + repacking.plan.cost, 6)
 
     diff = Diff(
-        changes=list(_changes(proposal, before.objects, after.objects)),
+        changes=list(_changes(before.cloud, proposal, before.objects, after.objects)),
         nodes=len(managed),
         replaced=[_replaced(host, reasons[host.name], after) for host in hosts],
         at_once=_at_once(hosts, after),
@@ -118,17 +116,25 @@ def _newly_broken(before: ClusterView, after: ClusterView) -> Iterator[str]:
             yield f"pool {name} could not buy nodes: {why}"
 
 
-def _changes(proposal: Proposal, before: Objects, after: Objects) -> Iterator[Change]:
-    pools = [{each.meta.name: each.value for each in side.pools} for side in (before, after)]
-    classes = [{each.meta.name: each.value and each.value.spec for each in side.classes} for side in (before, after)]
+def _changes(cloud: Cloud, proposal: Proposal, before: Objects, after: Objects) -> Iterator[Change]:
+    pools = [
+        {each.meta.name: each.value and pool_fields(each.value) for each in side.pools} for side in (before, after)
+    ]
+    classes = [
+        {each.meta.name: each.value and cloud.class_fields(each.value) for each in side.classes}
+        for side in (before, after)
+    ]
     for kind, proposed, (old, new) in (
         ("NodePool", proposal.pools, pools),
-        ("EC2NodeClass", proposal.classes, classes),
+        (cloud.class_kind.name, proposal.classes, classes),
     ):
         for name in (each.meta.name for each in proposed if each.value):
-            was, will_be = old.get(name), new[name]
-            fields = list(changed_fields(was, will_be)) if was and will_be else ["it was invalid"] * (name in old)
-            yield Change(kind, name, "create" if name not in old else "update" if fields else "none", fields)
+            if name not in old:
+                yield Change(kind, name, "create")
+                continue
+            was, will_be = old[name], new[name]
+            fields = list(changed_fields(was, will_be)) if was and will_be else ["it was invalid"]
+            yield Change(kind, name, "update" if fields else "none", fields)
 
 
 def _drift_checks(objects: Objects) -> dict[str, DriftCheck]:
@@ -141,34 +147,23 @@ def _drift_checks(objects: Objects) -> dict[str, DriftCheck]:
 
 
 def _replacements(before: ClusterView, after: ClusterView) -> dict[str, str]:
-    """By host, why the change would replace it. A node that is due to be replaced anyway is not counted."""
+    """By node, why the change would replace it."""
     old, new, reasons = _drift_checks(before.objects), _drift_checks(after.objects), {}
     statuses = {each.meta.name: each.status for each in before.objects.classes}
-    reselections = {
-        name: SelectorChange(was.node_class.spec, new[name].node_class.spec, statuses[was.node_class.name])
+    selectors = {
+        name: before.cloud.selector_change(was.node_class, new[name].node_class, statuses[was.node_class.name])
         for name, was in old.items()
         if name in new
     }
     for host in after.snapshot.hosts:
         claim = host.claim
-        if claim is None or host.is_leaving or claim.true_since(DRIFTED) or claim.pool_name not in new:
+        if claim is None or host.is_leaving or (pool := claim.pool_name) not in new:
             continue
-        was, will_be = old.get(claim.pool_name), new[claim.pool_name]
-        claim = _stamped(claim, was) if was else claim
-        if was and (was.drift(claim) or has_expired(claim, was.pool, before.now)):
-            continue
-        if found := will_be.drift(claim):
-            reasons[host.name] = found.message
-        elif has_expired(claim, will_be.pool, before.now):
-            reasons[host.name] = "it is past the new expireAfter"
-        elif was and (risks := reselections[claim.pool_name].risks(claim)):
-            reasons[host.name] = f"class {claim.class_name} may now select other {either(risks)}"
+        if found := replacement_for(
+            claim, before=old.get(pool), after=new[pool], selectors=selectors.get(pool), now=before.now
+        ):
+            reasons[host.name] = found.reason
     return reasons
-
-
-def _stamped(claim: NodeClaim, drift_check: DriftCheck) -> NodeClaim:
-    """Karpenter's claims carry hashes of its own, so they are taken to match the pool as it is now."""
-    return replace(claim, meta=replace(claim.meta, annotations={**claim.meta.annotations, **drift_check.rehash(claim)}))
 
 
 def _replaced(host: StateNode, reason: str, after: ClusterView) -> Replaced:

@@ -5,43 +5,38 @@ from datetime import timedelta
 from enum import Enum
 
 from msgspec import Struct
+from msgspec.structs import asdict
+from pydantic.alias_generators import to_camel
 
 from rabbet.api.durations import NEVER, format_duration
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 from rabbet.api.taints import Taint
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 
-_SPELLINGS = {
-    "class_name": "nodeClassRef",
-    "family": "amiFamily",
-    "alias": "AMI alias",
-    "image_terms": "amiSelectorTerms",
-    "subnet_terms": "subnetSelectorTerms",
-    "security_group_terms": "securityGroupSelectorTerms",
-    "disks": "blockDeviceMappings",
-    "instance_store_raid0": "instanceStorePolicy",
-    "associate_public_ip": "associatePublicIPAddress",
-}
-_NEVER_WHEN_ABSENT = ("expire_after", "consolidate_after")
+_NEVER_WHEN_ABSENT = ("expireAfter", "consolidateAfter")
+_SPELLINGS = {"class_name": "nodeClassRef", "is_v1beta1": "apiVersion"}
 
 
-def changed_fields(old: NodePool | ClassSpec, new: NodePool | ClassSpec) -> Iterator[str]:
-    for name in old.__struct_fields__:
-        before, after = getattr(old, name), getattr(new, name)
-        if name == "meta" or before == after:
+def pool_fields(pool: NodePool) -> Mapping[str, object]:
+    """The spec's values by their names in the manifest."""
+    return {_SPELLINGS.get(name, to_camel(name)): value for name, value in asdict(pool).items() if name != "meta"}
+
+
+def changed_fields(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
+    """One line for each field that differs."""
+    for name, before in old.items():
+        after = new[name]
+        if before == after:
             continue
-        first, *rest = name.split("_")
-        spelling = _SPELLINGS.get(name, first + "".join(word.title() for word in rest))
-        if name == "is_v1beta1":
+        if name == "apiVersion":
             yield "apiVersion: v1beta1 -> v1" if before else "apiVersion: v1 -> v1beta1"
-        elif isinstance(before, Requirements):
+        elif isinstance(before, Requirements) and isinstance(after, Requirements):
             yield from _changed_requirements(before, after)
         elif (shown := (_shown(name, before), _shown(name, after))) and None not in shown:
-            yield f"{spelling}: {shown[0]} -> {shown[1]}"
+            yield f"{name}: {shown[0]} -> {shown[1]}"
         else:
-            yield f"{spelling} changed"
+            yield f"{name} changed"
 
 
 def _changed_requirements(old: Requirements, new: Requirements) -> Iterator[str]:
@@ -53,7 +48,7 @@ def _changed_requirements(old: Requirements, new: Requirements) -> Iterator[str]
 
 def _shown(name: str, value: object) -> str | None:
     """The value as text, or None if it is too long for a line or may hold secrets."""
-    if name == "user_data":
+    if isinstance(value, bytes):
         return None
     if value is None or value in ((), "", {}):
         return NEVER if name in _NEVER_WHEN_ABSENT else "none"
@@ -65,5 +60,5 @@ def _shown(name: str, value: object) -> str | None:
     if isinstance(value, tuple):
         return ", ".join(map(str, value)) if isinstance(value[0], Taint) else None
     if isinstance(value, Struct):
-        return str(value) if name == "alias" else None
+        return None
     return str(value.value if isinstance(value, Enum) else value)

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 import yaml
 
+from rabbet.admission.impact import class_impact
 from rabbet.api import names
 from rabbet.api.core.workloads import decode_disruption_budget
 from rabbet.api.karpenter.pod_reservation import PodReservation
@@ -234,7 +235,7 @@ def test_diff_counts_the_nodes_that_a_shorter_v1beta1_lifetime_ends_at_once(diff
 
     cluster = view([], [machine("a")], [lasting("720h")])
     assert diff(cluster, lasting("2h")).replaced == []
-    assert [each.reason for each in diff(cluster, lasting("30m")).replaced] == ["it is past the new expireAfter"]
+    assert [each.reason for each in diff(cluster, lasting("30m")).replaced] == ["the new expireAfter has passed"]
     assert diff(view([], [machine("a")], [lasting("40m")]), lasting("30m")).replaced == []
 
 
@@ -271,3 +272,22 @@ def test_diff_fails_on_an_invalid_pool_a_missing_class_or_an_unset_variable(diff
     assert diff(cluster, orphan).failures == ["pool default could not buy nodes: EC2NodeClass gone does not exist"]
     with pytest.raises(InputError, match=r"spec\.role: \$\{UNSET_HERE\} has no value"):
         diff(cluster, node_class(role="${UNSET_HERE}"))
+
+
+def test_diff_names_changed_fields_as_the_manifest_does_and_never_shows_user_data(diff):
+    edited = node_class(userData="#!/bin/bash\necho secret", amiSelectorTerms=[{"alias": "al2023@v20250920"}])
+    answer = diff(view(), node_pool(template={"expireAfter": "Never"}), edited)
+    assert [each.fields for each in answer.changes] == [
+        ["expireAfter: 720h -> Never"],
+        ["AMI alias: al2023@latest -> al2023@v20250920", "userData changed"],
+    ]
+
+
+def test_the_webhook_and_diff_count_the_same_nodes(diff):
+    drifted = machine("c", conditions=["Launched", "Registered", "Initialized", "Drifted"])
+    cluster = view([], [machine("a"), machine("b"), drifted])
+    edited = node_class(tags={"team": "web"})
+    before, after = cluster.objects.classes[0].value, cluster.cloud.read_class(edited).value
+    (warning,) = class_impact(cluster.cloud, before, after, {}, lambda: cluster.objects.claims)
+    assert "will replace 2 of 3 nodes" in warning.message
+    assert [each.node for each in diff(cluster, edited).replaced] == ["a", "b"]

@@ -9,7 +9,9 @@ from rabbet.api.core.node import decode_node
 from rabbet.api.karpenter.nodeclaim import decode_claim
 from rabbet.api.meta import timestamp
 from rabbet.cloud.aws.api.validate import decode_class
+from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.cloud.aws.instance_types import saved_state
+from rabbet.cloud.aws.instance_types.saved_offerings import AwsOfferings
 from rabbet.cloud.aws.pricing.prices import Prices
 from rabbet.reports.cluster_view import ClusterView
 from rabbet.schema.validate import decode_pool
@@ -65,6 +67,5 @@ def view(pods=(), machines=(), pools=None, classes=None, leader="Karpenter", blo
         **objects,
     )
     region_catalog = saved_state.RegionData("ap-northeast-2", prices=Prices("file", PRICES))
-    return ClusterView(
-        found, NOW, saved_state.SavedCloudState(saved_state.VERSION, region_catalog, blocks), SavedState(), leader
-    )
+    offerings = AwsOfferings(saved_state.SavedCloudState(saved_state.VERSION, region_catalog, blocks))
+    return ClusterView(AwsCloud(), found, NOW, offerings, SavedState(), leader)

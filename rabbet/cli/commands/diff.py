@@ -45,7 +45,7 @@ def diff(
         give_up(str(error))
     print_notes(proposal.notes)
     with connected(kubeconfig, context) as client:
-        view = read_cluster_view(client, namespace, prices)
+        view = read_cluster_view(AwsCloud(), client, namespace, prices)
         print_notes(view.notes)
     answer = make_diff(proposal, view, max_replaced)
     print_json(answer) if output is Format.JSON else show_diff(answer, view)

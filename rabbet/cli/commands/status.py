@@ -28,6 +28,7 @@ def status(
     namespace: SystemNamespaceOption = None,
 ) -> None:
     """Each pool's nodes, fill, cost and limits; pending pods; and the saving to be had. Also works on Karpenter."""
+    from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.status import make_status
 
@@ -35,8 +36,8 @@ def status(
         if watch:
             from rabbet.cli.commands.status_watch import watch_status
 
-            watch_status(client, namespace, prices, output)
-        view = read_cluster_view(client, namespace, prices)
+            watch_status(AwsCloud(), client, namespace, prices, output)
+        view = read_cluster_view(AwsCloud(), client, namespace, prices)
         print_notes(view.notes)
     answer = make_status(view)
     print_json(answer) if output is Format.JSON else show_status(answer, view)

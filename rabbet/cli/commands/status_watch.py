@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from rabbet.cli.commands.status import show_status
 from rabbet.cli.display import Screen
 from rabbet.cli.output import Format, note, print_notes, silence_logs
+from rabbet.cloud.cloud import Cloud
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
 from rabbet.kube.informer import Informer
@@ -27,9 +28,9 @@ _SECONDS_BETWEEN = 2
 _SECONDS_A_SAVING_LASTS = 30
 
 
-def watch_status(client: Client, namespace: str | None, prices: Path | None, output: Format) -> NoReturn:
+def watch_status(cloud: Cloud, client: Client, namespace: str | None, prices: Path | None, output: Format) -> NoReturn:
     # List first, so that a missing permission gives an error and not a watch that never starts.
-    view = read_cluster_view(client, namespace, prices)
+    view = read_cluster_view(cloud, client, namespace, prices)
     print_notes(view.notes)
     silence_logs()
     client.request("GET", kinds.VOLUME_ATTACHMENT.path(), query={"limit": 1})
@@ -38,7 +39,7 @@ def watch_status(client: Client, namespace: str | None, prices: Path | None, out
 
     def take() -> ClusterView:
         objects = replace(informers.objects(), deployments=deployments.by_key())
-        return read_cluster_view(client, namespace, prices, objects, controllers.all())
+        return read_cluster_view(cloud, client, namespace, prices, objects, controllers.all())
 
     screen, shown = Screen(), None
     saving: Saving | None = None

@@ -39,11 +39,12 @@ def why_pod(
     namespace: NamespaceOption = None,
 ) -> None:
     """Where a pod is going and what it waits for; or, pool by pool, why it has nowhere to go."""
+    from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.why_pod import PodState, explain_pod, find_pod, last_objection
 
     with connected(kubeconfig, context) as client:
-        view = read_cluster_view(client, None, prices)
+        view = read_cluster_view(AwsCloud(), client, None, prices)
         print_notes(view.notes)
         pod = find_pod(view, name, namespace or client.credentials.namespace or "default")
         answer = explain_pod(pod, view, last_objection(client, pod))
@@ -64,11 +65,12 @@ def why_node(
     namespace: SystemNamespaceOption = None,
 ) -> None:
     """What a node costs, each thing that keeps it, and when that clears."""
+    from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.why_node import explain_node, find_host
 
     with connected(kubeconfig, context) as client:
-        view = read_cluster_view(client, namespace, prices)
+        view = read_cluster_view(AwsCloud(), client, namespace, prices)
         print_notes(view.notes)
         host = find_host(view, name)
     answer = explain_node(host, view)

@@ -1,16 +1,18 @@
 """AWS behind the Cloud Protocol: what needs no account."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
-from rabbet.cloud.aws.api import convert, review, validate
+from rabbet.cloud.aws.api import convert, edits, review, validate
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.cloud.aws.api.selector_changes import SelectorChange
 from rabbet.cloud.aws.instance_types.nodepool_warnings import load_catalog, pool_state_warnings
+from rabbet.cloud.aws.instance_types.saved_offerings import AwsOfferings, read_offerings
 from rabbet.schema.findings import Finding, Findings
 from rabbet.schema.validate import Manifest, Reading
 
@@ -47,3 +49,14 @@ class AwsCloud:
 
     def convert_class(self, spec: dict[str, Any], *, is_v1beta1: bool) -> tuple[dict[str, Any], Findings]:
         return convert.convert_class(spec, is_v1beta1=is_v1beta1)
+
+    def applied_class(
+        self, stored: Stored[NodeClass], edit: Stored[NodeClass], manifest: Manifest
+    ) -> Stored[NodeClass]:
+        return edits.applied_class(stored, edit, manifest)
+
+    def class_fields(self, node_class: NodeClass) -> Mapping[str, object]:
+        return edits.class_fields(as_ec2(node_class).spec)
+
+    def saved_offerings(self, saved: bytes | None, region: str, prices_file: Path | None) -> AwsOfferings:
+        return read_offerings(saved, region, prices_file)
