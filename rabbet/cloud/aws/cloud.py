@@ -11,7 +11,7 @@ from rabbet.cloud.aws.api import convert, edits, review, validate
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.cloud.aws.api.selector_changes import SelectorChange
-from rabbet.cloud.aws.instance_types.nodepool_warnings import load_catalog, pool_state_warnings
+from rabbet.cloud.aws.instance_types.nodepool_warnings import instance_type_warnings, load_catalog
 from rabbet.cloud.aws.instance_types.saved_offerings import AwsOfferings, read_offerings
 from rabbet.schema.findings import Finding, Findings
 from rabbet.schema.validate import Manifest, Reading
@@ -39,7 +39,7 @@ class AwsCloud:
         return review.review_class(reading, manifest, before)
 
     def review_pool(self, pool: NodePool) -> Sequence[Finding]:
-        return list(pool_state_warnings(pool))
+        return instance_type_warnings(pool)
 
     def review_pairing(self, pool: NodePool, node_class: NodeClass) -> Sequence[Finding]:
         return review.review_pairing(pool, node_class)
