@@ -11,7 +11,7 @@ from benchmarks.simulation import provisioner
 from benchmarks.simulation.api_server import ApiServer
 from benchmarks.simulation.cluster import LATENCY
 from provisioner.nodeclaim.node_sync import registration_patch
-from provisioner.runtime.nodeclaim_writes import annotate, is_for_scale_up, set_status
+from provisioner.runtime.nodeclaim_writes import annotate, set_status
 from rabbet.api import names
 from rabbet.api.core.node import Hold
 from rabbet.api.core.pod import decode_pod
@@ -21,6 +21,7 @@ from rabbet.api.taints import DISRUPTED, PREFER_NO_SCHEDULE
 from rabbet.disruption.blockers import recorded_blockers
 from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
 from rabbet.planner.offerings.node_labels import node_labels
+from rabbet.planner.upkeep import is_for_scale_up
 from rabbet.scheduling.reservations import reservation_on
 from testkit.manifest_builders import node_class
 

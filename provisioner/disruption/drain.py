@@ -221,7 +221,7 @@ class Drains:
                 return _SURGE_STARTING
             self._finish(record, source, is_last=True)
             return ""
-        return next(iter(answers), "its pods are protected")
+        return next(filter(None, answers), "its pods are protected")
 
     def _surged(self, pods: list[Pod]) -> tuple[list[Pod], bool]:
         """The pods that were set aside and may go now, and whether others still wait. Raises BackOutError."""

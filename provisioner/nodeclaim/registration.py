@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 import structlog
-from msgspec.structs import replace
 
 from provisioner.nodeclaim.node_sync import registration_patch
 from provisioner.runtime import counters
 from provisioner.runtime.context import Context, now
-from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, is_for_scale_up, patch_metadata, set_status
+from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_metadata, set_status
 from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.core.node import Hold, Node
@@ -23,6 +22,7 @@ from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.heartbeat import Heartbeat
 from rabbet.kube.kinds import NODE, NODE_CLAIM, POD
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.planner.upkeep import shortened_reservation
 from rabbet.state.holds import HeldNodes
 from rabbet.state.nodepool_readiness import kubelet_of
 
@@ -170,13 +170,8 @@ class RegistrationController:
         return now() + min(timeout, _OVERDUE_RECHECK)
 
     def _shorten_reservation(self, claim: NodeClaim, node: Node) -> None:
-        """Shortens the reservation, which was written to outlast a slow boot.
-
-        An open node only awaits pods on their way.
-        """
-        reservation, latest = claim.reservation, now() + self._context.settings.reservation_linger
-        if reservation and is_for_scale_up(reservation) and not node.hold and reservation.expires > latest:
-            shorter = replace(reservation, expires=latest.replace(microsecond=0))
+        shorter = shortened_reservation(claim, self._context.settings.reservation_linger, now())
+        if shorter and not node.hold:
             patch_metadata(self._context, claim, annotations={names.RESERVATION: shorter.encode()})
 
 

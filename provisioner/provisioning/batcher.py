@@ -1,4 +1,4 @@
-"""Gathers pods that go pending together, since one plan for all of them is cheaper than a plan for each."""
+"""Batches pods that become pending together, since one plan for all gives cheaper nodes than a plan for each."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""Keeps a bug that one odd pod brings out in the planner from stopping scale-up for all the others."""
+"""Isolates the workloads that make the planner raise, so that one odd pod does not stop scale-up for the others."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence

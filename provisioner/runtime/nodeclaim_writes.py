@@ -20,19 +20,15 @@ from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import ConflictError, with_resource_version
 from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
 from rabbet.planner.result import NewNode
+from rabbet.planner.upkeep import extended_reservation
 
 log = structlog.get_logger()
 
-SCALE_UP = "provisioned"
 _JOIN_LABELS = (names.REGISTERED, names.INITIALIZED, names.HOSTNAME)
 
 
 def new_plan_id(reason: str) -> str:
     return f"{reason}-{uuid.uuid4().hex[:12]}"
-
-
-def is_for_scale_up(reservation: PodReservation) -> bool:
-    return reservation.plan.startswith(SCALE_UP)
 
 
 def create_claims(
@@ -141,14 +137,11 @@ def reserve(
     context: Context, claim: NodeClaim, pods: Iterable[Pod], plan_id: str, expires: datetime, *, replace: bool = False
 ) -> NodeClaim:
     """Adds the pods to what the NodeClaim's reservation still waits for. Hold `context.launching`."""
-    moment, node = now(), context.node_of(claim)
+    node = context.node_of(claim)
     on_node = context.informers.pods_by_node.get(node.meta.name) if node else []
-    old = claim.reservation if claim.reservation and moment < claim.reservation.expires else None
-    still_waiting = old.remaining(on_node) if old and not replace else []
-    if old and (still_waiting or not claim.is_initialized):
-        # The binder uncordons the nodes of one plan together, so a starting node stays with the plan that launched it.
-        plan_id, expires = (plan_id if claim.is_initialized else old.plan), max(expires, old.expires)
-    reservation = PodReservation.of(plan_id, pods, moment, expires, on_node, still_waiting)
+    reservation = extended_reservation(
+        claim, pods, on_node=on_node, plan_id=plan_id, expires=expires, replaces_entries=replace, now=now()
+    )
     return annotate(context, claim, {names.RESERVATION: reservation.encode()})
 
 

@@ -13,12 +13,12 @@ from rabbet.kube.rate_limit import back_off
 from rabbet.scheduling.evictability import is_protected
 
 
-def evict(context: Context, pod: Pod, why: str) -> str:
-    """One try. Returns the objection, which also goes on the node, or the empty string if the pod is on its way out."""
-    objection = _unseen_objection(context, pod) or _request(context, pod, why)
-    if objection and (node := context.informers.nodes.get(pod.node_name)):
-        context.events.warning(NODE, node.meta, "FailedDraining", f"cannot evict {pod.meta.key}: {objection}")
-    return objection
+def evict(context: Context, pod: Pod, why: str) -> str | None:
+    """Tries once to evict a pod. Returns why it was refused, which is also an Event on the node, or None."""
+    refusal = _refusal_for_ending_pods(context, pod) or _request_eviction(context, pod, why)
+    if refusal and (node := context.informers.nodes.get(pod.node_name)):
+        context.events.warning(NODE, node.meta, "FailedDraining", f"cannot evict {pod.meta.key}: {refusal}")
+    return refusal
 
 
 def ending_pods(context: Context) -> list[Pod]:
@@ -29,14 +29,14 @@ def ending_pods(context: Context) -> list[Pod]:
     return [pod for claim in ending for pod in informers.pods_by_node.get(claim.node_name) if pod.is_active]
 
 
-def _unseen_objection(context: Context, pod: Pod) -> str | None:
-    """The API server does not know of the ending pods yet, and would let their share of a budget be spent twice."""
+def _refusal_for_ending_pods(context: Context, pod: Pod) -> str | None:
+    """Counts the ending pods against the budgets. The API server does not yet, and would spend their share twice."""
     budgets = [budget for budget in context.informers.budgets.all() if budget.covers(pod)]
     ending = ending_pods(context) if budgets else []
     return objection_to_ending([pod], (budget for budget in budgets if any(map(budget.covers, ending))), ending)
 
 
-def _request(context: Context, pod: Pod, why: str) -> str:
+def _request_eviction(context: Context, pod: Pod, why: str) -> str | None:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -52,10 +52,10 @@ def _request(context: Context, pod: Pod, why: str) -> str:
         if isinstance(error, NotFoundError | ConflictError):
             fresh = context.client.get(POD, pod.meta.key)
             if fresh is None or fresh.meta.uid != pod.meta.uid or not fresh.is_active:
-                return ""
+                return None
         return str(error) or f"the API server answered {error.status}"
     context.events.normal(POD, pod.meta, "Evicted", f"Evicted pod: {why}")
-    return ""
+    return None
 
 
 class EvictionQueue:
@@ -66,7 +66,7 @@ class EvictionQueue:
         self._refusals: dict[str, int] = {}
         self._queue = context.controller("eviction-queue", self.reconcile, workers=8, first_retry=0.1, longest_retry=10)
 
-    def ask(self, pod: Pod) -> None:
+    def add(self, pod: Pod) -> None:
         key = f"{pod.meta.key} {pod.meta.uid}"
         if key not in self._refusals:
             self._refusals[key] = 0
@@ -78,7 +78,7 @@ class EvictionQueue:
         if pod is None or pod.meta.uid != uid or not pod.is_active or is_protected(pod, now()):
             self._refusals.pop(key, None)
             return None
-        objection = evict(context, pod, f"node {pod.node_name} is being terminated")
-        # After a success too: the pod is forgotten only once the cache shows it leaving.
+        refusal = evict(context, pod, f"node {pod.node_name} is being terminated")
+        # After a success too: the pod is forgotten only once the informer shows it leaving.
         self._refusals[key] = self._refusals.get(key, 0) + 1
-        return timedelta(seconds=back_off(self._refusals[key], 0.2, 5) if objection else 2)
+        return timedelta(seconds=back_off(self._refusals[key], 0.2, 5) if refusal else 2)

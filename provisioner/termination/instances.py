@@ -1,4 +1,4 @@
-"""Terminates the instances of drained claims, many to a call, and watches until each has ended."""
+"""Terminates the instances of drained NodeClaims, many to a call, and watches until each has ended."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -15,11 +15,11 @@ from rabbet.kube.workqueue import WorkQueue
 
 log = structlog.get_logger()
 
-_GATHER = timedelta(seconds=0.2)
+_BATCH_WINDOW = timedelta(seconds=0.2)
 
 
 def is_gone(claim: NodeClaim, instance: Instance | None, visibility: timedelta) -> bool:
-    """An instance that the cloud does not show may only be too new to show."""
+    """Whether the instance has ended. One that the cloud does not list may only be too new to be listed."""
     if instance is not None:
         return instance.has_ended
     return now() - (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) > visibility
@@ -30,7 +30,7 @@ class InstanceTerminator:
         self._context = context
         self._on_ended = on_ended
         self._suspected: set[str] = set()
-        self._told: set[str] = set()
+        self._terminated: set[str] = set()
         self._ended: set[str] = set()
         self._deleting = context.informers.claims.index(lambda claim: EVERYTHING if claim.meta.is_deleting else "")
         self._queue = context.controller(
@@ -47,9 +47,9 @@ class InstanceTerminator:
 
     def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
         if new and _is_drained(new) and not (old and _is_drained(old)):
-            queue.add(EVERYTHING, _GATHER)
+            queue.add(EVERYTHING, _BATCH_WINDOW)
         elif old and not new:
-            for known in (self._suspected, self._told, self._ended):
+            for known in (self._suspected, self._terminated, self._ended):
                 known.discard(old.provider_id)
 
     def reconcile(self, _: str) -> timedelta | None:
@@ -64,7 +64,7 @@ class InstanceTerminator:
         self._suspected.difference_update(claims)
         try:
             self._terminate(
-                {key: claim for key, claim in claims.items() if _is_drained(claim) and key not in self._told}
+                {key: claim for key, claim in claims.items() if _is_drained(claim) and key not in self._terminated}
             )
             shown = context.provider.describe(list(claims))
         except CloudError as error:
@@ -82,7 +82,7 @@ class InstanceTerminator:
         self._context.leadership.require()
         for provider_id, error in self._context.provider.terminate(list(claims)).items():
             if error is None:
-                self._told.add(provider_id)
+                self._terminated.add(provider_id)
             elif error.code != "NotFound":
                 self._context.events.warning(NODE_CLAIM, claims[provider_id].meta, "FailedTermination", str(error))
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from provisioner.runtime.nodeclaim_writes import SCALE_UP, create_claims
+from provisioner.runtime.nodeclaim_writes import create_claims
 from provisioner.termination.controller import TerminationController
 from provisioner.termination.eviction_queue import evict
 from rabbet.api import names
@@ -10,6 +10,7 @@ from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING
 from rabbet.api.meta import timestamp
 from rabbet.kube.kinds import NODE_CLAIM, VOLUME_ATTACHMENT
 from rabbet.planner.plan import plan
+from rabbet.planner.upkeep import SCALE_UP
 
 ANYWHERE = {"spec": {"tolerations": [{"operator": "Exists"}]}}
 NODE_NAME = {"metadata": {"managedFields": [{"fieldsV1": {"f:spec": {"f:nodeName": {}}}}]}}
@@ -32,7 +33,7 @@ def drain(rig, claim="old", then=lambda pod: None, turns=10):
     """A new leader's turns. Evicted pods end at once, and are returned in order."""
     rig.restart()
     termination, evicted = TerminationController(rig.context), []
-    termination.evictions.ask = lambda pod: evict(rig.context, pod, "test") or evicted.append(pod.meta.name)
+    termination.evictions.add = lambda pod: evict(rig.context, pod, "test") or evicted.append(pod.meta.name)
     for _ in range(turns):
         before = len(evicted)
         termination.reconcile(f"claim/{claim}")
