@@ -1,4 +1,4 @@
-"""Rewrites v1beta1 pools and classes as v1, keeping their meaning where v1 can say it and noting where it cannot.
+"""Converts v1beta1 NodePools and EC2NodeClasses to v1, with a note wherever the meaning changes.
 
 It works on the manifests as written, so that the order of keys, the spelling of values and `${VARIABLES}` survive.
 """
@@ -131,7 +131,7 @@ def _convert_pool(cloud: Cloud, draft: _Draft) -> None:
 
 
 def _keep_expiry_graceful(draft: _Draft) -> None:
-    """In v1 an expired node is otherwise drained at once, whatever the budgets, with no replacement waiting."""
+    """Keeps expiry graceful. By default v1 drains an expired node at once, with no budget or replacement."""
     annotations = draft.manifest["metadata"].setdefault("annotations", {})
     if annotations.get(names.EXPIRY) == "forceful":
         message = "takes effect in v1, where overdue nodes are then drained together, whatever the budgets"
@@ -163,22 +163,22 @@ def _move_kubelets(class_kind: str, pools: Sequence[_Draft], classes: dict[str, 
     for name, using in users.items():
         movers = [pool for pool in using if "kubelet" in pool.spec["template"]["spec"]]
         if movers and name in classes:
-            _share_out(classes[name], using, taken)
+            _split_class(classes[name], using, taken)
             continue
         for pool in movers:
             fix = f"give the file with {class_kind} {name} too, with another -f"
-            pool.refuse(_KUBELET, "moves to the class in v1, and the class is not in these files", fix)
+            pool.refuse(_KUBELET, "moves to the NodeClass in v1, and the NodeClass is not in these files", fix)
 
 
-def _share_out(node_class: _Draft, pools: Sequence[_Draft], taken: set[str]) -> None:
-    """A v1 class has one set of kubelet settings, so each other set that its pools have needs a copy of it."""
+def _split_class(node_class: _Draft, pools: Sequence[_Draft], taken: set[str]) -> None:
+    """Copies a NodeClass for each further set of kubelet settings, since in v1 it holds only one."""
     own, kind, name = node_class.spec.get("kubelet", {}), node_class.document.kind, node_class.document.name
     groups = list(_by_kubelet(pools, own))
     groups.sort(key=lambda group: group[0] != own)
     (kubelet, keepers), *others = groups
     if kubelet != own:
         node_class.spec["kubelet"] = kubelet
-        keepers[0].note(_KUBELET, f"moves to {kind} {name}, and so applies to any other v1 pool that uses it")
+        keepers[0].note(_KUBELET, f"moves to {kind} {name}, and so applies to any other v1 NodePool that uses it")
     for kubelet, members in others:
         copy = plain(node_class.manifest)
         copy["metadata"]["name"] = new_name = _free_name(f"{name}-{members[0].document.name}", taken)
@@ -187,8 +187,8 @@ def _share_out(node_class: _Draft, pools: Sequence[_Draft], taken: set[str]) -> 
         for pool in members:
             pool.spec["template"]["spec"]["nodeClassRef"]["name"] = new_name
             message = (
-                f"{kind} {name} has to be split, because pool {keepers[0].document.name} has other kubelet "
-                f"settings. This pool now uses the copy {new_name}, and the change of class replaces its nodes"
+                f"{kind} {name} has to be split, because NodePool {keepers[0].document.name} has other kubelet "
+                f"settings. This NodePool now uses the copy {new_name}, and the change of NodeClass replaces its nodes"
             )
             pool.note((*CLASS_REFERENCE, "name"), message)
 

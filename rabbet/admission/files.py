@@ -28,7 +28,7 @@ class _Files:
 
     def node_class(self, name: str) -> Reading[NodeClass] | None:
         if not self._classes:
-            # Then classes are kept elsewhere, and the absence of this one says nothing.
+            # Then NodeClasses are kept elsewhere, and the absence of this one says nothing.
             raise UnknownError
         return self._cloud.read_class(self._classes[name].body) if name in self._classes else None
 
@@ -42,7 +42,7 @@ def _groups(cloud: Cloud) -> dict[str, str]:
 
 
 def _is_karpenters(cloud: Cloud, document: Document) -> bool:
-    """Also when its apiVersion is missing or misspelt. Other projects have a kind called NodePool too."""
+    """Whether the document is Karpenter's, even with a bad apiVersion. Other projects have a NodePool too."""
     group, groups = document.group or document.api_version, _groups(cloud)
     if document.kind in groups and group in ("", "v1", "v1beta1"):
         return True

@@ -1,4 +1,4 @@
-"""The verdict on one pool or class, the same for the webhook and for `rabbet validate`."""
+"""The verdict on one NodePool or NodeClass, the same for the webhook and for `rabbet validate`."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
@@ -20,11 +20,11 @@ T = TypeVar("T")
 
 
 class UnknownError(Exception):
-    """The surroundings could not be asked. The warning that needed the answer is left out."""
+    """A lookup failed. The warning that needed its answer is left out."""
 
 
 class ClusterLookup(Protocol):
-    """What else is in the cluster, or in the files. Methods raise UnknownError."""
+    """Looks up other objects in the cluster or the files. Methods raise UnknownError."""
 
     def node_class(self, name: str) -> Reading[NodeClass] | None: ...
 
@@ -106,7 +106,7 @@ def _read(
 
 
 def _may_reach_nodes(old: Manifest, new: Manifest) -> bool:
-    """Most edits are to limits, weight or budgets, and need no look at the cluster."""
+    """Whether the edit can affect nodes. Most change only limits, weight or budgets, and need no lookup."""
     paths = (("spec", "template"), (*DISRUPTION, "expireAfter"), ("metadata", "annotations", CONVERTED_KUBELET))
     return any(find(old, path) != find(new, path) for path in paths)
 
@@ -116,13 +116,19 @@ def _class_warnings(cloud: Cloud, pool: NodePool, found: Reading[NodeClass] | No
     if found is None:
         return [
             finding(
-                at, f"is not an {cloud.class_kind.name} yet", "the pool launches nothing until it is", pool.class_name
+                at,
+                f"is not an {cloud.class_kind.name} yet",
+                "the NodePool launches nothing until it is",
+                pool.class_name,
             )
         ]
     if found.value is None:
         return [
             finding(
-                at, f"is not a valid {cloud.class_kind.name}", "the pool launches nothing until it is", pool.class_name
+                at,
+                f"is not a valid {cloud.class_kind.name}",
+                "the NodePool launches nothing until it is",
+                pool.class_name,
             )
         ]
     return list(cloud.review_pairing(pool, found.value))

@@ -79,7 +79,7 @@ class Manifests:
 
 
 def is_another_providers(document: Document, ours: ClassType) -> bool:
-    """A class reference that is only misspelt does not count, so that its author is told."""
+    """Whether another provider manages the object. A misspelt nodeClassRef does not count."""
     return (
         document.kind in (POOL, "NodeClaim")
         and not is_ours(document.body, ours)

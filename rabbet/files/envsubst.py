@@ -1,4 +1,4 @@
-"""`${NAME}` in a manifest that is meant to go through envsubst or Flux first.
+"""Expands `${NAME}` in manifests, as envsubst or Flux would.
 
 Its braces would end a `{...}` or `[...]`, so they are masked while the YAML is parsed. Values go into finished
 scalars, where they cannot change the document's structure.
@@ -20,7 +20,7 @@ def mask(text: str) -> str:
 
 
 class Variables:
-    """With no environment, every variable stays as it was written."""
+    """Fills in variables. With no environment, each stays as it was written."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._environment = environment

@@ -1,4 +1,4 @@
-"""A cluster as the commands see it: its objects, what its provisioner has learned, and how old all that is."""
+"""A cluster as the commands see it: its objects, the provisioner's saved state, and the age of both."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -41,7 +41,7 @@ class Freshness(Struct, frozen=True, rename="camel"):
     prices_changed_at: datetime | None
     """Of live prices: when the provisioner last found them changed."""
     state_saved_at: datetime | None
-    """When the provisioner last learned something new about prices, capacity or its own moves."""
+    """When the provisioner last saved a change to prices, capacity or its disruption history."""
     standby: str | None = None
     """Why Rabbet stands by, or would if it were installed."""
 
@@ -93,17 +93,17 @@ class ClusterView:
             decode_history(self.saved_state.section(SECTION)),
             self.saved_state.published_settings.disruption,
         )
-        # The provisioner writes the time of each node's last pod event on its claim.
+        # The provisioner writes the time of each node's last pod event on its NodeClaim.
         return build_inputs(self.objects, self.snapshot, history=history, policy=policy, pod_events={}, now=self.now)
 
     def price_of(self, host: StateNode) -> float | None:
-        """Also of a node whose pool cannot be used, or that has none."""
+        """The hourly price, also of a node with no usable NodePool."""
         return self.offerings.price_of(host.labels) if host.price is None else host.price
 
     def describe(self, host: StateNode) -> str:
         labels = host.labels
         kind = " ".join(filter(None, (labels.get(names.INSTANCE_TYPE), labels.get(names.CAPACITY_TYPE))))
-        pool = f"pool {labels[names.NODE_POOL]}" if names.NODE_POOL in labels else ""
+        pool = f"NodePool {labels[names.NODE_POOL]}" if names.NODE_POOL in labels else ""
         facts = ", ".join(filter(None, (kind, labels.get(names.ZONE), pool)))
         return ("node " if host.node else "NodeClaim ") + host.name + (f" ({facts})" if facts else "")
 

@@ -1,4 +1,4 @@
-"""`rabbet diff`."""
+"""The answer of `rabbet diff`: what an edit would replace, restart and cost."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -47,13 +47,13 @@ class Diff(Struct, rename="camel", kw_only=True):
     nodes: int
     replaced: list[Replaced]
     at_once: Mapping[str, int]
-    """By pool, what its budgets allow now."""
+    """By NodePool, what its budgets allow now."""
     restarted_pods: Mapping[str, int]
     single_replicas: list[str]
     cost_now_per_hour: float
     """Of the nodes as they are, and of those that pending pods need."""
     cost_before_per_hour: float
-    """Without the change, but with the nodes that it replaces packed afresh, as they are in the cost after it."""
+    """Without the change, but with the nodes that it replaces repacked, as they are in the cost after it."""
     cost_after_per_hour: float
     unschedulable: list[Unschedulable]
     """The pods that have a place without the change, and none with it."""
@@ -113,7 +113,7 @@ def _unplaced_keys(made: Plan) -> set[str]:
 def _newly_broken(before: ClusterView, after: ClusterView) -> Iterator[str]:
     for name, why in after.snapshot.broken_pools.items():
         if name not in before.snapshot.broken_pools:
-            yield f"pool {name} could not buy nodes: {why}"
+            yield f"NodePool {name} could not launch nodes: {why}"
 
 
 def _changes(cloud: Cloud, proposal: Proposal, before: Objects, after: Objects) -> Iterator[Change]:
@@ -138,7 +138,7 @@ def _changes(cloud: Cloud, proposal: Proposal, before: Objects, after: Objects) 
 
 
 def _drift_checks(objects: Objects) -> dict[str, DriftCheck]:
-    # A class that is not Ready just now still says what its nodes are made from.
+    # A NodeClass that is not Ready just now still says what its nodes are made from.
     classes = by_key(replace(each, conditions=()) for each in objects.classes)
     verdicts = (nodepool_readiness(stored, classes) for stored in objects.pools)
     return {

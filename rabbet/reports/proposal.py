@@ -1,4 +1,4 @@
-"""The pools and classes that `rabbet diff` is asked about, and the cluster as it would be with them applied."""
+"""The NodePools and NodeClasses that `rabbet diff` is asked about, and the cluster as it would be with them applied."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ class Proposal(Struct, frozen=True):
     notes: tuple[str, ...]
 
     def applied_to(self, cloud: Cloud, objects: Objects) -> Objects:
-        """The invalid ones are left out, as the webhook would refuse them."""
+        """The objects with the proposal applied. Invalid ones are left out, as the webhook would refuse them."""
         pools, classes = by_key(objects.pools), by_key(objects.classes)
         pools |= by_key(each for each in self.pools if each.value)
         for name, edit in by_key(each for each in self.classes if each.value).items():
@@ -65,7 +65,7 @@ def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
 
 
 def _refuse_variables(document: Document) -> None:
-    """One left as it is would look like a change. User data is a script, with variables of its own."""
+    """Refuses an unset variable, which would look like a change. User data has variables of its own."""
     for path, text in _texts({"metadata": {"name": document.name}, "spec": document.body.get("spec")}):
         if tuple(path) != USER_DATA and (variable := VARIABLE.search(text)):
             raise document.error(path, f"{variable[0]} has no value; export {variable[1]}, as you do to apply it")

@@ -1,4 +1,4 @@
-"""`rabbet status`."""
+"""The answer of `rabbet status`: each NodePool's nodes and cost, and the pending pods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,14 +16,14 @@ from rabbet.planner.plan import plan
 from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.plan import Unschedulable, unschedulable
 from rabbet.reports.repack import repack, requested_share
-from rabbet.scheduling.snapshot import StateNode
+from rabbet.scheduling.snapshot import NodePoolState, StateNode
 
-# What people have set, as opposed to waits that end by themselves.
+# Blockers that users have set, as opposed to waits that end by themselves.
 _LASTING = {
     BlockerCode.PDB: "PodDisruptionBudgets",
     BlockerCode.POD_PROTECTED: "do-not-disrupt",
     BlockerCode.NODE_PROTECTED: "do-not-disrupt",
-    BlockerCode.POLICY: "the pool's policy",
+    BlockerCode.POLICY: "the NodePool's policy",
     BlockerCode.PAUSED: "a pause",
 }
 
@@ -60,7 +60,7 @@ class Pending(Struct, rename="camel"):
 
 class Saving(Struct, rename="camel"):
     per_hour: float = 0.0
-    """Of planning the pods of every node afresh."""
+    """What repacking the pods of every node would save."""
     blocked_per_hour: float = 0.0
     """The part of it that is lost while the blocked nodes stay."""
     blocked_nodes: Mapping[BlockerCode, int] = {}
@@ -85,7 +85,7 @@ class Status(Struct, rename="camel"):
 
 
 def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
-    """The saving is by far the slowest part, so one worked out a moment ago may be passed in."""
+    """Builds the status. The saving is by far the slowest part, so a recent one may be passed in."""
     snapshot, by_pool = view.snapshot, defaultdict(list)
     for host in snapshot.hosts:
         by_pool[host.claim.pool_name if host.claim else ""].append(host)
@@ -113,11 +113,6 @@ def _pool(name: str, hosts: Sequence[StateNode], pending: int, view: ClusterView
     snapshot = view.snapshot
     pool_state = next((each for each in snapshot.pool_states if each.pool.name == name), None)
     prices = [view.price_of(host) for host in hosts]
-    limits = {}
-    for resource, most in sorted(pool_state.pool.limits.items()) if pool_state else ():
-        used = pool_state.in_use.of(resource) if pool_state else 0
-        share = round(used / most, 4) if most else 1.0
-        limits[resource] = Limit(readable_amount(resource, most), readable_amount(resource, used), share)
     return PoolStatus(
         name,
         len(hosts),
@@ -131,10 +126,19 @@ def _pool(name: str, hosts: Sequence[StateNode], pending: int, view: ClusterView
         round(sum(filter(None, prices)), 6),
         round(sum((price or 0) * _idle_share(host) for host, price in zip(hosts, prices, strict=True)), 6),
         prices.count(None),
-        limits,
+        _limits(pool_state) if pool_state else {},
         pending,
         (pool_state.paused or None) if pool_state else snapshot.broken_pools.get(name, "it does not exist"),
     )
+
+
+def _limits(pool_state: NodePoolState) -> dict[str, Limit]:
+    limits = {}
+    for resource, most in sorted(pool_state.pool.limits.items()):
+        used = pool_state.in_use.of(resource)
+        share = round(used / most, 4) if most else 1.0
+        limits[resource] = Limit(readable_amount(resource, most), readable_amount(resource, used), share)
+    return limits
 
 
 def _idle_share(host: StateNode) -> float:

@@ -1,4 +1,4 @@
-"""`rabbet why node`."""
+"""The answer of `rabbet why node`: a node's cost, and what blocks its disruption."""
 
 import difflib
 from datetime import datetime
@@ -37,7 +37,7 @@ from rabbet.scheduling.snapshot import StateNode
 
 _CLEARED_BY = {
     BlockerCode.UNMANAGED: "never; Rabbet leaves it alone",
-    BlockerCode.POOL_UNUSABLE: "when the pool is mended",
+    BlockerCode.POOL_UNUSABLE: "when the NodePool is fixed",
     BlockerCode.STARTING: "when it has started",
     BlockerCode.NODE_PROTECTED: "when the annotation is removed",
     BlockerCode.POD_PROTECTED: "when the pod ends or loses the annotation",
@@ -45,12 +45,12 @@ _CLEARED_BY = {
     BlockerCode.POD_RETURNED: "when the pod ends or is deleted",
     BlockerCode.PDB: "when the budget allows a disruption",
     BlockerCode.PAUSED: "when the annotation is removed",
-    BlockerCode.POLICY: "when the pool is changed",
-    BlockerCode.BUDGET: "when the budget has room",
+    BlockerCode.POLICY: "when the NodePool is changed",
+    BlockerCode.BUDGET: "when the budget allows one more",
     BlockerCode.RESERVED: "when they arrive",
     BlockerCode.DRAINING: "when they have ended",
     BlockerCode.CANARY: "when a pod is Ready on a new node",
-    BlockerCode.ONE_AT_A_TIME: "when that move ends",
+    BlockerCode.ONE_AT_A_TIME: "when that disruption ends",
     BlockerCode.SPOT_TO_SPOT: "when the gate is turned on",
 }
 
@@ -70,13 +70,13 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     summary: str
     blockers: list[Blocker]
     saving_per_hour: float | None
-    """Of moving its pods, whatever blocks that. None when no move is worth making."""
+    """What disrupting it would save, whatever blocks that. None when no disruption is worthwhile."""
     drift: str | None
     expires_at: datetime | None
     data: Freshness
 
 
-def find_host(view: ClusterView, name: str) -> StateNode:
+def find_node(view: ClusterView, name: str) -> StateNode:
     known = dict(view.hosts)
     for host in view.snapshot.hosts:
         provider_id = host.node.provider_id if host.node else host.claim.provider_id if host.claim else ""
@@ -136,7 +136,7 @@ def _drain_blockers(host: StateNode, view: ClusterView) -> list[Blocker]:
     inputs, claim = view.inputs, host.claim
     deadline = read_time(claim.meta, names.TERMINATION_TIMESTAMP) if claim else None
     pool = inputs.pools.get(claim.pool_name) if claim else None
-    # Only a move surges, and it ends when the claim is deleted.
+    # Only a voluntary disruption surges, and it ends when the NodeClaim is deleted.
     may_surge = claim is not None and not claim.meta.is_deleting
     found, others = [], 0
     for pod in pods:
@@ -182,8 +182,9 @@ def _what_if(candidate: Candidate, view: ClusterView) -> tuple[str, list[Blocker
 
 def _describe(command: Command) -> str:
     staying = sum(map(len, command.existing.values()))
-    places = [f"existing nodes ({staying:,})" if command.nodes else "existing nodes"] * bool(staying)
-    places += [f"a new {node.instance_type.name} {node.offering.capacity_type}" for node in command.nodes]
+    places = [f"a new {node.instance_type.name} {node.offering.capacity_type}" for node in command.nodes]
+    if staying:
+        places.insert(0, f"existing nodes ({staying:,})" if command.nodes else "existing nodes")
     where = f"Its {counted(len(command.pods), 'pod')} would fit on {some_of(places)}" if command.pods else "It is empty"
     change = "saves" if command.saving >= 0 else "costs"
     return (
@@ -199,4 +200,4 @@ def when_cleared(blocker: Blocker, now: datetime) -> str:
         return "never, until the workload or the budget is changed"
     if isinstance(blocker, PdbNeverAllows):
         return "never, until the budget is changed"
-    return _CLEARED_BY.get(blocker.code, "when pods, pools or prices change")
+    return _CLEARED_BY.get(blocker.code, "when pods, NodePools or prices change")

@@ -1,4 +1,4 @@
-"""`rabbet why pod`."""
+"""The answer of `rabbet why pod`: where a pod will run, or why it is unschedulable."""
 
 import difflib
 from collections.abc import Iterator
@@ -77,7 +77,7 @@ def find_pod(view: ClusterView, name: str, namespace: str) -> Pod:
 
 
 def last_objection(client: Client, pod: Pod) -> str | None:
-    """The provisioner may hold back for reasons of its own, such as nodes that were bought for the pod in vain."""
+    """The provisioner's last Event on the pod. It may be backing off, as after launches that did not help."""
     try:
         latest = latest_event(client, pod.meta, "FailedScheduling")
     except ApiError:
@@ -109,7 +109,7 @@ def _either(terms: tuple[NodeTerm, ...]) -> str:
 
 
 def _settled(pod: Pod, view: ClusterView) -> PodAnswer | None:
-    """For a pod that no autoscaler has anything to do for."""
+    """The answer for a pod that needs nothing from an autoscaler."""
     if pod.is_finished or (pod.meta.is_deleting and not pod.node_name):
         how = f"has ended ({pod.phase})" if pod.is_finished else "is being deleted"
         return PodAnswer(state=PodState.FINISHED, summary=f"It {how}, and needs no node.")
@@ -125,17 +125,17 @@ def _settled(pod: Pod, view: ClusterView) -> PodAnswer | None:
             summary += f" It keeps its node{until}, because it {kind.why}."
         return PodAnswer(state=PodState.BOUND, summary=summary, node=pod.node_name)
     if GATED.matches(pod):
-        return PodAnswer(state=PodState.GATED, summary="It has scheduling gates. No node is bought until they go.")
+        return PodAnswer(state=PodState.GATED, summary="It has scheduling gates. No node is launched until they go.")
     if pod.belongs_to_node:
         return _daemon(pod, view)
     if pod.nominated_node:
-        summary = f"The scheduler is preempting pods on {pod.nominated_node} to make room for it."
+        summary = f"The scheduler is preempting pods on {pod.nominated_node} to free capacity for it."
         return PodAnswer(state=PodState.PREEMPTING, summary=summary, node=pod.nominated_node)
     return None
 
 
 def _daemon(pod: Pod, view: ClusterView) -> PodAnswer:
-    summary = "It belongs to a DaemonSet, so it can run on one node only, and no node is bought for it."
+    summary = "It belongs to a DaemonSet, so it can run on one node only, and no node is launched for it."
     terms = [term for term in pod.constraints.node_terms if term.fields]
     name = next((name for name in view.hosts if any(t.fields.matches({"metadata.name": name}) for t in terms)), None)
     refusal = Filters(replace(view.snapshot, daemon_sets=())).refusal(pod, name) if name else None
@@ -147,7 +147,7 @@ def _reserved(pod: Pod, view: ClusterView) -> PodAnswer | None:
     host = next((host for host in view.snapshot.hosts if any(each is pod for each in host.pods)), None)
     if host is None:
         return None
-    summary = f"Room is reserved for it on {view.describe(host)}."
+    summary = f"Capacity is reserved for it on {view.describe(host)}."
     return PodAnswer(state=PodState.RESERVED, summary=summary, node=host.name, waiting_for=_waits(pod, host, view))
 
 
@@ -174,13 +174,13 @@ def _waits_for_node(pod: Pod, node: Node) -> Iterator[str]:
         yield "the node to become Ready"
     for taint in node.taints:
         if not taint.is_same_kind(CORDONED) and first_untolerated([taint], pod.constraints.tolerations):
-            yield f"the taint {taint} to be lifted"
+            yield f"the taint {taint} to be removed"
     for name in pod.constraints.requests.lacking_in(node.allocatable):
         yield f"the node to advertise {name}"
 
 
 def _planned(pod: Pod, view: ClusterView) -> PodAnswer:
-    """Planned together with the other waiting pods, which share its nodes and its pool's limits."""
+    """Plans the pod with the other pending pods, which share its nodes and its NodePool's limits."""
     snapshot = view.snapshot
     if not any(each is pod for each in snapshot.pending):
         snapshot = replace(snapshot, pending=(*snapshot.pending, pod))
@@ -188,7 +188,7 @@ def _planned(pod: Pod, view: ClusterView) -> PodAnswer:
     for name, pods in made.existing.items():
         if any(each.meta.key == key for each in pods):
             host = view.hosts[name]
-            summary = f"It fits on {view.describe(host)}, so no node is bought for it."
+            summary = f"It fits on {view.describe(host)}, so no node is launched for it."
             waits = _waits(pod, host, view)
             return PodAnswer(state=PodState.FITS_EXISTING, summary=summary, node=name, waiting_for=waits)
     for node in made.nodes:
@@ -200,11 +200,13 @@ def _planned(pod: Pod, view: ClusterView) -> PodAnswer:
 
 def _new_node(pod: Pod, node: NewNode, view: ClusterView) -> PodAnswer:
     offering = node.offering
-    summary = f"Pool {node.pool.name} can buy it a node: {node.instance_type.name} {offering.capacity_type}"
+    summary = f"NodePool {node.pool.name} can launch a node for it: {node.instance_type.name} {offering.capacity_type}"
     summary += f" in {offering.zone} at {hourly(offering.price)} an hour"
     summary += f", shared with {counted(len(node.pods) - 1, 'other pod')}." if len(node.pods) > 1 else "."
     if not pod.is_unschedulable:
-        wait = f"the scheduler {pod.constraints.scheduler_name} to find it unschedulable; until then no node is bought"
+        wait = (
+            f"the scheduler {pod.constraints.scheduler_name} to find it unschedulable; until then no node is launched"
+        )
     elif view.leader is None:
         wait = "a provisioner, and none is leading; run `rabbet doctor`"
     else:
@@ -214,7 +216,7 @@ def _new_node(pod: Pod, node: NewNode, view: ClusterView) -> PodAnswer:
 
 def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], view: ClusterView) -> PodAnswer:
     filters, existing = Filters(view.snapshot), dict[str, int]()
-    # Of a pod that is refused for its kind, the checker cannot tell which nodes would take it.
+    # Of a pod that is refused for its kind, the filters cannot tell which nodes would take it.
     hosts = () if unplannable_kind(pod) else view.snapshot.hosts
     for host in hosts:
         refusal = filters.refusal(pod, host.name)
@@ -223,7 +225,7 @@ def _unplaced(pod: Pod, refusals: tuple[Refusal, ...], view: ClusterView) -> Pod
     is_temporary = any(refusal.is_temporary for refusal in refusals)
     return PodAnswer(
         state=PodState.UNSCHEDULABLE,
-        summary="No node can be bought for it " + ("just now." if is_temporary else "until something is changed."),
+        summary="No node can be launched for it " + ("just now." if is_temporary else "until something is changed."),
         pools=[Reason.of(refusal) for refusal in refusals],
         existing_nodes=dict(sorted(existing.items(), key=lambda item: -item[1])),
         fix=next((refusal.hint for refusal in refusals if refusal.hint), None),

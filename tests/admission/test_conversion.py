@@ -71,7 +71,7 @@ def test_a_class_is_split_for_pools_that_differ():
 @pytest.mark.parametrize(
     ("manifest", "says"),
     [
-        (with_kubelet("a", maxPods=1), "the class is not in these files"),
+        (with_kubelet("a", maxPods=1), "the NodeClass is not in these files"),
         (old_class({"spec.amiFamily": "Ubuntu"}), "no alias for Ubuntu"),
         (old_class({"kind": "ec2nodeclass"}), "did you mean `EC2NodeClass`"),
         (old_pool({"spec.weight": 0}), "out of range"),

@@ -96,10 +96,10 @@ def test_a_later_manifest_replaces_its_namesake():
     assert "Deployment web replaces the one at f.yaml:1" in read(*both).notes[0]
 
 
-def test_pods_of_a_node_that_is_not_in_the_files_are_planned_afresh():
+def test_pods_of_a_node_that_is_not_in_the_files_are_planned_as_pending():
     dump = (listed_pod("a", nodeName="gone"), listed_pod("agent-x", "DaemonSet/agent", nodeName="gone"))
     assert waiting(*dump) == {"default/a": 1}
-    assert ["afresh" in note or "DaemonSet default/agent" in note for note in read(*dump).notes] == [True, True]
+    assert ["as pending" in note or "DaemonSet default/agent" in note for note in read(*dump).notes] == [True, True]
 
 
 def test_a_stateful_set_fills_its_gaps_and_keeps_the_volumes_that_it_has():

@@ -18,7 +18,7 @@ from rabbet.reports.diff import make_diff
 from rabbet.reports.errors import ReportError
 from rabbet.reports.proposal import read_proposal
 from rabbet.reports.status import make_status
-from rabbet.reports.why_node import explain_node, find_host
+from rabbet.reports.why_node import explain_node, find_node
 from rabbet.reports.why_pod import explain_pod, find_pod
 from testkit.manifest_builders import old_pool
 from testkit.manifests import node_class, node_pool, pod_budget
@@ -42,7 +42,7 @@ def why_pod(cluster, name="p"):
 
 
 def why_node(cluster, name="a"):
-    return explain_node(find_host(cluster, name), cluster)
+    return explain_node(find_node(cluster, name), cluster)
 
 
 def test_why_pod_tells_never_from_not_now_and_puts_the_nearest_miss_first(shown):
@@ -73,16 +73,16 @@ def test_why_pod_says_where_a_pod_is_going_and_what_it_waits_for():
     assert (booting.state, booting.node) == ("reserved", "default-a")
     assert booting.waiting_for == ["instance i-a to boot and join (launched 60m ago)"]
     claim["spec"]["startupTaints"] = node["spec"]["taints"] = [{"key": "cni", "effect": "NoSchedule"}]
-    assert why_pod(view([waiting], [(node, claim)])).waiting_for == ["the taint cni:NoSchedule to be lifted"]
+    assert why_pod(view([waiting], [(node, claim)])).waiting_for == ["the taint cni:NoSchedule to be removed"]
 
 
 @pytest.mark.parametrize(
     ("the_pod", "state", "told"),
     [
-        (pod("p", nodeName="a"), "bound", "It is on node a (m5.large on-demand, ap-northeast-2a, pool default)"),
+        (pod("p", nodeName="a"), "bound", "It is on node a (m5.large on-demand, ap-northeast-2a, NodePool default)"),
         (pod("p", status={"phase": "Succeeded"}), "finished", "has ended"),
         (pod("p", schedulingGates=[{"name": "x"}]), "gated", "scheduling gates"),
-        (pod("p", owner="DaemonSet/agent"), "daemon", "no node is bought"),
+        (pod("p", owner="DaemonSet/agent"), "daemon", "no node is launched"),
         (pod("p", status={"nominatedNodeName": "a"}), "preempting", "preempting pods on a"),
         (pod("p", cpu="1"), "fits-existing", "It fits on node a"),
         (pod("p", cpu="3"), "needs-node", "m5.xlarge on-demand"),
@@ -101,7 +101,7 @@ def test_a_name_that_is_nearly_right_gets_a_suggestion():
     cluster = view([pod("web-1", owner="web", namespace="shop")], [machine("ip-10-0-0-1.internal")])
     assert find_pod(cluster, "pod/web-1", "shop") is find_pod(cluster, "shop/web-1", "default")
     for name in ("ip-10-0-0-1", "default-ip-10-0-0-1.internal", "i-ip-10-0-0-1.internal"):
-        assert find_host(cluster, name).name == "ip-10-0-0-1.internal"
+        assert find_node(cluster, name).name == "ip-10-0-0-1.internal"
     for name in ("web-1", "shop/web"):
         with pytest.raises(ReportError, match=r"; did you mean shop/web-1\?$"):
             find_pod(cluster, name, "default")
@@ -156,7 +156,7 @@ def test_status_adds_up_cost_waste_limits_and_the_saving_to_be_had(shown):
     assert (status.saving.blocked_per_hour, status.saving.blocked_nodes) == (0.1, {"pod-protected": 1})
     assert [(each.workload, each.count) for each in status.pending.unschedulable] == [("default/huge", 1)]
     text = shown(show_status, status, cluster)
-    assert "Saving to be had: $365.00 a month (83%)" in text
+    assert "Possible saving: $365.00 a month (83%)" in text
     assert "Karpenter runs this cluster" in text
 
 
@@ -269,14 +269,16 @@ def test_diff_fails_on_an_invalid_pool_a_missing_class_or_an_unset_variable(diff
     cluster, orphan = view(), node_pool()
     orphan["spec"]["template"]["spec"]["nodeClassRef"]["name"] = "gone"
     assert "NodePool default: spec.weight" in diff(cluster, node_pool(weight=-1)).failures[0]
-    assert diff(cluster, orphan).failures == ["pool default could not buy nodes: EC2NodeClass gone does not exist"]
+    assert diff(cluster, orphan).failures == [
+        "NodePool default could not launch nodes: EC2NodeClass gone does not exist"
+    ]
     with pytest.raises(InputError, match=r"spec\.role: \$\{UNSET_HERE\} has no value"):
         diff(cluster, node_class(role="${UNSET_HERE}"))
 
 
 def test_diff_names_changed_fields_as_the_manifest_does_and_never_shows_user_data(diff):
     edited = node_class(userData="#!/bin/bash\necho secret", amiSelectorTerms=[{"alias": "al2023@v20250920"}])
-    answer = diff(view(), node_pool(template={"expireAfter": "Never"}), edited)
+    answer = diff(view(), node_pool(template={"expireAfter": "Never"}, disruption=CONSOLIDATING), edited)
     assert [each.fields for each in answer.changes] == [
         ["expireAfter: 720h -> Never"],
         ["AMI alias: al2023@latest -> al2023@v20250920", "userData changed"],

@@ -12,7 +12,7 @@ from rabbet.api.meta import Meta
 from rabbet.cli.commands.why import show_node
 from rabbet.disruption.policy import Policy
 from rabbet.disruption.surge import Deployment
-from rabbet.reports.why_node import explain_node, find_host
+from rabbet.reports.why_node import explain_node, find_node
 from rabbet.state.config_map import PUBLISHED_SETTINGS, SavedState
 from testkit.manifests import pod_budget
 from tests.builders import pod
@@ -23,7 +23,7 @@ LEAVING = ["Launched", "Registered", "Initialized", "DisruptionReason"]
 
 
 def why(cluster):
-    return explain_node(find_host(cluster, "a"), cluster)
+    return explain_node(find_node(cluster, "a"), cluster)
 
 
 def web(owner="web-1", **fields):

@@ -1,4 +1,4 @@
-"""`rabbet diff`."""
+"""`rabbet diff`: what an edit would replace, restart and cost."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def diff(
     context: ContextOption = None,
     namespace: SystemNamespaceOption = None,
 ) -> None:
-    """What applying these NodePools and EC2NodeClasses would replace, restart and cost. Also works on Karpenter."""
+    """Show what applying NodePools and EC2NodeClasses would replace, restart and cost. Also works on Karpenter."""
     from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.files.errors import InputError
     from rabbet.reports.cluster_view import read_cluster_view
@@ -102,7 +102,7 @@ def _show_replaced(diff: Diff, screen: Screen) -> None:
     for reason, count in Counter(each.reason for each in diff.replaced).most_common(5):
         screen.line(f"  {counted(count, 'node')}: {reason}")
     for pool, count in diff.at_once.items():
-        screen.line(f"  The budgets of pool {pool} now allow {f'{count:,} at a time' if count else 'none to go'}.")
+        screen.line(f"  The budgets of NodePool {pool} now allow {f'{count:,} at a time' if count else 'none to go'}.")
     if blocked := [each for each in diff.replaced if each.blocked_by]:
         screen.line(f"  {counted(len(blocked), 'node')} would have to wait, as {blocked[0].blocked_by[0]}.")
     if diff.single_replicas:

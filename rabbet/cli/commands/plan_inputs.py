@@ -1,10 +1,11 @@
-"""What `rabbet plan` plans from: the cluster in the files, and the instance types that it could buy."""
+"""What `rabbet plan` plans from: the cluster in the files, and the instance types that it could launch."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from rabbet.cli.output import give_up, silence_logs
+from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.cloud.aws.instance_types.offline import default_zones, offline_types
 from rabbet.cloud.aws.pricing.price_file import PriceFileError, read_prices
@@ -50,7 +51,7 @@ def read_plan_inputs(objects: Objects, region: str | None, prices_path: Path | N
     zones = {*default_zones(chosen), *named_zones(objects)}
     return PlanInputs(
         chosen,
-        lambda node_class, kubelet: offline_types(node_class.spec, kubelet, chosen, zones, prices),
+        lambda node_class, kubelet: offline_types(as_ec2(node_class).spec, kubelet, chosen, zones, prices),
         prices.source,
         (*notes, *filter(None, [prices.note])),
     )
@@ -60,7 +61,7 @@ def _live_inputs(objects: Objects, region: str | None, prices_path: Path | None,
     from rabbet.cloud.aws.read_only import Account
 
     silence_logs()
-    classes, types, doing = by_key(objects.classes), {}, "cannot read what the region sells"
+    classes, types, doing = by_key(objects.classes), {}, "cannot read the region's offerings"
     try:
         account = Account(region, str(prices_path or ""))
         prices = account.prices()
@@ -68,7 +69,7 @@ def _live_inputs(objects: Objects, region: str | None, prices_path: Path | None,
             if isinstance(usable := nodepool_readiness(pool, classes), ReadyNodePool):
                 doing = f"EC2NodeClass {usable.node_class.name}"
                 types[usable.node_class.name, usable.kubelet] = account.live_types(
-                    usable.node_class.spec, usable.kubelet
+                    as_ec2(usable.node_class).spec, usable.kubelet
                 )
     except PriceFileError as error:
         give_up(str(error))

@@ -1,4 +1,4 @@
-"""`rabbet status`."""
+"""`rabbet status`: each NodePool's nodes and cost, and the pending pods."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def status(
     context: ContextOption = None,
     namespace: SystemNamespaceOption = None,
 ) -> None:
-    """Each pool's nodes, fill, cost and limits; pending pods; and the saving to be had. Also works on Karpenter."""
+    """Show each NodePool's usage, cost and limits, pending pods and possible savings. Also works on Karpenter."""
     from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.status import make_status
@@ -46,12 +46,12 @@ def status(
 def show_status(status: Status, view: ClusterView, screen: Screen | None = None) -> None:
     screen = screen or Screen()
     if status.pools:
-        headings = ["POOL", ">NODES", ">SPOT", "CPU", "MEMORY", ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
+        headings = ["NODEPOOL", ">NODES", ">SPOT", "CPU", "MEMORY", ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
         screen.table(headings, (_row(pool, screen) for pool in status.pools))
         screen.line()
         nodes = counted(sum(pool.nodes for pool in status.pools), "node")
         cost = f"{hourly(status.cost_per_hour)} an hour, ${status.cost_per_hour * HOURS_A_MONTH:,.2f} a month"
-        others = f" Not counted: {counted(status.other_nodes, 'node')} of no pool." if status.other_nodes else ""
+        others = f" Not counted: {counted(status.other_nodes, 'node')} of no NodePool." if status.other_nodes else ""
         screen.line(f"{nodes}: {cost}.{others}", "bold")
     else:
         screen.line("There are no NodePools.")
@@ -82,19 +82,19 @@ def _show_remarks(pool: PoolStatus, screen: Screen) -> None:
     counts = {"starting": pool.starting, "leaving": pool.leaving, "drifted": pool.drifted}
     counts["with no known price"] = pool.unpriced_nodes
     if told := ", ".join(f"{counted(count, 'node')} {what}" for what, count in counts.items() if count):
-        screen.line(f"Pool {pool.name}: {told}.")
+        screen.line(f"NodePool {pool.name}: {told}.")
     if pool.problem:
-        screen.line(f"Pool {pool.name} cannot buy nodes: {pool.problem}", "yellow")
+        screen.line(f"NodePool {pool.name} cannot launch nodes: {pool.problem}", "yellow")
 
 
 def _show_saving(status: Status, screen: Screen) -> None:
     saving = status.saving
     if saving.per_hour * HOURS_A_MONTH < 0.005:
-        screen.line("Saving to be had: none. Planned afresh, the same pods would cost no less.")
+        screen.line("Possible saving: none. Repacked, the same pods would cost no less.")
         return
     screen.line(
-        f"Saving to be had: ${saving.per_hour * HOURS_A_MONTH:,.2f} a month "
-        f"({saving.per_hour / status.cost_per_hour:.0%}). Planned afresh, the same pods take "
+        f"Possible saving: ${saving.per_hour * HOURS_A_MONTH:,.2f} a month "
+        f"({saving.per_hour / status.cost_per_hour:.0%}). Repacked, the same pods take "
         f"{counted(saving.nodes_after, 'node')} at {hourly(status.cost_per_hour - saving.per_hour)} an hour."
     )
     if saving.blocked_per_hour > 0:

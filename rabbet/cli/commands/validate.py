@@ -34,7 +34,7 @@ class Located(Struct, frozen=True):
 
 
 def read_as_written(paths: list[str]) -> tuple["Document", ...]:
-    """Variables stay unexpanded, as they would with kubectl."""
+    """Reads the documents without expanding variables, as kubectl does."""
     from rabbet.files.documents import read_documents
     from rabbet.files.errors import InputError
 

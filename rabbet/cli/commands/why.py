@@ -38,7 +38,7 @@ def why_pod(
     context: ContextOption = None,
     namespace: NamespaceOption = None,
 ) -> None:
-    """Where a pod is going and what it waits for; or, pool by pool, why it has nowhere to go."""
+    """Show where a pod will run and what it waits for, or why each NodePool cannot launch a node for it."""
     from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.why_pod import PodState, explain_pod, find_pod, last_objection
@@ -64,15 +64,15 @@ def why_node(
     context: ContextOption = None,
     namespace: SystemNamespaceOption = None,
 ) -> None:
-    """What a node costs, each thing that keeps it, and when that clears."""
+    """Show what a node costs, what blocks its disruption, and until when."""
     from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.reports.cluster_view import read_cluster_view
-    from rabbet.reports.why_node import explain_node, find_host
+    from rabbet.reports.why_node import explain_node, find_node
 
     with connected(kubeconfig, context) as client:
         view = read_cluster_view(AwsCloud(), client, namespace, prices)
         print_notes(view.notes)
-        host = find_host(view, name)
+        host = find_node(view, name)
     answer = explain_node(host, view)
     print_json(answer) if output is Format.JSON else show_node(answer, view)
 
@@ -91,7 +91,7 @@ def show_pod(answer: PodAnswer, view: ClusterView) -> None:
         screen.line()
         results = {True: Text("not now", "yellow"), False: Text("never", "red")}
         rows = ((each.node_pool or "(any)", results[each.temporary], each.message) for each in answer.pools)
-        screen.table(["POOL", "RESULT", "REASON"], rows)
+        screen.table(["NODEPOOL", "RESULT", "REASON"], rows)
         screen.line()
     if answer.existing_nodes:
         reasons = ", ".join(f"{count:,} for {code}" for code, count in answer.existing_nodes.items())
@@ -124,7 +124,7 @@ def show_node(answer: NodeAnswer, view: ClusterView) -> None:
 
 
 def _rows(blockers: list[Blocker], now: datetime) -> list[list[str]]:
-    """Replicas that say the same thing share a row."""
+    """The table's rows. Replicas with the same blocker share one."""
     from rabbet.reports.why_node import when_cleared
 
     alike: dict[tuple[str, str], list[str]] = {}

@@ -117,7 +117,8 @@ def aws_access(context: CheckContext) -> Iterator[CheckResult]:
     unreachable = {one.message: where for where, one in told if one.reason == "CloudUnreachable"}
     for message, where in list(denied.items())[:5]:
         yield CheckResult(Result.FAIL, f"{where}: {message}", _POLICY_FIX)
-    for message, where in list(unreachable.items())[:1] if not denied else ():
+    if unreachable and not denied:
+        message, where = next(iter(unreachable.items()))
         yield CheckResult(Result.FAIL, f"{where}: {message}", "check the provisioner's credentials, region and network")
     if denied or unreachable:
         return

@@ -38,7 +38,7 @@ class Script:
         self._narrator = Narrator(REPLICAS)
 
     def play(self) -> str:
-        """Returns what came of it, in a sentence."""
+        """Runs the demo, and returns a one-sentence summary."""
         view = self._view
         view.heading("2. Say what Rabbet may launch")
         example = Template((EXAMPLES / "first-cluster.yaml").read_text())
@@ -63,7 +63,7 @@ class Script:
 
         ours = sum(names.BOUND_BY in pod.meta.annotations for pod in full.pods)
         return (
-            f"Rabbet bought {counted(len(full.nodes), 'node')} for ${full.price_per_hour:.4f} an hour, "
+            f"Rabbet launched {counted(len(full.nodes), 'node')} for ${full.price_per_hour:.4f} an hour, "
             f"bound {ours} of the {REPLICAS} pods itself, and left nothing."
         )
 

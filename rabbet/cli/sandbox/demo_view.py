@@ -80,7 +80,7 @@ class View:
         self._redraw()
 
     def keep(self, scene: Scene) -> None:
-        """Leaves this picture among the lines."""
+        """Prints the picture among the scrolling lines."""
         self._print(self._picture(scene))
 
     def _print(self, what: RenderableType, *, may_wrap: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""The cluster that a set of files describes. Whatever has to be assumed is said in a note."""
+"""The cluster that a set of files describes. Each assumption is reported in a note."""
 
 from collections.abc import Iterable, Sequence
 
@@ -30,11 +30,11 @@ class FileCluster(Struct, frozen=True):
     objects: Objects
     notes: tuple[str, ...]
     problems: tuple[str, ...]
-    """Of the pools and classes that are invalid. The others can still be planned with."""
+    """The errors of invalid NodePools and NodeClasses. Planning goes on with the others."""
 
 
 def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "default") -> FileCluster:
-    """Raises InputError. `namespace` is for the objects that name none."""
+    """Builds the cluster, with `namespace` for objects that name none. Raises InputError."""
     manifests = Manifests(cloud.class_kind.class_type, documents, namespace)
     notes = manifests.notes
     admission, storage = PodDefaults(manifests), StorageBuilder(manifests)
@@ -68,7 +68,7 @@ def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "
 
 
 def _node(manifest: Manifest) -> Node:
-    """A Node that someone wrote by hand lacks what a kubelet would report."""
+    """Decodes a Node, and fills in what a kubelet would report if it was written by hand."""
     node = manifest.decode(decode_node)
     if CPU not in node.allocatable or MEMORY not in node.allocatable:
         raise manifest.document.error(("status", "allocatable"), "needs cpu and memory, to say what the node holds")
@@ -90,7 +90,7 @@ def _on_known_nodes(pods: Sequence[Pod], nodes: Iterable[Node], notes: list[str]
     known = {"", *(node.meta.name for node in nodes)}
     stray = [replace(pod, node_name="") for pod in pods if pod.node_name not in known]
     if count := sum(pod.is_unbound and not NODE_NAME.matches(pod) for pod in stray):
-        notes.append(f"pods bound to nodes that are not in the files are planned afresh ({count:,} of them)")
+        notes.append(f"pods bound to nodes that are not in the files are planned as pending ({count:,} of them)")
     return [pod for pod in pods if pod.node_name in known] + stray
 
 
@@ -98,6 +98,8 @@ def _note_unplanned(pods: Iterable[Pod], daemon_sets: Iterable[DaemonSet], notes
     known = {each.meta.key for each in daemon_sets}
     for pod in pods:
         if pod.is_gated:
-            notes.append(f"{pod.workload} has scheduling gates, so no node is bought for it")
+            notes.append(f"{pod.workload} has scheduling gates, so no node is launched for it")
         elif pod.meta.owners and pod.owner_kind == "DaemonSet" and pod.workload not in known:
-            notes.append(f"DaemonSet {pod.workload} has pods but is not in the files, so new nodes keep no room for it")
+            notes.append(
+                f"DaemonSet {pod.workload} has pods but is not in the files, so new nodes reserve no capacity for it"
+            )
