@@ -18,8 +18,10 @@ from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
 from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, Resources
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.cloud.aws.instance_types.offline import offline_types
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
+from rabbet.schema import aws_labels
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "workloads"
 ZONES = ("us-east-1a", "us-east-1b", "us-east-1c")
@@ -31,7 +33,7 @@ POOLS: dict[str, Callable[[str, int], bool]] = {
     "cmr32": lambda category, vcpus: category in ("c", "m", "r") and vcpus <= 32,
     "cmrgp": lambda category, vcpus: category in ("c", "m", "r", "g", "p"),
 }
-_CATEGORY = names.INSTANCE_PREFIX + "category"
+_CATEGORY = aws_labels.INSTANCE_PREFIX + "category"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -136,7 +138,7 @@ def _bundled(each: InstanceType) -> InstanceType | None:
     offerings = tuple(offering for offering in each.offerings if offering.capacity_type == names.ON_DEMAND)
     is_wanted = (
         each.labels[names.ARCH] == "amd64"
-        and int(each.labels.get(names.INSTANCE_PREFIX + "generation", 0)) > 2
+        and int(each.labels.get(aws_labels.INSTANCE_PREFIX + "generation", 0)) > 2
         and "metal" not in each.name
         and each.is_special == (each.allocatable.of(GPU) > 0)
     )
@@ -176,7 +178,7 @@ def pods_of(services: Iterable[Service]) -> tuple[Pod, ...]:
 
 
 def snapshot_of(pods: tuple[Pod, ...], pool: str) -> Snapshot:
-    pool_state = NodePoolState(NodePool(Meta("default"), "default"), pool_types(pool))
+    pool_state = NodePoolState(NodePool(Meta("default"), "default"), pool_types(pool), AWS_TRAITS)
     return Snapshot(pool_states=(pool_state,), pending=pods, daemon_sets=daemon_sets())
 
 
@@ -184,7 +186,9 @@ def whole_catalog(pods: tuple[Pod, ...]) -> Snapshot:
     """With one NodePool that may launch every bundled type, spot or on-demand, in four zones."""
     types = offline_types(ClassSpec(), Kubelet(), "us-east-1", (*ZONES, "us-east-1d"))
     return Snapshot(
-        (NodePoolState(NodePool(Meta("default"), "default"), types),), pending=pods, daemon_sets=daemon_sets()
+        (NodePoolState(NodePool(Meta("default"), "default"), types, AWS_TRAITS),),
+        pending=pods,
+        daemon_sets=daemon_sets(),
     )
 
 
@@ -213,5 +217,6 @@ def karpenter_mix(count: int, seed: int = 42) -> Snapshot:
         offerings += [Offering(zone, names.SPOT, price) for zone in ZONES[:2]]
         types.append(InstanceType(f"type-{n}", {names.INSTANCE_TYPE: f"type-{n}"}, size, size, tuple(offerings)))
     return Snapshot(
-        pool_states=(NodePoolState(NodePool(Meta("default"), "default"), tuple(types)),), pending=tuple(pods)
+        pool_states=(NodePoolState(NodePool(Meta("default"), "default"), tuple(types), AWS_TRAITS),),
+        pending=tuple(pods),
     )

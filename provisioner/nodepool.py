@@ -8,7 +8,6 @@ from provisioner.runtime.watches import enqueue_name, watch
 from provisioner.status import Unreviewed, report
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import FALSE, UNKNOWN, Condition
-from rabbet.api.names import WELL_KNOWN_LABELS
 from rabbet.api.resources import CPU, MEMORY, NODES, Resources
 from rabbet.kube.kinds import NODE_POOL
 from rabbet.kube.workqueue import WorkQueue
@@ -88,12 +87,13 @@ class NodePoolController:
 
     def _check_types(self, usable: ReadyNodePool) -> None:
         pool, types = usable.pool, self._context.provider.instance_types(usable.node_class, usable.kubelet)
-        wanted = [each for each in pool.requirements if each.key in WELL_KNOWN_LABELS]
+        wanted = [each for each in pool.requirements if each.key in self._context.provider.traits.well_known_labels]
         for instance_type in types:
             own = instance_type.labels
             if all(each.allows(own[each.key]) for each in wanted if each.key in own):
                 offered = ({**own, **offering.labels} for offering in instance_type.offerings)
                 if any(all(each.allows(labels.get(each.key)) for each in wanted) for labels in offered):
                     return
-        message = f"no instance type on offer through EC2NodeClass {pool.class_name} meets the NodePool's requirements"
+        kind = self._context.informers.classes.kind.name
+        message = f"no instance type on offer through {kind} {pool.class_name} meets the NodePool's requirements"
         self._context.events.warning(NODE_POOL, pool.meta, "NoCompatibleInstanceTypes", message)

@@ -14,6 +14,7 @@ from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import Resources
+from rabbet.schema import aws_labels
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
 _serial = itertools.count()
@@ -83,8 +84,8 @@ def instance_type(name, cpu, memory, price, *, pods=110, zones="abc", spot=None,
         names.INSTANCE_TYPE: name,
         names.ARCH: "amd64",
         names.OS: "linux",
-        names.INSTANCE_PREFIX + "family": family,
-        names.INSTANCE_PREFIX + "size": size,
+        aws_labels.INSTANCE_PREFIX + "family": family,
+        aws_labels.INSTANCE_PREFIX + "size": size,
         **(labels or {}),
     }
     prices = {names.ON_DEMAND: price, **({names.SPOT: spot} if spot else {})}

@@ -19,6 +19,7 @@ from rabbet.api.durations import parse_duration
 from rabbet.api.karpenter.nodeclaim import decode_claim
 from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.quantity import scaled
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.cloud.aws.api.validate import decode_class
 from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.files.documents import read_text
@@ -98,7 +99,7 @@ def check_pod(raw):
     except ValueError:
         return
     plain = pod("plain", namespace="elsewhere", cpu="1")
-    planned = plan(Snapshot((NodePoolState(pool(), M5),), pending=(odd, plain)), Options(improve=False))
+    planned = plan(Snapshot((NodePoolState(pool(), M5, AWS_TRAITS),), pending=(odd, plain)), Options(improve=False))
     assert any(plain in node.pods for node in planned.nodes)
 
 

@@ -15,6 +15,7 @@ from unittest.mock import patch
 from provisioner.disruption.controller import DisruptionController
 from provisioner.provisioning.controller import ProvisioningController
 from provisioner.runtime.context import Context, now
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.kube.workqueue import WorkQueue
 
 CONTROLLERS = (ProvisioningController, DisruptionController)
@@ -52,6 +53,7 @@ def running(cluster, api, settings, on_event, pass_seconds):
     )
     provider = SimpleNamespace(
         instance_types=lambda *_: cluster.catalog.known,
+        traits=AWS_TRAITS,
         price_source=lambda: "file",
         lists_every_type=lambda _: False,
         **dict.fromkeys(("drift", "learned", "restore"), _nothing),

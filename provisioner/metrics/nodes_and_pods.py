@@ -4,6 +4,7 @@ prometheus_client checks and escapes every label of every sample, which for 20,0
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 
 from provisioner.metrics.cluster import samples_of, snake
 from provisioner.runtime.context import Context
@@ -13,7 +14,6 @@ from rabbet.api.karpenter.ownership import is_our_node
 from rabbet.api.resources import Resources
 from rabbet.state.informers import Informers
 
-_NODE_LABELS = {key: snake(key.rpartition("/")[2]) for key in sorted(names.WELL_KNOWN_LABELS)}
 _POD_LABELS = (names.NODE_POOL, names.ZONE, names.ARCH, names.CAPACITY_TYPE, names.INSTANCE_TYPE)
 _NODE_GAUGES = {
     "karpenter_nodes_allocatable": "What a node offers to pods.",
@@ -27,18 +27,25 @@ _TRUTH = ("false", "true")
 def object_metrics(context: Context) -> bytes:
     if not context.leadership.election.is_leading or context.settings.disable_cluster_state_observability:
         return b""
-    return "".join([*_nodes(context.informers), *_pods(context.informers)]).encode()
+    nodes = _nodes(context.informers, context.provider.traits.well_known_labels)
+    return "".join([*nodes, *_pods(context.informers)]).encode()
+
+
+@cache
+def _metric_label(key: str) -> str:
+    return snake(key.rpartition("/")[2])
 
 
 def _is_managed(informers: Informers, node: Node) -> bool:
     return is_our_node(node) or informers.claims_by_provider_id.first(node.provider_id) is not None
 
 
-def _nodes(informers: Informers) -> Iterator[str]:
+def _nodes(informers: Informers, label_keys: frozenset[str]) -> Iterator[str]:
+    metric_labels = {key: _metric_label(key) for key in sorted(label_keys)}
     rows = []
     for node in informers.nodes.all():
         own = node.meta.labels
-        labels = {label: own[key] for key, label in _NODE_LABELS.items() if key in own}
+        labels = {label: own[key] for key, label in metric_labels.items() if key in own}
         labels |= {"node_name": node.meta.name, "managed": _TRUTH[_is_managed(informers, node)]}
         running = [pod for pod in informers.pods_by_node.get(node.meta.name) if not pod.is_finished]
         daemons = [pod for pod in running if pod.owner_kind == "DaemonSet"]
@@ -53,7 +60,7 @@ def _nodes(informers: Informers) -> Iterator[str]:
 
 def _pods(informers: Informers) -> Iterator[str]:
     def place(name: str, labels: Mapping[str, str], is_managed: bool) -> str:
-        about = ((_NODE_LABELS[key], labels.get(key, "")) for key in _POD_LABELS)
+        about = ((_metric_label(key), labels.get(key, "")) for key in _POD_LABELS)
         return _joined([*about, ("node", name), ("managed", _TRUTH[is_managed])])
 
     yield _heading(_POD_GAUGE, "One for each pod, with where and how it runs.")

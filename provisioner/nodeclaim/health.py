@@ -29,7 +29,7 @@ class HealthController:
             if node := context.node_of(claim):
                 pools[claim.pool_name].append((claim, node))
         for members in pools.values():
-            found = repairs(members, context.settings.repair_after, now())
+            found = repairs(members, context.provider.traits.repair_policies, context.settings.repair_after, now())
             for claim, node, fault in found.due:
                 if found.paused:
                     context.events.warning(NODE, node.meta, "NodeRepairBlocked", found.paused)

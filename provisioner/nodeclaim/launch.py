@@ -18,6 +18,7 @@ from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_me
 from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.durations import format_duration
+from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.nodeclaim import LAUNCHED, REGISTERED, Attempt, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
@@ -71,7 +72,7 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
     offering = offering or Offering(instance.zone, instance.capacity_type, 0)
     labels = {
         # Clears what an earlier, interrupted try wrote for another instance.
-        **dict.fromkeys(names.INSTANCE_LABELS & claim.meta.labels.keys()),
+        **dict.fromkeys(context.provider.traits.instance_labels & claim.meta.labels.keys()),
         **(instance_type.labels if instance_type else {names.INSTANCE_TYPE: instance.instance_type}),
         **offering.labels,
         names.NODE_CLASS: claim.class_name,
@@ -157,7 +158,7 @@ class LaunchController:
         groups: dict[Hashable, list[NodeClaim]] = {}
         for claim in waiting:
             if claim.attempt is None and claim.name not in backing_off:
-                groups.setdefault(_batch_key(claim), []).append(claim)
+                groups.setdefault(_batch_key(claim, self._context.provider.traits), []).append(claim)
         tokens: list[tuple[NodeClaim, Attempt]] = []
         for group in groups.values():
             for start in range(0, len(group), _MOST_IN_ONE_CALL):
@@ -236,7 +237,9 @@ class LaunchController:
         if token in self._spent_at:
             return LaunchResult(found, Shortfall.TOKEN_SPENT, "LaunchUnconfirmed", "looking for an earlier launch")
         if node_class is None:
-            message = f"EC2NodeClass {group[0].class_name} is missing, not ready or being deleted"
+            message = (
+                f"{context.informers.classes.kind.name} {group[0].class_name} is missing, not ready or being deleted"
+            )
             return LaunchResult(found, Shortfall.NO_CAPACITY, "NodeClassNotReady", message)
         first = next(filter(_needs_instance, group))
         request = LaunchRequest(
@@ -246,7 +249,7 @@ class LaunchController:
             kubelet_of(context.pool(first.pool_name), node_class),
             first.requirements,
             reduce(Resources.at_least, (claim.requests for claim in group)),
-            _own_labels(first),
+            _own_labels(first, provider.traits),
             (*first.taints, *first.startup_taints),
             is_resend=token not in self._unsent,
         )
@@ -280,15 +283,15 @@ def _needs_instance(claim: NodeClaim) -> bool:
     return not claim.is_launched and not claim.meta.is_deleting
 
 
-def _own_labels(claim: NodeClaim) -> dict[str, str]:
+def _own_labels(claim: NodeClaim, traits: CloudTraits) -> dict[str, str]:
     """The NodeClaim's labels, without those that an interrupted launch may have copied from its instance."""
-    from_cloud = names.WELL_KNOWN_LABELS - {names.NODE_POOL}
+    from_cloud = traits.well_known_labels - {names.NODE_POOL}
     own = {key: value for key, value in claim.meta.labels.items() if key not in from_cloud}
     return {**own, names.NODE_CLASS: claim.class_name}
 
 
-def _batch_key(claim: NodeClaim) -> Hashable:
+def _batch_key(claim: NodeClaim, traits: CloudTraits) -> Hashable:
     # Sizes may differ: each type that the requirements allow holds every NodeClaim that has them.
     sizes = claim.requests if claim.planned is None else frozenset(claim.requests)
-    labels = frozenset(_own_labels(claim).items())
+    labels = frozenset(_own_labels(claim, traits).items())
     return claim.requirements, labels, claim.taints, claim.startup_taints, sizes

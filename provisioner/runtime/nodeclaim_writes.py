@@ -68,8 +68,8 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
     pool, offering = node.pool, node.offering
     node_class = context.node_class(pool.class_name)
     if node_class is None:
-        raise ConflictError(409, "Conflict", f"EC2NodeClass {pool.class_name} changed while planning")
-    decided_later = (*names.WELL_KNOWN_LABELS, *names.LEGACY_LABELS, *_JOIN_LABELS)
+        raise ConflictError(409, "Conflict", f"NodeClass {pool.class_name} changed while planning")
+    decided_later = (*node_class.traits.well_known_labels, *names.LEGACY_LABELS, *_JOIN_LABELS)
     labels = {key: value for key, value in node.labels.items() if key not in decided_later} | pool.node_labels
     # Karpenter's own CRD refuses a NodeClaim with requirements on the labels that only controllers set.
     requirements = Requirements(each for each in node.requirements if each.key not in (*_JOIN_LABELS, names.NODE_CLASS))

@@ -20,30 +20,8 @@ WINDOWS_BUILD = "node.kubernetes.io/windows-build"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 POD_TEMPLATE_HASH = "pod-template-hash"
 
-INSTANCE_PREFIX = "karpenter.k8s.aws/instance-"
-INSTANCE_LABELS = frozenset(
-    INSTANCE_PREFIX + suffix
-    for suffix in (
-        *("category", "generation", "family", "size", "memory", "hypervisor", "tenancy", "capability-flex"),
-        *("cpu", "cpu-manufacturer", "cpu-sustained-clock-speed-mhz"),
-        *("ebs-bandwidth", "network-bandwidth", "local-nvme", "encryption-in-transit-supported"),
-        *("gpu-name", "gpu-manufacturer", "gpu-count", "gpu-memory"),
-        *("accelerator-name", "accelerator-manufacturer", "accelerator-count"),
-    )
-)
-RESERVATION_LABELS = frozenset(
-    f"karpenter.k8s.aws/{suffix}"
-    for suffix in (
-        *("capacity-reservation-id", "capacity-reservation-type", "capacity-reservation-interruptible"),
-        *("placement-group-id", "placement-group-partition"),
-    )
-)
-# The cloud decides the value of these. Any other key in a NodePool's requirements is a custom label, which we choose.
-WELL_KNOWN_LABELS = (
-    frozenset({NODE_POOL, CAPACITY_TYPE, ZONE, ZONE_ID, REGION, INSTANCE_TYPE, WINDOWS_BUILD, ARCH, OS})
-    | INSTANCE_LABELS
-    | RESERVATION_LABELS
-)
+# Well-known on every cloud. `CloudTraits.well_known_labels` adds the cloud's own.
+COMMON_LABELS = frozenset({NODE_POOL, CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, WINDOWS_BUILD, ARCH, OS})
 LEGACY_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": ZONE,
     "failure-domain.beta.kubernetes.io/region": REGION,
@@ -82,7 +60,6 @@ POOL_HASH = "karpenter.sh/nodepool-hash"
 POOL_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
 CLASS_HASH = "karpenter.k8s.aws/ec2nodeclass-hash"
 CLASS_HASH_VERSION = "karpenter.k8s.aws/ec2nodeclass-hash-version"
-INSTANCE_PROFILE = "karpenter.k8s.aws/instance-profile-name"
 TAGGED = "karpenter.k8s.aws/tagged"
 TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
@@ -145,6 +146,8 @@ class Interruption(Struct, frozen=True):
 
 class Provider(Protocol):
     """The cloud provider interface of the provisioner."""
+
+    traits: CloudTraits
 
     def resolve(self, node_class: NodeClass, context: ClassContext) -> ClassStatus:
         """Looks up what the NodeClass selects, makes what it needs, and remembers both for the methods below.

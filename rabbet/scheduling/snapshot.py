@@ -9,6 +9,7 @@ from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import Storage
 from rabbet.api.core.workloads import DaemonSet
+from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import NodePool
@@ -21,6 +22,7 @@ class NodePoolState(Struct, frozen=True):
 
     pool: NodePool
     types: tuple[InstanceType, ...]
+    traits: CloudTraits
     in_use: Resources = NOTHING
     """Capacity that counts against the NodePool's limits, with the number of `nodes`."""
     paused: str = ""

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from rabbet.api import names
 from rabbet.api.requirements import Expression, Requirement, Requirements
+from rabbet.schema import aws_labels
 from rabbet.schema.fields import LABEL_VALUE, REQUIREMENT_KEY, About, Between, Cel, Model, OneOf, RefusalError
 from rabbet.schema.findings import Findings, Path, choose_from, closest, format_path
 
@@ -15,12 +16,12 @@ CLOSED_SETS = {
     names.CAPACITY_TYPE: (names.ON_DEMAND, names.SPOT, "reserved"),
     names.ARCH: ("amd64", "arm64"),
     names.OS: ("linux", "windows"),
-    names.INSTANCE_PREFIX + "tenancy": ("default", "dedicated"),
+    aws_labels.INSTANCE_PREFIX + "tenancy": ("default", "dedicated"),
 }
 _OTHER_SPELLINGS = {"x86_64": "amd64", "x86-64": "amd64", "x86": "amd64", "x64": "amd64", "aarch64": "arm64"}
 _RESERVED_DOMAINS = ("karpenter.sh", "karpenter.k8s.aws")
 _OTHERS_DOMAINS = (".kubernetes.io", ".k8s.io", ".k8s.aws", ".amazonaws.com")
-_WRITABLE_LABELS = sorted(names.WELL_KNOWN_LABELS - {names.NODE_POOL})
+_WRITABLE_LABELS = sorted(aws_labels.WELL_KNOWN_LABELS - {names.NODE_POOL})
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,18}")
 
 
@@ -105,7 +106,7 @@ def check_requirements(
         before, path = len(findings.problems), (*at, index)
         _check_key(each.key, (*path, "key"), findings)
         _check_values(each, (*path, "values"), findings)
-        if (each.min_values or 0) > 1 and stable_key(each.key) not in names.WELL_KNOWN_LABELS:
+        if (each.min_values or 0) > 1 and stable_key(each.key) not in aws_labels.WELL_KNOWN_LABELS:
             message = "is never met on a label that instance types do not have, so the pool launches nothing"
             findings.warn((*path, "minValues"), message, "remove it", each.min_values)
         if len(findings.problems) == before and each.key and each.operator and findings.is_intact(path):
@@ -128,7 +129,7 @@ def _check_key(key: str, at: Path, findings: Findings) -> None:
     domain, slash, name = key.partition("/")
     if key in (names.HOSTNAME, names.NODE_POOL, names.NODE_CLASS):
         findings.refuse(at, "is set for each node, and a pool cannot choose it", "remove it", key)
-    elif not key or stable_key(key) in names.WELL_KNOWN_LABELS:
+    elif not key or stable_key(key) in aws_labels.WELL_KNOWN_LABELS:
         return
     elif slash and domain.endswith(_RESERVED_DOMAINS):
         guess = _same_name(name) or closest(key, _WRITABLE_LABELS, 0.8)

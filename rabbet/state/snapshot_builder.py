@@ -88,7 +88,9 @@ def _pool_states(
             broken[stored.meta.name] = "it is being deleted"
         elif isinstance(verdict, ReadyNodePool):
             types = types_for(verdict.node_class, verdict.kubelet)
-            pool_states.append(NodePoolState(verdict.pool, types, paused=paused.get(stored.meta.name, "")))
+            pool_states.append(
+                NodePoolState(verdict.pool, types, verdict.node_class.traits, paused=paused.get(stored.meta.name, ""))
+            )
         else:
             broken[stored.meta.name] = verdict.message
     return pool_states, broken

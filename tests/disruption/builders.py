@@ -10,6 +10,7 @@ from rabbet.api.core.workloads import DisruptionBudget
 from rabbet.api.karpenter.nodeclaim import DRIFTED, INITIALIZED, REGISTERED, NodeClaim
 from rabbet.api.meta import TRUE, Condition, Meta
 from rabbet.api.requirements import Requirements
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.planner.offerings.node_labels import node_labels
@@ -42,7 +43,7 @@ def host(name, kind=XLARGE, pods=(), *, of=OPEN, zone="a", spot=False, age=HOUR,
 
 
 def inputs(*hosts, pools=(OPEN,), types=M5, policy=STEERED, now=NOW, snapshot=None, **fields):
-    pool_states = tuple(NodePoolState(each, types) for each in pools)
+    pool_states = tuple(NodePoolState(each, types, AWS_TRAITS) for each in pools)
     return DisruptionInputs(
         replace(Snapshot(pool_states, with_prices(hosts, pool_states)), **snapshot or {}), now, policy=policy, **fields
     )

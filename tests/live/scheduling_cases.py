@@ -11,12 +11,14 @@ from rabbet.api.core.pod import decode_pod
 from rabbet.api.core.volumes import EBS_DRIVER, Storage, decode_storage_class, decode_volume, decode_volume_claim
 from rabbet.api.core.workloads import decode_daemon_set
 from rabbet.api.taints import CORDONED, Taint
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.scheduling.filters import runs_on
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
+from rabbet.schema import aws_labels
 from tests.builders import instance_type, pool, requirements
 
 GPU = "nvidia.com/gpu"
-CPUS = names.INSTANCE_PREFIX + "cpu"
+CPUS = aws_labels.INSTANCE_PREFIX + "cpu"
 RACK, TEAM = "example.test/rack", "example.test/team"
 ZONES = ("a", "b", "c")
 OVERHEAD = {"cpu": "250m", "memory": "200Mi"}
@@ -178,6 +180,7 @@ class _Maker:
                 weight=self.pick([0, 0, 10]),
             ),
             TYPES,
+            AWS_TRAITS,
         )
 
     def daemon_set(self, index):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from rabbet.api import names
 from testkit.driver import condition, deployment, until
 from testkit.manifests import ZONES, node_class, node_pool
 
@@ -41,7 +40,9 @@ def test_pods_run_on_what_is_left_after_a_denied_type_a_deleted_subnet_and_a_der
     assert class_ready(cluster) == before
     assert "nvidia" in until(lambda: cluster.events("AMIsIncomplete"), "a warning")[0]["message"]
     profile = cluster.get("EC2NodeClass", "default")["status"]["instanceProfile"]
-    assert [c["metadata"]["annotations"][names.INSTANCE_PROFILE] for c in cluster.list("NodeClaim")] == [profile] * 2
+    assert [
+        c["metadata"]["annotations"]["karpenter.k8s.aws/instance-profile-name"] for c in cluster.list("NodeClaim")
+    ] == [profile] * 2
 
 
 @pytest.mark.sandbox(settings={"REGISTRATION_TIMEOUT": "8s"})

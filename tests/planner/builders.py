@@ -6,6 +6,7 @@ from rabbet.api import names
 from rabbet.api.core.volumes import EBS_DRIVER, Storage, StorageClass, Volume, VolumeClaim
 from rabbet.api.meta import Meta
 from rabbet.api.selectors import ANY_NODE, NodeTerm
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
@@ -24,7 +25,7 @@ def host(name="node", *, zone="a", cpu="4", memory="16Gi", labels=None, pods=(),
 def pool_state(name="default", types=M5, *, requires=(), limits=None, in_use=None, paused="", **fields):
     fields |= {"limits": resources(**limits or {})}
     fields.setdefault("requirements", requirements(*requires))
-    return NodePoolState(pool(name, **fields), tuple(types), resources(**in_use or {}), paused)
+    return NodePoolState(pool(name, **fields), tuple(types), AWS_TRAITS, resources(**in_use or {}), paused)
 
 
 def spread(key=names.ZONE, app="web", skew=1, **fields):

@@ -10,10 +10,11 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.taints import Taint
 from rabbet.planner.options import MinValuesPolicy, Options, PreferencePolicy
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.schema import aws_labels
 from tests.builders import daemon_set, instance_type, pod, requirements
 from tests.planner import builders as b
 
-FAMILY = names.INSTANCE_PREFIX + "family"
+FAMILY = aws_labels.INSTANCE_PREFIX + "family"
 APPS = ("web", "db", "cache", "batch", "api")
 KEYS = (names.ZONE, names.ZONE, names.HOSTNAME, names.HOSTNAME, names.CAPACITY_TYPE, "rack", names.ARCH)
 NODE_RULES = (

@@ -11,6 +11,7 @@ from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.scheduling.bind_order import binding_order
 from rabbet.scheduling.filters import Filters, runs_on
 from rabbet.scheduling.snapshot import StateNode
+from rabbet.schema import aws_labels
 
 
 def assert_sound(snapshot, plan, launches=2):
@@ -48,7 +49,7 @@ def assert_sound(snapshot, plan, launches=2):
 
 
 def labels_of(node, instance_type, offering):
-    custom = {each.key: each.example() for each in node.requirements if each.key not in names.WELL_KNOWN_LABELS}
+    custom = {each.key: each.example() for each in node.requirements if each.key not in aws_labels.WELL_KNOWN_LABELS}
     return node_labels(node.pool, instance_type, offering, custom)
 
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.planner.options import MinValuesPolicy, Options
+from rabbet.schema import aws_labels
 from tests.builders import M5, instance_type, pod, replicas
 from tests.planner.builders import (
     allowed,
@@ -19,7 +20,7 @@ from tests.planner.builders import (
     types_of,
 )
 
-FAMILY = names.INSTANCE_PREFIX + "family"
+FAMILY = aws_labels.INSTANCE_PREFIX + "family"
 CHEAP = (instance_type("t3.large", "1930m", "6903Mi", 0.08),)
 # Twenty families in three sizes, and one size above that only the cheapest family has.
 WIDE = (

@@ -9,6 +9,7 @@ from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.schema import aws_labels
 from tests.builders import M5, daemon_set, instance_type, pod, replicas
 from tests.planner.builders import (
     allowed,
@@ -47,7 +48,7 @@ def test_a_daemon_that_selects_a_label_that_arrives_later_is_given_capacity():
 
 
 def test_a_node_without_a_well_known_label_is_no_candidate():
-    result = planned([pod(cpu="500m", nodeSelector={names.INSTANCE_PREFIX + "size": "2xlarge"})], hosts=[host()])
+    result = planned([pod(cpu="500m", nodeSelector={aws_labels.INSTANCE_PREFIX + "size": "2xlarge"})], hosts=[host()])
     assert (types_of(result), result.existing) == (["m5.2xlarge"], {})
 
 
@@ -120,7 +121,7 @@ def test_a_value_that_no_label_can_have_never_gets_onto_a_claim():
 
 
 def test_a_pool_label_does_not_lend_a_type_what_it_lacks():
-    gpu_name = names.INSTANCE_PREFIX + "gpu-name"
+    gpu_name = aws_labels.INSTANCE_PREFIX + "gpu-name"
     types = (*M5, instance_type("g4dn.xlarge", "4", "14Gi", 0.5, labels={gpu_name: "t4"}, is_special=True))
     result = planned([pod(nodeSelector={gpu_name: "t4"})], pool_state(types=types, labels={gpu_name: "t4"}))
     assert types_of(result) == ["g4dn.xlarge"]

@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.disruption.decide import decide
 from rabbet.planner.plan import plan
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
@@ -84,7 +85,7 @@ def test_pods_that_no_eviction_can_move_need_their_budget_all_at_once():
 def test_no_node_is_launched_for_resource_claims_or_pinned_pods_and_the_plan_says_why():
     plain = pod(cpu="1")
     pending = (*replicas(2, "model", cpu="1", **DEVICE), pod(cpu="1", **PINNED), plain)
-    made = plan(Snapshot((NodePoolState(pool(), M5),), pending=pending))
+    made = plan(Snapshot((NodePoolState(pool(), M5, AWS_TRAITS),), pending=pending))
     assert [node.pods for node in made.nodes] == [(plain,)]
     pinned, claiming = made.unplaced
     assert (len(claiming.pods), claiming.refusals[0].code) == (2, "resource-claims")

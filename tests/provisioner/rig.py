@@ -25,6 +25,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.drift import Drift
 from rabbet.api.meta import timestamp
 from rabbet.api.taints import has_disruption_taint
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.disruption.decide import decide
 from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import Client
@@ -118,6 +119,7 @@ class Rig:
         self.events = Mock()
         self.provider = Mock(**{"instance_types.return_value": (LARGE,), "drift.return_value": None})
         self.provider.instance_id = lambda provider_id: provider_id.rpartition("/")[2]
+        self.provider.traits = AWS_TRAITS
         self.provider.annotations.return_value = {}
         self.restart()
         self.api.store(NODE_CLASS.plural, node_class())

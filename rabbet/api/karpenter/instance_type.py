@@ -5,22 +5,20 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 
 OFFERING_KEYS = (names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE)
 """The labels that the offering decides, rather than the instance type."""
-MAX_TYPES = 60
-"""The most instance types that one launch chooses from."""
 MIN_SPOT_TYPES = 15
 """How many instance types a spot launch should have to choose from, so that it can avoid scarce ones."""
 
-_NAMING_KEYS = (names.INSTANCE_TYPE, "beta.kubernetes.io/instance-type", names.INSTANCE_PREFIX + "family")
 
-
-def names_its_types(requirements: Requirements) -> bool:
+def names_its_types(requirements: Requirements, traits: CloudTraits) -> bool:
     """Whether they list types or families, so that any type that meets them was asked for by name."""
-    return any(key in requirements and not requirements.get(key).is_open for key in _NAMING_KEYS)
+    keys = (names.INSTANCE_TYPE, "beta.kubernetes.io/instance-type", traits.family_label)
+    return any(key in requirements and not requirements.get(key).is_open for key in keys)
 
 
 class Offering(Struct, frozen=True, gc=False):

@@ -1,14 +1,18 @@
 """A NodeClass of any cloud: the part that NodePools and NodeClaims depend on."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.meta import Meta
 
 
 class NodeClass(Struct, frozen=True):
+    traits: ClassVar[CloudTraits]
+    """Set by each cloud's subclass."""
+
     meta: Meta
     kubelet: Kubelet
     hash: str

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import structlog
 
-from rabbet.api import names
 from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
@@ -19,6 +18,7 @@ from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.hardware import hardware_labels
+from rabbet.cloud.aws.api.traits import AWS_TRAITS, IMAGE_DRIFT, SECURITY_GROUP_DRIFT, SUBNET_DRIFT
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
@@ -52,13 +52,14 @@ from rabbet.kube.rate_limit import Clock, Pace
 __all__ = ["AwsProvider", "AwsSettings"]
 
 log = structlog.get_logger()
-_SUBNET_DRIFT = "SubnetDrift"
-_SECURITY_GROUP_DRIFT = "SecurityGroupDrift"
+_PROFILE_ANNOTATION = "karpenter.k8s.aws/instance-profile-name"
 _CLEANUPS_PER_TTL = 20
 
 
 class AwsProvider:
     """The EC2 implementation of `Provider`."""
+
+    traits = AWS_TRAITS
 
     def __init__(self, settings: AwsSettings, clock: Clock = time.time) -> None:
         """Makes no call. Raises PriceFileError."""
@@ -125,10 +126,10 @@ class AwsProvider:
     def annotations(self, instance: Instance, class_status: Mapping[str, object]) -> Mapping[str, str | None]:
         # After a switch back, Karpenter keeps a NodeClass's earlier profile only while a NodeClaim names it.
         profile = details_of(instance).profile or class_status.get("instanceProfile")
-        return {names.INSTANCE_PROFILE: profile if isinstance(profile, str) else None}
+        return {_PROFILE_ANNOTATION: profile if isinstance(profile, str) else None}
 
     def drift(self, instance: Instance, node_class: NodeClass, previous: Drift | None = None) -> Drift | None:
-        if instance.details is None and previous and previous.reason in (_SUBNET_DRIFT, _SECURITY_GROUP_DRIFT):
+        if instance.details is None and previous and previous.reason in (SUBNET_DRIFT, SECURITY_GROUP_DRIFT):
             return previous
         found = self._classes.last(node_class.name)
         if found is None or found.node_class.spec != node_class.spec:
@@ -137,11 +138,11 @@ class AwsProvider:
         hardware = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
         details, no_longer = details_of(instance), f"NodeClass {node_class.name} no longer selects its"
         if instance.image_id and found.has_replaced(instance.image_id, hardware_labels(hardware) if hardware else None):
-            return Drift("AMIDrift", f"{no_longer} image")
+            return Drift(IMAGE_DRIFT, f"{no_longer} image")
         if found.subnets and details.subnet_id and all(subnet.id != details.subnet_id for subnet in found.subnets):
-            return Drift(_SUBNET_DRIFT, f"{no_longer} subnet")
+            return Drift(SUBNET_DRIFT, f"{no_longer} subnet")
         if found.groups and details.security_groups and details.security_groups != {g.id for g in found.groups}:
-            return Drift(_SECURITY_GROUP_DRIFT, f"{no_longer} security groups")
+            return Drift(SECURITY_GROUP_DRIFT, f"{no_longer} security groups")
         return None
 
     def observe(

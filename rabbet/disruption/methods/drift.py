@@ -28,7 +28,7 @@ POOL_DRIFTED = "NodePoolDrifted"
 REQUIREMENTS_DRIFTED = "RequirementsDrifted"
 CLASS_DRIFTED = "NodeClassDrift"
 # These need no hash: they are found again from the node's labels and its instance, and end when their cause does.
-_FOUND_AGAIN = (REQUIREMENTS_DRIFTED, TYPE_NOT_FOUND, "AMIDrift", "SubnetDrift", "SecurityGroupDrift")
+_FOUND_AGAIN = (REQUIREMENTS_DRIFTED, TYPE_NOT_FOUND)
 _NO_HASH = "unknown"
 
 
@@ -57,9 +57,9 @@ class DriftCheck:
         pool, class_name = self.pool, self.node_class.name
         if claim.class_name != pool.class_name:
             return Drift(POOL_DRIFTED, f"pool {pool.name} now uses class {pool.class_name}, not {claim.class_name}")
-        if _had_drifted(claim, names.POOL_HASH, names.POOL_HASH_VERSION):
+        if self._had_drifted(claim, names.POOL_HASH, names.POOL_HASH_VERSION):
             return Drift(POOL_DRIFTED, f"it had drifted from pool {pool.name} when Rabbet took it over")
-        if _had_drifted(claim, names.CLASS_HASH, names.CLASS_HASH_VERSION):
+        if self._had_drifted(claim, names.CLASS_HASH, names.CLASS_HASH_VERSION):
             return Drift(CLASS_DRIFTED, f"it had drifted from class {class_name} when Rabbet took it over")
         template, expiry = self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION)
         if template:
@@ -83,7 +83,7 @@ class DriftCheck:
         for key, version in ((names.POOL_HASH, names.POOL_HASH_VERSION), (names.CLASS_HASH, names.CLASS_HASH_VERSION)):
             if annotations.get(version) != VERSION or key not in annotations:
                 old = annotations.get(key, _NO_HASH)
-                changes |= {key: old if _had_drifted(claim, key, version) else self._stamp[key], version: VERSION}
+                changes |= {key: old if self._had_drifted(claim, key, version) else self._stamp[key], version: VERSION}
         # v1beta1 reads expiry live. The hash follows it, or a later rewrite to v1 would look like an edit.
         if self.pool.is_v1beta1 and self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION) == (False, True):
             changes[names.POOL_HASH] = self._stamp[names.POOL_HASH]
@@ -107,18 +107,18 @@ class DriftCheck:
         has = labels.get(unmet.key, "no such label")
         return Drift(REQUIREMENTS_DRIFTED, f"pool {self.pool.name} requires {unmet}, and the node has {has}")
 
-
-def _had_drifted(claim: NodeClaim, key: str, version: str) -> bool:
-    """Whether the NodeClaim had drifted from what that hash covers before it was hashed with this VERSION."""
-    annotations = claim.meta.annotations
-    if annotations.get(version) == VERSION:
-        # Ours have two parts, and Karpenter's are one number.
-        return key in annotations and "-" not in annotations[key]
-    marked = find_condition(claim.conditions, DRIFTED)
-    if marked is None or not marked.is_true or marked.reason in _FOUND_AGAIN:
-        return False
-    # Any other reason, such as CapacityReservationDrift, comes from the cloud provider and so is about the NodeClass.
-    return (marked.reason == POOL_DRIFTED) == (key == names.POOL_HASH)
+    def _had_drifted(self, claim: NodeClaim, key: str, version: str) -> bool:
+        """Whether the NodeClaim had drifted from what that hash covers before it was hashed with this VERSION."""
+        annotations = claim.meta.annotations
+        if annotations.get(version) == VERSION:
+            # Ours have two parts, and Karpenter's are one number.
+            return key in annotations and "-" not in annotations[key]
+        marked = find_condition(claim.conditions, DRIFTED)
+        found_again = (*_FOUND_AGAIN, *self.node_class.traits.drift_reasons)
+        if marked is None or not marked.is_true or marked.reason in found_again:
+            return False
+        # Any other reason, such as CapacityReservationDrift, comes from the cloud and so is about the NodeClass.
+        return (marked.reason == POOL_DRIFTED) == (key == names.POOL_HASH)
 
 
 def _template_hash(pool: NodePool) -> str:

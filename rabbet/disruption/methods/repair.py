@@ -1,20 +1,15 @@
 """Node repair: which nodes have been unhealthy for too long. When many are, new ones will not help."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import Struct
 
 from rabbet.api.core.node import Node
+from rabbet.api.karpenter.cloud_traits import RepairPolicy
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition
+from rabbet.api.meta import Condition
 
-_ACCELERATOR = "AcceleratedHardwareReady"
-# All but Ready come from the EKS node monitoring agent.
-_FAULTS = {(READY, UNKNOWN)} | {
-    (type, FALSE)
-    for type in (READY, "StorageReady", "NetworkingReady", "KernelReady", "ContainerRuntimeReady", _ACCELERATOR)
-}
 _MOST_UNHEALTHY_PERCENT = 20
 
 
@@ -26,14 +21,17 @@ class Repairs(Struct, frozen=True):
     """Why nothing is to be done about them."""
 
 
-def repairs(members: Sequence[tuple[NodeClaim, Node]], patience: timedelta, now: datetime) -> Repairs:
-    """The repairs due among one NodePool's nodes. A failed accelerator is tolerated a third as long."""
+def repairs(
+    members: Sequence[tuple[NodeClaim, Node]], policies: Sequence[RepairPolicy], patience: timedelta, now: datetime
+) -> Repairs:
+    """The repairs due among one NodePool's nodes."""
+    waits = {(each.type, each.status): patience / each.urgency for each in policies}
     # A node that is still starting is not Ready either, and has a time-out of its own.
-    started = [(claim, node, _faults(node)) for claim, node in members if claim.is_initialized]
+    started = [(claim, node, _faults(node, waits)) for claim, node in members if claim.is_initialized]
     due = []
     for claim, node, faults in started:
-        waits = ((fault, patience / 3 if fault.type == _ACCELERATOR else patience) for fault in faults)
-        overdue = next((fault for fault, wait in waits if fault.since and fault.since + wait <= now), None)
+        lasting = (each for each in faults if each.since and each.since + waits[each.type, each.status] <= now)
+        overdue = next(lasting, None)
         if overdue and not claim.meta.is_deleting:
             due.append((claim, node, overdue))
     unhealthy = sum(bool(faults) for _, _, faults in started)
@@ -43,5 +41,5 @@ def repairs(members: Sequence[tuple[NodeClaim, Node]], patience: timedelta, now:
     return Repairs(tuple(due))
 
 
-def _faults(node: Node) -> list[Condition]:
-    return [condition for condition in node.conditions if (condition.type, condition.status) in _FAULTS]
+def _faults(node: Node, kinds: Collection[tuple[str, str]]) -> list[Condition]:
+    return [condition for condition in node.conditions if (condition.type, condition.status) in kinds]

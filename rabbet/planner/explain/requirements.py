@@ -37,7 +37,10 @@ class UnmetRequirement:
                 return self._mismatch(code, "", constraints.node_terms)
             case "partial-gpu":
                 message = f"the types that it accepts in NodePool {name} have only part of a GPU"
-                hint = f"name one by {names.INSTANCE_PREFIX}family in the pod or the NodePool, or allow other types"
+                family_label = next(
+                    each.traits.family_label for each in self.table.pool_states if each.pool.name == name
+                )
+                hint = f"name one by {family_label} in the pod or the NodePool, or allow other types"
                 return self._refuse("node-affinity", message, hint)
             case "os":
                 return self._mismatch(code, "", [NodeTerm()], Requirement.one_of(names.OS, [constraints.os]))

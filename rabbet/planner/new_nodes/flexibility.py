@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.api import names
-from rabbet.api.karpenter.instance_type import MAX_TYPES, MIN_SPOT_TYPES, OFFERING_KEYS
+from rabbet.api.karpenter.instance_type import MIN_SPOT_TYPES, OFFERING_KEYS
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.planner.assign.eligibility import distinct_values
@@ -72,6 +72,10 @@ class LaunchOptions(NamedTuple):
     accepted: Mask
     """The NodePool's offerings that the pods and their volumes allow."""
 
+    @property
+    def max_types(self) -> int:
+        return self.pool_offerings.pool_state.traits.max_instance_types
+
     def types(self, offerings: Ints) -> Ints:
         types: Ints = self.pool_offerings.type_of[offerings - self.pool_offerings.span.start]
         return types
@@ -121,18 +125,18 @@ def essential(options: LaunchOptions, first: int) -> Ints:
         codes = codes[pool_offerings.entries[positions]]
         firsts = np.sort(np.unique(codes, return_index=True)[1]).tolist()
         chosen += [int(offerings[rows[i]]) for i in firsts if values[codes[i]] is not None][: requirement.min_values]
-    return np.array(list(dict.fromkeys(chosen))[:MAX_TYPES], dtype=np.int64)
+    return np.array(list(dict.fromkeys(chosen))[: options.max_types], dtype=np.int64)
 
 
 def shortlist(table: OfferingTable, options: LaunchOptions, needed: Ints, within_limits: Mask) -> Ints:
-    """`needed` and the cheapest others: at least MIN_SPOT_TYPES in all where there are, and at most MAX_TYPES."""
+    """`needed` and the cheapest others: at least MIN_SPOT_TYPES where there are, up to the cloud's limit."""
     offerings, first = options.offerings[within_limits], needed[0]
     offerings = offerings[table.is_special[offerings] <= table.is_special[first]]
     offerings = offerings[
         (np.arange(len(offerings)) < MIN_SPOT_TYPES) | (table.price[offerings] <= table.price[first] * _MAX_MARKUP)
     ]
     is_needed = present(options.types(needed), len(options.pool_offerings.catalog.types))[options.types(offerings)]
-    return np.concatenate([needed, offerings[~is_needed]])[:MAX_TYPES]
+    return np.concatenate([needed, offerings[~is_needed]])[: options.max_types]
 
 
 def claim_requirements(options: LaunchOptions, offerings: Ints) -> tuple[Requirements, bool]:

@@ -10,7 +10,7 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.planner.offerings.node_labels import ADDED_LATER
 
 _MAX_COMBINATIONS = 64
-_NOT_OURS = names.WELL_KNOWN_LABELS | {names.HOSTNAME, *names.LEGACY_LABELS, *ADDED_LATER}
+_NOT_OURS = {names.HOSTNAME, *names.LEGACY_LABELS, *ADDED_LATER}
 
 
 def custom_requirements(pool: NodePool, cloud_keys: Collection[str]) -> list[Requirement]:

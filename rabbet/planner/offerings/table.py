@@ -49,7 +49,9 @@ class PoolOfferings:
         self.entries = permitted.nonzero()[0]
         """Which of the catalog's offerings the NodePool's requirements allow."""
         self.type_of = catalog.type_of[self.entries]
-        self.must_be_named = catalog.has_partial_gpu[self.entries] & (not names_its_types(requirements))
+        self.must_be_named = catalog.has_partial_gpu[self.entries] & (
+            not names_its_types(requirements, pool_state.traits)
+        )
         """Which of its offerings are only for pods that name their type or family."""
         self.span = slice(0)
         """Where its offerings are in the table."""
@@ -84,7 +86,8 @@ class OfferingTable:
         pools, self.count = [], 0
         for index, pool_state in enumerate(self.pool_states):
             catalog = catalog_of(pool_state.pool.name, pool_state.types)
-            for custom in label_choices(custom_requirements(pool_state.pool, catalog.keys), selectors, topology_keys):
+            cloud_keys = catalog.keys | pool_state.traits.well_known_labels
+            for custom in label_choices(custom_requirements(pool_state.pool, cloud_keys), selectors, topology_keys):
                 pool_offerings = PoolOfferings(pool_state, catalog, custom)
                 pool_offerings.span = slice(self.count, self.count + len(pool_offerings.entries))
                 self.count = pool_offerings.span.stop
@@ -100,6 +103,7 @@ class OfferingTable:
         self._must_be_named = _joined(each.must_be_named for each in parts) > 0
         self.is_available = _joined(each.catalog.is_available[each.entries] for each in parts) > 0
         self.is_available &= self.of_pools([not each.paused for each in self.pool_states])
+        self._traits = {each.traits for each in self.pool_states}
         self._columns: dict[str, Column] = {}
         self._matching: dict[tuple[NodeTerm, ...], Mask] = {}
         self._labels: dict[int, Mapping[str, str]] = {}
@@ -171,7 +175,8 @@ class OfferingTable:
 
     def offered(self, terms: tuple[NodeTerm, ...]) -> Mask:
         """All offerings but those with part of a GPU that neither their NodePool nor one of the terms names."""
-        return ~self._must_be_named | self.matching(tuple(term for term in terms if names_its_types(term.labels)))
+        naming = tuple(term for term in terms if any(names_its_types(term.labels, each) for each in self._traits))
+        return ~self._must_be_named | self.matching(naming)
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         """The offerings whose NodePool's taints are tolerated. Startup taints do not count: they will be gone."""

@@ -9,6 +9,7 @@ from rabbet.api.karpenter.nodepool import Budget, ConsolidationPolicy
 from rabbet.api.meta import Meta
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import Resources
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.disruption.command import Method
 from rabbet.disruption.consolidation.search import best_command_for
 from rabbet.disruption.decide import decide
@@ -175,7 +176,9 @@ def test_one_disruption_does_not_spend_the_limits_that_another_may_take_back():
     """Node a shrinks, and b must grow into what that frees. Were a's move backed out, the pool would be over."""
     limited = replace(OPEN, limits=Resources({"cpu": 10_000}))
     a, b = running("a", XXLARGE, "1", of=limited), running("b", LARGE, "3", of=limited)
-    subject = inputs(a, b, snapshot={"pool_states": (NodePoolState(limited, (LARGE, XLARGE), in_use=limited.limits),)})
+    subject = inputs(
+        a, b, snapshot={"pool_states": (NodePoolState(limited, (LARGE, XLARGE), AWS_TRAITS, in_use=limited.limits),)}
+    )
     rescheduler = Rescheduler(subject)
     shrink = rescheduler.reschedule(Method.DRIFTED, [a], {a.pods[0].meta.key: NEW_NODE}, may_launch=True)
     rescheduler.take(shrink)

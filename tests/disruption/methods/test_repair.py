@@ -3,6 +3,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from rabbet.api.meta import Condition
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.disruption.methods.repair import repairs
 from tests.builders import NOW
 from tests.disruption.builders import host
@@ -18,7 +19,7 @@ def faulty(name, type, status, minutes):
 
 
 def due(*hosts):
-    found = repairs([(each.claim, each.node) for each in (*HEALTHY, *hosts)], PATIENCE, NOW)
+    found = repairs([(each.claim, each.node) for each in (*HEALTHY, *hosts)], AWS_TRAITS.repair_policies, PATIENCE, NOW)
     return [each.name for each, _, _ in found.due], bool(found.paused)
 
 

@@ -7,13 +7,14 @@ from msgspec import Struct
 from rabbet.api import names
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Family
+from rabbet.schema import aws_labels
 
 LAST_AL2_MINOR = 32
 # A kubelet may be three minor versions older than the API server.
 LAST_MINOR_THAT_RUNS_AL2 = LAST_AL2_MINOR + 3
 _FIRST_WINDOWS_2025_MINOR = 35
-_GPUS = names.INSTANCE_PREFIX + "gpu-count"
-_ACCELERATORS = names.INSTANCE_PREFIX + "accelerator-count"
+_GPUS = aws_labels.INSTANCE_PREFIX + "gpu-count"
+_ACCELERATORS = aws_labels.INSTANCE_PREFIX + "accelerator-count"
 _NO_GPU, _NO_ACCELERATOR = (Requirement(key, allows_absent=True) for key in (_GPUS, _ACCELERATORS))
 _STANDARD = (_NO_GPU, _NO_ACCELERATOR)
 _NVIDIA, _NEURON = ((Requirement(key, is_open=True),) for key in (_GPUS, _ACCELERATORS))

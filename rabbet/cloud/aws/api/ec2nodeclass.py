@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from rabbet.api.karpenter.kubelet import Kubelet, Pairs
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 
 
 class Family(StrEnum):
@@ -107,6 +108,8 @@ class ClassSpec(Struct, frozen=True, cache_hash=True, omit_defaults=True):
 
 class EC2NodeClass(NodeClass, frozen=True):
     """Made by `hashed_class`, which derives `kubelet` and `hash` from the spec."""
+
+    traits = AWS_TRAITS
 
     spec: ClassSpec
 

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from rabbet.api import names
+from rabbet.schema import aws_labels
 
 ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 _CATEGORY_AND_GENERATION = re.compile(r"([a-z]+)(?:-[0-9]+tb)?([0-9]+)")
@@ -101,7 +102,7 @@ def hardware_labels(hardware: Hardware) -> Mapping[str, str]:
             values[f"{kind}-count"] = device.count
     if hardware.gpu:
         values["gpu-memory"] = hardware.gpu.memory_mib
-    labels = {names.INSTANCE_PREFIX + key: str(value) for key, value in values.items() if value is not None}
+    labels = {aws_labels.INSTANCE_PREFIX + key: str(value) for key, value in values.items() if value is not None}
     return {names.INSTANCE_TYPE: hardware.name, names.ARCH: hardware.arch, **labels}
 
 

@@ -17,12 +17,15 @@ from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.api.hardware import hardware_labels
 from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
+from rabbet.schema import aws_labels
 from rabbet.schema.findings import Finding, Path, closest, finding
 from rabbet.schema.nodepool_rules import NODE_SPEC
 
 _REQUIREMENTS: Path = (*NODE_SPEC, "requirements")
-_KEYS = names.INSTANCE_LABELS | names.RESERVATION_LABELS | {names.INSTANCE_TYPE, names.ARCH, names.CAPACITY_TYPE}
-_NAMED_KEYS = (names.INSTANCE_TYPE, names.INSTANCE_PREFIX + "family")
+_KEYS = (
+    aws_labels.INSTANCE_LABELS | aws_labels.RESERVATION_LABELS | {names.INSTANCE_TYPE, names.ARCH, names.CAPACITY_TYPE}
+)
+_NAMED_KEYS = (names.INSTANCE_TYPE, aws_labels.INSTANCE_PREFIX + "family")
 _SIZED_BY_TYPE = (CPU, MEMORY, "nvidia.com/gpu")
 _MOST_SHOWN = 3
 

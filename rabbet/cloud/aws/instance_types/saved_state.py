@@ -7,7 +7,6 @@ from typing import Final, Literal
 import msgspec
 from msgspec import Struct, field, structs
 
-from rabbet.api import names
 from rabbet.api.annotations import decode_versioned
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.kubelet import Kubelet
@@ -22,6 +21,7 @@ from rabbet.cloud.aws.instance_types.observed import Observed, observation_key, 
 from rabbet.cloud.aws.instance_types.offline import assumed_images, default_zones
 from rabbet.cloud.aws.instance_types.unavailable import Blocked, Unavailable
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
+from rabbet.schema import aws_labels
 
 VERSION: Final = 1
 
@@ -149,4 +149,4 @@ def saved_types(
 
 
 def _well_known(expressions: Iterable[Expression]) -> list[Expression]:
-    return [expression for expression in expressions if expression.key in names.WELL_KNOWN_LABELS]
+    return [expression for expression in expressions if expression.key in aws_labels.WELL_KNOWN_LABELS]

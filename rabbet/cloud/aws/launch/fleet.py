@@ -15,6 +15,7 @@ from msgspec import structs
 
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
@@ -23,7 +24,7 @@ from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
 from rabbet.cloud.aws.launch.fleet_errors import SCARCITY, Failure, deciding_failure, refused_scopes, scopes_to_block
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.launch.overrides import MOST_TYPES, TypeOfferings, allowed_choices, best_choices
+from rabbet.cloud.aws.launch.overrides import TypeOfferings, allowed_choices, best_choices
 from rabbet.cloud.aws.launch.request import FleetCall, make_call
 from rabbet.cloud.aws.launch.subnets import SubnetUse
 from rabbet.cloud.aws.nodeclass.resolver import Resolver
@@ -75,7 +76,7 @@ class FleetLauncher:
         self._throttles = 0
         self._pause = (0.0, "")
         """Until when no launch is sent, and the code that caused it."""
-        self._most_types = (MOST_TYPES, 0.0)
+        self._most_types = (AWS_TRAITS.max_instance_types, 0.0)
         """A lower limit, and until when it holds."""
         self._profile_doubts: dict[str, float] = {}
         """When EC2 first failed to know each profile."""
@@ -313,7 +314,7 @@ class FleetLauncher:
 
     def _type_limit(self) -> int:
         limit, until = self._most_types
-        return limit if self._clock() < until else MOST_TYPES
+        return limit if self._clock() < until else AWS_TRAITS.max_instance_types
 
 
 def _nothing_available(allowed: Sequence[TypeOfferings]) -> LaunchResult:

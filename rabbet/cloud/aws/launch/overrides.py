@@ -8,9 +8,10 @@ from rabbet.api import names
 from rabbet.api.karpenter.instance_type import OFFERING_KEYS, InstanceType, Offering, names_its_types
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
+from rabbet.cloud.aws.api.traits import AWS_TRAITS
+from rabbet.schema import aws_labels
 
-MOST_TYPES = 60
-_TYPE_KEYS = names.WELL_KNOWN_LABELS - {*OFFERING_KEYS, names.NODE_POOL}
+_TYPE_KEYS = aws_labels.WELL_KNOWN_LABELS - {*OFFERING_KEYS, names.NODE_POOL}
 
 
 class TypeOfferings(Struct, frozen=True):
@@ -30,7 +31,7 @@ def allowed_choices(
     """The types and offerings that the requirements and requests allow, including unavailable ones."""
     of_type = Requirements(each for each in requirements if each.key in _TYPE_KEYS)
     of_offering = Requirements(each for each in requirements if each.key in OFFERING_KEYS)
-    are_named = names_its_types(requirements)
+    are_named = names_its_types(requirements, AWS_TRAITS)
     choices = (
         TypeOfferings(each, tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)))
         for each in types
@@ -42,7 +43,7 @@ def allowed_choices(
 
 
 def best_choices(
-    allowed: Sequence[TypeOfferings], requirements: Requirements, most_types: int = MOST_TYPES
+    allowed: Sequence[TypeOfferings], requirements: Requirements, most_types: int = AWS_TRAITS.max_instance_types
 ) -> list[TypeOfferings]:
     """The available offerings of one capacity type, cheapest first.
 

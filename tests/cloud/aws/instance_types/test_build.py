@@ -16,6 +16,7 @@ from rabbet.cloud.aws.instance_types.offline import offline_types
 from rabbet.cloud.aws.pricing.estimate import estimated_price, family_rates
 from rabbet.cloud.aws.pricing.price_file import read_prices
 from rabbet.cloud.aws.pricing.prices import Prices
+from rabbet.schema import aws_labels
 
 DATA = Path(__file__).parents[5] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the published tables are not here")
@@ -130,14 +131,14 @@ def test_storage_comes_from_the_disk_that_holds_pods(spec, size):
 
 def test_labels_and_extended_resources():
     found = types()
-    gpu = {key.removeprefix(names.INSTANCE_PREFIX): value for key, value in found["g5.xlarge"].labels.items()}
+    gpu = {key.removeprefix(aws_labels.INSTANCE_PREFIX): value for key, value in found["g5.xlarge"].labels.items()}
     assert gpu.items() >= {
         *(("category", "g"), ("generation", "5"), ("size", "xlarge"), ("cpu", "4"), ("memory", "16384")),
         *(("gpu-name", "a10g"), ("gpu-manufacturer", "nvidia"), ("gpu-count", "1"), ("local-nvme", "250")),
         *(("cpu-manufacturer", "amd"), ("network-bandwidth", "2500"), ("ebs-bandwidth", "3500"), (names.OS, "linux")),
     }
     assert [key for key in found["m5.large"].labels if re.search("gpu|accelerator|nvme|windows", key)] == []
-    assert found["u-6tb1.112xlarge"].labels[names.INSTANCE_PREFIX + "generation"] == "1"
+    assert found["u-6tb1.112xlarge"].labels[aws_labels.INSTANCE_PREFIX + "generation"] == "1"
     assert found["inf2.xlarge"].allocatable.items() >= {("aws.amazon.com/neuron", 1), ("aws.amazon.com/neuroncore", 2)}
     assert [found[name].allocatable.of("vpc.amazonaws.com/pod-eni") for name in ("m5.large", "t3.large")] == [9, 0]
     assert [found[name].attach_limits["ebs.csi.aws.com"] for name in ("m5.large", "m7i.large")] == [25, 31]
@@ -146,7 +147,7 @@ def test_labels_and_extended_resources():
 
 def test_every_label_is_well_known_and_valid():
     labels = {pair for each in types().values() for pair in each.labels.items()}
-    assert {key for key, _ in labels} == names.INSTANCE_LABELS | {
+    assert {key for key, _ in labels} == aws_labels.INSTANCE_LABELS | {
         names.INSTANCE_TYPE,
         names.ARCH,
         names.OS,

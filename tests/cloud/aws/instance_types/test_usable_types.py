@@ -12,10 +12,11 @@ from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Disk, Family
 from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.launch.overrides import allowed_choices
 from rabbet.cloud.aws.pricing.prices import ESTIMATE
+from rabbet.schema import aws_labels
 from tests.builders import pod, requirements, resources
 from tests.planner.builders import allowed, only_refusal, planned, pool_state
 
-GPU, FAMILY = "nvidia.com/gpu", names.INSTANCE_PREFIX + "family"
+GPU, FAMILY = "nvidia.com/gpu", aws_labels.INSTANCE_PREFIX + "family"
 SHAPES = {name: bundled_shapes()[name] for name in ("t4g.nano", "m5.large", "g6f.large", "g6.xlarge")}
 SHAPES["a1.xlarge"] = structs.replace(bundled_shapes()["c6g.xlarge"], name="a1.xlarge")
 NODE_CONFIG = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec:\n  kubelet:\n    "
@@ -70,7 +71,7 @@ def test_what_user_data_reserves_counts_as_it_will_on_the_node(family, own, kube
     ("selector", "requires", "expected"),
     [
         ({}, [], ["g6.xlarge"]),
-        ({names.INSTANCE_PREFIX + "gpu-name": "l4"}, [(FAMILY, "NotIn", "p5")], ["g6.xlarge"]),
+        ({aws_labels.INSTANCE_PREFIX + "gpu-name": "l4"}, [(FAMILY, "NotIn", "p5")], ["g6.xlarge"]),
         ({FAMILY: "g6f"}, [], ["g6f.large"]),
         ({}, [(names.INSTANCE_TYPE, "In", "g6f.large")], ["g6f.large"]),
     ],

@@ -11,10 +11,11 @@ from rabbet.api.requirements import Expression, Requirements
 from rabbet.cloud.aws.api.catalog import bundled_shapes
 from rabbet.cloud.aws.api.ec2nodeclass import SelectorTerm
 from rabbet.cloud.provider import Shortfall
+from rabbet.schema import aws_labels
 from tests.builders import resources
 from tests.cloud.aws.fixtures import A, B, C, node_class, ready, request, types_of
 
-FAMILY = names.INSTANCE_PREFIX + "family"
+FAMILY = aws_labels.INSTANCE_PREFIX + "family"
 
 
 def offered(aws):
@@ -76,7 +77,7 @@ def test_min_values_survives_the_cut_to_sixty_types(provider, aws):
 
 
 def test_dedicated_tenancy_matches_nothing(provider, aws):
-    result = provider.launch(request(more=[(names.INSTANCE_PREFIX + "tenancy", "In", "dedicated")]))
+    result = provider.launch(request(more=[(aws_labels.INSTANCE_PREFIX + "tenancy", "In", "dedicated")]))
     assert (result.shortfall, result.code, aws.control.instances()) == (Shortfall.NO_CAPACITY, "NoInstanceType", [])
 
 
