@@ -13,7 +13,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Hold, decode_node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
-from rabbet.api.karpenter.pod_reservation import PodReservation
+from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.meta import Meta
 from rabbet.api.resources import Resources
 from rabbet.kube import kinds
@@ -40,7 +40,7 @@ def reserve(cluster, name, pods, *, plan="plan", seconds=600):
     now = datetime.now(UTC)
     decoded = [decode_pod(msgspec.json.encode(pod)) for pod in pods]
     reservation = PodReservation.of(plan, decoded, now, now + timedelta(seconds=seconds))
-    metadata = {"name": name, "annotations": {names.RESERVATION: reservation.encode()}}
+    metadata = {"name": name, "annotations": RESERVATION.patch(reservation)}
     cluster.client.create(kinds.NODE_CLAIM, {"metadata": metadata, "spec": NodeClaim(Meta(), "none").spec_manifest()})
     cluster.client.patch(kinds.NODE_CLAIM, name, {"status": {"providerID": f"test://{name}"}}, "status")
 

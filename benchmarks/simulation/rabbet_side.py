@@ -16,6 +16,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Hold
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED
+from rabbet.api.karpenter.pod_reservation import RESERVATION
 from rabbet.api.meta import READY, Condition, Owner
 from rabbet.api.taints import DISRUPTED, PREFER_NO_SCHEDULE
 from rabbet.disruption.blockers import recorded_blockers
@@ -203,7 +204,7 @@ class RabbetSide:
         self._api.patch(NODE, node_name, node.release_patch())
         claim, latest = self._claim_of(node_name), self._clock.now() + self._settings.reservation_linger
         if (reservation := claim.reservation) and is_for_scale_up(reservation) and reservation.expires > latest:
-            annotate(self._context, claim, {names.RESERVATION: replace(reservation, expires=latest).encode()})
+            annotate(self._context, claim, RESERVATION.patch(replace(reservation, expires=latest)))
 
     def _reserved_for(self, pod):
         template, now = self._template(pod), self._clock.now()

@@ -19,7 +19,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import TRUE, Condition
 from rabbet.api.taints import DISRUPTING, has_disruption_taint
-from rabbet.disruption.command import Command, CommandRecord, Method
+from rabbet.disruption.command import COMMAND, Command, CommandRecord, Method
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.kube.kinds import NODE_CLAIM
 
@@ -65,7 +65,7 @@ def resume_command(context: Context, record: CommandRecord, sources: Sequence[No
     tainted = [claim for claim in sources if (node := context.node_of(claim)) and has_disruption_taint(node.taints)]
     if (len(launched), len(tainted)) != (record.to_buy, len(record.sources)):
         return False
-    note = {names.MOVE: replace(record, replacements=launched).encode()}
+    note = COMMAND.patch(replace(record, replacements=launched))
     summary = f"resuming the move to {', '.join(launched)}, {describe_saving(record.saving_per_hour)}"
     _mark_leaving(context, record.method, [annotate(context, claim, note) for claim in sources], summary)
     log.info("resumed move", command=record.id, claims=record.sources, replacements=launched)
@@ -104,13 +104,13 @@ def _start(context: Context, command: Command, destinations: dict[str, NodeClaim
         is_steered=command.is_steered,
         to_buy=len(command.nodes),
     )
-    sources = [annotate(context, claim, {names.MOVE: record.encode(), names.STAYS: None}) for claim in sources]
+    sources = [annotate(context, claim, {**COMMAND.patch(record), names.STAYS: None}) for claim in sources]
     nodes = [host.node for host in command.sources if host.node]
     context.each(lambda node: set_taint(context, node, DISRUPTING), nodes)
     launched = create_claims(context, command.nodes, record.id, reason, expires=until) if command.nodes else []
     if launched:
         record = replace(record, replacements=tuple(claim.name for claim in launched))
-        sources = [annotate(context, claim, {names.MOVE: record.encode()}) for claim in sources]
+        sources = [annotate(context, claim, COMMAND.patch(record)) for claim in sources]
 
     def keep_room(host_name: str) -> NodeClaim:
         claim = context.informers.claims.get(destinations[host_name].name) or destinations[host_name]

@@ -12,6 +12,7 @@ from provisioner.runtime.nodeclaim_writes import annotate
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.pod_reservation import RESERVATION
 from rabbet.api.meta import Object
 from rabbet.api.taints import Taint, is_disruption_taint
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError, with_resource_version
@@ -85,7 +86,7 @@ def end_reservations(context: Context, command_id: str, by: datetime) -> None:
                 and not claim.meta.is_deleting
             ):
                 shorter = replace(reservation, expires=by.replace(microsecond=0))
-                attempt(context, claim, partial(annotate, context, claim, {names.RESERVATION: shorter.encode()}))
+                attempt(context, claim, partial(annotate, context, claim, RESERVATION.patch(shorter)))
 
 
 def announce(context: Context, claim: NodeClaim, reason: str, message: str) -> None:

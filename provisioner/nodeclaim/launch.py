@@ -20,7 +20,7 @@ from rabbet.api import names
 from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
-from rabbet.api.karpenter.nodeclaim import LAUNCHED, REGISTERED, Attempt, NodeClaim
+from rabbet.api.karpenter.nodeclaim import ATTEMPT, LAUNCHED, REGISTERED, Attempt, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition, find_condition, is_true
 from rabbet.api.resources import Resources
@@ -174,7 +174,7 @@ class LaunchController:
 
     def _store(self, claim: NodeClaim, attempt: Attempt) -> NodeClaim:
         """Stores a token on a NodeClaim. One that refuses it waits for another, without holding the rest up."""
-        context, annotations = self._context, {names.LAUNCH: msgspec.json.encode(attempt).decode()}
+        context, annotations = self._context, ATTEMPT.patch(attempt)
         finalizers = list(dict.fromkeys([*claim.meta.finalizers, names.TERMINATION_FINALIZER]))
         try:
             return patch_metadata(context, claim, annotations=annotations, finalizers=finalizers)

@@ -16,6 +16,7 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.durations import format_duration
 from rabbet.api.karpenter.initialization import what_node_lacks
 from rabbet.api.karpenter.nodeclaim import INITIALIZATION_TIMEOUT, INITIALIZED, LAUNCHED, REGISTERED, NodeClaim
+from rabbet.api.karpenter.pod_reservation import RESERVATION
 from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.api.taints import UNREGISTERED
 from rabbet.disruption.methods.drift import hash_annotations
@@ -172,7 +173,7 @@ class RegistrationController:
     def _shorten_reservation(self, claim: NodeClaim, node: Node) -> None:
         shorter = shortened_reservation(claim, self._context.settings.reservation_linger, now())
         if shorter and not node.hold:
-            patch_metadata(self._context, claim, annotations={names.RESERVATION: shorter.encode()})
+            patch_metadata(self._context, claim, annotations=RESERVATION.patch(shorter))
 
 
 def _runs_workload(pods: Iterable[Pod]) -> bool:

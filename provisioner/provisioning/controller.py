@@ -11,17 +11,11 @@ from provisioner.provisioning.batcher import Batcher
 from provisioner.provisioning.fault_isolation import plan_around_bugs
 from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
-from provisioner.runtime.nodeclaim_writes import (
-    annotate,
-    create_claims,
-    delete_claim,
-    new_plan_id,
-    reserve,
-)
+from provisioner.runtime.nodeclaim_writes import annotate, create_claims, delete_claim, new_plan_id, reserve
 from provisioner.runtime.watches import watch
-from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.pod_reservation import RESERVATION
 from rabbet.api.meta import Object
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.kube.workqueue import WorkQueue
@@ -156,7 +150,7 @@ class ProvisioningController:
         moment, linger = now(), self._context.settings.reservation_linger
         for host in hosts:
             if host.claim and (renewed := renewed_reservation(host, linger, moment)):
-                annotate(self._context, host.claim, {names.RESERVATION: renewed.encode()})
+                annotate(self._context, host.claim, RESERVATION.patch(renewed))
 
     def _nominate(self, pods: Iterable[Pod], where: str) -> None:
         for pod in pods:

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
-import msgspec
 import structlog
 
 from provisioner.nodeclaim.failures import note_failure
@@ -12,8 +11,8 @@ from provisioner.runtime import counters
 from provisioner.runtime.context import Context, now
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
-from rabbet.api.karpenter.nodeclaim import INITIALIZED, LAUNCHED, REGISTERED, NodeClaim, Planned
-from rabbet.api.karpenter.pod_reservation import PodReservation
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, LAUNCHED, PLANNED, REGISTERED, NodeClaim, Planned
+from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.meta import UNKNOWN, Condition, Meta, Owner, find_condition, readiness, with_conditions
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.disruption.methods.drift import hash_annotations
@@ -48,7 +47,7 @@ def create_claims(
     until = expires or made + settings.launch_timeout + settings.registration_timeout + settings.hold_duration
 
     def create(node: NewNode) -> NodeClaim:
-        reserved = {names.RESERVATION: PodReservation.of(plan_id, node.pods, made, until).encode()}
+        reserved = RESERVATION.patch(PodReservation.of(plan_id, node.pods, made, until))
         claim = context.client.create(NODE_CLAIM, _manifest(context, node, {**(annotations or {}), **reserved}))
         context.informers.claims.record(claim)
         context.launch_backoff.launched(claim.name, (pod.meta.uid for pod in node.pods if not pod.node_name), made)
@@ -91,7 +90,7 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
             **pool.annotations,
             **hash_annotations(pool, node_class),
             **annotations,
-            names.PLANNED: msgspec.json.encode(planned).decode(),
+            **PLANNED.patch(planned),
             names.MIN_VALUES_RELAXED: str(node.min_values_relaxed).lower(),
         },
         "finalizers": [names.TERMINATION_FINALIZER],
@@ -142,7 +141,7 @@ def reserve(
     reservation = extended_reservation(
         claim, pods, on_node=on_node, plan_id=plan_id, expires=expires, replaces_entries=replace, now=now()
     )
-    return annotate(context, claim, {names.RESERVATION: reservation.encode()})
+    return annotate(context, claim, RESERVATION.patch(reservation))
 
 
 def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchanged: bool = False) -> bool:

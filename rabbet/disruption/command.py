@@ -77,9 +77,6 @@ class CommandRecord(Struct, frozen=True, rename="camel"):
     """How many replacements it takes. Unlike their names, this is known before they are launched."""
     v: Literal[1] = 1
 
-    def encode(self) -> str:
-        return msgspec.json.encode(self).decode()
-
 
 COMMAND = JsonAnnotation(names.MOVE, CommandRecord)
 

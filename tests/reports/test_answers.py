@@ -7,7 +7,7 @@ import yaml
 from rabbet.admission.impact import class_impact
 from rabbet.api import names
 from rabbet.api.core.workloads import decode_disruption_budget
-from rabbet.api.karpenter.pod_reservation import PodReservation
+from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.cli.commands.diff import show_diff
 from rabbet.cli.commands.status import show_status
 from rabbet.cli.commands.why import show_node, show_pod
@@ -67,7 +67,7 @@ def test_why_pod_tells_never_from_not_now_and_puts_the_nearest_miss_first(shown)
 
 def test_why_pod_says_where_a_pod_is_going_and_what_it_waits_for():
     waiting = pod("p", cpu="1")
-    reserved = {names.RESERVATION: PodReservation.of("plan", [waiting], NOW, NOW + timedelta(minutes=5)).encode()}
+    reserved = RESERVATION.patch(PodReservation.of("plan", [waiting], NOW, NOW + timedelta(minutes=5)))
     node, claim = machine("a", conditions=["Launched"], annotations=reserved)
     booting = why_pod(view([waiting], [(None, claim)]))
     assert (booting.state, booting.node) == ("reserved", "default-a")

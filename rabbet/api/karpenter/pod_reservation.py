@@ -96,9 +96,6 @@ class PodReservation(Struct, frozen=True):
             if entry.count and waiting
         ]
 
-    def encode(self) -> str:
-        return msgspec.json.encode(self).decode()
-
 
 RESERVATION = JsonAnnotation(names.RESERVATION, PodReservation)
 """Without a readable one, the pods find their way through the scheduler."""

@@ -6,8 +6,8 @@ import pytest
 
 from provisioner.nodeclaim.registration import RegistrationController
 from rabbet.api import names
-from rabbet.api.karpenter.nodeclaim import Attempt
-from rabbet.api.karpenter.pod_reservation import PodReservation
+from rabbet.api.karpenter.nodeclaim import ATTEMPT, Attempt
+from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.taints import UNREGISTERED
 from tests.builders import NOW
 
@@ -26,8 +26,8 @@ def reconcile(rig, binder):
     """Of node `new`, which has just joined and never loses its start-up taint."""
     rig.add_node("new", startupTaints=[AGENT])
     notes = {
-        names.LAUNCH: msgspec.json.encode(Attempt("token", NOW)).decode(),
-        names.RESERVATION: PodReservation("plan", NOW, NOW + 60 * MINUTE, ()).encode(),
+        **ATTEMPT.patch(Attempt("token", NOW)),
+        **RESERVATION.patch(PodReservation("plan", NOW, NOW + 60 * MINUTE, ())),
     }
     rig.api.edit("nodeclaims", "new", {"metadata": {"annotations": notes}, "status": {"conditions": []}})
     labels, taints = {names.REGISTERED: None, names.INITIALIZED: None}, [msgspec.to_builtins(UNREGISTERED)]

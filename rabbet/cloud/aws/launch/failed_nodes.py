@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from msgspec import structs
 
+from rabbet.api.durations import doubled
 from rabbet.api.resources import NOTHING
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.instance_details import details_of
@@ -32,7 +33,8 @@ from rabbet.kube.rate_limit import Clock
 _SAME_BATCH = timedelta(seconds=5)
 _FAILURE_TTL = timedelta(hours=12)
 _MAX_DEDUPED = 1000
-_MOST_DOUBLINGS = 4
+_LONGEST_BLOCK = 16
+"""As a multiple of the first."""
 
 
 def suspects(failed: Instance, failures: Sequence[Instance], working: Sequence[Instance]) -> list[OfferingScope]:
@@ -112,7 +114,7 @@ class FailedNodes:
                 covered = _within(scope, failures)
                 # It outlasts the wait that the failure cost, so that another choice has time to prove itself.
                 lasts = max(self._shortest, now - failed.instance.launched_at)
-                until = now + lasts * 2 ** min(_rounds(covered) - 1, _MOST_DOUBLINGS)
+                until = now + doubled(lasts, _rounds(covered), lasts * _LONGEST_BLOCK)
                 block = Unavailable(structs.replace(scope, spec=spec), failed.reason, until.timestamp())
                 if self._leaves_a_choice(block, failed, resolution):
                     self._unavailable.add([block])

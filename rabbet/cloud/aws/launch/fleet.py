@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 import structlog
 from msgspec import structs
 
+from rabbet.api.durations import doubled
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
@@ -310,7 +311,7 @@ class FleetLauncher:
 
     def _longest_wait(self, failures: int) -> float:
         first, longest = self._settings.first_back_off, self._settings.longest_back_off
-        return min(longest.total_seconds(), first.total_seconds() * 2.0 ** min(failures - 1, 20))
+        return doubled(first, failures, longest).total_seconds()
 
     def _type_limit(self) -> int:
         limit, until = self._most_types
