@@ -92,10 +92,8 @@ class RegistrationController:
         deadline = (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) + timeout
         if now() < deadline:
             return deadline
-        message = (
-            f"{claim.provider_id} did not join within {format_duration(timeout)}; check the image, the user data, "
-            "the security groups, and that the node role may join the cluster"
-        )
+        hint = context.provider.traits.registration_hint
+        message = f"{claim.provider_id} did not join within {format_duration(timeout)}; {hint}"
         give_up(context, claim, Condition(REGISTERED, FALSE, "RegistrationTimeout", message), "registration_timeout")
         return None
 

@@ -30,3 +30,5 @@ class CloudTraits(Struct, frozen=True, kw_only=True):
     repair_policies: tuple[RepairPolicy, ...] = NOT_READY_POLICIES
     drift_reasons: frozenset[str] = frozenset()
     """Those that `Provider.drift` can give."""
+    registration_hint: str = "check the image and the user data"
+    """What to tell the user when an instance does not join the cluster."""

@@ -1,4 +1,4 @@
-"""Caps the price of a replacement. A fleet may launch any type that a NodeClaim allows, so each must save money."""
+"""Caps the price of a replacement. The cloud may launch any type that a NodeClaim allows, so each must save."""
 
 from collections.abc import Sequence
 

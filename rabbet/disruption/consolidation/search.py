@@ -269,7 +269,7 @@ class _Search:
         types = {pool_state.pool.name: pool_state.types for pool_state in self._inputs.snapshot.pool_states}
         nodes = []
         for node in command.nodes:
-            # With few types to choose from, EC2 gives spot capacity that it soon takes back.
+            # With few types to choose from, the cloud gives spot capacity that it soon takes back.
             is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
             most = node.offering.price * (1 + (command.saving - min_saving) / max(planned, _LEAST_SAVING))
             narrowed = within_price(node, types[node.pool.name], most, MIN_SPOT_TYPES if is_swap else 1)

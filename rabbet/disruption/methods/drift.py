@@ -53,7 +53,7 @@ class DriftCheck:
         self._stamp = hash_annotations(pool, node_class)
 
     def drift(self, claim: NodeClaim) -> Drift | None:
-        """What the manifests alone can tell. Images, subnets and security groups are for the provider to compare."""
+        """What the manifests alone can tell. What the NodeClass selects is for the provider to compare."""
         pool, class_name = self.pool, self.node_class.name
         if claim.class_name != pool.class_name:
             return Drift(POOL_DRIFTED, f"pool {pool.name} now uses class {pool.class_name}, not {claim.class_name}")

@@ -47,6 +47,6 @@ class NodePoolLimits:
             )
 
     def _largest(self, node: NewNode) -> Resources:
-        """What the NodePool is charged until the fleet has chosen."""
+        """What the NodePool is charged until the cloud has chosen."""
         types = self._pool_states[node.pool.name].types_by_name() if node.pool.limits else {}
         return ONE_NODE.at_least(largest_capacity(types, node.requirements))

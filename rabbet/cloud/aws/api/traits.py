@@ -1,4 +1,4 @@
-"""What pure code needs to know about AWS: its labels, repair policies, drift reasons and limit on instance types."""
+"""The CloudTraits of AWS: its labels, repair policies, drift reasons and limit on instance types."""
 
 from rabbet.api.karpenter.cloud_traits import NOT_READY_POLICIES, CloudTraits, RepairPolicy
 from rabbet.api.meta import FALSE
@@ -23,4 +23,7 @@ AWS_TRAITS = CloudTraits(
         RepairPolicy("AcceleratedHardwareReady", FALSE, urgency=3),
     ),
     drift_reasons=frozenset({IMAGE_DRIFT, SUBNET_DRIFT, SECURITY_GROUP_DRIFT}),
+    registration_hint=(
+        "check the image, the user data, the security groups, and that the node role may join the cluster"
+    ),
 )
