@@ -7,11 +7,12 @@ from typing import NamedTuple
 from extender.cache.placements import Placements
 from extender.cache.reservations import OpenReservation
 from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import CRITICAL_PRIORITIES
 from rabbet.api.meta import READY, find_condition
 from rabbet.api.resources import Resources
 from rabbet.scheduling.reservations import OwnerKey, is_among_first, owner_key_of
 
-_SYSTEM_CRITICAL = 2_000_000_000
+_SYSTEM_CRITICAL = min(CRITICAL_PRIORITIES.values())
 
 
 class FilterDecision(NamedTuple):

@@ -26,6 +26,8 @@ _GAINFUL = 1 + 1e-5
 
 
 class LpSolution(NamedTuple):
+    """A solution of the master problem."""
+
     patterns: list[Pattern]
     amounts: Floats
     """How many nodes of each pattern, in fractions."""
@@ -40,6 +42,8 @@ class LpSolution(NamedTuple):
 
 
 class MasterProblem:
+    """The LP that chooses how many nodes follow each known pattern."""
+
     def __init__(self, problem: Problem, start: Packing, values: Floats) -> None:
         """`values` are a guess at the duals."""
         self._problem, self._centre = problem, values

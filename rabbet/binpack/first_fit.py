@@ -55,6 +55,8 @@ class _OfferingSets:
 
 
 class _Nodes:
+    """The nodes that first fit has opened so far."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._sets = _OfferingSets(problem)

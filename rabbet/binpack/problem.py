@@ -44,6 +44,8 @@ Packing = list[tuple[Pattern, int]]
 
 
 class Problem:
+    """Items of several resources, to be packed onto nodes of several offerings at the least cost."""
+
     def __init__(
         self,
         sizes: Floats,

@@ -13,6 +13,8 @@ _SEARCH_NODES = 300
 
 
 class ShadowPrices(NamedTuple):
+    """Dollars an hour for one more unit of each resource."""
+
     resources: Floats
     node: float
     """The shadow price of one more node, when caps call for more of them than resources do."""
@@ -39,6 +41,8 @@ class ResourceLp:
 
 
 class ShadowPriceModel:
+    """The resource LP of one problem, which gives shadow prices and a first lower bound."""
+
     def __init__(self, problem: Problem) -> None:
         self._scale = np.maximum(problem.capacity.max(axis=0), 1)
         self._columns = np.column_stack([problem.capacity / self._scale, np.ones(len(problem.price))])

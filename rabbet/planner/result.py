@@ -13,6 +13,8 @@ from rabbet.scheduling.refusal import Refusal
 
 
 class NewNode(Struct, frozen=True):
+    """A node to launch, with the pods that it is for."""
+
     pool: NodePool
     instance_type: InstanceType
     offering: Offering
@@ -30,6 +32,8 @@ class NewNode(Struct, frozen=True):
 
 
 class Unplaced(Struct, frozen=True):
+    """Pods of one workload that fit nowhere, and why."""
+
     pods: tuple[Pod, ...]
     refusals: tuple[Refusal, ...]
     """One for each NodePool, nearest miss first; or a single one that is about no NodePool."""

@@ -18,6 +18,8 @@ from rabbet.scheduling.snapshot import Snapshot, StateNode
 
 
 class PartialPlan(NamedTuple):
+    """What the rounds so far have placed: pods on existing nodes, and planned nodes."""
+
     on_existing: tuple[Placement, ...] = ()
     planned: tuple[PlannedNode, ...] = ()
 

@@ -5,12 +5,12 @@ from datetime import datetime, timedelta
 
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import CRITICAL_PRIORITIES
 from rabbet.api.core.pod_kinds import DAEMON, STATIC, TOLERATING, Move, how_to_move, may_launch_for
 from rabbet.api.core.workloads import DisruptionBudget
 from rabbet.api.durations import parse_duration
 from rabbet.api.resources import CPU, GIB, MEMORY
 
-_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
 _STUCK_AFTER = timedelta(minutes=1)
 
@@ -48,7 +48,7 @@ def is_never_evicted(pod: Pod) -> bool:
 
 
 def is_critical(pod: Pod) -> bool:
-    return pod.constraints.priority_class in _CRITICAL_CLASSES
+    return pod.constraints.priority_class in CRITICAL_PRIORITIES
 
 
 def protection(pod: Pod, now: datetime) -> tuple[str, datetime | None] | None:

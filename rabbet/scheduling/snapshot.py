@@ -78,6 +78,8 @@ class StateNode(Struct, frozen=True):
 
 
 class Snapshot(Struct, frozen=True):
+    """The cluster at one moment: NodePools, nodes, pending pods, DaemonSets and storage."""
+
     pool_states: tuple[NodePoolState, ...] = ()
     hosts: tuple[StateNode, ...] = ()
     pending: tuple[Pod, ...] = ()

@@ -144,6 +144,8 @@ class _LabelSet:
 
 
 class TopologyCounts:
+    """Pod counts by topology domain, kept up to date as pods and nodes are added and removed."""
+
     def __init__(
         self, hosts: Mapping[str, StateNode], pods: Mapping[str, Iterable[Pod]], namespaces: Namespaces
     ) -> None:

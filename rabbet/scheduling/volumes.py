@@ -12,6 +12,8 @@ _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
 class Mount(Struct, frozen=True):
+    """One PersistentVolumeClaim of a pod, with the nodes that could mount it."""
+
     claim: str
     """`namespace/name`."""
     driver: str = ""

@@ -8,6 +8,8 @@ from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.api.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
+CRITICAL_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+"""The PriorityClasses that every cluster has."""
 _ANY_ADDRESS = "0.0.0.0"
 
 

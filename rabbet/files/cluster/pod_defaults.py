@@ -2,16 +2,15 @@
 
 from typing import Any
 
+from rabbet.api.core.pod_constraints import CRITICAL_PRIORITIES
 from rabbet.files.by_kind import Manifest, Manifests
-
-_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
 class PodDefaults:
     def __init__(self, manifests: Manifests) -> None:
         self._notes = manifests.notes
         classes = manifests.checked("PriorityClass")
-        self._priorities = _SYSTEM_PRIORITIES | {each.name: each.body["value"] for each in classes}
+        self._priorities = CRITICAL_PRIORITIES | {each.name: each.body["value"] for each in classes}
         self._priorities[""] = min((e.body["value"] for e in classes if e.body.get("globalDefault")), default=0)
         self._runtimes = {each.name: each.body for each in manifests.checked("RuntimeClass")}
 

@@ -44,6 +44,8 @@ class _Bundle:
 
 
 class _Target(NamedTuple):
+    """Where a pod goes: an existing node, or a new node in one partition, perhaps shared with a bundle."""
+
     relaxation: Relaxation
     host: StateNode | None = None
     partition: Partition | None = None
@@ -51,6 +53,8 @@ class _Target(NamedTuple):
 
 
 class Assignment:
+    """One round's assignment of pending pods to existing nodes and to items for bin packing."""
+
     def __init__(
         self,
         pod_groups: list[PodGroup],
@@ -168,9 +172,9 @@ class Assignment:
         partitions = relaxation.partitions
         if relaxation.keys:
             partitions = [
-                partition
-                for partition in partitions
-                if admits(relaxation.domain_constraints, relaxation.domain_groups, partition.labels)
+                each
+                for each in partitions
+                if admits(relaxation.domain_constraints, relaxation.domain_groups, each.labels)
             ]
         if len(partitions) > 1:
             partitions = sorted(partitions, key=lambda partition: self._crowding(relaxation, partition.labels))
@@ -190,13 +194,8 @@ class Assignment:
                 level += count
             elif group.kind is TopologyType.ANTI_AFFINITY:
                 # A pod that others avoid stays with its replicas, which leaves them the other domains.
-                level += (
-                    count
-                    if any(
-                        constraint.group is group for constraint in relaxation.pending_group.all_topology_constraints
-                    )
-                    else -min(count, 1)
-                )
+                is_own = any(each.group is group for each in relaxation.pending_group.all_topology_constraints)
+                level += count if is_own else -min(count, 1)
             elif not count:
                 waiting = (each for each in self._followers[group] if each.waiting)
                 followers += sum(domain in self._domains(each, group.key) for each in waiting)
@@ -208,11 +207,7 @@ class Assignment:
         if not self._followers or not relaxation.partitions:
             return False
         for group in pending_group.counted_by:
-            if (
-                group.kind is TopologyType.AFFINITY
-                and group.is_per_node
-                and host.labels.get(group.key) not in group.counts
-            ):
+            if group.is_same_node_affinity and host.labels.get(group.key) not in group.counts:
                 size = pending_group.size
                 for follower in self._followers[group]:
                     joining = len(follower.waiting) - 1 if follower is pending_group else min(len(follower.waiting), 1)
@@ -253,11 +248,7 @@ class Assignment:
             else relaxation.domain_groups
         )
         _record(relaxation, groups, partition.labels)
-        followed = (
-            [r for r in pending_group.counted_by if r.is_per_node and r.kind is TopologyType.AFFINITY]
-            if self._followers
-            else []
-        )
+        followed = [each for each in pending_group.counted_by if each.is_same_node_affinity] if self._followers else []
         if bundle is not None:
             bundle.item = bundle.item.joined(item, self._table) or item
         elif relaxation.same_node_constraints or any(map(self._lacks_bundles, followed)):
@@ -282,9 +273,8 @@ class Assignment:
     def _place_on_existing(self, pod: Pod, relaxation: Relaxation, host: StateNode) -> None:
         pending_group = relaxation.pending_group
         self._existing_nodes.take(host, pod, pending_group.size)
-        _record(
-            relaxation, [r for r in pending_group.counted_by if r.hosts is None or host.name in r.hosts], host.labels
-        )
+        groups = [each for each in pending_group.counted_by if each.hosts is None or host.name in each.hosts]
+        _record(relaxation, groups, host.labels)
         node = self._planned.get(host.name)
         if node is None:
             self.on_existing.append((pod, host.name))

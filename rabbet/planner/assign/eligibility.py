@@ -27,6 +27,8 @@ class Partition(NamedTuple):
 
 
 class Eligibility:
+    """Works out, and caches, the offerings that each pod group may use."""
+
     def __init__(
         self,
         table: OfferingTable,
@@ -129,9 +131,7 @@ class Eligibility:
                 self._meeting_min_values(self.partition_of(first, offerings, keys, scopes), offerings, size)
                 for first in firsts
             )
-            partitions = self._partitions[offerings, size, keys, scopes] = [
-                partition for partition in found if partition
-            ]
+            partitions = self._partitions[offerings, size, keys, scopes] = [each for each in found if each]
         return partitions
 
     def partition_of(self, offering: int, offerings: int, keys: tuple[str, ...], scopes: tuple[int, ...]) -> Partition:

@@ -15,6 +15,8 @@ from rabbet.scheduling.snapshot import StateNode
 
 
 class ExistingNodes:
+    """Finds the best fit for a pod among the nodes that can take more."""
+
     def __init__(
         self,
         hosts: Sequence[StateNode],

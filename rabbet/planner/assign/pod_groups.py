@@ -17,6 +17,8 @@ from rabbet.scheduling.volumes import Mount, mounts_of
 
 
 class PodGroup:
+    """Pending pods with the same constraints, volumes and selected labels."""
+
     __slots__ = ("amounts", "constraints", "mounts", "pods", "sample")
 
     def __init__(self, sample: Pod, mounts: tuple[Mount, ...]) -> None:

@@ -48,6 +48,8 @@ class PendingGroup:
 
 
 class Relaxation:
+    """A pod group's requirements, with the preferences at the indexes `kept` added to them."""
+
     def __init__(
         self,
         pending_group: PendingGroup,
@@ -79,11 +81,7 @@ class Relaxation:
         ]
         self.domain_constraints = [constraint for constraint in unmet if not constraint.group.is_per_node]
         """The constraints that decide a new node's domains."""
-        self.same_node_constraints = [
-            constraint
-            for constraint in unmet
-            if constraint.group.is_per_node and constraint.group.kind is TopologyType.AFFINITY
-        ]
+        self.same_node_constraints = [constraint for constraint in unmet if constraint.group.is_same_node_affinity]
         """The affinities that need another pod on the same new node."""
         self.domain_groups = [group for group in pending_group.counted_by if not group.is_per_node]
         wide = [

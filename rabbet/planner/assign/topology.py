@@ -32,6 +32,8 @@ class TopologyType(Enum):
 
 
 class TopologyGroup:
+    """The number of pods that one selector matches in each domain of one topology key."""
+
     __slots__ = (
         "counts",
         "domains",
@@ -64,6 +66,10 @@ class TopologyGroup:
         self.is_open_ended = False
         """A new node would be one more empty domain."""
 
+    @property
+    def is_same_node_affinity(self) -> bool:
+        return self.is_per_node and self.kind is TopologyType.AFFINITY
+
     def fewest(self, min_domains: int) -> int:
         domains = len(self.domains)
         if self.is_open_ended or domains < min_domains or domains > len(self.counts):
@@ -80,6 +86,8 @@ class TopologyGroup:
 
 
 class TopologyConstraint(NamedTuple):
+    """One pod's spread, affinity or anti-affinity constraint on a topology group."""
+
     group: TopologyGroup
     counts_itself: bool
     is_required: bool
@@ -111,6 +119,8 @@ class TopologyConstraint(NamedTuple):
 
 
 class Topology:
+    """Builds pods' topology constraints, and shares one group among those that count the same pods."""
+
     def __init__(self, topology_counts: TopologyCounts, namespaces: Namespaces) -> None:
         self._topology_counts, self._namespaces = topology_counts, namespaces
         self._groups: dict[tuple[TopologyType, tuple[PodTerm, ...], str, NodeInclusion | None], TopologyGroup] = {}

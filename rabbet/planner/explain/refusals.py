@@ -72,6 +72,8 @@ def _distance(terms: Iterable[NodeTerm], pool: str) -> _Distance:
 
 
 class _PoolRefusal:
+    """Narrows one NodePool's offerings, constraint by constraint, until none is left."""
+
     def __init__(self, inputs: RefusalInputs, relaxation: Relaxation, index: int) -> None:
         self._inputs, self._table = inputs, inputs.table
         self._relaxation, self._index = relaxation, index

@@ -17,6 +17,8 @@ from rabbet.scheduling.refusal import Refusal
 
 @dataclass(frozen=True)
 class UnmetRequirement:
+    """A pod group and a NodePool that cannot meet one of its requirements."""
+
     table: OfferingTable
     eligibility: Eligibility
     pod_group: PodGroup

@@ -64,6 +64,8 @@ def _lacking(pool_offerings: PoolOfferings, offerings: Ints, free: Floats, codes
 
 
 class LaunchOptions(NamedTuple):
+    """The instance types, zones and capacity types that a planned node may be launched with."""
+
     pool_offerings: PoolOfferings
     offerings: Ints
     """The best offering of each type that would do, cheapest first."""

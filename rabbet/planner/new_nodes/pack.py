@@ -41,6 +41,8 @@ def cheapest_like(table: OfferingTable, node: PlannedNode, usable: Mask) -> Plan
 
 
 class NodePacker:
+    """Runs bin packing for one round of a plan."""
+
     def __init__(self, table: OfferingTable, limits: RemainingLimits, options: Options) -> None:
         """The nodes that it plans are subtracted from `limits`."""
         self._table, self._limits, self._options = table, limits, options

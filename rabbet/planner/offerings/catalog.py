@@ -19,6 +19,8 @@ def column_of(values: list[str | None]) -> Column:
 
 
 class Catalog:
+    """The offerings of one tuple of instance types, before any NodePool's requirements."""
+
     def __init__(self, types: tuple[InstanceType, ...]) -> None:
         self.types = sorted(types, key=lambda each: each.name)
         self.offerings: list[Offering] = []

@@ -7,6 +7,8 @@ from rabbet.planner.offerings.table import OfferingTable
 
 
 class RemainingLimits:
+    """Each NodePool's limits, less its usage and the nodes planned so far."""
+
     def __init__(self, table: OfferingTable) -> None:
         self._table = table
         self.resources = sorted({name for pool_state in table.pool_states for name in pool_state.pool.limits})

@@ -73,6 +73,8 @@ def allowed_by(requirement: Requirement, column: Column) -> Mask:
 
 
 class OfferingTable:
+    """The offerings of all NodePools, with their prices, labels and free capacity."""
+
     def __init__(
         self,
         snapshot: Snapshot,

@@ -4,6 +4,9 @@ from rabbet.api.resources import GIB
 from rabbet.cloud.aws.api.ami_aliases import image_family
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Disk, Family
 
+UBUNTU_DISK = Disk("/dev/sda1", is_root=True, size_bytes=20 * GIB, volume_type="gp3", encrypted=True)
+"""What a v1 EC2NodeClass spells out in place of v1beta1's Ubuntu family. It is part of the drift hash."""
+
 _DEFAULT_BYTES = 20 * GIB
 _SYSTEM_DEVICE = "/dev/xvda"
 

@@ -2,21 +2,16 @@
 
 from typing import Any
 
-from rabbet.cloud.aws.api.ec2nodeclass import Family
+from rabbet.api.resources import GIB
+from rabbet.cloud.aws.api.block_devices import UBUNTU_DISK
+from rabbet.cloud.aws.api.ec2nodeclass import Disk, Family
 from rabbet.cloud.aws.api.rules import FAMILY, OWNER_TAGS
 from rabbet.cloud.aws.api.schema import HOP_LIMITS
 from rabbet.schema.fields import Version
 from rabbet.schema.findings import USER_DATA, Findings
-from rabbet.schema.parse import plain
 from rabbet.schema.variables import variable_problems
 
 Json = dict[str, Any]
-
-_UBUNTU_DISK = {
-    "deviceName": "/dev/sda1",
-    "rootVolume": True,
-    "ebs": {"volumeSize": "20Gi", "volumeType": "gp3", "encrypted": True},
-}
 
 
 def convert_class(spec: Json, *, is_v1beta1: bool) -> tuple[Json, Findings]:
@@ -53,5 +48,11 @@ def _convert_ubuntu(spec: Json, findings: Findings) -> None:
         findings.refuse(FAMILY, "v1 has no alias for Ubuntu", "add amiSelectorTerms that select your Ubuntu images")
     spec["amiFamily"] = Family.AL2.value
     if not spec.get("blockDeviceMappings"):
-        spec["blockDeviceMappings"] = [plain(_UBUNTU_DISK)]
+        spec["blockDeviceMappings"] = [_block_device_mapping(UBUNTU_DISK)]
     findings.warn(FAMILY, "v1 has no Ubuntu family, so this becomes AL2, whose user data it takes, with its own disk")
+
+
+def _block_device_mapping(disk: Disk) -> Json:
+    size = f"{(disk.size_bytes or 0) // GIB}Gi"
+    ebs = {"volumeSize": size, "volumeType": disk.volume_type, "encrypted": disk.encrypted}
+    return {"deviceName": disk.device_name, "rootVolume": disk.is_root, "ebs": ebs}

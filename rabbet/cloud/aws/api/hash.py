@@ -5,10 +5,8 @@ from msgspec.structs import replace
 from rabbet.api.karpenter.drift_hash import digest
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.meta import Meta
-from rabbet.api.resources import GIB
-from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Disk, EC2NodeClass, Family
-
-_UBUNTU_DISK = Disk("/dev/sda1", is_root=True, size_bytes=20 * GIB, volume_type="gp3", encrypted=True)
+from rabbet.cloud.aws.api.block_devices import UBUNTU_DISK
+from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, EC2NodeClass, Family
 
 
 def hashed_class(meta: Meta, spec: ClassSpec) -> EC2NodeClass:
@@ -18,7 +16,7 @@ def hashed_class(meta: Meta, spec: ClassSpec) -> EC2NodeClass:
 def _class_hash(spec: ClassSpec) -> str:
     if spec.family is Family.UBUNTU:
         # v1 has no such family, and says the same with AL2's user data and Ubuntu's disk.
-        spec = replace(spec, family=Family.AL2, disks=spec.disks or (_UBUNTU_DISK,))
+        spec = replace(spec, family=Family.AL2, disks=spec.disks or (UBUNTU_DISK,))
     # Selectors are left out: what counts is whether they still select what the instance has.
     return digest(
         replace(
