@@ -16,6 +16,7 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Meta
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.api.hash import hashed_class
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.disruption.decide import decide
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
@@ -82,7 +83,10 @@ def fill(informers, types, services, random):
 
 
 def main():
-    random, informers = np.random.default_rng(0), InformersWithNodePools(Client(Credentials("http://127.0.0.1:1")))
+    random, informers = (
+        np.random.default_rng(0),
+        InformersWithNodePools(Client(Credentials("http://127.0.0.1:1")), EC2_NODE_CLASS),
+    )
     types = tuple(sorted(pool_types("cmr"), key=lambda each: each.offerings[0].price))
     meta = Meta("default", resource_version="1")
     informers.pools.record(Stored(meta, NodePool(meta, "default", expire_after=None)))

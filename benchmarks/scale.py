@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from benchmarks.targets import exit_status, verdict
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.disruption.blockers import recorded_blockers
 from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import NODE_CLAIM, POD
@@ -70,7 +71,7 @@ def there_and_back(nodes, idle_seconds):
     """Returns each program's use over the whole run."""
     with Cluster.start_temporary(OPTIONS) as cluster:
         set_up(cluster)
-        claims = Informer(cluster.client, NODE_CLAIM).start()
+        claims = Informer(cluster.client, NODE_CLAIM.referring_to(EC2_NODE_CLASS)).start()
         before = {name: use_of(cluster, name) for name in PROGRAMS}
         services = fill(cluster, nodes)
         rest(cluster, idle_seconds)
@@ -100,7 +101,7 @@ def wait_for_rest(cluster):
             and names.TAGGED in claim.meta.annotations
             and (stays := recorded_blockers(claim))
             and stays.blockers[0].code.endswith("-saving")
-            for claim in cluster.client.list(NODE_CLAIM)
+            for claim in cluster.client.list(NODE_CLAIM.referring_to(EC2_NODE_CLASS))
         )
 
     until(is_at_rest, "the cluster to come to rest", PATIENCE_SECONDS)

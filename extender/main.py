@@ -12,6 +12,7 @@ from extender.verbs.filter import FilterVerb
 from extender.verbs.prioritize import PrioritizeVerb
 from extender.verbs.requeue import Requeuer
 from rabbet.api.meta import Meta
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.client import Client
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.kinds import LEASE
@@ -32,7 +33,7 @@ def main() -> None:
 
 
 def start(settings: ExtenderSettings, client: Client) -> Service:
-    informers = Informers(client)
+    informers = Informers(client, EC2_NODE_CLASS)
     cache = SchedulerCache(informers)
     filter_verb = FilterVerb(cache, settings.steering_window)
     scores = PrioritizeVerb(informers)

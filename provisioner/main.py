@@ -28,6 +28,7 @@ from provisioner.runtime.leadership import Leadership
 from provisioner.runtime.stand_down import StandDown
 from provisioner.settings import ProvisionerSettings
 from provisioner.termination.controller import TerminationController
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.events import EventRecorder
 from rabbet.program.logs import configure_logs
 from rabbet.program.probes import serve_probes
@@ -58,7 +59,7 @@ def main() -> None:
     settings = load_settings(ProvisionerSettings, PROGRAM)
     configure_logs(settings.log_level)
     client = connect(settings, PROGRAM)
-    informers = InformersWithNodePools(client)
+    informers = InformersWithNodePools(client, EC2_NODE_CLASS)
     leadership = Leadership(settings, client, informers)
     context = Context(settings, leadership, informers, connect_cloud(settings, client), EventRecorder(client, PROGRAM))
     for controller in CONTROLLERS:

@@ -14,7 +14,6 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.cloud.provider import ClassContext, ClassStatus, CloudError
 from rabbet.kube.client import with_resource_version
-from rabbet.kube.kinds import NODE_CLAIM, NODE_CLASS
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED
 
@@ -28,6 +27,7 @@ class NodeClassController:
 
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._kind = context.informers.classes.kind
         self._unreviewed = Unreviewed(context)
         context.controller(
             "nodeclass",
@@ -58,7 +58,7 @@ class NodeClassController:
             for condition in status.conditions:
                 # It leaves the NodeClass Ready, so few would look for it in the status.
                 if condition.is_true and condition.message:
-                    context.events.warning(NODE_CLASS, stored.meta, condition.reason, condition.message)
+                    context.events.warning(self._kind, stored.meta, condition.reason, condition.message)
         finally:
             # Whatever went wrong with this NodeClass, the others must not wait for it.
             context.mark_resolved(stored.meta)
@@ -90,23 +90,23 @@ class NodeClassController:
         if names.CLASS_FINALIZER not in meta.finalizers:
             return None
         users = context.informers.claims_by_class.get(meta.name) or [
-            claim for claim in context.client.list(NODE_CLAIM) if claim.class_name == meta.name
+            claim for claim in context.client.list(context.informers.claims.kind) if claim.class_name == meta.name
         ]
         if users:
             message = (
                 f"waiting for {len(users)} NodeClaim(s) to be deleted, such as {min(claim.name for claim in users)}"
             )
-            context.events.normal(NODE_CLASS, meta, "WaitingOnNodeClaimTermination", message)
+            context.events.normal(self._kind, meta, "WaitingOnNodeClaimTermination", message)
             return _LOOK_AGAIN
         context.leadership.require()
         try:
             context.provider.release(stored)
         except CloudError as error:
-            context.events.warning(NODE_CLASS, meta, "FailedCleanup", str(error))
+            context.events.warning(self._kind, meta, "FailedCleanup", str(error))
             return 6 * _LOOK_AGAIN
         self._set_finalizers(stored, [each for each in meta.finalizers if each != names.CLASS_FINALIZER])
         return None
 
     def _set_finalizers(self, stored: Stored[NodeClass], finalizers: list[str]) -> Stored[NodeClass]:
         patch = {"metadata": with_resource_version(stored.meta, finalizers=finalizers)}
-        return self._context.informers.classes.record(self._context.client.patch(NODE_CLASS, stored.meta.name, patch))
+        return self._context.informers.classes.record(self._context.client.patch(self._kind, stored.meta.name, patch))

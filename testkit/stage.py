@@ -16,6 +16,7 @@ from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.meta import Meta
 from rabbet.api.resources import Resources
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube import kinds
 from testkit.driver import condition, node, until
 
@@ -41,7 +42,10 @@ def reserve(cluster, name, pods, *, plan="plan", seconds=600):
     decoded = [decode_pod(msgspec.json.encode(pod)) for pod in pods]
     reservation = PodReservation.of(plan, decoded, now, now + timedelta(seconds=seconds))
     metadata = {"name": name, "annotations": RESERVATION.patch(reservation)}
-    cluster.client.create(kinds.NODE_CLAIM, {"metadata": metadata, "spec": NodeClaim(Meta(), "none").spec_manifest()})
+    cluster.client.create(
+        kinds.NODE_CLAIM,
+        {"metadata": metadata, "spec": NodeClaim(Meta(), "none").spec_manifest(EC2_NODE_CLASS.class_type)},
+    )
     cluster.client.patch(kinds.NODE_CLAIM, name, {"status": {"providerID": f"test://{name}"}}, "status")
 
 

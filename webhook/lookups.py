@@ -47,7 +47,8 @@ class ClusterLookups:
         # Version 0 is answered from the API server's cache, in one page.
         body = self._get(NODE_CLAIM.path(), {"labelSelector": selector, "resourceVersion": 0})
         try:
-            return NODE_CLAIM.decode_all(msgspec.json.decode(body or b"", type=Page).items or ())
+            ours = NODE_CLAIM.referring_to(self._cloud.class_kind)
+            return ours.decode_all(msgspec.json.decode(body or b"", type=Page).items or ())
         except ValueError:
             raise _unknown() from None
 

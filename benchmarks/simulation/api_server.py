@@ -7,8 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from rabbet.api.meta import timestamp
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.client import ConflictError, NotFoundError
-from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
+from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_POOL, POD
 from rabbet.state.informers import InformersWithNodePools
 
 
@@ -26,7 +27,7 @@ class ApiServer:
     def __init__(self, clock, random, evict):
         self._clock, self._random, self._evict = clock, random, evict
         self._versions, self._manifests = itertools.count(1), defaultdict(dict)
-        self.informers = informers = InformersWithNodePools(self)
+        self.informers = informers = InformersWithNodePools(self, EC2_NODE_CLASS)
         caches = (
             informers.pods,
             informers.nodes,
@@ -35,7 +36,7 @@ class ApiServer:
             informers.classes,
             informers.daemon_sets,
         )
-        self._caches = dict(zip((POD, NODE, NODE_CLAIM, NODE_POOL, NODE_CLASS, DAEMON_SET), caches, strict=True))
+        self._caches = dict(zip((POD, NODE, NODE_CLAIM, NODE_POOL, EC2_NODE_CLASS, DAEMON_SET), caches, strict=True))
         for cache in caches:
             cache._synced.set()
 

@@ -19,8 +19,9 @@ from rabbet.api.karpenter.nodeclaim import INITIALIZED, INSTANCE_TERMINATING, LA
 from rabbet.api.karpenter.pod_reservation import RESERVATION
 from rabbet.api.meta import READY, Condition, Owner
 from rabbet.api.taints import DISRUPTED, PREFER_NO_SCHEDULE
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.disruption.blockers import recorded_blockers
-from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
+from rabbet.kube.kinds import DAEMON_SET, NODE, NODE_CLAIM, NODE_POOL, POD
 from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.planner.upkeep import is_for_scale_up
 from rabbet.scheduling.reservations import reservation_on
@@ -51,7 +52,7 @@ class RabbetSide:
 
     @contextmanager
     def running(self):
-        self._api.create(NODE_CLASS, node_class())
+        self._api.create(EC2_NODE_CLASS, node_class())
         self._pool = self._api.create(NODE_POOL, general_pool()).value
         for manifest in daemon_sets():
             meta = self._api.create(DAEMON_SET, manifest).meta

@@ -93,7 +93,7 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
         except NotFoundError:
             return False
         except ConflictError:
-            fresh = context.client.get(NODE_CLAIM, claim.name)
+            fresh = context.client.get(context.informers.claims.kind, claim.name)
             if fresh is None:
                 return False
             if not tries_left or context.informers.claims.record(fresh).is_launched:

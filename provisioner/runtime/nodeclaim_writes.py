@@ -96,7 +96,7 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
         "finalizers": [names.TERMINATION_FINALIZER],
         "ownerReferences": [Owner(NODE_POOL.api_version, NODE_POOL.name, pool.name, pool.meta.uid, False, True)],
     }
-    return {"metadata": metadata, "spec": spec.spec_manifest()}
+    return {"metadata": metadata, "spec": spec.spec_manifest(context.informers.classes.kind.class_type)}
 
 
 def patch_metadata(context: Context, claim: NodeClaim, **metadata: object) -> NodeClaim:
@@ -148,7 +148,7 @@ def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchange
     """Deletes a NodeClaim, which starts its termination. `reason` is the metric's, such as `empty` or `expired`."""
     if claim.meta.is_deleting or not context.client.delete(NODE_CLAIM, claim.meta, if_unchanged=if_unchanged):
         return False
-    if deleting := context.client.get(NODE_CLAIM, claim.name):
+    if deleting := context.client.get(context.informers.claims.kind, claim.name):
         context.informers.claims.record(deleting)
     capacity_type = claim.meta.labels.get(names.CAPACITY_TYPE, "")
     counters.CLAIMS_DISRUPTED.labels(claim.pool_name, capacity_type, reason).inc()

@@ -1,6 +1,7 @@
 """The verdict on one NodePool or NodeClass, the same for the webhook and for `rabbet validate`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 
 from msgspec import Struct
@@ -48,7 +49,8 @@ def review_pool(
     *,
     is_stored: bool | None = None,
 ) -> Verdict:
-    reading = _read(read_pool, manifest, old, is_stored)
+    read = partial(read_pool, ours=cloud.class_kind.class_type)
+    reading = _read(read, manifest, old, is_stored)
     pool = reading.value
     if pool is None:
         return Verdict(reading.problems, reading.warnings)
@@ -58,7 +60,7 @@ def review_pool(
     try:
         found = surroundings.node_class(pool.class_name)
         warnings += _class_warnings(cloud, pool, found)
-        before = read_pool(old, is_stored=True).value if old else None
+        before = read(old, is_stored=True).value if old else None
         if before and found and found.value:
             # Ahead of the others, since kubectl shows only so many.
             warnings[:0] = pool_impact(

@@ -1,7 +1,7 @@
 """The kinds that Rabbet reads and writes: where each lives in the API, and how it is decoded."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
@@ -20,7 +20,7 @@ from rabbet.api.core.workloads import decode_daemon_set, decode_disruption_budge
 from rabbet.api.karpenter.nodeclaim import decode_claim, decode_claimed_instance
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND, ClassType, is_ours
+from rabbet.api.karpenter.ownership import ClassType, is_ours
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Bare, Object
 
@@ -37,7 +37,7 @@ class Kind(Generic[T]):
     name: str
     plural: str
     decode: Callable[[Raw], T]
-    includes: Callable[[Raw], bool] = lambda _: True
+    includes: Callable[[Raw], bool] = field(default=lambda _: True, compare=False)
     """Informers, lists and gets treat any other object of the kind as absent."""
 
     @property
@@ -62,9 +62,17 @@ class Kind(Generic[T]):
         scope = ("namespaces", namespace) if namespace else ()
         return "/".join([root, *(quote(part, safe="") for part in (*scope, self.plural, name, subresource) if part)])
 
+    def referring_to(self, class_kind: "ClassKind") -> "Kind[T]":
+        """Of NodePools or NodeClaims: only those whose `nodeClassRef` is of that kind, which are ours."""
+        ours = class_kind.class_type
+        return replace(self, includes=lambda raw: is_ours(raw, ours))
+
     def read_as(self, struct: type[U]) -> "Kind[U]":
         """The same kind, decoded into a struct of the caller's."""
         return Kind(self.api_version, self.name, self.plural, msgspec.json.Decoder(struct).decode, self.includes)
+
+
+ClassKind = Kind[Stored[NodeClass]]
 
 
 def bare_kind(api_version: str, name: str, plural: str) -> Kind[Bare]:
@@ -78,14 +86,8 @@ def _decode_pool(raw: Raw) -> Stored[NodePool]:
     return decode_pool(raw)
 
 
-def _decode_class(raw: Raw) -> Stored[NodeClass]:
-    from rabbet.cloud.aws.api.validate import decode_class
-
-    return decode_class(raw)
-
-
-def _is_ours(raw: Raw) -> bool:
-    return is_ours(raw, ClassType(CLASS_GROUP, CLASS_KIND))
+def _unscoped(_: Raw) -> bool:
+    raise TypeError("other providers have NodePools and NodeClaims too: read them through `referring_to`")
 
 
 POD = Kind("v1", "Pod", "pods", decode_pod)
@@ -103,8 +105,7 @@ CSI_NODE = Kind("storage.k8s.io/v1", "CSINode", "csinodes", decode_csi_node)
 VOLUME_ATTACHMENT = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", decode_volume_attachment)
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", decode_daemon_set)
 DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", decode_disruption_budget)
-NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool, _is_ours)
-NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim, _is_ours)
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool, _unscoped)
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim, _unscoped)
 # Only for asking whether an instance has an owner.
 CLAIM_OF_ANY_PROVIDER = Kind(NODE_CLAIM.api_version, NODE_CLAIM.name, NODE_CLAIM.plural, decode_claimed_instance)
-NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", _decode_class)

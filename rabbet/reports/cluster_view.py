@@ -119,7 +119,7 @@ def read_cluster_view(
     """Lists whatever is not passed in. `namespace` is Rabbet's own. Raises ReportError and ApiError."""
     now = datetime.now(UTC)
     notes: list[str] = []
-    objects = objects or _list(client, notes)
+    objects = objects or _list(cloud, client, notes)
     found = _if_allowed(lambda: find_leadership(client, namespace, now, deployments), "who leads", notes)
     leadership = found or Leadership((), None, now)
     leader, lease = leadership.leader, leadership.rabbets_lease
@@ -139,9 +139,9 @@ def read_cluster_view(
     return ClusterView(cloud, objects, now, offerings, saved_state, leader, leadership.standby, tuple(notes))
 
 
-def _list(client: Client, notes: list[str]) -> Objects:
+def _list(cloud: Cloud, client: Client, notes: list[str]) -> Objects:
     try:
-        objects = list_objects(client)
+        objects = list_objects(client, cloud.class_kind)
     except NotFoundError as error:
         server, version = client.credentials.server, kinds.NODE_POOL.api_version
         raise ReportError(

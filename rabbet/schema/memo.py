@@ -3,33 +3,33 @@
 One spec comes several times: in a dry run, in the apply, and as the old object of the next edit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
 from typing import TypeVar
 
 import msgspec
 
-from rabbet.schema.fields import Version
 from rabbet.schema.parse import plain
 
 T = TypeVar("T")
-Check = Callable[[object, Version | None], T]
+H = TypeVar("H", bound=Hashable)
+Check = Callable[[object, H], T]
 
 _MOST_SPECS = 64
 _LARGEST_BYTES = 32 * 1024
 
 
-def remembered(check: Check[T]) -> Check[T]:
+def remembered(check: Check[H, T]) -> Check[H, T]:
     """Caches a check. It must depend on its arguments alone, and nobody may change what it returns."""
 
     @lru_cache(_MOST_SPECS)
-    def check_text(text: bytes, version: Version | None) -> T:
-        return check(msgspec.json.decode(text), version)
+    def check_text(text: bytes, held_to: H) -> T:
+        return check(msgspec.json.decode(text), held_to)
 
     @wraps(check)
-    def check_once(written: object, version: Version | None) -> T:
+    def check_once(written: object, held_to: H) -> T:
         text = _exact_json(written)
-        return check(written, version) if text is None else check_text(text, version)
+        return check(written, held_to) if text is None else check_text(text, held_to)
 
     return check_once
 

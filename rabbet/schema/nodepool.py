@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy
-from rabbet.api.karpenter.ownership import CLASS_GROUP
+from rabbet.api.karpenter.ownership import ClassType
 from rabbet.api.taints import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Taint
 from rabbet.schema.fields import (
     LABEL_KEY,
@@ -29,6 +29,8 @@ from rabbet.schema.kubelet import KubeletManifest
 from rabbet.schema.requirements import MOST_REQUIREMENTS, PoolRequirement
 
 WHEN_UNDERUTILIZED = "WhenUnderutilized"
+DOCUMENTED_CLASS = ClassType("karpenter.k8s.aws", "EC2NodeClass")
+"""The kind of NodeClass that the CRDs and the field reference name."""
 DEFAULT_BUDGET_NODES = "10%"
 REASONS = ("Underutilized", "Empty", "Drifted")
 
@@ -53,16 +55,18 @@ class ClassReference(Model):
     name: Annotated[Filled, About("The name of the EC2NodeClass.", required=True)] = ""
     kind: Annotated[str, About("EC2NodeClass. Required in v1.")] = ""
     group: Annotated[
-        Annotated[str, Text("an API group", "[^/]+", f"write {CLASS_GROUP}, without a version")],
+        Annotated[str, Text("an API group", "[^/]+", f"write {DOCUMENTED_CLASS.group}, without a version")],
         About(
             "karpenter.k8s.aws. Required in v1: a NodePool without it keeps the v1beta1 meaning.",
             only=Version.V1,
-            instead=f"write apiVersion: {CLASS_GROUP}/v1beta1",
+            instead=f"write apiVersion: {DOCUMENTED_CLASS.group}/v1beta1",
         ),
     ] = ""
     api_version: Annotated[
         str,
-        About("karpenter.k8s.aws/v1beta1.", only=Version.V1BETA1, instead=f"write only group: {CLASS_GROUP}"),
+        About(
+            "karpenter.k8s.aws/v1beta1.", only=Version.V1BETA1, instead=f"write only group: {DOCUMENTED_CLASS.group}"
+        ),
     ] = ""
 
 

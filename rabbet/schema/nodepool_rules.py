@@ -7,7 +7,7 @@ import msgspec
 from rabbet.api import names, taints
 from rabbet.api.durations import NEVER, parse_duration
 from rabbet.api.karpenter.nodepool import DEFAULT_EXPIRE_AFTER, Budget, ConsolidationPolicy, NodePool
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
+from rabbet.api.karpenter.ownership import ClassType
 from rabbet.api.meta import Meta
 from rabbet.api.quantity import parse_quantity
 from rabbet.api.resources import CPU, MEMORY, NODES, PODS, STORAGE, Resources
@@ -39,10 +39,10 @@ _POLICY: Path = (*DISRUPTION, "consolidationPolicy")
 _PLAIN_RESOURCES = (CPU, MEMORY, STORAGE, PODS, NODES)
 
 
-def check_pool(spec: PoolSpec, findings: Findings) -> None:
+def check_pool(spec: PoolSpec, ours: ClassType, findings: Findings) -> None:
     """Checks the rules that hold in both versions."""
     node, metadata = spec.template.spec, spec.template.metadata
-    _check_reference(node.node_class_ref, findings)
+    _check_reference(node.node_class_ref, ours, findings)
     requirements_at, labels_at = (*NODE_SPEC, "requirements"), (*_NODE_METADATA, "labels")
     check_requirements(node.requirements, requirements_at, metadata.labels, labels_at, findings)
     check_annotations(metadata.annotations, (*_NODE_METADATA, "annotations"), findings)
@@ -59,7 +59,7 @@ def check_pool(spec: PoolSpec, findings: Findings) -> None:
     _check_limits(spec, findings)
 
 
-def check_pool_version(spec: PoolSpec, version: Version, findings: Findings) -> None:
+def check_pool_version(spec: PoolSpec, ours: ClassType, version: Version, findings: Findings) -> None:
     if version is Version.V1BETA1:
         _check_v1beta1_disruption(spec.disruption, findings)
         for index, requirement in enumerate(spec.template.spec.requirements):
@@ -67,7 +67,7 @@ def check_pool_version(spec: PoolSpec, version: Version, findings: Findings) -> 
                 at = (*NODE_SPEC, "requirements", index, "operator")
                 findings.refuse(at, "is not in v1beta1", "use Gt or Lt, or move to v1", requirement.operator)
         return
-    for field, value in (("group", CLASS_GROUP), ("kind", CLASS_KIND)):
+    for field, value in (("group", ours.group), ("kind", ours.kind)):
         if spec.template.spec.has("node_class_ref") and not getattr(spec.template.spec.node_class_ref, field):
             findings.refuse((*CLASS_REFERENCE, field), "is required in v1", f"add {field}: {value}")
     if spec.disruption.consolidation_policy == WHEN_UNDERUTILIZED:
@@ -86,12 +86,12 @@ def _check_v1beta1_disruption(disruption: Disruption, findings: Findings) -> Non
         findings.refuse(at, "cannot go with WhenUnderutilized in v1beta1", fix, after)
 
 
-def _check_reference(reference: ClassReference, findings: Findings) -> None:
+def _check_reference(reference: ClassReference, ours: ClassType, findings: Findings) -> None:
     written = {"kind": reference.kind, "group": reference.group, "apiVersion": reference.api_version}
-    for field, wanted in {"kind": CLASS_KIND, "group": CLASS_GROUP, "apiVersion": f"{CLASS_GROUP}/v1beta1"}.items():
+    for field, wanted in {"kind": ours.kind, "group": ours.group, "apiVersion": f"{ours.group}/v1beta1"}.items():
         if written[field].partition("/")[0] not in ("", wanted.partition("/")[0]):
             findings.refuse(
-                (*CLASS_REFERENCE, field), "is not that of an EC2NodeClass", f"write {wanted}", written[field]
+                (*CLASS_REFERENCE, field), f"is not that of an {ours.kind}", f"write {wanted}", written[field]
             )
     name = reference.name
     if name and not OBJECT_NAME.matches(name) and "${" not in name:

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.karpenter.ownership import ClassType, class_type
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, Meta
 from rabbet.schema.fields import Model, Version
 from rabbet.schema.findings import Finding, Findings, Path, closest, find
 from rabbet.schema.memo import remembered
 from rabbet.schema.metadata import Metadata, check_metadata
-from rabbet.schema.nodepool import PoolSpec
+from rabbet.schema.nodepool import DOCUMENTED_CLASS, PoolSpec
 from rabbet.schema.nodepool_rules import CLASS_REFERENCE, check_pool, check_pool_version, converted_kubelet, to_pool
 from rabbet.schema.parse import parse
 from rabbet.schema.requirements import check_claim_requirements
@@ -57,14 +58,16 @@ class Reading(Struct, Generic[T], frozen=True):
         return Stored(self.meta, self.value, tuple(map(str, self.problems)))
 
 
-def read_pool(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodePool]:
+def read_pool(
+    manifest: Manifest, *, ours: ClassType = DOCUMENTED_CLASS, is_stored: bool | None = None
+) -> Reading[NodePool]:
     """Validates a NodePool, and never raises. Unless `is_stored` says, an exported object counts as stored."""
     findings = Findings()
     meta, version = read_head(manifest, KARPENTER_GROUP, POOL_KIND, names.NODE_POOL, findings)
     if counts_as_stored(meta, is_stored):
         # A v1beta1 NodePool is edited through v1 by every `kubectl patch`, so it may hold v1's spellings too.
         version = Version.V1 if find(manifest, (*CLASS_REFERENCE, "group")) else None
-    pool, in_spec = _pool_spec(manifest.get("spec"), version)
+    pool, in_spec = _pool_spec(manifest.get("spec"), (version, ours))
     findings.extend(in_spec)
     kubelet = converted_kubelet(meta, findings)
     pool = None if findings.problems or pool is None else replace(pool, meta=meta)
@@ -87,7 +90,9 @@ def claim_problems(manifest: Manifest) -> tuple[Finding, ...]:
 def decode_pool(raw: bytes | msgspec.Raw) -> Stored[NodePool]:
     """Decodes and validates a stored NodePool. Never raises."""
     manifest = decode_manifest(raw)
-    return stored_object(manifest, read_pool(manifest, is_stored=True))
+    # Another provider's NodePool was left out before it got here.
+    ours = class_type(manifest, DOCUMENTED_CLASS)
+    return stored_object(manifest, read_pool(manifest, ours=ours, is_stored=True))
 
 
 def decode_manifest(raw: bytes | msgspec.Raw) -> Manifest:
@@ -133,12 +138,13 @@ def read_head(
 
 
 @remembered
-def _pool_spec(written: object, version: Version | None) -> tuple[NodePool | None, Findings]:
+def _pool_spec(written: object, held_to: tuple[Version | None, ClassType]) -> tuple[NodePool | None, Findings]:
+    version, ours = held_to
     findings = Findings()
     spec = read_spec(written, PoolSpec, version, findings)
-    check_pool(spec, findings)
+    check_pool(spec, ours, findings)
     if version:
-        check_pool_version(spec, version, findings)
+        check_pool_version(spec, ours, version, findings)
     return None if findings.problems else to_pool(Meta(), spec), findings
 
 

@@ -9,7 +9,7 @@ from rabbet.api.meta import Object
 from rabbet.kube import kinds
 from rabbet.kube.client import Client
 from rabbet.kube.informer import Informer
-from rabbet.kube.kinds import Kind
+from rabbet.kube.kinds import ClassKind, Kind
 from rabbet.state.objects import Objects
 
 T = TypeVar("T", bound=Object)
@@ -18,12 +18,12 @@ T = TypeVar("T", bound=Object)
 class Informers:
     """The informers that it takes to check whether a pod fits a node."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, class_kind: ClassKind) -> None:
         self._client = client
         self._informers: list[Informer[Any]] = []
         self.pods = self.watch(kinds.POD)
         self.nodes = self.watch(kinds.NODE)
-        self.claims = self.watch(kinds.NODE_CLAIM)
+        self.claims = self.watch(kinds.NODE_CLAIM.referring_to(class_kind))
         self.daemon_sets = self.watch(kinds.DAEMON_SET)
         self.namespaces = self.watch(kinds.NAMESPACE)
         self.volume_claims = self.watch(kinds.VOLUME_CLAIM)
@@ -82,10 +82,10 @@ class Informers:
 class InformersWithNodePools(Informers):
     """The informers that it also takes to launch and remove nodes."""
 
-    def __init__(self, client: Client) -> None:
-        super().__init__(client)
-        self.pools = self.watch(kinds.NODE_POOL)
-        self.classes = self.watch(kinds.NODE_CLASS)
+    def __init__(self, client: Client, class_kind: ClassKind) -> None:
+        super().__init__(client, class_kind)
+        self.pools = self.watch(kinds.NODE_POOL.referring_to(class_kind))
+        self.classes = self.watch(class_kind)
         self.budgets = self.watch(kinds.DISRUPTION_BUDGET)
         self.attachments = self.watch(kinds.VOLUME_ATTACHMENT)
         self.claims_by_pool = self.claims.index(lambda claim: claim.pool_name)

@@ -6,13 +6,13 @@ from rabbet.kube.client import Client
 from rabbet.state.objects import Objects, by_key
 
 
-def list_objects(client: Client) -> Objects:
+def list_objects(client: Client, class_kind: kinds.ClassKind) -> Objects:
     return Objects(
-        pools=client.list(kinds.NODE_POOL),
-        classes=client.list(kinds.NODE_CLASS),
+        pools=client.list(kinds.NODE_POOL.referring_to(class_kind)),
+        classes=client.list(class_kind),
         pods=client.list(kinds.POD),
         nodes=client.list(kinds.NODE),
-        claims=client.list(kinds.NODE_CLAIM),
+        claims=client.list(kinds.NODE_CLAIM.referring_to(class_kind)),
         daemon_sets=client.list(kinds.DAEMON_SET),
         budgets=client.list(kinds.DISRUPTION_BUDGET),
         storage=Storage(

@@ -24,6 +24,7 @@ from rabbet.api.core.workloads import DaemonSet
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.pod_reservation import PodReservation
 from rabbet.api.meta import Meta
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
 from rabbet.state.informers import Informers
@@ -59,7 +60,7 @@ class ScriptedClient(Client):
 class Rig:
     def __init__(self, window=60 * SECOND):
         self.client = ScriptedClient()
-        self.informers = informers = Informers(self.client)
+        self.informers = informers = Informers(self.client, EC2_NODE_CLASS)
         self._caches = {
             Pod: informers.pods,
             Node: informers.nodes,

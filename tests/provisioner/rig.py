@@ -25,12 +25,13 @@ from rabbet.api import names
 from rabbet.api.karpenter.drift import Drift
 from rabbet.api.meta import timestamp
 from rabbet.api.taints import has_disruption_taint
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.disruption.decide import decide
 from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
-from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
+from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, NODE_CLAIM, NODE_POOL, POD
 from rabbet.state.disruption_inputs import DEPLOYMENT
 from rabbet.state.informers import InformersWithNodePools
 from testkit.manifests import ZONES, node_class, node_pool, pod_budget
@@ -122,13 +123,13 @@ class Rig:
         self.provider.traits = AWS_TRAITS
         self.provider.annotations.return_value = {}
         self.restart()
-        self.api.store(NODE_CLASS.plural, node_class())
+        self.api.store(EC2_NODE_CLASS.plural, node_class())
         self.set_pool()
         self.restart()
 
     def restart(self, **settings):
         """A new leader, which knows only what is stored."""
-        self.informers = informers = InformersWithNodePools(self.api)
+        self.informers = informers = InformersWithNodePools(self.api, EC2_NODE_CLASS)
         leadership = Mock(client=self.api)
         settings = ProvisionerSettings(
             cluster_name="demo", **{"steering": True, "batch_idle_duration": timedelta(), **settings}

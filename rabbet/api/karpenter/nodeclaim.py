@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from rabbet.api import names
 from rabbet.api.annotations import JsonAnnotation
 from rabbet.api.durations import NEVER, format_duration, parse_duration
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
+from rabbet.api.karpenter.ownership import ClassType
 from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.meta import Condition, Meta, find_condition, is_true
 from rabbet.api.quantity import Quantity
@@ -113,9 +113,9 @@ class NodeClaim(Struct, frozen=True):
         condition = find_condition(self.conditions, type)
         return condition.since if condition and condition.is_true else None
 
-    def spec_manifest(self) -> dict[str, object]:
+    def spec_manifest(self, class_type: ClassType) -> dict[str, object]:
         spec: dict[str, object] = {
-            "nodeClassRef": {"group": CLASS_GROUP, "kind": CLASS_KIND, "name": self.class_name},
+            "nodeClassRef": class_type.reference(self.class_name),
             "requirements": self.requirements.to_expressions(),
             "resources": {"requests": self.requests.to_quantities()},
             "expireAfter": NEVER if self.expire_after is None else format_duration(self.expire_after),

@@ -13,9 +13,6 @@ from msgspec import Struct, field
 from rabbet.api import names
 from rabbet.api.core.node import Node
 
-CLASS_GROUP = "karpenter.k8s.aws"
-CLASS_KIND = "EC2NodeClass"
-
 _Manifest = Mapping[str, object] | bytes | msgspec.Raw
 
 

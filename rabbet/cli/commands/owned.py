@@ -20,15 +20,15 @@ def owned(
 ) -> None:
     """List Rabbet's objects as `kubectl get -o name` would, without those of another provider."""
     from rabbet.api.meta import Bare
+    from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
     from rabbet.kube import kinds
     from rabbet.kube.standby import CONTROLLER, karpenter_activity
 
-    [kind] = (
-        each.read_as(Bare) for each in (kinds.NODE_POOL, kinds.NODE_CLAIM, kinds.NODE_CLASS) if each.plural == resource
-    )
+    ours = [each.referring_to(EC2_NODE_CLASS) for each in (kinds.NODE_POOL, kinds.NODE_CLAIM)]
+    [kind] = (each.read_as(Bare) for each in (*ours, EC2_NODE_CLASS) if each.plural == resource)
     with connected(kubeconfig, context) as client:
         if activity := karpenter_activity(client.list(CONTROLLER), ()):
             give_up(f"{activity}, so the {resource} are Karpenter's and not Rabbet's")
         found = client.list(kind)
     for each in found:
-        print(f"{kind.name.lower()}.{kind.api_version.partition('/')[0]}/{each.meta.name}")
+        print(f"{kind.name.lower()}.{kind.group}/{each.meta.name}")

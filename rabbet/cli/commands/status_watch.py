@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from rabbet.cli.commands.status import show_status
 from rabbet.cli.display import Screen
 from rabbet.cli.output import Format, note, print_notes, silence_logs
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.cloud.cloud import Cloud
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
@@ -34,7 +35,7 @@ def watch_status(cloud: Cloud, client: Client, namespace: str | None, prices: Pa
     print_notes(view.notes)
     silence_logs()
     client.request("GET", kinds.VOLUME_ATTACHMENT.path(), query={"limit": 1})
-    informers = InformersWithNodePools(client).start()
+    informers = InformersWithNodePools(client, EC2_NODE_CLASS).start()
     controllers, deployments = Informer(client, CONTROLLER).start(), Informer(client, DEPLOYMENT).start()
 
     def take() -> ClusterView:

@@ -13,6 +13,7 @@ from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Meta
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client
 from rabbet.kube.leader_election import LEASE, Lease
@@ -107,11 +108,11 @@ class CheckContext:
 
     @cached_property
     def pools(self) -> list[Stored[NodePool]]:
-        return self.client.list(kinds.NODE_POOL)
+        return self.client.list(kinds.NODE_POOL.referring_to(EC2_NODE_CLASS))
 
     @cached_property
     def classes(self) -> list[Stored[NodeClass]]:
-        return self.client.list(kinds.NODE_CLASS)
+        return self.client.list(EC2_NODE_CLASS)
 
     def has_no_ready_pod(self, deployment: str) -> bool:
         """False when there is no such Deployment, or it may not be read."""

@@ -9,6 +9,7 @@ from rabbet.api.karpenter.nodeclaim import LAUNCHED
 from rabbet.api.meta import FALSE, Condition, Meta, find_condition
 from rabbet.cli.doctor.check import MUTATING_HOOKS, VALIDATING_HOOKS, CheckContext, CheckResult, Result
 from rabbet.cli.output import silence_logs
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.cloud.provider import CloudError
 from rabbet.kube import kinds
 from rabbet.kube.client import NotFoundError
@@ -63,7 +64,7 @@ _DEFINITION = kinds.bare_kind(
 
 def crds(context: CheckContext) -> Iterator[CheckResult]:
     is_sound, everywhere = True, {"v1", "v1beta1"}
-    for kind in (kinds.NODE_POOL, kinds.NODE_CLASS, kinds.NODE_CLAIM):
+    for kind in (kinds.NODE_POOL, EC2_NODE_CLASS, kinds.NODE_CLAIM):
         name = f"{kind.plural}.{kind.api_version.partition('/')[0]}"
         found = context.client.get(_DEFINITION, name)
         served = {each.name for each in found.spec.versions if each.served} if found else set()
@@ -110,7 +111,7 @@ def aws_access(context: CheckContext) -> Iterator[CheckResult]:
     told = [(f"EC2NodeClass {each.meta.name}", one) for each in context.classes for one in each.conditions]
     told += [
         (f"NodeClaim {each.name}", one)
-        for each in context.client.list(kinds.NODE_CLAIM)
+        for each in context.client.list(kinds.NODE_CLAIM.referring_to(EC2_NODE_CLASS))
         if (one := find_condition(each.conditions, LAUNCHED))
     ]
     denied = {one.message: where for where, one in told if _is_denial(one)}

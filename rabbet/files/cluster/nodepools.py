@@ -25,7 +25,7 @@ class Pools(Struct, frozen=True):
 
 
 def read_pools(cloud: Cloud, manifests: Manifests) -> Pools:
-    pools = [(each, read_pool(each.body)) for each in manifests.documents(POOL)]
+    pools = [(each, read_pool(each.body, ours=cloud.class_kind.class_type)) for each in manifests.documents(POOL)]
     classes = [(each, cloud.read_class_for_plan(each.body)) for each in manifests.documents(cloud.class_kind.name)]
     return Pools(
         tuple(reading.to_stored() for _, reading in pools),

@@ -1,7 +1,6 @@
 """Where EC2NodeClasses live in the Kubernetes API."""
 
 from rabbet.api.karpenter.nodeclass import NodeClass
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.karpenter.stored import Stored
 from rabbet.kube.kinds import Kind, Raw
 
@@ -13,4 +12,4 @@ def _decode(raw: Raw) -> Stored[NodeClass]:
     return decode_class(raw)
 
 
-EC2_NODE_CLASS = Kind(f"{CLASS_GROUP}/v1", CLASS_KIND, "ec2nodeclasses", _decode)
+EC2_NODE_CLASS = Kind("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", _decode)

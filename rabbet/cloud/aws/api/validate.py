@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclass import NodeClass
-from rabbet.api.karpenter.ownership import CLASS_GROUP, CLASS_KIND
 from rabbet.api.karpenter.stored import Stored
+from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.cloud.aws.api.rules import check_class, check_class_version, to_class
 from rabbet.cloud.aws.api.schema import ClassSpecManifest
 from rabbet.schema.fields import Version
@@ -33,7 +33,7 @@ _ACCOUNT_FIELDS = ("amiSelectorTerms", "subnetSelectorTerms", "securityGroupSele
 def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:
     """Validates an EC2NodeClass, and never raises. Unless `is_stored` says, an exported object counts as stored."""
     findings = Findings()
-    meta, version = read_head(manifest, CLASS_GROUP, CLASS_KIND, names.NODE_CLASS, findings)
+    meta, version = read_head(manifest, EC2_NODE_CLASS.group, EC2_NODE_CLASS.name, names.NODE_CLASS, findings)
     held_to = None if counts_as_stored(meta, is_stored) else version
     spec, in_spec = _class_spec(manifest.get("spec"), held_to)
     findings.extend(in_spec)
