@@ -55,7 +55,7 @@ def test_only_hard_taints_keep_a_pod_off():
     assert codes(judge, pod(tolerations=[{"key": "t", "operator": "Exists"}]), "a") == [None]
 
 
-def test_room_is_kept_for_a_daemon_until_it_has_arrived():
+def test_capacity_is_kept_for_a_daemon_until_it_has_arrived():
     agent, elsewhere = daemon_set(cpu="2"), daemon_set("other", cpu="2", nodeSelector={names.ZONE: "b"})
     judge = filters(host(), daemon_sets=(agent, elsewhere))
     assert judge.daemons_to_come("node") == (agent,)

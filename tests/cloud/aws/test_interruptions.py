@@ -81,7 +81,7 @@ def test_no_body_fails_or_names_an_instance_that_it_does_not_hold(body):
     assert (notice.kind is InterruptionKind.OTHER) == (not notice.instance_ids)
 
 
-def test_notices_and_garbage_are_received_and_acknowledged(new_provider, aws, fault):
+def test_interruptions_and_garbage_are_received_and_acknowledged(new_provider, aws, fault):
     provider = new_provider(interruption_queue="demo", queue_wait=timedelta())
     launched = provider.launch(request(kinds=["spot"], count=12)).instances
     aws.control.send_event("not json")

@@ -79,7 +79,7 @@ def test_a_refresh_reads_two_pages_a_minute_and_counts_only_once_it_is_whole(ove
     assert types_of(overdue) == types_of(provider)
 
 
-def test_a_refresh_whose_page_token_has_lapsed_is_made_again_without_pauses(overdue, aws, fault, clock):
+def test_a_refresh_whose_page_token_has_expired_is_made_again_without_pauses(overdue, aws, fault, clock):
     for _ in range(20):
         if not aws.control.calls("GetProducts"):
             overdue.maintain()

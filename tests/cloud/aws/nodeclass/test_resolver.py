@@ -149,7 +149,7 @@ def test_a_class_that_cannot_work_says_what_is_missing(new_provider, changes, re
     assert words in condition.message
 
 
-def test_the_most_tags_that_are_allowed_leave_room_for_ours(provider, aws):
+def test_the_most_tags_that_are_allowed_leave_space_for_ours(provider, aws):
     of = node_class(tags=tuple((f"k{n}", "v") for n in range(43)))
     (instance,) = provider.launch(request(of=of)).instances
     provider.tag(instance.provider_id, of, "claim", "node")
