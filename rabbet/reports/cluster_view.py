@@ -39,7 +39,7 @@ class Freshness(Struct, frozen=True, rename="camel"):
     """Rabbet or Karpenter, whichever leads."""
     prices: str
     prices_changed_at: datetime | None
-    """Of live prices: when the provisioner last found them changed."""
+    """When the provisioner last found live prices changed."""
     state_saved_at: datetime | None
     """When the provisioner last saved a change to prices, capacity or its disruption history."""
     standby: str | None = None

@@ -51,9 +51,9 @@ class Diff(Struct, rename="camel", kw_only=True):
     restarted_pods: Mapping[str, int]
     single_replicas: list[str]
     cost_now_per_hour: float
-    """Of the nodes as they are, and of those that pending pods need."""
+    """The cost of the nodes as they are, and of those that pending pods need."""
     cost_before_per_hour: float
-    """Without the change, but with the nodes that it replaces repacked, as they are in the cost after it."""
+    """The cost without the change, but with the replaced nodes repacked, as in the cost after it."""
     cost_after_per_hour: float
     unschedulable: list[Unschedulable]
     """The pods that have a place without the change, and none with it."""

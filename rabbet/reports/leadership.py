@@ -32,7 +32,7 @@ class Leadership:
 
     @property
     def leader(self) -> str | None:
-        """The autoscaler that leads. The autoscaler that leads. Karpenter, if both do."""
+        """The autoscaler that leads. Karpenter, if both do."""
         needs_no_lease = any(each.current_replicas and not each.lease_name for each in self.karpenters or ())
         if needs_no_lease or not all(lease.is_rabbets for lease in self.live):
             return KARPENTER

@@ -17,9 +17,9 @@ _MOST_ROUNDS = 4
 
 class Repacking(Struct, frozen=True):
     first: Plan
-    """With every node emptied that was asked for."""
+    """The plan with every named node emptied."""
     removed: tuple[StateNode, ...]
-    """Without those that must stay because one of their pods has nowhere to go."""
+    """The named nodes, less those that must stay because one of their pods is unschedulable."""
     plan: Plan
 
 

@@ -142,7 +142,7 @@ def _limits(pool_state: NodePoolState) -> dict[str, Limit]:
 
 
 def _idle_share(host: StateNode) -> float:
-    """What its most requested resource leaves unused. A node that is full of GPU pods is not idle."""
+    """The unused share of the node's most requested resource. A node that is full of GPU pods is not idle."""
     resources = (CPU, MEMORY, *(name for name in host.allocatable if "/" in name))
     return max(0.0, 1 - max(requested_share([host], name) for name in resources))
 

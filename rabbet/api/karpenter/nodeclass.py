@@ -1,6 +1,7 @@
 """A NodeClass of any cloud: the part that NodePools and NodeClaims depend on."""
 
-from typing import Any, ClassVar
+from collections.abc import Hashable
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -17,7 +18,7 @@ class NodeClass(Struct, frozen=True):
     kubelet: Kubelet
     hash: str
     """The drift hash of the spec, less the kubelet settings, which a v1beta1 NodePool can override. It has no dash."""
-    spec: Any
+    spec: Hashable
     """Only the cloud looks into it. Other code may compare two."""
 
     @property

@@ -115,7 +115,7 @@ class CheckContext:
         return self.client.list(EC2_NODE_CLASS)
 
     def has_no_ready_pod(self, deployment: str) -> bool:
-        """False when there is no such Deployment, or it may not be read."""
+        """Whether the Deployment has no Ready pod. False when it is missing or may not be read."""
         with suppress(ApiError):
             if found := self.client.get(CONTROLLER.read_as(_Rollout), f"{self.namespace}/{deployment}"):
                 return not found.status.ready_replicas

@@ -108,7 +108,7 @@ def test_an_invalid_pool_is_reported_and_the_others_still_plan():
         (["--region", "Ireland"], "kind: Service", "not an AWS region"),
         (["--node-fee", "nan"], "kind: Service", "--node-fee"),
         (["--prices", "missing.csv"], "kind: Service", "missing.csv"),
-        (["--live", "--region", "eu-west-1"], "kind: Service", "--live: cannot read what the region sells"),
+        (["--live", "--region", "eu-west-1"], "kind: Service", "--live: cannot read the region's offerings"),
     ],
 )
 def test_what_cannot_be_planned_is_one_line_and_status_2(arguments, text, told):
