@@ -26,7 +26,7 @@ class Store(Protocol):
         """The certificates to serve now. Raises CertificateError or ApiError."""
 
 
-class _Secret(Struct, frozen=True):
+class Secret(Struct, frozen=True):
     meta: Meta = field(name="metadata")
     data: dict[str, bytes] = {}
 
@@ -34,7 +34,7 @@ class _Secret(Struct, frozen=True):
         return f"Secret({self.meta.key})"
 
 
-_SECRET = kinds.SECRET.read_as(_Secret)
+SECRET = kinds.SECRET.read_as(Secret)
 
 
 class SecretStore:
@@ -56,7 +56,7 @@ class SecretStore:
 
     def _renew(self, now: datetime, settled: x509.Certificate | None) -> Bundle:
         key = f"{self._namespace}/{self._name}"
-        secret = self._client.get(_SECRET, key)
+        secret = self._client.get(SECRET, key)
         files = secret.data if secret else {}
         with _prefix_errors(f"Secret {key}"):
             if is_supplied(files):
@@ -66,9 +66,9 @@ class SecretStore:
         if bundle == stored:
             return stored
         if secret:
-            self._client.patch(_SECRET, key, {"metadata": with_resource_version(secret.meta), "data": bundle.files()})
+            self._client.patch(SECRET, key, {"metadata": with_resource_version(secret.meta), "data": bundle.files()})
         else:
-            self._client.create(_SECRET, {"metadata": {"name": self._name}, "data": bundle.files()}, self._namespace)
+            self._client.create(SECRET, {"metadata": {"name": self._name}, "data": bundle.files()}, self._namespace)
         log.info("certificates renewed", secret=key, new_authority=bundle.authority != stored.authority)
         return bundle
 

@@ -18,6 +18,7 @@ from rabbet.cloud.cloud import Cloud
 from rabbet.files.documents import Document
 from rabbet.schema.fields import Version
 from rabbet.schema.findings import Finding, Path
+from rabbet.schema.metadata import LONGEST_NAME
 from rabbet.schema.nodepool import WHEN_UNDERUTILIZED
 from rabbet.schema.nodepool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION, NODE_SPEC
 from rabbet.schema.parse import EXPAND_FIRST, plain
@@ -29,7 +30,6 @@ Json = dict[str, Any]
 
 _KUBELET: Path = (*NODE_SPEC, "kubelet")
 _LEFT_ALONE = (CLAIM_KIND, "NodeOverlay")
-_LONGEST_NAME = 63
 _NOT_THE_USERS = (
     *(REVIEWED_SPEC, CHANGED_BY, "kubectl.kubernetes.io/last-applied-configuration"),
     *(names.POOL_HASH, names.POOL_HASH_VERSION, names.CLASS_HASH, names.CLASS_HASH_VERSION),
@@ -203,7 +203,7 @@ def _by_kubelet(pools: Sequence[_Draft], inherited: Json) -> Iterator[tuple[Json
 
 def _free_name(wanted: str, taken: set[str]) -> str:
     suffixes = (f"-{number}" if number > 1 else "" for number in range(1, len(taken) + 2))
-    candidates = (wanted[: _LONGEST_NAME - len(suffix)].rstrip("-.") + suffix for suffix in suffixes)
+    candidates = (wanted[: LONGEST_NAME - len(suffix)].rstrip("-.") + suffix for suffix in suffixes)
     name = next(candidate for candidate in candidates if candidate not in taken)
     taken.add(name)
     return name

@@ -64,6 +64,9 @@ TAGGED = "karpenter.k8s.aws/tagged"
 TERMINATION_TIMESTAMP = "karpenter.sh/nodeclaim-termination-timestamp"
 MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"
 
+# Annotations that Kubernetes sets
+DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision"
+
 # Finalizers
 TERMINATION_FINALIZER = "karpenter.sh/termination"
 CLASS_FINALIZER = "karpenter.k8s.aws/termination"

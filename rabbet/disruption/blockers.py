@@ -258,7 +258,7 @@ def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iter
     pool = candidate.pool
     if pool.consolidate_after is None:
         yield Blocker(BlockerCode.POLICY, f"pool {pool.name} has consolidateAfter: Never")
-    elif candidate.method is not Method.EMPTY and pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY:
+    elif candidate.is_kept_by_policy:
         yield Blocker(BlockerCode.POLICY, f"it is not empty, and pool {pool.name} has consolidationPolicy: WhenEmpty")
     elif candidate.quiet_at and candidate.quiet_at > inputs.now:
         wait = format_duration(pool.consolidate_after)

@@ -52,6 +52,11 @@ class Candidate(Struct, frozen=True):
         return self.host.name
 
     @property
+    def is_kept_by_policy(self) -> bool:
+        """It is not empty, and its NodePool consolidates only empty nodes."""
+        return self.method is not Method.EMPTY and self.pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY
+
+    @property
     def is_spot(self) -> bool:
         return self.host.labels.get(names.CAPACITY_TYPE) == names.SPOT
 
@@ -187,7 +192,7 @@ class DisruptionInputs:
         pool, closed = candidate.pool, self._closed_budgets
         if candidate.quiet_at is None or (pool.name, candidate.method.budget_reason) in closed:
             return False
-        if candidate.method is not Method.EMPTY and pool.consolidation_policy is ConsolidationPolicy.WHEN_EMPTY:
+        if candidate.is_kept_by_policy:
             return False
         metas = (candidate.node.meta, candidate.claim.meta)
         if any(meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" for meta in metas):

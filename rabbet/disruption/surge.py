@@ -20,8 +20,6 @@ from rabbet.api.core.volumes import Storage
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta, Owner
 
-_REVISION = "deployment.kubernetes.io/revision"
-
 
 class Deployment(Struct, frozen=True):
     """A Deployment, cut down to what surge needs."""
@@ -57,7 +55,7 @@ class _Deployment(Struct):
 def decode_deployment(raw: bytes | msgspec.Raw) -> Deployment:
     wire = msgspec.json.decode(raw, type=_Deployment)
     meta, spec = wire.metadata, wire.spec
-    revision = meta.annotations.get(_REVISION, "")
+    revision = meta.annotations.get(names.DEPLOYMENT_REVISION, "")
     return Deployment(
         replace(meta, annotations={}, labels={}),
         replicas=spec.replicas,

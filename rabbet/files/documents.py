@@ -14,6 +14,7 @@ from rabbet.files.envsubst import Variables
 from rabbet.files.errors import FieldPath, InputError, dotted
 from rabbet.files.read import SourceText, read_sources
 from rabbet.files.yaml_loader import MAX_DEPTH, Tree, parse_yaml
+from rabbet.schema.parse import json_number
 
 _SPACE = re.compile(r"\s*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -198,7 +199,7 @@ def _number(text: str) -> int | float:
     number = float(text)
     if not math.isfinite(number):
         raise ValueError("not a JSON number")
-    return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    return json_number(number)
 
 
 def _is_too_deep(level: list[Any]) -> bool:

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from rabbet.files.envsubst import Variables, mask
 from rabbet.files.errors import FieldPath, InputError
+from rabbet.schema.parse import json_number
 
 # What an unquoted YAML scalar means to kubectl.
 #
@@ -43,8 +44,7 @@ def plain_scalar(text: str) -> Scalar:
     if (base or _INTEGER.fullmatch(digits)) and -(2**63) <= (whole := int(digits, base)) < 2**64:
         return whole
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
-        # On its way to the API server the value becomes JSON, where 2.0 is written as 2.
-        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+        return json_number(number)
     return text
 
 

@@ -7,7 +7,7 @@ from rabbet.api import names
 from rabbet.schema.fields import LABEL_KEY, LABEL_VALUE, OBJECT_NAME, Model
 from rabbet.schema.findings import Findings, Path, choose_from, closest
 
-_LONGEST_NAME = 63
+LONGEST_NAME = 63
 _LARGEST_ANNOTATIONS = 256 * 1024
 _ANNOTATION_VALUES = {
     names.PROTECT: ("true", "false"),
@@ -42,9 +42,9 @@ def check_metadata(metadata: Metadata, label: str | None, findings: Findings) ->
     at = ("metadata",)
     if not metadata.name and not metadata.generate_name:
         findings.refuse((*at, "name"), "is required", "give the object a name")
-    if label and len(metadata.name) > _LONGEST_NAME:
+    if label and len(metadata.name) > LONGEST_NAME:
         message = f"is too long to be the value of the label {label}"
-        findings.refuse((*at, "name"), message, f"use at most {_LONGEST_NAME} characters", metadata.name)
+        findings.refuse((*at, "name"), message, f"use at most {LONGEST_NAME} characters", metadata.name)
     for key in metadata.labels:
         if not LABEL_KEY.matches(key):
             findings.refuse((*at, "labels", key), "is not a label key", LABEL_KEY.fix)

@@ -38,7 +38,7 @@ def plain(value: object) -> Any:
     def copy(value: object, depth: int) -> Any:
         nonlocal remaining
         if not isinstance(value, _CONTAINERS):
-            return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
+            return json_number(value) if isinstance(value, float) else value
         remaining -= len(value)
         if depth > DEEPEST or remaining < 0:
             raise TooLargeError(f"has more than {MOST_VALUES} values, or is nested more than {DEEPEST} deep")
@@ -179,3 +179,8 @@ def _places(model: type[Model], at: Path) -> Iterator[Path]:
         yield (*at, member.key)
         if member.shape.model:
             yield from _places(member.shape.model, (*at, member.key))
+
+
+def json_number(number: float) -> int | float:
+    """The number as it reaches the API server: in JSON, where 2.0 is written as 2."""
+    return int(number) if number.is_integer() and abs(number) < 2**63 else number

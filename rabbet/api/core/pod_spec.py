@@ -23,8 +23,8 @@ from rabbet.api.selectors import (
 )
 from rabbet.api.taints import Toleration
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _ONE_POD = Resources({PODS: 1})
 
 
@@ -57,8 +57,8 @@ class _PreferredNodes(_Wire):
 
 
 class _NodeAffinity(_Wire):
-    required: WireNodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[_PreferredNodes, ...] = field(default=(), name=_PREFERRED)
+    required: WireNodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[_PreferredNodes, ...] = field(default=(), name=PREFERRED)
 
 
 class _PodTerm(_Wire):
@@ -76,8 +76,8 @@ class _PreferredPods(_Wire):
 
 
 class _PodAffinity(_Wire):
-    required: tuple[_PodTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[_PreferredPods, ...] = field(default=(), name=_PREFERRED)
+    required: tuple[_PodTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[_PreferredPods, ...] = field(default=(), name=PREFERRED)
 
 
 class _Affinity(_Wire):

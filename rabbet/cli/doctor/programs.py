@@ -1,14 +1,14 @@
 """`rabbet doctor`'s checks of Rabbet's own programs, made through the API server alone."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import timedelta
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
-from msgspec import Struct, field
 
 from certs.authority import CertificateError, parse_certificates
+from certs.stores import SECRET
 from rabbet.api.meta import Meta
 from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
 from rabbet.kube import kinds
@@ -34,14 +34,6 @@ _PROBE = {
         }
     },
 }
-
-
-class _Secret(Struct):
-    meta: Meta = field(name="metadata")
-    data: Mapping[str, bytes] = {}
-
-
-_SECRET = kinds.SECRET.read_as(_Secret)
 
 
 def webhook(context: CheckContext) -> Iterator[CheckResult]:
@@ -75,7 +67,7 @@ def certificates(context: CheckContext) -> Iterator[CheckResult]:
     for program in ("webhook", "extender"):
         key = f"{context.namespace}/rabbet-{program}-cert"
         # The chart has cert-manager write to a Secret of another name.
-        secret = context.client.get(_SECRET, key) or context.client.get(_SECRET, f"{key}-managed")
+        secret = context.client.get(SECRET, key) or context.client.get(SECRET, f"{key}-managed")
         chain = _parse(secret.data.get("tls.crt", b"")) if secret else []
         fix = f"{context.logs(program)}; it renews its own, unless cert-manager or you supply it"
         if secret is None:

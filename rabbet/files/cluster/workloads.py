@@ -20,7 +20,6 @@ MAX_PODS = 250_000
 MAX_MOUNTS = 250_000
 
 _KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
-_REVISION = "deployment.kubernetes.io/revision"
 _STATEFUL_HASH = "controller-revision-hash"
 
 Key = tuple[str, str, str]
@@ -143,7 +142,7 @@ class Workloads:
 
 
 def _revision(metadata: dict[str, Any]) -> tuple[int, str]:
-    revision = metadata.get("annotations", {}).get(_REVISION, "")
+    revision = metadata.get("annotations", {}).get(names.DEPLOYMENT_REVISION, "")
     return len(revision), revision
 
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from rabbet.api.core.pod_spec import PREFERRED, REQUIRED
 from rabbet.api.quantity import parse_quantity
 from rabbet.api.selectors import is_label_value
 from rabbet.files.schemas.checks import (
@@ -23,8 +24,6 @@ from rabbet.files.schemas.checks import (
 from rabbet.schema.fields import LABEL_KEY, LABEL_VALUE, Text
 from rabbet.schema.variables import VARIABLE
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _STANDARD_RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+")
 _ANNOTATION_KEY = replace(LABEL_KEY, noun="an annotation key")
 
@@ -125,10 +124,10 @@ def _weighted(key: str, term: Check) -> Check:
     return list_of(fields({"weight": whole(1, 100), key: term}, required=("weight", key)))
 
 
-_POD_AFFINITY = fields({_REQUIRED: list_of(_POD_TERM), _PREFERRED: _weighted("podAffinityTerm", _POD_TERM)})
+_POD_AFFINITY = fields({REQUIRED: list_of(_POD_TERM), PREFERRED: _weighted("podAffinityTerm", _POD_TERM)})
 _AFFINITY = fields(
     {
-        "nodeAffinity": fields({_REQUIRED: NODE_SELECTOR, _PREFERRED: _weighted("preference", _node_term(text))}),
+        "nodeAffinity": fields({REQUIRED: NODE_SELECTOR, PREFERRED: _weighted("preference", _node_term(text))}),
         "podAffinity": _POD_AFFINITY,
         "podAntiAffinity": _POD_AFFINITY,
     }

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from rabbet.api.core.volumes import EBS_DRIVER
 from rabbet.api.karpenter.kubelet import Kubelet, Pairs
 from rabbet.api.quantity import parse_quantity, scaled
 from rabbet.api.resources import CPU, GIB, MEMORY, MIB, PODS, STORAGE, Resources
@@ -16,7 +17,6 @@ from rabbet.cloud.aws.user_data.kubelet_reserved import effective_kubelet
 
 EFA = "vpc.amazonaws.com/efa"
 POD_ENI = "vpc.amazonaws.com/pod-eni"
-EBS_DRIVER = "ebs.csi.aws.com"
 _GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}
 _WINDOWS_PODS = 110
 # The largest types share this many between branch and ordinary interfaces. Smaller ones go by their vCPUs.
