@@ -167,9 +167,9 @@ def churn(minutes):
             samples.append({name: use_of(cluster, name).resident_mib for name in PROGRAMS})
         print(f"{len(cluster.ec2.instances())} instances and at least {pods} pods in {minutes:g} minutes")
     for name in PROGRAMS:
-        marks = [samples[len(samples) * sixth // 6 - 1][name] for sixth in range(1, 7)]
-        figures = f"{', '.join(f'{mark:.1f}' for mark in marks)} MiB at each sixth of the run"
-        verdict(f"the {name} grows under 2% in the second half", figures, marks[-1] < 1.02 * marks[2])
+        sizes = [samples[len(samples) * sixth // 6 - 1][name] for sixth in range(1, 7)]
+        figures = f"{', '.join(f'{size:.1f}' for size in sizes)} MiB at each sixth of the run"
+        verdict(f"the {name} grows under 2% in the second half", figures, sizes[-1] < 1.02 * sizes[2])
 
 
 def main():

@@ -32,7 +32,7 @@ class AbandonedDisruptions:
 
     def start(self) -> None:
         self._provisioner.start()
-        run_forever("abandoned-moves", self._step)
+        run_forever("abandoned-disruptions", self._step)
 
     def _may_act(self) -> bool:
         expires_at = self._provisioner.expires_at()

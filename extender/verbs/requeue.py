@@ -41,7 +41,7 @@ class Requeuer:
         self._must_sweep = True
 
     def start(self) -> None:
-        run_forever("nudges", self._step)
+        run_forever("requeue", self._step)
 
     def sweep_soon(self) -> None:
         """Schedules a scan for refused pods. A replica has died, and its record of them with it."""

@@ -56,7 +56,7 @@ def create_claims(
         choice = f"{node.instance_type.name} {offering.capacity_type} in {offering.zone}"
         price = f"${offering.price:.4f}/h ({context.provider.price_source()} prices)"
         context.events.normal(NODE_CLAIM, claim.meta, "Planned", f"{choice} at {price} for {len(node.pods)} pod(s)")
-        log.info("created claim", claim=claim.name, plan=plan_id, choice=choice, pods=len(node.pods))
+        log.info("created NodeClaim", claim=claim.name, plan=plan_id, choice=choice, pods=len(node.pods))
         return claim
 
     with context.creating:
@@ -152,7 +152,7 @@ def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchange
         context.informers.claims.record(deleting)
     capacity_type = claim.meta.labels.get(names.CAPACITY_TYPE, "")
     counters.CLAIMS_DISRUPTED.labels(claim.pool_name, capacity_type, reason).inc()
-    log.info("deleted claim", claim=claim.name, node=claim.node_name, reason=reason)
+    log.info("deleted NodeClaim", claim=claim.name, node=claim.node_name, reason=reason)
     return True
 
 

@@ -66,7 +66,7 @@ class Cloud(Hashable, Protocol):
         """Loads what the first review would otherwise wait for."""
 
     def read_class(self, manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:
-        """Never raises. Unless `is_stored` says, an object counts as stored when it has the marks of an export."""
+        """Never raises. Unless `is_stored` says, an exported object counts as stored."""
 
     def read_class_for_plan(self, manifest: Manifest) -> Reading[NodeClass]:
         """Also accepts a `${VARIABLE}` wherever its value cannot change what a node holds or costs."""

@@ -107,7 +107,7 @@ def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
         return [Blocker(BlockerCode.UNMANAGED, "it belongs to no NodePool of Rabbet's")]
     if claim.pool_name not in inputs.pools:
         why = inputs.snapshot.broken_pools.get(claim.pool_name, "it does not exist")
-        return [Blocker(BlockerCode.POOL_UNUSABLE, f"pool {claim.pool_name} cannot be used: {why}")]
+        return [Blocker(BlockerCode.POOL_UNUSABLE, f"NodePool {claim.pool_name} cannot be used: {why}")]
     candidate = inputs.candidates.get(host.name)
     if candidate is None:
         overdue = "it did not initialise in time, and is kept while pods run on it"
@@ -197,9 +197,9 @@ def pause_of(pool: NodePool, now: datetime) -> Blocker | None:
     except (ValueError, OverflowError):
         # Whoever wrote it wanted a pause, so a typo must not end it.
         what = f"{names.PAUSED_UNTIL} is {text[:40]!r}, not a time such as 2030-01-31T08:00:00Z"
-        return Blocker(BlockerCode.PAUSED, f"pool {pool.name} is paused: {what}")
+        return Blocker(BlockerCode.PAUSED, f"NodePool {pool.name} is paused: {what}")
     return (
-        Blocker(BlockerCode.PAUSED, f"pool {pool.name} is paused by {names.PAUSED_UNTIL}", until)
+        Blocker(BlockerCode.PAUSED, f"NodePool {pool.name} is paused by {names.PAUSED_UNTIL}", until)
         if until > now
         else None
     )
@@ -209,8 +209,8 @@ def budget_blocker(pool: NodePool, allowance: Allowance, method: Method, now: da
     """The blocker for a node that nothing else holds back, when its NodePool's budget is used up."""
     index, reason = allowance.budget_index, method.budget_reason
     if index is None:
-        return Blocker(BlockerCode.BUDGET, f"all the nodes of pool {pool.name} are leaving or not Ready")
-    which = f"spec.disruption.budgets[{index}] of pool {pool.name}"
+        return Blocker(BlockerCode.BUDGET, f"all the nodes of NodePool {pool.name} are leaving or not Ready")
+    which = f"spec.disruption.budgets[{index}] of NodePool {pool.name}"
     if allowance.cap == 0:
         return Blocker(
             BlockerCode.BUDGET, f"{which} allows no node to go as {reason}", active_until(pool.budgets[index], now)
@@ -257,9 +257,11 @@ def _waits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
 def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     pool = candidate.pool
     if pool.consolidate_after is None:
-        yield Blocker(BlockerCode.POLICY, f"pool {pool.name} has consolidateAfter: Never")
+        yield Blocker(BlockerCode.POLICY, f"NodePool {pool.name} has consolidateAfter: Never")
     elif candidate.is_kept_by_policy:
-        yield Blocker(BlockerCode.POLICY, f"it is not empty, and pool {pool.name} has consolidationPolicy: WhenEmpty")
+        yield Blocker(
+            BlockerCode.POLICY, f"it is not empty, and NodePool {pool.name} has consolidationPolicy: WhenEmpty"
+        )
     elif candidate.quiet_at and candidate.quiet_at > inputs.now:
         wait = format_duration(pool.consolidate_after)
         yield Blocker(

@@ -107,7 +107,7 @@ def check_requirements(
         _check_key(each.key, (*path, "key"), findings)
         _check_values(each, (*path, "values"), findings)
         if (each.min_values or 0) > 1 and stable_key(each.key) not in aws_labels.WELL_KNOWN_LABELS:
-            message = "is never met on a label that instance types do not have, so the pool launches nothing"
+            message = "is never met on a label that instance types do not have, so the NodePool launches nothing"
             findings.warn((*path, "minValues"), message, "remove it", each.min_values)
         if len(findings.problems) == before and each.key and each.operator and findings.is_intact(path):
             sound.append((path, Requirement.parse(each.to_expression())))
@@ -128,7 +128,7 @@ def check_claim_requirements(written: Sequence[ClaimRequirement], at: Path, find
 def _check_key(key: str, at: Path, findings: Findings) -> None:
     domain, slash, name = key.partition("/")
     if key in (names.HOSTNAME, names.NODE_POOL, names.NODE_CLASS):
-        findings.refuse(at, "is set for each node, and a pool cannot choose it", "remove it", key)
+        findings.refuse(at, "is set for each node, and a NodePool cannot choose it", "remove it", key)
     elif not key or stable_key(key) in aws_labels.WELL_KNOWN_LABELS:
         return
     elif slash and domain.endswith(_RESERVED_DOMAINS):

@@ -71,7 +71,7 @@ class Rig:
             VolumeClaim: informers.volume_claims,
         }
         self._versions = itertools.count(1)
-        for cache in informers._caches:
+        for cache in informers._informers:
             cache._synced.set()
         self.cache = SchedulerCache(informers)
         self.filter_verb = FilterVerb(self.cache, window)

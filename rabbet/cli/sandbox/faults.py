@@ -61,7 +61,7 @@ def fault(
         result: object
         if wanted:
             result = entry = control.inject(wanted)
-            text = f"Instances given notice: {entry.strikes}" if kind == "spot-notice" else _line(entry)
+            text = f"Instances interrupted: {entry.strikes}" if kind == "spot-notice" else _line(entry)
         elif kind == "list":
             result = entries = control.faults()
             text = "\n".join(map(_line, entries)) or "No faults."

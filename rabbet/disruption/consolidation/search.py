@@ -68,7 +68,7 @@ def best_command_for(inputs: DisruptionInputs, host_name: str) -> Command | Bloc
     """What consolidation would do with one node on its own, were no blocker or budget in the way."""
     candidate = inputs.candidates.get(host_name)
     if candidate is None or candidate.price is None:
-        return Blocker(BlockerCode.PRICE_UNKNOWN, "it is not a running node of a usable pool with a known price")
+        return Blocker(BlockerCode.PRICE_UNKNOWN, "it is not a running node of a usable NodePool with a known price")
     if not candidate.pods:
         return Command(Method.EMPTY, (candidate.host,), saving=candidate.price)
     selection = _Unbudgeted(inputs, SearchProgress(), lambda: False)
@@ -274,7 +274,7 @@ class _Search:
             most = node.offering.price * (1 + (command.saving - min_saving) / max(planned, _LEAST_SAVING))
             narrowed = within_price(node, types[node.pool.name], most, MIN_SPOT_TYPES if is_swap else 1)
             if narrowed is None:
-                what = f"the {MIN_SPOT_TYPES} that spot to spot needs" if is_swap else "the pool's minValues"
+                what = f"the {MIN_SPOT_TYPES} that spot to spot needs" if is_swap else "the NodePool's minValues"
                 return Blocker(BlockerCode.FEW_TYPES, f"there are fewer cheaper instance types than {what}")
             nodes.append(narrowed)
         return replace(command, nodes=tuple(nodes))

@@ -31,7 +31,7 @@ def instance_type_not_found(
     for claim in missing:
         what = f"{claim.meta.labels[names.INSTANCE_TYPE]} is no longer offered in {claim.meta.labels[names.ZONE]}"
         if are_too_many:
-            doubt = f"the catalog lacks the types of {len(missing)} of the pool's {len(claims)} nodes"
+            doubt = f"the catalog lacks the types of {len(missing)} of the NodePool's {len(claims)} nodes"
             found[claim.name] = Condition(DRIFTED, UNKNOWN, TYPE_NOT_FOUND, f"{what}, but {doubt} and may be wrong")
         else:
             found[claim.name] = Condition(DRIFTED, TRUE if _has_lasted(claim, now) else UNKNOWN, TYPE_NOT_FOUND, what)

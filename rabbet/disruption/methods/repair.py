@@ -36,7 +36,7 @@ def repairs(
             due.append((claim, node, overdue))
     unhealthy = sum(bool(faults) for _, _, faults in started)
     if unhealthy > -(-len(started) * _MOST_UNHEALTHY_PERCENT // 100):
-        why = f"{unhealthy} of the pool's {len(started)} nodes are unhealthy, which is over {_MOST_UNHEALTHY_PERCENT}%"
+        why = f"{unhealthy} of the NodePool's {len(started)} nodes are unhealthy, over {_MOST_UNHEALTHY_PERCENT}%"
         return Repairs(tuple(due), why)
     return Repairs(tuple(due))
 

@@ -74,7 +74,7 @@ def _canary_limit(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | N
         return 0, Blocker(
             BlockerCode.CANARY, f"no pod is Ready yet on {failing[0].name}, the first node of the new kind"
         )
-    return 1, Blocker(BlockerCode.CANARY, f"pool {pool} replaces one node first, to see that the new kind works")
+    return 1, Blocker(BlockerCode.CANARY, f"NodePool {pool} replaces one node first, to see that the new kind works")
 
 
 def _replacement(rescheduler: Rescheduler, candidate: Candidate) -> Command | Blocker:

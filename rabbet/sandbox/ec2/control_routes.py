@@ -21,8 +21,8 @@ def _check_selectors(fault: Fault) -> None:
     """A selector with a typing mistake would leave a fault that never strikes."""
     if not fault.covers(zone=tuple(ZONE_IDS)):
         raise ValueError(f"no zone matches {fault.zone!r}; there are {', '.join(ZONE_IDS)}")
-    if not fault.covers(instance_type=tuple(instance_types.sold())):
-        raise ValueError(f"no instance type on sale matches {fault.instance_type!r}; write m5.large or m5.*")
+    if not fault.covers(instance_type=tuple(instance_types.offered_types())):
+        raise ValueError(f"no offered instance type matches {fault.instance_type!r}; write m5.large or m5.*")
     actions = ((name, f"{service}:{name}") for service in _SERVICES for name in service_model(service).operation_names)
     if not any(fault.covers(action=names) for names in actions):
         raise ValueError(f"no API action matches {fault.action!r}; write CreateFleet or Describe*")

@@ -41,7 +41,7 @@ def offerings() -> frozenset[tuple[str, str]]:
 
 
 @cache
-def sold() -> dict[str, Document]:
+def offered_types() -> dict[str, Document]:
     shape = service_model("ec2").shape_for("InstanceTypeInfo")
     return {name: _trim(shape, INSTANCE_TYPES[name]) for name in sorted({name for name, _ in offerings()})}
 
@@ -59,7 +59,7 @@ def exists(name: str) -> bool:
     return name in INSTANCE_TYPES
 
 
-def is_sold_as(name: str, capacity_type: str) -> bool:
+def is_offered_as(name: str, capacity_type: str) -> bool:
     return capacity_type in INSTANCE_TYPES[name]["SupportedUsageClasses"]
 
 
@@ -99,7 +99,7 @@ def hardware(name: str) -> Hardware:
 
 
 def describe_instance_types(params: Document) -> Document:
-    types = listing.named(sold().values(), "InstanceType", params.get("InstanceTypes"), "InvalidInstanceType")
+    types = listing.named(offered_types().values(), "InstanceType", params.get("InstanceTypes"), "InvalidInstanceType")
     items, token = listing.page(
         listing.select(types, params, _FILTERS), params, ("InstanceType",), most=100, always=True
     )

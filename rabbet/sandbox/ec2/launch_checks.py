@@ -47,7 +47,9 @@ class LaunchChecks:
     def image_and_role(self, request: FleetRequest, override: Override) -> tuple[Image, str]:
         """Raises the error that the override gets if it can never launch."""
         name, zone, settings = override.instance_type, override.subnet.zone, override.template.settings
-        if (name, zone) not in instance_types.offerings() or not instance_types.is_sold_as(name, request.capacity_type):
+        if (name, zone) not in instance_types.offerings() or not instance_types.is_offered_as(
+            name, request.capacity_type
+        ):
             message = f"Your requested instance type ({name}) is not supported in your requested Availability Zone"
             raise AwsError("InvalidFleetConfiguration", f"{message} ({zone}).")
         image, arch = self.images.get(override.image_id), instance_types.hardware(name).arch

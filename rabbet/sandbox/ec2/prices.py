@@ -26,7 +26,7 @@ class Prices:
     """On-demand and spot prices."""
 
     def __init__(self, on_demand: Mapping[str, float]) -> None:
-        self._on_demand = {name: on_demand[name] for name in instance_types.sold() if name in on_demand}
+        self._on_demand = {name: on_demand[name] for name in instance_types.offered_types() if name in on_demand}
 
     def per_hour(self, instance_type: str, zone: str, capacity_type: str) -> float | None:
         """Spot is a steady 30% to 50% of on-demand, the same for all sizes of a family in a zone."""
@@ -51,7 +51,7 @@ class Prices:
             if (not types or name in types)
             and zone_wanted in (None, zone)
             and _LINUX in params.get("ProductDescriptions", [_LINUX])
-            and instance_types.is_sold_as(name, "spot")
+            and instance_types.is_offered_as(name, "spot")
             and (price := self.per_hour(name, zone, "spot"))
         ]
         filters = {
@@ -91,7 +91,7 @@ class Prices:
 
 
 def _attributes(name: str) -> Document:
-    is_metal = instance_types.sold()[name]["BareMetal"]
+    is_metal = instance_types.offered_types()[name]["BareMetal"]
     return {
         "instanceType": name,
         "regionCode": REGION,

@@ -36,7 +36,7 @@ def test_fault_is_set_listed_and_cleared(account, run):
         (["no-capacity", "--capacity-type", "xspot"], "on-demand, spot"),
         (["not-ready", "--node", "absent"], "no running instance"),
         (["no-capacity", "--zone", "us-east-1a"], "no zone matches"),
-        (["no-capacity", "--instance-type", "m5"], "no instance type on sale"),
+        (["no-capacity", "--instance-type", "m5"], "no offered instance type"),
         (["denied", "--action", "CreateFlet"], "no API action"),
         (["fleet-error"], "needs a code"),
         (["clear", "meteor"], "no fault 'meteor'"),

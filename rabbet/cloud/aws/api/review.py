@@ -35,7 +35,7 @@ def review_pairing(pool: NodePool, node_class: NodeClass) -> list[Finding]:
     at = (*CLASS_REFERENCE, "name")
     system = "windows" if image_family(as_ec2(node_class).spec).is_windows else "linux"
     if not pool.requirements.get(names.OS).allows(system):
-        fix = f"allow {system} in {names.OS}, or use another class"
+        fix = f"allow {system} in {names.OS}, or use another NodeClass"
         return [finding(at, f"makes {system} nodes, which the requirements rule out", fix, pool.class_name)]
     return []
 
