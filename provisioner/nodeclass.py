@@ -1,4 +1,4 @@
-"""Resolves each EC2NodeClass in the cloud, keeps its status, and cleans up after it once no NodeClaim uses it."""
+"""Resolves each NodeClass in the cloud, keeps its status, and cleans up after it once no NodeClaim uses it."""
 
 from datetime import timedelta
 
