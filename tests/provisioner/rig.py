@@ -22,11 +22,8 @@ from provisioner.disruption.start import start_commands
 from provisioner.runtime.context import Context
 from provisioner.settings import ProvisionerSettings
 from rabbet.api import names
-from rabbet.api.karpenter.drift import Drift
 from rabbet.api.meta import timestamp
 from rabbet.api.taints import has_disruption_taint
-from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
-from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.disruption.decide import decide
 from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import Client
@@ -34,8 +31,9 @@ from rabbet.kube.credentials import Credentials
 from rabbet.kube.kinds import DISRUPTION_BUDGET, NODE, NODE_CLAIM, NODE_POOL, POD
 from rabbet.state.disruption_inputs import DEPLOYMENT
 from rabbet.state.informers import InformersWithNodePools
-from testkit.manifests import ZONES, node_class, node_pool, pod_budget
+from testkit.manifests import ZONES, node_pool, pod_budget
 from tests.builders import NOW, instance_type, pod_spec
+from tests.cloud import fake
 
 LARGE = instance_type("m5.large", "1930m", "6903Mi", 0.096, zones=ZONES)
 STARTED = ("Launched", "Registered", "Initialized")
@@ -118,18 +116,15 @@ class Rig:
         self.now = NOW
         self.api = ApiServer(self)
         self.events = Mock()
-        self.provider = Mock(**{"instance_types.return_value": (LARGE,), "drift.return_value": None})
-        self.provider.instance_id = lambda provider_id: provider_id.rpartition("/")[2]
-        self.provider.traits = AWS_TRAITS
-        self.provider.annotations.return_value = {}
+        self.provider = fake.FakeProvider((LARGE,), lambda: self.now)
         self.restart()
-        self.api.store(EC2_NODE_CLASS.plural, node_class())
+        self.api.store(fake.CLASS_KIND.plural, fake.node_class())
         self.set_pool()
         self.restart()
 
     def restart(self, **settings):
         """A new leader, which knows only what is stored."""
-        self.informers = informers = InformersWithNodePools(self.api, EC2_NODE_CLASS)
+        self.informers = informers = InformersWithNodePools(self.api, fake.CLASS_KIND)
         leadership = Mock(client=self.api)
         settings = ProvisionerSettings(
             cluster_name="demo", **{"steering": True, "batch_idle_duration": timedelta(), **settings}
@@ -150,7 +145,12 @@ class Rig:
 
     def set_pool(self, budget="100%", **spec):
         disruption = {"consolidateAfter": "Never", "budgets": [{"nodes": budget}]}
-        self.api.store(NODE_POOL.plural, node_pool(**{"disruption": disruption, **spec}))
+        self.add_pool("default", **{"disruption": disruption, **spec})
+
+    def add_pool(self, name, **spec):
+        manifest = node_pool(name, **spec)
+        manifest["spec"]["template"]["spec"]["nodeClassRef"] = fake.CLASS_KIND.class_type.reference("default")
+        self.api.store(NODE_POOL.plural, manifest)
 
     def add_node(self, name, type=LARGE.name, **spec):
         """The claim has the same name."""
@@ -163,7 +163,7 @@ class Rig:
         labels = {**LARGE.labels, **LARGE.offerings[0].labels, names.INSTANCE_TYPE: type, names.NODE_POOL: "default"}
         labels |= {names.HOSTNAME: name, names.REGISTERED: "true", names.INITIALIZED: "true"}
         sizes = {"capacity": LARGE.capacity.to_quantities(), "allocatable": LARGE.allocatable.to_quantities()}
-        ids = {"providerID": f"aws:///a/i-{name}"}
+        ids = {"providerID": fake.provider_id(name)}
         status = {**ids, **sizes, "nodeName": name, "conditions": self._met(*STARTED)}
         self.api.edit(NODE_CLAIM.plural, name, {"metadata": {"labels": labels}, "status": status})
         status = {**sizes, "conditions": self._met("Ready")}
@@ -186,9 +186,7 @@ class Rig:
         self.api.store(DISRUPTION_BUDGET.plural, {**pod_budget(app), "status": status})
 
     def drift(self, *claims):
-        self.provider.drift.side_effect = lambda instance, *_: (
-            Drift("AMIDrift", "its image is old") if instance.provider_id.partition("/i-")[2] in claims else None
-        )
+        self.provider.drifted = set(claims)
 
     def choose(self):
         """A pass of the disruption controller."""

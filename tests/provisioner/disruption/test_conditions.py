@@ -7,6 +7,7 @@ from provisioner.disruption.conditions import mark_drift
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import DRIFTED
 from rabbet.api.meta import find_condition
+from tests.cloud import fake
 from tests.provisioner.rig import LARGE
 
 RETIRED = replace(LARGE, name="m5.xlarge")
@@ -20,7 +21,7 @@ def fleet(rig, retired):
 
 
 def drifted_after(rig, hours, types=(LARGE,)):
-    rig.provider.instance_types.return_value = types
+    rig.provider.types = types
     mark_drift(rig.context)
     rig.now += timedelta(hours=hours)
     mark_drift(rig.context)
@@ -49,7 +50,7 @@ def test_a_type_that_comes_back_starts_the_wait_again(rig):
 )
 def test_what_says_nothing_of_the_type_marks_nothing(rig, types, is_complete):
     rig.add_node("only", RETIRED.name)
-    rig.provider.lists_every_type.return_value = is_complete
+    rig.provider.has_every_type = is_complete
     assert drifted_after(rig, 100, types) == []
     assert rig.api.requests == []
 
@@ -72,7 +73,7 @@ def test_types_that_the_class_has_no_image_for_cast_no_doubt_on_the_catalogue(ri
     rig.drift("n0", "n1", "n2")
     drifted_after(rig, 100)
     marks = [find_condition(rig.claim(f"n{index}").conditions, DRIFTED) for index in range(4)]
-    assert [each.reason for each in marks if each.is_true] == [*["AMIDrift"] * 3, "InstanceTypeNotFound"]
+    assert [each.reason for each in marks if each.is_true] == [*[fake.DISK_DRIFT.reason] * 3, "InstanceTypeNotFound"]
 
 
 def karpenters_node(rig, name, status, reason):
@@ -106,8 +107,8 @@ def test_taking_over_keeps_a_drifted_claim_drifted_and_drifts_no_other(rig, thei
     assert find_condition(rig.claim("old").conditions, DRIFTED).reason == ours
 
 
-def test_drift_of_an_image_that_was_taken_over_ends_when_the_image_is_selected_again(rig):
-    karpenters_node(rig, "old", "True", "AMIDrift")
+def test_cloud_drift_that_was_taken_over_ends_when_its_cause_does(rig):
+    karpenters_node(rig, "old", "True", fake.DISK_DRIFT.reason)
     rig.drift("old")
     assert drifted_after(rig, 1) == ["old"]
     rig.drift()

@@ -9,7 +9,7 @@ from tests.provisioner.rig import LARGE, ZONES
 
 def receive(rig, kind):
     interruptions = InterruptionController(rig.context)
-    rig.provider.notices.return_value = [Interruption(kind, ("i-new",), "receipt")]
+    rig.provider.queue = [Interruption(kind, ("new",), "receipt", "Reclaimed", "the cloud wants it back")]
     interruptions.reconcile(EVERYTHING)
     return interruptions
 
@@ -26,12 +26,16 @@ def test_a_notice_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then
 
     is_reclaimed = kind is InterruptionKind.SPOT_INTERRUPTED
     assert rig.claim("new").meta.is_deleting == is_reclaimed
-    avoided = [call.args[:3] for call in rig.provider.avoid.call_args_list]
-    assert avoided == [(LARGE.name, ZONES[0], names.SPOT)] * is_reclaimed
+    assert ("the cloud wants it back" in rig.told("Reclaimed")) == is_reclaimed
+    assert rig.provider.avoided == [(LARGE.name, ZONES[0], names.SPOT)] * is_reclaimed
 
 
 def test_a_notice_that_could_not_be_acted_on_stays_in_the_queue(rig):
     rig.add_node("new")
     rig.api.refusals["DELETE nodeclaims/new"] = 503
     receive(rig, InterruptionKind.INSTANCE_STOPPED)
-    rig.provider.acknowledge.assert_called_once_with([])
+    assert len(rig.provider.queue) == 1
+
+    rig.api.refusals.clear()
+    receive(rig, InterruptionKind.INSTANCE_STOPPED)
+    assert rig.provider.queue == []

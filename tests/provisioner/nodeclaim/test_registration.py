@@ -10,6 +10,7 @@ from rabbet.api.karpenter.nodeclaim import ATTEMPT, Attempt
 from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.taints import UNREGISTERED
 from tests.builders import NOW
+from tests.cloud import fake
 
 AGENT = {"key": "example.com/agent-not-ready", "effect": "NoSchedule"}
 MINUTE = timedelta(minutes=1)
@@ -37,7 +38,7 @@ def reconcile(rig, binder):
 
     def run(after=0 * MINUTE):
         rig.now += after
-        return registration.reconcile("aws:///a/i-new")
+        return registration.reconcile(fake.provider_id("new"))
 
     return run
 

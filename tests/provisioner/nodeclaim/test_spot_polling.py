@@ -10,7 +10,6 @@ from provisioner.runtime.context import EVERYTHING
 from rabbet.api import names
 from rabbet.api.meta import READY, find_condition, is_true
 from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
-from testkit.manifests import node_pool
 from tests.provisioner.rig import LARGE, ZONES
 
 DENIED = CloudError("Denied", "the role lacks an action")
@@ -22,13 +21,12 @@ def add_spot_node(rig, name):
 
 
 def reclaim(rig, *nodes):
-    rig.provider.spot_notices.return_value = [
-        Interruption(InterruptionKind.SPOT_INTERRUPTED, (f"i-{n}",), "") for n in nodes
-    ]
+    rig.provider.reclaimed = [Interruption(InterruptionKind.SPOT_INTERRUPTED, (n,), "") for n in nodes]
 
 
-def without_queue(rig, queue=None):
-    rig.provider.notices.side_effect = [queue]
+def without_queue(rig, queue_error=None):
+    if queue_error:
+        rig.provider.errors["notices"] = queue_error
     reclaim(rig)
     interruptions = InterruptionController(rig.context)
     interruptions.reconcile(EVERYTHING)
@@ -57,17 +55,17 @@ def test_a_reclaimed_node_is_deleted_once_however_long_its_request_stays_listed(
     poll_for(rig, interruptions, 30)
 
     assert [claim.name for claim in rig.claims()] == ["spared"]
-    assert [call.args[:3] for call in rig.provider.avoid.call_args_list] == [(LARGE.name, ZONES[0], names.SPOT)]
+    assert rig.provider.avoided == [(LARGE.name, ZONES[0], names.SPOT)]
 
 
 def test_a_notice_is_not_lost_to_a_throttled_poll_or_a_refused_write(rig):
     add_spot_node(rig, "doomed")
     interruptions = without_queue(rig)
     reclaim(rig, "doomed")
-    rig.provider.spot_notices.side_effect = CloudError("RequestLimitExceeded", "slow down")
+    rig.provider.errors["spot_notices"] = CloudError("RequestLimitExceeded", "slow down")
     poll_for(rig, interruptions, 5)
     assert warning(rig) is None
-    rig.provider.spot_notices.side_effect = None
+    del rig.provider.errors["spot_notices"]
     rig.api.refusals["DELETE nodeclaims/doomed"] = 503
     poll_for(rig, interruptions, 5)
     assert len(rig.claims()) == 1
@@ -86,32 +84,34 @@ def test_polls_are_frequent_only_while_they_can_save_a_node(rig, capacity_type, 
     rig.set_pool(capacity_types=[capacity_type])
     if has_spot_node:
         add_spot_node(rig, "a")
-    rig.provider.spot_notices.side_effect = error
+    if error:
+        rig.provider.errors["spot_notices"] = error
     poll_for(rig, without_queue(rig), 120)
-    assert rig.provider.spot_notices.call_count == calls
+    assert rig.provider.calls["spot_notices"] == calls
 
 
 def test_a_queue_that_recovers_ends_the_polls_and_the_warning(rig):
     add_spot_node(rig, "a")
     interruptions = without_queue(rig, CloudError("NoAnswer", "timed out"))
-    rig.provider.spot_notices.side_effect = DENIED
+    rig.provider.errors["spot_notices"] = DENIED
     poll_for(rig, interruptions, 5)
     assert warning(rig)
 
-    rig.provider.notices.side_effect = [[]]
+    del rig.provider.errors["notices"]
+    rig.provider.queue = []
     interruptions.reconcile(EVERYTHING)
     poll_for(rig, interruptions, 120)
-    assert rig.provider.spot_notices.call_count == 1
+    assert rig.provider.calls["spot_notices"] == 1
     assert warning(rig) is None
 
 
 def test_only_spot_pools_warn_and_only_while_the_poll_is_denied(rig):
-    rig.api.store("nodepools", node_pool("cheap", capacity_types=["spot", "on-demand"]))
+    rig.add_pool("cheap", capacity_types=["spot", "on-demand"])
     interruptions = without_queue(rig)
     poll_for(rig, interruptions, 5)
     assert warning(rig, "cheap") is None
 
-    rig.provider.spot_notices.side_effect = DENIED
+    rig.provider.errors["spot_notices"] = DENIED
     poll_for(rig, interruptions, 60)
     assert warning(rig) is None
     assert warning(rig, "cheap").message.endswith("queue, and the role lacks an action")
@@ -120,6 +120,6 @@ def test_only_spot_pools_warn_and_only_while_the_poll_is_denied(rig):
 
     rig.restart()
     assert warning(rig, "cheap")
-    rig.provider.spot_notices.side_effect = None
+    del rig.provider.errors["spot_notices"]
     poll_for(rig, without_queue(rig), 5)
     assert warning(rig, "cheap") is None

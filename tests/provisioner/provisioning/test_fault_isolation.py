@@ -1,13 +1,13 @@
 import pytest
 
 from provisioner.provisioning.fault_isolation import plan_around_bugs
-from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 from tests.builders import M5, pod, pool
+from tests.cloud import fake
 
-SNAPSHOT = Snapshot((NodePoolState(pool(), M5, AWS_TRAITS),), pending=tuple(pod(owner=name) for name in "abcdefg"))
+SNAPSHOT = Snapshot((NodePoolState(pool(), M5, fake.TRAITS),), pending=tuple(pod(owner=name) for name in "abcdefg"))
 
 
 def failing_on(*owners):

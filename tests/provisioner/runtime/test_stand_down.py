@@ -4,6 +4,7 @@ import pytest
 
 from provisioner.runtime.stand_down import StandDown
 from rabbet.api import names
+from tests.cloud import fake
 from tests.provisioner.disruption.test_drain import is_set_aside, ready_to_drain, start_renewing
 from tests.provisioner.rig import Crash
 
@@ -60,7 +61,7 @@ def test_a_drain_with_a_surge_is_undone_wherever_the_first_attempt_is_cut_short(
 def test_nothing_of_karpenters_own_is_written_to(rig, stand_down):
     rig.add_node("theirs")
     versions = {names.POOL_HASH_VERSION: "v3", names.CLASS_HASH_VERSION: "v4"}
-    for plural, name in (("nodeclaims", "theirs"), ("nodepools", "default"), ("ec2nodeclasses", "default")):
+    for plural, name in (("nodeclaims", "theirs"), ("nodepools", "default"), (fake.CLASS_KIND.plural, "default")):
         rig.api.edit(plural, name, {"metadata": {"annotations": versions}})
     rig.api.edit("nodes", "theirs", {"spec": {"unschedulable": True, "taints": [THEIRS]}})
 
