@@ -13,7 +13,7 @@ _INTRODUCTION = """\
 
 Every field of the three kinds. `kubectl explain nodepool.spec` shows the same text in a cluster.
 A field exists in both `v1` and `v1beta1` unless its row names one. NodeClaim is served as `v1` only.
-[Admission](admission.md) has the rules that span several fields.
+[Admission](../concepts/admission.md) has the rules that span several fields.
 
 | Type | Written as |
 |---|---|

@@ -16,7 +16,7 @@ INTRODUCTION = """\
 
 Each setting is an environment variable and a flag: `BATCH_IDLE_DURATION` is also `--batch-idle-duration`. The flag
 wins, and an empty variable counts as unset. Durations are written as in Go (`250ms`, `30s`, `1h30m`). A wrong value
-stops the program with exit status 2. [The chart](install.md) sets the common ones.
+stops the program with exit status 2. [The chart](../getting-started/install.md) sets the common ones.
 """
 
 
