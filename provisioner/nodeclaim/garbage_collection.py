@@ -85,7 +85,7 @@ class GarbageCollectionController:
                 leaked.append(instance.provider_id)
         if leaked:
             context.leadership.require()
-            log.warning("terminating instances that have no claim", provider_ids=leaked)
+            log.warning("terminating instances that have no NodeClaim", provider_ids=leaked)
             for provider_id, error in context.provider.terminate(leaked).items():
                 if error is None and (node := context.informers.nodes_by_provider_id.first(provider_id)):
                     context.client.delete(NODE, node.meta)

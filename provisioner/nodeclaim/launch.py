@@ -115,7 +115,7 @@ def _end_surplus(context: Context, provider_ids: Sequence[str]) -> None:
     joined = context.informers.nodes_by_provider_id
     if surplus := [each for each in provider_ids if each not in owned and not joined.first(each)]:
         context.leadership.require()
-        log.info("terminating instances whose claims have gone", provider_ids=surplus)
+        log.info("terminating instances whose NodeClaims have gone", provider_ids=surplus)
         context.provider.terminate(surplus)
 
 

@@ -19,7 +19,7 @@ _MOST_SPECS = 64
 _LARGEST_BYTES = 32 * 1024
 
 
-def remembered(check: Check[H, T]) -> Check[H, T]:
+def cached_check(check: Check[H, T]) -> Check[H, T]:
     """Caches a check. It must depend on its arguments alone, and nobody may change what it returns."""
 
     @lru_cache(_MOST_SPECS)

@@ -19,7 +19,7 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition, Meta
 from rabbet.schema.fields import Model, Version
 from rabbet.schema.findings import Finding, Findings, Path, closest, find
-from rabbet.schema.memo import remembered
+from rabbet.schema.memo import cached_check
 from rabbet.schema.metadata import Metadata, check_metadata
 from rabbet.schema.nodepool import DOCUMENTED_CLASS, PoolSpec
 from rabbet.schema.nodepool_rules import CLASS_REFERENCE, check_pool, check_pool_version, converted_kubelet, to_pool
@@ -137,7 +137,7 @@ def read_head(
     return _meta(written, metadata), version
 
 
-@remembered
+@cached_check
 def _pool_spec(written: object, held_to: tuple[Version | None, ClassType]) -> tuple[NodePool | None, Findings]:
     version, ours = held_to
     findings = Findings()

@@ -43,7 +43,7 @@ def corrupt(dice, rig):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CORRUPTIONS", "40"))))
-def test_other_nodes_are_still_bought_and_removed(rig, seed):
+def test_other_nodes_are_still_launched_and_removed(rig, seed):
     dice = random.Random(seed)
     rig.set_pool(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]})
     rig.add_node("old")

@@ -3,14 +3,14 @@ from datetime import date
 import pytest
 
 from rabbet.schema.fields import Version
-from rabbet.schema.memo import remembered
+from rabbet.schema.memo import cached_check
 from rabbet.schema.validate import read_pool
 from testkit.manifest_builders import pool
 
 
 def counting():
     seen = []
-    return remembered(lambda written, version: seen.append(written)), seen
+    return cached_check(lambda written, version: seen.append(written)), seen
 
 
 def test_a_spec_is_checked_once_for_each_version():

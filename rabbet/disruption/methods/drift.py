@@ -56,24 +56,26 @@ class DriftCheck:
         """What the manifests alone can tell. What the NodeClass selects is for the provider to compare."""
         pool, class_name = self.pool, self.node_class.name
         if claim.class_name != pool.class_name:
-            return Drift(POOL_DRIFTED, f"pool {pool.name} now uses class {pool.class_name}, not {claim.class_name}")
+            return Drift(
+                POOL_DRIFTED, f"NodePool {pool.name} now uses NodeClass {pool.class_name}, not {claim.class_name}"
+            )
         if self._had_drifted(claim, names.POOL_HASH, names.POOL_HASH_VERSION):
-            return Drift(POOL_DRIFTED, f"it had drifted from pool {pool.name} when Rabbet took it over")
+            return Drift(POOL_DRIFTED, f"it had drifted from NodePool {pool.name} when Rabbet took it over")
         if self._had_drifted(claim, names.CLASS_HASH, names.CLASS_HASH_VERSION):
-            return Drift(CLASS_DRIFTED, f"it had drifted from class {class_name} when Rabbet took it over")
+            return Drift(CLASS_DRIFTED, f"it had drifted from NodeClass {class_name} when Rabbet took it over")
         template, expiry = self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION)
         if template:
             what = "labels, annotations, taints or terminationGracePeriod"
-            return Drift(POOL_DRIFTED, f"the {what} of pool {pool.name} have changed")
+            return Drift(POOL_DRIFTED, f"the {what} of NodePool {pool.name} have changed")
         if expiry and not pool.is_v1beta1:
-            return Drift(POOL_DRIFTED, f"the expireAfter of pool {pool.name} has changed")
+            return Drift(POOL_DRIFTED, f"the expireAfter of NodePool {pool.name} has changed")
         spec, kubelet = self._changed(claim, names.CLASS_HASH, names.CLASS_HASH_VERSION)
         if spec:
-            return Drift(CLASS_DRIFTED, f"class {class_name} has changed")
+            return Drift(CLASS_DRIFTED, f"NodeClass {class_name} has changed")
         if kubelet and pool.kubelet is None:
-            return Drift(CLASS_DRIFTED, f"the kubelet settings of class {class_name} have changed")
+            return Drift(CLASS_DRIFTED, f"the kubelet settings of NodeClass {class_name} have changed")
         if kubelet:
-            return Drift(POOL_DRIFTED, f"the kubelet settings of pool {pool.name} have changed")
+            return Drift(POOL_DRIFTED, f"the kubelet settings of NodePool {pool.name} have changed")
         return self._unmet_requirement(claim)
 
     def rehash(self, claim: NodeClaim) -> dict[str, str]:
@@ -105,7 +107,7 @@ class DriftCheck:
         if unmet is None:
             return None
         has = labels.get(unmet.key, "no such label")
-        return Drift(REQUIREMENTS_DRIFTED, f"pool {self.pool.name} requires {unmet}, and the node has {has}")
+        return Drift(REQUIREMENTS_DRIFTED, f"NodePool {self.pool.name} requires {unmet}, and the node has {has}")
 
     def _had_drifted(self, claim: NodeClaim, key: str, version: str) -> bool:
         """Whether the NodeClaim had drifted from what that hash covers before it was hashed with this VERSION."""

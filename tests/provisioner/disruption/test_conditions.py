@@ -48,14 +48,14 @@ def test_a_type_that_comes_back_starts_the_wait_again(rig):
     [((), True), ((ELSEWHERE,), True), ((LARGE, BLOCKED), True), ((LARGE,), False)],
     ids=["empty catalogue", "zone missing", "blocked offering", "incomplete catalog"],
 )
-def test_what_says_nothing_of_the_type_marks_nothing(rig, types, is_complete):
+def test_what_says_nothing_of_the_type_drifts_nothing(rig, types, is_complete):
     rig.add_node("only", RETIRED.name)
     rig.provider.has_every_type = is_complete
     assert drifted_after(rig, 100, types) == []
     assert rig.api.requests == []
 
 
-def test_a_catalogue_that_lacks_much_of_a_pool_is_not_believed(rig):
+def test_a_catalog_that_lacks_much_of_a_pool_is_not_believed(rig):
     fleet(rig, retired=3)
     assert drifted_after(rig, 100) == []
     assert "3 of the pool's 10" in find_condition(rig.claim("n0").conditions, DRIFTED).message
@@ -68,7 +68,7 @@ def test_other_drift_does_not_wait_for_a_missing_type(rig):
     assert drifted_after(rig, 0) == ["n0"]
 
 
-def test_types_that_the_class_has_no_image_for_cast_no_doubt_on_the_catalogue(rig):
+def test_types_that_the_class_has_no_image_for_cast_no_doubt_on_the_catalog(rig):
     fleet(rig, retired=4)
     rig.drift("n0", "n1", "n2")
     drifted_after(rig, 100)

@@ -22,7 +22,7 @@ def evict_and_return(rig, edit, replicas=1):
         rig.api.edit("pods", f"default/back-{index}", edit)
 
 
-def test_a_pod_that_gets_past_the_taint_backs_the_move_out_and_keeps_the_node_even_after_a_restart(rig):
+def test_a_pod_that_gets_past_the_taint_causes_a_rollback_and_keeps_the_node_even_after_a_restart(rig):
     evict_and_return(rig, {})
     rig.restart()
     rig.step(20)
@@ -54,7 +54,7 @@ def test_tolerating_pods_that_come_back_keep_the_node_while_their_budget_cannot_
     assert (rig.api.count(EVICTIONS), rig.claim("old").meta.is_deleting, rig.tainted()) == (2, False, [])
 
 
-def test_a_move_whose_pod_never_finds_a_node_is_not_tried_for_ever(rig):
+def test_a_disruption_whose_pod_never_finds_a_node_is_not_tried_for_ever(rig):
     rig.add_node("old")
     rig.add_pod("web-0", "old", app="web")
     rig.drift("old")

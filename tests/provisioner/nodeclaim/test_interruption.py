@@ -15,7 +15,7 @@ def receive(rig, kind):
 
 
 @pytest.mark.parametrize("kind", [InterruptionKind.SPOT_INTERRUPTED, InterruptionKind.REBALANCE_RECOMMENDED])
-def test_a_notice_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then(rig, kind):
+def test_an_interruption_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then(rig, kind):
     rig.api.store("nodeclaims", {"metadata": {"name": "new"}, "spec": {}})
     interruptions = receive(rig, kind)
     assert not rig.claim("new").meta.is_deleting
@@ -30,7 +30,7 @@ def test_a_notice_that_comes_before_its_claim_has_a_provider_id_is_acted_on_then
     assert rig.provider.avoided == [(LARGE.name, ZONES[0], names.SPOT)] * is_reclaimed
 
 
-def test_a_notice_that_could_not_be_acted_on_stays_in_the_queue(rig):
+def test_an_interruption_that_could_not_be_acted_on_stays_in_the_queue(rig):
     rig.add_node("new")
     rig.api.refusals["DELETE nodeclaims/new"] = 503
     receive(rig, InterruptionKind.INSTANCE_STOPPED)

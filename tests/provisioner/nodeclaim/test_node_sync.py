@@ -20,7 +20,7 @@ def tainted(*taints, **keywords):
     return node(taints=msgspec.to_builtins(taints), **keywords)
 
 
-def test_one_guarded_patch_lifts_the_taint_and_holds_the_node():
+def test_one_patch_removes_the_taint_and_holds_the_node():
     patch = registration_patch(CLAIM, tainted(UNREGISTERED), Hold(NOW))
     assert patch["spec"] == {"taints": [AGENT], "unschedulable": True}
     assert names.HOLD in patch["metadata"]["annotations"]

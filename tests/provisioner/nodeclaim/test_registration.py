@@ -55,7 +55,7 @@ def test_with_no_binder_a_new_node_is_not_held(rig, reconcile, binder, expires_a
     assert state(rig) == "open"
 
 
-def test_a_hold_ends_when_the_binders_lease_lapses(rig, reconcile, binder):
+def test_a_hold_ends_when_the_binders_lease_expires(rig, reconcile, binder):
     binder.expires_at.return_value = NOW + MINUTE
     reconcile()
     assert (reconcile(), state(rig)) == (MINUTE, "held")

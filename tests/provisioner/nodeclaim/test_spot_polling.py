@@ -58,7 +58,7 @@ def test_a_reclaimed_node_is_deleted_once_however_long_its_request_stays_listed(
     assert rig.provider.avoided == [(LARGE.name, ZONES[0], names.SPOT)]
 
 
-def test_a_notice_is_not_lost_to_a_throttled_poll_or_a_refused_write(rig):
+def test_an_interruption_is_not_lost_to_a_throttled_poll_or_a_refused_write(rig):
     add_spot_node(rig, "doomed")
     interruptions = without_queue(rig)
     reclaim(rig, "doomed")

@@ -9,7 +9,7 @@ from rabbet.disruption.decide import decide
 
 
 @pytest.mark.parametrize(("has_gone", "launched"), [(False, 0), (True, 1)])
-def test_a_node_keeps_its_share_of_the_limits_while_its_move_can_be_backed_out(rig, has_gone, launched):
+def test_a_node_keeps_its_share_of_the_limits_while_its_disruption_can_be_rolled_back(rig, has_gone, launched):
     rig.set_pool(limits={"cpu": "4"})
     rig.add_node("old")
     rig.add_pod("web", "old")
@@ -26,7 +26,7 @@ def test_a_node_keeps_its_share_of_the_limits_while_its_move_can_be_backed_out(r
     assert rig.api.count("POST nodeclaims") == 1 + launched
 
 
-def test_a_disruption_pass_does_not_hold_up_a_purchase(rig, monkeypatch):
+def test_a_disruption_pass_does_not_hold_up_a_launch(rig, monkeypatch):
     scale_up, launched_meanwhile = ProvisioningController(rig.context), []
 
     def decide_slowly(*arguments):

@@ -28,7 +28,7 @@ def marks(rig):
     ]
 
 
-def test_a_move_that_waits_for_its_replacement_is_undone_only_once_karpenter_is_back(rig, stand_down):
+def test_a_disruption_that_waits_for_its_replacement_is_rolled_back_only_once_karpenter_is_back(rig, stand_down):
     start_renewing(rig, 1)
     before = marks(rig)
 

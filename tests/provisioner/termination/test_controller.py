@@ -95,7 +95,7 @@ def test_the_budget_of_a_pod_that_is_never_evicted_keeps_the_instance_until_the_
     assert (drain(rig), is_ending(rig)) == ([], True)
 
 
-def test_a_tolerating_pod_is_not_evicted_before_the_node_that_was_bought_for_it_is_ready(rig):
+def test_a_tolerating_pod_is_not_evicted_before_the_node_that_was_launched_for_it_is_ready(rig):
     rig.add_node("old")
     add(rig, "web", ANYWHERE)
     delete(rig, "old")
@@ -107,7 +107,7 @@ def test_a_tolerating_pod_is_not_evicted_before_the_node_that_was_bought_for_it_
 
 
 @pytest.mark.parametrize(("capacity_type", "evicted"), [(names.SPOT, ["web"]), (names.ON_DEMAND, [])])
-def test_a_slow_replacement_does_not_use_up_a_spot_notice(rig, capacity_type, evicted):
+def test_a_slow_replacement_does_not_use_up_a_spot_interruption(rig, capacity_type, evicted):
     rig.add_node("old")
     rig.api.edit("nodes", "old", {"metadata": {"labels": {names.CAPACITY_TYPE: capacity_type}}})
     add(rig, "web", ANYWHERE)
