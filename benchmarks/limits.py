@@ -26,7 +26,7 @@ from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.snapshot_builder import build_snapshot
-from tests.stored.samples import sample
+from testkit.stored_samples import sample
 
 NODES, PODS, SERVICES, PENDING = 5000, 150_000, 2000, 10_000
 UNSCHEDULABLE = {

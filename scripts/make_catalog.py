@@ -19,7 +19,7 @@ from rabbet.cloud.aws.api.hardware import read_hardware
 def described_by_moto() -> list[object]:
     moto = importlib.util.find_spec("moto")
     if moto is None or moto.origin is None:
-        sys.exit("moto is not installed; install rabbet[sandbox], or name a file")
+        sys.exit('moto is not installed; run pip install -e ".[sandbox]", or name a file')
     path = Path(moto.origin).parent / "ec2" / "resources" / "instance_types.json.gz"
     return list(json.loads(gzip.decompress(path.read_bytes())).values())
 

@@ -28,9 +28,9 @@ from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 from rabbet.schema.validate import decode_pool
+from testkit.stored_samples import sample
 from tests.builders import M5, pod, pod_spec, pool
 from tests.extender.rig import Rig
-from tests.stored.samples import sample
 from tests.webhook.conftest import Webhook
 
 ODD = [

@@ -29,3 +29,12 @@ def test_links_between_pages_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/**/*.md") if str(page.relative_to(ROOT)) not in readme] == []
+
+
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/contributing/architecture.md"])
+def test_the_source_paths_that_contributors_are_sent_to_exist(page):
+    tops = "rabbet|provisioner|extender|webhook|certs|tests|testkit|scripts|docs|deploy"
+    paths = re.findall(rf"`((?:{tops})/[\w./-]*)`", (ROOT / page).read_text())
+
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []

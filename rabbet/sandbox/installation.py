@@ -115,7 +115,7 @@ def _executable(program: str) -> str:
     beside_us = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
     path = shutil.which(name, path=os.pathsep.join([*beside_us, *os.get_exec_path()]))
     if path is None:
-        raise SandboxError(f'{name} is not installed; run: pip install "rabbet[sandbox]"')
+        raise SandboxError(f'{name} is not installed; in a checkout, run: pipx install --force ".[sandbox]"')
     return path
 
 

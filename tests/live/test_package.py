@@ -72,7 +72,16 @@ def test_the_images_entry_points_load_without_the_sandbox_extra(image):
         assert (done.returncode, done.stderr) == (0, ""), command
     refused = run(image, "rabbet", "demo")
     assert refused.returncode == 2
-    assert 'pip install "rabbet[sandbox]"' in refused.stderr
+    assert 'pipx install --force ".[sandbox]"' in refused.stderr
+
+
+def test_the_wheel_has_the_typed_packages_and_no_test_code(image):
+    (record,) = image.glob("lib/*/site-packages/rabbet-*.dist-info/RECORD")
+    paths = {line.partition(",")[0] for line in record.read_text().splitlines()}
+    packages = {path.partition("/")[0] for path in paths if path.endswith(".py")}
+
+    assert packages == {"rabbet", "webhook", "extender", "provisioner", "certs"}
+    assert {f"{package}/py.typed" for package in packages} <= paths
 
 
 def test_the_wheel_carries_all_of_deploy_and_examples(image):

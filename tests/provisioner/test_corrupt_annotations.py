@@ -13,10 +13,10 @@ from provisioner.nodeclaim.registration import RegistrationController
 from provisioner.provisioning.controller import ProvisioningController
 from provisioner.runtime.context import EVERYTHING
 from rabbet.api import names
+from testkit.stored_samples import sample
 from tests.builders import pod
 from tests.extender.rig import Rig as ExtenderRig
 from tests.fuzz import ODD, garbled, mangled
-from tests.stored.samples import sample
 
 TYPED_BY_USERS = {
     "pods": {names.DO_NOT_DISRUPT: "1h", names.POD_DELETION_COST: "5"},

@@ -23,7 +23,7 @@ from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.surge import surging
 from rabbet.schema.validate import decode_pool
 from rabbet.state.config_map import CLOUD, STATE_MAP
-from tests.stored.samples import FORMAT_1, raw, sample
+from testkit.stored_samples import FORMAT_1, raw, sample
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta1"])

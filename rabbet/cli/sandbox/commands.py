@@ -146,7 +146,7 @@ def fetch_binaries(bin_dir: Path | None) -> Path:
     from rabbet.sandbox import binaries
 
     if not (find_spec("moto") and find_spec("rattler")):
-        raise SandboxError('the sandbox needs more packages; run: pip install "rabbet[sandbox]"')
+        raise SandboxError('the sandbox needs more packages; in a checkout, run: pipx install --force ".[sandbox]"')
     if bin_dir:
         return binaries.check_bin_dir(bin_dir)
     console = Console(stderr=True)

@@ -2,7 +2,6 @@ import csv
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -17,9 +16,9 @@ from rabbet.cloud.aws.pricing.estimate import estimated_price, family_rates
 from rabbet.cloud.aws.pricing.price_file import read_prices
 from rabbet.cloud.aws.pricing.prices import Prices
 from rabbet.schema import aws_labels
+from testkit.tables import TABLES
 
-DATA = Path(__file__).parents[5] / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the published tables are not here")
+needs_data = pytest.mark.skipif(not TABLES, reason="set RABBET_TABLES to the folder of the published tables")
 
 
 def types(spec=None, prices=None):
@@ -53,7 +52,7 @@ def test_allocatable_matches_the_published_table():
         "gpus",
     )
     ours, matches = types(), []
-    for row in csv.DictReader((DATA / "allocatable.csv").read_text().splitlines()):
+    for row in csv.DictReader((TABLES / "allocatable.csv").read_text().splitlines()):
         # The table gives no GPU to the types that have part of one.
         if (each := ours.get(row["instance_type"])) and not each.has_partial_gpu:
             found = (
@@ -68,7 +67,7 @@ def test_allocatable_matches_the_published_table():
 
 @needs_data
 def test_the_estimate_is_within_two_percent_on_average():
-    prices = read_prices(DATA / "ec2-prices.csv", "us-east-1").on_demand
+    prices = read_prices(TABLES / "ec2-prices.csv", "us-east-1").on_demand
     errors = [
         abs(estimated_price(shape) / prices[name] - 1) for name, shape in bundled_shapes().items() if name in prices
     ]

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "tests" / "stored" / "format-1"
 
 
 def raw(name):
