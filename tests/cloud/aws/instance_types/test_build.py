@@ -173,5 +173,6 @@ def test_a_type_missing_from_the_price_file_is_not_launched():
 
 
 def test_what_works_offline_does_not_load_botocore():
-    modules = ", ".join(f"rabbet.cloud.aws.{name}" for name in ("offline", "learned", "price_file", "user_data"))
+    offline = ("instance_types.offline", "instance_types.saved_state", "pricing.price_file", "user_data")
+    modules = ", ".join(f"rabbet.cloud.aws.{name}" for name in offline)
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; sys.exit('botocore' in sys.modules)"], check=True)
