@@ -66,7 +66,7 @@ def run_writer(path, body, **options):
     script = f"""
 import os, resource, sys, threading
 from pathlib import Path
-from rabbet.api.audit import AuditRecord
+from rabbet.admission.audit_format import AuditRecord
 from webhook.audit_log import AuditLog, RotatingFile
 import msgspec, prometheus_client
 record = msgspec.json.decode({record("", 3000).to_line()!r}, type=AuditRecord)

@@ -30,8 +30,8 @@ def test_a_disruptions_taint_is_removed_once_the_provisioner_is_down(rig, taint)
 @pytest.mark.parametrize(
     "case",
     [
-        {"lapsed_for": -60},
-        {"lapsed_for": None},
+        {"expired_for": -60},
+        {"expired_for": None},
         {"change": deleting},
         {"change": lambda claim: replace(claim, meta=replace(claim.meta, annotations={}))},
     ],

@@ -156,7 +156,7 @@ def test_a_class_stops_when_its_dry_runs_are_denied_too_and_nothing_stays_blocke
 
 
 def test_a_class_stops_when_its_dry_runs_meet_the_same_mistake_as_its_launch(provider):
-    of = node_class(disks=(Disk("/dev/xvda", True, GIB),), generation=2)
+    of = node_class(disks=(Disk("/dev/xvda", True, 8 * GIB),), generation=2)
     assert validation(provider, pool_of(INTEL), of=of).is_true
     provider.launch(request(of=of))
     assert (ready(provider, of).reason, "snapshot" in ready(provider, of).message) == ("LaunchRefused", True)
