@@ -13,7 +13,7 @@ from rabbet.cloud.aws.api.rules import check_class, check_class_version, to_clas
 from rabbet.cloud.aws.api.schema import ClassSpecManifest
 from rabbet.schema.fields import Version
 from rabbet.schema.findings import Findings
-from rabbet.schema.memo import remembered
+from rabbet.schema.memo import cached_check
 from rabbet.schema.validate import (
     Manifest,
     Reading,
@@ -48,7 +48,7 @@ def decode_class(raw: bytes | msgspec.Raw) -> Stored[NodeClass]:
     return stored_object(manifest, read_class(manifest, is_stored=True))
 
 
-@remembered
+@cached_check
 def _class_spec(written: object, version: Version | None) -> tuple[ClassSpecManifest, Findings]:
     findings = Findings()
     spec = read_spec(written, ClassSpecManifest, version, findings)
