@@ -1,1 +1,1 @@
-"""Carries out what `rabbet.planner.disruption` decides."""
+"""Carries out what `rabbet.disruption` decides."""

@@ -1,4 +1,4 @@
-"""Keeps on each claim what disruption knows of it: whether it has drifted, may be consolidated, and why it stays."""
+"""Keeps each NodeClaim's Drifted and Consolidatable conditions, and the annotation that lists its blockers."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -28,51 +28,53 @@ def mark_drift(context: Context) -> None:
     informers, writes = context.informers, list[Callable[[], object]]()
     classes = informers.classes.by_key()
     for stored in informers.pools.all():
-        usable = nodepool_readiness(stored, classes)
-        if not isinstance(usable, ReadyNodePool) or not context.is_resolved(usable.node_class.meta):
+        ready = nodepool_readiness(stored, classes)
+        if not isinstance(ready, ReadyNodePool) or not context.is_resolved(ready.node_class.meta):
             continue
-        drift_check = DriftCheck(usable.pool, usable.node_class)
-        members = informers.claims_by_pool.get(usable.pool.name)
+        drift_check = DriftCheck(ready.pool, ready.node_class)
+        members = informers.claims_by_pool.get(ready.pool.name)
         claims = [claim for claim in members if claim.is_launched and not claim.meta.is_deleting]
-        drifts = {claim.name: drift_check.drift(claim) or _cloud_drift(context, claim, usable) for claim in claims}
-        # An edit can take a type out of what the class offers, which says nothing about the catalogue.
+        drifts = {claim.name: drift_check.drift(claim) or _cloud_drift(context, claim, ready) for claim in claims}
+        # An edit can take a type out of what the NodeClass offers, which says nothing about the cloud's catalog.
         current = [claim for claim in claims if drifts[claim.name] is None]
-        unsold = _unsold(context, current, usable, classes[usable.node_class.name].conditions)
+        not_found = _types_not_found(context, current, ready, classes[ready.node_class.name].conditions)
         for claim in claims:
-            drift, stamp = drifts[claim.name], drift_check.rehash(claim)
-            wanted = Condition(DRIFTED, TRUE, drift.reason, drift.message) if drift else unsold.get(claim.name)
-            marked = find_condition(claim.conditions, DRIFTED)
-            if stamp or wanted != (marked and Condition(DRIFTED, marked.status, marked.reason, marked.message)):
-                writes.append(partial(attempt, context, claim, partial(_write_drift, context, claim, wanted, stamp)))
+            drift, hashes = drifts[claim.name], drift_check.rehash(claim)
+            wanted = Condition(DRIFTED, TRUE, drift.reason, drift.message) if drift else not_found.get(claim.name)
+            existing = find_condition(claim.conditions, DRIFTED)
+            if hashes or wanted != (
+                existing and Condition(DRIFTED, existing.status, existing.reason, existing.message)
+            ):
+                writes.append(partial(attempt, context, claim, partial(_write_drift, context, claim, wanted, hashes)))
     in_small_batches(context, lambda write: write(), writes)
 
 
-def _unsold(
-    context: Context, claims: Sequence[NodeClaim], usable: ReadyNodePool, class_conditions: Sequence[Condition]
+def _types_not_found(
+    context: Context, claims: Sequence[NodeClaim], ready: ReadyNodePool, class_conditions: Sequence[Condition]
 ) -> dict[str, Condition]:
     if not context.provider.lists_every_type(class_conditions):
         return {}
-    return instance_type_not_found(claims, context.provider.instance_types(usable.node_class, usable.kubelet), now())
+    return instance_type_not_found(claims, context.provider.instance_types(ready.node_class, ready.kubelet), now())
 
 
-def _cloud_drift(context: Context, claim: NodeClaim, usable: ReadyNodePool) -> Drift | None:
-    marked = find_condition(claim.conditions, DRIFTED)
-    previous = Drift(marked.reason, marked.message) if marked else None
-    return context.provider.drift(context.instance_of(claim), usable.node_class, previous)
+def _cloud_drift(context: Context, claim: NodeClaim, ready: ReadyNodePool) -> Drift | None:
+    existing = find_condition(claim.conditions, DRIFTED)
+    previous = Drift(existing.reason, existing.message) if existing else None
+    return context.provider.drift(context.instance_of(claim), ready.node_class, previous)
 
 
-def _write_drift(context: Context, claim: NodeClaim, wanted: Condition | None, stamp: Mapping[str, str]) -> None:
+def _write_drift(context: Context, claim: NodeClaim, wanted: Condition | None, hashes: Mapping[str, str]) -> None:
     def write(claim: NodeClaim) -> None:
         if wanted is None:
             set_status(context, claim, remove=[DRIFTED])
         else:
             set_status(context, claim, wanted)
 
-    retry_on_conflict(context, context.informers.claims, annotate(context, claim, stamp) if stamp else claim, write)
+    retry_on_conflict(context, context.informers.claims, annotate(context, claim, hashes) if hashes else claim, write)
 
 
-def record_reasons(context: Context, inputs: DisruptionInputs, stays: Mapping[str, list[Blocker]]) -> None:
-    """Only what has changed is written, and only so much in one pass: none of it is urgent."""
+def record_blockers(context: Context, inputs: DisruptionInputs, stays: Mapping[str, list[Blocker]]) -> None:
+    """Writes the blockers and Consolidatable conditions that have changed, and only so many in one pass."""
     due: list[tuple[NodeClaim, list[Callable[[], object]]]] = []
     for host in inputs.snapshot.hosts:
         claim = host.claim and context.informers.claims.get(host.claim.name)
@@ -81,17 +83,17 @@ def record_reasons(context: Context, inputs: DisruptionInputs, stays: Mapping[st
         blockers, candidate = stays.get(host.name), inputs.candidates.get(host.name)
         writes: list[Callable[[], object]] = []
         if blockers and not blockers_annotation(blockers).items() <= claim.meta.annotations.items():
-            writes.append(partial(_write_reasons, context, claim, blockers))
-        if candidate and (write := _quiet_write(context, claim, candidate, inputs)):
+            writes.append(partial(_write_blockers, context, claim, blockers))
+        if candidate and (write := _consolidatable_write(context, claim, candidate, inputs)):
             writes.append(write)
         if writes:
             due.append((claim, writes))
-    # By lot, or nodes that change all the time would keep the others from their turn.
+    # At random, or nodes that change all the time would starve the others.
     drawn = random.sample(due, min(len(due), _MOST_WRITES))
     in_small_batches(context, lambda each: all(attempt(context, each[0], write) for write in each[1]), drawn)
 
 
-def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:
+def _write_blockers(context: Context, claim: NodeClaim, blockers: list[Blocker]) -> None:
     before, first = recorded_blockers(claim), blockers[0]
     annotate(context, claim, blockers_annotation(blockers))
     if before and before.blockers[:1] and before.blockers[0].message == first.message:
@@ -105,11 +107,11 @@ def _write_reasons(context: Context, claim: NodeClaim, blockers: list[Blocker]) 
         context.events.normal(NODE_POOL, pool.meta, "DisruptionBlocked", message)
 
 
-def _quiet_write(
+def _consolidatable_write(
     context: Context, claim: NodeClaim, candidate: Candidate, inputs: DisruptionInputs
 ) -> Callable[[], object] | None:
     """The write that brings `Consolidatable` and `lastPodEventTime` up to date, if one is needed."""
-    is_quiet = candidate.quiet_at is not None and candidate.quiet_at <= inputs.now
+    is_consolidatable = candidate.quiet_at is not None and candidate.quiet_at <= inputs.now
     event: datetime | None = inputs.pod_events.get(candidate.name)
     stored = claim.last_pod_event_at
     fields = (
@@ -117,12 +119,12 @@ def _quiet_write(
         if event and not (stored and event < stored + _POD_EVENT_PRECISION)
         else {}
     )
-    if not fields and is_quiet == bool(claim.true_since(CONSOLIDATABLE)):
+    if not fields and is_consolidatable == bool(claim.true_since(CONSOLIDATABLE)):
         return None
 
     def write() -> None:
         current = context.informers.claims.get(claim.name) or claim
-        if is_quiet:
+        if is_consolidatable:
             set_status(context, current, Condition.met(CONSOLIDATABLE), fields=fields)
         else:
             set_status(context, current, remove=[CONSOLIDATABLE], fields=fields)

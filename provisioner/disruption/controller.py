@@ -1,6 +1,6 @@
-"""The disruption controller: passes that choose moves, and in between, the steps of the moves under way.
+"""The disruption controller: passes that choose disruptions, and in between, the steps of those under way.
 
-One worker does both, so a move that is found half started was cut short and is not merely being started.
+One worker does both, so a disruption that is found half started was cut short and is not merely being started.
 """
 
 import time
@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from provisioner.disruption.conditions import mark_drift, record_reasons
+from provisioner.disruption.command_queue import CommandQueue
+from provisioner.disruption.conditions import mark_drift, record_blockers
 from provisioner.disruption.history_store import HistoryStore
 from provisioner.disruption.pod_events import PodEvents
-from provisioner.disruption.progress import CommandQueue
 from provisioner.disruption.rollback import clear_leftovers
 from provisioner.disruption.start import start_commands
 from provisioner.metrics import disruption
@@ -25,11 +25,13 @@ _QUICK = timedelta(seconds=0.1)
 
 
 class IdleBackoff(Struct, frozen=True):
+    """Puts off the next pass after one that found nothing to do."""
+
     changes: int
-    """The caches' count before the pass."""
+    """The informers' count of changes before the pass."""
     ends_if_changed: datetime
     ends: datetime
-    """Prices and the ages of nodes change without a word from any watch, so every rest ends."""
+    """Prices and the ages of nodes change without a watch event, so every back-off ends."""
 
     @classmethod
     def after(cls, decision: Decision, changes: int, cpu_time: timedelta, now: datetime) -> "IdleBackoff":
@@ -50,12 +52,12 @@ _STEP_INTERVAL = timedelta(seconds=0.5)
 class DisruptionController:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._known = HistoryStore(context)
-        self._moving = CommandQueue(context, self._known)
+        self._history = HistoryStore(context)
+        self._commands = CommandQueue(context, self._history)
         self._pod_events = PodEvents(context)
-        self._sweep = SearchProgress()
-        self._rest: IdleBackoff | None = None
-        self._specs: dict[str, str] = {}
+        self._search = SearchProgress()
+        self._idle: IdleBackoff | None = None
+        self._spec_versions: dict[str, str] = {}
         self._queue = context.controller(
             "disruption", self.reconcile, initial_keys=[PASS], first_retry=0.2, longest_retry=10
         )
@@ -64,42 +66,42 @@ class DisruptionController:
         interval, started = self._context.settings.disruption_interval, time.thread_time()
         if not self._context.are_classes_resolved:
             return min(interval, _STEP_INTERVAL)
-        # Also before a pass, which must not find a move that a crash has left half started.
-        if self._moving.advance():
+        # Also before a pass, which must not find a disruption that a crash has left half started.
+        if self._commands.advance():
             pause = max(min(interval, _STEP_INTERVAL), timedelta(seconds=time.thread_time() - started))
             self._queue.add(STEP, pause)
         if key == STEP:
             return None
-        if self._rest is None or self._rest.is_over(self._context.informers.changes, now()):
+        if self._idle is None or self._idle.is_over(self._context.informers.changes, now()):
             self._pass()
         return interval
 
     def _pass(self) -> None:
         context, changes, started = self._context, self._context.informers.changes, time.thread_time()
-        self._rest = None
+        self._idle = None
         deadline = time.monotonic() + context.settings.disruption_pass_time.total_seconds()
         clear_leftovers(context)
         mark_drift(context)
-        self._reset_backoff_edited_pools()
+        self._reset_backoff_of_edited_pools()
         snapshot = context.snapshot()
-        inputs = self._known.inputs(snapshot, self._pod_events.of(snapshot))
-        decision = decide(inputs, self._sweep, lambda: time.monotonic() > deadline)
+        inputs = self._history.inputs(snapshot, self._pod_events.of(snapshot))
+        decision = decide(inputs, self._search, lambda: time.monotonic() > deadline)
         if decision.is_complete:
-            self._sweep = SearchProgress()
+            self._search = SearchProgress()
         if decision.commands:
             self._queue.add(STEP)
-        start_commands(context, decision.commands, inputs, self._known)
-        record_reasons(context, inputs, decision.stays)
+        start_commands(context, decision.commands, inputs, self._history)
+        record_blockers(context, inputs, decision.stays)
         disruption.publish(inputs, decision)
         if decision.is_complete and not decision.commands and not inputs.commands:
-            self._rest = IdleBackoff.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
+            self._idle = IdleBackoff.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
 
-    def _reset_backoff_edited_pools(self) -> None:
+    def _reset_backoff_of_edited_pools(self) -> None:
         specs: dict[str, str] = {}
         for stored in self._context.informers.pools.all():
             name = stored.meta.name
             node_class = self._context.informers.classes.get(stored.value.class_name) if stored.value else None
             specs[name] = spec_version(stored, node_class)
-            if self._specs.get(name, specs[name]) != specs[name]:
-                self._known.reset_backoff(name)
-        self._specs = specs
+            if self._spec_versions.get(name, specs[name]) != specs[name]:
+                self._history.reset_backoff(name)
+        self._spec_versions = specs

@@ -1,6 +1,6 @@
-"""Starts a move: note it on its claims, taint their nodes, buy and reserve the room, and only then mark them leaving.
+"""Starts a disruption: record it on its NodeClaims, taint their nodes, launch and reserve, then set DisruptionReason.
 
-The note comes first and the mark last. So whatever a crash leaves behind can be found, and is known to be unfinished.
+The record comes first and the condition last. So whatever a crash leaves behind is found, and known to be unfinished.
 """
 
 from collections.abc import Sequence
@@ -18,8 +18,9 @@ from provisioner.runtime.nodeclaim_writes import annotate, create_claims, new_pl
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import TRUE, Condition
-from rabbet.api.taints import DISRUPTING, has_disruption_taint
+from rabbet.api.taints import DISRUPTING
 from rabbet.disruption.command import COMMAND, Command, CommandRecord, Method
+from rabbet.disruption.execution.recovery import is_half_started, replacements_to_resume_with
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.kube.kinds import NODE_CLAIM
 
@@ -27,48 +28,46 @@ log = structlog.get_logger()
 
 
 def start_commands(
-    context: Context, commands: Sequence[Command], inputs: DisruptionInputs, known: HistoryStore
+    context: Context, commands: Sequence[Command], inputs: DisruptionInputs, history: HistoryStore
 ) -> None:
     hosts = {host.name: host for host in inputs.snapshot.hosts}
     seen = {host.claim.name: host.claim for host in hosts.values() if host.claim}
 
     def start(command: Command) -> None:
         destinations = {name: claim for name in command.existing if (claim := hosts[name].claim)}
-        # The lock is taken for each move, so that scale-up never waits for more than a few writes.
+        # The lock is taken for each disruption, so that scale-up never waits for more than a few writes.
         with context.launching:
-            if _still_stands(context, command, list(destinations.values()), seen):
+            if _is_still_valid(context, command, list(destinations.values()), seen):
                 seen.update((claim.name, claim) for claim in _start(context, command, destinations))
 
     for command in commands:
         claims = [host.claim for host in command.sources if host.claim]
-        # One that was noted is backed out, and set back then. Any other would take its pool's budget in every pass.
-        if claims and not attempt(context, claims[0], partial(start, command)) and not _is_noted(context, claims[0]):
-            known.back_off_from((claim.name for claim in claims), "its claim could not be changed", even_if_empty=True)
+        # One that was recorded is rolled back, and backed off then. Any other would take the budget in every pass.
+        if claims and not attempt(context, claims[0], partial(start, command)) and not _is_recorded(context, claims[0]):
+            history.back_off_claims(
+                (claim.name for claim in claims), "its NodeClaim could not be changed", even_if_empty=True
+            )
 
 
-def _is_noted(context: Context, claim: NodeClaim) -> bool:
+def _is_recorded(context: Context, claim: NodeClaim) -> bool:
     return names.MOVE in (context.informers.claims.get(claim.name) or claim).meta.annotations
 
 
 def resume_command(context: Context, record: CommandRecord, sources: Sequence[NodeClaim]) -> bool:
-    """Finishes a start that was cut short after it had bought all its nodes. Returns whether it did.
+    """Finishes a start that was cut short after it had launched all its replacements. Returns whether it did.
 
-    Room on other nodes may not have been reserved. It is checked, and reserved, before anything is evicted.
+    Free capacity on other nodes may not have been reserved. It is checked, and reserved, before anything is evicted.
     """
-    if not record.to_buy or all(claim.true_since(DISRUPTION_REASON) for claim in sources):
+    if not is_half_started(record, sources):
         return False
-    launched = record.replacements or tuple(
-        claim.name
-        for claim in context.informers.claims.all()
-        if claim.reservation and claim.reservation.plan == record.id and claim.name not in record.destinations
-    )
-    tainted = [claim for claim in sources if (node := context.node_of(claim)) and has_disruption_taint(node.taints)]
-    if (len(launched), len(tainted)) != (record.to_buy, len(record.sources)):
+    nodes = [context.node_of(claim) for claim in sources]
+    launched = replacements_to_resume_with(record, nodes, context.informers.claims.all())
+    if not launched:
         return False
-    note = COMMAND.patch(replace(record, replacements=launched))
-    summary = f"resuming the move to {', '.join(launched)}, {describe_saving(record.saving_per_hour)}"
-    _mark_leaving(context, record.method, [annotate(context, claim, note) for claim in sources], summary)
-    log.info("resumed move", command=record.id, claims=record.sources, replacements=launched)
+    annotation = COMMAND.patch(replace(record, replacements=launched))
+    summary = f"resuming, with the replacements {', '.join(launched)}, {describe_saving(record.saving_per_hour)}"
+    _set_disruption_reason(context, record.method, [annotate(context, claim, annotation) for claim in sources], summary)
+    log.info("resumed disruption", command=record.id, claims=record.sources, replacements=launched)
     return True
 
 
@@ -76,10 +75,10 @@ def reservation_end(context: Context) -> datetime:
     return now() + context.settings.replacement_timeout + context.settings.drain_timeout
 
 
-def _still_stands(
+def _is_still_valid(
     context: Context, command: Command, destinations: list[NodeClaim], seen: dict[str, NodeClaim]
 ) -> bool:
-    """The pass ran without the lock, so scale-up may have given away the room or the limits that it counted on."""
+    """Whether the capacity and limits that it counts on are still free. The pass ran without provisioning's lock."""
     informers = context.informers
     for before in (*destinations, *(host.claim for host in command.sources if host.claim)):
         current = informers.claims.get(before.name)
@@ -90,7 +89,7 @@ def _still_stands(
 
 
 def _start(context: Context, command: Command, destinations: dict[str, NodeClaim]) -> list[NodeClaim]:
-    """Returns the claims whose reservations it wrote."""
+    """Returns the NodeClaims whose reservations it wrote."""
     reason, until = command.method.lower(), reservation_end(context)
     sources = [host.claim for host in command.sources if host.claim]
     record = CommandRecord(
@@ -112,21 +111,23 @@ def _start(context: Context, command: Command, destinations: dict[str, NodeClaim
         record = replace(record, replacements=tuple(claim.name for claim in launched))
         sources = [annotate(context, claim, COMMAND.patch(record)) for claim in sources]
 
-    def keep_room(host_name: str) -> NodeClaim:
+    def reserve_capacity(host_name: str) -> NodeClaim:
         claim = context.informers.claims.get(destinations[host_name].name) or destinations[host_name]
         return reserve(context, claim, command.existing[host_name], record.id, until)
 
-    reserved = context.each(keep_room, destinations)
+    reserved = context.each(reserve_capacity, destinations)
     summary = _summary(command)
-    _mark_leaving(context, command.method, sources, summary)
+    _set_disruption_reason(context, command.method, sources, summary)
     for claim in launched:
         context.events.normal(NODE_CLAIM, claim.meta, "DisruptionLaunching", f"{command.method}: {summary}")
     disruption.count_command(command)
-    log.info("started move", command=record.id, claims=record.sources, replacements=record.replacements, what=summary)
+    log.info(
+        "started disruption", command=record.id, claims=record.sources, replacements=record.replacements, what=summary
+    )
     return [*launched, *reserved]
 
 
-def _mark_leaving(context: Context, method: Method, sources: Sequence[NodeClaim], summary: str) -> None:
+def _set_disruption_reason(context: Context, method: Method, sources: Sequence[NodeClaim], summary: str) -> None:
     leaving = Condition(DISRUPTION_REASON, TRUE, method, summary)
     for claim in sources:
         retry_on_conflict(context, context.informers.claims, claim, lambda each: set_status(context, each, leaving))

@@ -1,4 +1,4 @@
-"""The small writes that a move is made of. Each can be repeated without harm."""
+"""The small writes that a disruption is made of. Each can be repeated without harm."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -27,7 +27,7 @@ _BATCH = 4
 
 
 def retry_on_conflict(context: Context, cache: Informer[S], item: S, write: Callable[[S], object]) -> None:
-    """Reads the object again after a conflict: nodes and claims have other writers."""
+    """Writes, and after a conflict reads the object and writes again: nodes and NodeClaims have other writers."""
     for _ in range(_TRIES - 1):
         try:
             write(item)
@@ -41,13 +41,13 @@ def retry_on_conflict(context: Context, cache: Informer[S], item: S, write: Call
 
 
 def attempt(context: Context, claim: NodeClaim, write: Callable[[], object]) -> bool:
-    """Whether it went through. What is refused for one claim, perhaps for good, must not hold up the others."""
+    """Tries a write, and returns whether it went through. One NodeClaim's refusal must not hold up the others."""
     try:
         write()
     except (ConflictError, NotFoundError):
         return False
     except ApiError as error:
-        # Without an answer, the others would only wait for time-outs of their own.
+        # Without an answer, the others would only wait for timeouts of their own.
         if not error.status:
             raise
         context.events.warning(NODE_CLAIM, claim.meta, "DisruptionFailed", str(error))
@@ -56,7 +56,7 @@ def attempt(context: Context, claim: NodeClaim, write: Callable[[], object]) -> 
 
 
 def in_small_batches(context: Context, act: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Scale-up shares the threads that write, and must never queue behind thousands of ours."""
+    """Acts on a few at a time. Provisioning shares the threads, and must never queue behind thousands of writes."""
     return [done for start in range(0, len(items), _BATCH) for done in context.each(act, items[start : start + _BATCH])]
 
 
@@ -64,7 +64,7 @@ def set_taint(context: Context, node: Node, wanted: Taint | None) -> None:
     """Leaves the node with this disruption taint and no other. One write swaps them, so the node is never open."""
 
     def write(node: Node) -> None:
-        # Termination marks the nodes that it has taken over, and those keep the taint.
+        # Termination labels the nodes that it has taken over, and those keep the taint.
         is_ending = node.meta.is_deleting or node.meta.labels.get(names.EXCLUDE_FROM_LOAD_BALANCERS) == "karpenter"
         others = [taint for taint in node.taints if not is_disruption_taint(taint)]
         taints = [*others, wanted] if wanted else others
@@ -90,7 +90,7 @@ def end_reservations(context: Context, command_id: str, by: datetime) -> None:
 
 
 def announce(context: Context, claim: NodeClaim, reason: str, message: str) -> None:
-    """As in Karpenter, on the claim and on its node."""
+    """Records an Event on the NodeClaim and on its node, as Karpenter does."""
     context.events.normal(NODE_CLAIM, claim.meta, reason, message)
     if node := context.node_of(claim):
         context.events.normal(NODE, node.meta, reason, message)

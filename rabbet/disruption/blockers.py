@@ -22,7 +22,7 @@ from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.budgets import Allowance, active_until, closed_by
 from rabbet.disruption.command import Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
-from rabbet.disruption.pod_budgets import allows, is_budgeted, is_uncounted, objection_to_ending
+from rabbet.disruption.pod_budgets import PodBudgets, allows, is_budgeted, is_uncounted, objection_to_ending
 from rabbet.disruption.returned_pods import noted_returns
 from rabbet.disruption.surge import surging
 from rabbet.scheduling.evictability import is_movable, is_never_evicted, protection
@@ -113,7 +113,15 @@ def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
         overdue = "it did not initialise in time, and is kept while pods run on it"
         return [Blocker(BlockerCode.STARTING, overdue if claim.is_overdue else "it is still starting")]
     found = [
-        *guards(candidate.method, candidate.pool, candidate.claim, candidate.node.meta, host.pods, inputs),
+        *guards(
+            candidate.method,
+            candidate.pool,
+            candidate.claim,
+            candidate.node.meta,
+            host.pods,
+            pdbs=inputs.pdbs,
+            now=inputs.now,
+        ),
         *_waits(candidate, inputs),
     ]
     if not candidate.method.is_replacement:
@@ -130,43 +138,55 @@ def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
 
 
 def guards(
-    method: Method, pool: NodePool, claim: NodeClaim, node: Meta, pods: Sequence[Pod], inputs: DisruptionInputs
+    method: Method,
+    pool: NodePool,
+    claim: NodeClaim,
+    node: Meta,
+    pods: Sequence[Pod],
+    *,
+    pdbs: PodBudgets,
+    now: datetime,
 ) -> Iterator[Blocker]:
     """The blockers that users and pods ask for. They are checked again, on fresh pods, before anything is evicted."""
-    if paused := pause_of(pool, inputs.now):
+    yield from node_guards(method, pool, claim, node, now)
+    returned = noted_returns(claim)
+    yield from _unmovable(method, pods, returned)
+    if has_deadline(method, claim):
+        return
+    for pod in pods:
+        if protected := protection(pod, now):
+            yield Blocker(BlockerCode.POD_PROTECTED, f"pod {pod.meta.key} has {protected[0]}", protected[1])
+        if pdbs and (blocker := _pod_budget_blocker(pod, pool, pdbs, pod.meta.uid in returned)):
+            yield blocker
+    # A budget that allows nothing has been named above.
+    if blocker := ending_blocker(staying_pods(claim, pods, pdbs), (), pdbs):
+        yield blocker
+
+
+def node_guards(method: Method, pool: NodePool, claim: NodeClaim, node: Meta, now: datetime) -> Iterator[Blocker]:
+    """The guards that do not depend on the node's pods."""
+    if paused := pause_of(pool, now):
         yield paused
     for meta in (node, claim.meta):
         if meta.annotations.get(names.DO_NOT_DISRUPT) == "true":
             yield Blocker(BlockerCode.NODE_PROTECTED, f"the node has {names.DO_NOT_DISRUPT}")
         if meta.annotations.get(names.DO_NOT_CONSOLIDATE) == "true" and not method.is_replacement:
             yield Blocker(BlockerCode.NODE_PROTECTED, f"the node has {names.DO_NOT_CONSOLIDATE}")
-    returned = noted_returns(claim)
-    yield from _unmovable(method, pods, returned)
-    if has_deadline(method, claim):
-        return
-    for pod in pods:
-        if protected := protection(pod, inputs.now):
-            yield Blocker(BlockerCode.POD_PROTECTED, f"pod {pod.meta.key} has {protected[0]}", protected[1])
-        if inputs.pod_budgets and (blocker := _pod_budget_blocker(pod, pool, inputs, pod.meta.uid in returned)):
-            yield blocker
-    # A budget that allows nothing has been named above.
-    if blocker := ending_blocker(staying_pods(claim, pods, inputs), (), inputs):
-        yield blocker
 
 
-def staying_pods(claim: NodeClaim | None, pods: Sequence[Pod], inputs: DisruptionInputs) -> list[Pod]:
+def staying_pods(claim: NodeClaim | None, pods: Sequence[Pod], pdbs: PodBudgets) -> list[Pod]:
     """The pods with a budget that no eviction gets off the node, so that they all end with the instance."""
-    if not inputs.pod_budgets:
+    if not pdbs:
         return []
     returned = noted_returns(claim)
     staying = (
         pod for pod in pods if pod.meta.uid in returned or pod.is_mirror or (can_return(pod) and not is_movable(pod))
     )
-    return [pod for pod in staying if inputs.pod_budgets_of(pod)]
+    return [pod for pod in staying if pdbs.covering(pod)]
 
 
-def ending_blocker(staying: Sequence[Pod], already_ending: Sequence[Pod], inputs: DisruptionInputs) -> Blocker | None:
-    budgets = {budget.meta.key: budget for pod in staying for budget in inputs.pod_budgets_of(pod)}
+def ending_blocker(staying: Sequence[Pod], already_ending: Sequence[Pod], pdbs: PodBudgets) -> Blocker | None:
+    budgets = {budget.meta.key: budget for pod in staying for budget in pdbs.covering(pod)}
     unspent = (budget for budget in budgets.values() if budget.disruptions_allowed)
     objection = objection_to_ending(staying, unspent, already_ending)
     return Blocker(BlockerCode.PDB, f"{objection}, which no eviction can move off the node") if objection else None
@@ -224,8 +244,8 @@ def pdb_blocker(budget: DisruptionBudget, pod: Pod, clears_at: datetime | None =
     return kind(BlockerCode.PDB, budget.objection(pod), clears_at)
 
 
-def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_returned: bool) -> Blocker | None:
-    budgets = inputs.pod_budgets_of(pod) if is_budgeted(pod) else []
+def _pod_budget_blocker(pod: Pod, pool: NodePool, pdbs: PodBudgets, has_returned: bool) -> Blocker | None:
+    budgets = pdbs.covering(pod) if is_budgeted(pod) else []
     if not budgets:
         return None
     if has_returned or is_never_evicted(pod):
@@ -239,7 +259,7 @@ def _pod_budget_blocker(pod: Pod, pool: NodePool, inputs: DisruptionInputs, has_
             BlockerCode.PDB, f"pod {pod.meta.key} cannot be evicted: PodDisruptionBudgets {both} all cover it"
         )
     budget = budgets[0]
-    surges = inputs.surges(pod, pool) and is_movable(pod)
+    surges = pdbs.surges(pod, pool) and is_movable(pod)
     if allows(budget, pod, surges or surging(pod) is not None):
         return None
     return pdb_blocker(budget, pod)

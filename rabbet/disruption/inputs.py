@@ -20,12 +20,12 @@ from rabbet.disruption.budgets import Reason, closed_by
 from rabbet.disruption.command import CommandRecord, Method, command_of
 from rabbet.disruption.history import History
 from rabbet.disruption.methods.expiration import has_expired
+from rabbet.disruption.pod_budgets import PodBudgets
 from rabbet.disruption.policy import Policy
-from rabbet.disruption.surge import Deployment, can_surge
+from rabbet.disruption.surge import Deployment
 from rabbet.scheduling.bind_order import Placement
 from rabbet.scheduling.evictability import drain_order, eviction_cost, is_movable, protection
 from rabbet.scheduling.snapshot import Snapshot, StateNode
-from rabbet.scheduling.topology_counts import anchors, index_keys
 
 _REVISION_LABELS = {"ReplicaSet": names.POD_TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
 
@@ -148,25 +148,9 @@ class DisruptionInputs:
             newest[pod.workload, pod.owner_kind].append(created_at)
         return {workload: max(times) for (workload, _), times in newest.items() if len(times) > 1}
 
-    def pod_budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
-        if not self.pod_budgets:
-            return []
-        namespace, index = pod.meta.namespace, self._pod_budgets_by_label
-        near = (budget for label in index_keys(pod.meta.labels) for budget in index.get((namespace, label), ()))
-        return [budget for budget in near if budget.covers(pod)]
-
-    def surges(self, pod: Pod, pool: NodePool | None) -> bool:
-        return bool(self.deployments) and can_surge(
-            pod, pool, self.deployments.get(pod.workload), self.snapshot.storage
-        )
-
     @cached_property
-    def _pod_budgets_by_label(self) -> dict[tuple[str, tuple[str, str]], list[DisruptionBudget]]:
-        index = defaultdict(list)
-        for budget in self.pod_budgets:
-            for label in anchors(budget.selector):
-                index[budget.meta.namespace, label].append(budget)
-        return index
+    def pdbs(self) -> PodBudgets:
+        return PodBudgets(self.pod_budgets, self.deployments, self.snapshot.storage)
 
     def _candidate(self, host: StateNode, claim: NodeClaim, node: Node, pool: NodePool) -> Candidate:
         pods = tuple(filter(is_movable, host.pods))

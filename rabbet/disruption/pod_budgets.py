@@ -1,13 +1,44 @@
 """What a PodDisruptionBudget allows. For pods that end with their instance, no eviction asks the API server that."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
+from rabbet.api.core.volumes import Storage
 from rabbet.api.core.workloads import DisruptionBudget
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.disruption.surge import Deployment, can_surge
 from rabbet.scheduling.evictability import is_never_evicted
+from rabbet.scheduling.topology_counts import anchors, index_keys
+
+
+class PodBudgets:
+    """The cluster's PodDisruptionBudgets, indexed by label, and the surges that get a pod past one."""
+
+    def __init__(
+        self, budgets: Iterable[DisruptionBudget], deployments: Mapping[str, Deployment], storage: Storage
+    ) -> None:
+        self._deployments, self._storage = deployments, storage
+        self._by_label: dict[tuple[str, tuple[str, str]], list[DisruptionBudget]] = defaultdict(list)
+        for budget in budgets:
+            for label in anchors(budget.selector):
+                self._by_label[budget.meta.namespace, label].append(budget)
+
+    def __bool__(self) -> bool:
+        """Whether any pod can have a budget."""
+        return bool(self._by_label)
+
+    def covering(self, pod: Pod) -> list[DisruptionBudget]:
+        if not self._by_label:
+            return []
+        keys = ((pod.meta.namespace, label) for label in index_keys(pod.meta.labels))
+        return [budget for key in keys for budget in self._by_label.get(key, ()) if budget.covers(pod)]
+
+    def surges(self, pod: Pod, pool: NodePool | None) -> bool:
+        return bool(self._deployments) and can_surge(pod, pool, self._deployments.get(pod.workload), self._storage)
 
 
 def is_budgeted(pod: Pod) -> bool:

@@ -102,11 +102,11 @@ class Selection:
         """
         hosts = (each.host for each in candidates if not has_deadline(each.method, each.claim))
         staying = [pod for host in hosts for pod in self._staying_on(host)]
-        return ending_blocker(staying, self._ending, self.inputs) if staying else None
+        return ending_blocker(staying, self._ending, self.inputs.pdbs) if staying else None
 
     def _staying_on(self, host: StateNode) -> list[Pod]:
         if host.name not in self._staying:
-            self._staying[host.name] = staying_pods(host.claim, host.pods, self.inputs)
+            self._staying[host.name] = staying_pods(host.claim, host.pods, self.inputs.pdbs)
         return self._staying[host.name]
 
     def _allowance(self, candidate: Candidate) -> Allowance:

@@ -168,7 +168,19 @@ def _replacements(before: ClusterView, after: ClusterView) -> dict[str, str]:
 
 def _replaced(host: StateNode, reason: str, after: ClusterView) -> Replaced:
     each = after.inputs.candidates.get(host.name)
-    found = guards(Method.DRIFTED, each.pool, each.claim, each.node.meta, host.pods, after.inputs) if each else ()
+    found = (
+        guards(
+            Method.DRIFTED,
+            each.pool,
+            each.claim,
+            each.node.meta,
+            host.pods,
+            pdbs=after.inputs.pdbs,
+            now=after.inputs.now,
+        )
+        if each
+        else ()
+    )
     pool = host.claim.pool_name if host.claim else ""
     return Replaced(host.name, pool, reason, sum(map(is_movable, host.pods)), [one.message for one in found])
 

@@ -140,8 +140,8 @@ def _drain_blockers(host: StateNode, view: ClusterView) -> list[Blocker]:
     may_surge = claim is not None and not claim.meta.is_deleting
     found, others = [], 0
     for pod in pods:
-        budgets = inputs.pod_budgets_of(pod) if is_budgeted(pod) else []
-        surges = surging(pod) is not None or (may_surge and inputs.surges(pod, pool))
+        budgets = inputs.pdbs.covering(pod) if is_budgeted(pod) else []
+        surges = surging(pod) is not None or (may_surge and inputs.pdbs.surges(pod, pool))
         spent = [each for each in budgets if not allows(each, pod, surges)]
         if protected := protection(pod, view.now):
             end = min(filter(None, (protected[1], deadline)), default=None)

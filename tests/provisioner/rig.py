@@ -14,9 +14,9 @@ from unittest.mock import Mock
 
 import urllib3
 
-from provisioner.disruption.conditions import mark_drift, record_reasons
+from provisioner.disruption.command_queue import CommandQueue
+from provisioner.disruption.conditions import mark_drift, record_blockers
 from provisioner.disruption.history_store import HistoryStore
-from provisioner.disruption.progress import CommandQueue
 from provisioner.disruption.rollback import clear_leftovers
 from provisioner.disruption.start import start_commands
 from provisioner.runtime.context import Context
@@ -130,8 +130,8 @@ class Rig:
             cluster_name="demo", **{"steering": True, "batch_idle_duration": timedelta(), **settings}
         )
         self.context = Context(settings, leadership, informers, self.provider, self.events)
-        self.known = HistoryStore(self.context)
-        self.moving = CommandQueue(self.context, self.known)
+        self.history = HistoryStore(self.context)
+        self.commands = CommandQueue(self.context, self.history)
         self.api.caches = {cache.kind.plural: cache for cache in informers._informers}
         self.api.writes_until_crash = float("inf")
         for plural, manifests in self.api.objects.items():
@@ -190,18 +190,18 @@ class Rig:
 
     def choose(self):
         """A pass of the disruption controller."""
-        self.moving.advance()
+        self.commands.advance()
         clear_leftovers(self.context)
         mark_drift(self.context)
-        inputs = self.known.inputs(self.context.snapshot())
+        inputs = self.history.inputs(self.context.snapshot())
         decision = decide(inputs)
-        start_commands(self.context, decision.commands, inputs, self.known)
-        record_reasons(self.context, inputs, decision.stays)
+        start_commands(self.context, decision.commands, inputs, self.history)
+        record_blockers(self.context, inputs, decision.stays)
 
     def step(self, seconds=10, every=10):
         for _ in range(int(seconds / every)):
             self.now += timedelta(seconds=every)
-            self.moving.advance()
+            self.commands.advance()
 
     def take_due(self, controller):
         """Takes the keys that are due off that controller's work queue."""

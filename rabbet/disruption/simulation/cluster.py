@@ -87,7 +87,7 @@ class SimulatedCluster:
                     staying.append(pod)
                     continue
                 moving.append(pod)
-                if self.inputs.surges(pod, pool):
+                if self.inputs.pdbs.surges(pod, pool):
                     old = set_aside(pod)
                     staying.append(replace(old, meta=replace(old.meta, name=f"{old.meta.name}/old")))
             taints = (*host.taints, DISRUPTED)

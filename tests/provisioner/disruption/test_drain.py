@@ -68,9 +68,9 @@ def test_without_steering_only_the_node_whose_turn_it_is_is_listed_again(rig):
     for name in "abc":
         rig.add_node(name)
         rig.add_pod(name, name, cpu="100m")
-    inputs = rig.known.inputs(rig.context.snapshot())
+    inputs = rig.history.inputs(rig.context.snapshot())
     merge = Rescheduler(inputs).reschedule(Method.UNDERUTILIZED, inputs.snapshot.hosts[:2], {}, may_launch=False)
-    start_commands(rig.context, [merge], inputs, rig.known)
+    start_commands(rig.context, [merge], inputs, rig.history)
     rig.api.refusals["POST .*/eviction"] = 429
     rig.step(30)
     assert rig.api.count(LISTS) == 1 + rig.api.count("POST pods/a/eviction") == 4
@@ -118,9 +118,9 @@ def test_a_drain_waits_for_the_successors_from_each_of_its_nodes(rig):
     for name in "abc":
         rig.add_node(name)
         rig.add_pod(name, name, app="web", cpu="100m")
-    inputs = rig.known.inputs(rig.context.snapshot())
+    inputs = rig.history.inputs(rig.context.snapshot())
     merge = Rescheduler(inputs).reschedule(Method.UNDERUTILIZED, inputs.snapshot.hosts[:2], {}, may_launch=False)
-    start_commands(rig.context, [merge], inputs, rig.known)
+    start_commands(rig.context, [merge], inputs, rig.history)
     rig.step()
     for successor in ("first", "second"):
         assert len(rig.claims()) == 3

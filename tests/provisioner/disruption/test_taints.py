@@ -56,9 +56,9 @@ def test_a_node_that_waits_for_its_turn_in_a_move_stays_in_its_load_balancers(ri
     for name in "abc":
         rig.add_node(name)
         rig.add_pod(name, name, cpu="100m")
-    inputs = rig.known.inputs(rig.context.snapshot())
+    inputs = rig.history.inputs(rig.context.snapshot())
     merge = Rescheduler(inputs).reschedule(Method.UNDERUTILIZED, inputs.snapshot.hosts[:2], {}, may_launch=False)
-    start_commands(rig.context, [merge], inputs, rig.known)
+    start_commands(rig.context, [merge], inputs, rig.history)
     rig.step()
     assert [taints(rig, name) for name in "abc"] == [DRAINING, WAITING, []]
 

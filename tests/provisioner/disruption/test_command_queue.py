@@ -100,7 +100,7 @@ def test_a_back_out_that_takes_many_tries_counts_once_and_keeps_its_reason(rig):
     rig.api.refusals.clear()
     rig.step(20)
 
-    backoff = rig.known.inputs_without_nodes().history.claims["old"]
+    backoff = rig.history.current().claims["old"]
     assert (backoff.count, rig.tainted()) == (1, [])
     assert "paused" in backoff.why
     assert "paused" in rig.told("DisruptionBackedOut")[0]
