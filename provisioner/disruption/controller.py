@@ -84,6 +84,7 @@ class DisruptionController:
         mark_drift(context)
         self._reset_backoff_of_edited_pools()
         snapshot = context.snapshot()
+        self._history.record_load(snapshot)
         inputs = self._history.inputs(snapshot, self._pod_events.of(snapshot))
         decision = decide(inputs, self._search, lambda: time.monotonic() > deadline)
         if decision.is_complete:

@@ -9,6 +9,7 @@ from provisioner.runtime.context import Context, now
 from rabbet.disruption.history import SECTION, History, decode_history, with_backoffs
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.pod_budgets import PodBudgets
+from rabbet.disruption.trend import LoadHistory
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
 from rabbet.state.objects import Objects
@@ -18,6 +19,7 @@ class HistoryStore:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._history = History()
+        self._loads = LoadHistory()
         self.deployments = context.informers.watch(DEPLOYMENT)
         self.pods_by_workload = context.informers.pods.index(lambda pod: pod.workload if pod.owner_kind else "")
         context.memory.keep(SECTION, lambda: self._history.encode(), self._restore)
@@ -44,6 +46,10 @@ class HistoryStore:
     def pod_budgets(self) -> PodBudgets:
         informers = self._context.informers
         return PodBudgets(informers.budgets.all(), self.deployments.by_key(), informers.storage())
+
+    def record_load(self, snapshot: Snapshot) -> None:
+        self._loads.record(snapshot, now())
+        self._history = replace(self._history, trends=self._loads.trends(now()))
 
     def record_moved(self, workloads: Iterable[str]) -> None:
         self._history = self._history.with_moved(workloads, now())

@@ -10,9 +10,12 @@ from msgspec.structs import replace
 
 from rabbet.api.annotations import decode_versioned
 from rabbet.api.durations import doubled
+from rabbet.disruption.trend import Trend
 
 SECTION = "disruption"
 """Of the provisioner's ConfigMap."""
+CHURN_WINDOW = timedelta(minutes=5)
+"""How long an eviction makes the next one of that workload cost more."""
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
@@ -36,16 +39,19 @@ class History(Struct, frozen=True):
     pools: Mapping[str, Backoff] = {}
     """NodePools whose last replacement did not become usable."""
     v: Literal[1] = 1
+    trends: Mapping[str, Trend] = {}
+    """By NodePool, where its load is changing."""
 
     def with_moved(self, workloads: Iterable[str], now: datetime) -> "History":
         return replace(self, moved={**self.moved, **dict.fromkeys(workloads, now)})
 
     def without_old(self, cooldown: timedelta, longest_wait: timedelta, now: datetime) -> "History":
         """The history without expired entries. A back-off outlives its wait, so that the next one can wait longer."""
-        return History(
-            {workload: at for workload, at in self.moved.items() if at + cooldown > now},
-            {name: each for name, each in self.claims.items() if each.until + longest_wait > now},
-            {name: each for name, each in self.pools.items() if each.until + longest_wait > now},
+        return replace(
+            self,
+            moved={workload: at for workload, at in self.moved.items() if at + max(cooldown, CHURN_WINDOW) > now},
+            claims={name: each for name, each in self.claims.items() if each.until + longest_wait > now},
+            pools={name: each for name, each in self.pools.items() if each.until + longest_wait > now},
         )
 
     def encode(self) -> bytes:

@@ -18,9 +18,9 @@ class Policy(Struct, frozen=True):
 
     threshold: float = 0.2
     """What each eviction must save, as a share of the hourly cost of an average pod of its NodePool."""
-    min_node_age: timedelta = timedelta(minutes=5)
+    min_node_age: timedelta = timedelta()
     """A younger node is not replaced by consolidation."""
-    workload_cooldown: timedelta = timedelta(minutes=5)
+    workload_cooldown: timedelta = timedelta()
     rollout_patience: timedelta = timedelta(minutes=15)
     """A rollout that has made no new pod for this long is taken to be paused or stuck, and protects nothing."""
     steering: bool = False

@@ -33,8 +33,6 @@ _PLACES = (
 _PACE = {
     "DISRUPTION_INTERVAL": "2s",
     "DISRUPTION_SETTLE_TIME": "2s",
-    "MIN_NODE_AGE": "20s",
-    "WORKLOAD_COOLDOWN": "10s",
 }
 _WEBHOOK_KIND = "MutatingWebhookConfiguration"
 _POLICY_KINDS = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")

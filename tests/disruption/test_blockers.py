@@ -10,6 +10,7 @@ from rabbet.api.meta import Meta
 from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import Blocker, RecordedBlocker, blockers_annotation, blockers_of, recorded_blockers
 from rabbet.disruption.history import History, decode_history, with_backoffs
+from rabbet.disruption.policy import Policy
 from rabbet.disruption.surge import Deployment
 from tests.builders import NOW, pod, pool, replicas
 from tests.disruption.builders import HOUR, OPEN, host, inputs, pod_budget
@@ -104,10 +105,11 @@ def test_a_rollout_is_left_alone_until_it_looks_stuck():
     assert why(old, host("b", pods=[revision("old", MINUTE)])) == []
 
 
-def test_a_workload_that_was_just_moved_is_left_alone_but_for_drift():
-    history = History().with_moved(["default/web"], NOW - MINUTE)
-    assert why(host("a", pods=replicas(1)), history=history) == [("moved-recently", NOW + 4 * MINUTE)]
-    assert why(host("a", pods=replicas(1), drifted=True), history=history) == []
+def test_a_workload_that_was_just_disrupted_is_left_alone_for_a_cool_down_that_is_set_but_for_drift():
+    history, policy = History().with_moved(["default/web"], NOW - MINUTE), Policy(workload_cooldown=5 * MINUTE)
+    assert why(host("a", pods=replicas(1)), history=history) == []
+    assert why(host("a", pods=replicas(1)), history=history, policy=policy) == [("moved-recently", NOW + 4 * MINUTE)]
+    assert why(host("a", pods=replicas(1), drifted=True), history=history, policy=policy) == []
 
 
 def test_nodes_of_a_refused_pool_stay():

@@ -19,12 +19,14 @@ from rabbet.api.karpenter.nodepool import ConsolidationPolicy
 from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
 from rabbet.disruption.command import Command, Method
+from rabbet.disruption.consolidation.churn import eviction_weight, trend_factor
 from rabbet.disruption.consolidation.estimate import Estimate, Estimator, Members
 from rabbet.disruption.consolidation.price_cap import within_price
 from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import SearchProgress, Selection
 from rabbet.disruption.simulation.existing_nodes import Hints
+from rabbet.disruption.trend import Trend
 from rabbet.scheduling.evictability import eviction_cost
 
 _WINDOW = 20
@@ -106,6 +108,9 @@ class _Search:
         for name, each in self._inputs.candidates.items():
             self._pool_efforts[each.pool.name] += 1 + self._efforts[name]
         self._fruitless: Counter[str] = Counter()
+        history, now = self._inputs.history, self._inputs.now
+        self._weights = {each.name: sum(eviction_weight(pod, history, now) for pod in each.pods) for each in candidates}
+        self._extra_efforts = {each.name: self._weights[each.name] - len(each.pods) for each in candidates}
         self._min_savings = {each.name: self._min_saving_of(each) for each in candidates}
         self._ranked = sorted(candidates, key=lambda each: (-self._waste(each), each.name))
         self._estimator = Estimator(selection.rescheduler, self._values)
@@ -141,7 +146,7 @@ class _Search:
         return ((candidate.price or 0.0) + self._policy.options.node_fee - float(worth)) / self._effort([candidate])
 
     def _effort(self, members: Sequence[Candidate]) -> float:
-        return max(sum(self._efforts[each.name] for each in members), 1.0)
+        return max(sum(self._efforts[each.name] + self._extra_efforts[each.name] for each in members), 1.0)
 
     def _min_saving(self, members: Sequence[Candidate]) -> float:
         """The least saving that makes their evictions worth it."""
@@ -149,7 +154,9 @@ class _Search:
 
     def _min_saving_of(self, candidate: Candidate) -> float:
         pool = self._values.pools[candidate.pool.name]
-        min_saving = self._policy.threshold * pool.bound / max(pool.pods, 1) * len(candidate.pods)
+        trend = self._inputs.history.trends.get(candidate.pool.name, Trend())
+        per_eviction = self._policy.threshold * trend_factor(trend) * pool.bound / max(pool.pods, 1)
+        min_saving = per_eviction * self._weights[candidate.name]
         if not self._policy.steers(candidate.pods):
             # The scheduler sends evicted pods to the emptiest nodes, which are the next to go: they tend to be evicted
             # twice.
@@ -236,7 +243,7 @@ class _Search:
     def _why_not_launch(self, members: Sequence[Candidate]) -> Blocker | None:
         age, now = self._policy.min_node_age, self._inputs.now
         for each in members:
-            if (born := each.claim.meta.created_at) and born + age > now:
+            if age and (born := each.claim.meta.created_at) and born + age > now:
                 return Blocker(
                     BlockerCode.YOUNG, f"a node is not replaced in its first {format_duration(age)}", born + age
                 )

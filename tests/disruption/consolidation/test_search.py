@@ -79,8 +79,10 @@ def test_the_disruption_that_saves_most_for_each_pod_goes_first():
     assert removed(decide(inputs(*hosts, pools=[one]))) == ["few"]
 
 
-def test_a_young_node_is_not_replaced():
-    decision = decide(inputs(running("a", XXLARGE, "1", age=timedelta(minutes=1))))
+def test_a_young_node_is_replaced_unless_a_least_age_is_set():
+    young = running("a", XXLARGE, "1", age=timedelta(minutes=1))
+    assert removed(decide(inputs(young))) == ["a"]
+    decision = decide(inputs(young, policy=replace(STEERED, min_node_age=timedelta(minutes=5))))
     assert (removed(decision), codes(decision, "a")) == ([], ["young"])
 
 
