@@ -13,13 +13,13 @@ from rabbet.kube.kinds import NODE_POOL
 from rabbet.kube.workqueue import WorkQueue
 from rabbet.scheduling.usage import usage_by_pool
 from rabbet.state.nodepool_readiness import NODE_CLASS_READY, VALIDATION_SUCCEEDED, ReadyNodePool, nodepool_readiness
-from rabbet.state.spot_notices import spot_warning
+from rabbet.state.spot_interruptions import spot_warning
 
 _ALWAYS_SHOWN = Resources({CPU: 0, MEMORY: 0, NODES: 0})
 _BATCH_DELAY = timedelta(seconds=0.5)
 _BATCH_DELAY_PER_CLAIM = timedelta(milliseconds=5)
 _EVERY_POOL = "/"
-_SPOT_NOTICES = "/spot-notices"
+_SPOT_WARNING = "/spot-warning"
 
 
 class NodePoolController:
@@ -28,7 +28,7 @@ class NodePoolController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._unreviewed = Unreviewed(context)
-        self._spot_notice_problem: str | None = None
+        self._spot_warning_problem: str | None = None
         informers = context.informers
         self._queue = context.controller(
             "nodepool.readiness",
@@ -36,7 +36,7 @@ class NodePoolController:
             watch(informers.pools, enqueue_name),
             watch(informers.classes, lambda queue, old, new: queue.add(_EVERY_POOL)),
             watch(informers.claims, self._claim_changed),
-            initial_keys=[_SPOT_NOTICES],
+            initial_keys=[_SPOT_WARNING],
         )
 
     def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
@@ -46,9 +46,9 @@ class NodePoolController:
 
     def reconcile(self, name: str) -> timedelta | None:
         context, informers = self._context, self._context.informers
-        if name == _SPOT_NOTICES:
-            if (problem := context.spot_notice_problem) != self._spot_notice_problem:
-                self._spot_notice_problem = problem
+        if name == _SPOT_WARNING:
+            if (problem := context.spot_warning_problem) != self._spot_warning_problem:
+                self._spot_warning_problem = problem
                 self._queue.add(_EVERY_POOL)
             return timedelta(seconds=2)
         if name == _EVERY_POOL:
@@ -79,7 +79,7 @@ class NodePoolController:
             "nodeClassObservedGeneration": node_class.meta.generation if node_class else 0,
         }
         informational = [context.launch_backoff.health(name)]
-        if warning := spot_warning(stored, claims, context.spot_notice_problem):
+        if warning := spot_warning(stored, claims, context.spot_warning_problem):
             informational.append(warning)
             context.events.warning(NODE_POOL, stored.meta, warning.reason, warning.message)
         report(context, informers.pools, stored, parts.values(), fields, *informational)

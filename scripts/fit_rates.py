@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 import numpy as np
 
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.hardware import Hardware
 from rabbet.cloud.aws.pricing.estimate import RATES_PATH, FamilyRates
 from rabbet.cloud.aws.pricing.price_file import read_prices
@@ -48,7 +48,7 @@ def main() -> None:
         sys.exit(__doc__)
     prices = read_prices(sys.argv[1], "us-east-1").on_demand
     families: dict[str, list[Hardware]] = defaultdict(list)
-    for hardware in bundled_shapes().values():
+    for hardware in bundled_hardware().values():
         if hardware.name in prices:
             families[hardware.family].append(hardware)
     rates = {family: fit(types, prices) for family, types in sorted(families.items())}

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.race.report import result_path
 from benchmarks.race.scenarios import TIMED
-from benchmarks.simulation.catalogue import Catalog
+from benchmarks.simulation.catalog import Catalog
 from benchmarks.simulation.karpenter_side import KarpenterSide
 from benchmarks.simulation.provisioner import PASS_SECONDS
 from benchmarks.simulation.rabbet_side import RabbetSide

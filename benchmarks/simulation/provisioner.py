@@ -56,7 +56,7 @@ def running(cluster, api, settings, on_event, pass_seconds):
         traits=AWS_TRAITS,
         price_source=lambda: "file",
         lists_every_type=lambda _: False,
-        **dict.fromkeys(("drift", "learned", "restore"), _nothing),
+        **dict.fromkeys(("drift", "dump_state", "restore"), _nothing),
     )
     turn = SimpleNamespace(client=api, memory=SimpleNamespace(keep=_nothing), wait=_nothing)
     with ExitStack() as stack:

@@ -16,7 +16,7 @@ from rabbet.cloud.provider import CloudError, Interruption, InterruptionKind
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import NODE, NODE_CLAIM
 from rabbet.kube.workqueue import WorkQueue
-from rabbet.state.spot_notices import allows_spot, is_spot
+from rabbet.state.spot_interruptions import allows_spot, is_spot
 
 log = structlog.get_logger()
 
@@ -48,32 +48,32 @@ class InterruptionController:
             queue.add(self._instance_id(new))
 
     def reconcile_early(self, instance_id: str) -> None:
-        if notice := self._recent.get(instance_id):
-            self._avoid(notice)
-            self._act_on(notice)
+        if interruption := self._recent.get(instance_id):
+            self._avoid(interruption)
+            self._act_on(interruption)
 
-    def _remember(self, notice: Interruption) -> None:
-        if notice.kind not in (InterruptionKind.OTHER, InterruptionKind.REBALANCE_RECOMMENDED):
-            self._recent |= dict.fromkeys(notice.instance_ids, notice)
+    def _remember(self, interruption: Interruption) -> None:
+        if interruption.kind not in (InterruptionKind.OTHER, InterruptionKind.REBALANCE_RECOMMENDED):
+            self._recent |= dict.fromkeys(interruption.instance_ids, interruption)
         while len(self._recent) > _MAX_DEDUPED:
             del self._recent[next(iter(self._recent))]
 
     def reconcile(self, _: str) -> timedelta | None:
         context = self._context
         try:
-            notices = context.provider.notices()
-            if notices is None:
+            interruptions = context.provider.interruptions()
+            if interruptions is None:
                 self._start_polling()
                 return None
-            self._has_working_queue, context.spot_notice_problem = True, ""
+            self._has_working_queue, context.spot_warning_problem = True, ""
             # The wait can be long, and a stale informer would take our own instances for someone else's.
             if not context.leadership.is_active:
                 return timedelta()
-            for notice in notices:
-                self._remember(notice)
-            context.provider.acknowledge(self._handle_all(notices))
+            for interruption in interruptions:
+                self._remember(interruption)
+            context.provider.acknowledge(self._handle_all(interruptions))
         except CloudError as error:
-            log.warning("could not read interruption notices", error=str(error))
+            log.warning("could not read interruptions", error=str(error))
             self._start_polling()
             return timedelta(seconds=10)
         return timedelta()
@@ -94,67 +94,69 @@ class InterruptionController:
             return _POLL_INTERVAL
         self._polled_at = now()
         try:
-            notices = context.provider.spot_notices()
+            interruptions = context.provider.poll_interruptions()
         except CloudError as error:
             log.warning("could not poll for spot interruptions", error=str(error))
             if error.code == "Denied" and not self._has_working_queue:
-                context.spot_notice_problem = str(error).removeprefix("Denied: ")
+                context.spot_warning_problem = str(error).removeprefix("Denied: ")
             return _POLL_INTERVAL
-        context.spot_notice_problem = ""
-        self._handle_all([each for each in notices if any(not claim.meta.is_deleting for claim in self._claims(each))])
+        context.spot_warning_problem = ""
+        self._handle_all(
+            [each for each in interruptions if any(not claim.meta.is_deleting for claim in self._claims(each))]
+        )
         return _POLL_INTERVAL
 
     def _is_poll_due(self) -> bool:
         informers = self._context.informers
         has_spot = any(map(is_spot, informers.claims.all()))
-        if has_spot and not self._context.spot_notice_problem:
+        if has_spot and not self._context.spot_warning_problem:
             return True
         is_idle_poll_due = self._polled_at is None or now() - self._polled_at >= _IDLE_POLL_INTERVAL
         return is_idle_poll_due and (has_spot or any(map(allows_spot, informers.pools.all())))
 
-    def _handle_all(self, notices: Sequence[Interruption]) -> list[Interruption]:
+    def _handle_all(self, interruptions: Sequence[Interruption]) -> list[Interruption]:
         """Handles interruptions, and returns those that have been dealt with."""
-        for notice in notices:
-            self._avoid(notice)
-        handled = self._context.each(self._handle, notices)
-        return [notice for notice, is_done in zip(notices, handled, strict=True) if is_done]
+        for interruption in interruptions:
+            self._avoid(interruption)
+        handled = self._context.each(self._handle, interruptions)
+        return [interruption for interruption, is_done in zip(interruptions, handled, strict=True) if is_done]
 
-    def _claims(self, notice: Interruption) -> list[NodeClaim]:
-        return [claim for instance_id in notice.instance_ids for claim in self._by_instance_id.get(instance_id)]
+    def _claims(self, interruption: Interruption) -> list[NodeClaim]:
+        return [claim for instance_id in interruption.instance_ids for claim in self._by_instance_id.get(instance_id)]
 
-    def _avoid(self, notice: Interruption) -> None:
+    def _avoid(self, interruption: Interruption) -> None:
         """Marks the offering unavailable.
 
         Do it before deleting any NodeClaim, so that no replacement is planned on it.
         """
-        if notice.kind is not InterruptionKind.SPOT_INTERRUPTED:
+        if interruption.kind is not InterruptionKind.SPOT_INTERRUPTED:
             return
-        for claim in self._claims(notice):
+        for claim in self._claims(interruption):
             instance_type, zone = (claim.meta.labels.get(key, "") for key in (names.INSTANCE_TYPE, names.ZONE))
-            self._context.provider.avoid(instance_type, zone, names.SPOT, notice.reason)
+            self._context.provider.avoid(instance_type, zone, names.SPOT, interruption.reason)
 
-    def _handle(self, notice: Interruption) -> bool:
+    def _handle(self, interruption: Interruption) -> bool:
         """Handles one interruption. False leaves it on the queue, to come again."""
-        counters.NOTICES.labels(notice.kind.value).inc()
+        counters.INTERRUPTIONS.labels(interruption.kind.value).inc()
         try:
-            self._act_on(notice)
+            self._act_on(interruption)
         except ApiError as error:
-            log.warning("could not act on a notice", instances=notice.instance_ids, error=str(error))
+            log.warning("could not act on an interruption", instances=interruption.instance_ids, error=str(error))
             return False
         return True
 
-    def _act_on(self, notice: Interruption) -> None:
-        for claim in self._claims(notice):
+    def _act_on(self, interruption: Interruption) -> None:
+        for claim in self._claims(interruption):
             if not claim.meta.is_deleting:
-                self._interrupt(claim, notice)
+                self._interrupt(claim, interruption)
 
-    def _interrupt(self, claim: NodeClaim, notice: Interruption) -> None:
-        context, kind = self._context, notice.kind
+    def _interrupt(self, claim: NodeClaim, interruption: Interruption) -> None:
+        context, kind = self._context, interruption.kind
         is_advice = kind is InterruptionKind.REBALANCE_RECOMMENDED
         tell = context.events.normal if is_advice else context.events.warning
-        tell(NODE_CLAIM, claim.meta, notice.reason, notice.message)
+        tell(NODE_CLAIM, claim.meta, interruption.reason, interruption.message)
         if node := context.node_of(claim):
-            tell(NODE, node.meta, notice.reason, notice.message)
+            tell(NODE, node.meta, interruption.reason, interruption.message)
         if not is_advice and delete_claim(context, claim, kind.value):
             tell(NODE_CLAIM, claim.meta, "TerminatingOnInterruption", "its pods are being rescheduled")
             if kind is InterruptionKind.INSTANCE_TERMINATED and not claim.is_registered:

@@ -65,14 +65,14 @@ class Context:
         """Held while a plan's NodeClaims are created, so that the launcher sees them together and shares calls."""
         self.instances: Mapping[str, Instance] = {}
         """By provider id, as of garbage collection's last listing."""
-        self.spot_notice_problem: str | None = None
+        self.spot_warning_problem: str | None = None
         """Why no spot interruption warning can arrive. Empty when they can, and None until this process has tried."""
         self._resolved: dict[str, tuple[str, int]] = {}
         self.queues: dict[str, WorkQueue] = {}
         """By the controller's name."""
         self._starters: list[Callable[[], object]] = []
         self._threads = ThreadPoolExecutor(12, "writes")
-        self.memory.keep(CLOUD, provider.learned, provider.restore)
+        self.memory.keep(CLOUD, provider.dump_state, provider.restore)
         self.memory.keep("brakes", self.launch_backoff.dump, self.launch_backoff.restore)
         self.memory.keep(PUBLISHED_SETTINGS, self._published_settings, lambda _: None)
 

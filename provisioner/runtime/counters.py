@@ -55,7 +55,7 @@ CLAIMS_TERMINATED = Counter(
 )
 NODES_CREATED = Counter("karpenter_nodes_created", "Nodes registered.", ["nodepool", "zone"])
 NODES_TERMINATED = Counter("karpenter_nodes_terminated", "Nodes that are gone.", ["nodepool", "zone"])
-NOTICES = Counter("karpenter_interruption_received_messages", "Interruption messages received.", ["message_type"])
+INTERRUPTIONS = Counter("karpenter_interruption_received_messages", "Interruption messages received.", ["message_type"])
 TERMINATION_SECONDS = Quantiles(
     "karpenter_nodes_termination_duration_seconds", "From a node's deletion until it is gone.", "nodepool"
 )

@@ -211,12 +211,12 @@ class Provider(Protocol):
     def instance_id(self, provider_id: str) -> str:
         """What an interruption calls the instance."""
 
-    def notices(self) -> Sequence[Interruption] | None:
-        """Waits a while for interruption notices. None when no queue is set."""
+    def interruptions(self) -> Sequence[Interruption] | None:
+        """Waits a while for interruptions. None when no queue is set."""
 
-    def acknowledge(self, notices: Sequence[Interruption]) -> None: ...
+    def acknowledge(self, interruptions: Sequence[Interruption]) -> None: ...
 
-    def spot_notices(self) -> Sequence[Interruption]:
+    def poll_interruptions(self) -> Sequence[Interruption]:
         """The spot interruptions of the last hours, asked for without the queue. They need no acknowledgement.
 
         The error code is `Denied` when the provisioner lacks the permission, which the message names.
@@ -225,7 +225,7 @@ class Provider(Protocol):
     def maintain(self) -> None:
         """Called every few seconds. Does what is due: refreshing prices and types, deleting unused templates."""
 
-    def learned(self) -> bytes:
+    def dump_state(self) -> bytes:
         """Versioned JSON of what a new leader, or the command line, cannot cheaply find out for itself."""
 
-    def restore(self, learned: bytes) -> None: ...
+    def restore(self, saved: bytes) -> None: ...

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from benchmarks.race.scenarios import Change, Scenario
-from benchmarks.simulation.catalogue import Catalog
+from benchmarks.simulation.catalog import Catalog
 from benchmarks.simulation.cluster import Cluster
 from benchmarks.simulation.deployments import Deployments
 from benchmarks.simulation.karpenter_side import KarpenterSide

@@ -64,7 +64,7 @@ class FakeProvider:
         self.queue, self.reclaimed = None, []
         """Interruptions: those not yet acknowledged (None with no queue), and those that a poll shows."""
         self.errors, self.calls = {}, Counter()
-        """By method, for `notices` and `spot_notices`."""
+        """By method, for `interruptions` and `poll_interruptions`."""
 
     def resolve(self, node_class, context):
         return ClassStatus((Condition.met("DiskReady"),), {})
@@ -124,16 +124,16 @@ class FakeProvider:
     def instance_id(self, provider_id):
         return provider_id.removeprefix("fake://")
 
-    def notices(self):
-        return self._answer("notices", self.queue)
+    def interruptions(self):
+        return self._answer("interruptions", self.queue)
 
-    def spot_notices(self):
-        return self._answer("spot_notices", self.reclaimed)
+    def poll_interruptions(self):
+        return self._answer("poll_interruptions", self.reclaimed)
 
-    def acknowledge(self, notices):
-        self.queue = [each for each in self.queue if each not in notices]
+    def acknowledge(self, interruptions):
+        self.queue = [each for each in self.queue if each not in interruptions]
 
-    def learned(self):
+    def dump_state(self):
         return b"{}"
 
     def _nothing_to_do(self, *_):

@@ -60,8 +60,8 @@ def test_an_instance_is_still_ours():
 
 def test_the_provisioners_saved_state_is_still_read():
     saved_state = STATE_MAP.decode(raw("rabbet-state")).saved_state()
-    learned = read_cloud_state(saved_state.section(CLOUD))
-    assert (learned.region_data.prices.on_demand["m5.large"], len(learned.sizes)) == (0.096, 1)
+    saved = read_cloud_state(saved_state.section(CLOUD))
+    assert (saved.region_data.prices.on_demand["m5.large"], len(saved.sizes)) == (0.096, 1)
     assert list(history.decode_history(saved_state.section(history.SECTION)).moved) == ["default/web"]
     assert saved_state.published_settings.is_steering
     launch_backoff = LaunchBackoff(timedelta())

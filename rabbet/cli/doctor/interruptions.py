@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from rabbet.api.meta import find_condition
 from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
 from rabbet.reports.wording import some_of
-from rabbet.state.spot_notices import SPOT_INTERRUPTIONS_HANDLED
+from rabbet.state.spot_interruptions import SPOT_INTERRUPTIONS_HANDLED
 
 _FIX = "add that action to the role, or set settings.interruptionQueue to a readable queue; see docs/concepts/aws.md"
 
 
-def spot_notices(context: CheckContext) -> Iterator[CheckResult]:
+def spot_interruptions(context: CheckContext) -> Iterator[CheckResult]:
     """Checks the provisioner's reports for spot interruptions that cannot arrive. Otherwise yields nothing."""
     pools = defaultdict(list)
     for each in context.pools:

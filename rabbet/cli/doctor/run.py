@@ -26,7 +26,7 @@ _CHECKS: dict[str, Check] = {
     "aws-dry-run": cluster.aws_dry_runs,
     "discovery": cluster.discovery,
     "pools": cluster.pools,
-    "interruptions": interruptions.spot_notices,
+    "interruptions": interruptions.spot_interruptions,
     "unsupported": cluster.unsupported,
 }
 _STYLES = {Result.OK: "green", Result.WARN: "yellow", Result.FAIL: "bold red", Result.SKIP: "dim"}

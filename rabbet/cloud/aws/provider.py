@@ -15,7 +15,7 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition
 from rabbet.api.resources import Resources
 from rabbet.cloud.aws import tags
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.hardware import hardware_labels
 from rabbet.cloud.aws.api.traits import AWS_TRAITS, IMAGE_DRIFT, SECURITY_GROUP_DRIFT, SUBNET_DRIFT
@@ -36,7 +36,7 @@ from rabbet.cloud.aws.launch.fleet import FleetLauncher
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.nodeclass.resolver import IMAGES_INCOMPLETE, Resolver
 from rabbet.cloud.aws.settings import AwsSettings
-from rabbet.cloud.aws.spot_requests import spot_notices
+from rabbet.cloud.aws.spot_requests import poll_interruptions
 from rabbet.cloud.provider import (
     ClassContext,
     ClassStatus,
@@ -134,8 +134,8 @@ class AwsProvider:
         found = self._classes.last(node_class.name)
         if found is None or found.node_class.spec != node_class.spec:
             return None
-        shapes = {hardware.name: hardware for hardware in self._refresher.region_data.new_shapes}
-        hardware = bundled_shapes().get(instance.instance_type) or shapes.get(instance.instance_type)
+        by_name = {hardware.name: hardware for hardware in self._refresher.region_data.new_hardware}
+        hardware = bundled_hardware().get(instance.instance_type) or by_name.get(instance.instance_type)
         details, no_longer = details_of(instance), f"NodeClass {node_class.name} no longer selects its"
         if instance.image_id and found.has_replaced(instance.image_id, hardware_labels(hardware) if hardware else None):
             return Drift(IMAGE_DRIFT, f"{no_longer} image")
@@ -166,19 +166,19 @@ class AwsProvider:
     def instance_id(self, provider_id: str) -> str:
         return provider_id.rpartition("/")[2]
 
-    def notices(self) -> Sequence[Interruption] | None:
+    def interruptions(self) -> Sequence[Interruption] | None:
         if self._queue is None:
             return None
         return [
             read_interruption(each.body, each.receipt_handle) for each in self._queue.receive(self._settings.queue_wait)
         ]
 
-    def acknowledge(self, notices: Sequence[Interruption]) -> None:
+    def acknowledge(self, interruptions: Sequence[Interruption]) -> None:
         if self._queue:
-            self._queue.delete([notice.receipt for notice in notices])
+            self._queue.delete([interruption.receipt for interruption in interruptions])
 
-    def spot_notices(self) -> Sequence[Interruption]:
-        return spot_notices(self._ec2, self._settings.cluster_name)
+    def poll_interruptions(self) -> Sequence[Interruption]:
+        return poll_interruptions(self._ec2, self._settings.cluster_name)
 
     def maintain(self) -> None:
         chores = (
@@ -195,20 +195,20 @@ class AwsProvider:
                 except AwsError as error:
                     log.warning("could not clean up in AWS; it will be tried again", error=str(error))
 
-    def learned(self) -> bytes:
+    def dump_state(self) -> bytes:
         blocks, kept = self._unavailable.now().blocks, dict(self._classes.images_kept_until)
-        learned = SavedCloudState(VERSION, self._refresher.region_data, blocks, self._observations.sizes, kept)
+        saved = SavedCloudState(VERSION, self._refresher.region_data, blocks, self._observations.sizes, kept)
         encoded = self._encoded
-        if encoded is None or encoded[0] != learned:
-            encoded = self._encoded = (learned, msgspec.json.encode(learned, order="deterministic"))
+        if encoded is None or encoded[0] != saved:
+            encoded = self._encoded = (saved, msgspec.json.encode(saved, order="deterministic"))
         return encoded[1]
 
-    def restore(self, learned: bytes) -> None:
-        stored = read_cloud_state(learned)
+    def restore(self, saved: bytes) -> None:
+        stored = read_cloud_state(saved)
         if stored and stored.region_data.region == self._settings.region:
             self._refresher.restore(stored.region_data)
             self._unavailable.add(stored.blocks)
             self._observations.merge(stored.sizes)
             self._classes.images_kept_until |= stored.images_kept_until
-        elif learned:
+        elif saved:
             log.warning("the stored state of the cloud is of another version or region, and is not used")

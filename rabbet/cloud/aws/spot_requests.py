@@ -18,7 +18,7 @@ _INTERRUPTED = (
 )
 
 
-def spot_notices(ec2: Ec2, cluster_name: str) -> list[Interruption]:
+def poll_interruptions(ec2: Ec2, cluster_name: str) -> list[Interruption]:
     """The cluster's interrupted spot instances.
 
     A request has its launch template's tags, as Karpenter's do, and stays listed for four hours after it ends.

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.pricing.estimate import estimated_price
 from rabbet.cloud.aws.pricing.price_file import read_prices
 from rabbet.sandbox.ec2 import instance_types, listing
@@ -19,7 +19,7 @@ _LINUX = "Linux/UNIX"
 def on_demand_prices(price_file: Path | None) -> dict[str, float]:
     if price_file:
         return dict(read_prices(price_file, REGION).on_demand)
-    return {name: estimated_price(hardware) for name, hardware in bundled_shapes().items()}
+    return {name: estimated_price(hardware) for name, hardware in bundled_hardware().items()}
 
 
 class Prices:

@@ -22,8 +22,8 @@ def simulation(clock):
 
 
 @pytest.fixture(scope="session")
-def surveyed(simulation, clock):
-    """What a provider has learned of the untouched region. Restoring it saves each test the listing of prices."""
+def region_state(simulation, clock):
+    """A provider's saved state for the untouched region. Restoring it saves each test the listing of prices."""
     with pytest.MonkeyPatch.context() as patch:
         for name, value in simulation.env().items():
             patch.setenv(name, value)
@@ -32,11 +32,11 @@ def surveyed(simulation, clock):
         provider.maintain()
         # Or every full collection would walk the service models again.
         gc.freeze()
-        return provider.learned()
+        return provider.dump_state()
 
 
 @pytest.fixture
-def aws(simulation, surveyed, monkeypatch):
+def aws(simulation, region_state, monkeypatch):
     for name, value in simulation.env().items():
         monkeypatch.setenv(name, value)
     simulation.control.reset()
@@ -60,7 +60,7 @@ def clients():
 
 
 @pytest.fixture
-def new_provider(aws, surveyed, clock, clients, monkeypatch):
+def new_provider(aws, region_state, clock, clients, monkeypatch):
     """Providers share botocore clients unless they ask for their own: building them is a third of a test's cost."""
     create = Session._create
 
@@ -71,7 +71,7 @@ def new_provider(aws, surveyed, clock, clients, monkeypatch):
         monkeypatch.setattr(Session, "_create", create if own_clients else shared)
         never = dict.fromkeys(("offerings_interval", "prices_interval", "spot_prices_interval"), timedelta(days=9999))
         provider = AwsProvider(settings(**{"disable_dry_run": True, **never, **changes}), clock)
-        provider.restore(surveyed)
+        provider.restore(region_state)
         return provider
 
     return make

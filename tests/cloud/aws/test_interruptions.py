@@ -42,9 +42,9 @@ def health(category="scheduledChange", service="EC2"):
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_each_kind_of_event_names_its_instance(body, kind):
-    notice = read_interruption(body, "r")
-    assert (notice.kind, notice.instance_ids, notice.receipt) == (kind, (ID,), "r")
-    assert all((notice.reason, notice.message))
+    interruption = read_interruption(body, "r")
+    assert (interruption.kind, interruption.instance_ids, interruption.receipt) == (kind, (ID,), "r")
+    assert all((interruption.reason, interruption.message))
 
 
 @pytest.mark.parametrize(
@@ -76,9 +76,9 @@ VALUES = st.recursive(
     | st.fixed_dictionaries({"source": WORDS, "detail-type": WORDS, "detail": VALUES}).map(json.dumps)
 )
 def test_no_body_fails_or_names_an_instance_that_it_does_not_hold(body):
-    notice = read_interruption(body, "r")
-    assert all(each in body for each in notice.instance_ids)
-    assert (notice.kind is InterruptionKind.OTHER) == (not notice.instance_ids)
+    interruption = read_interruption(body, "r")
+    assert all(each in body for each in interruption.instance_ids)
+    assert (interruption.kind is InterruptionKind.OTHER) == (not interruption.instance_ids)
 
 
 def test_interruptions_and_garbage_are_received_and_acknowledged(new_provider, aws, fault):
@@ -86,21 +86,23 @@ def test_interruptions_and_garbage_are_received_and_acknowledged(new_provider, a
     launched = provider.launch(request(kinds=["spot"], count=12)).instances
     aws.control.send_event("not json")
     fault("spot-notice")
-    notices = [notice for _ in range(5) for notice in provider.notices()]
-    interrupted = {each for n in notices if n.kind is InterruptionKind.SPOT_INTERRUPTED for each in n.instance_ids}
+    interruptions = [interruption for _ in range(5) for interruption in provider.interruptions()]
+    interrupted = {
+        each for n in interruptions if n.kind is InterruptionKind.SPOT_INTERRUPTED for each in n.instance_ids
+    }
     assert interrupted == {instance.provider_id.rpartition("/")[2] for instance in launched}
-    provider.acknowledge(notices)
+    provider.acknowledge(interruptions)
     assert aws.control.queue_length() == 0
 
 
 def test_no_queue_gives_none_and_a_wrong_one_an_error(new_provider):
-    assert new_provider().notices() is None
+    assert new_provider().interruptions() is None
     with pytest.raises(CloudError, match="GetQueueUrl"):
-        new_provider(interruption_queue="misspelt").notices()
+        new_provider(interruption_queue="misspelt").interruptions()
 
 
 def polled(provider):
-    return {each for notice in provider.spot_notices() for each in notice.instance_ids}
+    return {each for interruption in provider.poll_interruptions() for each in interruption.instance_ids}
 
 
 def ids(result):
@@ -135,6 +137,6 @@ def test_a_denied_poll_names_the_action_and_a_throttled_one_is_not_taken_for_it(
     fault("throttle", action="DescribeSpotInstanceRequests", times=1)
     fault("denied", action="DescribeSpotInstanceRequests")
     with pytest.raises(CloudError, match=r"^RequestLimitExceeded"):
-        provider.spot_notices()
+        provider.poll_interruptions()
     with pytest.raises(CloudError, match=r"^Denied: .* ec2:DescribeSpotInstanceRequests"):
-        provider.spot_notices()
+        provider.poll_interruptions()

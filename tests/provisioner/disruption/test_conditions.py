@@ -46,7 +46,7 @@ def test_a_type_that_comes_back_starts_the_wait_again(rig):
 @pytest.mark.parametrize(
     ("types", "is_complete"),
     [((), True), ((ELSEWHERE,), True), ((LARGE, BLOCKED), True), ((LARGE,), False)],
-    ids=["empty catalogue", "zone missing", "blocked offering", "incomplete catalog"],
+    ids=["empty catalog", "zone missing", "blocked offering", "incomplete catalog"],
 )
 def test_what_says_nothing_of_the_type_drifts_nothing(rig, types, is_complete):
     rig.add_node("only", RETIRED.name)

@@ -1,4 +1,4 @@
-"""Spot notices for a cluster whose interruption queue is missing or cannot be read."""
+"""Spot interruptions for a cluster whose interruption queue is missing or cannot be read."""
 
 from datetime import timedelta
 
@@ -26,7 +26,7 @@ def reclaim(rig, *nodes):
 
 def without_queue(rig, queue_error=None):
     if queue_error:
-        rig.provider.errors["notices"] = queue_error
+        rig.provider.errors["interruptions"] = queue_error
     reclaim(rig)
     interruptions = InterruptionController(rig.context)
     interruptions.reconcile(EVERYTHING)
@@ -62,10 +62,10 @@ def test_an_interruption_is_not_lost_to_a_throttled_poll_or_a_refused_write(rig)
     add_spot_node(rig, "doomed")
     interruptions = without_queue(rig)
     reclaim(rig, "doomed")
-    rig.provider.errors["spot_notices"] = CloudError("RequestLimitExceeded", "slow down")
+    rig.provider.errors["poll_interruptions"] = CloudError("RequestLimitExceeded", "slow down")
     poll_for(rig, interruptions, 5)
     assert warning(rig) is None
-    del rig.provider.errors["spot_notices"]
+    del rig.provider.errors["poll_interruptions"]
     rig.api.refusals["DELETE nodeclaims/doomed"] = 503
     poll_for(rig, interruptions, 5)
     assert len(rig.claims()) == 1
@@ -85,23 +85,23 @@ def test_polls_are_frequent_only_while_they_can_save_a_node(rig, capacity_type, 
     if has_spot_node:
         add_spot_node(rig, "a")
     if error:
-        rig.provider.errors["spot_notices"] = error
+        rig.provider.errors["poll_interruptions"] = error
     poll_for(rig, without_queue(rig), 120)
-    assert rig.provider.calls["spot_notices"] == calls
+    assert rig.provider.calls["poll_interruptions"] == calls
 
 
 def test_a_queue_that_recovers_ends_the_polls_and_the_warning(rig):
     add_spot_node(rig, "a")
     interruptions = without_queue(rig, CloudError("NoAnswer", "timed out"))
-    rig.provider.errors["spot_notices"] = DENIED
+    rig.provider.errors["poll_interruptions"] = DENIED
     poll_for(rig, interruptions, 5)
     assert warning(rig)
 
-    del rig.provider.errors["notices"]
+    del rig.provider.errors["interruptions"]
     rig.provider.queue = []
     interruptions.reconcile(EVERYTHING)
     poll_for(rig, interruptions, 120)
-    assert rig.provider.calls["spot_notices"] == 1
+    assert rig.provider.calls["poll_interruptions"] == 1
     assert warning(rig) is None
 
 
@@ -111,7 +111,7 @@ def test_only_spot_pools_warn_and_only_while_the_poll_is_denied(rig):
     poll_for(rig, interruptions, 5)
     assert warning(rig, "cheap") is None
 
-    rig.provider.errors["spot_notices"] = DENIED
+    rig.provider.errors["poll_interruptions"] = DENIED
     poll_for(rig, interruptions, 60)
     assert warning(rig) is None
     assert warning(rig, "cheap").message.endswith("queue, and the role lacks an action")
@@ -120,6 +120,6 @@ def test_only_spot_pools_warn_and_only_while_the_poll_is_denied(rig):
 
     rig.restart()
     assert warning(rig, "cheap")
-    del rig.provider.errors["spot_notices"]
+    del rig.provider.errors["poll_interruptions"]
     poll_for(rig, without_queue(rig), 5)
     assert warning(rig, "cheap") is None

@@ -12,6 +12,6 @@ CATALOG_PATH = Path(__file__).parent / "catalog.json"
 
 
 @cache
-def bundled_shapes() -> Mapping[str, Hardware]:
+def bundled_hardware() -> Mapping[str, Hardware]:
     """The bundled instance types' hardware, sorted by name."""
     return {hardware.name: hardware for hardware in msgspec.json.decode(CATALOG_PATH.read_bytes(), type=list[Hardware])}

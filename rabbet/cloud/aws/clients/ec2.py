@@ -51,7 +51,7 @@ class Ec2:
         pages = self._session.pages("ec2", "DescribeInstanceTypeOfferings", request, answers.TypeOfferings)
         return (page.items for page in pages)
 
-    def shapes(self, names: Sequence[str]) -> tuple[Hardware, ...]:
+    def hardware(self, names: Sequence[str]) -> tuple[Hardware, ...]:
         return tuple(
             hardware
             for some in chunks(names, _MOST_TYPES_IN_A_CALL)

@@ -25,7 +25,7 @@ class RegionCatalog(Struct, frozen=True, eq=False):
     """A region's instance types, with their zones and prices."""
 
     region: str
-    shapes: Mapping[str, Hardware]
+    hardware: Mapping[str, Hardware]
     prices: Prices
     zones_by_type: Mapping[str, Collection[str]] | None = None
     """None when it is not known, and every type is taken to be offered in every zone."""
@@ -45,7 +45,7 @@ def build_types(
     if family.is_windows:
         common[names.WINDOWS_BUILD] = _WINDOWS_BUILDS[family]
     types = []
-    for hardware in region_catalog.shapes.values():
+    for hardware in region_catalog.hardware.values():
         labels = {**hardware_labels(hardware), **common}
         if not _can_run(spec, hardware) or not any(image.matches(labels) for image in images):
             continue

@@ -13,7 +13,7 @@ from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, MEMORY, NODES, readable_amount
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.api.hardware import hardware_labels
 from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
@@ -34,7 +34,7 @@ _MOST_SHOWN = 3
 def _types_by_label() -> Mapping[str, Mapping[str | None, int]]:
     """For each key and value, the types that have it. The value None stands for those without the label."""
     index: dict[str, dict[str | None, int]] = {key: defaultdict(int) for key in _KEYS}
-    for position, hardware in enumerate(bundled_shapes().values()):
+    for position, hardware in enumerate(bundled_hardware().values()):
         labels = hardware_labels(hardware)
         for key, by_value in index.items():
             for value in hardware.capacity_types if key == names.CAPACITY_TYPE else (labels.get(key),):
@@ -50,7 +50,7 @@ def load_catalog() -> None:
 
 def instance_type_warnings(pool: NodePool) -> list[Finding]:
     requirements = [each for each in pool.requirements & Requirements.of_labels(pool.labels) if each.key in _KEYS]
-    matching = (1 << len(bundled_shapes())) - 1
+    matching = (1 << len(bundled_hardware())) - 1
     for requirement in requirements:
         alone = _types_allowed_by(requirement)
         matching &= alone
@@ -123,7 +123,7 @@ def _types_by_size() -> dict[str, list[tuple[int, int]]]:
     """For each resource, its amounts in rising order, each with the types that have it."""
     index: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     sizer = Sizer(ClassSpec(), Kubelet(), Overheads())
-    for position, hardware in enumerate(bundled_shapes().values()):
+    for position, hardware in enumerate(bundled_hardware().values()):
         capacity = sizer.size(hardware).capacity
         for resource, amount in {NODES: 1, **{name: capacity.of(name) for name in _SIZED_BY_TYPE}}.items():
             index[resource][amount] |= 1 << position

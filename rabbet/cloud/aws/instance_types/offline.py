@@ -7,7 +7,7 @@ from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import ANYTHING, Requirements
 from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, variants
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
@@ -35,5 +35,5 @@ def assumed_images(spec: ClassSpec) -> list[Requirements]:
 def _types(
     spec: ClassSpec, kubelet: Kubelet, region: str, zones: tuple[str, ...], prices: Prices
 ) -> tuple[InstanceType, ...]:
-    region_catalog = RegionCatalog(region, bundled_shapes(), prices)
+    region_catalog = RegionCatalog(region, bundled_hardware(), prices)
     return build_types(region_catalog, spec, kubelet, dict.fromkeys(zones, ""), assumed_images(spec))

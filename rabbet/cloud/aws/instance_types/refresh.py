@@ -15,7 +15,7 @@ import structlog
 from msgspec import structs
 
 from rabbet.api.durations import doubled
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.pricing import on_demand_pages
 from rabbet.cloud.aws.clients.session import Session, pricing_region
@@ -28,7 +28,7 @@ from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.kube.rate_limit import Clock, Pace
 
 log = structlog.get_logger()
-OFFERINGS, SHAPES, ON_DEMAND, SPOT = "offerings", "shapes", "onDemand", "spot"
+OFFERINGS, HARDWARE, ON_DEMAND, SPOT = "offerings", "shapes", "onDemand", "spot"
 _PAGES_PER_INTERVAL = 2
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Refresher:
         self._has_begun = False
         self._parts: dict[str, tuple[Callable[[], _Refresh], float]] = {
             OFFERINGS: (self._with_offerings, settings.offerings_interval.total_seconds()),
-            SHAPES: (self._with_hardware, settings.offerings_interval.total_seconds()),
+            HARDWARE: (self._with_hardware, settings.offerings_interval.total_seconds()),
             SPOT: (self._with_spot, settings.spot_prices_interval.total_seconds()),
         }
         if not settings.isolated_vpc and pricing_region(settings.region):
@@ -87,13 +87,13 @@ class Refresher:
             for part, (_, interval) in self._parts.items():
                 self._due_at[part] = min(stored.changed_at.get(part, -math.inf), self._clock()) + interval
             # The last leader may not have got that far. It costs no call if it did.
-            self._due_at[SHAPES] = -math.inf
+            self._due_at[HARDWARE] = -math.inf
             self._has_begun = True
 
     def _try(self, part: str, reading: _Refresh, interval: float) -> float:
         """Advances one part's refresh. Returns how long to wait before the next try."""
         # AWS does not say how long a page's token lasts, so a failure may have come of the pauses.
-        can_pause = part != SHAPES and part in self.region_data.changed_at and not self._failures[part]
+        can_pause = part != HARDWARE and part in self.region_data.changed_at and not self._failures[part]
         try:
             while not can_pause or self._pace.try_acquire():
                 next(reading)
@@ -123,7 +123,7 @@ class Refresher:
         for name, zone in sorted({(each.instance_type, each.location) for each in offerings}):
             zones[name] = (*zones.get(name, ()), zone)
         _expect_some(zones, "DescribeInstanceTypeOfferings")
-        self._due_at[SHAPES] = -math.inf
+        self._due_at[HARDWARE] = -math.inf
         return (
             None if zones == self.region_data.zones_by_type else structs.replace(self.region_data, zones_by_type=zones)
         )
@@ -132,10 +132,10 @@ class Refresher:
         """Describes the types that the catalog lacks. A type's hardware never changes."""
         yield from ()
         region_data = self.region_data
-        known = bundled_shapes().keys() | {hardware.name for hardware in region_data.new_shapes}
+        known = bundled_hardware().keys() | {hardware.name for hardware in region_data.new_hardware}
         offered = region_data.zones_by_type or ()
-        new = self._ec2.shapes([name for name in offered if name not in known and not name.startswith("mac")])
-        return structs.replace(region_data, new_shapes=region_data.new_shapes + new) if new else None
+        new = self._ec2.hardware([name for name in offered if name not in known and not name.startswith("mac")])
+        return structs.replace(region_data, new_hardware=region_data.new_hardware + new) if new else None
 
     def _with_on_demand(self) -> _Refresh:
         pairs = yield from _gathered(on_demand_pages(self._session, self._settings.region))

@@ -49,7 +49,7 @@ class AwsOfferings:
         return saved_types(self._saved, as_ec2(node_class).spec, kubelet, status, now, self._data.region)
 
     def price_of(self, labels: Mapping[str, str]) -> float | None:
-        hardware = self._catalog.shapes.get(labels.get(names.INSTANCE_TYPE, ""))
+        hardware = self._catalog.hardware.get(labels.get(names.INSTANCE_TYPE, ""))
         of_group = labels.get(_NODE_GROUP_CAPACITY_TYPE, "").lower().replace("_", "-")
         offers = self._catalog.prices.of(hardware, [labels.get(names.ZONE, "")]) if hardware else ()
         return next((price for _, kind, price in offers if kind == labels.get(names.CAPACITY_TYPE, of_group)), None)

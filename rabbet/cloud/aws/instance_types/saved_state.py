@@ -12,7 +12,7 @@ from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import CPU, Resources
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.api.hardware import Hardware
 from rabbet.cloud.aws.instance_types.allocatable import Overheads
@@ -33,16 +33,16 @@ class RegionData(Struct, frozen=True, eq=False, rename="camel"):
     overheads: Overheads = Overheads()
     prices: Prices = ESTIMATE
     zones_by_type: Mapping[str, tuple[str, ...]] | None = None
-    new_shapes: tuple[Hardware, ...] = ()
+    new_hardware: tuple[Hardware, ...] = field(default=(), name="newShapes")
     """The hardware of the types that the bundled catalog lacks."""
     changed_at: Mapping[str, int] = {}
     """When the offerings, the on-demand prices and the spot prices were each last found to have changed."""
 
     def region_catalog(self) -> RegionCatalog:
-        shapes = {**bundled_shapes(), **{hardware.name: hardware for hardware in self.new_shapes}}
+        by_name = {**bundled_hardware(), **{hardware.name: hardware for hardware in self.new_hardware}}
         if self.zones_by_type is not None:
-            shapes = {name: shapes[name] for name in sorted(self.zones_by_type) if name in shapes}
-        return RegionCatalog(self.region, shapes, self.prices, self.zones_by_type, self.overheads)
+            by_name = {name: by_name[name] for name in sorted(self.zones_by_type) if name in by_name}
+        return RegionCatalog(self.region, by_name, self.prices, self.zones_by_type, self.overheads)
 
 
 class SavedCloudState(Struct, frozen=True):

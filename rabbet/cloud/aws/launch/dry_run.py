@@ -75,7 +75,7 @@ def _ranked(
     def ordinariness(choice: TypeOfferings) -> tuple[bool, int, int, float]:
         kind, family = choice.instance_type, family_of(choice.instance_type.name)
         usual = _USUAL_FAMILIES.index(family) if family in _USUAL_FAMILIES else len(_USUAL_FAMILIES)
-        return kind.is_special, abs(region_catalog.shapes[kind.name].vcpus - 2), usual, choice.price
+        return kind.is_special, abs(region_catalog.hardware[kind.name].vcpus - 2), usual, choice.price
 
     def with_places() -> Iterator[tuple[bool, int, TypeOfferings]]:
         seen: Counter[str] = Counter()

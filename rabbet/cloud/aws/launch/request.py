@@ -139,7 +139,7 @@ def make_call(
     overrides = []
     for choice in choices:
         kind = choice.instance_type
-        hardware, image = region_catalog.shapes[kind.name], image_for(resolution.images, kind.labels)
+        hardware, image = region_catalog.hardware[kind.name], image_for(resolution.images, kind.labels)
         if image is None:
             continue
         pods = sizer.pods(hardware)

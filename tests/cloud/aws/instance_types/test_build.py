@@ -8,7 +8,7 @@ import pytest
 from rabbet.api import names
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.resources import GIB, MIB
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Disk, Family
 from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
 from rabbet.cloud.aws.instance_types.offline import offline_types
@@ -27,7 +27,7 @@ def types(spec=None, prices=None):
 
 def allocatable(name="m5.large", kubelet=None, overheads=None, **spec):
     sizer = Sizer(ClassSpec(**spec), kubelet or Kubelet(), overheads or Overheads())
-    return sizer.size(bundled_shapes()[name]).allocatable
+    return sizer.size(bundled_hardware()[name]).allocatable
 
 
 def summary(amounts):
@@ -69,15 +69,15 @@ def test_allocatable_matches_the_published_table():
 def test_the_estimate_is_within_two_percent_on_average():
     prices = read_prices(TABLES / "ec2-prices.csv", "us-east-1").on_demand
     errors = [
-        abs(estimated_price(shape) / prices[name] - 1) for name, shape in bundled_shapes().items() if name in prices
+        abs(estimated_price(shape) / prices[name] - 1) for name, shape in bundled_hardware().items() if name in prices
     ]
     assert len(errors) > 1300
     assert sum(errors) / len(errors) < 0.02
 
 
 def test_a_family_without_rates_never_undercuts_a_general_purpose_type():
-    unknown = [shape for shape in bundled_shapes().values() if shape.family not in family_rates()]
-    per_vcpu = estimated_price(bundled_shapes()["m5.large"]) / 2
+    unknown = [shape for shape in bundled_hardware().values() if shape.family not in family_rates()]
+    per_vcpu = estimated_price(bundled_hardware()["m5.large"]) / 2
     assert unknown
     assert all(estimated_price(shape) > 2 * per_vcpu * shape.vcpus for shape in unknown)
 

@@ -10,7 +10,7 @@ import pytest
 
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.resources import MEMORY, Resources
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import Family
 from rabbet.cloud.aws.instance_types import refresh
 from rabbet.cloud.aws.instance_types.saved_state import read_cloud_state, saved_types
@@ -36,12 +36,12 @@ def test_prices_and_offerings_are_the_region_s_own(provider, ec2):
     zones = {name: {offering.zone for offering in each.offerings} for name, each in types_of(provider).items()}
     assert "m5.metal" in zones
     assert {len(each) for each in zones.values()} == {1, 2, 3, 4}
-    assert len(zones) < len(bundled_shapes())
+    assert len(zones) < len(bundled_hardware())
 
 
-def test_a_failed_refresh_keeps_the_last_good_prices(aws, surveyed, fault, clock):
+def test_a_failed_refresh_keeps_the_last_good_prices(aws, region_state, fault, clock):
     provider = AwsProvider(settings(disable_dry_run=True), clock)
-    provider.restore(surveyed)
+    provider.restore(region_state)
     provider.resolve(node_class())
     before = provider.instance_types(node_class(), Kubelet())
     fault("server-error")
@@ -52,13 +52,13 @@ def test_a_failed_refresh_keeps_the_last_good_prices(aws, surveyed, fault, clock
     provider.maintain()
     assert len(aws.control.calls("GetProducts")) == 1
     assert provider.instance_types(node_class(), Kubelet()) is before
-    assert (provider.price_source(), provider.learned()) == ("live", surveyed)
+    assert (provider.price_source(), provider.dump_state()) == ("live", region_state)
 
 
 @pytest.fixture
-def overdue(aws, surveyed, clock):
+def overdue(aws, region_state, clock):
     """A provider whose offerings and prices are all due, and whose stored price for m5.large is wrong."""
-    stored = json.loads(surveyed)
+    stored = json.loads(region_state)
     stored["survey"]["prices"]["onDemand"]["m5.large"] = 7
     provider = AwsProvider(settings(disable_dry_run=True), clock)
     provider.restore(json.dumps(stored).encode())
@@ -127,7 +127,7 @@ def test_a_bad_price_file_is_refused_at_the_start(tmp_path):
 
 def test_a_class_is_not_ready_until_offerings_are_listed_and_newer_types_are_described(aws, fault, clock, monkeypatch):
     monkeypatch.setattr(
-        refresh, "bundled_shapes", lambda: {n: s for n, s in bundled_shapes().items() if n != "m5.large"}
+        refresh, "bundled_hardware", lambda: {n: s for n, s in bundled_hardware().items() if n != "m5.large"}
     )
     fault("server-error", action="DescribeInstanceTypeOfferings", times=1)
     fault("denied", action="DescribeSpotPriceHistory")
@@ -136,7 +136,7 @@ def test_a_class_is_not_ready_until_offerings_are_listed_and_newer_types_are_des
     clock.advance(3)
     provider.maintain()
     assert ready(provider).is_true
-    assert read_cloud_state(provider.learned()).region_data.new_shapes == (bundled_shapes()["m5.large"],)
+    assert read_cloud_state(provider.dump_state()).region_data.new_hardware == (bundled_hardware()["m5.large"],)
 
 
 def test_types_are_the_very_same_tuple_until_something_changes(provider, clock):
@@ -170,19 +170,19 @@ def test_a_successor_and_the_command_line_see_what_the_leader_saw(provider, faul
     fault("quota", limit=4)
     provider.launch(request(["m5.2xlarge"]))
     provider.observe(node_class(), Kubelet(), "m5.large", resources(memory="7Gi"), resources(memory="6Gi"))
-    expected, learned = provider.instance_types(node_class(), Kubelet()), provider.learned()
-    assert len(zlib.compress(learned)) < 100_000
+    expected, saved = provider.instance_types(node_class(), Kubelet()), provider.dump_state()
+    assert len(zlib.compress(saved)) < 100_000
 
     provider.observe(node_class(), Kubelet(), "m5.large", resources(memory="7Gi"), resources(memory="6Gi"))
-    assert provider.learned() == learned
+    assert provider.dump_state() == saved
 
     successor = AwsProvider(settings(disable_dry_run=True), clock)
-    successor.restore(learned)
+    successor.restore(saved)
     status = successor.resolve(node_class()).fields
     assert successor.instance_types(node_class(), Kubelet()) == expected
     assert aws.control.calls("GetProducts") == []
     now = datetime.fromtimestamp(clock(), UTC)
-    assert saved_types(read_cloud_state(learned), node_class().spec, Kubelet(), status, now, "elsewhere") == expected
+    assert saved_types(read_cloud_state(saved), node_class().spec, Kubelet(), status, now, "elsewhere") == expected
 
 
 @pytest.mark.parametrize("stored", [b"", b"{", b"[]", b'{"v":2,"survey":{"region":"r"}}', b"[" * 100_000], ids=len)
@@ -229,20 +229,20 @@ def test_missing_credentials_are_named_and_picked_up_once_they_exist(aws, new_pr
 @pytest.mark.parametrize("has_new_leader", [False, True])
 def test_types_that_could_not_be_described_are_asked_for_again_soon(aws, fault, clock, monkeypatch, has_new_leader):
     monkeypatch.setattr(
-        refresh, "bundled_shapes", lambda: {n: s for n, s in bundled_shapes().items() if n != "m5.large"}
+        refresh, "bundled_hardware", lambda: {n: s for n, s in bundled_hardware().items() if n != "m5.large"}
     )
     fault("server-error", action="DescribeInstanceTypes", times=1)
     fault("denied", action="DescribeSpotPriceHistory")
     provider = AwsProvider(settings(isolated_vpc=True, disable_dry_run=True), clock)
     assert ready(provider).is_true
-    stored = provider.learned()
-    assert read_cloud_state(stored).region_data.new_shapes == ()
+    stored = provider.dump_state()
+    assert read_cloud_state(stored).region_data.new_hardware == ()
     if has_new_leader:
         provider = AwsProvider(settings(isolated_vpc=True, disable_dry_run=True), clock)
         provider.restore(stored)
     clock.advance(61)
     provider.maintain()
-    assert read_cloud_state(provider.learned()).region_data.new_shapes == (bundled_shapes()["m5.large"],)
+    assert read_cloud_state(provider.dump_state()).region_data.new_hardware == (bundled_hardware()["m5.large"],)
     assert len(aws.control.calls("DescribeInstanceTypes")) == 2
 
 

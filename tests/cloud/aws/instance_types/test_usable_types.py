@@ -7,7 +7,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import ANYTHING
 from rabbet.api.resources import GIB, STORAGE
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Disk, Family
 from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.launch.overrides import allowed_choices
@@ -17,8 +17,8 @@ from tests.builders import pod, requirements, resources
 from tests.planner.builders import allowed, only_refusal, planned, pool_state
 
 GPU, FAMILY = "nvidia.com/gpu", aws_labels.INSTANCE_PREFIX + "family"
-SHAPES = {name: bundled_shapes()[name] for name in ("t4g.nano", "m5.large", "g6f.large", "g6.xlarge")}
-SHAPES["a1.xlarge"] = structs.replace(bundled_shapes()["c6g.xlarge"], name="a1.xlarge")
+HARDWARE = {name: bundled_hardware()[name] for name in ("t4g.nano", "m5.large", "g6f.large", "g6.xlarge")}
+HARDWARE["a1.xlarge"] = structs.replace(bundled_hardware()["c6g.xlarge"], name="a1.xlarge")
 NODE_CONFIG = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec:\n  kubelet:\n    "
 EVICTION = Kubelet(eviction_hard=(("memory.available", "15%"),))
 ROCKET_EVICTION = '[settings.kubernetes.eviction-hard]\n"memory.available" = "15%"\n'
@@ -26,7 +26,7 @@ RESERVED = Kubelet(kube_reserved=(("memory", "1Gi"),))
 
 
 def types(family=Family.AL2023, kubelet=None, **spec):
-    region_catalog = RegionCatalog("r", SHAPES, ESTIMATE)
+    region_catalog = RegionCatalog("r", HARDWARE, ESTIMATE)
     found = build_types(region_catalog, ClassSpec(family, **spec), kubelet or Kubelet(), {"a": ""}, [ANYTHING])
     return {each.name: each for each in found}
 

@@ -8,7 +8,7 @@ from msgspec import structs
 from rabbet.api import names
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import Expression, Requirements
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import SelectorTerm
 from rabbet.cloud.provider import Shortfall
 from rabbet.schema import aws_labels
@@ -82,7 +82,9 @@ def test_dedicated_tenancy_matches_nothing(provider, aws):
 
 
 def test_a_launch_never_needs_more_than_fifty_templates(provider, aws):
-    by_cpus = {shape.vcpus * 1000 + len(shape.arch + str(shape.gpu)): name for name, shape in bundled_shapes().items()}
+    by_cpus = {
+        shape.vcpus * 1000 + len(shape.arch + str(shape.gpu)): name for name, shape in bundled_hardware().items()
+    }
     wide = Requirements.parse([Expression(names.INSTANCE_TYPE, "In", tuple(by_cpus.values()), min_values=2)])
     result = provider.launch(request(None, requirements=wide, kubelet=Kubelet(max_pods=9999, pods_per_core=2)))
     assert len(result.instances) == 1

@@ -133,12 +133,12 @@ def test_a_block_is_known_to_the_next_leader_and_the_command_line_but_not_to_ano
     fault("denied-launch", image="*-arm64-standard-*")
     provider.launch(request([ARM]))
     successor, status = new_provider(), provider.resolve(node_class()).fields
-    successor.restore(provider.learned())
+    successor.restore(provider.dump_state())
     successor.resolve(node_class())
     assert ARM in blocked_types(successor)
 
     now = datetime.fromtimestamp(clock(), UTC)
-    shown = saved_types(read_cloud_state(provider.learned()), node_class().spec, Kubelet(), status, now, A[:-1])
+    shown = saved_types(read_cloud_state(provider.dump_state()), node_class().spec, Kubelet(), status, now, A[:-1])
     assert {each.name for each in shown if each.offerings[0].unavailable} == blocked_types(provider)
 
     provider.resolve(edited := node_class(tags=(("team", "a"),), generation=2))

@@ -60,14 +60,14 @@ def left_by_karpenter(provider, family=Family.AL2023, pin="v20250920"):
 @pytest.mark.parametrize(("family", "pin"), [(Family.AL2023, "v20250920"), (Family.BOTTLEROCKET, "v1.47.0")])
 def test_the_images_of_a_takeover_are_kept_for_one_day_whoever_leads(provider, new_provider, clock, family, pin):
     instance, context = left_by_karpenter(provider, family, pin)
-    of, learned, drifts = node_class(family=family), provider.learned(), []
+    of, saved, drifts = node_class(family=family), provider.dump_state(), []
     for hours in (0, 23, 2):
         clock.advance(hours * HOUR)
         leader = new_provider()
-        leader.restore(learned)
+        leader.restore(saved)
         status = leader.resolve(of, context)
         drifts.append((leader.drift(instance, of), status.fields["amis"] == context.status["amis"]))
-        learned = leader.learned()
+        saved = leader.dump_state()
     assert drifts == [(None, True), (None, True), ("AMIDrift", False)]
 
 

@@ -10,7 +10,7 @@ from benchmarks.race.manifests import general_pool
 from rabbet.api import names
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.requirements import ANYTHING
-from rabbet.cloud.aws.api.catalog import bundled_shapes
+from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.instance_types.allocatable import Overheads
 from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
@@ -30,7 +30,7 @@ def _pool_types(price_file, overheads):
     for name, zone in offerings():
         zones[name].add(zone)
     prices = read_prices(price_file, REGION) if price_file else ESTIMATE
-    offering_table = RegionCatalog(REGION, bundled_shapes(), prices, zones, overheads)
+    offering_table = RegionCatalog(REGION, bundled_hardware(), prices, zones, overheads)
     allows = decode_pool(msgspec.json.encode(general_pool())).value.requirements.matches
     types = [
         replace(each, offerings=allowed)
