@@ -35,6 +35,8 @@ log = structlog.get_logger()
 
 
 class CommandQueue:
+    """Advances or rolls back every disruption under way."""
+
     def __init__(self, context: Context, history: HistoryStore) -> None:
         self._context, self._history = context, history
         self._surges = Surges(context, history)

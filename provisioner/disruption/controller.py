@@ -50,6 +50,8 @@ _STEP_INTERVAL = timedelta(seconds=0.5)
 
 
 class DisruptionController:
+    """Runs disruption passes, and the commands that they start."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._history = HistoryStore(context)

@@ -14,6 +14,8 @@ from rabbet.kube.kinds import POD
 
 
 class Surges:
+    """Starts and ends the surges of pods that are being drained."""
+
     def __init__(self, context: Context, history: HistoryStore) -> None:
         self._context = context
         self._history = history

@@ -6,6 +6,8 @@ from datetime import timedelta
 
 
 class Batcher:
+    """The batching window for pending pods."""
+
     def __init__(self, idle: timedelta, longest: timedelta) -> None:
         self._idle = idle.total_seconds()
         self._longest = longest.total_seconds()

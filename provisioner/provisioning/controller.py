@@ -39,6 +39,8 @@ _LAUNCH_PATIENCE = timedelta(seconds=3)
 
 
 class ProvisioningController:
+    """Launches nodes for pending pods."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._batcher = Batcher(context.settings.batch_idle_duration, context.settings.batch_max_duration)

@@ -28,6 +28,8 @@ class Wait(NamedTuple):
 
 
 class Drainer:
+    """Evicts the pods of terminating nodes."""
+
     def __init__(self, context: Context, evictions: EvictionQueue) -> None:
         self._context = context
         self._evictions = evictions

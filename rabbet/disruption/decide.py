@@ -27,14 +27,14 @@ class Decision(Struct, frozen=True):
 
 
 def decide(
-    inputs: DisruptionInputs, sweep: SearchProgress | None = None, is_out_of_time: Callable[[], bool] = lambda: False
+    inputs: DisruptionInputs, progress: SearchProgress | None = None, is_out_of_time: Callable[[], bool] = lambda: False
 ) -> Decision:
     stays = {host.name: found for host in inputs.snapshot.hosts if (found := own_blockers(host, inputs))}
     free: dict[Method, list[Candidate]] = {method: [] for method in Method}
     for name, candidate in inputs.candidates.items():
         if name not in stays:
             free[candidate.method].append(candidate)
-    selection = Selection(inputs, sweep or SearchProgress(), is_out_of_time)
+    selection = Selection(inputs, progress or SearchProgress(), is_out_of_time)
     # The disruption methods. Each takes from what those before it have left of the NodePools' budgets.
     remove_empty(selection, free[Method.EMPTY])
     replace_nodes(selection, [*free[Method.EXPIRED], *free[Method.DRIFTED]])

@@ -37,9 +37,9 @@ class SearchProgress:
 class Selection:
     """The commands chosen in one pass, checked against disruption budgets and PodDisruptionBudgets."""
 
-    def __init__(self, inputs: DisruptionInputs, sweep: SearchProgress, is_out_of_time: Callable[[], bool]) -> None:
+    def __init__(self, inputs: DisruptionInputs, progress: SearchProgress, is_out_of_time: Callable[[], bool]) -> None:
         self.inputs = inputs
-        self.sweep = sweep
+        self.progress = progress
         self.rescheduler = Rescheduler(inputs)
         self.commands: list[Command] = []
         self.was_cut_short = False
@@ -93,7 +93,7 @@ class Selection:
             return Blocker(BlockerCode.RESERVED, "pods are on their way to it")
         if self.left(candidate) <= 0:
             return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.inputs.now)
-        return self._pod_budget_blocker([candidate]) or self.sweep.reasons.get(candidate.name)
+        return self._pod_budget_blocker([candidate]) or self.progress.reasons.get(candidate.name)
 
     def _pod_budget_blocker(self, candidates: Sequence[Candidate]) -> Blocker | None:
         """The blocker, if pods that end with their instances would overspend a PodDisruptionBudget.

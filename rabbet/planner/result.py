@@ -44,6 +44,8 @@ class Unplaced(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """The planner's result."""
+
     nodes: tuple[NewNode, ...] = ()
     existing: Mapping[str, tuple[Pod, ...]] = {}
     """Pods that fit a node of the snapshot, by the node's name."""

@@ -13,6 +13,8 @@ _DNS_NAME = re.compile(r"(\*\.)?([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}", re.ASCII |
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSettings(Settings):
+    """The HTTPS port and the certificate settings."""
+
     https_port: int = setting(8443, "The port that serves HTTPS.")
     cert_secret: str = setting("", "The Secret, in Rabbet's namespace, that holds the certificates.")
     cert_hosts: tuple[str, ...] = setting((), "DNS names and IP addresses to certify. Empty means the Service's name.")

@@ -104,7 +104,7 @@ def crash_at_every_step(cluster):
         wrong = settle(cluster, watcher, history, {"web": 0}, mend=crashes.revive)
         instances = cluster.ec2.instances()
         watcher.check_instances(instances)
-        # A move that is cut short before it has bought its nodes is backed out, so the smaller type may come twice.
+        # A command cut short before it has launched its nodes is rolled back, so the smaller type may come twice.
         if [each.instance_type for each in instances].count("m5.2xlarge") != 1:
             watcher.broke(1, "the first node was launched more than once")
     return crashes.steps, watcher.violations + wrong + tracebacks(cluster)

@@ -240,7 +240,7 @@ class Watcher:
         provider_id = dig(new, "status", "providerID")
         if provider_id and self._instance_of.setdefault(name, provider_id) != provider_id:
             self.broke(1, f"{name} was given a second instance")
-        # A replacement may launch once the move is noted, a moment before the condition is set.
+        # A replacement may launch once the command is recorded, a moment before the condition is set.
         is_noted = dig(new, "metadata", "annotations", "rabbet.sh/move")
         if is_noted or holds(new, "DisruptionReason") or holds(old, "DisruptionReason"):
             self._was_leaving_at[name] = now
@@ -259,7 +259,7 @@ class Watcher:
         }
 
     def _check_limit(self, pool, now):
-        # As in Karpenter, a node on its way out does not count, so that its replacement can be bought first.
+        # As in Karpenter, a node on its way out does not count, so that its replacement can be launched first.
         staying = [
             claim
             for name, claim in self._claims_of(pool).items()

@@ -156,8 +156,8 @@ def test_an_empty_node_that_has_drifted_goes_by_whichever_way_is_open(of, fields
 
 def test_passes_that_run_out_of_time_go_on_where_they_stopped():
     steady = inputs(*(full(f"n{index:02}", of=OPEN) for index in range(50)))
-    sweep, explained = SearchProgress(), []
-    while not (decision := decide(steady, sweep, lambda: True)).is_complete:
+    progress, explained = SearchProgress(), []
+    while not (decision := decide(steady, progress, lambda: True)).is_complete:
         explained.append(len(decision.stays))
         assert len(explained) < 50
     assert explained == sorted(explained)

@@ -1,4 +1,4 @@
-"""The planner and the checker against the real kube-scheduler.
+"""The planner and the filters against the real kube-scheduler.
 
 Pods are created as they were planned, unedited. The scheduler hands a filter extender every node that passed its own
 filters, so each pod yields its verdict on every node, to compare with the checker's in both directions. The extender

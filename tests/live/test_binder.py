@@ -127,7 +127,7 @@ def test_only_our_pods_are_bound_and_only_our_cordons_removed(cluster):
 
 
 def test_a_node_stays_held_until_the_scheduler_is_back_from_an_outage(cluster):
-    """Else a scheduler that has not heard of our bind gives the same room to the rival."""
+    """Else a scheduler that has not heard of our bind gives the same capacity to the rival."""
     with Relay.to_api_server(cluster) as relay:
         (kubeconfig,) = relay.settings_for(cluster, "kube-scheduler").values()
         cluster.configure(register_extender=False, scheduler_config={"clientConnection": {"kubeconfig": kubeconfig}})

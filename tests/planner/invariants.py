@@ -1,4 +1,4 @@
-"""What must be true of every plan, checked with nothing but the checker."""
+"""What must be true of every plan, checked with nothing but the filters."""
 
 import random
 from collections import Counter
@@ -68,7 +68,7 @@ def new_host(snapshot, name, pool, instance_type, labels):
 
 
 def bind(snapshot, plan, launched):
-    """The checker after binding the plan to those launches, and what it refused."""
+    """The filters after binding the plan to those launches, and what they refused."""
     hosts = [
         new_host(snapshot, f"new-{index}", node.pool, offer[0], labels_of(node, *offer))
         for index, (node, offer) in enumerate(zip(plan.nodes, launched, strict=True))

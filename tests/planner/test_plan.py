@@ -1,4 +1,4 @@
-"""Requests, labels, daemons, volumes and existing room. `planned` also checks every plan against the checker."""
+"""Requests, labels, daemons, volumes and existing nodes. `planned` also checks every plan with the filters."""
 
 import pytest
 

@@ -16,7 +16,7 @@ WEB = {"labels": {"app": "web"}}
 
 
 def outcome(pods, *, drifted, budgets=(), **claim):
-    """For node a, beside a node that has room for all its pods and cannot go itself."""
+    """For node a, beside a node that fits all its pods and cannot go itself."""
     roomy = host("b", pods=[pod()], annotations={names.DO_NOT_DISRUPT: "true"})
     decision = decide(inputs(host("a", LARGE, pods, drifted=drifted, **claim), roomy, pod_budgets=budgets))
     return "goes" if removed(decision) == ["a"] else codes(decision, "a")[0]

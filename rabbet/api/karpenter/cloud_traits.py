@@ -19,6 +19,8 @@ NOT_READY_POLICIES = (RepairPolicy(READY, FALSE), RepairPolicy(READY, UNKNOWN))
 
 
 class CloudTraits(Struct, frozen=True, kw_only=True):
+    """One cloud's labels, repair policies and limits."""
+
     max_instance_types: int
     """The most that one NodeClaim may list."""
     well_known_labels: frozenset[str] = names.COMMON_LABELS

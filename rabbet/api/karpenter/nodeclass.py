@@ -11,6 +11,8 @@ from rabbet.api.meta import Meta
 
 
 class NodeClass(Struct, frozen=True):
+    """The base of each cloud's NodeClass."""
+
     traits: ClassVar[CloudTraits]
     """Set by each cloud's subclass."""
 

@@ -18,6 +18,8 @@ from rabbet.schema.validate import Manifest, Reading
 
 
 class AwsCloud:
+    """The AWS implementation of `Cloud`."""
+
     class_kind = EC2_NODE_CLASS
     former_class_kind = "AWSNodeTemplate"
 

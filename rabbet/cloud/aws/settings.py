@@ -7,6 +7,8 @@ from datetime import timedelta
 
 @dataclass(frozen=True, kw_only=True)
 class AwsSettings:
+    """The settings of the EC2 provider."""
+
     cluster_name: str
     region: str
     kubernetes_version: Callable[[], str]

@@ -58,11 +58,11 @@ class _Prospect(NamedTuple):
 
 
 def consolidate(selection: Selection, candidates: Sequence[Candidate]) -> None:
-    sweep = selection.sweep
+    progress = selection.progress
     candidates = [each for each in candidates if selection.may_take([each])]
     if not selection.inputs.policy.steering and _is_busy(selection):
-        sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in candidates)
-    elif any(each.name not in sweep.reasons for each in candidates):
+        progress.reasons.update((each.name, ONE_AT_A_TIME) for each in candidates)
+    elif any(each.name not in progress.reasons for each in candidates):
         _Search(selection, candidates).run()
 
 
@@ -75,7 +75,7 @@ def best_command_for(inputs: DisruptionInputs, host_name: str) -> Command | Bloc
         return Command(Method.EMPTY, (candidate.host,), saving=candidate.price)
     selection = _Unbudgeted(inputs, SearchProgress(), lambda: False)
     _Search(selection, [candidate]).run()
-    return selection.commands[0] if selection.commands else selection.sweep.reasons[host_name]
+    return selection.commands[0] if selection.commands else selection.progress.reasons[host_name]
 
 
 class _Unbudgeted(Selection):
@@ -97,7 +97,7 @@ class _Search:
     """One search over the consolidation candidates."""
 
     def __init__(self, selection: Selection, candidates: Sequence[Candidate]) -> None:
-        self._choice, self._inputs, self._sweep = selection, selection.inputs, selection.sweep
+        self._choice, self._inputs, self._progress = selection, selection.inputs, selection.progress
         self._policy = selection.inputs.policy
         self._values = PoolShadowPrices(selection.inputs, selection.rescheduler.capacity)
         self._efforts = {
@@ -128,7 +128,7 @@ class _Search:
         selection, waiting, window = self._choice, iter(self._ranked), list[Candidate]()
 
         def is_open(candidate: Candidate) -> bool:
-            return candidate.name not in self._sweep.reasons and selection.may_take([candidate])
+            return candidate.name not in self._progress.reasons and selection.may_take([candidate])
 
         while window := list(islice(filter(is_open, chain(window, waiting)), _WINDOW)):
             if selection.must_stop():
@@ -139,7 +139,7 @@ class _Search:
                 and not selection.commands[-1].is_steered
                 and selection.commands[-1].method is Method.UNDERUTILIZED
             ):
-                self._sweep.reasons.update((each.name, ONE_AT_A_TIME) for each in self._ranked if is_open(each))
+                self._progress.reasons.update((each.name, ONE_AT_A_TIME) for each in self._ranked if is_open(each))
 
     def _waste(self, candidate: Candidate) -> float:
         worth = self._values.loads[candidate.name].requests.sum(axis=0) @ self._values.pools[candidate.pool.name].worth
@@ -179,7 +179,7 @@ class _Search:
             for each in window:
                 reason = reasons[frozenset([each.name])]
                 pinned = self._choice.rescheduler.constraint_on(each) if reason is _NO_SAVING else None
-                self._sweep.reasons[each.name] = pinned or reason
+                self._progress.reasons[each.name] = pinned or reason
 
     def _take_best(self, window: Sequence[Candidate], promising: list[_Prospect], reasons: _Reasons) -> bool:
         """Returns False if every one was tried in vain."""
@@ -192,19 +192,19 @@ class _Search:
             is_stale = best is not None and not self._estimator.still_fits(window, estimate)
             if best is not None and (rate < best * _NEARLY or (is_stale and estimate.launches)):
                 break
-            if key not in self._sweep.rejected:
+            if key not in self._progress.rejected:
                 hints = {} if is_stale else self._estimator.hints(window, estimate)
                 found = self._simulate(members, hints, may_launch=not is_stale)
                 if isinstance(found, Command):
                     self._choice.take(found)
                     best = best or rate
                 elif best is None:
-                    self._sweep.rejected[key] = found
+                    self._progress.rejected[key] = found
                     failures += 1
                 if self._choice.must_stop() or (best and not (isinstance(found, Command) and found.is_steered)):
                     return True
-            if key in self._sweep.rejected:
-                reasons[key] = self._sweep.rejected[key]
+            if key in self._progress.rejected:
+                reasons[key] = self._progress.rejected[key]
         return best is not None
 
     def _promising(self, window: Sequence[Candidate], sets: Sequence[Members]) -> tuple[_Reasons, list[_Prospect]]:

@@ -18,6 +18,6 @@ def remove_empty(selection: Selection, candidates: list[Candidate]) -> None:
         if isinstance(found, Command) and not found.is_steered:
             found = selection.unless_queued(selection.rescheduler.simulate_scheduler(found) or found)
         if isinstance(found, Blocker):
-            selection.sweep.reasons[candidate.name] = found
+            selection.progress.reasons[candidate.name] = found
         else:
             selection.take(found)

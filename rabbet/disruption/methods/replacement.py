@@ -28,21 +28,21 @@ def replace_nodes(selection: Selection, candidates: list[Candidate]) -> None:
     is_queue_closed = False
     for candidate in sorted(candidates, key=lambda each: _priority(each, inputs.now)):
         pool = candidate.pool.name
-        if candidate.name in selection.sweep.reasons or not selection.may_take([candidate]):
+        if candidate.name in selection.progress.reasons or not selection.may_take([candidate]):
             continue
         at_once, blocker = canary_limits[pool]
         if blocker and candidate.claim.true_since(DRIFTED) and under_way[pool] >= at_once:
-            selection.sweep.reasons[candidate.name] = blocker
+            selection.progress.reasons[candidate.name] = blocker
             continue
         if is_queue_closed and not inputs.policy.steers(candidate.pods):
-            selection.sweep.reasons[candidate.name] = ONE_AT_A_TIME
+            selection.progress.reasons[candidate.name] = ONE_AT_A_TIME
             continue
         if selection.must_stop():
             return
         found = selection.unless_queued(_replacement(selection.rescheduler, candidate))
         is_queue_closed |= found is ONE_AT_A_TIME
         if isinstance(found, Blocker):
-            selection.sweep.reasons[candidate.name] = found
+            selection.progress.reasons[candidate.name] = found
         else:
             selection.take(found)
             under_way[pool] += bool(candidate.claim.true_since(DRIFTED))

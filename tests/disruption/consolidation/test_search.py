@@ -166,7 +166,7 @@ def test_without_steering_an_eviction_must_save_twice_as_much():
 
 
 def test_a_replacement_pays_for_the_free_capacity_that_it_uses():
-    """With half of its pods in the spare room, node a could shrink. That room is worth more than the saving."""
+    """With half of its pods in free capacity, node a could shrink. That capacity is worth more than the saving."""
     types = (XLARGE, instance_type("half", "1960m", "7Gi", 0.125))
     keep = {names.DO_NOT_DISRUPT: "true"}
     hosts = [running("a", XLARGE, *["900m"] * 4), running("roomy", XLARGE, "1900m", annotations=keep)]
@@ -175,7 +175,7 @@ def test_a_replacement_pays_for_the_free_capacity_that_it_uses():
 
 
 def test_one_disruption_does_not_spend_the_limits_that_another_may_take_back():
-    """Node a shrinks, and b must grow into what that frees. Were a's move backed out, the pool would be over."""
+    """Node a shrinks, and b must grow into what that frees. Were a rolled back, the NodePool would be over."""
     limited = replace(OPEN, limits=Resources({"cpu": 10_000}))
     a, b = running("a", XXLARGE, "1", of=limited), running("b", LARGE, "3", of=limited)
     subject = inputs(

@@ -32,7 +32,7 @@ def test_a_node_is_drained_only_once_its_replacement_has_joined(rig):
 
 
 @pytest.mark.parametrize("writes", range(1, 6))
-def test_a_crash_at_any_point_of_a_start_buys_one_replacement(rig, writes):
+def test_a_crash_at_any_point_of_a_start_launches_one_replacement(rig, writes):
     drifted_node(rig)
     rig.api.writes_until_crash = writes
     with pytest.raises(Crash):
@@ -48,7 +48,7 @@ def test_a_crash_at_any_point_of_a_start_buys_one_replacement(rig, writes):
     assert not rig.pod("web").is_active
 
 
-def test_a_start_that_had_bought_only_some_of_its_nodes_is_backed_out(rig):
+def test_a_start_that_had_launched_only_some_of_its_nodes_is_rolled_back(rig):
     drifted_node(rig)
     rig.add_pod("other", "old")
     rig.api.writes_until_crash = 4
@@ -63,7 +63,7 @@ def test_a_start_that_had_bought_only_some_of_its_nodes_is_backed_out(rig):
 
 
 @pytest.mark.parametrize("writes", range(5))
-def test_a_crash_at_any_point_of_a_back_out_leaves_nothing_behind(rig, writes):
+def test_a_crash_at_any_point_of_a_rollback_leaves_nothing_behind(rig, writes):
     drifted_node(rig)
     rig.choose()
     rig.api.edit("nodepools", "default", PAUSED)
@@ -91,7 +91,7 @@ def test_a_claim_that_cannot_be_patched_still_loses_its_taint_and_its_replacemen
     assert names.MOVE not in rig.claim("old").meta.annotations
 
 
-def test_a_back_out_that_takes_many_tries_counts_once_and_keeps_its_reason(rig):
+def test_a_rollback_that_takes_many_tries_counts_once_and_keeps_its_reason(rig):
     drifted_node(rig)
     rig.choose()
     rig.api.refusals["PATCH nodes/old"] = 403

@@ -58,7 +58,7 @@ def test_what_says_nothing_of_the_type_drifts_nothing(rig, types, is_complete):
 def test_a_catalog_that_lacks_much_of_a_pool_is_not_believed(rig):
     fleet(rig, retired=3)
     assert drifted_after(rig, 100) == []
-    assert "3 of the pool's 10" in find_condition(rig.claim("n0").conditions, DRIFTED).message
+    assert "3 of the NodePool's 10" in find_condition(rig.claim("n0").conditions, DRIFTED).message
 
 
 def test_other_drift_does_not_wait_for_a_missing_type(rig):

@@ -63,7 +63,7 @@ def test_a_protection_that_the_cache_has_missed_during_a_wait_still_stops_the_ev
     assert (rig.pod("on-old-0").is_active, rig.tainted()) == (True, [])
 
 
-def test_without_steering_only_the_node_whose_turn_it_is_is_listed_again(rig):
+def test_without_steering_only_the_node_that_drains_next_is_listed_again(rig):
     rig.restart(steering=False)
     for name in "abc":
         rig.add_node(name)
@@ -97,7 +97,7 @@ def test_a_node_that_is_tainted_while_successors_land_does_not_hold_up_the_next_
 
 
 @pytest.mark.parametrize(("sizes", "at_once"), [(["600m"] * 3, 3), (["700m", "600m", "600m"], 1)])
-def test_without_steering_drift_starts_only_the_moves_that_cannot_take_each_others_room(rig, sizes, at_once):
+def test_without_steering_drift_starts_only_commands_that_cannot_take_each_others_capacity(rig, sizes, at_once):
     rig.restart(steering=False)
     old = [f"old-{index}" for index in range(5)]
     for name in old:
@@ -130,14 +130,14 @@ def test_a_drain_waits_for_the_successors_from_each_of_its_nodes(rig):
 
 
 @pytest.mark.parametrize("first", ["old-0", "old-1"])
-def test_a_move_does_not_lose_its_new_node_to_a_like_pod_of_a_move_that_still_waits(rig, first):
+def test_a_command_does_not_lose_its_new_node_to_a_like_pod_of_one_that_still_waits(rig, first):
     start_renewing(rig, 2, app="web")
     rig.join(command_of(rig.claim(first)).replacements[0])
     rig.step()
     assert (rig.pod(f"on-{first}").is_active, rig.told("DisruptionBackedOut")) == (False, [])
 
 
-def test_a_new_node_is_not_spare_room_between_an_eviction_and_its_successor(rig):
+def test_a_new_node_is_not_free_capacity_between_an_eviction_and_its_successor(rig):
     rig.set_pool(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]})
     ready_to_drain(rig, 1)
     rig.step()
@@ -146,7 +146,7 @@ def test_a_new_node_is_not_spare_room_between_an_eviction_and_its_successor(rig)
     assert rig.tainted() == ["old-0"]
 
 
-def test_a_rollout_during_a_surge_puts_the_pod_back_and_ends_the_move(rig):
+def test_a_rollout_during_a_surge_puts_the_pod_back_and_ends_the_disruption(rig):
     ready_to_drain(rig, 1, surges=True)
     rig.step()
     assert is_set_aside(rig, "on-old-0")
@@ -156,7 +156,7 @@ def test_a_rollout_during_a_surge_puts_the_pod_back_and_ends_the_move(rig):
     assert (rig.pod("on-old-0").owner_kind, rig.pod("on-old-0").is_active, rig.tainted()) == ("ReplicaSet", True, [])
 
 
-def test_a_surge_that_is_refused_evicts_nothing_and_is_backed_out(rig):
+def test_a_surge_that_is_refused_evicts_nothing_and_is_rolled_back(rig):
     ready_to_drain(rig, 1, surges=True)
     rig.api.refusals["PATCH pods/.*"] = 403
     rig.step(620, every=1)

@@ -51,7 +51,7 @@ def test_a_node_stays_in_its_load_balancers_while_a_surge_starts(rig):
     assert (taints(rig), rig.pod("web").is_active) == (DRAINING, False)
 
 
-def test_a_node_that_waits_for_its_turn_in_a_move_stays_in_its_load_balancers(rig):
+def test_a_node_that_waits_to_drain_in_a_disruption_stays_in_its_load_balancers(rig):
     rig.restart(steering=False)
     for name in "abc":
         rig.add_node(name)
@@ -72,7 +72,7 @@ def test_nothing_is_evicted_from_a_node_whose_taint_cannot_be_swapped(rig):
 
 
 @pytest.mark.parametrize("is_paused", [False, True])
-def test_a_move_that_began_under_karpenters_taint_is_finished_or_backed_out(rig, is_paused):
+def test_a_disruption_that_began_under_karpenters_taint_is_finished_or_rolled_back(rig, is_paused):
     start_replacement(rig)
     set_taints(rig, DRAINING)
     if is_paused:
@@ -83,7 +83,7 @@ def test_a_move_that_began_under_karpenters_taint_is_finished_or_backed_out(rig,
     assert (taints(rig), rig.pod("web").is_active) == (([], True) if is_paused else (DRAINING, False))
 
 
-def test_a_move_whose_node_was_reopened_evicts_nothing(rig):
+def test_a_disruption_whose_node_was_reopened_evicts_nothing(rig):
     start_replacement(rig)
     rig.join_launched()
     set_taints(rig, [])
@@ -91,7 +91,7 @@ def test_a_move_whose_node_was_reopened_evicts_nothing(rig):
     assert (rig.pod("web").is_active, names.MOVE in rig.claim("old").meta.annotations) == (True, False)
 
 
-def test_taints_that_belong_to_no_move_are_lifted_and_others_are_kept(rig):
+def test_taints_that_belong_to_no_disruption_are_removed_and_others_are_kept(rig):
     rig.add_node("old")
     set_taints(rig, [*WAITING, "example.com/mine", *DRAINING])
     rig.choose()

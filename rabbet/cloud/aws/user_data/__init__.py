@@ -1,4 +1,4 @@
-"""The user data that makes an instance join the cluster, merged with the class's own."""
+"""The user data that makes an instance join the cluster, merged with the NodeClass's own."""
 
 from collections.abc import Iterable, Mapping
 
@@ -56,7 +56,7 @@ def render_user_data(
 
 
 def check_user_data(spec: ClassSpec, cluster: Cluster = _TYPICAL_CLUSTER) -> str | None:
-    """Why the class's `userData` cannot be merged or will not fit, with the fix."""
+    """Why the NodeClass's `userData` cannot be merged or will not fit, with the fix."""
     try:
         render_user_data(spec, cluster, spec.kubelet, 110, {}, ())
     except UserDataError as error:
