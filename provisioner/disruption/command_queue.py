@@ -21,7 +21,6 @@ from rabbet.disruption.execution.checks import (
     RollBackError,
     Source,
     check_source,
-    commands_to_drain,
     commands_under_way,
     has_settled,
     starting_replacements,
@@ -65,9 +64,10 @@ class CommandQueue:
                         ready[command] = sources
             except RollBackError as error:
                 self._start_rollback(command, claims, error)
-        draining = commands_to_drain(ready, self._progress)
-        drains = Drains(self._context, self._history, self._surges, draining)
-        for command in draining:
+        is_starting = any(each not in ready and each.id not in self._rollbacks for each in commands)
+        is_in_flux = is_starting or any(progress.awaited for progress in self._progress.values())
+        drains = Drains(self._context, self._history, self._surges, list(ready), is_in_flux=is_in_flux)
+        for command in ready:
             progress = self._progress.setdefault(command.id, DrainProgress.starting(now()))
             try:
                 drains.advance(command, ready[command], progress)

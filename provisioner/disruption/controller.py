@@ -17,8 +17,11 @@ from provisioner.disruption.start import start_commands
 from provisioner.metrics import disruption
 from provisioner.runtime.context import Context, now
 from provisioner.runtime.launch_backoff import spec_version
+from provisioner.runtime.watches import watch
+from rabbet.api.meta import Object
 from rabbet.disruption.decide import Decision, decide
 from rabbet.disruption.selection import SearchProgress
+from rabbet.kube.workqueue import WorkQueue
 
 _QUICK = timedelta(seconds=0.1)
 """After a change, a pass that takes less than this is not put off."""
@@ -47,6 +50,8 @@ class IdleBackoff(Struct, frozen=True):
 
 PASS, STEP = "pass", "step"
 _STEP_INTERVAL = timedelta(seconds=0.5)
+_ROLLOUT_LULL = timedelta(minutes=2)
+"""For this long after a replacement, other nodes are likely to be waiting for its pods to be Ready."""
 
 
 class DisruptionController:
@@ -59,10 +64,21 @@ class DisruptionController:
         self._pod_events = PodEvents(context)
         self._search = SearchProgress()
         self._idle: IdleBackoff | None = None
+        self._rollout_until = now()
         self._spec_versions: dict[str, str] = {}
         self._queue = context.controller(
-            "disruption", self.reconcile, initial_keys=[PASS], first_retry=0.2, longest_retry=10
+            "disruption",
+            self.reconcile,
+            watch(context.informers.pools, self._pool_or_class_changed),
+            watch(context.informers.classes, self._pool_or_class_changed),
+            initial_keys=[PASS],
+            first_retry=0.2,
+            longest_retry=10,
         )
+
+    def _pool_or_class_changed(self, queue: WorkQueue, old: Object | None, new: Object | None) -> None:
+        if old and new and old.meta.generation != new.meta.generation:
+            queue.add(PASS, _STEP_INTERVAL)
 
     def reconcile(self, key: str) -> timedelta | None:
         interval, started = self._context.settings.disruption_interval, time.thread_time()
@@ -76,6 +92,9 @@ class DisruptionController:
             return None
         if self._idle is None or self._idle.is_over(self._context.informers.changes, now()):
             self._pass()
+            if now() < self._rollout_until:
+                # Each round of a rollout would otherwise wait for the interval. This takes at most a tenth of a core.
+                return min(interval, max(_STEP_INTERVAL, timedelta(seconds=10 * (time.thread_time() - started))))
         return interval
 
     def _pass(self) -> None:
@@ -91,6 +110,11 @@ class DisruptionController:
         decision = decide(inputs, self._search, lambda: time.monotonic() > deadline)
         if decision.is_complete:
             self._search = SearchProgress()
+        methods = [*(each.method for each in decision.commands), *(each.method for each in inputs.commands.values())]
+        if not any(each.method.is_replacement for each in inputs.candidates.values()):
+            self._rollout_until = now()
+        elif any(method.is_replacement for method in methods):
+            self._rollout_until = now() + _ROLLOUT_LULL
         if decision.commands:
             self._queue.add(STEP)
         start_commands(context, decision.commands, inputs, self._history)

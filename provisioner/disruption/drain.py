@@ -42,14 +42,23 @@ from rabbet.kube.kinds import POD
 log = structlog.get_logger()
 
 _TRIES_WITH_STRANDED_PODS = 3
+_LOOKS_PER_INTERVAL = 20
 
 
 class Drains:
     """One step of the disruptions that are ready to drain. They share a snapshot, taken only if one needs it."""
 
     def __init__(
-        self, context: Context, history: HistoryStore, surges: Surges, commands: Sequence[CommandRecord]
+        self,
+        context: Context,
+        history: HistoryStore,
+        surges: Surges,
+        commands: Sequence[CommandRecord],
+        *,
+        is_in_flux: bool,
     ) -> None:
+        """`is_in_flux` says that some disruption's replacements are starting, or its successors have no nodes yet."""
+        self._is_in_flux = is_in_flux
         self._context, self._history, self._surges, self._commands = context, history, surges, commands
 
     @cached_property
@@ -65,33 +74,43 @@ class Drains:
         settings = self._context.settings
         if not self._are_successors_bound(sources, progress) or now() < progress.retry_at:
             return
+        interval = settings.disruption_interval
         try:
-            stalls = self._step(command, sources, progress)
+            nodes = [self._record_returns(self._with_cached_pods(source), progress) for source in sources]
+            due, stalls = self._due(command, nodes, progress)
+            if due:
+                stalls = self._step(command, nodes, due, progress)
+            else:
+                # Looking again costs no request, and a PodDisruptionBudget should be used as soon as it allows.
+                interval /= _LOOKS_PER_INTERVAL
         except ApiError as error:
             # One disruption's trouble must not hold up the others.
             log.warning("could not advance a disruption", command=command.id, error=str(error))
             stalls = [str(error)]
         if stalls:
-            interval = settings.disruption_interval
             progress.record_stall(stalls, drain_timeout=settings.drain_timeout, interval=interval, now=now())
 
-    def _step(self, command: CommandRecord, sources: Sequence[Source], progress: DrainProgress) -> list[str]:
+    def _due(
+        self, command: CommandRecord, nodes: Sequence[DrainingNode], progress: DrainProgress
+    ) -> tuple[set[str], list[str]]:
+        """Going by the informers: the nodes to act on, and what the others wait for."""
+        if not progress.has_listed_pods:
+            return {node.name for node in nodes}, []
+        waits = self._waits(command, nodes)
+        due = {node.name for node in nodes if is_drained(node, waits)}
+        due |= {node.name for node in nodes_to_drain(command, nodes, waits) if node.name not in waits}
+        return due, list(waits.values())
+
+    def _step(
+        self, command: CommandRecord, nodes: Sequence[DrainingNode], due: set[str], progress: DrainProgress
+    ) -> list[str]:
         """Returns what each of the nodes to drain waits for, if none of them made progress."""
-        nodes = [self._record_returns(self._with_cached_pods(source), progress) for source in sources]
-        due = {node.name for node in nodes}
-        if progress.has_listed_pods:
-            waits = self._waits(command, nodes)
-            draining = nodes_to_drain(command, nodes, waits)
-            due = {node.name for node in nodes if is_drained(node, waits)}
-            due |= {node.name for node in draining if node.name not in waits}
-            if not due:
-                return [waits[node.name] for node in draining]
         nodes = [self._with_listed_pods(node) if node.name in due else node for node in nodes]
         progress.has_listed_pods = True
         nodes = [self._record_returns(node, progress) for node in nodes]
         waits = self._waits(command, nodes)
-        if needs_capacity(command, nodes):
-            self._validate(command, nodes, progress)
+        if needs_capacity(command, nodes) and (shortage := self._validate(command, nodes, progress)):
+            return [shortage]
         draining = nodes_to_drain(command, nodes, waits)
         drained = [node for node in nodes if is_drained(node, waits)]
         for node in drained:
@@ -130,11 +149,17 @@ class Drains:
             if (reason := wait_reason(command, node, self._surges.outcomes(node.pods), self._pdbs, now()))
         }
 
-    def _validate(self, command: CommandRecord, nodes: Sequence[DrainingNode], progress: DrainProgress) -> None:
-        """Checks that the pods still fit elsewhere, and reserves the free capacity that steered pods now need."""
+    def _validate(self, command: CommandRecord, nodes: Sequence[DrainingNode], progress: DrainProgress) -> str | None:
+        """Checks that the pods still fit elsewhere, and reserves the free capacity that steered pods now need.
+
+        Returns what to wait for, if they may fit later.
+        """
         context = self._context
         unreserved = self._validation.unreserved(command, {node.name: node.pods for node in nodes})
         if isinstance(unreserved, Blocker):
+            # Another disruption's pod may have taken its replacement, and left it one that is still starting.
+            if self._is_in_flux and command.method.is_replacement and not command.is_steered:
+                return unreserved.message
             # Money was spent on a plan that did not fit, and trying again soon would spend it again.
             is_lasting = bool(command.replacements) and not command.method.is_replacement and not progress.has_evicted
             raise RollBackError(unreserved.message, is_lasting=is_lasting)
@@ -143,6 +168,7 @@ class Drains:
                 with context.launching:
                     if claim := context.informers.claims.get(name):
                         reserve(context, claim, pods, command.id, reservation_end(context))
+        return None
 
     def _run_wave(self, command: CommandRecord, node: DrainingNode, progress: DrainProgress) -> str | None:
         """Surges and evicts the node's next pods. Returns what it waits for, or None if it made progress."""
@@ -185,8 +211,10 @@ class Drains:
 
     def _are_successors_bound(self, sources: Sequence[Source], progress: DrainProgress) -> bool:
         """Until the last wave's successors have nodes, the free capacity that is left cannot be known."""
+        if not progress.awaited:
+            return True
         pods = {workload: self._history.pods_by_workload.get(workload) for workload in progress.awaited}
-        stranded = progress.stranded_pods(pods, now())
+        stranded = progress.stranded_pods(pods, self._context.informers.claims.all(), now())
         if stranded is None:
             return False
         if stranded:

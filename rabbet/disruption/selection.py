@@ -18,10 +18,11 @@ from rabbet.disruption.budgets import Allowance, allowance
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.simulation.reschedule import Rescheduler
+from rabbet.disruption.under_way import UnderWay
 from rabbet.scheduling.snapshot import StateNode
 
 _MOST_UNSTEERED = 3
-"""They drain one at a time. This many let the next nodes boot meanwhile, and more would only wait and be paid for."""
+"""The scheduler is simulated for every order of their drains."""
 
 
 @dataclass
@@ -40,7 +41,8 @@ class Selection:
     def __init__(self, inputs: DisruptionInputs, progress: SearchProgress, is_out_of_time: Callable[[], bool]) -> None:
         self.inputs = inputs
         self.progress = progress
-        self.rescheduler = Rescheduler(inputs)
+        self.under_way = UnderWay(inputs)
+        self.rescheduler = Rescheduler(inputs, needed=self.under_way.needed_nodes)
         self.commands: list[Command] = []
         self.was_cut_short = False
         self._is_out_of_time = is_out_of_time
@@ -63,8 +65,7 @@ class Selection:
     def may_take(self, candidates: Sequence[Candidate]) -> bool:
         pools = [candidate.pool.name for candidate in candidates]
         return all(
-            each.name not in self.rescheduler.involved and pools.count(each.pool.name) <= self.left(each)
-            for each in candidates
+            not self._is_needed(each) and pools.count(each.pool.name) <= self.left(each) for each in candidates
         ) and not self._pod_budget_blocker(candidates)
 
     def unless_queued(self, found: Command | Blocker) -> Command | Blocker:
@@ -89,11 +90,14 @@ class Selection:
 
     def why_not(self, candidate: Candidate) -> Blocker | None:
         """The blocker of a node that has none of its own and was not chosen."""
-        if candidate.name in self.rescheduler.involved:
+        if self._is_needed(candidate):
             return Blocker(BlockerCode.RESERVED, "pods are on their way to it")
         if self.left(candidate) <= 0:
             return budget_blocker(candidate.pool, self._allowance(candidate), candidate.method, self.inputs.now)
         return self._pod_budget_blocker([candidate]) or self.progress.reasons.get(candidate.name)
+
+    def _is_needed(self, candidate: Candidate) -> bool:
+        return candidate.name in self.rescheduler.involved or candidate.name in self.under_way.needed_nodes
 
     def _pod_budget_blocker(self, candidates: Sequence[Candidate]) -> Blocker | None:
         """The blocker, if pods that end with their instances would overspend a PodDisruptionBudget.

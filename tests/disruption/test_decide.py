@@ -110,16 +110,6 @@ def test_without_steering_a_replacement_launches_rather_than_count_on_the_schedu
     assert (list(steered.existing), list(unsteered.existing)) == (["c"], [])
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "others"), [([1500, 1100], [300], [700, 1200]), ([1300, 900, 800], [1200, 900], [500])]
-)
-def test_without_steering_a_disruption_does_not_count_on_the_new_node_of_another_being_up(first, second, others):
-    drifted = [sized("a", XLARGE, *first, drifted=True), sized("b", XLARGE, *second, drifted=True)]
-    staying = [sized(f"s{index}", LARGE, each) for index, each in enumerate(others)]
-    decision = decide(inputs(*drifted, *staying, policy=Policy()))
-    assert (removed(decision), codes(decision, "b")) == (["a"], ["one-at-a-time"])
-
-
 def test_without_steering_nodes_whose_pods_cost_nothing_to_evict_queue_like_any_other():
     cheap = {names.POD_DELETION_COST: str(-(2**28))}
     hosts = [host(name, pods=replicas(1, name, cpu="100m", annotations=cheap)) for name in "abcde"]

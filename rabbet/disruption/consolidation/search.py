@@ -85,11 +85,9 @@ class _Unbudgeted(Selection):
 
 def _is_busy(selection: Selection) -> bool:
     """Whether pods are being rescheduled. Two commands that cannot be steered would take each other's free capacity."""
-    inputs = selection.inputs
-    draining = {h.claim.name for h in inputs.snapshot.hosts if h.claim and not h.claim.meta.is_deleting}
     return any(command.pods for command in selection.commands) or any(
-        command.method is not Method.EMPTY and not draining.isdisjoint(command.sources)
-        for command in inputs.commands.values()
+        command.method is not Method.EMPTY and selection.under_way.is_evicting(command)
+        for command in selection.inputs.commands.values()
     )
 
 

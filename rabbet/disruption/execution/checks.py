@@ -1,7 +1,7 @@
 """The checks that a disruption passes before each step of its drain. One that fails raises `RollBackError`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -93,10 +93,3 @@ def starting_replacements(
 def has_settled(claims: Iterable[NodeClaim], settle_time: timedelta, now: datetime) -> bool:
     """Whether the scheduler has had time to see the taint. Until then it may still be binding a pod there."""
     return now >= max(filter(None, (claim.true_since(DISRUPTION_REASON) for claim in claims))) + settle_time
-
-
-def commands_to_drain(ready: Collection[CommandRecord], begun: Collection[str]) -> list[CommandRecord]:
-    """Of the disruptions that are ready, those that may drain now. `begun` has the ids of those that already do."""
-    # Where the scheduler places the pods, two drains would compete for the same free capacity.
-    unsteered = sorted((each for each in ready if not each.is_steered), key=lambda each: each.id not in begun)
-    return [command for command in ready if command not in unsteered[1:]]

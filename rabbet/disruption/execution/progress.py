@@ -6,8 +6,13 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, NodeClaim
+from rabbet.api.karpenter.pod_reservation import Entry
 from rabbet.disruption.execution.checks import RollBackError
 from rabbet.disruption.execution.waves import SURGE_STARTING
+
+_LAUNCH_PATIENCE = timedelta(seconds=15)
+"""Enough for provisioning to close a batch and launch, or for the scheduler to try a pod again on a new node."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class DrainProgress:
     progressed_at: datetime
     retry_at: datetime
     awaited_until: datetime
+    launches_awaited_until: datetime
+    """Successors for which a node is starting get this much longer."""
     awaited: dict[str, AwaitedPods] = field(default_factory=dict)
     """By workload."""
     has_listed_pods: bool = False
@@ -46,7 +53,7 @@ class DrainProgress:
 
     @classmethod
     def starting(cls, now: datetime) -> "DrainProgress":
-        return cls(progressed_at=now, retry_at=now, awaited_until=now)
+        return cls(progressed_at=now, retry_at=now, awaited_until=now, launches_awaited_until=now)
 
     def record_wave(
         self,
@@ -67,16 +74,27 @@ class DrainProgress:
         grace = max((pod.grace_seconds for pod in replaced if pod.owner_kind == "StatefulSet"), default=0)
         wait = min(timedelta(seconds=min(grace, 10**9)), drain_timeout) + landing_timeout
         self.awaited_until = max(self.awaited_until, now + wait)
+        self.launches_awaited_until = self.awaited_until + drain_timeout
         self.progressed_at, self.has_evicted = now, True
 
-    def stranded_pods(self, pods_by_workload: Mapping[str, Sequence[Pod]], now: datetime) -> list[Pod] | None:
-        """One workload's successors that found no node in time. None while there is still time for them."""
+    def stranded_pods(
+        self, pods_by_workload: Mapping[str, Sequence[Pod]], claims: Iterable[NodeClaim], now: datetime
+    ) -> list[Pod] | None:
+        """One workload's successors that have no node and will get none. None while there is still hope for them.
+
+        Provisioning launches for a successor like any pending pod. If it cannot, the pod needs its old node back.
+        """
         missing = [name for name, awaited in self.awaited.items() if not awaited.are_bound(pods_by_workload[name])]
-        if missing and now < self.awaited_until:
-            return None
         # A successor that never came belongs to a workload that has shrunk. One that came and is pending matters.
-        pending = ([pod for pod in pods_by_workload[name] if pod.needs_new_room] for name in missing)
-        return next(filter(None, pending), [])
+        pending = [pods for name in missing if (pods := [p for p in pods_by_workload[name] if p.needs_new_room])]
+        coming = _starting_entries(claims, now) if pending and now < self.launches_awaited_until else []
+        is_late, wave = now >= self.awaited_until, self.progressed_at.replace(microsecond=0)
+        for pods in pending:
+            unserved = [pod for pod in pods if not any(entry.covers(pod) for entry in coming)]
+            births = filter(None, (pod.meta.created_at for pod in unserved))
+            if unserved and (is_late or any(wave <= born <= now - _LAUNCH_PATIENCE for born in births)):
+                return unserved
+        return None if pending or (missing and not is_late) else []
 
     def record_successors_bound(self, now: datetime) -> None:
         if self.awaited:
@@ -95,6 +113,18 @@ class DrainProgress:
         else:
             # Only trying again shows whether a write is still refused, and each try lists pods.
             self.retry_at = now + min(stalled / 4, interval)
+
+
+def _starting_entries(claims: Iterable[NodeClaim], now: datetime) -> list[Entry]:
+    """What is reserved on the nodes that are starting, or have only just started."""
+    return [
+        entry
+        for claim in claims
+        if claim.reservation and not claim.meta.is_deleting
+        if now < (claim.true_since(INITIALIZED) or now) + _LAUNCH_PATIENCE
+        for entry in claim.reservation.entries
+        if entry.count
+    ]
 
 
 def _bound(pods: Iterable[Pod]) -> list[Pod]:

@@ -64,8 +64,8 @@ def nodes_to_drain(
     occupied = [node for node in nodes if not is_drained(node, waits)]
     if command.is_steered:
         return occupied
-    # Where the scheduler places the pods, two drains would compete for the same free capacity.
-    return occupied[:1]
+    # The scheduler was simulated for one node after the other. A node that waits lets the next go first.
+    return [node for node in occupied if node.name not in waits][:1] or occupied
 
 
 def is_drained(node: DrainingNode, waits: Mapping[str, str]) -> bool:

@@ -3,49 +3,55 @@
 from collections import Counter
 from datetime import datetime
 from functools import partial
+from itertools import product
 
 from rabbet.api.karpenter.nodeclaim import DRIFTED
 from rabbet.disruption.blocker_codes import BlockerCode
-from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
+from rabbet.disruption.blockers import Blocker, has_deadline
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import Selection
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE
-from rabbet.disruption.simulation.reschedule import Rescheduler
 
 _MOST_PREMIUM = 2
 """The fewest nodes may cost this many times as much as the cheapest."""
+_MOST_WAITING = 2
+"""For one PodDisruptionBudget. Their replacements boot meanwhile, and more would only wait and be paid for."""
 
 
 def replace_nodes(selection: Selection, candidates: list[Candidate]) -> None:
-    inputs = selection.inputs
-    under_way = Counter(
+    """Starts as many as the budgets allow. Nodes that would wait for a PodDisruptionBudget come last."""
+    inputs, reasons = selection.inputs, selection.progress.reasons
+    drifting = Counter(
         host.claim.pool_name
         for host in inputs.snapshot.hosts
         if host.claim and host.is_leaving and host.claim.true_since(DRIFTED) and not host.claim.meta.is_deleting
     )
     canary_limits = {name: _canary_limit(inputs, name) for name in {candidate.pool.name for candidate in candidates}}
-    is_queue_closed = False
-    for candidate in sorted(candidates, key=lambda each: _priority(each, inputs.now)):
+    ordered = sorted(candidates, key=lambda each: _priority(each, inputs.now))
+    for most_waiting, candidate in product((0, _MOST_WAITING), ordered):
         pool = candidate.pool.name
-        if candidate.name in selection.progress.reasons or not selection.may_take([candidate]):
+        if candidate.name in reasons or not selection.may_take([candidate]):
             continue
         at_once, blocker = canary_limits[pool]
-        if blocker and candidate.claim.true_since(DRIFTED) and under_way[pool] >= at_once:
-            selection.progress.reasons[candidate.name] = blocker
+        if blocker and candidate.claim.true_since(DRIFTED) and drifting[pool] >= at_once:
+            reasons[candidate.name] = blocker
             continue
-        if is_queue_closed and not inputs.policy.steers(candidate.pods):
-            selection.progress.reasons[candidate.name] = ONE_AT_A_TIME
+        waiting, budget = selection.under_way.queue_for(candidate)
+        if waiting > most_waiting and not has_deadline(candidate.method, candidate.claim):
+            if most_waiting:
+                message = f"other nodes are already waiting for PodDisruptionBudget {budget}"
+                reasons[candidate.name] = Blocker(BlockerCode.ONE_AT_A_TIME, message)
             continue
         if selection.must_stop():
             return
-        found = selection.unless_queued(_replacement(selection.rescheduler, candidate))
-        is_queue_closed |= found is ONE_AT_A_TIME
+        found = _replacement(selection, candidate)
         if isinstance(found, Blocker):
-            selection.progress.reasons[candidate.name] = found
+            reasons[candidate.name] = found
         else:
             selection.take(found)
-            under_way[pool] += bool(candidate.claim.true_since(DRIFTED))
+            selection.under_way.add(candidate)
+            drifting[pool] += bool(candidate.claim.true_since(DRIFTED))
 
 
 def _priority(candidate: Candidate, now: datetime) -> tuple[bool, bool, datetime, str]:
@@ -77,11 +83,12 @@ def _canary_limit(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | N
     return 1, Blocker(BlockerCode.CANARY, f"NodePool {pool} replaces one node first, to see that the new kind works")
 
 
-def _replacement(rescheduler: Rescheduler, candidate: Candidate) -> Command | Blocker:
+def _replacement(selection: Selection, candidate: Candidate) -> Command | Blocker:
     """The command that replaces a node.
 
     It has to go, so a plan that the scheduler might spoil gives way to a safer one.
     """
+    rescheduler, needed = selection.rescheduler, selection.under_way.needed_nodes
 
     def works(command: Command) -> bool:
         return command.is_steered or rescheduler.simulate_scheduler(command) is None
@@ -89,14 +96,15 @@ def _replacement(rescheduler: Rescheduler, candidate: Candidate) -> Command | Bl
     reschedule = partial(rescheduler.reschedule_keeping_spread, candidate.method, [candidate.host], may_launch=True)
     all_new = {pod.meta.key: NEW_NODE for pod in candidate.pods}
     found = reschedule({})
-    if isinstance(found, Command) and found.existing and not works(found):
-        found = reschedule(all_new)
+    if isinstance(found, Command) and found.existing:
+        is_contested = not found.is_steered and not needed.isdisjoint(found.existing)
+        found = reschedule(all_new) if is_contested or not works(found) else found
     if isinstance(found, Blocker) or works(found):
         return found
     fewest = reschedule(all_new, launches_fewest=True)
     if isinstance(fewest, Command) and _cost(fewest) <= _MOST_PREMIUM * _cost(found) and works(fewest):
         return fewest
-    # If the scheduler does spoil it, the command is rolled back with fewer pods left for the next.
+    # If the scheduler does spoil it, provisioning launches for the pods that find no node.
     return found
 
 

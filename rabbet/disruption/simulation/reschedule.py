@@ -3,7 +3,7 @@
 One `Rescheduler` serves a whole pass. It records each disruption that is chosen, so no capacity is assigned twice.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -37,9 +37,12 @@ _DECISIVE_FEE = 1000.0
 class Rescheduler:
     """The scheduling simulation of one disruption pass."""
 
-    def __init__(self, inputs: DisruptionInputs, also_moving: Iterable[Pod] = ()) -> None:
-        """`also_moving` are pods to be placed that are on none of the candidates."""
-        self.inputs = inputs
+    def __init__(self, inputs: DisruptionInputs, also_moving: Iterable[Pod] = (), needed: Collection[str] = ()) -> None:
+        """`also_moving` are pods to be placed that are on none of the candidates.
+
+        Consolidation sends no pod to the `needed` nodes, whose capacity only looks free.
+        """
+        self.inputs, self._needed = inputs, needed
         self._cluster = SimulatedCluster(inputs, also_moving)
         self._filters = self._cluster.filters
         self._limits = NodePoolLimits(inputs)
@@ -187,16 +190,13 @@ class Rescheduler:
     @cached_property
     def _destinations(self) -> dict[bool, Mask]:
         inputs, lasting, settled = self.inputs, [], []
-        # Between an eviction and the successor's arrival, the node that was launched for the pod looks empty.
-        filling = {name for command in inputs.commands.values() for name in command.replacements}
         for host in self.capacity.hosts:
             candidate = inputs.candidates.get(host.name)
             is_due = candidate is not None and candidate.method.is_replacement
             quiet_at = candidate and candidate.quiet_at
             is_held = host.node is not None and host.node.is_held
             lasting.append(not is_due and not is_held)
-            is_filling = host.claim is not None and host.claim.name in filling
-            settled.append(lasting[-1] and not is_filling and not (quiet_at and quiet_at > inputs.now))
+            settled.append(lasting[-1] and host.name not in self._needed and not (quiet_at and quiet_at > inputs.now))
         return {True: np.array(lasting, dtype=bool), False: np.array(settled, dtype=bool)}
 
     def _nearest(self, pod: Pod) -> str:

@@ -2,7 +2,7 @@ import pytest
 
 from rabbet.api import names
 from rabbet.disruption.command import CommandRecord, Method
-from rabbet.disruption.execution.checks import RollBackError, commands_to_drain
+from rabbet.disruption.execution.checks import RollBackError
 from rabbet.disruption.execution.waves import DrainingNode, nodes_to_drain, wait_reason
 from tests.builders import NOW, replicas
 from tests.disruption.builders import OPEN, host, inputs, pod_budget
@@ -23,9 +23,9 @@ def test_only_steered_nodes_drain_in_parallel(is_steered, expected):
     assert [node.name for node in nodes_to_drain(command(is_steered=is_steered), nodes, {})] == expected
 
 
-def test_an_unsteered_disruption_that_has_begun_to_drain_goes_on_alone():
-    older, begun, steered = command("older"), command("begun"), command("steered", is_steered=True)
-    assert commands_to_drain([older, begun, steered], {"begun"}) == [begun, steered]
+def test_an_unsteered_node_that_waits_lets_the_next_go_first():
+    nodes = [draining(name, replicas(1)) for name in "abc"]
+    assert [node.name for node in nodes_to_drain(command(), nodes, {"a": "a budget"})] == ["b"]
 
 
 def test_a_protected_pod_rolls_a_disruption_back():

@@ -4,7 +4,6 @@ from provisioner.disruption.start import start_commands
 from provisioner.disruption.writes import set_taint
 from rabbet.api import names
 from rabbet.api.taints import DISRUPTING
-from rabbet.disruption.blockers import recorded_blockers
 from rabbet.disruption.command import Method, command_of
 from rabbet.disruption.simulation.reschedule import Rescheduler
 
@@ -94,24 +93,6 @@ def test_a_node_that_is_tainted_while_successors_land_does_not_hold_up_the_next_
     rig.add_pod("successor", new, app="web")
     rig.step()
     assert not rig.pod("small").is_active
-
-
-@pytest.mark.parametrize(("sizes", "at_once"), [(["600m"] * 3, 3), (["700m", "600m", "600m"], 1)])
-def test_without_steering_drift_starts_only_commands_that_cannot_take_each_others_capacity(rig, sizes, at_once):
-    rig.restart(steering=False)
-    old = [f"old-{index}" for index in range(5)]
-    for name in old:
-        rig.add_node(name)
-        for index, size in enumerate(sizes):
-            rig.add_pod(f"{name}-{index}", name, cpu=size)
-    rig.add_node("canary")
-    rig.add_pod("proof", "canary", cpu="1900m")
-    rig.drift(*old)
-    # The second pass finds the moves of the first in the cluster.
-    for _ in range(2):
-        rig.choose()
-        assert len(rig.tainted()) == at_once
-        assert recorded_blockers(rig.claim("old-4")).blockers[0].code == "one-at-a-time"
 
 
 def test_a_drain_waits_for_the_successors_from_each_of_its_nodes(rig):

@@ -1,0 +1,83 @@
+"""What the disruptions under way mean for the next: which wait for a PodDisruptionBudget, and which nodes they need."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
+
+from rabbet.api.core.pod import Pod
+from rabbet.api.core.workloads import DisruptionBudget
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.disruption.command import CommandRecord
+from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.pod_budgets import is_budgeted
+from rabbet.scheduling.evictability import eviction_order, is_evictable
+from rabbet.scheduling.filters import Filters
+
+
+class UnderWay:
+    """The nodes that disruptions have yet to drain."""
+
+    def __init__(self, inputs: DisruptionInputs) -> None:
+        self._inputs = inputs
+        sources = {name for command in inputs.commands.values() for name in command.sources}
+        self._claims = {
+            host.name: host.claim
+            for host in inputs.snapshot.hosts
+            if host.claim and host.claim.name in sources and not host.claim.meta.is_deleting
+        }
+
+    def is_evicting(self, command: CommandRecord) -> bool:
+        """Whether it has a node left that waits for no PodDisruptionBudget."""
+        return any(
+            claim.name in command.sources and all(each.disruptions_allowed for each in self._budgets[name])
+            for name, claim in self._claims.items()
+        )
+
+    def queue_for(self, candidate: Candidate) -> tuple[int, str]:
+        """With it, the most nodes that would wait for one of its PodDisruptionBudgets; and that budget's key."""
+        budgets = self._spent_by(candidate.pods, candidate.pool)
+        waiting = ((self._queues[b.meta.key] + 1 - max(b.disruptions_allowed, 1), b.meta.key) for b in budgets)
+        return max(waiting, default=(0, ""))
+
+    def add(self, candidate: Candidate) -> None:
+        self._queues.update(budget.meta.key for budget in self._spent_by(candidate.pods, candidate.pool))
+
+    @cached_property
+    def needed_nodes(self) -> set[str]:
+        """The replacements, and nodes for the pods whose reserved capacity the scheduler has given to others."""
+        inputs, snapshot = self._inputs, self._inputs.snapshot
+        # Between an eviction and the successor's arrival, the node that was launched for the pod looks empty.
+        replacements = {name for command in inputs.commands.values() for name in command.replacements}
+        needed = {host.name for host in snapshot.hosts if host.claim and host.claim.name in replacements}
+        displaced = [pod for pod in snapshot.pending if pod.node_name in self._claims]
+        if not displaced:
+            return needed
+        filters = Filters(snapshot)
+        due = {name for name, candidate in inputs.candidates.items() if candidate.method.is_replacement}
+        staying = (host for host in snapshot.hosts if host.is_open and not host.is_leaving and host.name not in due)
+        emptiest_first = [host.name for host in sorted(staying, key=lambda host: len(host.pods))]
+        for pod in eviction_order(displaced):
+            if name := next((each for each in emptiest_first if filters.refusal(pod, each) is None), None):
+                filters.place(pod, name)
+                needed.add(name)
+        return needed
+
+    @cached_property
+    def _queues(self) -> Counter[str]:
+        """By PodDisruptionBudget, how many of the nodes need it."""
+        return Counter(budget.meta.key for budgets in self._budgets.values() for budget in budgets)
+
+    @cached_property
+    def _budgets(self) -> dict[str, list[DisruptionBudget]]:
+        """By node. The snapshot shows a leaving node's pods as pending, or where they have capacity reserved."""
+        inputs, pods = self._inputs, defaultdict(list)
+        if self._claims and inputs.pdbs:
+            for pod in chain(inputs.snapshot.pending, *(host.pods for host in inputs.snapshot.hosts)):
+                pods[pod.node_name].append(pod)
+        return {name: self._spent_by(pods[name], inputs.pools.get(c.pool_name)) for name, c in self._claims.items()}
+
+    def _spent_by(self, pods: Iterable[Pod], pool: NodePool | None) -> list[DisruptionBudget]:
+        pdbs = self._inputs.pdbs
+        evicted = (pod for pod in pods if is_evictable(pod) and is_budgeted(pod) and not pdbs.surges(pod, pool))
+        return list({budget.meta.key: budget for pod in evicted for budget in pdbs.covering(pod)}.values())
