@@ -64,7 +64,7 @@ class DisruptionController:
         self._pod_events = PodEvents(context)
         self._search = SearchProgress()
         self._idle: IdleBackoff | None = None
-        self._rollout_until = now()
+        self._rollout_until = self._stepped_at = now()
         self._spec_versions: dict[str, str] = {}
         self._queue = context.controller(
             "disruption",
@@ -85,9 +85,7 @@ class DisruptionController:
         if not self._context.are_classes_resolved:
             return min(interval, _STEP_INTERVAL)
         # Also before a pass, which must not find a disruption that a crash has left half started.
-        if self._commands.advance():
-            pause = max(min(interval, _STEP_INTERVAL), timedelta(seconds=time.thread_time() - started))
-            self._queue.add(STEP, pause)
+        self._step()
         if key == STEP:
             return None
         if self._idle is None or self._idle.is_over(self._context.informers.changes, now()):
@@ -96,6 +94,18 @@ class DisruptionController:
                 # Each round of a rollout would otherwise wait for the interval. This takes at most a tenth of a core.
                 return min(interval, max(_STEP_INTERVAL, timedelta(seconds=10 * (time.thread_time() - started))))
         return interval
+
+    def _step(self) -> None:
+        interval, started = self._context.settings.disruption_interval, time.thread_time()
+        if self._commands.advance():
+            pause = max(min(interval, _STEP_INTERVAL), timedelta(seconds=time.thread_time() - started))
+            self._queue.add(STEP, pause)
+        self._stepped_at = now()
+
+    def _step_if_overdue(self) -> None:
+        """Starting many disruptions takes a while, and the first must not wait for the last."""
+        if now() > self._stepped_at + 4 * _STEP_INTERVAL:
+            self._step()
 
     def _pass(self) -> None:
         context, changes, started = self._context, self._context.informers.changes, time.thread_time()
@@ -117,7 +127,7 @@ class DisruptionController:
             self._rollout_until = now() + _ROLLOUT_LULL
         if decision.commands:
             self._queue.add(STEP)
-        start_commands(context, decision.commands, inputs, self._history)
+        start_commands(context, decision.commands, inputs, self._history, self._step_if_overdue)
         record_blockers(context, inputs, decision.stays)
         disruption.publish(inputs, decision)
         if decision.is_complete and not decision.commands and not inputs.commands:

@@ -3,7 +3,7 @@
 The record comes first and the condition last. So whatever a crash leaves behind is found, and known to be unfinished.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -28,8 +28,13 @@ log = structlog.get_logger()
 
 
 def start_commands(
-    context: Context, commands: Sequence[Command], inputs: DisruptionInputs, history: HistoryStore
+    context: Context,
+    commands: Sequence[Command],
+    inputs: DisruptionInputs,
+    history: HistoryStore,
+    between: Callable[[], None] = lambda: None,
 ) -> None:
+    """`between` is called after each, when none is half started."""
     hosts = {host.name: host for host in inputs.snapshot.hosts}
     seen = {host.claim.name: host.claim for host in hosts.values() if host.claim}
 
@@ -47,6 +52,7 @@ def start_commands(
             history.back_off_claims(
                 (claim.name for claim in claims), "its NodeClaim could not be changed", even_if_empty=True
             )
+        between()
 
 
 def _is_recorded(context: Context, claim: NodeClaim) -> bool:
