@@ -5,7 +5,7 @@ import pytest
 from rabbet.api import names
 from rabbet.disruption.methods.drift import VERSION
 from testkit.driver import condition, daemon_set, deployment, example, holds, until
-from testkit.manifests import node_class, node_pool
+from testkit.manifests import node_class, node_pool, pod_budget
 from tests.live.relay import Relay
 from tests.live.witness import UNLIMITED, Witness, messages, name_of, quick, set_disruption, tainted
 
@@ -48,6 +48,27 @@ def test_drift_to_an_image_that_never_joins_costs_no_node_and_a_good_image_then_
     wait_replaced(cluster, old)
     cluster.wait_running("web", 5)
     cluster.wait_matched(5)
+
+
+def test_a_slow_pod_budget_delays_only_its_own_node(either_cluster):
+    cluster, disruption = either_cluster, {"consolidateAfter": "Never", "budgets": UNLIMITED}
+    pools = [node_pool(name, types=SMALL, disruption=disruption) for name in ("slow", "quick")]
+    never_ready = {"sandbox.rabbet.sh/start-seconds": "3600"}
+    slow = deployment("slow", 2, cpu="900m", nodeSelector={names.NODE_POOL: "slow"})
+    others = deployment("quick", 3, cpu="1500m", nodeSelector={names.NODE_POOL: "quick"})
+    cluster.apply(image("v1"), *pools, slow, others, pod_budget("slow", maxUnavailable=1))
+    cluster.wait_running("slow", 2)
+    cluster.wait_running("quick", 3)
+    old = {name_of(each): each["metadata"]["labels"][names.NODE_POOL] for each in cluster.list("Node")}
+    # This replaces no pod, and keeps the budget spent after the first eviction.
+    cluster.patch("Deployment", "slow", {"spec": {"paused": True}})
+    (replica_set,) = (name_of(each) for each in cluster.list("ReplicaSet") if name_of(each).startswith("slow"))
+    cluster.patch("ReplicaSet", replica_set, {"spec": {"template": {"metadata": {"annotations": never_ready}}}})
+    cluster.apply(image("v2"))
+
+    wait_replaced(cluster, {name for name, pool in old.items() if pool == "quick"})
+    cluster.wait_running("quick", 3)
+    assert [old.get(name) for name in tainted(cluster)] == ["slow"]
 
 
 def test_nodes_that_expire_together_go_one_at_a_time_after_their_replacements(cluster):
