@@ -18,6 +18,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.disruption.command import CommandRecord, Method
 from rabbet.disruption.execution.checks import (
+    BackOff,
     RollBackError,
     Source,
     check_source,
@@ -110,7 +111,9 @@ class CommandQueue:
         if error.failed_pools:
             self._history.back_off_pools(error.failed_pools, f"replacements are backed off because {why}")
         elif command.method is not Method.EMPTY:
-            self._history.back_off_claims((claim.name for claim in claims), why, for_long=error.is_lasting)
+            self._history.back_off_claims(
+                (claim.name for claim in claims), why, for_long=error.back_off is BackOff.LONGEST
+            )
         for name in error.failed_pools:
             if pool := context.informers.pools.get(name):
                 context.events.warning(NODE_POOL, pool.meta, "ReplacementFailed", f"{why}; its nodes stay for now")

@@ -19,9 +19,9 @@ from provisioner.runtime.nodeclaim_writes import annotate, delete_claim, reserve
 from provisioner.termination.eviction_queue import evict
 from rabbet.api.core.pod import Pod
 from rabbet.api.taints import DISRUPTED, has_disruption_taint
-from rabbet.disruption.blockers import Blocker, has_deadline
+from rabbet.disruption.blockers import has_deadline
 from rabbet.disruption.command import CommandRecord
-from rabbet.disruption.execution.checks import RollBackError, Source
+from rabbet.disruption.execution.checks import RollBackError, Source, back_off_after
 from rabbet.disruption.execution.progress import AwaitedPods, DrainProgress
 from rabbet.disruption.execution.waves import (
     SURGE_STARTING,
@@ -34,7 +34,7 @@ from rabbet.disruption.execution.waves import (
 )
 from rabbet.disruption.pod_budgets import PodBudgets
 from rabbet.disruption.returned_pods import new_returns, with_returns
-from rabbet.disruption.simulation.validation import Validation
+from rabbet.disruption.simulation.validation import Misfit, Validation
 from rabbet.disruption.surge import surging
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import POD
@@ -114,7 +114,7 @@ class Drains:
         draining = nodes_to_drain(command, nodes, waits)
         drained = [node for node in nodes if is_drained(node, waits)]
         for node in drained:
-            self._finish(command, node, is_last=not draining and node is drained[-1])
+            self._finish(command, node, is_last=not draining and not progress.delayed and node is drained[-1])
         stalls = []
         for node in draining:
             if node.name in waits:
@@ -155,16 +155,15 @@ class Drains:
         Returns what to wait for, if they may fit later.
         """
         context = self._context
-        unreserved = self._validation.unreserved(command, {node.name: node.pods for node in nodes})
-        if isinstance(unreserved, Blocker):
+        found = self._validation.check(command, {node.name: node.pods for node in nodes})
+        if isinstance(found, Misfit):
             # Another disruption's pod may have taken its replacement, and left it one that is still starting.
-            if self._is_in_flux and command.method.is_replacement and not command.is_steered:
-                return unreserved.message
-            # Money was spent on a plan that did not fit, and trying again soon would spend it again.
-            is_lasting = bool(command.replacements) and not command.method.is_replacement and not progress.has_evicted
-            raise RollBackError(unreserved.message, is_lasting=is_lasting)
+            if found.may_pass or (self._is_in_flux and command.method.is_replacement and not command.is_steered):
+                return found.why
+            raise RollBackError(found.why, back_off=back_off_after(command, found, has_evicted=progress.has_evicted))
+        progress.delayed = found.delayed
         if command.is_steered:
-            for name, pods in unreserved.items():
+            for name, pods in found.unreserved.items():
                 with context.launching:
                     if claim := context.informers.claims.get(name):
                         reserve(context, claim, pods, command.id, reservation_end(context))
@@ -173,7 +172,8 @@ class Drains:
     def _run_wave(self, command: CommandRecord, node: DrainingNode, progress: DrainProgress) -> str | None:
         """Surges and evicts the node's next pods. Returns what it waits for, or None if it made progress."""
         context, settings = self._context, self._context.settings
-        wave = plan_wave(command, node, self._surges.outcomes(node.pods), self._pdbs, now())
+        surges = self._surges.outcomes(node.pods)
+        wave = plan_wave(command, node, surges, self._pdbs, now(), delayed=progress.delayed)
         self._surges.begin(wave.to_surge)
         before = {workload: self._before_wave(workload) for workload in {pod.workload for pod in wave.to_evict}}
         pods = [*wave.to_evict, *wave.surged]

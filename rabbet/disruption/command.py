@@ -52,6 +52,8 @@ class Command(Struct, frozen=True):
     """Dollars an hour. It can be negative for drift and expiry."""
     is_steered: bool = False
     """Whether every pod can be kept to its planned node."""
+    delayed: tuple[Pod, ...] = ()
+    """The pods whose successors can be scheduled only once the nodes have gone, and their topology domain with them."""
 
     @property
     def pods(self) -> list[Pod]:

@@ -1,11 +1,11 @@
 """Which pods leave with a node, what protects them, and the order in which they go."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_constraints import CRITICAL_PRIORITIES
+from rabbet.api.core.pod_constraints import CRITICAL_PRIORITIES, PodTerm
 from rabbet.api.core.pod_kinds import DAEMON, STATIC, TOLERATING, Move, how_to_move, may_launch_for
 from rabbet.api.core.workloads import DisruptionBudget
 from rabbet.api.durations import parse_duration
@@ -13,6 +13,8 @@ from rabbet.api.resources import CPU, GIB, MEMORY
 
 _BYTES_PER_MILLICORE = 4 * GIB / 1000
 _STUCK_AFTER = timedelta(minutes=1)
+
+Leaders = Mapping[str, Mapping[str, Pod]]
 
 
 def is_movable(pod: Pod) -> bool:
@@ -90,14 +92,10 @@ def eviction_order(pods: Iterable[Pod]) -> list[Pod]:
     """Critical pods last. Otherwise the largest first, while there is still most free capacity to choose from.
 
     Before those come the pods that tolerate the taint: the emptier their node, the likelier they are to be sent back.
+    Whatever else holds, a pod comes after those that it has affinity to, because its successor needs theirs.
     """
-
-    def rank(pod: Pod) -> tuple[bool, bool, float, str, str]:
-        requests = pod.constraints.requests
-        size = max(requests.of(CPU), requests.of(MEMORY) / _BYTES_PER_MILLICORE)
-        return is_critical(pod), not TOLERATING.matches(pod), -size, pod.workload, pod.meta.name
-
-    return sorted(pods, key=rank)
+    pods = list(pods)
+    return _in_order(pods, leaders_among(pods))
 
 
 def drain_order(pods: Sequence[Pod], node_names: Iterable[str]) -> list[Pod]:
@@ -106,8 +104,61 @@ def drain_order(pods: Sequence[Pod], node_names: Iterable[str]) -> list[Pod]:
 
 
 def next_wave(pods: Iterable[Pod], is_steered: bool) -> list[Pod]:
-    """The pods to evict together. Where the scheduler chooses, only pods that are alike: no order can strand those."""
-    ordered = eviction_order(pods)
-    if is_steered:
-        return [pod for pod in ordered if is_critical(pod) == is_critical(ordered[0])]
-    return [pod for pod in ordered if pod.constraints == ordered[0].constraints]
+    """The pods to evict together. Where the scheduler chooses, only pods that are alike: no order can strand those.
+
+    Pods with affinity to each other always go together, since any that stayed would tie the others to its node.
+    """
+    pods = list(pods)
+    if not pods:
+        return []
+    leaders = leaders_among(pods)
+    ordered = _in_order(pods, leaders)
+    first = ordered[0]
+    if not is_steered:
+        partners = leaders.get(first.meta.key, {})
+        return [pod for pod in ordered if pod.constraints == first.constraints or pod.meta.key in partners]
+    return [
+        pod
+        for pod in ordered
+        if _goes_last(pod, leaders) == _goes_last(first, leaders)
+        and all(pod.meta.key in leaders.get(key, ()) for key in leaders.get(pod.meta.key, ()))
+    ]
+
+
+def leaders_among(pods: Sequence[Pod]) -> Leaders:
+    """For each pod with required affinity, by key: itself and the pods that it follows, directly or through others."""
+    followed: dict[tuple[PodTerm, ...], list[Pod]] = {}
+    for pod in pods:
+        if (terms := pod.constraints.affinity) and terms not in followed:
+            followed[terms] = [each for each in pods if all(may_select(term, each) for term in terms)]
+    reached: dict[tuple[PodTerm, ...], dict[str, Pod]] = {}
+    for terms in followed:
+        chain = [terms]
+        for link in chain:
+            chain += {each.constraints.affinity for each in followed[link]} - {(), *chain}
+        reached[terms] = {each.meta.key: each for link in chain for each in followed[link]}
+    return {
+        pod.meta.key: {**reached[pod.constraints.affinity], pod.meta.key: pod}
+        for pod in pods
+        if pod.constraints.affinity
+    }
+
+
+def may_select(term: PodTerm, pod: Pod) -> bool:
+    """Whether the term selects the pod, if its namespace has whatever labels the term asks for."""
+    is_in_scope = term.namespace_selector is not None or pod.meta.namespace in term.namespaces
+    return is_in_scope and term.selector is not None and term.selector.matches(pod.meta.labels)
+
+
+def _goes_last(pod: Pod, leaders: Leaders) -> bool:
+    return is_critical(pod) or (bool(leaders) and any(map(is_critical, leaders.get(pod.meta.key, {}).values())))
+
+
+def _in_order(pods: Sequence[Pod], leaders: Leaders) -> list[Pod]:
+    def rank(pod: Pod) -> tuple[bool, int, bool, float, str, str]:
+        requests = pod.constraints.requests
+        size = max(requests.of(CPU), requests.of(MEMORY) / _BYTES_PER_MILLICORE)
+        depth = len(leaders.get(pod.meta.key, (pod,)))
+        return _goes_last(pod, leaders), depth, not TOLERATING.matches(pod), -size, pod.workload, pod.meta.name
+
+    return sorted(pods, key=rank)

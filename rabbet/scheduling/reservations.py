@@ -3,14 +3,13 @@
 The provisioner, the binder and the filter verb all ask here, so they agree on which pod a reservation is for.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
-from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.karpenter.pod_reservation import Entry, PodReservation, owner_of
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import StateNode
@@ -48,7 +47,8 @@ def match_reservations(
     """The pending pods that have capacity reserved, by node name. They are left placed in `filters`.
 
     Registered nodes come first, then the oldest reservations. On a node that kube-scheduler cannot use yet, spread and
-    pod affinity are not checked: they depend on the bind order and on nodes that have yet to register.
+    pod affinity are not checked: they depend on the bind order and on nodes that have yet to register. Nor are they
+    for a pod that has yet to be evicted, whose disruption checks them when its turn comes.
     """
     reserved = [(host, reservation) for host in hosts if (reservation := reservation_on(host, now))]
     if not reserved:
@@ -120,14 +120,12 @@ def _fill(entry: Entry, queues: Mapping[OwnerKey, dict[str, Pod]], accepts: Call
     return taken
 
 
-def _try_to_place(
-    filters: Filters, host: StateNode, entry: Entry, refused: set[tuple[PodConstraints, tuple[str, ...]]], pod: Pod
-) -> bool:
+def _try_to_place(filters: Filters, host: StateNode, entry: Entry, refused: set[Hashable], pod: Pod) -> bool:
     """Places the pod if the entry covers it and it fits. `refused` spares its replicas the same check."""
-    kind = (pod.constraints, pod.volume_claims)
+    kind = (pod.constraints, pod.volume_claims, bool(pod.node_name))
     if kind in refused:
         return False
-    refusal = filters.fit_refusal if is_kept(host) else filters.refusal
+    refusal = filters.fit_refusal if is_kept(host) or pod.node_name else filters.refusal
     if not entry.covers(pod) or refusal(pod, host.name) is not None:
         refused.add(kind)
         return False

@@ -1,6 +1,7 @@
 """What a pod's PersistentVolumeClaims require of its node."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import NO_PROVISIONER, Storage, VolumeClaim
@@ -31,7 +32,23 @@ class Mount(Struct, frozen=True):
 
 
 def mounts_of(pod: Pod, storage: Storage) -> tuple[Mount, ...]:
-    return tuple(_mount(f"{pod.meta.namespace}/{name}", storage) for name in dict.fromkeys(pod.volume_claims))
+    """For a pod that has a node, these are the mounts of the pod that would succeed it."""
+    keys = (f"{pod.meta.namespace}/{name}" for name in dict.fromkeys(pod.volume_claims))
+    return tuple(_successors_mount(pod, key, storage) or _mount(key, storage) for key in keys)
+
+
+def is_ephemeral(claim: VolumeClaim, pod: Pod) -> bool:
+    """Whether the claim is deleted with the pod, as that of a generic ephemeral volume is."""
+    return any(owner.uid == pod.meta.uid for owner in claim.meta.owners)
+
+
+def _successors_mount(pod: Pod, key: str, storage: Storage) -> Mount | None:
+    """The new volume that replaces an ephemeral one, if its StorageClass makes it wherever the successor goes."""
+    claim = storage.claims.get(key)
+    if claim is None or not pod.node_name or not is_ephemeral(claim, pod):
+        return None
+    driver, terms, problem = _unbound(replace(claim, meta=replace(claim.meta, annotations={})), storage)
+    return None if problem else Mount(key, driver, terms)
 
 
 def _mount(key: str, storage: Storage) -> Mount:

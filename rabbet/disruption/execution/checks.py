@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from enum import Enum, auto
 
 from rabbet.api.core.node import Node
 from rabbet.api.durations import format_duration
@@ -14,17 +15,25 @@ from rabbet.disruption.blockers import node_guards
 from rabbet.disruption.budgets import closed_by
 from rabbet.disruption.command import CommandRecord, command_of
 from rabbet.disruption.methods.expiration import has_expired
+from rabbet.disruption.simulation.validation import Misfit
+
+
+class BackOff(Enum):
+    """How long the nodes of a disruption that was rolled back are left alone."""
+
+    SHORT = auto()
+    USUAL = auto()
+    LONGEST = auto()
 
 
 class RollBackError(Exception):
     """The disruption cannot go on, and waiting will not change that."""
 
-    def __init__(self, why: str, *, failed_pools: Sequence[str] = (), is_lasting: bool = False) -> None:
+    def __init__(self, why: str, *, failed_pools: Sequence[str] = (), back_off: BackOff = BackOff.USUAL) -> None:
         super().__init__(why)
         self.failed_pools = failed_pools
         """The NodePools whose replacements are to blame."""
-        self.is_lasting = is_lasting
-        """The same disruption would fail again for as long as the load stays as it is."""
+        self.back_off = back_off
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,16 @@ def starting_replacements(
             raise RollBackError(f"replacement {name} {when}", failed_pools=command.pools)
         starting.append(claim)
     return starting
+
+
+def back_off_after(command: CommandRecord, misfit: Misfit, *, has_evicted: bool) -> BackOff:
+    """The back-off for a disruption whose pods no longer fit."""
+    if has_evicted:
+        return BackOff.USUAL
+    if not command.replacements:
+        return BackOff.SHORT
+    # Money was spent on a plan that did not fit, and trying again soon would spend it again.
+    return BackOff.LONGEST if misfit.is_plan_at_fault and not command.method.is_replacement else BackOff.USUAL
 
 
 def has_settled(claims: Iterable[NodeClaim], settle_time: timedelta, now: datetime) -> bool:

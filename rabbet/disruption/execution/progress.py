@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, NodeClaim
 from rabbet.api.karpenter.pod_reservation import Entry
 from rabbet.disruption.execution.checks import RollBackError
 from rabbet.disruption.execution.waves import SURGE_STARTING
+from rabbet.scheduling.evictability import may_select
 
 _LAUNCH_PATIENCE = timedelta(seconds=15)
 """Enough for provisioning to close a batch and launch, or for the scheduler to try a pod again on a new node."""
@@ -50,6 +52,8 @@ class DrainProgress:
     has_evicted: bool = False
     original_pods: set[str] = field(default_factory=set)
     """The uids of the pods that were on its nodes before anything was evicted, and so are nobody's successors."""
+    delayed: frozenset[str] = frozenset()
+    """The uids of the pods whose successors are not waited for, since they get nodes only once these have gone."""
 
     @classmethod
     def starting(cls, now: datetime) -> "DrainProgress":
@@ -65,13 +69,14 @@ class DrainProgress:
         now: datetime,
     ) -> None:
         """Starts to wait for the successors of the evicted pods. `before` is by workload."""
-        replaced = [pod for pod in evicted if pod.owner_kind]
+        replaced = [pod for pod in evicted if pod.owner_kind and pod.meta.uid not in self.delayed]
         for workload, count in Counter(pod.workload for pod in replaced).items():
             # Another of the disruption's nodes may just have lost pods of the same workload.
             awaited = self.awaited.get(workload, before[workload])
             self.awaited[workload] = replace(awaited, count=awaited.count + count)
         # A StatefulSet makes the next pod only when the last has gone.
-        grace = max((pod.grace_seconds for pod in replaced if pod.owner_kind == "StatefulSet"), default=0)
+        slow = (pod for pod in replaced if pod.owner_kind == "StatefulSet" or _may_wait_for_predecessor(pod))
+        grace = max((pod.grace_seconds for pod in slow), default=0)
         wait = min(timedelta(seconds=min(grace, 10**9)), drain_timeout) + landing_timeout
         self.awaited_until = max(self.awaited_until, now + wait)
         self.launches_awaited_until = self.awaited_until + drain_timeout
@@ -91,7 +96,7 @@ class DrainProgress:
         is_late, wave = now >= self.awaited_until, self.progressed_at.replace(microsecond=0)
         for pods in pending:
             unserved = [pod for pod in pods if not any(entry.covers(pod) for entry in coming)]
-            births = filter(None, (pod.meta.created_at for pod in unserved))
+            births = filter(None, (pod.meta.created_at for pod in unserved if not _may_wait_for_predecessor(pod)))
             if unserved and (is_late or any(wave <= born <= now - _LAUNCH_PATIENCE for born in births)):
                 return unserved
         return None if pending or (missing and not is_late) else []
@@ -125,6 +130,13 @@ def _starting_entries(claims: Iterable[NodeClaim], now: datetime) -> list[Entry]
         for entry in claim.reservation.entries
         if entry.count
     ]
+
+
+def _may_wait_for_predecessor(pod: Pod) -> bool:
+    """A terminating pod still counts for affinity and anti-affinity, and so can keep its own successor pending."""
+    constraints = pod.constraints
+    wide = (term for term in constraints.anti_affinity if term.topology_key != names.HOSTNAME)
+    return any(may_select(term, pod) for term in (*constraints.affinity, *wide))
 
 
 def _bound(pods: Iterable[Pod]) -> list[Pod]:

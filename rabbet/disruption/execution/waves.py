@@ -1,6 +1,6 @@
 """Which of a disruption's nodes drain now, and which of their pods make the next wave of evictions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -88,11 +88,20 @@ def wait_reason(
 
 
 def plan_wave(
-    command: CommandRecord, node: DrainingNode, surges: SurgeOutcomes, pdbs: PodBudgets, now: datetime
+    command: CommandRecord,
+    node: DrainingNode,
+    surges: SurgeOutcomes,
+    pdbs: PodBudgets,
+    now: datetime,
+    *,
+    delayed: Collection[str] = (),
 ) -> Wave:
-    """The node's next wave. Raises RollBackError if a surge has failed."""
+    """The node's next wave. Raises RollBackError if a surge has failed.
+
+    The pods with the uids `delayed` go last, because they are down until the node has gone.
+    """
     unprotected = _unprotected(node, now)
-    pods = _next_pods(command, unprotected)
+    pods = _next_pods(command, [pod for pod in unprotected if pod.meta.uid not in delayed] or unprotected)
     surged, awaits_surge = _surge_status(unprotected, surges)
     return Wave(
         to_surge=[pod for pod in pods if pdbs.surges(pod, node.pool)],

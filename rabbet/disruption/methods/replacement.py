@@ -11,6 +11,7 @@ from rabbet.disruption.blockers import Blocker, has_deadline
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import Selection
+from rabbet.disruption.simulation.domains import is_in, retired_domains
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE
 
 _MOST_PREMIUM = 2
@@ -45,13 +46,32 @@ def replace_nodes(selection: Selection, candidates: list[Candidate]) -> None:
             continue
         if selection.must_stop():
             return
-        found = _replacement(selection, candidate)
+        members = [candidate]
+        found = _replacement(selection, members)
+        if isinstance(found, Blocker) and (others := _sharing_retired_domain(candidate, ordered, inputs)):
+            members += others
+            found = _replacement(selection, members) if selection.may_take(members) else _not_together(members)
         if isinstance(found, Blocker):
             reasons[candidate.name] = found
         else:
             selection.take(found)
-            selection.under_way.add(candidate)
-            drifting[pool] += bool(candidate.claim.true_since(DRIFTED))
+            for each in members:
+                selection.under_way.add(each)
+                drifting[each.pool.name] += bool(each.claim.true_since(DRIFTED))
+
+
+def _sharing_retired_domain(candidate: Candidate, due: list[Candidate], inputs: DisruptionInputs) -> list[Candidate]:
+    """The nodes that have to go with this one, since any that stayed would keep its pods in their topology domain."""
+    retired = retired_domains([candidate.host], inputs)
+    return [each for each in due if each is not candidate and is_in(each.host, retired)] if retired else []
+
+
+def _not_together(members: list[Candidate]) -> Blocker:
+    return Blocker(
+        BlockerCode.CONSTRAINT,
+        f"its pods spread over a topology domain that its NodePool has given up, so all {len(members)} nodes there "
+        "have to go at once, which the disruption budgets do not allow now",
+    )
 
 
 def _priority(candidate: Candidate, now: datetime) -> tuple[bool, bool, datetime, str]:
@@ -83,18 +103,19 @@ def _canary_limit(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | N
     return 1, Blocker(BlockerCode.CANARY, f"NodePool {pool} replaces one node first, to see that the new kind works")
 
 
-def _replacement(selection: Selection, candidate: Candidate) -> Command | Blocker:
-    """The command that replaces a node.
+def _replacement(selection: Selection, members: list[Candidate]) -> Command | Blocker:
+    """The command that replaces the nodes.
 
-    It has to go, so a plan that the scheduler might spoil gives way to a safer one.
+    They have to go, so a plan that the scheduler might spoil gives way to a safer one.
     """
     rescheduler, needed = selection.rescheduler, selection.under_way.needed_nodes
 
     def works(command: Command) -> bool:
         return command.is_steered or rescheduler.simulate_scheduler(command) is None
 
-    reschedule = partial(rescheduler.reschedule_keeping_spread, candidate.method, [candidate.host], may_launch=True)
-    all_new = {pod.meta.key: NEW_NODE for pod in candidate.pods}
+    hosts = [each.host for each in members]
+    reschedule = partial(rescheduler.reschedule_keeping_spread, members[0].method, hosts, may_launch=True)
+    all_new = {pod.meta.key: NEW_NODE for each in members for pod in each.pods}
     found = reschedule({})
     if isinstance(found, Command) and found.existing:
         is_contested = not found.is_steered and not needed.isdisjoint(found.existing)

@@ -35,6 +35,10 @@ def place_on_existing(
             placed[name] = (*placed.get(name, ()), pod)
         return row is not None
 
+    def hinted(pod: Pod) -> Iterator[int]:
+        if (hint := hints.get(pod.meta.key)) in capacity.row:
+            yield capacity.row[hint]
+
     def best_first(pod: Pod) -> Iterator[int]:
         request = capacity.vector(pod.constraints.requests)
         rows = np.flatnonzero(np.logical_and.reduce([free[:, n] >= each for n, each in enumerate(request)]))
@@ -46,12 +50,9 @@ def place_on_existing(
             yield from rows[np.argsort(score, kind="stable")[1:]].tolist()
 
     rest = [pod for pod, _ in ordered if hints.get(pod.meta.key) == NEW_NODE]
-    waiting = []
-    for pod, strict in ordered:
-        hint = hints.get(pod.meta.key)
-        if hint != NEW_NODE and not (hint in capacity.row and put(pod, strict, [capacity.row[hint]])):
-            waiting.append((pod, strict))
-    # A pod with affinity or spread may fit once others have been placed.
-    while len(unplaced := [each for each in waiting if not put(*each, best_first(each[0]))]) < len(waiting):
-        waiting = unplaced
+    waiting = [(pod, strict) for pod, strict in ordered if hints.get(pod.meta.key) != NEW_NODE]
+    for rows_for in (hinted, best_first):
+        # A pod with affinity or spread may fit once others have been placed.
+        while len(unplaced := [each for each in waiting if not put(*each, rows_for(each[0]))]) < len(waiting):
+            waiting = unplaced
     return placed, rest + [pod for pod, _ in waiting]

@@ -4,7 +4,7 @@ One `Rescheduler` serves a whole pass. It records each disruption that is chosen
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,15 +18,16 @@ from rabbet.disruption.blockers import Blocker
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.simulation.cluster import SimulatedCluster
+from rabbet.disruption.simulation.domains import delay_blocker, outside, retired_domains, spread_keys, within_zones
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE, Hints, place_on_existing
 from rabbet.disruption.simulation.free_capacity import FreeCapacity
 from rabbet.disruption.simulation.nodepool_limits import NodePoolLimits
 from rabbet.disruption.simulation.scheduler_scoring import stranded_by
 from rabbet.disruption.simulation.soft_spread import SoftSpread, kept_in_domains, worsened
 from rabbet.planner.plan import plan
-from rabbet.planner.result import NewNode
+from rabbet.planner.result import NewNode, Plan
 from rabbet.scheduling.bind_order import Placement
-from rabbet.scheduling.evictability import drain_order, eviction_order
+from rabbet.scheduling.evictability import drain_order, eviction_order, leaders_among
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 
@@ -108,6 +109,30 @@ class Rescheduler:
     ) -> Command | Blocker:
         """The command that reschedules the pods now on `sources`. With `launches_fewest`, price comes second."""
         moving, emptied = self._cluster.drained(sources)
+        attempt = partial(self._reschedule, method, sources, moving, may_launch, launches_fewest)
+        found = attempt(emptied, hints)
+        if isinstance(found, Command) or not method.is_replacement:
+            return found
+        if not (retired := retired_domains(sources, self.inputs)):
+            return found
+        deleted = (host for host in self._cluster.hosts.values() if host.claim and host.claim.meta.is_deleting)
+        gone = {host.name: outside(host, retired) for host in (*deleted, *emptied)}
+        once_gone = attempt(list(gone.values()), hints)
+        if isinstance(once_gone, Blocker):
+            return found
+        delayed = tuple(pod for pod in moving if not spread_keys(pod).isdisjoint(key for key, _ in retired))
+        return delay_blocker(delayed, sources, self.inputs) or replace(once_gone, delayed=delayed)
+
+    def _reschedule(
+        self,
+        method: Method,
+        sources: Sequence[StateNode],
+        moving: Sequence[Pod],
+        may_launch: bool,
+        launches_fewest: bool,
+        emptied: Sequence[StateNode],
+        hints: Hints,
+    ) -> Command | Blocker:
         judged = [(pod, self._cluster.strict(pod)) for pod in eviction_order(moving)]
         allowed = self.destinations(method).copy()
         allowed[[self.capacity.row[host.name] for host in sources if host.name in self.capacity.row]] = False
@@ -117,21 +142,27 @@ class Rescheduler:
             for name, pods in existing.items():
                 for pod in pods:
                     self._filters.remove(pod, name)
-        hosts = self._cluster.hosts | {host.name: host for host in emptied}
-        nodes: tuple[NewNode, ...] = ()
         if rest and not may_launch:
             return Blocker(BlockerCode.NO_CAPACITY, f"no other node can take pod {rest[0].meta.key}{why}")
+        hosts = self._cluster.hosts | {host.name: host for host in emptied}
+        nodes: tuple[NewNode, ...] = ()
         if rest:
             # A pass tries many small plans, for which the planner's first is nearly always its best.
             options = replace(self.inputs.policy.options, improve=False, finds_bound=False)
             options = replace(options, node_fee=_DECISIVE_FEE) if launches_fewest else options
             launched = plan(self._for_launching(sources, hosts, existing, rest), options)
+            if misplaced := _misplaced(moving, existing, launched, hosts.values()):
+                hints = {**hints, **dict.fromkeys(misplaced, NEW_NODE)}
+                return self._reschedule(method, sources, moving, may_launch, launches_fewest, emptied, hints)
             if launched.unplaced:
                 first = launched.unplaced[0]
                 return Blocker(
                     BlockerCode.NO_CAPACITY, f"no node can be launched for pod {first.pods[0].meta.key}: {first.reason}"
                 )
             nodes = launched.nodes
+            if any(names.ZONE in spread_keys(pod) for pod in moving):
+                zones = {host.labels[names.ZONE] for host in hosts.values() if names.ZONE in host.labels}
+                nodes = tuple(within_zones(node, zones) for node in nodes)
         saving = sum(host.price or 0 for host in sources) - sum(n.offering.price for n in nodes)
         # Reservations live on NodeClaims, so a pod cannot be steered to a node that has none.
         is_steered = self.inputs.policy.steers(moving) and all(hosts[name].claim for name in existing)
@@ -233,6 +264,27 @@ class Rescheduler:
     @cached_property
     def _has_anti_affinity(self) -> bool:
         return any(pod.constraints.anti_affinity for host in self.inputs.snapshot.hosts for pod in host.pods)
+
+
+def _misplaced(
+    moving: Sequence[Pod], existing: Mapping[str, Sequence[Pod]], launched: Plan, hosts: Collection[StateNode]
+) -> set[str]:
+    """The keys of the pods that were given existing nodes, but have to be planned with the new ones.
+
+    Those are the pods that others could not follow, and those that spread over a domain that a new node opens.
+    """
+    placed = {pod.meta.key: pod for pods in existing.values() for pod in pods}
+    if launched.unplaced:
+        leaders = leaders_among(moving)
+        stranded = (pod for each in launched.unplaced for pod in each.pods)
+        return {key for pod in stranded for key in leaders.get(pod.meta.key, ()) if key in placed}
+    opened = {
+        key
+        for key in {key for pod in placed.values() for key in spread_keys(pod)}
+        for node in launched.nodes
+        if key in node.labels and not any(host.labels.get(key) == node.labels[key] for host in hosts)
+    }
+    return {key for key, pod in placed.items() if not opened.isdisjoint(spread_keys(pod))}
 
 
 def _is_constrained(pod: Pod) -> bool:

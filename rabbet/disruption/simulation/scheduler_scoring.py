@@ -5,7 +5,7 @@ schedulers.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, permutations, product
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ from rabbet.api.core.pod import Pod
 from rabbet.binpack.arrays import Mask
 from rabbet.disruption.command import Command
 from rabbet.disruption.simulation.cluster import SimulatedCluster
+from rabbet.disruption.simulation.domains import outside, retired_domains
 from rabbet.disruption.simulation.free_capacity import FreeCapacity
 from rabbet.scheduling.bind_order import Placement
-from rabbet.scheduling.evictability import drain_order
+from rabbet.scheduling.evictability import drain_order, next_wave
 from rabbet.scheduling.filters import Filters
 
 # Weights of: an empty node, balanced use of CPU and memory, few pods of the same workload, chance.
@@ -38,6 +39,9 @@ def stranded_by(cluster: SimulatedCluster, command: Command, ahead: Sequence[Seq
     """A pod that could be left pending if this drain runs before, between or after the drains that are `ahead`."""
     capacity, filters = cluster.capacity, cluster.filters
     moving, drained = cluster.drained(command.sources)
+    if command.delayed:
+        retired = retired_domains(command.sources, cluster.inputs)
+        drained = [outside(host, retired) for host in drained]
     new = [replace(cluster.state_node(node, index), pods=()) for index, node in enumerate(command.nodes)]
     drains = [Drain(drain_order(moving, [host.name for host in drained]), [host.name for host in new])]
     for each in ahead:
@@ -64,16 +68,44 @@ def _stranded_pod(filters: Filters, capacity: FreeCapacity, drains: Sequence[Dra
     `capacity` has every node that the scheduler could choose.
     """
     timings = (False, True) if len(drains) > 1 else (False,)
+    pods = [pod for drain in drains for pod in drain.pods]
+    is_topological = any(p.constraints.spreads or p.constraints.affinity or p.constraints.anti_affinity for p in pods)
+    waves = _waves(pods) if is_topological else {}
     for ordered, are_late, (seed, weights) in product(permutations(drains), timings, enumerate(_SCHEDULERS)):
         placed: list[tuple[Pod, str]] = []
-        stranded = _simulate(
-            filters, capacity, _arrivals(capacity, ordered, are_late), weights, np.random.default_rng(seed), placed
-        )
-        for pod, host_name in placed:
+        # Until its wave, a pod still counts for spread and affinity where it is.
+        staying = [(pod, pod.node_name) for wave in waves.values() for pod in wave]
+        for pod, host_name in staying:
+            filters.place(pod, host_name)
+        arrivals = _evicting(filters, waves, _arrivals(capacity, ordered, are_late))
+        stranded = _simulate(filters, capacity, arrivals, weights, np.random.default_rng(seed), placed)
+        for pod, host_name in (*placed, *staying):
             filters.remove(pod, host_name)
         if stranded:
             return stranded
     return None
+
+
+def _waves(pods: Sequence[Pod]) -> dict[str, list[Pod]]:
+    """The waves in which the pods are evicted, by the key of each one's first pod."""
+    waves = {}
+    for node_name in {pod.node_name for pod in pods}:
+        left = {pod.meta.key: pod for pod in pods if pod.node_name == node_name}
+        while wave := next_wave(left.values(), is_steered=False):
+            keys = {pod.meta.key for pod in wave}
+            waves[next(key for key in left if key in keys)] = wave
+            left = {key: pod for key, pod in left.items() if key not in keys}
+    return waves
+
+
+def _evicting(
+    filters: Filters, waves: Mapping[str, Sequence[Pod]], arrivals: Iterable[tuple[Pod, Mask]]
+) -> Iterator[tuple[Pod, Mask]]:
+    """The arrivals. Each wave is taken off its node just before its first pod arrives."""
+    for pod, is_up in arrivals:
+        for evicted in waves.get(pod.meta.key, ()):
+            filters.remove(evicted, evicted.node_name)
+        yield pod, is_up
 
 
 def _arrivals(capacity: FreeCapacity, ordered: Sequence[Drain], are_late: bool) -> Iterator[tuple[Pod, Mask]]:
