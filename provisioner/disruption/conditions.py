@@ -11,13 +11,14 @@ from provisioner.runtime.nodeclaim_writes import annotate, set_status
 from rabbet.api import names
 from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.nodeclaim import CONSOLIDATABLE, DRIFTED, NodeClaim
-from rabbet.api.meta import TRUE, Condition, find_condition, timestamp
+from rabbet.api.meta import Condition, timestamp
 from rabbet.disruption.blocker_codes import DISRUPTION_BLOCKED, UNCONSOLIDATABLE, BlockerCode
 from rabbet.disruption.blockers import Blocker, blockers_annotation, recorded_blockers
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.methods.instance_type_not_found import instance_type_not_found
 from rabbet.kube.kinds import NODE_POOL
+from rabbet.nodeclaim.drifted_condition import DriftUpdate, drift_updates, recorded_drift
 from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 
 _POD_EVENT_PRECISION = timedelta(seconds=10)
@@ -38,14 +39,8 @@ def mark_drift(context: Context) -> None:
         # An edit can take a type out of what the NodeClass offers, which says nothing about the cloud's catalog.
         current = [claim for claim in claims if drifts[claim.name] is None]
         not_found = _types_not_found(context, current, ready, classes[ready.node_class.name].conditions)
-        for claim in claims:
-            drift, hashes = drifts[claim.name], drift_check.rehash(claim)
-            wanted = Condition(DRIFTED, TRUE, drift.reason, drift.message) if drift else not_found.get(claim.name)
-            existing = find_condition(claim.conditions, DRIFTED)
-            if hashes or wanted != (
-                existing and Condition(DRIFTED, existing.status, existing.reason, existing.message)
-            ):
-                writes.append(partial(attempt, context, claim, partial(_write_drift, context, claim, wanted, hashes)))
+        for update in drift_updates(claims, drift_check, drifts, not_found):
+            writes.append(partial(attempt, context, update.claim, partial(_write_drift, context, update)))
     in_small_batches(context, lambda write: write(), writes)
 
 
@@ -58,19 +53,18 @@ def _types_not_found(
 
 
 def _cloud_drift(context: Context, claim: NodeClaim, ready: ReadyNodePool) -> Drift | None:
-    existing = find_condition(claim.conditions, DRIFTED)
-    previous = Drift(existing.reason, existing.message) if existing else None
-    return context.provider.drift(context.instance_of(claim), ready.node_class, previous)
+    return context.provider.drift(context.instance_of(claim), ready.node_class, recorded_drift(claim))
 
 
-def _write_drift(context: Context, claim: NodeClaim, wanted: Condition | None, hashes: Mapping[str, str]) -> None:
+def _write_drift(context: Context, update: DriftUpdate) -> None:
     def write(claim: NodeClaim) -> None:
-        if wanted is None:
+        if update.condition is None:
             set_status(context, claim, remove=[DRIFTED])
         else:
-            set_status(context, claim, wanted)
+            set_status(context, claim, update.condition)
 
-    retry_on_conflict(context, context.informers.claims, annotate(context, claim, hashes) if hashes else claim, write)
+    claim = annotate(context, update.claim, update.hashes) if update.hashes else update.claim
+    retry_on_conflict(context, context.informers.claims, claim, write)
 
 
 def record_blockers(context: Context, inputs: DisruptionInputs, stays: Mapping[str, list[Blocker]]) -> None:

@@ -1,1 +1,1 @@
-"""One controller for each stage of a NodeClaim's life."""
+"""One controller for each stage of a NodeClaim's life. `rabbet/nodeclaim/` has their decisions."""

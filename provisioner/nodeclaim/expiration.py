@@ -9,6 +9,7 @@ from rabbet.api.durations import format_duration
 from rabbet.api.meta import Object
 from rabbet.kube.kinds import NODE_CLAIM
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.nodeclaim.expiration import is_spared, time_to_expiry
 
 _SPARED_LOOK_AGAIN = timedelta(seconds=30)
 
@@ -31,15 +32,13 @@ class ExpirationController:
     def reconcile(self, name: str) -> timedelta | None:
         context = self._context
         claim = context.informers.claims.get(name)
-        if claim is None or claim.meta.is_deleting or claim.expire_after is None or claim.expires_at is None:
+        if claim is None or claim.expire_after is None:
             return None
-        left = claim.expires_at - now()
-        if left > timedelta():
+        left = time_to_expiry(claim, now())
+        if left is None or left > timedelta():
             return left
         pool = context.informers.pools.get(claim.pool_name)
-        # With its NodePool or NodeClass refused, nothing could replace the node. Graceful expiry is a voluntary
-        # disruption.
-        if pool and (not pool.value or pool.value.expires_gracefully or not context.node_class(pool.value.class_name)):
+        if is_spared(pool, context.node_class(pool.value.class_name) if pool and pool.value else None):
             return _SPARED_LOOK_AGAIN
         if delete_claim(context, claim, "expired"):
             message = f"Expired: it has reached its expireAfter of {format_duration(claim.expire_after)}"

@@ -8,15 +8,20 @@ import structlog
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim, give_up
 from provisioner.runtime.watches import watch
-from provisioner.termination.instances import is_gone
 from rabbet.api import names
 from rabbet.api.core.node import Node
-from rabbet.api.karpenter.nodeclaim import REGISTERED, NodeClaim
-from rabbet.api.karpenter.ownership import is_another_providers_node
-from rabbet.api.meta import FALSE, Condition
+from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.cloud.provider import CloudError, Instance
 from rabbet.kube.kinds import CLAIM_OF_ANY_PROVIDER, NODE
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.nodeclaim.garbage_collection import (
+    LeakAction,
+    ended_before_joining,
+    has_lost_instance,
+    leak_action,
+    past_grace,
+    unclaimed,
+)
 
 log = structlog.get_logger()
 
@@ -58,30 +63,22 @@ class GarbageCollectionController:
 
     def _collect_instances(self, instances: Sequence[Instance]) -> None:
         context = self._context
-        born_before = now() - context.settings.garbage_collection_grace
         suspects = [
             instance
-            for instance in instances
-            if instance.launched_at < born_before and not instance.is_ending
+            for instance in past_grace(instances, context.settings.garbage_collection_grace, now())
             if not context.informers.claims_by_provider_id.first(instance.provider_id)
         ]
         if not suspects:
             return
         # From the API server and after the instances, so no NodeClaim that owns one of them can be missed.
         claims = context.client.list(CLAIM_OF_ANY_PROVIDER)
-        owned = {claim.provider_id for claim in claims}
-        awaited = {claim.awaited_token for claim in claims if claim.awaited_token}
         leaked = []
-        for instance in suspects:
-            if instance.provider_id in owned or instance.token in awaited:
-                continue
+        for instance in unclaimed(suspects, claims):
             node = context.informers.nodes_by_provider_id.first(instance.provider_id)
-            if node and is_another_providers_node(node):
-                continue
-            if node and names.TERMINATION_FINALIZER in node.meta.finalizers:
-                # Deleting the node drains it. The instance is collected in a later round.
+            action = leak_action(node)
+            if node and action is LeakAction.DELETE_NODE:
                 context.client.delete(NODE, node.meta)
-            else:
+            elif action is LeakAction.TERMINATE:
                 leaked.append(instance.provider_id)
         if leaked:
             context.leadership.require()
@@ -96,16 +93,9 @@ class GarbageCollectionController:
         shown = context.provider.describe([claim.provider_id for claim in unlisted]) if unlisted else {}
         for claim in unlisted:
             instance, node = shown.get(claim.provider_id), context.node_of(claim)
-            # A kubelet that still reports is better evidence than an instance's absence from a list.
-            if (instance is None and node and node.is_ready) or not is_gone(
-                claim, instance, context.settings.instance_visibility
-            ):
+            if not has_lost_instance(claim, instance, node, context.settings.instance_visibility, now()):
                 continue
-            if claim.is_registered:
-                delete_claim(context, claim, "garbage_collected")
-            else:
-                why = f": {instance.state_reason}" if instance and instance.state_reason else ""
-                failure = Condition(
-                    REGISTERED, FALSE, "InstanceEnded", f"{claim.provider_id} ended before it joined{why}"
-                )
+            if failure := ended_before_joining(claim, instance):
                 give_up(context, context.informers.claims.get(claim.name) or claim, failure, "garbage_collected")
+            else:
+                delete_claim(context, claim, "garbage_collected")

@@ -6,9 +6,8 @@ crash at any line leads to the same call again and never to a second instance.
 
 import threading
 import uuid
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from functools import reduce
 
 import msgspec
 import structlog
@@ -17,17 +16,31 @@ from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_metadata, set_status
 from provisioner.runtime.watches import watch
 from rabbet.api import names
-from rabbet.api.durations import format_duration
-from rabbet.api.karpenter.cloud_traits import CloudTraits
-from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.nodeclaim import ATTEMPT, LAUNCHED, REGISTERED, Attempt, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
-from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition, find_condition, is_true
-from rabbet.api.resources import Resources
-from rabbet.cloud.provider import CloudError, Instance, LaunchRequest, LaunchResult, Shortfall
+from rabbet.api.meta import UNKNOWN, Condition
+from rabbet.cloud.provider import CloudError, Instance, LaunchResult, Shortfall
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError
 from rabbet.kube.kinds import CLAIM_OF_ANY_PROVIDER, NODE_CLAIM
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.nodeclaim.launch import (
+    LOOK_AGAIN,
+    SHORTEST_RETRY,
+    after_shortfall,
+    class_to_launch_with,
+    is_past_timeout,
+    launch_failure,
+    launch_request,
+    launch_timed_out,
+    launched_labels,
+    launched_status,
+    left_over,
+    needs_instance,
+    new_batches,
+    pair_instances,
+    result_without_call,
+)
 from rabbet.state.nodepool_readiness import kubelet_of
 
 log = structlog.get_logger()
@@ -49,13 +62,11 @@ def record_instances(context: Context, instances: Sequence[Instance], claim_name
         return [claim for claim in map(claims.get, claim_names) if claim and not claim.is_launched]
 
     spare = [each for each in instances if not context.informers.claims_by_provider_id.first(each.provider_id)]
-    spare.sort(key=lambda instance: (instance.is_ending, instance.provider_id))
-    recipients = sorted(unlaunched(), key=lambda claim: claim.meta.is_deleting)
-    types = _types(context, recipients[0]) if recipients and spare else {}
-    pairs = list(zip(recipients, spare, strict=False))
+    pairs = pair_instances(unlaunched(), spare)
+    types = _types(context, pairs[0][0]) if pairs else {}
     given = context.each(lambda pair: _record(context, *pair, types.get(pair[1].instance_type)), pairs)
     taken = {instance.provider_id for (_, instance), was_given in zip(pairs, given, strict=True) if was_given}
-    _end_surplus(context, [each.provider_id for each in spare if each.provider_id not in taken and not each.is_ending])
+    _end_surplus(context, left_over(spare, taken))
     return [claim for claim in unlaunched() if not claim.meta.is_deleting]
 
 
@@ -68,21 +79,8 @@ def _types(context: Context, claim: NodeClaim) -> dict[str, InstanceType]:
 
 
 def _record(context: Context, claim: NodeClaim, instance: Instance, instance_type: InstanceType | None) -> bool:
-    offering = instance_type.offering(instance.zone, instance.capacity_type) if instance_type else None
-    offering = offering or Offering(instance.zone, instance.capacity_type, 0)
-    labels = {
-        # Clears what an earlier, interrupted try wrote for another instance.
-        **dict.fromkeys(context.provider.traits.instance_labels & claim.meta.labels.keys()),
-        **(instance_type.labels if instance_type else {names.INSTANCE_TYPE: instance.instance_type}),
-        **offering.labels,
-        names.NODE_CLASS: claim.class_name,
-    }
-    status = {
-        "providerID": instance.provider_id,
-        "imageID": instance.image_id,
-        "capacity": (instance_type.capacity if instance_type else claim.requests).to_quantities(),
-        "allocatable": (instance_type.allocatable if instance_type else claim.requests).to_quantities(),
-    }
+    labels = launched_labels(claim, instance, instance_type, context.provider.traits)
+    status = launched_status(claim, instance, instance_type)
     stored = context.informers.classes.get(claim.class_name)
     annotations = context.provider.annotations(instance, stored.status if stored else {})
     for tries_left in reversed(range(_TRIES)):
@@ -119,11 +117,6 @@ def _end_surplus(context: Context, provider_ids: Sequence[str]) -> None:
         context.provider.terminate(surplus)
 
 
-_MOST_IN_ONE_CALL = 500
-_SHORTEST_RETRY = timedelta(seconds=0.2)
-_LOOK_AGAIN = timedelta(seconds=5)
-
-
 class LaunchController:
     """Batches identical NodeClaims, and launches each batch with one idempotent call."""
 
@@ -134,7 +127,7 @@ class LaunchController:
         self._spent_at: dict[str, datetime] = {}
         self._lock = threading.Lock()
         claims = context.informers.claims
-        self._waiting = claims.index(lambda claim: EVERYTHING if _needs_instance(claim) else "")
+        self._waiting = claims.index(lambda claim: EVERYTHING if needs_instance(claim) else "")
         self._by_token = claims.index(lambda claim: claim.attempt.token if claim.attempt else "")
         self._grouping = context.controller(
             "nodeclaim.batching", self.reconcile_batches, watch(claims, self._claim_changed), longest_retry=2
@@ -144,7 +137,7 @@ class LaunchController:
         )
 
     def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
-        if new and _needs_instance(new) and (old is None or old.attempt != new.attempt):
+        if new and needs_instance(new) and (old is None or old.attempt != new.attempt):
             queue.add(EVERYTHING)
 
     def reconcile_batches(self, _: str) -> timedelta | None:
@@ -155,16 +148,11 @@ class LaunchController:
         with self._lock:
             self._not_before = {key: due for key, due in self._not_before.items() if due > moment}
             backing_off = dict(self._not_before)
-        groups: dict[Hashable, list[NodeClaim]] = {}
-        for claim in waiting:
-            if claim.attempt is None and claim.name not in backing_off:
-                groups.setdefault(_batch_key(claim, self._context.provider.traits), []).append(claim)
         tokens: list[tuple[NodeClaim, Attempt]] = []
-        for group in groups.values():
-            for start in range(0, len(group), _MOST_IN_ONE_CALL):
-                attempt = Attempt(str(uuid.uuid4()), moment.replace(microsecond=0))
-                self._unsent.add(attempt.token)
-                tokens += [(claim, attempt) for claim in group[start : start + _MOST_IN_ONE_CALL]]
+        for batch in new_batches(waiting, backing_off, context.provider.traits):
+            attempt = Attempt(str(uuid.uuid4()), moment.replace(microsecond=0))
+            self._unsent.add(attempt.token)
+            tokens += [(claim, attempt) for claim in batch]
         stored = context.each(lambda pair: self._store(*pair), tokens)
         self._unsent -= {each.token for _, each in tokens} - {claim.attempt.token for claim in stored if claim.attempt}
         # Only now, so that no call goes out while some NodeClaims are still being given its token.
@@ -179,119 +167,79 @@ class LaunchController:
         try:
             return patch_metadata(context, claim, annotations=annotations, finalizers=finalizers)
         except (ConflictError, NotFoundError):
-            self._grouping.add(EVERYTHING, _SHORTEST_RETRY)
+            self._grouping.add(EVERYTHING, SHORTEST_RETRY)
         except ApiError as error:
             # With no clear answer the token may be stored after all, and the call must not go out without it.
             if not 400 <= error.status < 500:
                 raise
             context.events.warning(NODE_CLAIM, claim.meta, "LaunchFailed", str(error))
-            self._grouping.add(EVERYTHING, _LOOK_AGAIN)
-            if now() - (claim.meta.created_at or now()) > context.settings.launch_timeout:
+            self._grouping.add(EVERYTHING, LOOK_AGAIN)
+            if is_past_timeout(claim, context.settings.launch_timeout, now()):
                 delete_claim(context, claim, "launch_timeout")
         return claim
 
     def reconcile(self, token: str) -> timedelta | None:
         context = self._context
         group = sorted(self._by_token.get(token), key=lambda claim: claim.name)
-        if not any(map(_needs_instance, group)):
+        if not any(map(needs_instance, group)):
             self._unsent.discard(token)
             self._spent_at.pop(token, None)
             return None
         stored = context.informers.classes.get(group[0].class_name)
         if stored and not context.is_resolved(stored.meta):
-            return _SHORTEST_RETRY
-        node_class = stored.value if stored and not stored.meta.is_deleting else None
-        if stored and token in self._unsent and not is_true(stored.conditions, READY):
-            # Planning again may find another NodePool. A token that may have been sent must be followed up, though.
-            node_class = None
+            return SHORTEST_RETRY
+        node_class = class_to_launch_with(stored, is_unsent=token in self._unsent)
         try:
             result = self._call(token, group, node_class)
         except CloudError as error:
-            result = LaunchResult((), Shortfall.UNKNOWN, error.code, str(error), _LOOK_AGAIN)
+            result = LaunchResult((), Shortfall.UNKNOWN, error.code, str(error), LOOK_AGAIN)
         left = record_instances(context, result.instances, [claim.name for claim in group])
         if not left:
             self._spent_at.pop(token, None)
             return None
-        # With none missing from the answer, the instances of these have ended or were taken back.
-        shortfall = result.shortfall or Shortfall.RETRY
-        wait = max(result.retry_after, _SHORTEST_RETRY)
-        if shortfall is Shortfall.TOKEN_SPENT:
+        spent_for = timedelta()
+        if result.shortfall is Shortfall.TOKEN_SPENT:
             spent_for = now() - self._spent_at.setdefault(token, now())
-            shortfall, wait = (
-                shortfall if spent_for < context.settings.instance_visibility else Shortfall.RETRY,
-                _LOOK_AGAIN,
-            )
+        step = after_shortfall(result, spent_for=spent_for, visibility=context.settings.instance_visibility)
+        shortfall = step.shortfall
         log.info("launch fell short", claims=len(left), code=result.code, detail=result.message, next=shortfall.name)
-        is_same_token = shortfall in (Shortfall.UNKNOWN, Shortfall.TOKEN_SPENT)
+        held_back = [token] if step.keeps_token else [claim.name for claim in left]
         with self._lock:
-            self._not_before |= dict.fromkeys([token] if is_same_token else [c.name for c in left], now() + wait)
-        context.each(lambda claim: self._react(claim, shortfall, result), left)
-        return wait if is_same_token else None
+            self._not_before |= dict.fromkeys(held_back, now() + step.wait)
+        context.each(lambda claim: self._react(claim, shortfall, launch_failure(result)), left)
+        return step.wait if step.keeps_token else None
 
     def _call(self, token: str, group: Sequence[NodeClaim], node_class: NodeClass | None) -> LaunchResult:
         context, provider = self._context, self._context.provider
         # Someone may have sent this token before, and the cloud does not remember tokens for ever.
         found = () if token in self._unsent else tuple(provider.find(token))
-        if len(found) >= len(group):
-            return LaunchResult(found)
-        if token in self._spent_at:
-            return LaunchResult(found, Shortfall.TOKEN_SPENT, "LaunchUnconfirmed", "looking for an earlier launch")
+        if known := result_without_call(found, len(group), is_spent=token in self._spent_at):
+            return known
         if node_class is None:
             message = (
                 f"{context.informers.classes.kind.name} {group[0].class_name} is missing, not ready or being deleted"
             )
             return LaunchResult(found, Shortfall.NO_CAPACITY, "NodeClassNotReady", message)
-        first = next(filter(_needs_instance, group))
-        request = LaunchRequest(
-            token,
-            len(group),
-            node_class,
-            kubelet_of(context.pool(first.pool_name), node_class),
-            first.requirements,
-            reduce(Resources.at_least, (claim.requests for claim in group)),
-            _own_labels(first, provider.traits),
-            (*first.taints, *first.startup_taints),
-            is_resend=token not in self._unsent,
-        )
+        kubelet = kubelet_of(context.pool(next(filter(needs_instance, group)).pool_name), node_class)
+        is_resend = token not in self._unsent
+        request = launch_request(token, group, node_class, kubelet, provider.traits, is_resend=is_resend)
         context.leadership.require()
         self._unsent.discard(token)
         result = provider.launch(request)
         return result if result.instances else msgspec.structs.replace(result, instances=found)
 
-    def _react(self, claim: NodeClaim, shortfall: Shortfall, result: LaunchResult) -> None:
+    def _react(self, claim: NodeClaim, shortfall: Shortfall, failure: Condition) -> None:
         context = self._context
-        code = "".join(filter(str.isalnum, result.code)) or "LaunchFailed"
-        message = result.message if result.code in result.message else f"{result.code}: {result.message}"
         if shortfall is Shortfall.NO_CAPACITY:
-            context.events.warning(NODE_CLAIM, claim.meta, "InsufficientCapacityError", message)
+            context.events.warning(NODE_CLAIM, claim.meta, "InsufficientCapacityError", failure.message)
             context.launch_backoff.refund(claim.name)
             delete_claim(context, claim, "insufficient_capacity")
             return
-        timeout = context.settings.launch_timeout
-        if now() - (claim.meta.created_at or now()) > timeout and find_condition(claim.conditions, LAUNCHED):
+        if timed_out := launch_timed_out(claim, failure, context.settings.launch_timeout, now()):
             context.launch_backoff.refund(claim.name)
-            failure = f"no instance was launched within {format_duration(timeout)}: {message}"
-            give_up(context, claim, Condition(LAUNCHED, FALSE, "LaunchTimeout", failure), "launch_timeout")
+            give_up(context, claim, timed_out, "launch_timeout")
             return
-        context.events.warning(NODE_CLAIM, claim.meta, "LaunchFailed", message)
-        claim = set_status(context, claim, Condition(LAUNCHED, UNKNOWN, code, message))
+        context.events.warning(NODE_CLAIM, claim.meta, "LaunchFailed", failure.message)
+        claim = set_status(context, claim, failure)
         if shortfall is Shortfall.RETRY:
             patch_metadata(context, claim, annotations={names.LAUNCH: None})
-
-
-def _needs_instance(claim: NodeClaim) -> bool:
-    return not claim.is_launched and not claim.meta.is_deleting
-
-
-def _own_labels(claim: NodeClaim, traits: CloudTraits) -> dict[str, str]:
-    """The NodeClaim's labels, without those that an interrupted launch may have copied from its instance."""
-    from_cloud = traits.well_known_labels - {names.NODE_POOL}
-    own = {key: value for key, value in claim.meta.labels.items() if key not in from_cloud}
-    return {**own, names.NODE_CLASS: claim.class_name}
-
-
-def _batch_key(claim: NodeClaim, traits: CloudTraits) -> Hashable:
-    # Sizes may differ: each type that the requirements allow holds every NodeClaim that has them.
-    sizes = claim.requests if claim.planned is None else frozenset(claim.requests)
-    labels = frozenset(_own_labels(claim, traits).items())
-    return claim.requirements, labels, claim.taints, claim.startup_taints, sizes

@@ -1,6 +1,6 @@
 """Registration and initialization: takes a launched NodeClaim to a usable node, or deletes it on a timeout."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 import structlog
@@ -11,18 +11,24 @@ from provisioner.runtime.context import Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_metadata, set_status
 from provisioner.runtime.watches import watch
 from rabbet.api import names
-from rabbet.api.core.node import Hold, Node
-from rabbet.api.core.pod import Pod
-from rabbet.api.durations import format_duration
+from rabbet.api.core.node import Node
 from rabbet.api.karpenter.initialization import what_node_lacks
-from rabbet.api.karpenter.nodeclaim import INITIALIZATION_TIMEOUT, INITIALIZED, LAUNCHED, REGISTERED, NodeClaim
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, REGISTERED, NodeClaim
 from rabbet.api.karpenter.pod_reservation import RESERVATION
-from rabbet.api.meta import FALSE, UNKNOWN, Condition
+from rabbet.api.meta import Condition
 from rabbet.api.taints import UNREGISTERED
-from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.heartbeat import Heartbeat
 from rabbet.kube.kinds import NODE, NODE_CLAIM, POD
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.nodeclaim.registration import (
+    held_until,
+    initialization_deadline,
+    initialization_timed_out,
+    is_from_present_class,
+    new_hold,
+    runs_workload,
+    wait_for_node,
+)
 from rabbet.planner.upkeep import shortened_reservation
 from rabbet.state.holds import HeldNodes
 from rabbet.state.nodepool_readiness import kubelet_of
@@ -67,11 +73,10 @@ class RegistrationController:
         )
         deadlines = []
         if node and node.hold:
-            ends = min(node.hold.until, self.binder.expires_at() or now())
-            if ends <= now() or not node.is_cordoned:
-                node = self._held.release(self._context.client, node)
-            else:
+            if ends := held_until(node, self.binder.expires_at(), now()):
                 deadlines.append(ends)
+            else:
+                node = self._held.release(self._context.client, node)
         if claim and not claim.meta.is_deleting and not (node and node.meta.is_deleting):
             deadline = self._advance(claim, node) if node else self._wait_for_node(claim)
             deadlines += [deadline] if deadline else []
@@ -88,13 +93,11 @@ class RegistrationController:
             if node is None or node.provider_id != claim.provider_id:
                 delete_claim(context, claim, "node_deleted")
             return None
-        timeout = context.settings.registration_timeout
-        deadline = (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) + timeout
-        if now() < deadline:
-            return deadline
         hint = context.provider.traits.registration_hint
-        message = f"{claim.provider_id} did not join within {format_duration(timeout)}; {hint}"
-        give_up(context, claim, Condition(REGISTERED, FALSE, "RegistrationTimeout", message), "registration_timeout")
+        outcome = wait_for_node(claim, context.settings.registration_timeout, hint, now())
+        if isinstance(outcome, datetime):
+            return outcome
+        give_up(context, claim, outcome, "registration_timeout")
         return None
 
     def _advance(self, claim: NodeClaim, node: Node) -> datetime | None:
@@ -120,8 +123,7 @@ class RegistrationController:
         if not node.has_taint(UNREGISTERED):
             message = f"the node joined without {UNREGISTERED}, so pods may have landed on it early; add it in userData"
             context.events.warning(NODE_CLAIM, claim.meta, "UnregisteredTaintMissing", message)
-        has_binder = (expires_at := self.binder.expires_at()) is not None and now() < expires_at
-        hold = Hold(now() + context.settings.hold_duration) if has_binder else None
+        hold = new_hold(self.binder.expires_at(), context.settings.hold_duration, now())
         node = self._patch(node, registration_patch(claim, node, hold))
         counters.NODES_CREATED.labels(claim.pool_name, claim.meta.labels.get(names.ZONE, "")).inc()
         log.info("registered", claim=claim.name, node=node.meta.name, held=node.is_held)
@@ -131,11 +133,7 @@ class RegistrationController:
         context = self._context
         pool, node_class = context.pool(claim.pool_name), context.node_class(claim.class_name)
         # A node made from an earlier spec says nothing about what the present one would give.
-        if (
-            pool
-            and node_class
-            and claim.meta.annotations.get(names.CLASS_HASH) == hash_annotations(pool, node_class)[names.CLASS_HASH]
-        ):
+        if pool and node_class and is_from_present_class(claim, pool, node_class):
             instance_type = claim.meta.labels.get(names.INSTANCE_TYPE, "")
             context.provider.observe(
                 node_class, kubelet_of(pool, node_class), instance_type, node.capacity, node.allocatable
@@ -146,33 +144,23 @@ class RegistrationController:
     ) -> datetime | None:
         context, name = self._context, node.meta.name
         timeout = context.settings.initialization_timeout
-        deadline = (claim.true_since(REGISTERED) or now()) + timeout
-        # Karpenter has no such time-out, and taking its nodes over must not replace any.
-        if claim.attempt is None or now() < deadline:
+        deadline = initialization_deadline(claim, timeout, now())
+        if deadline is None or now() < deadline:
             set_status(context, claim, Condition.met(REGISTERED), lack, fields=fields)
-            return deadline if claim.attempt else None
-        message = f"node {name} was not usable within {format_duration(timeout)}: {lack.message}"
+            return deadline
+        is_kept = runs_workload(context.informers.pods_by_node.get(name))
         # The cache may be behind, and a deletion cannot be undone.
-        if not (
-            _runs_workload(context.informers.pods_by_node.get(name))
-            or _runs_workload(context.client.list(POD, fields=f"spec.nodeName={name}"))
-        ):
-            give_up(
-                context, claim, Condition(INITIALIZED, FALSE, INITIALIZATION_TIMEOUT, message), "initialization_timeout"
-            )
+        is_kept = is_kept or runs_workload(context.client.list(POD, fields=f"spec.nodeName={name}"))
+        timed_out = initialization_timed_out(node, lack, timeout, is_kept=is_kept)
+        if not is_kept:
+            give_up(context, claim, timed_out, "initialization_timeout")
             return None
-        message += "; it is kept while pods run on it"
-        # Karpenter stops looking at a NodeClaim whose condition is False, should it be handed this one.
-        set_status(context, claim, Condition(INITIALIZED, UNKNOWN, INITIALIZATION_TIMEOUT, message), fields=fields)
-        context.events.warning(NODE_CLAIM, claim.meta, INITIALIZATION_TIMEOUT, message)
-        context.events.warning(NODE, node.meta, INITIALIZATION_TIMEOUT, message)
+        set_status(context, claim, timed_out, fields=fields)
+        context.events.warning(NODE_CLAIM, claim.meta, timed_out.reason, timed_out.message)
+        context.events.warning(NODE, node.meta, timed_out.reason, timed_out.message)
         return now() + min(timeout, _OVERDUE_RECHECK)
 
     def _shorten_reservation(self, claim: NodeClaim, node: Node) -> None:
         shorter = shortened_reservation(claim, self._context.settings.reservation_linger, now())
         if shorter and not node.hold:
             patch_metadata(self._context, claim, annotations=RESERVATION.patch(shorter))
-
-
-def _runs_workload(pods: Iterable[Pod]) -> bool:
-    return any(pod.phase == "Running" and pod.is_active and not pod.belongs_to_node for pod in pods)

@@ -7,22 +7,16 @@ import structlog
 
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.watches import watch
-from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING, LAUNCHED, NodeClaim
+from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING, NodeClaim
 from rabbet.api.meta import is_true
-from rabbet.cloud.provider import CloudError, Instance
+from rabbet.cloud.provider import CloudError
 from rabbet.kube.kinds import NODE_CLAIM
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.nodeclaim.garbage_collection import is_gone
 
 log = structlog.get_logger()
 
 _BATCH_WINDOW = timedelta(seconds=0.2)
-
-
-def is_gone(claim: NodeClaim, instance: Instance | None, visibility: timedelta) -> bool:
-    """Whether the instance has ended. One that the cloud does not list may only be too new to be listed."""
-    if instance is not None:
-        return instance.has_ended
-    return now() - (claim.true_since(LAUNCHED) or claim.meta.created_at or now()) > visibility
 
 
 class InstanceTerminator:
@@ -71,7 +65,7 @@ class InstanceTerminator:
             log.warning("could not check on ending instances", error=str(error))
             return settings.termination_poll_interval
         for provider_id, claim in claims.items():
-            if is_gone(claim, shown.get(provider_id), settings.instance_visibility):
+            if is_gone(claim, shown.get(provider_id), settings.instance_visibility, now()):
                 self._ended.add(provider_id)
                 self._on_ended(claim.name)
         return settings.termination_poll_interval
