@@ -31,7 +31,7 @@ from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import Selectors, describe_terms
 from rabbet.cloud.aws.pricing.prices import Prices
 from rabbet.cloud.aws.settings import AwsSettings
-from rabbet.cloud.aws.user_data import Cluster
+from rabbet.cloud.aws.user_data.bootstrap import Cluster
 from rabbet.cloud.provider import CloudError
 
 

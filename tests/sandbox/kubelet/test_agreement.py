@@ -7,9 +7,10 @@ import pytest
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.resources import Resources
 from rabbet.api.taints import Taint
-from rabbet.cloud.aws import user_data
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.instance_types.offline import offline_types
+from rabbet.cloud.aws.user_data import bootstrap
+from rabbet.cloud.aws.user_data.render import render_user_data
 from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.account import REGION, SERVICE_CIDR
 from rabbet.sandbox.ec2.records import Cluster, Machine
@@ -17,7 +18,7 @@ from rabbet.sandbox.kubelet.node_size import capacity_and_allocatable
 from rabbet.sandbox.kubelet.user_data import read_user_data
 
 CLUSTER = Cluster()
-JOINED = user_data.Cluster("demo", CLUSTER.endpoint, base64.b64encode(CLUSTER.ca_pem.encode()).decode(), SERVICE_CIDR)
+JOINED = bootstrap.Cluster("demo", CLUSTER.endpoint, base64.b64encode(CLUSTER.ca_pem.encode()).decode(), SERVICE_CIDR)
 FAMILIES = {
     Family.AL2: "al2",
     Family.AL2023: "al2023",
@@ -48,7 +49,7 @@ def test_node_is_never_smaller_than_planned(family, settings):
         "c7g.xlarge" if not family.is_windows else "c5.large",
     ):
         expected = planned[name].allocatable
-        text = user_data.render_user_data(
+        text = render_user_data(
             spec, JOINED, kubelet, expected["pods"], {"team": "a"}, [Taint(key="t", effect="NoSchedule")]
         )
         configuration = read_user_data(text, FAMILIES[family], CLUSTER)

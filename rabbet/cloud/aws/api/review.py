@@ -8,7 +8,9 @@ from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, LAST_MINOR_THAT_RUNS_AL2, image_family
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family, as_ec2
 from rabbet.cloud.aws.api.rules import FAMILY, IMAGE_TERMS
-from rabbet.cloud.aws.user_data import LARGEST_BYTES, check_user_data, user_data_warnings
+from rabbet.cloud.aws.user_data.bootstrap import LARGEST_BYTES
+from rabbet.cloud.aws.user_data.checks import user_data_warnings
+from rabbet.cloud.aws.user_data.render import check_user_data
 from rabbet.schema.fields import Version
 from rabbet.schema.findings import USER_DATA, Finding, Findings, finding
 from rabbet.schema.nodepool_rules import CLASS_REFERENCE

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rabbet.cloud.aws.clients.session import Session
-from rabbet.cloud.aws.user_data import Cluster
+from rabbet.cloud.aws.user_data.bootstrap import Cluster
 
 
 class _Authority(Struct, frozen=True):

@@ -30,7 +30,7 @@ from rabbet.cloud.aws.launch.request import FleetCall, make_call
 from rabbet.cloud.aws.launch.subnets import SubnetUse
 from rabbet.cloud.aws.nodeclass.resolver import Resolver
 from rabbet.cloud.aws.settings import AwsSettings
-from rabbet.cloud.aws.user_data import UserDataError
+from rabbet.cloud.aws.user_data.bootstrap import UserDataError
 from rabbet.cloud.provider import Instance, LaunchRequest, LaunchResult, Shortfall
 from rabbet.kube.rate_limit import Clock
 

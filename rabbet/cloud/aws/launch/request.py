@@ -17,7 +17,7 @@ from rabbet.cloud.aws.launch.overrides import TypeOfferings
 from rabbet.cloud.aws.launch.template_data import Template, make_template
 from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import image_for
-from rabbet.cloud.aws.user_data import render_user_data
+from rabbet.cloud.aws.user_data.render import render_user_data
 from rabbet.cloud.provider import Instance, LaunchRequest
 
 _MOST_TEMPLATES = 50

@@ -10,7 +10,7 @@ from rabbet.api.requirements import Requirements
 from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass
 from rabbet.cloud.aws.clients.ec2_answers import SecurityGroup, Subnet
 from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, image_for
-from rabbet.cloud.aws.user_data import Cluster
+from rabbet.cloud.aws.user_data.bootstrap import Cluster
 from rabbet.cloud.provider import ClassStatus
 
 IMAGES_READY = "AMIsReady"

@@ -37,7 +37,9 @@ from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, Selectors, describ
 from rabbet.cloud.aws.nodeclass.validation import Validation
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.tags import tag_problem
-from rabbet.cloud.aws.user_data import Cluster, check_user_data, user_data_warnings
+from rabbet.cloud.aws.user_data.bootstrap import Cluster
+from rabbet.cloud.aws.user_data.checks import user_data_warnings
+from rabbet.cloud.aws.user_data.render import check_user_data
 from rabbet.cloud.provider import ClassContext
 from rabbet.kube.rate_limit import Clock, Pace
 

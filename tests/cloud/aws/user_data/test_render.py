@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.taints import Taint
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ClassSpec, Family
-from rabbet.cloud.aws.user_data import Cluster, UserDataError, check_user_data, render_user_data
+from rabbet.cloud.aws.user_data.bootstrap import Cluster, UserDataError
+from rabbet.cloud.aws.user_data.render import check_user_data, render_user_data
 
 CLUSTER = Cluster("demo", "https://127.0.0.1:6443", "Q0E=", "10.100.0.0/16", "10.100.0.10")
 AWKWARD = [

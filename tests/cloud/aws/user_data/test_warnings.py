@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
-from rabbet.cloud.aws.user_data import user_data_warnings
+from rabbet.cloud.aws.user_data.checks import user_data_warnings
 from rabbet.cloud.aws.user_data.kubelet_reserved import effective_kubelet
 from testkit.manifest_builders import REQUIREMENTS, images, node_class, pool, requirement
 from tests.admission.test_review import verdict_on
