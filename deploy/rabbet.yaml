@@ -147,7 +147,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
-  # To release a held node, and to make the scheduler retry a pod that the filter refused.
+  # To release a held node, to lift a scheduling gate, and to make the scheduler retry a pod that the filter refused.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [patch]
@@ -214,7 +214,11 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  # For surge before drain, which sets the old pod aside and follows its Deployment.
+  # To nominate a node for a gated pod.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # To lift its gate, and for surge before drain, which sets the old pod aside and follows its Deployment.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
@@ -233,13 +237,17 @@ metadata:
     app.kubernetes.io/name: rabbet
     app.kubernetes.io/component: webhook
 rules:
-  # To warn of a missing EC2NodeClass, and of the nodes that an edit replaces.
+  # To warn of a missing EC2NodeClass, and of the nodes that an edit replaces, and to read reservations.
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
     verbs: [get]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
-    verbs: [list]
+    verbs: [list, watch]
+  # To lift scheduling gates that were left behind.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
   # To only warn while Karpenter runs.
   - apiGroups: [apps]
     resources: [deployments]
@@ -323,6 +331,10 @@ rules:
     resources: [leases]
     resourceNames: [karpenter-leader-election]
     verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rabbet-steering]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
@@ -642,6 +654,7 @@ spec:
             - {name: METRICS_PORT, value: "8080"}
             - {name: SCHEDULER_NAMES, value: "default-scheduler"}
             - {name: STEERING, value: "false"}
+            - {name: STEERING_GATES, value: "true"}
             - {name: SYSTEM_NAMESPACE, value: "kube-system"}
           ports:
             - {name: metrics, containerPort: 8080}
@@ -828,6 +841,34 @@ webhooks:
         apiVersions: [v1, v1beta1]
         resources: [ec2nodeclasses]
         operations: [CREATE, UPDATE, DELETE]
+  - name: gate.rabbet.sh
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: rabbet-webhook, namespace: "kube-system", path: /gate, port: 443}
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [rabbet]}
+    matchConditions:
+      # The provisioner finds out whether this webhook answers by a dry run that creates that Lease.
+      - name: is-the-probe-or-can-be-steered
+        expression: >-
+          request.kind.kind == 'Lease' ? object.metadata.?name.orValue('') == 'rabbet-steering-probe' :
+          object.spec.?nodeName.orValue('') == '' && !has(object.spec.schedulingGates) &&
+          object.spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' &&
+          object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.kind != 'DaemonSet')
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        resources: [leases]
+        operations: [CREATE]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

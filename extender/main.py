@@ -15,6 +15,7 @@ from rabbet.api.meta import Meta
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.client import Client
 from rabbet.kube.events import EventRecorder
+from rabbet.kube.gates import GateSweeper
 from rabbet.kube.kinds import LEASE
 from rabbet.kube.loops import run_forever
 from rabbet.kube.standby import Standby
@@ -59,6 +60,7 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
 
     informers.start()
     standby.start()
+    sweeper = GateSweeper(client, lambda: bool(standby.karpenter)).start()
     run_forever("start", begin, has_synced)
     # `rabbet doctor` looks for this Event: nothing else in the API shows that a scheduler has us registered.
     lease = Meta(settings.leader_election_name, settings.lease_namespace)
@@ -71,4 +73,9 @@ def start(settings: ExtenderSettings, client: Client) -> Service:
     app = create_app(filter_verb, scores, verb_client, settings.client_names, note_call)
     if settings.client_ca_file:
         require_certificate(app, settings.client_names)
-    return Service(app, has_synced.is_set, election.release)
+
+    def stop() -> None:
+        election.release()
+        sweeper.lift_all()
+
+    return Service(app, has_synced.is_set, stop)

@@ -11,6 +11,7 @@ from prometheus_client import REGISTRY
 
 from provisioner.cloud import connect_cloud
 from provisioner.disruption.controller import DisruptionController
+from provisioner.disruption.steering import SteeringController
 from provisioner.metrics.cluster import StateMetrics
 from provisioner.metrics.nodes_and_pods import object_metrics
 from provisioner.nodeclaim.expiration import ExpirationController
@@ -30,6 +31,7 @@ from provisioner.settings import ProvisionerSettings
 from provisioner.termination.controller import TerminationController
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.events import EventRecorder
+from rabbet.kube.gates import GateSweeper
 from rabbet.program.logs import configure_logs
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
@@ -47,6 +49,7 @@ CONTROLLERS = (
     RegistrationController,
     TaggingController,
     ExpirationController,
+    SteeringController,
     DisruptionController,
     HealthController,
     InterruptionController,
@@ -79,6 +82,7 @@ def main() -> None:
     gc.freeze()  # What has been imported is here for good, and need not be scanned at each collection.
     informers.start()
     leadership.standby.start()
+    sweeper = GateSweeper(client, lambda: bool(leadership.standby.karpenter)).start()
     while not stopping.is_set() and not informers.wait_until_synced(0.2):
         pass
     leadership.election.start()
@@ -88,6 +92,7 @@ def main() -> None:
 
     stopping.wait()
     leadership.election.release()
+    sweeper.lift_all()
     log.info("stopped")
     # Every step is safe to cut short, so there is no need to wait for calls that may hang.
     os._exit(0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
 from rabbet.disruption.policy import Policy
 from rabbet.planner.options import MinValuesPolicy, Options, PreferencePolicy
 from rabbet.program.settings import LeaderSettings, setting
@@ -55,6 +56,9 @@ class ProvisionerSettings(LeaderSettings):
     min_values_policy: MinValuesPolicy = setting(MinValuesPolicy.STRICT, "Whether minValues may be relaxed.")
     steering: bool = setting(False, "The extender is registered, so evicted pods land where they are planned.")
     steered_schedulers: tuple[str, ...] = setting((), "The schedulers that call it. Empty means all SCHEDULER_NAMES.")
+    steering_gates: bool = setting(
+        True, "Where the extender does not, steer evicted pods' successors by scheduling gate and nomination."
+    )
     feature_gates: tuple[str, ...] = setting(
         (), f"Any of {NODE_REPAIR}=true, {SPOT_TO_SPOT}=true and {RESERVED_CAPACITY}=false, with commas between."
     )
@@ -123,6 +127,12 @@ class ProvisionerSettings(LeaderSettings):
 
     def is_enabled(self, gate: str) -> bool:
         return (_GATES | dict(map(_gate, self.feature_gates))).get(gate) == "true"
+
+    @property
+    def uses_gates(self) -> bool:
+        """Gates are for the default scheduler's pods, unless it calls the extender."""
+        calls_extender = self.steering and DEFAULT_SCHEDULER in (self.steered_schedulers or self.scheduler_names)
+        return self.steering_gates and not calls_extender
 
     @property
     def planning(self) -> Options:

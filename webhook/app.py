@@ -1,4 +1,4 @@
-"""The webhook's one route."""
+"""The webhook's routes."""
 
 import time
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from webhook.admit import as_warnings, decide, is_ours, leave_alone
 from webhook.audit_log import AuditLog
 from webhook.audit_record import audit_annotations, record_of
 from webhook.fair_queue import FairQueue
+from webhook.pod_gate import PodGate, decode_pod_request
 from webhook.protocol import answer, decode_request
 
 # The API server takes objects of up to 3 MiB, and an update carries two.
@@ -55,3 +56,9 @@ def create_app(
         return json_response(answer(request, decision, audit_annotations(record)))
 
     return app
+
+
+def add_pod_route(app: Flask, pod_gate: PodGate) -> None:
+    @app.post("/gate")
+    def gate() -> Response:
+        return json_response(pod_gate.answer(read_json(decode_pod_request)))

@@ -1,18 +1,21 @@
-"""`rabbet-webhook`: reviews every change to a NodePool or an EC2NodeClass, and keeps the audit log."""
+"""`rabbet-webhook`: reviews every change to a NodePool or an EC2NodeClass, keeps the audit log, and gates pods."""
 
 import gc
 import sys
 import threading
+import time
 
 from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.kube.client import Client
+from rabbet.kube.gates import GateSweeper
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
 from rabbet.serving.https import Service, serve
 from rabbet.serving.json_app import require_certificate
-from webhook.app import create_app
+from webhook.app import add_pod_route, create_app
 from webhook.audit_log import AuditLog, RotatingFile, Sink, Stream
 from webhook.lookups import ClusterLookups
+from webhook.pod_gate import PodGate
 from webhook.settings import WebhookSettings
 
 PROGRAM = "rabbet-webhook"
@@ -42,11 +45,21 @@ def main() -> None:
             lambda: ClusterLookups(cloud, client),
             lambda: not is_ready() or bool(standby.karpenter),
         )
+        pod_gate = PodGate(client, cloud.class_kind, settings.system_namespace, standby).start()
+        add_pod_route(app, pod_gate)
+        sweeper = GateSweeper(client, lambda: bool(standby.karpenter)).start()
+
+        def stop() -> None:
+            pod_gate.stop()
+            # A pod that was gated just now has yet to be stored.
+            time.sleep(0.5)
+            sweeper.lift_all()
+
         if settings.client_ca_file:
             require_certificate(app, settings.client_names)
         # What is loaded by now stays for good, and a full collection over it would hold up every request.
         gc.freeze()
-        return Service(app, is_ready)
+        return Service(app, is_ready, stop)
 
     serve(
         settings,

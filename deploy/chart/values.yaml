@@ -34,6 +34,8 @@ settings:
   featureGates: {}
   # Schedulers whose pods Rabbet binds to the nodes that it launches for them. `scheduler.name` is added when enabled.
   schedulerNames: [default-scheduler]
+  # Steer evicted pods' successors to their planned nodes, with a pod webhook. Not used when extender.registered is set.
+  steeringGates: true
 logLevel: info
 
 crds:

@@ -38,7 +38,7 @@ class HistoryStore:
             objects,
             snapshot,
             history=self.current(),
-            policy=context.settings.disruption,
+            policy=context.policy,
             pod_events=pod_events or {},
             now=now(),
         )

@@ -19,6 +19,8 @@ from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
 from rabbet.cloud.provider import Instance, Provider
+from rabbet.disruption.gate_health import GateHealth
+from rabbet.disruption.policy import Policy
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
 from rabbet.scheduling.snapshot import Snapshot
@@ -58,6 +60,7 @@ class Context:
         self.provider = provider
         self.events = events
         self.launch_backoff = LaunchBackoff(settings.failure_back_off)
+        self.gate_health = GateHealth()
         self.launching = threading.Lock()
         """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.
         """
@@ -117,6 +120,15 @@ class Context:
         objects = objects or self.informers.objects()
         return build_snapshot(objects, self.provider.instance_types, now(), paused=self._paused())
 
+    @property
+    def policy(self) -> Policy:
+        """Disruption's settings, which count on scheduling gates for as long as those work."""
+        policy = self.settings.disruption
+        return policy.with_gates() if self._gate_problem() == "" else policy
+
+    def _gate_problem(self) -> str | None:
+        return self.gate_health.problem(now()) if self.settings.uses_gates else None
+
     def _paused(self) -> dict[str, str]:
         return {
             name: reason
@@ -127,7 +139,7 @@ class Context:
     def _published_settings(self) -> bytes:
         settings = self.settings
         published_settings = PublishedSettings(
-            settings.planning, settings.steering, self._paused(), policy=settings.disruption
+            settings.planning, settings.steering, self._paused(), policy=self.policy, gate_problem=self._gate_problem()
         )
         return msgspec.json.encode(published_settings, order="sorted")
 

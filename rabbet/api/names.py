@@ -19,6 +19,7 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 WINDOWS_BUILD = "node.kubernetes.io/windows-build"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 POD_TEMPLATE_HASH = "pod-template-hash"
+GATED = "rabbet.sh/gated"
 
 # Well-known on every cloud. `CloudTraits.well_known_labels` adds the cloud's own.
 COMMON_LABELS = frozenset({NODE_POOL, CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, WINDOWS_BUILD, ARCH, OS})
@@ -55,6 +56,7 @@ MOVE = "rabbet.sh/move"
 STAYS = "rabbet.sh/stays"
 SURGING = "rabbet.sh/surging"
 RETURNED = "rabbet.sh/returned"
+NOMINATED = "rabbet.sh/nominated"
 DRAINING_SINCE = "rabbet.sh/draining-since"
 POOL_HASH = "karpenter.sh/nodepool-hash"
 POOL_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
@@ -66,6 +68,9 @@ MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"
 
 # Annotations that Kubernetes sets
 DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision"
+
+# Scheduling gates
+STEERING_GATE = "rabbet.sh/steering"
 
 # Finalizers
 TERMINATION_FINALIZER = "karpenter.sh/termination"

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rabbet.cli.commands import audit, convert, diff, doctor, owned, plan, status, validate, values, why
+from rabbet.cli.commands import audit, convert, diff, doctor, owned, plan, status, ungate, validate, values, why
 from rabbet.cli.sandbox import commands, demo
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -26,6 +26,7 @@ app.command()(diff.diff)
 app.command()(doctor.doctor)
 app.command()(values.values)
 app.command()(owned.owned)
+app.command()(ungate.ungate)
 app.add_typer(commands.app, name="sandbox")
 
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import GATED, Keep, keeping_kind, unplannable_kind
@@ -17,6 +18,7 @@ from rabbet.api.resources import CPU, MEMORY, PODS, readable_amount
 from rabbet.api.selectors import ANY_NODE, NodeTerm
 from rabbet.api.taints import CORDONED, first_untolerated
 from rabbet.kube.client import ApiError, Client
+from rabbet.kube.gates import LONGEST_GATE
 from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode
 from rabbet.reports.cluster_view import ClusterView, Freshness
@@ -124,6 +126,14 @@ def _settled(pod: Pod, view: ClusterView) -> PodAnswer | None:
             until = " until that drifts or expires" if kind.keep is Keep.UNTIL_REPLACEMENT else ""
             summary += f" It keeps its node{until}, because it {kind.why}."
         return PodAnswer(state=PodState.BOUND, summary=summary, node=pod.node_name)
+    if pod.nominated_node and pod.nominated_node == pod.meta.annotations.get(names.NOMINATED):
+        summary = f"A disruption has reserved capacity for it on {pod.nominated_node}, which the scheduler tries first."
+        waits = ["Rabbet to lift its scheduling gate" if pod.is_gated else "the scheduler"]
+        return PodAnswer(state=PodState.RESERVED, summary=summary, node=pod.nominated_node, waiting_for=waits)
+    if pod.awaits_nomination:
+        summary = "Rabbet has gated it, to steer it to capacity that a disruption has reserved."
+        waits = [f"Rabbet to lift the gate, within {span(LONGEST_GATE)}; if Rabbet is down, run `rabbet ungate`"]
+        return PodAnswer(state=PodState.GATED, summary=summary, waiting_for=waits)
     if GATED.matches(pod):
         return PodAnswer(state=PodState.GATED, summary="It has scheduling gates. No node is launched until they go.")
     if pod.belongs_to_node:

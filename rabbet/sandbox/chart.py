@@ -29,6 +29,7 @@ def render(*arguments: str) -> str:
 
 def plain_yaml() -> str:
     rendered = render(
+        "--no-hooks",
         "--set=crds.install=false",
         "--set-literal=settings.clusterName=${CLUSTER_NAME}",
         "--set-literal=image.repository=${IMAGE_REPOSITORY}",

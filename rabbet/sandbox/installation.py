@@ -56,8 +56,15 @@ def grant_access(objects: Objects, layout: Layout, program: str) -> None:
     write_kubeconfig(layout.kubeconfig_of(program), layout, granted["status"]["token"])
 
 
-def register_webhook(objects: Objects, layout: Layout) -> None:
+def _is_extender_registered(options: Options) -> bool:
+    return options.register_extender and "extender" in options.programs
+
+
+def register_webhook(objects: Objects, layout: Layout, options: Options) -> None:
     configuration = copy.deepcopy(_find(_WEBHOOK_KIND, "webhook"))
+    if _is_extender_registered(options) or options.settings_of("provisioner").get("STEERING_GATES") == "false":
+        # As the chart does.
+        configuration["webhooks"] = [each for each in configuration["webhooks"] if each["name"] != "gate.rabbet.sh"]
     for webhook in configuration["webhooks"]:
         path = webhook["clientConfig"]["service"]["path"]
         webhook["clientConfig"] = {"url": f"https://{HOST}:{layout.port('webhook')}{path}"}
@@ -132,7 +139,7 @@ def _replica(layout: Layout, options: Options, program: str, replica: int) -> Co
         env |= {
             "CLUSTER_NAME": CLUSTER_NAME,
             "INTERRUPTION_QUEUE": QUEUE_NAME,
-            "STEERING": str(options.register_extender and "extender" in options.programs).lower(),
+            "STEERING": str(_is_extender_registered(options)).lower(),
         }
         if options.prices:
             env["PRICES_FILE"] = options.prices

@@ -201,7 +201,7 @@ class Sandbox:
             installation.grant_access(self.objects, self.layout, program)
             commands |= installation.commands(self.layout, options, program)
         if "webhook" in options.programs:
-            installation.register_webhook(self.objects, self.layout)
+            installation.register_webhook(self.objects, self.layout, options)
         elif "webhook" in self.processes.names():
             installation.unregister_webhook(self.objects)
         return commands

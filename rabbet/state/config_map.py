@@ -35,6 +35,8 @@ class PublishedSettings(Struct, frozen=True):
     """NodePools that may launch nothing, each with the reason."""
     policy: Policy | None = None
     """None in state that was saved without it."""
+    gate_problem: str | None = None
+    """Why scheduling gates cannot be relied on. Empty when they can, and None when they are not used."""
     v: int = 1
 
     @property

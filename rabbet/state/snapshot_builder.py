@@ -49,6 +49,8 @@ def build_snapshot(
             host = replace(host, pods=tuple(pod for pod in host.pods if pod.meta.key not in moves))
         hosts.append(host)
     waiting = [pod for pod in objects.pods if (pod.is_unbound if every_unbound_pod else pod.needs_new_room)] + moving
+    # These take their reservations too, or the capacity would look free until they are nominated.
+    waiting += (pod for pod in objects.pods if pod.awaits_nomination and not pod.nominated_node)
     snapshot = Snapshot(
         with_usage(pool_states, hosts),
         with_prices(sorted(hosts, key=lambda host: host.name), pool_states),
@@ -59,6 +61,25 @@ def build_snapshot(
         broken,
     )
     return _with_reservations(snapshot, now) if waiting else snapshot
+
+
+def scheduler_snapshot(objects: Objects) -> Snapshot:
+    """The nodes as they are now, with the pods that are bound or nominated to them. It has no NodePools."""
+    pods, claims = _pods_by_node(objects), {claim.provider_id: claim for claim in objects.claims if claim.provider_id}
+    hosts = (
+        current_state_node(node, claims.get(node.provider_id), pods.get(name, ()), objects.csi_nodes.get(name))
+        for name, node in by_key(objects.nodes).items()
+    )
+    return Snapshot(hosts=tuple(hosts), storage=objects.storage, namespaces=objects.namespaces)
+
+
+def _pods_by_node(objects: Objects) -> dict[str, list[Pod]]:
+    pods: dict[str, list[Pod]] = {}
+    for pod in objects.pods:
+        # A pod that is steered to a node, or is preempting its way onto it, will take capacity there.
+        if where := pod.node_name or (pod.nominated_node if pod.is_active else ""):
+            pods.setdefault(where, []).append(pod)
+    return pods
 
 
 def _daemon_sets(objects: Objects) -> tuple[DaemonSet, ...]:
@@ -97,11 +118,7 @@ def _pool_states(
 
 
 def _hosts(objects: Objects, types: Mapping[str, Mapping[str, InstanceType]], now: datetime) -> Iterable[StateNode]:
-    pods: dict[str, list[Pod]] = {}
-    for pod in objects.pods:
-        # A pod that is preempting its way onto a node will take capacity there.
-        if where := pod.node_name or (pod.nominated_node if pod.is_active else ""):
-            pods.setdefault(where, []).append(pod)
+    pods = _pods_by_node(objects)
 
     def starting(claim: NodeClaim, node: Node | None) -> StateNode:
         name = claim.meta.labels.get(names.INSTANCE_TYPE) or (claim.planned.instance_type if claim.planned else "")
@@ -130,5 +147,5 @@ def _with_reservations(snapshot: Snapshot, now: datetime) -> Snapshot:
             replace(host, pods=(*host.pods, *matched[host.name])) if host.name in matched else host
             for host in snapshot.hosts
         ),
-        pending=tuple(pod for pod in snapshot.pending if pod.meta.key not in placed),
+        pending=tuple(pod for pod in snapshot.pending if pod.meta.key not in placed and not pod.is_gated),
     )

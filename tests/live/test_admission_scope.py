@@ -54,9 +54,9 @@ def refusal_to_delete(cluster, kind, name):
 
 
 def set_failure_policy(cluster, policy):
-    (webhook,) = cluster.get(CONFIGURATION, "rabbet")["webhooks"]
-    (wanted,) = rendered(f"--set=webhook.failurePolicy={policy}")[CONFIGURATION, "rabbet"]["webhooks"]
-    cluster.patch(CONFIGURATION, "rabbet", {"webhooks": [wanted | {"clientConfig": webhook["clientConfig"]}]})
+    webhook, *others = cluster.get(CONFIGURATION, "rabbet")["webhooks"]
+    wanted, *_ = rendered(f"--set=webhook.failurePolicy={policy}")[CONFIGURATION, "rabbet"]["webhooks"]
+    cluster.patch(CONFIGURATION, "rabbet", {"webhooks": [wanted | {"clientConfig": webhook["clientConfig"]}, *others]})
 
 
 def test_another_providers_pool_is_stored_as_written_and_a_misspelt_one_is_warned_of(cluster):

@@ -27,6 +27,16 @@ metadata:
 {{ eq .component "provisioner" | ternary .root.Values.serviceAccount.name (print "rabbet-" .component) }}
 {{- end }}
 
+{{- define "rabbet.image" -}}
+{{- $image := .root.Values.image }}
+{{- $repository := required "set image.repository to where you pushed the image built from Rabbet's Dockerfile" $image.repository }}
+{{- if $image.digest }}
+{{- printf "%s@%s" $repository $image.digest | quote }}
+{{- else }}
+{{- printf "%s:%s" $repository ($image.tag | default .root.Chart.AppVersion) | quote }}
+{{- end }}
+{{- end }}
+
 {{- define "rabbet.schedulerNames" -}}
 {{- $names := .root.Values.settings.schedulerNames }}
 {{- if .root.Values.scheduler.enabled }}
@@ -99,8 +109,6 @@ spec:
 {{- define "rabbet.program" -}}
 {{- $values := .root.Values }}
 {{- $own := index $values .component }}
-{{- $image := $values.image }}
-{{- $repository := required "set image.repository to where you pushed the image built from Rabbet's Dockerfile" $image.repository }}
 {{- $env := merge .env (dict "LOG_LEVEL" $values.logLevel "METRICS_PORT" $own.metricsPort "HEALTH_PROBE_PORT" $own.healthPort "SYSTEM_NAMESPACE" .root.Release.Namespace) }}
 {{- $secrets := dict }}
 {{- if $own.port }}
@@ -130,12 +138,8 @@ spec:
       {{- end }}
       containers:
         - name: {{ .component }}
-          {{- if $image.digest }}
-          image: {{ printf "%s@%s" $repository $image.digest | quote }}
-          {{- else }}
-          image: {{ printf "%s:%s" $repository ($image.tag | default .root.Chart.AppVersion) | quote }}
-          {{- end }}
-          imagePullPolicy: {{ $image.pullPolicy }}
+          image: {{ include "rabbet.image" . }}
+          imagePullPolicy: {{ $values.image.pullPolicy }}
           command: [rabbet-{{ .component }}]
           env:
             {{- range $name, $value := $env }}

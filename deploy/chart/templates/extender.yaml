@@ -15,7 +15,7 @@ kind: ServiceAccount
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
-  # To release a held node, and to make the scheduler retry a pod that the filter refused.
+  # To release a held node, to lift a scheduling gate, and to make the scheduler retry a pod that the filter refused.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [patch]

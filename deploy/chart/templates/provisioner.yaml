@@ -32,6 +32,7 @@
   "FEATURE_GATES" (join "," $gates)
   "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self)
   "STEERING" (or .Values.extender.registered .Values.scheduler.enabled | toString)
+  "STEERING_GATES" (empty $settings.steeringGates | not | toString)
   "STEERED_SCHEDULERS" (ternary .Values.scheduler.name "" (and .Values.scheduler.enabled (not .Values.extender.registered)))
 }}
 {{- include "rabbet.program" (merge (dict "env" $env) $self) }}
@@ -81,7 +82,11 @@ kind: ServiceAccount
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  # For surge before drain, which sets the old pod aside and follows its Deployment.
+  # To nominate a node for a gated pod.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # To lift its gate, and for surge before drain, which sets the old pod aside and follows its Deployment.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
@@ -94,6 +99,10 @@ kind: ServiceAccount
 ---
 {{ include "rabbet.role" (merge (dict "kind" "Role") $self) }}
   {{- include "rabbet.leaseRules" "karpenter-leader-election" | nindent 2 }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rabbet-steering]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]

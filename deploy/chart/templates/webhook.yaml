@@ -19,13 +19,17 @@ kind: ServiceAccount
 {{ include "rabbet.metadata" $self }}
 ---
 {{ include "rabbet.role" (merge (dict "kind" "ClusterRole") $self) }}
-  # To warn of a missing EC2NodeClass, and of the nodes that an edit replaces.
+  # To warn of a missing EC2NodeClass, and of the nodes that an edit replaces, and to read reservations.
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]
     verbs: [get]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
-    verbs: [list]
+    verbs: [list, watch]
+  # To lift scheduling gates that were left behind.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
   # To only warn while Karpenter runs.
   {{- include "rabbet.standbyRules" . | nindent 2 }}
   # To publish its CA, unless cert-manager does.
@@ -74,3 +78,33 @@ webhooks:
         apiVersions: [v1, v1beta1]
         resources: [ec2nodeclasses]
         operations: [CREATE, UPDATE, DELETE]
+  {{- if and .Values.settings.steeringGates (not .Values.extender.registered) }}
+  - name: gate.rabbet.sh
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: rabbet-webhook, namespace: {{ .Release.Namespace | quote }}, path: /gate, port: 443}
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    sideEffects: None
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [rabbet]}
+    matchConditions:
+      # The provisioner finds out whether this webhook answers by a dry run that creates that Lease.
+      - name: is-the-probe-or-can-be-steered
+        expression: >-
+          request.kind.kind == 'Lease' ? object.metadata.?name.orValue('') == 'rabbet-steering-probe' :
+          object.spec.?nodeName.orValue('') == '' && !has(object.spec.schedulingGates) &&
+          object.spec.?schedulerName.orValue('default-scheduler') == 'default-scheduler' &&
+          object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.kind != 'DaemonSet')
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: [v1]
+        resources: [leases]
+        operations: [CREATE]
+  {{- end }}

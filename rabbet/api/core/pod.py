@@ -8,6 +8,7 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct, field
 
+from rabbet.api import names
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints
 from rabbet.api.meta import FALSE, READY, TRUE, Meta, Owner
@@ -38,6 +39,7 @@ class Pod(Struct, frozen=True, gc=False):
     """Whoever made it set `nodeName`, so no scheduler placed it and no NoSchedule taint could keep it off."""
     is_evicted: bool = False
     """Someone has asked the Eviction API to end it."""
+    has_only_our_gate: bool = False
 
     @property
     def is_finished(self) -> bool:
@@ -65,6 +67,11 @@ class Pod(Struct, frozen=True, gc=False):
     def is_unbound(self) -> bool:
         """Free to be given a node."""
         return not self.node_name and self.is_active and not self.is_gated and not self.belongs_to_node
+
+    @property
+    def awaits_nomination(self) -> bool:
+        """Only Rabbet's own gate keeps it from the scheduler, for a moment."""
+        return self.has_only_our_gate and self.is_active
 
     @property
     def needs_new_room(self) -> bool:
@@ -151,6 +158,9 @@ def read_pod(wire: WirePod) -> Pod:
     conditions = {condition.type: condition for condition in status.conditions}
     scheduled, ready = conditions.get("PodScheduled"), conditions.get(READY)
     disrupted = conditions.get("DisruptionTarget")
+    is_unschedulable = scheduled is not None and (scheduled.status, scheduled.reason) == (FALSE, "Unschedulable")
+    # The scheduler leaves a failed nomination on a pod that may not preempt, and ours frees no capacity.
+    is_nomination_spent = is_unschedulable and status.nominated_node_name == given.annotations.get(names.NOMINATED)
     meta = Meta(
         name=given.name,
         namespace=sys.intern(given.namespace),
@@ -172,9 +182,10 @@ def read_pod(wire: WirePod) -> Pod:
         phase=sys.intern(status.phase),
         is_ready=ready is not None and ready.status == "True",
         ready_since=ready.last_transition_time if ready and ready.status == TRUE else None,
-        is_unschedulable=scheduled is not None and (scheduled.status, scheduled.reason) == (FALSE, "Unschedulable"),
+        is_unschedulable=is_unschedulable,
         is_gated=bool(spec.scheduling_gates),
-        nominated_node=status.nominated_node_name,
+        has_only_our_gate=[gate.name for gate in spec.scheduling_gates] == [names.STEERING_GATE],
+        nominated_node="" if is_nomination_spent else status.nominated_node_name,
         started_at=status.start_time,
         grace_seconds=spec.termination_grace_period_seconds,
         has_node_name=bool(spec.node_name) and any(each.has_node_name for each in given.managed_fields or ()),

@@ -15,6 +15,7 @@ from msgspec import Struct
 from rabbet.api import names
 from rabbet.api.annotations import JsonAnnotation
 from rabbet.api.core.pod import Pod
+from rabbet.api.meta import Meta
 from rabbet.api.resources import Resources
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10_000)]
@@ -22,10 +23,14 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=10_000)]
 
 def owner_of(pod: Pod) -> str:
     """What a pod has in common with its replacement."""
-    controller = pod.meta.controller
+    return owner_in(pod.meta)
+
+
+def owner_in(meta: Meta) -> str:
+    controller = meta.controller
     if controller is None:
-        return pod.meta.uid
-    return pod.meta.name if controller.kind == "StatefulSet" else controller.uid
+        return meta.uid
+    return meta.name if controller.kind == "StatefulSet" else controller.uid
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
