@@ -18,7 +18,6 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.disruption.command import CommandRecord, Method
 from rabbet.disruption.execution.checks import (
-    BackOff,
     RollBackError,
     Source,
     check_source,
@@ -111,9 +110,7 @@ class CommandQueue:
         if error.failed_pools:
             self._history.back_off_pools(error.failed_pools, f"replacements are backed off because {why}")
         elif command.method is not Method.EMPTY:
-            self._history.back_off_claims(
-                (claim.name for claim in claims), why, for_long=error.back_off is BackOff.LONGEST
-            )
+            self._history.back_off_claims((claim.name for claim in claims), why, length=error.back_off)
         for name in error.failed_pools:
             if pool := context.informers.pools.get(name):
                 context.events.warning(NODE_POOL, pool.meta, "ReplacementFailed", f"{why}; its nodes stay for now")

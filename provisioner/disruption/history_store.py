@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from provisioner.runtime.context import Context, now
+from rabbet.disruption.execution.checks import BackOff
 from rabbet.disruption.history import SECTION, History, decode_history, with_backoffs
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.pod_budgets import PodBudgets
@@ -55,10 +56,10 @@ class HistoryStore:
         self._history = self._history.with_moved(workloads, now())
 
     def back_off_claims(
-        self, claims: Iterable[str], why: str, *, for_long: bool = False, even_if_empty: bool = False
+        self, claims: Iterable[str], why: str, *, length: BackOff = BackOff.USUAL, even_if_empty: bool = False
     ) -> None:
         first, longest = self._context.settings.move_back_off, self._context.settings.longest_move_back_off
-        wait = longest if for_long else first
+        wait = {BackOff.SHORT: first / 6, BackOff.USUAL: first, BackOff.LONGEST: longest}[length]
         backoffs = with_backoffs(self._history.claims, claims, why, wait, longest, now(), even_if_empty)
         self._history = replace(self._history, claims=backoffs)
 
