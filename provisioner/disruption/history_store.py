@@ -10,8 +10,8 @@ from rabbet.disruption.execution.checks import BackOff
 from rabbet.disruption.history import SECTION, History, decode_history, with_backoffs
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.pod_budgets import PodBudgets
-from rabbet.disruption.trend import LoadHistory
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.scheduling.trend import LoadHistory
 from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
 from rabbet.state.objects import Objects
 
@@ -50,7 +50,8 @@ class HistoryStore:
 
     def record_load(self, snapshot: Snapshot) -> None:
         self._loads.record(snapshot, now())
-        self._history = replace(self._history, trends=self._loads.trends(now()))
+        self._context.trends = self._loads.trends(now())
+        self._history = replace(self._history, trends=self._context.trends)
 
     def record_moved(self, workloads: Iterable[str]) -> None:
         self._history = self._history.with_moved(workloads, now())

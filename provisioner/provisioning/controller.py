@@ -123,8 +123,10 @@ class ProvisioningController:
         counters.QUEUE_DEPTH.set(len(snapshot.pending))
         planned = Plan()
         if snapshot.pending:
+            settings = self._context.settings
+            trends = self._context.trends if settings.launch_for_trend else None
             with counters.PLANNING_SECONDS.time():
-                planned = plan_around_bugs(lambda each: plan(each, self._context.settings.planning), snapshot)
+                planned = plan_around_bugs(lambda each: plan(each, settings.planning, trends), snapshot)
         counters.UNSCHEDULABLE.set(sum(len(each.pods) for each in planned.unplaced))
         if planned.nodes:
             counters.PLAN_GAP.set(planned.cost / planned.lower_bound - 1 if planned.lower_bound else 0)

@@ -24,6 +24,7 @@ from rabbet.disruption.policy import Policy
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.scheduling.trend import Trend
 from rabbet.state.config_map import CLOUD, PUBLISHED_SETTINGS, PublishedSettings
 from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.objects import Objects
@@ -68,6 +69,8 @@ class Context:
         """Held while a plan's NodeClaims are created, so that the launcher sees them together and shares calls."""
         self.instances: Mapping[str, Instance] = {}
         """By provider id, as of garbage collection's last listing."""
+        self.trends: Mapping[str, Trend] = {}
+        """By NodePool, as of the last disruption pass."""
         self.spot_warning_problem: str | None = None
         """Why no spot interruption warning can arrive. Empty when they can, and None until this process has tried."""
         self._resolved: dict[str, tuple[str, int]] = {}

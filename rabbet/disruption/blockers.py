@@ -4,7 +4,7 @@ Each is a value, so the annotation, the Event and `rabbet why node` agree.
 """
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
@@ -27,8 +27,11 @@ from rabbet.disruption.returned_pods import noted_returns
 from rabbet.disruption.surge import surging
 from rabbet.scheduling.evictability import is_movable, is_never_evicted, protection
 from rabbet.scheduling.snapshot import StateNode
+from rabbet.scheduling.trend import Trend
 
 _MOST_RECORDED = 8
+_TIME_TO_FILL = timedelta(minutes=3)
+"""For a node that was launched with headroom."""
 
 
 class Blocker(Struct, frozen=True, rename="camel"):
@@ -294,6 +297,9 @@ def _churn_limits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Bl
         return
     if candidate.price is None:
         yield Blocker(BlockerCode.PRICE_UNKNOWN, "its price is not known, so no saving can be worked out")
+    is_rising = inputs.history.trends.get(candidate.pool.name, Trend()).rise > 0
+    if is_rising and (born := candidate.claim.meta.created_at) and born + _TIME_TO_FILL > inputs.now:
+        yield Blocker(BlockerCode.YOUNG, "it is new, and its NodePool's load is rising", born + _TIME_TO_FILL)
     policy, rollouts, moved = inputs.policy, inputs.rollouts, inputs.history.moved
     if not rollouts and not moved:
         return

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rabbet.api.annotations import decode_versioned
 from rabbet.api.durations import doubled
-from rabbet.disruption.trend import Trend
+from rabbet.scheduling.trend import Trend
 
 SECTION = "disruption"
 """Of the provisioner's ConfigMap."""

@@ -6,6 +6,7 @@ one round; more follow only while they place pods that limits or the filters ref
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from rabbet.planner.assign.assign import Assignment, AssignmentOptions
 from rabbet.planner.assign.items import Item, PlannedNode
 from rabbet.planner.assign.pod_groups import PodGroup, group_pods, in_order, topology_terms
 from rabbet.planner.explain.refusals import RefusalInputs, refusals
+from rabbet.planner.new_nodes.headroom import with_headroom
 from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
 from rabbet.planner.new_nodes.pack import NodePacker, charge_of
 from rabbet.planner.offerings.limits import RemainingLimits
@@ -27,13 +29,17 @@ from rabbet.planner.verify import PartialPlan, verify
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.scheduling.trend import Trend
 
 _MAX_ROUNDS = 12
 _DEFAULTS = Options()
 
 
-def plan(snapshot: Snapshot, options: Options = _DEFAULTS) -> Plan:
-    """Plans the snapshot's pending pods. The same pods, nodes and NodePools give the same plan, in any order."""
+def plan(snapshot: Snapshot, options: Options = _DEFAULTS, trends: Mapping[str, Trend] | None = None) -> Plan:
+    """Plans the snapshot's pending pods. The same pods, nodes and NodePools give the same plan, in any order.
+
+    The new nodes of a NodePool that rises in `trends` get headroom.
+    """
     pods, unplannable = _plannable(in_order(snapshot.pending))
     if not pods:
         return Plan(unplaced=unplannable)
@@ -52,7 +58,10 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS) -> Plan:
     existing: dict[str, list[Pod]] = {}
     for pod, host in partial_plan.on_existing:
         existing.setdefault(host, []).append(pod)
-    nodes = new_nodes(table, partial_plan.planned)
+    planned = partial_plan.planned
+    if trends and planned:
+        planned = with_headroom(snapshot, table, planned, _limits_after(table, planned), trends)
+    nodes = new_nodes(table, planned)
     return Plan(
         tuple(nodes),
         {host: tuple(existing[host]) for host in sorted(existing)},

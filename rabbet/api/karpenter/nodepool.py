@@ -71,6 +71,11 @@ class NodePool(Struct, frozen=True):
         return {**self.labels, names.NODE_POOL: self.name, names.NODE_CLASS: self.class_name}
 
     @property
+    def consolidates(self) -> bool:
+        """Whether nodes that still have pods are consolidated."""
+        return self.consolidate_after is not None and self.consolidation_policy is not ConsolidationPolicy.WHEN_EMPTY
+
+    @property
     def expires_gracefully(self) -> bool:
         """Whether expiry obeys budgets and waits for a replacement."""
         return self.is_v1beta1 or self.meta.annotations.get(names.EXPIRY) == "graceful"

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from rabbet.api.core.pod import Pod
 from rabbet.disruption.history import CHURN_WINDOW, History
-from rabbet.disruption.trend import Trend
+from rabbet.scheduling.trend import Trend
 
 # These three were tuned with `python -m benchmarks.simulation`.
 _EVICTED_AGAIN = 2

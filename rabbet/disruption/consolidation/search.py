@@ -26,8 +26,8 @@ from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import SearchProgress, Selection
 from rabbet.disruption.simulation.existing_nodes import Hints
-from rabbet.disruption.trend import Trend
 from rabbet.scheduling.evictability import eviction_cost
+from rabbet.scheduling.trend import Trend
 
 _WINDOW = 20
 _THOROUGH_WINDOWS = 3

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from functools import reduce
+from itertools import zip_longest
 from typing import NamedTuple
 
 from rabbet.api.core.pod import Pod
@@ -63,6 +64,8 @@ class PlannedNode(NamedTuple):
 
     offering: int
     parts: tuple[Part, ...]
+    headroom: Size = ()
+    """Free capacity that it must have besides, if any."""
 
     @property
     def pods(self) -> list[Pod]:
@@ -76,6 +79,10 @@ class PlannedNode(NamedTuple):
             for index, amount in enumerate(item.size):
                 load[index] += amount * copies
         return tuple(load)
+
+    @property
+    def load_with_headroom(self) -> Size:
+        return tuple(map(sum, zip_longest(self.load, self.headroom, fillvalue=0))) if self.headroom else self.load
 
     def offerings(self, table: OfferingTable) -> int:
         """The number of the mask of offerings that all its pods accept."""

@@ -20,7 +20,7 @@ from rabbet.planner.result import NewNode
 def new_nodes(table: OfferingTable, planned: Sequence[PlannedNode]) -> list[NewNode]:
     claims = _RequirementsBuilder(table)
     loads = [node.load for node in planned]
-    alternatives = [claims.reserve(node, load) for node, load in zip(planned, loads, strict=True)]
+    alternatives = [claims.reserve(node, node.load_with_headroom) for node in planned]
     requests: dict[tuple[int, Size], Resources] = {}
     nodes = []
     for node, load, each in zip(planned, loads, alternatives, strict=True):

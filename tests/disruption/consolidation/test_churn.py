@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from rabbet.disruption.decide import decide
 from rabbet.disruption.history import History
-from rabbet.disruption.trend import Trend
+from rabbet.scheduling.trend import Trend
 from tests.builders import NOW, pod
 from tests.disruption.builders import OPEN, XLARGE, XXLARGE, codes, host, inputs, removed
 

@@ -4,12 +4,14 @@ Medians are used throughout, so that one step, such as a first batch or a scale-
 """
 
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import pairwise
 from statistics import median_low
 
 from msgspec import Struct
 
+from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, GIB, MEMORY
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.snapshot import Snapshot
@@ -27,6 +29,12 @@ class Trend(Struct, frozen=True):
     fall: float = 0.0
 
 
+def load_of(pods: Iterable[Pod]) -> float:
+    """Their CPU and memory requests as one figure, in millicores."""
+    asked = (pod.constraints.requests for pod in pods)
+    return sum(each.of(CPU) + each.of(MEMORY) / _BYTES_PER_MILLICORE for each in asked)
+
+
 class LoadHistory:
     """Recent samples of each NodePool's load. A new leader starts again, and sees no trend for three minutes."""
 
@@ -37,10 +45,7 @@ class LoadHistory:
         loads: dict[str, float] = defaultdict(float)
         for host in snapshot.hosts:
             if host.claim and host.claim.pool_name:
-                asked = [pod.constraints.requests for pod in host.pods if is_movable(pod)]
-                loads[host.claim.pool_name] += sum(
-                    each.of(CPU) + each.of(MEMORY) / _BYTES_PER_MILLICORE for each in asked
-                )
+                loads[host.claim.pool_name] += load_of(filter(is_movable, host.pods))
         self._samples.append((now, dict(loads)))
         while len(self._samples) > 1 and self._samples[1][0] <= now - _MINUTES * _MINUTE:
             self._samples.popleft()

@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from rabbet.disruption.trend import LoadHistory, Trend
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.scheduling.trend import LoadHistory, Trend
 from tests.builders import NOW, replicas
 from tests.disruption.builders import OPEN, host
 
