@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-# `scale` and `limits` take much longer than all of these together, and are run by name.
-NAMES = ("packing", "command_line", "consolidation", "admission", "filter", "placement", "burst", "launching")
+# `race`, `simulation`, `scale` and `limits` take much longer than these together, and are run by name.
+NAMES = ("packing", "command_line", "disruption_pass", "admission", "filter", "placement", "burst", "launching")
 
 failed = []
 for name in NAMES:

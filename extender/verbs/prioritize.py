@@ -84,6 +84,7 @@ def is_about_to_go(node: Node, claim: NodeClaim | None, free: FreeResources, now
 
 
 def _expires_soon_from(claim: NodeClaim) -> datetime | None:
+    """By the NodeClaim alone, not by `expiry_time`: the extender does not watch NodePools."""
     if claim.expires_at is None or claim.expire_after is None:
         return None
     return claim.expires_at - min(_SOON, claim.expire_after / 10)
