@@ -9,12 +9,17 @@ import ssl
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
+import msgspec
 from msgspec.structs import replace
 
+from rabbet.api import names
+from rabbet.api.karpenter.pod_reservation import Entry, PodReservation
+from rabbet.kube.gates import STEERING_LEASE
 from rabbet.sandbox.options import BARE
-from testkit.driver import Cluster, example, until
+from testkit.driver import Cluster, example, pod, until
 from testkit.manifest_builders import edited, node_class, pool
 from testkit.manifest_table import GOOD
 
@@ -51,21 +56,64 @@ def workload(sample_pool, sample_class, number):
     ]
 
 
-def admission_seconds(cluster, samples, requests_each):
-    """Each client sends its next request as soon as it has an answer, on one connection as the API server does."""
+def pod_review(owner):
+    new = pod("", labels={"app": owner})
+    new["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": owner, "uid": owner, "controller": True}]
+    request = {"uid": "benchmark", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": "default"}
+    return json.dumps({"request": request | {"object": new}}).encode()
+
+
+def reserve_for(cluster, owner):
+    """Stands in for the provisioner: a disruption's reservation, and the Lease without which no pod is gated."""
+    now = datetime.now(UTC)
+    reservation = PodReservation("drifted-1", now, now + timedelta(hours=1), (Entry("default", owner, {}, 1),))
+    metadata = {"name": owner, "annotations": {names.RESERVATION: msgspec.json.encode(reservation).decode()}}
+    reference = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"}
+    spec = {"nodeClassRef": reference, "requirements": []}
+    cluster.apply({"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": spec})
+    lease = {"metadata": {"name": STEERING_LEASE}}
+    lease["spec"] = {"leaseDurationSeconds": 3600, "renewTime": f"{now:%Y-%m-%dT%H:%M:%S.%fZ}"}
+    cluster.request("POST", cluster.path("Lease", namespace="kube-system"), lease)
+
+
+def report_pods(cluster, requests_each):
+    """Every other pod is gated."""
+    reserve_for(cluster, "reserved")
+    until(lambda: b"patch" in post(connect(cluster), "/gate", pod_review("reserved")), "a pod to be gated")
+    bodies = [pod_review("reserved"), pod_review("other")] * (CLIENTS * (WARM_UP + requests_each) // 2)
+    report(
+        cluster, "new pods (target: 1 ms of CPU)", "/gate", bodies, lambda at, answer: (b"patch" in answer) != at % 2
+    )
+
+
+def report_admission(cluster, title, samples, requests_each):
+    rounds = range(CLIENTS * (WARM_UP + requests_each) // 6 + 1)
+    bodies = [body for number in rounds for body in workload(*samples, number)]
+    report(cluster, title, "/admit", bodies, lambda at, answer: (b'"allowed":false' in answer) == (at % 6 == 5))
+
+
+def connect(cluster):
     authority = cluster.get("Secret", "rabbet-webhook-cert", "kube-system")["data"]["ca.crt"]
     context = ssl.create_default_context(cadata=base64.b64decode(authority).decode())
-    address = urlsplit(cluster.url("webhook", "https")).netloc
-    count = WARM_UP + requests_each
-    bodies = [body for number in range(CLIENTS * count // 6 + 1) for body in workload(*samples, number)]
+    return http.client.HTTPSConnection(urlsplit(cluster.url("webhook", "https")).netloc, context=context, timeout=60)
+
+
+def post(connection, path, body):
+    connection.request("POST", path, body, {"Content-Type": "application/json"})
+    response = connection.getresponse()
+    assert response.status == 200
+    return response.read()
+
+
+def admission_seconds(cluster, path, bodies, is_expected):
+    """Each client sends its next request as soon as it has an answer, on one connection as the API server does."""
+    count, connections = len(bodies) // CLIENTS, [connect(cluster) for _ in range(CLIENTS)]
 
     def client(number):
-        connection, seconds = http.client.HTTPSConnection(address, context=context, timeout=60), []
+        connection, seconds = connections[number], []
         for position in range(number * count, (number + 1) * count):
             began = time.perf_counter()
-            connection.request("POST", "/admit", bodies[position], {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            assert (response.status, b'"allowed":false' in response.read()) == (200, position % 6 == 5)
+            assert is_expected(position, post(connection, path, bodies[position]))
             seconds.append(time.perf_counter() - began)
         connection.close()
         return seconds[WARM_UP:]
@@ -74,9 +122,9 @@ def admission_seconds(cluster, samples, requests_each):
         return sorted(itertools.chain(*clients.map(client, range(CLIENTS))))
 
 
-def report_admission(cluster, title, samples, requests_each):
+def report(cluster, title, path, bodies, is_expected):
     cpu_before = cluster.metric("webhook", "process_cpu_seconds_total")
-    seconds = admission_seconds(cluster, samples, requests_each)
+    seconds = admission_seconds(cluster, path, bodies, is_expected)
     cpu = (cluster.metric("webhook", "process_cpu_seconds_total") - cpu_before) / (len(seconds) + CLIENTS * WARM_UP)
     median, p99 = (1000 * seconds[int(len(seconds) * share)] for share in (0.5, 0.99))
     print(
@@ -113,6 +161,7 @@ def main():
     arguments = parser.parse_args()
     with Cluster.start_temporary(replace(BARE, programs=("webhook",))) as cluster:
         cluster.apply(node_class())
+        report_pods(cluster, arguments.requests)
         first = {manifest["kind"]: manifest for manifest in example()}
         report_admission(cluster, "the first example", (first["NodePool"], first["EC2NodeClass"]), arguments.requests)
         report_admission(cluster, "every field set", (SAMPLES["full pool"], SAMPLES["full class"]), arguments.requests)

@@ -37,7 +37,7 @@ def parse_arguments():
     parser.add_argument("--runs", type=int, default=1, help="of Rabbet for each seed, with other tie-breaks")
     parser.add_argument("--prices", type=Path, metavar="CSV", help="instead of the estimate")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a provisioner setting")
-    parser.add_argument("--steered", action="store_true", help="evicted pods land where they were planned")
+    parser.add_argument("--steered", action="store_true", help="by the extender, in place of scheduling gates")
     parser.add_argument("--pass-seconds", type=float, default=PASS_SECONDS, help="CPU time, for the idle back-off")
     parser.add_argument("--out", type=Path, help="keeps the Karpenter model's results for the next time")
     parser.add_argument("--against", type=Path, metavar="DIR", help="also compare with the real race's results there")

@@ -29,6 +29,8 @@ from testkit.manifest_builders import node_class
 
 _TRACED = ("Planned", "Cancelled", "DisruptionStarted", "DisruptionBackedOut")
 _BINDER_TICK, _QUIET_SECONDS, _PLAN_WAIT_SECONDS = 0.5, 1, 30
+_GATE_SECONDS = 1
+"""Every gate lasts this long. The steering controller does not run here, and the webhook never fails."""
 
 
 def _pod_of(manifest, owner, labels):
@@ -61,10 +63,12 @@ class RabbetSide:
         self._cluster.node_listeners.append(self._show_node)
         self._informers.claims.listen(self._claim_changed)
         self._informers.nodes.listen(self._node_changed)
-        if self._settings.steering:
+        if self._settings.steering or self._settings.uses_gates:
             self._scheduler.nominees = self._reserved_for
+            self._scheduler.gate_seconds = _GATE_SECONDS * self._settings.uses_gates
         controllers = provisioner.running(self._cluster, self._api, self._settings, self._on_event, self._pass_seconds)
         with controllers as self._context:
+            self._context.gate_health.is_webhook_answering = True
             yield
 
     def describe(self):

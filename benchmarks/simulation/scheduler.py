@@ -25,6 +25,9 @@ class Scheduler:
         self._cluster, self._scoring = cluster, scoring
         self.nominees = lambda pod: ()
         """The nodes that are tried first, without scoring."""
+        self.gate_seconds = 0
+        """How long a new pod that has a nominee is kept from the scheduler."""
+        self._gated_until = {}
         cluster.pod_listeners.append(self._changed)
         cluster.node_listeners.append(self._changed)
 
@@ -49,6 +52,9 @@ class Scheduler:
         cluster, refused = self._cluster, set()
         open_nodes = [node for node in cluster.nodes if node.is_open]
         for pod in list(cluster.unbound):
+            if self._is_gated(pod):
+                cluster.clock.once(LATENCY, self._schedule)
+                continue
             if pod.service not in refused and (nodes := self.feasible(pod, open_nodes)):
                 nominee = next((node for node in self.nominees(pod) if node in nodes), None)
                 cluster.bind(pod, nominee or self._best(pod, nodes))
@@ -56,6 +62,12 @@ class Scheduler:
             refused.add(pod.service)
             if not pod.is_unschedulable:
                 cluster.update(pod, is_unschedulable=True)
+
+    def _is_gated(self, pod):
+        now = self._cluster.clock.seconds
+        if self.gate_seconds and pod.name not in self._gated_until:
+            self._gated_until[pod.name] = now + self.gate_seconds * any(self.nominees(pod))
+        return now < self._gated_until.get(pod.name, 0)
 
     def _best(self, pod, nodes):
         def score(node, spread):

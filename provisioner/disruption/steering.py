@@ -12,6 +12,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
+from rabbet.disruption.execution.nomination import Release, next_releases
 from rabbet.kube.client import (
     APPLY_PATCH,
     STRATEGIC_PATCH,
@@ -23,7 +24,6 @@ from rabbet.kube.client import (
 from rabbet.kube.gates import PROBE_LEASE, STEERING_LEASE, lift_patch
 from rabbet.kube.kinds import LEASE, POD
 from rabbet.kube.workqueue import WorkQueue
-from rabbet.scheduling.nomination import Release, next_releases
 from rabbet.scheduling.reservations import owner_key_of
 from rabbet.state.reserved_owners import ReservedOwners
 from rabbet.state.snapshot_builder import scheduler_snapshot

@@ -83,7 +83,9 @@ def test_a_scale_down_takes_pods_from_the_most_crowded_node():
     assert pods_by_node(cluster) == [0, 3]
 
 
-@pytest.mark.parametrize("side", [karpenter, rabbet(), rabbet(steering=True)], ids=["karpenter", "rabbet", "steered"])
+@pytest.mark.parametrize(
+    "side", [karpenter, rabbet(), rabbet(steering_gates=False)], ids=["karpenter", "rabbet", "unsteered"]
+)
 def test_each_side_waits_for_boots_and_then_follows_the_load_down(side):
     found = figures(side)
     assert 35 < found["seconds until all are Ready"] < 120

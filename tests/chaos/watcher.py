@@ -35,6 +35,12 @@ from tests.chaos.objects import (
 IN_FLIGHT_SECONDS = 15
 # A pod that comes back may be tried again after each back-off. A loop makes two evictions a second.
 MOST_EVICTIONS_FROM_ONE_NODE = 12
+# Any replica lifts a gate at 15 s, and faults never stop them all. The rest is for an API server that restarts.
+LONGEST_GATE_SECONDS = 15 + 2 * IN_FLIGHT_SECONDS
+
+
+def has_our_gate(pod):
+    return {"name": "rabbet.sh/steering"} in dig(pod, "spec", "schedulingGates", default=())
 
 
 class Watcher:
@@ -60,6 +66,7 @@ class Watcher:
         self._recounted_at = defaultdict(float)
         """By app: when its counts for spread last changed other than by the binder."""
         self._born_at = {}
+        self._gated_at = {}
 
     def broke(self, rule, what):
         self.violations.append(f"rule {rule}: {what}")
@@ -103,6 +110,10 @@ class Watcher:
     def _pod(self, name, old, new, now):
         pod = new or old
         node_name, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]
+        if has_our_gate(new):
+            self._gated_at.setdefault(uid, now)
+        elif (lasted := now - self._gated_at.pop(uid, now)) > LONGEST_GATE_SECONDS:
+            self.broke(5, f"{name} was gated for {lasted:.0f} s")
         if new and node_name and not dig(old, "spec", "nodeName"):
             is_our_bind = dig(new, "metadata", "annotations", "rabbet.sh/bound-by")
             if is_our_bind and is_left_to_the_scheduler(new):
@@ -331,6 +342,7 @@ class Watcher:
         joined = {node["spec"]["providerID"] for node in nodes.values()}
         if odd := (alive | claimed | joined) - (alive & claimed & joined):
             found.append(f"rule 1: not all of instance, claim and node: {odd}")
+        found += [f"rule 5: {name} is still gated" for name, pod in pods.items() if has_our_gate(pod)]
         for app, wanted in replicas.items():
             its = [p for p in pods.values() if app_of(p) == app and not is_finished(p)]
             if not len(its) == sum(map(is_healthy, its)) == wanted:

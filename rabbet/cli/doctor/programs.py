@@ -13,9 +13,10 @@ from rabbet.api.meta import Meta
 from rabbet.cli.doctor.check import CheckContext, CheckResult, Result
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError
+from rabbet.kube.gates import LONGEST_GATE, gated_pods
 from rabbet.reports.events import latest_event
 from rabbet.reports.installation import BINDER_LEASE
-from rabbet.reports.wording import span
+from rabbet.reports.wording import counted, span
 from rabbet.schema.reviewed import REVIEWED_SPEC
 from rabbet.state.config_map import read_saved_state
 
@@ -116,4 +117,23 @@ def extender(context: CheckContext) -> Iterator[CheckResult]:
         fix = "if pods were scheduled since, register it (docs/getting-started/install.md) or unset extender.registered"
         yield CheckResult(Result.WARN, "it is said to be registered, but no scheduler has called it lately", fix)
     else:
-        yield CheckResult(Result.OK, "no scheduler calls it, which is normal on EKS; the scheduler places evicted pods")
+        yield CheckResult(Result.OK, "no scheduler calls it, which is normal on EKS")
+
+
+def steering(context: CheckContext) -> Iterator[CheckResult]:
+    """Checks that no scheduling gate is left behind, and that the provisioner can rely on gates."""
+    stuck = [
+        pod for pod in gated_pods(context.client) if context.now - (pod.created_at or context.now) > 2 * LONGEST_GATE
+    ]
+    if stuck:
+        message = f"Rabbet's scheduling gate is stuck on {counted(len(stuck), 'pod')}, such as {stuck[0].key}"
+        yield CheckResult(Result.FAIL, message, f"run `rabbet ungate`; {context.logs('provisioner')}")
+    elif context.leadership.standby:
+        yield CheckResult(Result.SKIP, "not checked: no pod is gated while Rabbet stands by")
+    elif problem := read_saved_state(context.client, context.namespace).published_settings.gate_problem:
+        fix = "let the control plane reach the webhook, or set the chart's settings.steeringGates to false"
+        yield CheckResult(Result.WARN, f"disruptions are unsteered: {problem}", fix)
+    elif problem is None:
+        yield CheckResult(Result.OK, "scheduling gates are not used")
+    else:
+        yield CheckResult(Result.OK, "evicted pods' successors are steered by scheduling gate and nomination")

@@ -21,6 +21,7 @@ _CHECKS: dict[str, Check] = {
     "webhook": programs.webhook,
     "certificates": programs.certificates,
     "extender": programs.extender,
+    "steering": programs.steering,
     "leftovers": cluster.leftovers,
     "aws-access": cluster.aws_access,
     "aws-dry-run": cluster.aws_dry_runs,

@@ -207,7 +207,7 @@ class Rescheduler:
         if stranded is None:
             return None
         return Blocker(
-            BlockerCode.UNSTEERED, f"without the extender, the scheduler might leave {stranded.workload} no capacity"
+            BlockerCode.UNSTEERED, f"without steering, the scheduler might leave {stranded.workload} no capacity"
         )
 
     def take(self, command: Command) -> None:

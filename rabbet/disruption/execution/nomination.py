@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from rabbet.api.core.pod import Pod
+from rabbet.planner.upkeep import is_for_scale_up
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.reservations import OwnerKey, owner_key_of, reservation_on
 from rabbet.scheduling.snapshot import Snapshot, StateNode
@@ -61,11 +62,13 @@ def next_releases(
 
 
 def _slots(hosts: Iterable[StateNode], now: datetime) -> dict[OwnerKey, list[StateNode]]:
-    """By owner, the usable nodes that have a reservation for it, oldest reservation first."""
+    """By owner, the usable nodes that have a reservation for it: those of disruptions first, then the oldest."""
     reserved = [(each, host) for host in hosts if host.is_open and (each := reservation_on(host, now))]
     slots: dict[OwnerKey, list[StateNode]] = {}
-    for reservation, host in sorted(reserved, key=lambda pair: (pair[0].made, pair[1].name)):
-        if host.claim and host.claim.is_initialized:
+    for reservation, host in sorted(reserved, key=lambda pair: (is_for_scale_up(pair[0]), pair[0].made, pair[1].name)):
+        # The binder fills these, and only with pods that have no gate.
+        is_binders = is_for_scale_up(reservation) and host.node and host.node.is_held
+        if host.claim and host.claim.is_initialized and not is_binders:
             for owner in {(entry.namespace, entry.owner) for entry in reservation.entries}:
                 slots.setdefault(owner, []).append(host)
     return slots
