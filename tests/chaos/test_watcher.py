@@ -153,3 +153,11 @@ def test_an_instance_ended_under_a_pod_that_came_back_is_judged_by_its_budget(ne
     scene.put(pod_budget("tolerant", minAvailable=needed), a_pod("tolerant"), at=900)
     scene.check_instances([instance("i-1", **ENDED)])
     assert any("under tolerant" in each for each in scene.violations) == is_seen
+
+
+def test_a_gate_that_stays_or_lasts_too_long_breaks_a_rule():
+    scene, gated = Scene(), pod("late", schedulingGates=[{"name": "rabbet.sh/steering"}])
+    scene.put(gated)
+    assert scene.verdict() == ["rule 5: late is still gated"]
+    scene.put(pod("late"), at=1060)
+    assert scene.verdict() == ["rule 5: late was gated for 60 s"]
