@@ -130,7 +130,7 @@ class DisruptionController:
         start_commands(context, decision.commands, inputs, self._history, self._step_if_overdue)
         record_blockers(context, inputs, decision.stays)
         disruption.publish(inputs, decision)
-        if decision.is_complete and not decision.commands and not inputs.commands:
+        if decision.is_complete and not methods and now() >= self._rollout_until:
             self._idle = IdleBackoff.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
 
     def _reset_backoff_of_edited_pools(self) -> None:

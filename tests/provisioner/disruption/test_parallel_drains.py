@@ -147,3 +147,20 @@ def test_passes_follow_each_other_closely_only_while_nodes_wait_to_be_replaced(r
     rig.drift("old-0", "old-1")
     rig.now += interval
     assert controller.reconcile(PASS) < interval
+
+
+def test_passes_stay_close_while_the_rest_wait_for_the_canary(rig):
+    for name in "ab":
+        rig.add_node(name)
+        rig.add_pod(name, name)
+    rig.drift("a", "b")
+    controller = DisruptionController(rig.context)
+    controller.reconcile(PASS)
+    (new,) = rig.join_launched()
+    rig.step()
+    rig.add_pod("successor", new, app="a")
+    rig.api.edit("pods", "default/successor", {"status": {"conditions": []}})
+    rig.step()
+    rig.api.edit("nodeclaims", "a", {"metadata": {"annotations": None}})
+    assert max(controller.reconcile(PASS) for _ in range(3)) < timedelta(seconds=10)
+    assert rig.tainted() == ["a"]
