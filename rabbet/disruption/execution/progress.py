@@ -75,7 +75,9 @@ class DrainProgress:
             awaited = self.awaited.get(workload, before[workload])
             self.awaited[workload] = replace(awaited, count=awaited.count + count)
         # A StatefulSet makes the next pod only when the last has gone.
-        slow = (pod for pod in replaced if pod.owner_kind == "StatefulSet" or _may_wait_for_predecessor(pod))
+        slow = (
+            pod for pod in replaced if pod.owner_kind == "StatefulSet" or _avoids_itself(pod) or _follows_itself(pod)
+        )
         grace = max((pod.grace_seconds for pod in slow), default=0)
         wait = min(timedelta(seconds=min(grace, 10**9)), drain_timeout) + landing_timeout
         self.awaited_until = max(self.awaited_until, now + wait)
@@ -96,7 +98,9 @@ class DrainProgress:
         is_late, wave = now >= self.awaited_until, self.progressed_at.replace(microsecond=0)
         for pods in pending:
             unserved = [pod for pod in pods if not any(entry.covers(pod) for entry in coming)]
-            births = filter(None, (pod.meta.created_at for pod in unserved if not _may_wait_for_predecessor(pod)))
+            is_ending = any(pod.meta.is_deleting for pod in pods_by_workload[pods[0].workload])
+            hurried = (pod for pod in unserved if not (_avoids_itself(pod) or (is_ending and _follows_itself(pod))))
+            births = filter(None, (pod.meta.created_at for pod in hurried))
             if unserved and (is_late or any(wave <= born <= now - _LAUNCH_PATIENCE for born in births)):
                 return unserved
         return None if pending or (missing and not is_late) else []
@@ -132,11 +136,14 @@ def _starting_entries(claims: Iterable[NodeClaim], now: datetime) -> list[Entry]
     ]
 
 
-def _may_wait_for_predecessor(pod: Pod) -> bool:
-    """A terminating pod still counts for affinity and anti-affinity, and so can keep its own successor pending."""
-    constraints = pod.constraints
-    wide = (term for term in constraints.anti_affinity if term.topology_key != names.HOSTNAME)
-    return any(may_select(term, pod) for term in (*constraints.affinity, *wide))
+def _avoids_itself(pod: Pod) -> bool:
+    """A terminating pod still counts for anti-affinity, so it can keep its own successor out of its zone."""
+    return any(term.topology_key != names.HOSTNAME and may_select(term, pod) for term in pod.constraints.anti_affinity)
+
+
+def _follows_itself(pod: Pod) -> bool:
+    """A terminating pod draws its successor to the tainted node, and its end may not make the scheduler try again."""
+    return any(may_select(term, pod) for term in pod.constraints.affinity)
 
 
 def _bound(pods: Iterable[Pod]) -> list[Pod]:
