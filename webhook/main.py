@@ -12,7 +12,7 @@ from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
 from rabbet.serving.https import Service, serve
 from rabbet.serving.json_app import require_certificate
-from webhook.app import add_pod_route, create_app
+from webhook.app import add_pod_route, create_app, shortcut_pod_route
 from webhook.audit_log import AuditLog, RotatingFile, Sink, Stream
 from webhook.lookups import ClusterLookups
 from webhook.pod_gate import PodGate
@@ -57,6 +57,8 @@ def main() -> None:
 
         if settings.client_ca_file:
             require_certificate(app, settings.client_names)
+        else:
+            shortcut_pod_route(app, pod_gate)
         # What is loaded by now stays for good, and a full collection over it would hold up every request.
         gc.freeze()
         return Service(app, is_ready, stop)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 from string import Template
 
 import pytest
@@ -27,6 +28,17 @@ def installed(cluster):
 def helm(cluster, *arguments):
     homes = [f"HELM_{kind}_HOME={cluster.layout.root / 'helm'}" for kind in ("CACHE", "CONFIG", "DATA")]
     return cluster.run("env", *homes, binaries.install(binaries.HELM) / "helm", "--namespace=rabbet", *arguments)
+
+
+def finish_ungate_job(cluster):
+    """It has no node to run on here. It must come after the webhook has gone, and may patch pods."""
+    until(lambda: cluster.get("Job", "rabbet-ungate", "rabbet"), "the hook's Job")
+    assert not cluster.get("MutatingWebhookConfiguration", "rabbet")
+    cluster.kubectl("auth", "can-i", "patch", "pods", "-A", "--as=system:serviceaccount:rabbet:rabbet-ungate")
+    conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
+    status = {"conditions": conditions, **dict.fromkeys(("startTime", "completionTime"), "2026-01-01T00:00:00Z")}
+    patch = ("--subresource=status", "--type=merge", f"--patch={json.dumps({'status': status})}")
+    cluster.kubectl("patch", "job", "rabbet-ungate", "--namespace=rabbet", *patch)
 
 
 def test_helm_installs_upgrades_and_uninstalls_keeping_its_certificates_and_at_last_the_crds(control_plane):
@@ -63,8 +75,10 @@ def test_helm_installs_upgrades_and_uninstalls_keeping_its_certificates_and_at_l
     assert cluster.get("Secret", "rabbet-webhook-cert", "rabbet")["data"] == {"ca.crt": issued}
     assert ("Deployment", "rabbet-scheduler") in installed(cluster)
 
-    # The hook's Job has no node to run on here.
-    helm(cluster, "uninstall", "rabbet", "--no-hooks")
+    with ThreadPoolExecutor(1) as background:
+        uninstall = background.submit(helm, cluster, "uninstall", "rabbet", "--timeout=60s")
+        finish_ungate_job(cluster)
+        uninstall.result()
 
     assert installed(cluster) == set()
     cluster.apply(example())

@@ -9,6 +9,8 @@ from rabbet.api import names
 from rabbet.api.karpenter.pod_reservation import RESERVATION, Entry, PodReservation
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.gates import STEERING_LEASE
+from rabbet.serving.json_app import new_app
+from webhook.app import add_pod_route, shortcut_pod_route
 from webhook.pod_gate import PodGate, decode_pod_request
 
 
@@ -55,3 +57,13 @@ def test_a_pod_whose_owner_has_a_disruptions_reservation_is_gated_and_labelled(l
 )
 def test_no_other_pod_is_gated(case):
     assert names.GATED not in admitted(**case)["metadata"].get("labels", {})
+
+
+@pytest.mark.parametrize("routes", [[add_pod_route], [add_pod_route, shortcut_pod_route]])
+def test_a_review_is_answered_and_anything_else_is_a_bad_request(routes):
+    app = new_app(__name__, largest_body=1000)
+    for add in routes:
+        add(app, PodGate(None, EC2_NODE_CLASS, "system", SimpleNamespace(reason=None)))
+    request = {"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "object": {"metadata": {}}}
+    assert app.test_client().post("/gate", json={"request": request}).json["response"] == {"uid": "1", "allowed": True}
+    assert app.test_client().post("/gate", json={"request": {}}).status_code == 400
