@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import pairwise
-from statistics import median_low
+from statistics import median_high, median_low
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ from rabbet.scheduling.snapshot import Snapshot
 
 _MINUTE = timedelta(minutes=1)
 _MINUTES = 4
+_LEAST_CHANGE = 0.005
 _BYTES_PER_MILLICORE = 8 * GIB / 1000
 """About what costs the same on EC2."""
 
@@ -27,6 +28,8 @@ class Trend(Struct, frozen=True):
 
     rise: float = 0.0
     fall: float = 0.0
+    is_changing: bool = False
+    """It changed, either way, in at least half of those minutes."""
 
 
 def load_of(pods: Iterable[Pod]) -> float:
@@ -36,7 +39,7 @@ def load_of(pods: Iterable[Pod]) -> float:
 
 
 class LoadHistory:
-    """Recent samples of each NodePool's load. A new leader starts again, and sees no trend for three minutes."""
+    """Recent samples of each NodePool's load. A new leader starts again, and sees no rise or fall for three minutes."""
 
     def __init__(self) -> None:
         self._samples: deque[tuple[datetime, dict[str, float]]] = deque()
@@ -57,7 +60,8 @@ class LoadHistory:
         for pool, load in by_minute[-1].items():
             steps = [later.get(pool, 0) - earlier.get(pool, 0) for earlier, later in pairwise(by_minute)]
             rise, fall = (max(0, median_low(sign * step for step in steps)) / max(load, 1) for sign in (1, -1))
-            found[pool] = Trend(round(rise, 3), round(fall, 3))
+            is_changing = median_high(map(abs, steps)) > _LEAST_CHANGE * load
+            found[pool] = Trend(round(rise, 3), round(fall, 3), is_changing)
         return {pool: trend for pool, trend in found.items() if trend != Trend()}
 
     def _at(self, time: datetime) -> dict[str, float]:

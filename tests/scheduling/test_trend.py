@@ -11,13 +11,13 @@ from tests.disruption.builders import OPEN, host
 @pytest.mark.parametrize(
     ("pods_by_minute", "trend"),
     [
-        ([12, 14, 16, 18, 20], Trend(rise=0.1)),
-        ([28, 26, 24, 22, 20], Trend(fall=0.1)),
-        ([12, 14, 13, 18, 20], Trend(rise=0.1)),
-        ([0, 0, 0, 10, 20], None),
+        ([12, 14, 16, 18, 20], Trend(rise=0.1, is_changing=True)),
+        ([28, 26, 24, 22, 20], Trend(fall=0.1, is_changing=True)),
+        ([12, 14, 13, 18, 20], Trend(rise=0.1, is_changing=True)),
+        ([0, 0, 0, 10, 20], Trend(is_changing=True)),
         ([40, 40, 20, 20, 20], None),
-        ([20, 22, 20, 22, 20], None),
-        ([1, 2, 3, 4, 5, 5, 5], None),
+        ([20, 22, 20, 22, 20], Trend(is_changing=True)),
+        ([1, 2, 3, 4, 5, 5, 5], Trend(is_changing=True)),
         ([20], None),
     ],
 )

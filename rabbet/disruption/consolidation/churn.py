@@ -6,8 +6,9 @@ from rabbet.api.core.pod import Pod
 from rabbet.disruption.history import CHURN_WINDOW, History
 from rabbet.scheduling.trend import Trend
 
-# These three were tuned with `python -m benchmarks.simulation`.
+# These four were tuned with `python -m benchmarks.simulation`.
 _EVICTED_AGAIN = 2
+_WHILE_CHANGING = 4
 _PER_RISE = 200
 _PER_FALL = 30
 
@@ -24,7 +25,12 @@ def eviction_weight(pod: Pod, history: History, now: datetime) -> float:
 
 def trend_factor(trend: Trend) -> float:
     """1 for a steady load. A rising one soon fills the free capacity, and a falling one empties nodes by itself."""
-    return 1 + _PER_RISE * trend.rise + _PER_FALL * trend.fall
+    return changing_factor(trend) * (1 + _PER_RISE * trend.rise + _PER_FALL * trend.fall)
+
+
+def changing_factor(trend: Trend) -> float:
+    """While pods come and go, a tight packing is soon undone, and free capacity is worth more."""
+    return _WHILE_CHANGING if trend.is_changing else 1
 
 
 def _repeat(pod: Pod, history: History, now: datetime) -> float:

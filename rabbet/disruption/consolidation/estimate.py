@@ -9,11 +9,13 @@ from msgspec import Struct
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.binpack.arrays import Floats, Indexes, Mask
 from rabbet.disruption.command import Method
+from rabbet.disruption.consolidation.churn import changing_factor
 from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE, Hints
 from rabbet.disruption.simulation.free_capacity import damage, usefulness
 from rabbet.disruption.simulation.reschedule import Rescheduler
+from rabbet.scheduling.trend import Trend
 
 _HOSTS_FOR_ALL = 48
 _HOSTS_PER_CONSTRAINT = 12
@@ -88,7 +90,9 @@ class Estimator:
             len(places), len(sets)
         )
         used_up = np.vstack([used_up, np.zeros(len(sets))])
-        charged = cost + np.where(cost > 0, min(1, _CAPACITY_CHARGE * policy.threshold), 0) * used_up
+        trends = self._rescheduler.inputs.history.trends
+        threshold = policy.threshold * max(changing_factor(trends.get(each.pool.name, Trend())) for each in candidates)
+        charged = cost + np.where(cost > 0, min(1, _CAPACITY_CHARGE * threshold), 0) * used_up
         best = np.where(cost > 0, charged, _DELETION_CHARGE * used_up).argmin(axis=0)
         prices = inside @ np.array([(each.price or 0.0) + fee for each in candidates])
         estimates, rows = [], np.append(rows, -1)

@@ -47,13 +47,26 @@ def test_a_half_empty_node_goes_without_any_wait(pods, history):
         ({"owner": "Job/render"}, History()),
         ({"start": 5 * MINUTE}, History()),
         ({}, History(trends={OPEN.name: Trend(rise=0.04)})),
+        ({}, History(trends={OPEN.name: Trend(fall=0.04, is_changing=True)})),
         ({"age": timedelta(seconds=10)}, replace(JUST_EVICTED, trends={OPEN.name: Trend(fall=0.04)})),
     ],
-    ids=["a Job that has run long", "slow to start", "rising load", "just evicted under a falling load"],
+    ids=[
+        "a Job that has run long",
+        "slow to start",
+        "rising load",
+        "changing load",
+        "just evicted under a falling load",
+    ],
 )
 def test_the_same_saving_is_too_small_for_more_churn(pods, history):
     decision = decide(inputs(shrinkable(**pods), history=history))
     assert (removed(decision), codes(decision, "a")) == ([], ["small-saving"])
+
+
+@pytest.mark.parametrize(("age", "expected"), [(MINUTE, []), (4 * MINUTE, ["a"])])
+def test_a_new_node_is_given_time_to_fill_while_the_load_rises(age, expected):
+    new = host("a", XXLARGE, running(1, "900m"), age=age)
+    assert removed(decide(inputs(new, history=History(trends={OPEN.name: Trend(rise=0.01)})))) == expected
 
 
 def test_of_two_like_nodes_the_one_without_the_long_job_goes():
