@@ -73,7 +73,7 @@ def test_pods_run_when_the_provisioner_dies_with_pods_gated_and_when_the_webhook
     until(lambda: gates_are_active(cluster), "gates to be relied on again")
 
     cluster.kill("provisioner")
-    # No sooner: the provisioner ends a reservation that no disruption owns.
+    # No sooner: a scale-up onto the node would put its own plan on the reservation.
     reserve_for(cluster, "web")
     cluster.scale("other", 2)
     cluster.scale("web", 4)
