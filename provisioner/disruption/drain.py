@@ -72,7 +72,7 @@ class Drains:
     def advance(self, command: CommandRecord, sources: Sequence[Source], progress: DrainProgress) -> None:
         """Takes one disruption's drain a step further. Raises RollBackError."""
         settings = self._context.settings
-        if not self._are_successors_bound(sources, progress) or now() < progress.retry_at:
+        if not self._are_successors_bound(command, sources, progress) or now() < progress.retry_at:
             return
         interval = settings.disruption_interval
         try:
@@ -209,7 +209,7 @@ class Drains:
         nodes = filter(None, (self._context.informers.nodes.get(pod.node_name) for pod in pods))
         return AwaitedPods.before_wave(pods, {n.meta.name for n in nodes if not has_disruption_taint(n.taints)})
 
-    def _are_successors_bound(self, sources: Sequence[Source], progress: DrainProgress) -> bool:
+    def _are_successors_bound(self, command: CommandRecord, sources: Sequence[Source], progress: DrainProgress) -> bool:
         """Until the last wave's successors have nodes, the free capacity that is left cannot be known."""
         if not progress.awaited:
             return True
@@ -220,8 +220,21 @@ class Drains:
         if stranded:
             self._stop_retrying(sources, stranded)
             raise RollBackError(f"pod {stranded[0].meta.key} has found no node")
+        if not command.method.is_replacement:
+            late = {pod.node_name for each in pods.values() for pod in each if pod.meta.uid in progress.unscheduled}
+            self._back_off_unplanned(command, late)
         progress.record_successors_bound(now())
         return True
+
+    def _back_off_unplanned(self, command: CommandRecord, node_names: set[str]) -> None:
+        """A node that had to be launched for a successor would be consolidated in turn, by the same wrong plan."""
+        unplanned = [
+            claim.name
+            for claim in (self._context.informers.claims.all() if node_names else ())
+            if claim.node_name in node_names and claim.name not in command.replacements
+            if (claim.meta.created_at or command.started) >= command.started
+        ]
+        self._history.pass_on_backoff(command.sources, unplanned, "an evicted pod needed this new node")
 
     def _stop_retrying(self, sources: Sequence[Source], stranded: Sequence[Pod]) -> None:
         """Stranded pods go back to the nodes that they came from. If that keeps happening, they keep those nodes."""

@@ -1,6 +1,6 @@
 """Keeps disruption's history of moved workloads and back-offs, and gathers the other inputs of its decisions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -63,6 +63,14 @@ class HistoryStore:
         wait = {BackOff.SHORT: first / 6, BackOff.USUAL: first, BackOff.LONGEST: longest}[length]
         backoffs = with_backoffs(self._history.claims, claims, why, wait, longest, now(), even_if_empty)
         self._history = replace(self._history, claims=backoffs)
+
+    def pass_on_backoff(self, sources: Iterable[str], claims: Sequence[str], why: str) -> None:
+        """Backs off NodeClaims that took the place of `sources`, for twice as long as any of those."""
+        known = self._history.claims
+        if earlier := [known[name] for name in sources if name in known]:
+            inherited = dict.fromkeys(claims, max(earlier, key=lambda each: each.count))
+            self._history = replace(self._history, claims={**known, **inherited})
+        self.back_off_claims(claims, why)
 
     def back_off_pools(self, pools: Iterable[str], why: str) -> None:
         """Backs off NodePools whose replacements failed. Parallel disruptions that failed together count once."""

@@ -87,6 +87,10 @@ class SteeringController:
             lifted = context.client.patch(POD, pod.meta.key, lift_patch(pod.meta), content_type=STRATEGIC_PATCH)
         except (ConflictError, NotFoundError):
             return
+        except ApiError:
+            # An admission policy may refuse every update of the pod. Then no more pods must be gated.
+            self._record("lift_refused")
+            raise
         context.informers.pods.record(lifted)
         _GATE_SECONDS.observe(time.monotonic() - gated_at)
         if not node_name:

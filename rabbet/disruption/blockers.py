@@ -274,7 +274,7 @@ def _waits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
         yield Blocker(BlockerCode.RESERVED, "pods are on their way to it")
     backoff, is_empty = inputs.history.claims.get(candidate.claim.name), candidate.method is Method.EMPTY
     if backoff and backoff.until > inputs.now and (not is_empty or backoff.holds_if_empty):
-        yield Blocker(BlockerCode.ROLLED_BACK, f"the last try was rolled back: {backoff.why}", backoff.until)
+        yield Blocker(BlockerCode.ROLLED_BACK, f"the last try failed: {backoff.why}", backoff.until)
 
 
 def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:

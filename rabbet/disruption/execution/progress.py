@@ -15,6 +15,8 @@ from rabbet.scheduling.evictability import may_select
 
 _LAUNCH_PATIENCE = timedelta(seconds=15)
 """Enough for provisioning to close a batch and launch, or for the scheduler to try a pod again on a new node."""
+_GATE_PATIENCE = timedelta(seconds=30)
+"""Twice the age at which any replica lifts a gate."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class DrainProgress:
     """Successors for which a node is starting get this much longer."""
     awaited: dict[str, AwaitedPods] = field(default_factory=dict)
     """By workload."""
+    unscheduled: set[str] = field(default_factory=set)
+    """The uids of the awaited successors that have been seen to find no node."""
     has_listed_pods: bool = False
     has_evicted: bool = False
     original_pods: set[str] = field(default_factory=set)
@@ -94,6 +98,7 @@ class DrainProgress:
         missing = [name for name, awaited in self.awaited.items() if not awaited.are_bound(pods_by_workload[name])]
         # A successor that never came belongs to a workload that has shrunk. One that came and is pending matters.
         pending = [pods for name in missing if (pods := [p for p in pods_by_workload[name] if p.needs_new_room])]
+        self.unscheduled.update(pod.meta.uid for pods in pending for pod in pods)
         coming = _starting_entries(claims, now) if pending and now < self.launches_awaited_until else []
         is_late, wave = now >= self.awaited_until, self.progressed_at.replace(microsecond=0)
         for pods in pending:
@@ -103,11 +108,13 @@ class DrainProgress:
             births = filter(None, (pod.meta.created_at for pod in hurried))
             if unserved and (is_late or any(wave <= born <= now - _LAUNCH_PATIENCE for born in births)):
                 return unserved
+        if is_late and (gated := [pod for name in missing for pod in pods_by_workload[name] if pod.awaits_nomination]):
+            return [pod for pod in gated if (pod.meta.created_at or wave) <= now - _GATE_PATIENCE] or None
         return None if pending or (missing and not is_late) else []
 
     def record_successors_bound(self, now: datetime) -> None:
         if self.awaited:
-            self.awaited, self.progressed_at = {}, now
+            self.awaited, self.unscheduled, self.progressed_at = {}, set(), now
 
     def record_stall(
         self, reasons: Sequence[str], *, drain_timeout: timedelta, interval: timedelta, now: datetime
