@@ -17,7 +17,7 @@ class Policy(Struct, frozen=True):
     Saved in the state ConfigMap, so the field names are a stored format.
     """
 
-    threshold: float = 0.2
+    threshold: float = 0.35
     """What each eviction must save, as a share of the hourly cost of an average pod of its NodePool."""
     min_node_age: timedelta = timedelta()
     """A younger node is not replaced by consolidation."""

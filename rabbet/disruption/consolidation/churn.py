@@ -8,7 +8,7 @@ from rabbet.scheduling.trend import Trend
 
 # These four were tuned with `python -m benchmarks.simulation`.
 _EVICTED_AGAIN = 2
-_WHILE_CHANGING = 4
+_WHILE_CHANGING = 2.3
 _PER_RISE = 200
 _PER_FALL = 30
 

@@ -21,7 +21,7 @@ _HOSTS_FOR_ALL = 48
 _HOSTS_PER_CONSTRAINT = 12
 _RISK_PENALTY = 0.9
 # Free capacity has a cost: left alone, it takes the next new pods, or lets a whole node go for far fewer evictions. The
-# share of its value that is charged follows the threshold, and is 0.55 by default.
+# share of its value that is charged follows the threshold, and is nearly 1 by default.
 _CAPACITY_CHARGE = 2.75
 _DELETION_CHARGE = 0.2
 _EPSILON = 1e-4

@@ -158,7 +158,7 @@ def test_without_steering_the_simulated_scheduler_drains_one_node_after_the_othe
 
 
 def test_without_steering_an_eviction_must_save_twice_as_much():
-    types = (XLARGE, instance_type("near", "3920m", "14Gi", 0.15))
+    types = (XLARGE, instance_type("near", "3920m", "14Gi", 0.125))
     subject = running("a", XLARGE, *["900m"] * 4)
     assert launched(decide(inputs(subject, types=types))) == ["near"]
     for policy in (Policy(), replace(STEERED, steered_schedulers=frozenset(["second"]))):
