@@ -99,7 +99,7 @@ def main() -> None:
 
 
 def _set_up_upkeep(context: Context) -> None:
-    chores = {"cloud": context.provider.maintain, "memory": context.memory.save}
+    chores = {"cloud": context.provider.maintain, "memory": context.state_store.save}
 
     def do(chore: str) -> timedelta:
         chores[chore]()

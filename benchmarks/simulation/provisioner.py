@@ -58,12 +58,12 @@ def running(cluster, api, settings, on_event, pass_seconds):
         lists_every_type=lambda _: False,
         **dict.fromkeys(("drift", "dump_state", "restore"), _nothing),
     )
-    turn = SimpleNamespace(client=api, memory=SimpleNamespace(keep=_nothing), wait=_nothing)
+    leadership = SimpleNamespace(client=api, state_store=SimpleNamespace(keep=_nothing), wait=_nothing)
     with ExitStack() as stack:
         for each in patches:
             stack.enter_context(each)
         context = _SerialContext(
-            settings, turn, api.informers, provider, SimpleNamespace(normal=on_event, warning=on_event)
+            settings, leadership, api.informers, provider, SimpleNamespace(normal=on_event, warning=on_event)
         )
         for stored in api.informers.classes.all():
             context.mark_resolved(stored.meta)

@@ -23,7 +23,7 @@ class HistoryStore:
         self._loads = LoadHistory()
         self.deployments = context.informers.watch(DEPLOYMENT)
         self.pods_by_workload = context.informers.pods.index(lambda pod: pod.workload if pod.owner_kind else "")
-        context.memory.keep(SECTION, lambda: self._history.encode(), self._restore)
+        context.state_store.keep(SECTION, lambda: self._history.encode(), self._restore)
 
     def current(self) -> History:
         """The history, without the entries that have expired."""

@@ -56,7 +56,7 @@ class Context:
         self.leadership = leadership
         self.client = leadership.client
         """Refuses to write unless this replica leads. Hand each answer to its informer's `record`."""
-        self.memory = leadership.memory
+        self.state_store = leadership.state_store
         self.informers = informers
         self.provider = provider
         self.events = events
@@ -78,9 +78,9 @@ class Context:
         """By the controller's name."""
         self._starters: list[Callable[[], object]] = []
         self._threads = ThreadPoolExecutor(12, "writes")
-        self.memory.keep(CLOUD, provider.dump_state, provider.restore)
-        self.memory.keep("brakes", self.launch_backoff.dump, self.launch_backoff.restore)
-        self.memory.keep(PUBLISHED_SETTINGS, self._published_settings, lambda _: None)
+        self.state_store.keep(CLOUD, provider.dump_state, provider.restore)
+        self.state_store.keep("brakes", self.launch_backoff.dump, self.launch_backoff.restore)
+        self.state_store.keep(PUBLISHED_SETTINGS, self._published_settings, lambda _: None)
 
     def controller(
         self,

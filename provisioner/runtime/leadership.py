@@ -22,7 +22,7 @@ class Leadership:
         self.standby = Standby(client, settings.takeover_delay)
         self.election = election_for(settings, client, self.standby, self._elected)
         self.client = client.fenced(lambda: self.election.is_leading)
-        self.memory = StateStore(self.client, settings.system_namespace)
+        self.state_store = StateStore(self.client, settings.system_namespace)
         self._informers = informers
         self._term = 0
         self._prepared_term = 0
@@ -55,7 +55,7 @@ class Leadership:
     def _prepare(self) -> bool:
         term = self._term
         try:
-            self.memory.load()
+            self.state_store.load()
         except ApiError as error:
             log.warning("could not load the saved state", error=str(error))
             time.sleep(1)

@@ -43,7 +43,9 @@ def with_published_settings(cluster, saved):
 def published(**settings):
     rig = Rig()
     rig.restart(**settings)
-    (dump,) = (call.args[1] for call in rig.context.memory.keep.call_args_list if call.args[0] == PUBLISHED_SETTINGS)
+    (dump,) = (
+        call.args[1] for call in rig.context.state_store.keep.call_args_list if call.args[0] == PUBLISHED_SETTINGS
+    )
     return rig.context.settings.disruption, dump()
 
 

@@ -95,7 +95,7 @@ class _Search:
     """One search over the consolidation candidates."""
 
     def __init__(self, selection: Selection, candidates: Sequence[Candidate]) -> None:
-        self._choice, self._inputs, self._progress = selection, selection.inputs, selection.progress
+        self._selection, self._inputs, self._progress = selection, selection.inputs, selection.progress
         self._policy = selection.inputs.policy
         self._values = PoolShadowPrices(selection.inputs, selection.rescheduler.capacity)
         self._efforts = {
@@ -123,7 +123,7 @@ class _Search:
         self._ranked.sort(key=lambda each: pool_order[each.pool.name])
 
     def run(self) -> None:
-        selection, waiting, window = self._choice, iter(self._ranked), list[Candidate]()
+        selection, waiting, window = self._selection, iter(self._ranked), list[Candidate]()
 
         def is_open(candidate: Candidate) -> bool:
             return candidate.name not in self._progress.reasons and selection.may_take([candidate])
@@ -176,7 +176,7 @@ class _Search:
             self._fruitless[window[0].pool.name] += 1
             for each in window:
                 reason = reasons[frozenset([each.name])]
-                pinned = self._choice.rescheduler.constraint_on(each) if reason is _NO_SAVING else None
+                pinned = self._selection.rescheduler.constraint_on(each) if reason is _NO_SAVING else None
                 self._progress.reasons[each.name] = pinned or reason
 
     def _take_best(self, window: Sequence[Candidate], promising: list[_Prospect], reasons: _Reasons) -> bool:
@@ -184,7 +184,7 @@ class _Search:
         failures, best = 0, None
         for rate, members, estimate in sorted(promising, key=lambda each: -each.rate):
             key = frozenset(each.name for each in members)
-            if not self._choice.may_take(members) or (len(members) > 1 and failures >= _MOST_FAILURES):
+            if not self._selection.may_take(members) or (len(members) > 1 and failures >= _MOST_FAILURES):
                 continue
             # Once its free capacity has been given away, a node that was to be deleted may still find some elsewhere.
             is_stale = best is not None and not self._estimator.still_fits(window, estimate)
@@ -194,12 +194,12 @@ class _Search:
                 hints = {} if is_stale else self._estimator.hints(window, estimate)
                 found = self._simulate(members, hints, may_launch=not is_stale)
                 if isinstance(found, Command):
-                    self._choice.take(found)
+                    self._selection.take(found)
                     best = best or rate
                 elif best is None:
                     self._progress.rejected[key] = found
                     failures += 1
-                if self._choice.must_stop() or (best and not (isinstance(found, Command) and found.is_steered)):
+                if self._selection.must_stop() or (best and not (isinstance(found, Command) and found.is_steered)):
                     return True
             if key in self._progress.rejected:
                 reasons[key] = self._progress.rejected[key]
@@ -234,7 +234,7 @@ class _Search:
         sets: dict[Members, None] = {}
         for each in larger if count > 1 else ():
             members = [window[index] for index in each]
-            if sum(len(member.pods) for member in members) <= _MOST_PODS_IN_A_SET and self._choice.may_take(members):
+            if sum(len(member.pods) for member in members) <= _MOST_PODS_IN_A_SET and self._selection.may_take(members):
                 sets[each] = None
         return list(sets)
 
@@ -252,7 +252,7 @@ class _Search:
         return None
 
     def _simulate(self, members: list[Candidate], hints: Hints, may_launch: bool) -> Command | Blocker:
-        rescheduler, may_launch = self._choice.rescheduler, may_launch and self._why_not_launch(members) is None
+        rescheduler, may_launch = self._selection.rescheduler, may_launch and self._why_not_launch(members) is None
         found = rescheduler.reschedule_keeping_spread(
             Method.UNDERUTILIZED, [each.host for each in members], hints, may_launch
         )
@@ -265,7 +265,7 @@ class _Search:
         found = self._with_cheap_alternatives(found, members, min_saving)
         if isinstance(found, Blocker) or found.is_steered:
             return found
-        return ONE_AT_A_TIME if _is_busy(self._choice) else rescheduler.simulate_scheduler(found) or found
+        return ONE_AT_A_TIME if _is_busy(self._selection) else rescheduler.simulate_scheduler(found) or found
 
     def _with_cheap_alternatives(
         self, command: Command, members: Sequence[Candidate], min_saving: float
