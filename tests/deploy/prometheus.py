@@ -17,10 +17,10 @@ RULES = [rule for group in yaml.safe_load(RULE_FILE.read_text())["groups"] for r
 
 
 @contextmanager
-def prometheus(folder, targets):
-    """Scrapes each `host:port` every second. Gives a function that calls its HTTP API and returns the samples."""
+def prometheus(folder, targets, every="1s"):
+    """Scrapes each `host:port`. Gives a function that calls its HTTP API and returns the samples."""
     address = f"{HOST}:{free_port_block()}"
-    job = {"job_name": "any", "scrape_interval": "1s", "honor_labels": True, "static_configs": [{"targets": targets}]}
+    job = {"job_name": "any", "scrape_interval": every, "honor_labels": True, "static_configs": [{"targets": targets}]}
     (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job], "rule_files": [str(RULE_FILE)]}))
     argv = [binaries.install(binaries.PROMETHEUS) / "prometheus", f"--web.listen-address={address}"]
     log = folder / "prometheus.log"

@@ -101,7 +101,8 @@ def firing(tmp_path_factory):
 
     with HTTPServer(("127.0.0.1", 0), History) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        with prometheus(tmp_path_factory.mktemp("alerts"), [f"127.0.0.1:{server.server_port}"]) as ask:
+        # The interval is also the time-out. A first scrape that failed would make the whole history too old to accept.
+        with prometheus(tmp_path_factory.mktemp("alerts"), [f"127.0.0.1:{server.server_port}"], "10s") as ask:
             until(lambda: ask("karpenter_cluster_state_synced", time=first), "the history to be scraped")
             yield at_end_of
         server.shutdown()

@@ -42,18 +42,19 @@ def test_many_alike_instances_take_one_call_and_carry_the_tags(provider, aws):
 def test_a_launch_tells_what_a_listing_will(provider):
     (launched,) = provider.launch(request(kinds=["spot"])).instances
     (listed,) = provider.instances()
-    assert structs.replace(launched, launched_at=listed.launched_at, profile="") == listed
+    details = structs.replace(launched.details, profile="")
+    assert structs.replace(launched, launched_at=listed.launched_at, details=details) == listed
 
 
 @pytest.mark.parametrize("pick", ["least-cpu", "least-memory", "fewest-pods", "dearest"])
 def test_the_worst_override_still_fits(provider, fault, aws, pick):
     fault("worst-override", pick=pick)
-    constraints = resources(cpu="3", memory="13Gi", pods=40)
-    asked = request(None, zones=[B], requests=constraints, more=[(names.ARCH, "In", "arm64"), ("team", "In", "x")])
+    needed = resources(cpu="3", memory="13Gi", pods=40)
+    asked = request(None, zones=[B], requests=needed, more=[(names.ARCH, "In", "arm64"), ("team", "In", "x")])
     (instance,) = provider.launch(asked).instances
 
     launched = types_of(provider)[instance.instance_type]
-    assert constraints.fits_in(launched.allocatable)
+    assert needed.fits_in(launched.allocatable)
     assert (instance.zone, launched.labels[names.ARCH], len(offered(aws))) == (B, "arm64", 60)
 
 

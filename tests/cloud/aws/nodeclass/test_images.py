@@ -66,7 +66,8 @@ def test_the_images_of_a_takeover_are_kept_for_one_day_whoever_leads(provider, n
         leader = new_provider()
         leader.restore(saved)
         status = leader.resolve(of, context)
-        drifts.append((leader.drift(instance, of), status.fields["amis"] == context.status["amis"]))
+        drift = leader.drift(instance, of)
+        drifts.append((drift and drift.reason, status.fields["amis"] == context.status["amis"]))
         saved = leader.dump_state()
     assert drifts == [(None, True), (None, True), ("AMIDrift", False)]
 
