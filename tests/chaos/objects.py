@@ -1,5 +1,6 @@
 """Reads Kubernetes objects for the watcher. It imports nothing of Rabbet's, so it cannot share a mistake."""
 
+import json
 import re
 from fractions import Fraction
 
@@ -99,3 +100,13 @@ def tolerates(pod, taint):
         each.get("key", taint["key"]) == taint["key"] and each.get("effect", taint["effect"]) == taint["effect"]
         for each in pod["spec"].get("tolerations", ())
     )
+
+
+def only_takes_back(body):
+    """Whether a patch only removes annotations, a cordon or a disruption's taint, as the stand-down does."""
+    patch = json.loads(body)
+    metadata, spec = dict(patch.pop("metadata", {})), dict(patch.pop("spec", {}))
+    metadata.pop("resourceVersion", None)
+    annotations, taints = metadata.pop("annotations", {}), spec.pop("taints", None) or ()
+    adds = any(annotations.values()) or spec.pop("unschedulable", None) or any("disrupt" in t["key"] for t in taints)
+    return not (adds or patch or metadata or spec)

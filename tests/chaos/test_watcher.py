@@ -139,11 +139,22 @@ def test_a_forbidden_write_is_seen(method, path, body, complaint):
     assert complaint in scene.verdict()[0]
 
 
-@pytest.mark.parametrize(("replicas", "is_seen"), [(2, True), (0, False)])
-def test_a_write_while_karpenter_wants_replicas_is_seen(replicas, is_seen):
+@pytest.mark.parametrize(
+    ("replicas", "patch", "is_seen"),
+    [
+        (2, {"spec": {"unschedulable": True}}, True),
+        (2, {"spec": {"taints": [{"key": "rabbet.sh/disrupting"}]}}, True),
+        (2, {"metadata": {"annotations": {"rabbet.sh/move": "{}"}}}, True),
+        (2, {"metadata": {"finalizers": None}}, True),
+        (2, {"status": {"conditions": []}}, True),
+        (2, {"metadata": {"annotations": {"rabbet.sh/hold": None}}, "spec": {"unschedulable": None}}, False),
+        (0, {"spec": {"unschedulable": True}}, False),
+    ],
+)
+def test_a_write_while_karpenter_wants_replicas_is_seen_unless_it_is_the_stand_down(replicas, patch, is_seen):
     scene = Scene()
     scene.on_change("Karpenter", "karpenter", {"spec": {"replicas": replicas}}, 900)
-    scene.on_request("PATCH", "/api/v1/nodes/node", "{}", 1000)
+    scene.on_request("PATCH", "/api/v1/nodes/node", json.dumps(patch), 1000)
     assert any("while Karpenter wanted" in each for each in scene.violations) == is_seen
 
 

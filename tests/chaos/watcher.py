@@ -25,6 +25,7 @@ from tests.chaos.objects import (
     is_left_to_the_scheduler,
     is_protected,
     is_workload,
+    only_takes_back,
     repels,
     requests,
     selects,
@@ -92,7 +93,7 @@ class Watcher:
         subject = dig(json.loads(body), "involvedObject", "name", default="") if path.endswith("/events") else ""
         if any(map(is_foreign, [subject, *path.split("/")])):
             self.broke(2, f"{method} {path} {subject} wrote to a foreign object")
-        if now > self._karpenter_since + IN_FLIGHT_SECONDS:
+        if now > self._karpenter_since + IN_FLIGHT_SECONDS and not (method == "PATCH" and only_takes_back(body)):
             self.broke(6, f"{method} {path} was sent while Karpenter wanted replicas")
         # A pod that came back is cleared away once its instance has ended, which `_check_drained` judges.
         if method == "DELETE" and "/pods/" in path and "/pods/tolerant" not in path:
