@@ -1,10 +1,9 @@
 """The manifests that both sides are given."""
 
 from benchmarks.race.scenarios import START_SECONDS, STOP_SECONDS
+from rabbet.api.names import HOSTNAME, ZONE
 from testkit.driver import daemon_set, deployment
 from testkit.manifest_builders import ARCH, CAPACITY_TYPE, INSTANCE, REQUIREMENTS, pool, requirement
-
-ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
 
 
 def general_pool(edits=None):

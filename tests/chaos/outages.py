@@ -2,7 +2,6 @@
 
 from testkit.driver import deployment, until
 
-PROGRAMS = ("webhook", "extender", "provisioner")
 # Half of the run's HOLD_DURATION, so that a node that is held for a dead binder shows.
 PATIENCE_SECONDS = 60
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from rabbet.kube.client import ApiError
+from rabbet.sandbox import layout
 from rabbet.sandbox.options import Options
 from tests.chaos import outages, world
 from tests.chaos.faults import LEASE_SECONDS, PROGRAMS, Faults
@@ -96,7 +97,7 @@ def run(cluster, seed, count):
             faults.mend()
             time.sleep(dice.uniform(0.3, 2.7))
         rest = partial(settle, cluster, watcher, history, replicas, foreign_ids, lambda: faults.mend(everything=True))
-        unsettled = rest() or outages.survive_outage(cluster, outages.PROGRAMS[seed % 3]) or rest()
+        unsettled = rest() or outages.survive_outage(cluster, layout.PROGRAMS[seed % 3]) or rest()
         instances = cluster.ec2.instances()
         watcher.check_instances(instances, foreign_ids)
         outcome.violations = watcher.violations + unsettled + tracebacks(cluster)
