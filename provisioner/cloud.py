@@ -11,7 +11,7 @@ import msgspec
 import structlog
 from msgspec import Struct, field
 
-from provisioner.settings import RESERVED_CAPACITY, ProvisionerSettings
+from provisioner.settings import ProvisionerSettings
 from rabbet.api.meta import Meta
 from rabbet.cloud.aws.pricing.price_file import PriceFileError
 from rabbet.cloud.aws.provider import AwsProvider, AwsSettings
@@ -19,6 +19,7 @@ from rabbet.cloud.provider import Provider
 from rabbet.kube.client import ApiError, Client
 from rabbet.kube.kinds import SERVICE
 from rabbet.kube.rate_limit import back_off
+from rabbet.program.feature_gates import RESERVED_CAPACITY
 
 log = structlog.get_logger()
 

@@ -7,14 +7,9 @@ from pathlib import Path
 from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
 from rabbet.disruption.policy import Policy
 from rabbet.planner.options import MinValuesPolicy, Options, PreferencePolicy
+from rabbet.program.feature_gates import DEFAULTS, NODE_REPAIR, SPOT_TO_SPOT
 from rabbet.program.settings import LeaderSettings, setting
 
-NODE_REPAIR = "NodeRepair"
-SPOT_TO_SPOT = "SpotToSpotConsolidation"
-RESERVED_CAPACITY = "ReservedCapacity"
-_GATES = {NODE_REPAIR: "false", SPOT_TO_SPOT: "false", RESERVED_CAPACITY: "true"}
-# Karpenter's chart always passes these, so they are accepted while they ask for nothing that is missing here.
-_MISSING_FEATURES = ("NodeOverlay", "StaticCapacity", "CapacityBuffer")
 _DEFAULT_POLICY = Policy()
 
 
@@ -61,7 +56,10 @@ class ProvisionerSettings(LeaderSettings):
         True, "Where the extender does not, steer evicted pods' successors by scheduling gate and nomination."
     )
     feature_gates: tuple[str, ...] = setting(
-        (), f"Any of {NODE_REPAIR}=true, {SPOT_TO_SPOT}=true and {RESERVED_CAPACITY}=false, with commas between."
+        (),
+        "Gates to change, with commas between: "
+        + ", ".join(f"{gate}={str(not is_on).lower()}" for gate, is_on in DEFAULTS.items())
+        + ".",
     )
 
     launch_timeout: timedelta = setting(_seconds(300), "A NodeClaim that has no instance by then is deleted.")
@@ -127,7 +125,8 @@ class ProvisionerSettings(LeaderSettings):
             _check_gate(gate)
 
     def is_enabled(self, gate: str) -> bool:
-        return (_GATES | dict(map(_gate, self.feature_gates))).get(gate) == "true"
+        given = dict(map(_gate, self.feature_gates))
+        return given[gate] == "true" if gate in given else DEFAULTS[gate]
 
     @property
     def uses_gates(self) -> bool:
@@ -155,7 +154,5 @@ def _check_gate(text: str) -> None:
     name, value = _gate(text)
     if value not in ("true", "false"):
         raise ValueError(f"FEATURE_GATES: write {name}=true or {name}=false")
-    if name in _MISSING_FEATURES and value == "true":
-        raise ValueError(f"FEATURE_GATES: {name} is not supported yet; set it to false")
-    if name not in (*_GATES, *_MISSING_FEATURES):
-        raise ValueError(f"FEATURE_GATES: {name} is unknown; the gates are {', '.join(_GATES)}")
+    if name not in DEFAULTS:
+        raise ValueError(f"FEATURE_GATES: {name} is unknown; the gates are {', '.join(DEFAULTS)}")

@@ -31,6 +31,7 @@ settings:
   isolatedVPC: false
   disableDryRun: false
   disableClusterStateObservability: false
+  # As in Karpenter's chart, such as {staticCapacity: true}.
   featureGates: {}
   # Schedulers whose pods Rabbet binds to the nodes that it launches for them. `scheduler.name` is added when enabled.
   schedulerNames: [default-scheduler]

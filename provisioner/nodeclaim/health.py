@@ -7,12 +7,12 @@ from functools import partial
 from provisioner.disruption.writes import announce, attempt
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import annotate, delete_claim
-from provisioner.settings import NODE_REPAIR
 from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.meta import Condition, timestamp
 from rabbet.disruption.methods.repair import repairs
 from rabbet.kube.kinds import NODE
+from rabbet.program.feature_gates import NODE_REPAIR
 
 
 class HealthController:

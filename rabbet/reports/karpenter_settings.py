@@ -8,6 +8,7 @@ import msgspec
 
 from rabbet.api.durations import parse_duration
 from rabbet.api.karpenter.deployment import Variable
+from rabbet.program import feature_gates
 from rabbet.program.settings import show
 from rabbet.reports.container_settings import Setup
 
@@ -50,8 +51,7 @@ SHARED = {
     "DISABLE_DRY_RUN": _Shared("disableDryRun", _switch, "false"),
     "DISABLE_CLUSTER_STATE_OBSERVABILITY": _Shared("disableClusterStateObservability", _switch, "false"),
 }
-_GATES = {"NodeRepair": False, "SpotToSpotConsolidation": False, "ReservedCapacity": True}
-# Before 1.6 that last gate was off, or did not exist.
+# Before 1.6 the gate ReservedCapacity was off, or did not exist.
 _BEFORE_RESERVED_CAPACITY = re.compile(r":v?(0\.\d+|1\.[0-5])\.\d")
 _MISSING_FEATURES = {"ENABLE_ZONAL_SHIFT": True, "IGNORE_DRA_REQUESTS": False}
 # About Karpenter's own process, or something that Rabbet always does.
@@ -72,7 +72,7 @@ def chart_values(karpenter: Setup, account_annotations: Mapping[str, str]) -> di
     }
     if not _is_reference(karpenter, "FEATURE_GATES"):
         gates = _karpenters_gates(karpenter)
-        settings["featureGates"] = {name[0].lower() + name[1:]: gates[name] for name in _GATES}
+        settings["featureGates"] = {name[0].lower() + name[1:]: gates[name] for name in feature_gates.DEFAULTS}
     env = [_escaped(each) for name, each in variables.items() if _is_copied_as_variable(karpenter, name)]
     # The chart has a /tmp of its own.
     mounts = [each for each in karpenter.container.get("volumeMounts", []) if each["mountPath"] != "/tmp"]
@@ -92,7 +92,7 @@ def chart_values(karpenter: Setup, account_annotations: Mapping[str, str]) -> di
 def unsupported(karpenter: Setup) -> list[str]:
     """What is turned on in Karpenter and missing from Rabbet, each as `NAME=value`."""
     gates = _gates(karpenter, "FEATURE_GATES") | _gates(karpenter, "AWS_FEATURE_GATES")
-    found = [f"{name}=true" for name, is_on in gates.items() if is_on and name not in _GATES]
+    found = [f"{name}=true" for name, is_on in gates.items() if is_on and name not in feature_gates.DEFAULTS]
     for name, missing in _MISSING_FEATURES.items():
         if name in karpenter.variables and _parsed(_switch, karpenter.variables[name].value) is missing:
             found.append(f"{name}={show(missing)}")
@@ -105,8 +105,8 @@ def differences(karpenter: Setup, rabbet: Setup) -> Iterator[str]:
         if theirs is not None and str(theirs).lower() != str(ours).lower():
             yield f"{name} is {_shown(theirs)} in Karpenter and {_shown(ours)} in Rabbet"
     if not _is_reference(karpenter, "FEATURE_GATES"):
-        their_gates, our_gates = _karpenters_gates(karpenter), _GATES | _gates(rabbet, "FEATURE_GATES")
-        for name in _GATES:
+        their_gates, our_gates = _karpenters_gates(karpenter), feature_gates.DEFAULTS | _gates(rabbet, "FEATURE_GATES")
+        for name in feature_gates.DEFAULTS:
             if their_gates[name] != our_gates[name]:
                 yield f"the gate {name} is {show(their_gates[name])} in Karpenter and {show(our_gates[name])} in Rabbet"
     for name, variable in karpenter.variables.items():
@@ -144,7 +144,7 @@ def _gates(setup: Setup, name: str) -> dict[str, bool]:
 
 def _karpenters_gates(karpenter: Setup) -> dict[str, bool]:
     is_old = _BEFORE_RESERVED_CAPACITY.search(karpenter.container.get("image", ""))
-    return _GATES | {"ReservedCapacity": not is_old} | _gates(karpenter, "FEATURE_GATES")
+    return feature_gates.DEFAULTS | {"ReservedCapacity": not is_old} | _gates(karpenter, "FEATURE_GATES")
 
 
 def _is_reference(setup: Setup, name: str) -> bool:

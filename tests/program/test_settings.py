@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from provisioner.settings import NODE_REPAIR, SPOT_TO_SPOT, ProvisionerSettings
+from provisioner.settings import ProvisionerSettings
+from rabbet.program.feature_gates import NODE_REPAIR, SPOT_TO_SPOT
 from rabbet.program.settings import load_settings
 
 
@@ -39,7 +40,7 @@ def test_the_gates_that_karpenters_chart_passes_are_accepted():
         ("STEERING", "maybe", "true, false"),
         ("PREFERENCE_POLICY", "Strict", "Respect, Ignore"),
         ("VM_MEMORY_OVERHEAD_PERCENT", "7.5", "0.075"),
-        ("FEATURE_GATES", "NodeOverlay=true", "not supported yet"),
+        ("FEATURE_GATES", "NodeOverlay", "NodeOverlay=true"),
         ("FEATURE_GATES", "NodeRepiar=true", "NodeRepair"),
     ],
 )
