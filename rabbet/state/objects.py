@@ -35,6 +35,8 @@ class Objects(Struct, frozen=True):
     """Labels by namespace."""
     deployments: Mapping[str, Deployment] = {}
     """By `namespace/name`. Only surge needs them, so only those who judge disruption read them."""
+    virtual_pods: Sequence[Pod] = ()
+    """Pods that exist only in memory. They take reservations and are planned like pending ones."""
 
 
 def by_key(items: Iterable[T]) -> dict[str, T]:

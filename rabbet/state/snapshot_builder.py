@@ -51,6 +51,7 @@ def build_snapshot(
     waiting = [pod for pod in objects.pods if (pod.is_unbound if every_unbound_pod else pod.needs_new_room)] + moving
     # These take their reservations too, or the capacity would look free until they are nominated.
     waiting += (pod for pod in objects.pods if pod.awaits_nomination and not pod.nominated_node)
+    waiting += objects.virtual_pods
     snapshot = Snapshot(
         with_usage(pool_states, hosts),
         with_prices(sorted(hosts, key=lambda host: host.name), pool_states),

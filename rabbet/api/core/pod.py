@@ -40,6 +40,8 @@ class Pod(Struct, frozen=True, gc=False):
     is_evicted: bool = False
     """Someone has asked the Eviction API to end it."""
     has_only_our_gate: bool = False
+    is_virtual: bool = False
+    """It exists only in memory, so that capacity is planned for it. Nothing may be written to it or about it."""
 
     @property
     def is_finished(self) -> bool:
