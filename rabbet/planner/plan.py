@@ -1,13 +1,6 @@
-"""The planner: from a snapshot to the nodes to launch, with a reason for every pod that gets none.
+"""The planner: from a snapshot to the nodes to launch, with a reason for every pod that gets none."""
 
-A round assigns pods to existing nodes and to topology domains, packs the rest onto new nodes, and verifies the result
-with the scheduling filters, in bind order. Pods that the filters refuse are taken off again. Nearly every plan takes
-one round; more follow only while they place pods that limits or the filters refused.
-"""
-
-from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,23 +8,19 @@ from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import unplannable_kind
 from rabbet.planner.assign.assign import Assignment, AssignmentOptions
-from rabbet.planner.assign.items import Item, PlannedNode
 from rabbet.planner.assign.pod_groups import PodGroup, group_pods, in_order, topology_terms
 from rabbet.planner.explain.refusals import RefusalInputs, refusals
 from rabbet.planner.new_nodes.headroom import with_headroom
 from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
-from rabbet.planner.new_nodes.pack import NodePacker, charge_of
-from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.planner.options import MinValuesPolicy, Options
 from rabbet.planner.result import Plan, Unplaced
-from rabbet.planner.verify import PartialPlan, verify
+from rabbet.planner.rounds import Attempt, limits_after, run_rounds
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.scheduling.trend import Trend
 
-_MAX_ROUNDS = 12
 _DEFAULTS = Options()
 
 
@@ -46,21 +35,21 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS, trends: Mapping[str, 
     filters = Filters(snapshot)
     pod_groups, unmountable = group_pods(pods, snapshot, filters)
     table = _table(snapshot, pod_groups)
-    attempt = _attempt(snapshot, table, pod_groups, filters, AssignmentOptions(options))
+    attempt = run_rounds(snapshot, table, pod_groups, filters, AssignmentOptions(options))
     has_limits = any(pool_state.pool.limits for pool_state in snapshot.pool_states)
     if has_limits and (relaxed := _with_pod_preferences(pod_groups, attempt.waiting)):
         # Keeping pods apart takes nodes, and under a limit that can leave some of them with none.
-        other = _attempt(
+        other = run_rounds(
             snapshot, table, pod_groups, Filters(snapshot), AssignmentOptions(options, relaxed_pods=relaxed)
         )
-        attempt = min(attempt, other, key=lambda each: _shortfall(each.waiting))
+        attempt = min(attempt, other, key=lambda each: each.shortfall)
     partial_plan = attempt.partial_plan
     existing: dict[str, list[Pod]] = {}
     for pod, host in partial_plan.on_existing:
         existing.setdefault(host, []).append(pod)
     planned = partial_plan.planned
     if trends and planned:
-        planned = with_headroom(snapshot, table, planned, _limits_after(table, planned), trends)
+        planned = with_headroom(snapshot, table, planned, limits_after(table, planned), trends)
     nodes = new_nodes(table, planned)
     return Plan(
         tuple(nodes),
@@ -83,14 +72,6 @@ def _plannable(pods: list[Pod]) -> tuple[list[Pod], tuple[Unplaced, ...]]:
     return plannable, tuple(Unplaced(tuple(alike), (refusal,)) for (_, refusal), alike in refused.items())
 
 
-class _Attempt(NamedTuple):
-    partial_plan: PartialPlan
-    waiting: list[Pod]
-    refused: dict[int, Refusal]
-    """Why the filters refused pods, by their ids."""
-    duals: dict[Item, float]
-
-
 def _table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingTable:
     resources = {name for pod_group in pod_groups for name in pod_group.amounts}
     selectors = {selector for pod_group in pod_groups for selector in pod_group.node_selectors()}
@@ -100,73 +81,6 @@ def _table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingTable:
     }
     keys = {key for each in constraints for key, _ in topology_terms(each)} - {names.HOSTNAME}
     return OfferingTable(snapshot, resources, selectors, keys)
-
-
-def _attempt(
-    snapshot: Snapshot,
-    table: OfferingTable,
-    pod_groups: list[PodGroup],
-    filters: Filters,
-    settings: AssignmentOptions,
-) -> _Attempt:
-    everyone = [pod for pod_group in pod_groups for pod in pod_group.pods]
-    best = _Attempt(PartialPlan(), everyone, {}, {})
-    for _ in range(_MAX_ROUNDS):
-        partial_plan, limits = best.partial_plan, _limits_after(table, best.partial_plan.planned)
-        assignment = _assign(snapshot, table, partial_plan, pod_groups, filters, limits, settings)
-        packer = NodePacker(table, limits, settings.options)
-        overflow = packer.launch(assignment.pods_by_item)
-        grown = partial_plan.with_more(assignment.on_existing, assignment.on_planned, packer.planned)
-        grown, refused = verify(snapshot, table, grown)
-        blocked = [each for each in assignment.pending_groups if each.waiting]
-        waiting = [pod for each in blocked for pod in each.waiting] + overflow + [pod for pod, _ in refused]
-        best.refused.update((id(pod), refusal) for pod, refusal in refused)
-        is_better = _shortfall(waiting) < _shortfall(best.waiting)
-        if is_better:
-            best = _Attempt(grown, waiting, best.refused, packer.duals | best.duals)
-        if not best.waiting or not (overflow or refused or any(each.topology_constraints for each in blocked)):
-            break
-        if not is_better and not settings.counts_empty_domains:
-            break
-        settings = settings._replace(counts_empty_domains=settings.counts_empty_domains and is_better)
-        filters = Filters(best.partial_plan.applied(snapshot, table))
-        pod_groups, _ = group_pods(in_order(best.waiting), snapshot, filters)
-    return best
-
-
-def _assign(
-    snapshot: Snapshot,
-    table: OfferingTable,
-    partial_plan: PartialPlan,
-    pod_groups: list[PodGroup],
-    filters: Filters,
-    limits: RemainingLimits,
-    settings: AssignmentOptions,
-) -> Assignment:
-    usable = table.is_available & limits.affordable()
-    return Assignment(
-        pod_groups,
-        partial_plan.applied(snapshot, table),
-        filters,
-        table,
-        usable,
-        partial_plan.planned_by_name(),
-        settings,
-    )
-
-
-def _limits_after(table: OfferingTable, planned: tuple[PlannedNode, ...]) -> RemainingLimits:
-    limits = RemainingLimits(table)
-    if not limits.resources:
-        return limits
-    for node in planned:
-        limits.left[table.pool_of[node.offering]] -= charge_of(table, limits, node)
-    return limits
-
-
-def _shortfall(waiting: list[Pod]) -> list[tuple[int, int]]:
-    """A sort key that is lower for fewer unplaced pods, those of the highest priority counting first."""
-    return sorted(Counter(pod.constraints.priority for pod in waiting).items(), reverse=True)
 
 
 def _with_pod_preferences(pod_groups: list[PodGroup], waiting: list[Pod]) -> frozenset[int]:
@@ -182,11 +96,11 @@ def _with_pod_preferences(pod_groups: list[PodGroup], waiting: list[Pod]) -> fro
     )
 
 
-def _unplaced(snapshot: Snapshot, table: OfferingTable, attempt: _Attempt, options: Options) -> list[Unplaced]:
+def _unplaced(snapshot: Snapshot, table: OfferingTable, attempt: Attempt, options: Options) -> list[Unplaced]:
     if not attempt.waiting:
         return []
     final = attempt.partial_plan.applied(snapshot, table)
-    filters, limits = Filters(final), _limits_after(table, attempt.partial_plan.planned)
+    filters, limits = Filters(final), limits_after(table, attempt.partial_plan.planned)
     pod_groups, unplaced = group_pods(in_order(attempt.waiting), snapshot, filters)
     usable = table.is_available & limits.affordable()
     closed = replace(final, hosts=())

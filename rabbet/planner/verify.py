@@ -37,6 +37,13 @@ class PartialPlan(NamedTuple):
         )
         return PartialPlan((*self.on_existing, *on_existing), (*grown, *planned))
 
+    def without(self, table: OfferingTable, gone: set[int]) -> "PartialPlan":
+        """The plan less the pods with these ids. Nodes that lose some are made smaller."""
+        planned = (_without(table, node, gone) for node in self.planned)
+        return PartialPlan(
+            tuple(each for each in self.on_existing if id(each[0]) not in gone), tuple(filter(None, planned))
+        )
+
     def planned_by_name(self) -> dict[str, PlannedNode]:
         """The planned nodes, by the name that each has in a snapshot."""
         return {_name(index): node for index, node in enumerate(self.planned)}
@@ -69,11 +76,7 @@ def verify(
         if not waiting:
             break
         refused += [(pod, refusal) for pod, _, refusal in waiting]
-        gone = {id(pod) for pod, _, _ in waiting}
-        planned = (_without(table, node, gone) for node in partial_plan.planned)
-        partial_plan = PartialPlan(
-            tuple(each for each in partial_plan.on_existing if id(each[0]) not in gone), tuple(filter(None, planned))
-        )
+        partial_plan = partial_plan.without(table, {id(pod) for pod, _, _ in waiting})
     return partial_plan, refused
 
 

@@ -32,7 +32,9 @@ class AssignmentOptions(NamedTuple):
     counts_empty_domains: bool = True
     """Whether spread counts domains that a NodePool could launch in but that have no node. kube-scheduler does not."""
     relaxed_pods: frozenset[int] = frozenset()
-    """The ids of pods whose preferences about other pods are relaxed from the start."""
+    """The ids of pods whose preferences are relaxed from the start."""
+    priorities: Mapping[int, int] = {}
+    """By pod id: what stands in for its priority, to let it choose nodes and use limits before others."""
 
 
 class _Bundle:
@@ -77,7 +79,10 @@ class Assignment:
         self._bundles_of: dict[TopologyGroup, list[_Bundle]] = {}
         self._bundles_for: dict[Relaxation, deque[_Bundle]] = {}
         self._skews: dict[TopologyGroup, int] = {}
-        self.pending_groups = [PendingGroup(pod_group, table, self._topology) for pod_group in pod_groups]
+        self.pending_groups = sorted(
+            (PendingGroup(each, table, self._topology, settings.priorities) for each in pod_groups),
+            key=lambda each: -each.priority,
+        )
         self.on_existing: list[tuple[Pod, str]] = []
         """On nodes of the cluster."""
         self.on_planned: list[tuple[Pod, str, Item]] = []
@@ -99,12 +104,12 @@ class Assignment:
         ]
         has_soft_taints = any(taint.effect == PREFER_NO_SCHEDULE for taints in tainted for taint in taints)
         for pending_group in self.pending_groups:
+            if id(pending_group.pod_group.sample) in settings.relaxed_pods:
+                continue
             if has_soft_taints:
                 pending_group.preferences.append(AVOID_TAINTS)
             if settings.options.preference_policy is PreferencePolicy.RESPECT:
-                pending_group.add_preferences(
-                    self._topology, with_pods=id(pending_group.pod_group.sample) not in settings.relaxed_pods
-                )
+                pending_group.add_preferences(self._topology)
         for pending_group in self.pending_groups:
             pending_group.counted_by = self._topology.counting(pending_group.pod_group.sample)
             for constraint in pending_group.all_topology_constraints:
@@ -127,7 +132,7 @@ class Assignment:
 
     def _run(self) -> None:
         blocked: list[PendingGroup] = []
-        for _, level in groupby(self.pending_groups, key=lambda each: each.pod_group.constraints.priority):
+        for _, level in groupby(self.pending_groups, key=lambda each: each.priority):
             blocked += level
             # A pod may be waiting for others to be placed, so a preference is relaxed only when nothing else moves.
             while self._assign_all(blocked, may_relax=False) or self._assign_all(blocked, may_relax=True):

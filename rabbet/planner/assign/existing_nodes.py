@@ -69,6 +69,12 @@ class ExistingNodes:
     def has_space(self, host: StateNode, size: Size) -> bool:
         return bool((self._free[self._position[host.name]] >= self._needed(size)).all())
 
+    def fitting(self, pod: Pod, size: Size) -> Iterator[StateNode]:
+        """The nodes that could take the pod, its spread and pod affinity aside."""
+        for index in (self._free >= self._needed(size)).all(axis=1).nonzero()[0].tolist():
+            if self._filters.fit_refusal(pod, self.hosts[index].name) is None:
+                yield self.hosts[index]
+
     def take(self, host: StateNode, pod: Pod, size: Size) -> None:
         self._filters.place(pod, host.name)
         self._free[self._position[host.name]] -= self._needed(size)

@@ -1,6 +1,6 @@
 """Preference relaxation: a pod group's constraints, with some of its preferences treated as requirements."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import reduce
 from operator import or_
 
@@ -23,8 +23,11 @@ AVOID_TAINTS = Taint("", PREFER_NO_SCHEDULE)
 class PendingGroup:
     """A pod group while its pods are being assigned."""
 
-    def __init__(self, pod_group: PodGroup, table: OfferingTable, topology: Topology) -> None:
+    def __init__(
+        self, pod_group: PodGroup, table: OfferingTable, topology: Topology, priorities: Mapping[int, int]
+    ) -> None:
         self.pod_group = pod_group
+        self.priority = priorities.get(id(pod_group.sample), pod_group.constraints.priority)
         self.size = tuple([pod_group.amounts.get(name, 0) for name in table.resources])
         self.waiting = pod_group.pods[::-1]
         self.topology_constraints = topology.required(pod_group.sample)
@@ -34,12 +37,11 @@ class PendingGroup:
         self.relaxations: dict[tuple[int, ...], Relaxation] = {}
         """By the indexes of the preferences that they keep."""
 
-    def add_preferences(self, topology: Topology, with_pods: bool) -> None:
+    def add_preferences(self, topology: Topology) -> None:
         pod = self.pod_group.sample
         weighted: list[tuple[int, Preference]] = [(each.weight, each.term) for each in pod.constraints.preferred_nodes]
-        if with_pods:
-            self.preferences += topology.preferred_spreads(pod)
-            weighted += topology.preferred_terms(pod)
+        self.preferences += topology.preferred_spreads(pod)
+        weighted += topology.preferred_terms(pod)
         self.preferences += [preference for _, preference in sorted(weighted, key=lambda each: -each[0])]
 
     @property
@@ -110,7 +112,7 @@ class Relaxation:
             pending_group.size,
             partition.offerings,
             self.offerings,
-            pending_group.pod_group.constraints.priority,
+            pending_group.priority,
             self._weights,
             self._limits,
         )
