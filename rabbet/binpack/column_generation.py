@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.binpack.arrays import Floats, Ints, Mask
+from rabbet.binpack.deadline import IsOverdue, never
 from rabbet.binpack.fill import fill
 from rabbet.binpack.highs import Program
 from rabbet.binpack.knapsack import WIDE, best_loads
@@ -44,9 +45,9 @@ class LpSolution(NamedTuple):
 class MasterProblem:
     """The LP that chooses how many nodes follow each known pattern."""
 
-    def __init__(self, problem: Problem, start: Packing, values: Floats) -> None:
+    def __init__(self, problem: Problem, start: Packing, values: Floats, is_overdue: IsOverdue = never) -> None:
         """`values` are a guess at the duals."""
-        self._problem, self._centre = problem, values
+        self._problem, self._centre, self._is_overdue = problem, values, is_overdue
         self._random = np.random.default_rng(0)
         self._program = Program(problem.counts.astype(np.float64))
         self._patterns: dict[Pattern, None] = {}
@@ -68,7 +69,8 @@ class MasterProblem:
             if solution is None:
                 return None
             traded = (solution.amounts[boxes] * np.tile(self._centre, 2)).sum() / solution.objective
-            if program.iterations > iterations or (traded < 1e-3 and solution.objective <= good_enough):
+            is_good = traded < 1e-3 and solution.objective <= good_enough
+            if is_good or program.iterations > iterations or self._is_overdue():
                 break
             is_gaining, cost = traded > 1e-3 or solution.objective < cost * (1 - 1e-4), solution.objective
             self._price(solution.duals)
@@ -83,7 +85,7 @@ class MasterProblem:
     def search_exactly(self, relaxation: LpSolution) -> LpSolution:
         """Continues with knapsack pricing, which is slower but gives duals that can prove a lower bound."""
         problem, work, width = self._problem, 0, _NARROW
-        while work < _EXACT_WORK:
+        while work < _EXACT_WORK and not self._is_overdue():
             improved = 0
             for offering in np.argsort(-self._returns, kind="stable").tolist():
                 found = best_loads(problem, offering, relaxation.duals, width)

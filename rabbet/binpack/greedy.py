@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rabbet.binpack.arrays import Floats, Ints, Mask
+from rabbet.binpack.deadline import IsOverdue, never
 from rabbet.binpack.fill import fill
+from rabbet.binpack.first_fit import first_fit
 from rabbet.binpack.problem import EPSILON, Packing, Pattern, Problem, renumbered
 from rabbet.binpack.shadow_prices import ShadowPriceModel, ShadowPrices, item_values, nodes_needed
 
@@ -42,9 +44,13 @@ def greedy(
     guide: Guide | None = None,
     limits: Limits | None = None,
     random: np.random.Generator | None = None,
+    is_overdue: IsOverdue = never,
 ) -> Packing:
-    """Packs everything, unless the limits run out. With `random`, each call takes a slightly different path."""
-    return _Greedy(problem, model, guide, limits, random).run()
+    """Packs everything, unless the limits run out. With `random`, each call takes a slightly different path.
+
+    What is left at the deadline is packed by first fit, which does not look at the limits.
+    """
+    return _Greedy(problem, model, guide, limits, random, is_overdue).run()
 
 
 class _Greedy:
@@ -55,7 +61,9 @@ class _Greedy:
         guide: Guide | None,
         limits: Limits | None,
         random: np.random.Generator | None,
+        is_overdue: IsOverdue,
     ) -> None:
+        self._is_overdue = is_overdue
         self._whole, self._model, self._guide, self._limits, self._random = problem, model, guide, limits, random
         self._last_return = 0.0
         """The last node's value per dollar."""
@@ -68,6 +76,8 @@ class _Greedy:
         left = self._whole.counts.copy()
         while left.any():
             part, items = self._whole.part(left)
+            if self._is_overdue():
+                return self._packing + renumbered(first_fit(part), items)
             left[items] = self._phase(part, items)
         cost, shortcut = self._shortcut
         is_complete = not self._limits or (self._whole.packed(self._packing) == self._whole.counts).all()
@@ -86,7 +96,7 @@ class _Greedy:
         if self._random:
             profit *= self._random.uniform(0.95, 1.05, len(profit))
         until = (values * left).sum() * _REPRICE_AT
-        while (values * left).sum() > until:
+        while (values * left).sum() > until and not self._is_overdue():
             affordable = self._affordable()
             first = self._first(items, profit, left)
             offerings = self._candidates(part, prices, left, part.opens[:, first] & affordable)

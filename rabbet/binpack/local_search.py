@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from rabbet.binpack.deadline import IsOverdue, never
 from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.greedy import Guide, greedy
 from rabbet.binpack.problem import EPSILON, Packing, Pattern, Problem, renumbered
@@ -13,7 +14,13 @@ _EXACT_SUBSETS = 200
 
 
 def local_search(
-    problem: Problem, packing: Packing, model: ShadowPriceModel, guide: Guide, good_enough: float, work: int
+    problem: Problem,
+    packing: Packing,
+    model: ShadowPriceModel,
+    guide: Guide,
+    good_enough: float,
+    work: int,
+    is_overdue: IsOverdue = never,
 ) -> Packing:
     """Improves the packing until it costs `good_enough`. `work` is in steps of the greedy fill."""
     random = np.random.default_rng(0)
@@ -23,7 +30,7 @@ def local_search(
     values, price = guide.values.tolist(), problem.price.tolist()
     wastes: dict[Pattern, float] = {}
     cost, tried = problem.cost(packing), set()
-    while work > 0 and cost > good_enough:
+    while work > 0 and cost > good_enough and not is_overdue():
         patterns = list(nodes)
         for pattern in patterns:
             if pattern not in wastes:

@@ -1,6 +1,7 @@
 """Lower bounds on the cost of any packing. Each is proven; none is the value of a heuristic search."""
 
 from rabbet.binpack.arrays import Floats
+from rabbet.binpack.deadline import IsOverdue, never
 from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.knapsack import WIDE, best_loads
 from rabbet.binpack.lp_relaxation import solve_relaxation
@@ -12,7 +13,9 @@ _FAR = 1.012
 _FEW_NODES = 50
 
 
-def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bool) -> float:
+def lower_bound(
+    problem: Problem, cost: float, duals: Floats | None, improve: bool, is_overdue: IsOverdue = never
+) -> float:
     """The best lower bound found. Slower ones are tried only while the packing's `cost` is well above it."""
     components = problem.components()
     is_small = [subsets(part) <= (1024 if improve else 16) for part, _, _ in components]
@@ -21,7 +24,7 @@ def lower_bound(problem: Problem, cost: float, duals: Floats | None, improve: bo
         for (part, _, _), small in zip(components, is_small, strict=True)
     ]
     for index, (part, items, _) in enumerate(components):
-        if is_small[index] or not improve:
+        if is_small[index] or not improve or is_overdue():
             continue
         if cost > sum(bounds) * _CLOSE and (lp := solve_relaxation(part)):
             bounds[index] = max(bounds[index], lp.bound)

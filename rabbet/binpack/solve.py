@@ -1,6 +1,6 @@
 """The solver's entry point: picks the algorithms for a problem and their work limits.
 
-No clock is read, so the same problem always gets the same answer.
+No clock is read, so the same problem always gets the same answer, unless the caller's deadline cuts the search short.
 """
 
 from typing import NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from rabbet.binpack.arrays import Floats
 from rabbet.binpack.column_generation import LpSolution, MasterProblem, round_down
+from rabbet.binpack.deadline import IsOverdue, never
 from rabbet.binpack.exact import exact, subsets
 from rabbet.binpack.first_fit import first_fit
 from rabbet.binpack.greedy import Guide, greedy
@@ -33,13 +34,13 @@ class Solved(NamedTuple):
     """The dual value of each item, if that is known well enough to prove a lower bound with."""
 
 
-def solve(problem: Problem, improve: bool) -> Solved:
+def solve(problem: Problem, improve: bool, is_overdue: IsOverdue = never) -> Solved:
     packing, duals = [], np.zeros(len(problem.counts))
     components = problem.components()
     # However many components there are, only the largest few are worth a long search.
     largest = sorted(components, key=lambda each: -each[0].counts.sum())[:_MAX_IMPROVED]
     for part, items, offerings in components:
-        solved = _solve(part, improve and any(part is each[0] for each in largest))
+        solved = _solve(part, improve and any(part is each[0] for each in largest), is_overdue)
         packing += [
             (each._replace(offering=int(offerings[each.offering])), n) for each, n in renumbered(solved.packing, items)
         ]
@@ -48,13 +49,15 @@ def solve(problem: Problem, improve: bool) -> Solved:
     return Solved(packing, duals if duals.any() else None)
 
 
-def _solve(problem: Problem, improve: bool) -> Solved:
+def _solve(problem: Problem, improve: bool, is_overdue: IsOverdue) -> Solved:
     if subsets(problem) <= (1024 if improve else 128):
         return Solved(exact(problem))
+    if is_overdue():
+        return Solved(first_fit(problem))
     model = ShadowPriceModel(problem)
     bound = model.bound(problem)
-    best = _first_packing(problem, model, bound, improve)
-    if not improve or problem.cost(best) <= bound * _GOOD_ENOUGH:
+    best = _first_packing(problem, model, bound, improve, is_overdue)
+    if not improve or problem.cost(best) <= bound * _GOOD_ENOUGH or is_overdue():
         return Solved(best)
     values = item_values(problem, problem.counts, model.prices(problem, problem.counts))
     guide, duals = Guide(values, np.zeros(len(problem.price), dtype=np.bool_)), None
@@ -65,36 +68,38 @@ def _solve(problem: Problem, improve: bool) -> Solved:
         lp = solve_relaxation(problem)
         if lp and lp.bound > bound * 1.001:
             bound, guide = lp.bound, Guide(_positive(lp.values), lp.offerings)
-    if repeats and (relaxed := _relax(problem, best, guide, bound)):
+    if repeats and (relaxed := _relax(problem, best, guide, bound, is_overdue)):
         relaxation, duals = relaxed
         guide = Guide(_positive(relaxation.duals), relaxation.offerings(problem))
         bound = max(bound, relaxation.cost / 1.002)
-        best = min(best, _rounded(problem, model, relaxation, guide), key=problem.cost)
+        best = min(best, _rounded(problem, model, relaxation, guide, is_overdue), key=problem.cost)
     elif guide.offerings.any() and items <= _SLICE_ITEMS:
-        best = min(best, greedy(problem, model, guide), key=problem.cost)
+        best = min(best, greedy(problem, model, guide, is_overdue=is_overdue), key=problem.cost)
     random = np.random.default_rng(0)
     for _ in range(_RESTARTS if items <= _FEW_ITEMS and nodes <= _FEW_ITEMS else 0):
-        if problem.cost(best) > bound * 1.008:
+        if problem.cost(best) > bound * 1.008 and not is_overdue():
             best = min(best, greedy(problem, model, random=random), key=problem.cost)
     steps = min(_MAX_REPACK_STEPS, 30 * int(problem.counts.sum()))
-    return Solved(local_search(problem, best, model, guide, bound * _GOOD_ENOUGH, steps), duals)
+    return Solved(local_search(problem, best, model, guide, bound * _GOOD_ENOUGH, steps, is_overdue), duals)
 
 
-def _first_packing(problem: Problem, model: ShadowPriceModel, bound: float, improve: bool) -> Packing:
+def _first_packing(
+    problem: Problem, model: ShadowPriceModel, bound: float, improve: bool, is_overdue: IsOverdue
+) -> Packing:
     if _is_slow_for_greedy(problem) and not improve:
         return first_fit(problem)
-    packing = _greedy_in_slices(problem, model)
+    packing = _greedy_in_slices(problem, model, is_overdue)
     is_small = improve and problem.counts.sum() <= 20_000
     if problem.cost(packing) > bound * (1 + 1e-9 if is_small else 1.01):
         return min(packing, first_fit(problem), key=problem.cost)
     return packing
 
 
-def _greedy_in_slices(problem: Problem, model: ShadowPriceModel) -> Packing:
+def _greedy_in_slices(problem: Problem, model: ShadowPriceModel, is_overdue: IsOverdue) -> Packing:
     """The greedy packing, on slices with a similar mix of items. Its work grows with the square of the item kinds."""
     slices = -(-len(problem.counts) // _SLICE_ITEMS)
     if slices == 1:
-        return greedy(problem, model)
+        return greedy(problem, model, is_overdue=is_overdue)
     packing = []
     by_size = np.lexsort(problem.sizes_by_resource).argsort()
     for index in range(slices):
@@ -102,7 +107,7 @@ def _greedy_in_slices(problem: Problem, model: ShadowPriceModel) -> Packing:
         is_spread = nodes_needed(problem, problem.counts) > slices
         whole = problem.counts * (by_size % slices == index)
         part, items = problem.part(np.where(is_spread, (problem.counts + (by_size + index) % slices) // slices, whole))
-        packing += renumbered(greedy(part, model), items)
+        packing += renumbered(greedy(part, model, is_overdue=is_overdue), items)
     return packing
 
 
@@ -111,9 +116,11 @@ def _is_slow_for_greedy(problem: Problem) -> bool:
     return bool(min(nodes_needed(problem, problem.counts).max(), len(problem.counts)) > 1000)
 
 
-def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tuple[LpSolution, Floats | None] | None:
+def _relax(
+    problem: Problem, start: Packing, guide: Guide, bound: float, is_overdue: IsOverdue
+) -> tuple[LpSolution, Floats | None] | None:
     """Column generation's LP solution, and its duals if an exact search has confirmed them."""
-    master = MasterProblem(problem, start, guide.values)
+    master = MasterProblem(problem, start, guide.values, is_overdue)
     relaxation = master.search(bound * 1.002, 7000 if problem.counts.sum() < 30_000 else 11_000)
     if relaxation is None:
         return None
@@ -125,14 +132,17 @@ def _relax(problem: Problem, start: Packing, guide: Guide, bound: float) -> tupl
     return relaxation, relaxation.duals
 
 
-def _rounded(problem: Problem, model: ShadowPriceModel, relaxation: LpSolution, guide: Guide) -> Packing:
+def _rounded(
+    problem: Problem, model: ShadowPriceModel, relaxation: LpSolution, guide: Guide, is_overdue: IsOverdue
+) -> Packing:
     whole = round_down(problem, relaxation)
     rest, items = problem.part(problem.counts - problem.packed(whole))
     if not len(items):
         return whole
     if subsets(rest) <= 1024:
         return whole + renumbered(exact(rest), items)
-    tries = (greedy(rest, model, Guide(guide.values[items], guide.offerings)), greedy(rest, model))
+    guides = (Guide(guide.values[items], guide.offerings), None)
+    tries = (greedy(rest, model, each, is_overdue=is_overdue) for each in guides)
     return whole + renumbered(min(tries, key=rest.cost), items)
 
 

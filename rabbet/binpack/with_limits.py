@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rabbet.binpack.deadline import IsOverdue, never
 from rabbet.binpack.greedy import Limits, greedy
 from rabbet.binpack.problem import Packing, Problem
 from rabbet.binpack.shadow_prices import ShadowPriceModel
@@ -10,16 +11,22 @@ from rabbet.binpack.shadow_prices import ShadowPriceModel
 _SURCHARGES = (0.0, 0.1, 0.5, 3.0, 1000.0)
 
 
-def pack_within(problem: Problem, limits: Limits, unlimited_cost: float) -> Packing:
-    """Packs as many items as the limits allow, those of higher priority first."""
+def pack_within(problem: Problem, limits: Limits, unlimited_cost: float, is_overdue: IsOverdue = never) -> Packing:
+    """Packs as many items as the limits allow, those of higher priority first.
+
+    Past the deadline it may pack more than they allow, so the caller must check each node.
+    """
     share = (limits.usage / np.maximum(limits.remaining, 1)).sum(axis=1)
     levels = limits.priorities
-    tries = []
+    tries: list[tuple[list[float], float, Packing]] = []
     # Priority makes the packing worse, so it counts only when not everything fits.
     for priorities in (levels * 0, levels) if levels.any() else (levels,):
         for surcharge in _SURCHARGES:
             charged = problem.priced(problem.price + surcharge * max(unlimited_cost, 1e-3) * share)
-            packing = greedy(charged, ShadowPriceModel(charged), limits=limits._replace(priorities=priorities))
+            ranked = limits._replace(priorities=priorities)
+            packing = greedy(charged, ShadowPriceModel(charged), limits=ranked, is_overdue=is_overdue)
+            if tries and is_overdue():
+                return min(tries, key=lambda each: each[:2])[2]
             missing = np.bincount(levels, weights=problem.counts - problem.packed(packing))
             if not missing.any():
                 return packing

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from rabbet.binpack.deadline import IsOverdue, never
+
 
 class PreferencePolicy(StrEnum):
     RESPECT = "Respect"
@@ -26,3 +28,5 @@ class Options(Struct, frozen=True):
     """False stops at the first plan."""
     finds_bound: bool = True
     """False leaves the plan's lower bound at 0, which saves a quarter of the time on a few pods."""
+    is_overdue: IsOverdue = never
+    """Asked between steps. Once it is true, the planner stops searching and returns its best plan so far."""
