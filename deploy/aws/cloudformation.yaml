@@ -135,11 +135,14 @@ Resources:
                 "Sid": "ReadTheRegion",
                 "Effect": "Allow",
                 "Action": [
+                  "ec2:DescribeCapacityReservations",
                   "ec2:DescribeImages",
+                  "ec2:DescribeInstanceStatus",
                   "ec2:DescribeInstanceTypeOfferings",
                   "ec2:DescribeInstanceTypes",
                   "ec2:DescribeInstances",
                   "ec2:DescribeLaunchTemplates",
+                  "ec2:DescribePlacementGroups",
                   "ec2:DescribeSecurityGroups",
                   "ec2:DescribeSpotInstanceRequests",
                   "ec2:DescribeSpotPriceHistory",
@@ -174,6 +177,17 @@ Resources:
                 "Resource": "arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}"
               },
               {
+                "Sid": "ReadZonalShifts",
+                "Effect": "Allow",
+                "Action": "arc-zonal-shift:GetManagedResource",
+                "Resource": "*",
+                "Condition": {
+                  "StringEquals": {
+                    "arc-zonal-shift:ResourceIdentifier": "arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}"
+                  }
+                }
+              },
+              {
                 "Sid": "LaunchFromAnyImageAndNetwork",
                 "Effect": "Allow",
                 "Action": [
@@ -183,6 +197,8 @@ Resources:
                 "Resource": [
                   "arn:${AWS::Partition}:ec2:${AWS::Region}::image/*",
                   "arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*",
+                  "arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*",
                   "arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*",
                   "arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*"
                 ]

@@ -10,6 +10,7 @@ from rabbet.api.meta import FALSE, Condition, Meta, find_condition
 from rabbet.cli.doctor.check import MUTATING_HOOKS, VALIDATING_HOOKS, CheckContext, CheckResult, Result
 from rabbet.cli.output import silence_logs
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
+from rabbet.cloud.aws.optional_actions import OPTIONAL_ACTIONS
 from rabbet.cloud.provider import CloudError
 from rabbet.kube import kinds
 from rabbet.kube.client import NotFoundError
@@ -152,9 +153,9 @@ def aws_dry_runs(context: CheckContext) -> Iterator[CheckResult]:
         return
     for each in tried:
         if each.verdict == "denied":
-            yield CheckResult(
-                Result.FAIL, f"{each.action} is denied to your credentials", "add it, as in docs/concepts/aws.md"
-            )
+            lost = OPTIONAL_ACTIONS.get(each.action)
+            message = f"{each.action} is denied to your credentials" + (f", so {lost}" if lost else "")
+            yield CheckResult(Result.WARN if lost else Result.FAIL, message, "add it, as in docs/concepts/aws.md")
         elif each.verdict == "unknown":
             yield CheckResult(Result.SKIP, f"{each.action} not checked: {each.message}")
     if allowed := sum(each.verdict == "allowed" for each in tried):

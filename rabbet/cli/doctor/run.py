@@ -7,7 +7,7 @@ from msgspec import Struct
 from rich.text import Text
 
 from rabbet.cli.display import Cell, Screen
-from rabbet.cli.doctor import cluster, interruptions, leader, programs
+from rabbet.cli.doctor import cluster, interruptions, leader, optional_actions, programs
 from rabbet.cli.doctor.check import Check, CheckContext, CheckResult, Result
 from rabbet.kube.client import ApiError, Client
 from rabbet.reports.wording import counted
@@ -24,6 +24,7 @@ _CHECKS: dict[str, Check] = {
     "steering": programs.steering,
     "leftovers": cluster.leftovers,
     "aws-access": cluster.aws_access,
+    "aws-features": optional_actions.denied_actions,
     "aws-dry-run": cluster.aws_dry_runs,
     "discovery": cluster.discovery,
     "pools": cluster.pools,

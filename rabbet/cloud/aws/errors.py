@@ -94,5 +94,10 @@ class AwsError(CloudError):
         self.cause = Cause.SERVER if cause is Cause.OTHER and status >= 500 else cause
 
     @property
+    def is_forbidden(self) -> bool:
+        """Whether a policy refused the action. Bad credentials are denied too, but say nothing about any one action."""
+        return self.code == "UnauthorizedOperation" or self.code.startswith("AccessDenied")
+
+    @property
     def is_transient(self) -> bool:
         return self.cause in (Cause.THROTTLED, Cause.SERVER, Cause.STALE_CREDENTIALS)

@@ -63,7 +63,7 @@ class AwsProvider:
 
     def __init__(self, settings: AwsSettings, clock: Clock = time.time) -> None:
         """Makes no call. Raises PriceFileError."""
-        session = Session(settings)
+        self._session = session = Session(settings, clock)
         self._ec2 = ec2 = Ec2(session)
         self._settings, self._clock = settings, clock
         self._refresher = Refresher(session, settings, clock)
@@ -197,7 +197,8 @@ class AwsProvider:
 
     def dump_state(self) -> bytes:
         blocks, kept = self._unavailable.now().blocks, dict(self._classes.images_kept_until)
-        saved = SavedCloudState(VERSION, self._refresher.region_data, blocks, self._observations.sizes, kept)
+        denied = self._session.denials.actions()
+        saved = SavedCloudState(VERSION, self._refresher.region_data, blocks, self._observations.sizes, kept, denied)
         encoded = self._encoded
         if encoded is None or encoded[0] != saved:
             encoded = self._encoded = (saved, msgspec.json.encode(saved, order="deterministic"))

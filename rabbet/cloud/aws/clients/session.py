@@ -20,8 +20,9 @@ from msgspec import Struct
 
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.errors import NO_ANSWER, NO_CREDENTIALS, AwsError, Cause
+from rabbet.cloud.aws.optional_actions import Denials
 from rabbet.cloud.aws.settings import AwsSettings
-from rabbet.kube.rate_limit import TokenBucket
+from rabbet.kube.rate_limit import Clock, TokenBucket
 
 T = TypeVar("T")
 P = TypeVar("P", bound="Page")
@@ -81,8 +82,9 @@ def _timestamp(value: Any) -> datetime:
 class Session:
     """A botocore session, with its clients and a rate limit for each action."""
 
-    def __init__(self, settings: AwsSettings) -> None:
+    def __init__(self, settings: AwsSettings, clock: Clock = time.time) -> None:
         self._settings = settings
+        self.denials = Denials(clock)
         self._creating = threading.Lock()
         self._session: Any = None
         self._clients: dict[tuple[str, int], Any] = {}
@@ -97,8 +99,10 @@ class Session:
         self._bucket(service, action).take()
         started = time.monotonic()
         try:
-            return self._send(service, action, request, answer)
+            answered = self._send(service, action, request, answer)
         except AwsError as error:
+            if error.is_forbidden or not (error.is_transient or error.cause is Cause.DENIED):
+                self.denials.note(f"{service}:{action}", is_denied=error.is_forbidden)
             if error.code not in expected:
                 metrics.count_error(action, error.code)
             if error.cause is Cause.STALE_CREDENTIALS or error.code == NO_CREDENTIALS:
@@ -107,6 +111,8 @@ class Session:
             raise
         finally:
             metrics.time_call(action, time.monotonic() - started)
+        self.denials.note(f"{service}:{action}", is_denied=False)
+        return answered
 
     def call_unless(self, service: str, action: str, request: Request, *harmless: str) -> None:
         """Makes a call and ignores its answer, and the `harmless` errors that mean that its work is already done."""

@@ -54,6 +54,8 @@ class SavedCloudState(Struct, frozen=True):
     sizes: Mapping[str, Observed] = {}
     images_kept_until: Mapping[str, int] = field(default={}, name="imagesKeptUntil")
     """By the uid of each NodeClass that still has the images that it was taken over with."""
+    denied_actions: tuple[str, ...] = field(default=(), name="deniedActions")
+    """The optional IAM actions that the role lacks, for `rabbet doctor`."""
 
 
 def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
