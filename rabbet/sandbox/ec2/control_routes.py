@@ -37,7 +37,7 @@ class ControlRoutes:
     def answer(self, method: str, route: str, query: Mapping[str, str], body: bytes) -> object:
         """Call it holding the region's lock. Raises ValueError for a request that makes no sense."""
         region = self._region
-        region.instances.advance()
+        region.advance()
         routes = {
             "GET healthz": lambda: True,
             "GET faults": lambda: region.faults.active,
@@ -81,6 +81,7 @@ class ControlRoutes:
         region.calls.clear()
         region.instances.forget_all()
         region.templates.by_name.clear()
+        region.capacity_reservations.by_id.clear()
         region.moto.forget_profiles()
         region.queues.messages().clear()
         return True

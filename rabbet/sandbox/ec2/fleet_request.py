@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from rabbet.sandbox.ec2 import instance_types
+from rabbet.sandbox.ec2.capacity_reservations.store import CAPACITY_BLOCK, INTERRUPTIBLE, target_of
 from rabbet.sandbox.ec2.launch_templates import LaunchTemplate, LaunchTemplates
 from rabbet.sandbox.ec2.network import Subnet
 from rabbet.sandbox.ec2.tags import check_tag_specifications
@@ -12,6 +13,8 @@ from rabbet.sandbox.ec2.wire import AwsError, Document, tags_by_resource
 MAX_CONFIGS = 50
 MAX_TARGET_CAPACITY = 10_000
 _OPTIONS = {"spot": "SpotOptions", "on-demand": "OnDemandOptions"}
+# For each kind of target that only capacity reservations serve, the MarketType that its templates must have.
+_RESERVED_MARKETS = {CAPACITY_BLOCK: CAPACITY_BLOCK, "reserved-capacity": INTERRUPTIBLE}
 _STRATEGIES = {
     "spot": (
         "lowest-price",
@@ -61,8 +64,10 @@ def read_fleet_request(params: Document, templates: LaunchTemplates, subnets: Ma
     count, capacity_type = target.get("TotalTargetCapacity", 0), target.get("DefaultTargetCapacityType")
     if not 1 <= count <= MAX_TARGET_CAPACITY:
         raise AwsError("InvalidTargetCapacitySpecification", f"TotalTargetCapacity must be 1 to {MAX_TARGET_CAPACITY}")
+    market = _RESERVED_MARKETS.get(capacity_type, "")
+    capacity_type = "on-demand" if market else capacity_type
     if capacity_type not in _OPTIONS:
-        raise AwsError("InvalidTargetCapacitySpecification", "DefaultTargetCapacityType must be spot or on-demand")
+        raise AwsError("InvalidTargetCapacitySpecification", "DefaultTargetCapacityType is not valid")
     strategy = params.get(_OPTIONS[capacity_type], {}).get("AllocationStrategy", "lowest-price")
     if strategy not in _STRATEGIES[capacity_type]:
         raise AwsError("InvalidParameterValue", f"'{strategy}' is not a valid {capacity_type} allocation strategy")
@@ -72,9 +77,20 @@ def read_fleet_request(params: Document, templates: LaunchTemplates, subnets: Ma
     overrides = tuple(override for config in configs for override in _overrides(config, templates, subnets))
     if len({(override.instance_type, override.subnet.zone) for override in overrides}) < len(overrides):
         raise AwsError("InvalidFleetConfig", "The fleet configuration contains duplicate instance pools.")
+    _check_market(params, market, overrides)
     return FleetRequest(
         count, capacity_type, strategy, overrides, tags_by_resource(params), params.get("ClientToken", "")
     )
+
+
+def _check_market(params: Document, market: str, overrides: tuple[Override, ...]) -> None:
+    settings = [override.template.settings for override in overrides]
+    if any(each.market not in (market, "spot") or (market and not target_of(each)) for each in settings):
+        raise AwsError("InvalidFleetConfig", "A launch template's market type does not match the target capacity type.")
+    if market == CAPACITY_BLOCK and len(set(map(target_of, settings))) > 1:
+        raise AwsError("InvalidFleetConfig", "A fleet can target only one capacity block.")
+    if market == INTERRUPTIBLE and market not in params.get("ReservedCapacityOptions", {}).get("ReservationTypes", ()):
+        raise AwsError("InvalidFleetConfig", "reserved-capacity needs ReservedCapacityOptions.ReservationTypes.")
 
 
 def _overrides(config: Document, templates: LaunchTemplates, subnets: Mapping[str, Subnet]) -> Iterator[Override]:

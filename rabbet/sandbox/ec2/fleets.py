@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rabbet.sandbox.ec2 import instance_types
+from rabbet.sandbox.ec2.capacity_reservations.store import CapacityReservations
 from rabbet.sandbox.ec2.faults import Fault, FaultList
 from rabbet.sandbox.ec2.fleet_request import FleetRequest, Override, read_fleet_request
 from rabbet.sandbox.ec2.instances import Instances, Order
@@ -39,6 +40,7 @@ class Fleets:
     permissions: Permissions
     limits: RateLimits
     faults: FaultList
+    capacity_reservations: CapacityReservations
     _answers: dict[str, tuple[bytes, Document]] = field(default_factory=dict)
     _dice: random.Random = field(default_factory=lambda: random.Random(0))
 
@@ -124,7 +126,9 @@ class Fleets:
         """Adds to `ids` as many instances as it can, and raises what stopped it short."""
         image, role = self.checks.image_and_role(request, override)
         template, tags = override.template, request.tags_for(override.template)
-        supplies = list(self.checks.supplies(request.capacity_type, override))
+        place = (override.instance_type, override.subnet.zone)
+        reservation = self.capacity_reservations.targeted(template.settings, *place, image.is_windows)
+        supplies = list(self.checks.supplies(request.capacity_type, override, reservation))
         if by_controller:
             if any(entry.fault.action for entry in self.faults.matching("denied", action="RunInstances")):
                 self.faults.strike("denied", action="RunInstances")
@@ -133,6 +137,7 @@ class Fleets:
                 "RunInstances", request.capacity_type, override.instance_type, override.subnet, image.id
             )
             used = [template.id, image.id, override.subnet.id, *template.settings.group_ids]
+            used += [reservation.id] if reservation else []
             self.permissions.require("ec2", self.permissions.for_launch(used, tags, role))
             throttled = AwsError("RequestLimitExceeded", "Request limit exceeded.")
             supplies.insert(0, Supply(self.limits.available(LAUNCHED_INSTANCES), throttled))
@@ -150,7 +155,10 @@ class Fleets:
             fleet_id=fleet_id,
         )
         own_tags = {"aws:ec2:fleet-id": fleet_id, "aws:ec2launchtemplate:id": template.id}
-        ids += (self.instances.launch(order, tags.get("instance", {}) | own_tags).record.id for _ in range(granted))
+        for _ in range(granted):
+            host = self.instances.launch(order, tags.get("instance", {}) | own_tags)
+            (reservation.take if reservation else self.capacity_reservations.place)(host)
+            ids.append(host.record.id)
         self.limits.take(LAUNCHED_INSTANCES, granted if by_controller else 0)
         for fault in (supply.fault for supply in supplies if supply.fault):
             fault.launches += granted

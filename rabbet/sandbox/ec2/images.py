@@ -46,6 +46,10 @@ class Image:
     tags: dict[str, str] = field(default_factory=dict)
 
     @property
+    def is_windows(self) -> bool:
+        return self.family == "windows"
+
+    @property
     def disks_gib(self) -> dict[str, int]:
         """The size of each snapshot, with the device that holds pod storage last."""
         if self.family == "bottlerocket":

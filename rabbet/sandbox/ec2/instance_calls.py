@@ -18,6 +18,7 @@ _FILTERS = {
     "instance-lifecycle": "InstanceLifecycle",
     "availability-zone": "Placement.AvailabilityZone",
     "architecture": "Architecture",
+    "capacity-reservation-id": "CapacityReservationId",
     "client-token": "ClientToken",
     "image-id": "ImageId",
     "subnet-id": "SubnetId",
@@ -50,7 +51,7 @@ class InstanceCalls:
             "LaunchTime": record.launched_at,
             "Placement": {"AvailabilityZone": record.zone, "AvailabilityZoneId": ZONE_IDS[record.zone]},
             "ClientToken": record.client_token,
-            "InstanceLifecycle": "spot" if record.capacity_type == "spot" else None,
+            "InstanceLifecycle": "spot" if record.capacity_type == "spot" else order.settings.market or None,
             "SpotInstanceRequestId": spot_request_id(host),
             "Tags": tag_list(record.tags),
             "PrivateDnsName": "",
@@ -68,6 +69,9 @@ class InstanceCalls:
             "VpcId": order.subnet.vpc_id,
             "SecurityGroups": [{"GroupId": group} for group in order.settings.group_ids],
             "IamInstanceProfile": {"Arn": profile_arn} if profile else None,
+            "CapacityReservationId": record.capacity_reservation_id or None,
+            "CapacityReservationSpecification": order.settings.data.get("CapacityReservationSpecification")
+            or {"CapacityReservationPreference": "open"},
             "MetadataOptions": order.settings.data.get("MetadataOptions"),
         }
 

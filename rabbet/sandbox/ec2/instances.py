@@ -191,6 +191,12 @@ class Instances:
             self._after(seconds, partial(self.terminate, host, "ec2", "Server.SpotInstanceTermination"))
         return spot[: fault.times]
 
+    def reclaim(self, host: Host) -> None:
+        """Takes an instance of an interruptible capacity reservation back, with the same notice as for spot."""
+        detail_type = "EC2 Capacity Reservation Instance Interruption Warning"
+        self._queues.publish(detail_type, host.record.id, {"instance-action": "terminate"})
+        self._after(SPOT_NOTICE_SECONDS, partial(self.terminate, host, "ec2", "Server.CapacityReservationInterruption"))
+
     def _move(self, host: Host, before: str, after: str) -> None:
         if host.record.state == before:
             self._enter(host, after)

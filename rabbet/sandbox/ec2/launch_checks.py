@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.account import REGION
+from rabbet.sandbox.ec2.capacity_reservations.store import CapacityReservation
 from rabbet.sandbox.ec2.faults import ActiveFault, FaultList
 from rabbet.sandbox.ec2.fleet_request import FleetRequest, Override
 from rabbet.sandbox.ec2.images import Image, Images
@@ -124,14 +125,22 @@ class LaunchChecks:
             raise AwsError("InvalidParameterValue", f"IAM Instance Profile {name} has no associated IAM Roles")
         return role
 
-    def supplies(self, capacity_type: str, override: Override) -> Iterator[Supply]:
+    def supplies(
+        self, capacity_type: str, override: Override, reservation: CapacityReservation | None
+    ) -> Iterator[Supply]:
+        """A launch into a capacity reservation is bound by its count, and not by quotas or shortages."""
         name, subnet = override.instance_type, override.subnet
-        yield from self._quotas(capacity_type, name)
+        if reservation is None:
+            yield from self._quotas(capacity_type, name)
         message = f"There are not enough free addresses in subnet '{subnet.id}' to satisfy the request."
         full = AwsError("InsufficientFreeAddressesInSubnet", message)
         yield Supply(self.network.free_addresses(subnet), full)
         for entry in self.faults.matching("full-subnet", zone=subnet.zone, subnet=subnet.id):
             yield Supply(entry.remaining, full, entry)
+        if reservation or override.template.settings.capacity_reservation_preference == "capacity-reservations-only":
+            message = "The requested reservation does not have sufficient compatible and available capacity."
+            yield Supply(reservation.free if reservation else 0, AwsError("ReservationCapacityExceeded", message))
+            return
         for entry in self.faults.matching(
             "no-capacity", instance_type=name, zone=subnet.zone, capacity_type=capacity_type
         ):

@@ -50,6 +50,16 @@ class LaunchSettings:
         return sum(interface.get("InterfaceType", "").startswith("efa") for interface in self.interfaces)
 
     @property
+    def market(self) -> str:
+        """Empty for an on-demand instance."""
+        market = str(self.data.get("InstanceMarketOptions", {}).get("MarketType", ""))
+        return "" if market == "on-demand" else market
+
+    @property
+    def capacity_reservation_preference(self) -> str:
+        return str(self.data.get("CapacityReservationSpecification", {}).get("CapacityReservationPreference", "open"))
+
+    @property
     def disks_gib(self) -> dict[str, int]:
         mappings = self.data.get("BlockDeviceMappings", ())
         return {m.get("DeviceName", ""): m["Ebs"]["VolumeSize"] for m in mappings if "VolumeSize" in m.get("Ebs", {})}

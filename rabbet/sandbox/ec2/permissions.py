@@ -11,7 +11,13 @@ from rabbet.sandbox.ec2.wire import AwsError, Request, tag_map, tags_by_resource
 
 Tags = Mapping[str, str]
 _DENIAL_CODES = {"ec2": "UnauthorizedOperation", "iam": "AccessDenied", "sqs": "AccessDenied"}
-_RESOURCE_KINDS = {"i": "instance", "lt": "launch-template", "sg": "security-group", "ami": "image"}
+_RESOURCE_KINDS = {
+    "i": "instance",
+    "lt": "launch-template",
+    "sg": "security-group",
+    "ami": "image",
+    "cr": "capacity-reservation",
+}
 
 
 def denial(service: str, action: str, resource: str = "*") -> AwsError:

@@ -21,6 +21,8 @@ class Instance(msgspec.Struct, kw_only=True, rename="camel"):
     launched_at: float
     client_token: str = ""
     fleet_id: str = ""
+    capacity_reservation_id: str = ""
+    """The one that it runs in now. Its `capacity_type` is on-demand all the same."""
     terminated_at: float | None = None
     """When it was told to end, which is a little before its state is `terminated`."""
     terminated_by: str = ""

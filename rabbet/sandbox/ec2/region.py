@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 
 from rabbet.sandbox.ec2 import instance_types, wire
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, CONTROLLER_KEY_ID, REGION, SERVICE_CIDR
+from rabbet.sandbox.ec2.capacity_reservations.calls import CapacityReservationCalls
+from rabbet.sandbox.ec2.capacity_reservations.store import CapacityReservations
 from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.fleets import Fleets
 from rabbet.sandbox.ec2.images import Images
@@ -59,10 +61,20 @@ class Region:
         self._instance_calls = InstanceCalls(instances, faults, moto.id)
         self._permissions = Permissions(moto, self._tags_of, templates.find)
         self._checks = LaunchChecks(clock, moto, images, network, instances, faults)
+        self.capacity_reservations = CapacityReservations(clock, instances)
         self._fleets = Fleets(
-            templates, network, instances, self._checks, prices, self._permissions, self.limits, faults
+            templates,
+            network,
+            instances,
+            self._checks,
+            prices,
+            self._permissions,
+            self.limits,
+            faults,
+            self.capacity_reservations,
         )
         self._ec2: dict[str, Callable[[Document], Document]] = {
+            **CapacityReservationCalls(clock, self.capacity_reservations, instances, faults, moto.id).by_action,
             "CreateLaunchTemplate": templates.create,
             "CreateTags": self._create_tags,
             "DeleteLaunchTemplate": templates.delete,
@@ -83,8 +95,13 @@ class Region:
             "RunInstances": self._run_instances,
         }
 
-    def answer(self, request: Request) -> Response:
+    def advance(self) -> None:
+        """Does whatever has come due."""
         self.instances.advance()
+        self.capacity_reservations.advance()
+
+    def answer(self, request: Request) -> Response:
+        self.advance()
         call = _call_record(request, self.clock())
         if call.by_controller:
             self.calls.append(call)
@@ -190,6 +207,8 @@ class Region:
                 return self.instances.find([resource_id])[0].record.tags
             case "lt":
                 return self.templates.find({"LaunchTemplateId": resource_id}).tags
+            case "cr":
+                return self.capacity_reservations.get(resource_id).tags
             case "ami":
                 return self._images.get(resource_id).tags
         return self.moto.tags(resource_id)
@@ -228,7 +247,12 @@ class Region:
             settings=settings,
             role=self.moto.role_of(settings.profile_name) or "",
         )
-        return self.instances.launch(order, tags)
+        reservation = self.capacity_reservations.targeted(settings, name, order.subnet.zone, order.image.is_windows)
+        if reservation and not reservation.free:
+            raise AwsError("ReservationCapacityExceeded", f"{reservation.id} has no capacity left.")
+        host = self.instances.launch(order, tags)
+        (reservation.take if reservation else self.capacity_reservations.place)(host)
+        return host
 
 
 def _call_record(request: Request, now: float) -> Call:

@@ -75,7 +75,7 @@ class SimulatedAws:
 
     def tick(self) -> None:
         with self._region.lock:
-            self._region.instances.advance()
+            self._region.advance()
 
     def control_call(self, method: str, path: str, body: bytes) -> Response:
         route, _, query = path.removeprefix(PREFIX).partition("?")
