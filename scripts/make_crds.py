@@ -46,6 +46,7 @@ class Kind:
     columns: tuple[Schema, ...]
     versions: tuple[Version, ...] = tuple(Version)
     short_names: tuple[str, ...] = ()
+    scale: Schema | None = None
 
 
 def _column(name: str, path: str, type: str = "string", *, wide: bool = False) -> Schema:
@@ -80,6 +81,7 @@ KINDS = (
             _column("CPU", ".status.resources.cpu", wide=True),
             _column("Memory", ".status.resources.memory", wide=True),
         ),
+        scale={"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.nodes"},
     ),
     Kind(
         "EC2NodeClass",
@@ -145,7 +147,7 @@ def _version(kind: Kind, version: Version) -> Schema:
         "name": str(version),
         "served": True,
         "storage": version is Version.V1,
-        "subresources": {"status": {}},
+        "subresources": _present(status={}, scale=kind.scale),
         "additionalPrinterColumns": list(kind.columns),
         "schema": {"openAPIV3Schema": root},
     }

@@ -21,6 +21,9 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.nodes
     additionalPrinterColumns:
     - name: NodeClass
       type: string
@@ -466,13 +469,23 @@ spec:
                 minimum: 1
                 maximum: 100
               replicas:
-                description: A fixed number of nodes. v1 only. Not supported yet.
+                description: 'Makes the NodePool static: it keeps this many nodes, whatever pods there are. Needs the
+                  gate StaticCapacity. It cannot be added or removed later, and rules out weight and every limit but nodes.
+                  v1 only.'
                 type: integer
-                format: int64
+                format: int32
                 minimum: 0
+                maximum: 100000
             x-kubernetes-validations:
             - rule: '!has(self.disruption) || !has(self.disruption.expireAfter) || !has(self.template.spec.expireAfter)'
               message: set disruption.expireAfter (v1beta1) or template.spec.expireAfter (v1), not both
+            - rule: has(self.replicas) == has(oldSelf.replicas)
+              message: replicas cannot be added or removed; make a new NodePool
+            - rule: '!has(self.replicas) || !has(self.weight)'
+              message: weight cannot go with replicas
+            - rule: '!has(self.replicas) || !has(self.limits) || size(self.limits) == (''nodes'' in self.limits ? 1 :
+                0)'
+              message: with replicas, the only limit is nodes
           status:
             description: What Rabbet found.
             type: object
@@ -536,6 +549,9 @@ spec:
     storage: false
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.nodes
     additionalPrinterColumns:
     - name: NodeClass
       type: string
@@ -981,13 +997,23 @@ spec:
                 minimum: 1
                 maximum: 100
               replicas:
-                description: A fixed number of nodes. v1 only. Not supported yet.
+                description: 'Makes the NodePool static: it keeps this many nodes, whatever pods there are. Needs the
+                  gate StaticCapacity. It cannot be added or removed later, and rules out weight and every limit but nodes.
+                  v1 only.'
                 type: integer
-                format: int64
+                format: int32
                 minimum: 0
+                maximum: 100000
             x-kubernetes-validations:
             - rule: '!has(self.disruption) || !has(self.disruption.expireAfter) || !has(self.template.spec.expireAfter)'
               message: set disruption.expireAfter (v1beta1) or template.spec.expireAfter (v1), not both
+            - rule: has(self.replicas) == has(oldSelf.replicas)
+              message: replicas cannot be added or removed; make a new NodePool
+            - rule: '!has(self.replicas) || !has(self.weight)'
+              message: weight cannot go with replicas
+            - rule: '!has(self.replicas) || !has(self.limits) || size(self.limits) == (''nodes'' in self.limits ? 1 :
+                0)'
+              message: with replicas, the only limit is nodes
           status:
             description: What Rabbet found.
             type: object

@@ -14,7 +14,7 @@ from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.cloud.cloud import Cloud
 from rabbet.schema.findings import Finding, find, finding
-from rabbet.schema.nodepool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION
+from rabbet.schema.nodepool_rules import CLASS_REFERENCE, CONVERTED_KUBELET, DISRUPTION, STATIC_FOR_LIFE
 from rabbet.schema.validate import Manifest, Reading, read_pool
 
 T = TypeVar("T")
@@ -54,6 +54,8 @@ def review_pool(
     pool = reading.value
     if pool is None:
         return Verdict(reading.problems, reading.warnings)
+    if old and pool.is_static != (find(old, ("spec", "replicas")) is not None):
+        return Verdict((STATIC_FOR_LIFE,), reading.warnings)
     warnings = [*reading.warnings, *cloud.review_pool(pool), *budget_warnings(pool)]
     if old and not _may_reach_nodes(old, manifest):
         return Verdict((), tuple(warnings))

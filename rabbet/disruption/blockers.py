@@ -279,7 +279,9 @@ def _waits(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
 
 def _consolidation_rules(candidate: Candidate, inputs: DisruptionInputs) -> Iterator[Blocker]:
     pool = candidate.pool
-    if pool.consolidate_after is None:
+    if pool.is_static:
+        yield Blocker(BlockerCode.POLICY, f"NodePool {pool.name} is static, and its nodes are never consolidated")
+    elif pool.consolidate_after is None:
         yield Blocker(BlockerCode.POLICY, f"NodePool {pool.name} has consolidateAfter: Never")
     elif candidate.is_kept_by_policy:
         yield Blocker(

@@ -156,7 +156,7 @@ class DisruptionInputs:
         pods = tuple(filter(is_movable, host.pods))
         events = (self.pod_events.get(host.name), claim.last_pod_event_at, claim.true_since(INITIALIZED))
         last_event = max(filter(None, events), default=self.now)
-        quiet_at = None if pool.consolidate_after is None else last_event + pool.consolidate_after
+        quiet_at = None if pool.consolidate_after is None or pool.is_static else last_event + pool.consolidate_after
         is_empty = all(eviction_cost(pod) <= 0 for pod in pods) and not is_kept_by(host.pods)
         method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
         replacement = Method.DRIFTED if claim.true_since(DRIFTED) else None

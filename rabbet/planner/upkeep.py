@@ -16,6 +16,8 @@ from rabbet.scheduling.usage import with_added_usage
 
 SCALE_UP = "provisioned"
 """Starts the id of each plan for pending pods. A disruption's id starts with its method."""
+SPARE = f"{SCALE_UP}-spare"
+"""Starts the id of each plan for a static NodePool or a CapacityBuffer. Its nodes are wanted with no pod for them."""
 
 
 class ReservationUpdate(Struct, frozen=True):
@@ -119,6 +121,6 @@ def unneeded_claims(hosts: Iterable[StateNode], unbound: Iterable[Pod]) -> list[
         claim
         for host in hosts
         if (claim := host.claim) and not host.node and not host.pods and not host.is_leaving
-        if claim.reservation and is_for_scale_up(claim.reservation)
+        if claim.reservation and is_for_scale_up(claim.reservation) and not claim.reservation.plan.startswith(SPARE)
         if not any(entry.owner in untried for entry in claim.reservation.entries)
     ]

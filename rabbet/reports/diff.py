@@ -12,8 +12,10 @@ from rabbet.disruption.blockers import guards
 from rabbet.disruption.budgets import Reason, allowance
 from rabbet.disruption.command import Method
 from rabbet.disruption.methods.drift import DriftCheck
+from rabbet.disruption.methods.static_pools import missing_nodes, surplus
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
+from rabbet.planner.static_nodes import as_hosts
 from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.field_changes import changed_fields, pool_fields
 from rabbet.reports.plan import Unschedulable, by_workload, unschedulable
@@ -64,12 +66,17 @@ class Diff(Struct, rename="camel", kw_only=True):
 
 def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None) -> Diff:
     after = before.with_objects(proposal.applied_to(before.cloud, before.objects))
-    reasons = _replacements(before, after)
+    reasons = _replacements(before, after) | _scaled_down(before, after)
+    old_static, new_static = (missing_nodes(each.snapshot, each.options) for each in (before, after))
+    old, new = (
+        before.snapshot.with_hosts(as_hosts(old_static.nodes)),
+        after.snapshot.with_hosts(as_hosts(new_static.nodes)),
+    )
     hosts = [after.hosts[name] for name in reasons]
-    without = plan(before.snapshot, before.options)
-    repacked = repack(after.snapshot, reasons.keys(), after.options)
+    without = plan(old, before.options)
+    repacked = repack(new, reasons.keys(), after.options)
     # What fresh packing saves is not the change's doing, so the same nodes are repacked without it.
-    baseline = repack(before.snapshot, [host.name for host in repacked.removed], before.options, closed=reasons.keys())
+    baseline = repack(old, [host.name for host in repacked.removed], before.options, closed=reasons.keys())
     stuck_before, stuck_after = _unplaced_keys(without), _unplaced_keys(repacked.first)
     lost = [
         replace(e, pods=tuple(p for p in e.pods if p.meta.key not in stuck_before)) for e in repacked.first.unplaced
@@ -80,9 +87,9 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
     managed = [host for host in before.snapshot.hosts if host.claim and not host.is_leaving]
     running = sum(before.price_of(host) or 0 for host in managed)
 
-    def cost(repacking: Repacking) -> float:
+    def cost(repacking: Repacking, static: Plan) -> float:
         removed = sum(before.price_of(before.hosts[host.name]) or 0 for host in repacking.removed)
-        return round(running - removed + repacking.plan.cost, 6)
+        return round(running - removed + repacking.plan.cost + static.cost, 6)
 
     diff = Diff(
         changes=list(_changes(before.cloud, proposal, before.objects, after.objects)),
@@ -91,14 +98,15 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
         at_once=_at_once(hosts, after),
         restarted_pods=restarted,
         single_replicas=[workload for workload in restarted if replicas[workload] == 1],
-        cost_now_per_hour=round(running + without.cost, 6),
-        cost_before_per_hour=cost(baseline),
-        cost_after_per_hour=cost(repacked),
+        cost_now_per_hour=round(running + without.cost + old_static.cost, 6),
+        cost_before_per_hour=cost(baseline, old_static),
+        cost_after_per_hour=cost(repacked, new_static),
         unschedulable=unschedulable(Plan(unplaced=tuple(lost))),
         newly_schedulable=by_workload(freed),
-        failures=[*proposal.problems, *_newly_broken(before, after)],
+        failures=[*proposal.problems_in(before.objects), *_newly_broken(before, after)],
         data=before.freshness,
     )
+    diff.failures += (each.reason for each in new_static.unplaced if each not in old_static.unplaced)
     if diff.unschedulable:
         diff.failures.append(f"{counted(sum(e.count for e in diff.unschedulable), 'pod')} would have nowhere to run")
     if max_replaced is not None and len(hosts) > max_replaced:
@@ -164,6 +172,20 @@ def _replacements(before: ClusterView, after: ClusterView) -> dict[str, str]:
         ):
             reasons[host.name] = found.reason
     return reasons
+
+
+def _scaled_down(before: ClusterView, after: ClusterView) -> dict[str, str]:
+    """By node, why the change would remove it from a static NodePool."""
+    old, new = (
+        {
+            host.name: f"NodePool {state.pool.name} is scaled down to {state.pool.replicas}"
+            for state in view.snapshot.pool_states
+            if state.pool.is_static
+            for host in surplus(state.pool, view.snapshot.hosts, view.now)
+        }
+        for view in (before, after)
+    )
+    return {name: reason for name, reason in new.items() if name not in old}
 
 
 def _replaced(host: StateNode, reason: str, after: ClusterView) -> Replaced:

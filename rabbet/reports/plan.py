@@ -9,9 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
+from rabbet.disruption.methods.static_pools import missing_nodes
 from rabbet.planner.options import Options
-from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode, Plan
+from rabbet.planner.static_nodes import plan_around
 from rabbet.scheduling.refusal import Refusal
 from rabbet.state.nodepool_readiness import TypesFor
 from rabbet.state.objects import Objects
@@ -75,7 +76,7 @@ def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple
     objects = replace(objects, claims=[replace(claim, reservation=None) for claim in objects.claims])
     snapshot = build_snapshot(objects, inputs.types_for, datetime.now(UTC), every_unbound_pod=True)
     began = time.perf_counter()
-    made = plan(snapshot, options)
+    made = plan_around(missing_nodes(snapshot, options), snapshot, options)
     seconds = time.perf_counter() - began
     report = Report(
         [_planned(node) for node in made.nodes],

@@ -16,6 +16,7 @@ from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.documents import Document, read_documents
 from rabbet.files.errors import FieldPath, InputError
 from rabbet.schema.findings import USER_DATA
+from rabbet.schema.nodepool_rules import STATIC_FOR_LIFE
 from rabbet.schema.validate import Manifest
 from rabbet.schema.variables import VARIABLE
 from rabbet.state.objects import Objects, by_key
@@ -28,10 +29,20 @@ class Proposal(Struct, frozen=True):
     problems: tuple[str, ...]
     notes: tuple[str, ...]
 
+    def problems_in(self, objects: Objects) -> list[str]:
+        """Its own problems, and those that it has as an edit of these objects."""
+        return [*self.problems, *(f"NodePool {name}: {STATIC_FOR_LIFE}" for name in self._switched(objects))]
+
+    def _switched(self, objects: Objects) -> list[str]:
+        was_static = {each.meta.name: each.value.is_static for each in objects.pools if each.value}
+        pools = (each.value for each in self.pools if each.value)
+        return [pool.name for pool in pools if was_static.get(pool.name, pool.is_static) != pool.is_static]
+
     def applied_to(self, cloud: Cloud, objects: Objects) -> Objects:
         """The objects with the proposal applied. Invalid ones are left out, as the webhook would refuse them."""
         pools, classes = by_key(objects.pools), by_key(objects.classes)
-        pools |= by_key(each for each in self.pools if each.value)
+        switched = self._switched(objects)
+        pools |= by_key(each for each in self.pools if each.value and each.meta.name not in switched)
         for name, edit in by_key(each for each in self.classes if each.value).items():
             if name in classes:
                 classes[name] = cloud.applied_class(classes[name], edit, self.class_manifests[name])

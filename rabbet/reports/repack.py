@@ -1,13 +1,15 @@
 """What the cluster would cost if some of its nodes were emptied and their pods planned again."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rabbet.api.names import NODE_POOL
 from rabbet.planner.options import Options
-from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
+from rabbet.planner.static_nodes import plan_with_successors
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.usage import with_usage
@@ -43,7 +45,11 @@ def _without(snapshot: Snapshot, going: Collection[str], options: Options) -> Pl
     kept = tuple(host for host in snapshot.hosts if host.name not in going)
     moving = (pod for host in snapshot.hosts if host.name in going for pod in host.pods if is_movable(pod))
     pool_states = with_usage(snapshot.pool_states, kept)
-    return plan(replace(snapshot, pool_states=pool_states, hosts=kept, pending=(*snapshot.pending, *moving)), options)
+    replicas = Counter({each.pool.name: each.pool.replicas or 0 for each in pool_states})
+    staying = Counter(host.labels.get(NODE_POOL, "") for host in kept if not host.is_leaving)
+    removed = Counter(host.labels.get(NODE_POOL, "") for host in snapshot.hosts if host.name in going)
+    emptied = replace(snapshot, pool_states=pool_states, hosts=kept, pending=(*snapshot.pending, *moving))
+    return plan_with_successors(emptied, (replicas - staying) & removed, options)
 
 
 def requested_share(hosts: Iterable[StateNode], resource: str) -> float:

@@ -153,7 +153,7 @@ def _saving(view: ClusterView) -> Saving:
     priced = {
         name: each.host
         for name, each in inputs.candidates.items()
-        if view.price_of(each.host) and not is_kept_by(each.host.pods)
+        if view.price_of(each.host) and not is_kept_by(each.host.pods) and not each.pool.is_static
     }
     blocked = {
         name: codes

@@ -1,8 +1,9 @@
 """Everything that a plan depends on, as plain values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.core.node import Node
@@ -90,3 +91,6 @@ class Snapshot(Struct, frozen=True):
     """Labels by namespace."""
     broken_pools: Mapping[str, str] = {}
     """NodePools that cannot be used until someone fixes them, each with the reason."""
+
+    def with_hosts(self, hosts: Iterable[StateNode]) -> "Snapshot":
+        return replace(self, hosts=(*self.hosts, *hosts))

@@ -17,7 +17,6 @@ from rabbet.schema.fields import (
     DurationText,
     Entries,
     Filled,
-    Int64,
     Model,
     OneOf,
     Quantity,
@@ -31,6 +30,7 @@ from rabbet.schema.requirements import MOST_REQUIREMENTS, PoolRequirement
 WHEN_UNDERUTILIZED = "WhenUnderutilized"
 DOCUMENTED_CLASS = ClassType("karpenter.k8s.aws", "EC2NodeClass")
 """The kind of NodeClass that the CRDs and the field reference name."""
+MOST_REPLICAS = 100_000
 DEFAULT_BUDGET_NODES = "10%"
 REASONS = ("Underutilized", "Empty", "Drifted")
 
@@ -207,6 +207,12 @@ class PoolSpec(Model):
             "!has(self.disruption) || !has(self.disruption.expireAfter) || !has(self.template.spec.expireAfter)",
             "set disruption.expireAfter (v1beta1) or template.spec.expireAfter (v1), not both",
         ),
+        Cel("has(self.replicas) == has(oldSelf.replicas)", "replicas cannot be added or removed; make a new NodePool"),
+        Cel("!has(self.replicas) || !has(self.weight)", "weight cannot go with replicas"),
+        Cel(
+            "!has(self.replicas) || !has(self.limits) || size(self.limits) == ('nodes' in self.limits ? 1 : 0)",
+            "with replicas, the only limit is nodes",
+        ),
     )
 
     template: Annotated[Template, About("The nodes that this NodePool launches.", required=True)] = (
@@ -223,4 +229,11 @@ class PoolSpec(Model):
     weight: Annotated[
         int, Between(1, 100), About("NodePools with a higher weight are tried first.", default="last")
     ] = 0
-    replicas: Annotated[Int64 | None, About("A fixed number of nodes.", only=Version.V1, is_supported=False)] = None
+    replicas: Annotated[
+        Annotated[int, Between(0, MOST_REPLICAS)] | None,
+        About(
+            "Makes the NodePool static: it keeps this many nodes, whatever pods there are. Needs the gate "
+            "StaticCapacity. It cannot be added or removed later, and rules out weight and every limit but nodes.",
+            only=Version.V1,
+        ),
+    ] = None

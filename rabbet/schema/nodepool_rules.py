@@ -13,7 +13,7 @@ from rabbet.api.quantity import parse_quantity
 from rabbet.api.resources import CPU, MEMORY, NODES, PODS, STORAGE, Resources
 from rabbet.schema.cron import standard_schedule
 from rabbet.schema.fields import OBJECT_NAME, RefusalError, Version
-from rabbet.schema.findings import Findings, Path, closest, format_path
+from rabbet.schema.findings import Finding, Findings, Path, closest, format_path
 from rabbet.schema.kubelet import KubeletManifest, check_kubelet
 from rabbet.schema.metadata import check_annotations
 from rabbet.schema.nodepool import (
@@ -34,6 +34,7 @@ CONVERTED_KUBELET = "compatibility.karpenter.sh/v1beta1-kubelet-conversion"
 NODE_SPEC: Path = ("spec", "template", "spec")
 CLASS_REFERENCE: Path = (*NODE_SPEC, "nodeClassRef")
 DISRUPTION: Path = ("spec", "disruption")
+STATIC_FOR_LIFE = Finding(("spec", "replicas"), "cannot be added or removed", "make a NodePool of another name")
 _NODE_METADATA: Path = ("spec", "template", "metadata")
 _POLICY: Path = (*DISRUPTION, "consolidationPolicy")
 _PLAIN_RESOURCES = (CPU, MEMORY, STORAGE, PODS, NODES)
@@ -57,6 +58,7 @@ def check_pool(spec: PoolSpec, ours: ClassType, findings: Findings) -> None:
     for index, budget in enumerate(spec.disruption.budgets):
         _check_budget(budget, (*DISRUPTION, "budgets", index), findings)
     _check_limits(spec, findings)
+    _check_static(spec, findings)
 
 
 def check_pool_version(spec: PoolSpec, ours: ClassType, version: Version, findings: Findings) -> None:
@@ -138,6 +140,20 @@ def _check_limits(spec: PoolSpec, findings: Findings) -> None:
             )
 
 
+def _check_static(spec: PoolSpec, findings: Findings) -> None:
+    if spec.replicas is None:
+        return
+    if spec.has("weight"):
+        findings.refuse(("spec", "weight"), "cannot go with replicas", "remove it: no node is launched for pods")
+    for resource, amount in spec.limits.items():
+        at = ("spec", "limits", resource)
+        if resource != NODES:
+            findings.refuse(at, "cannot go with replicas", "remove it, or limit `nodes`")
+        elif (most := parse_quantity(amount)) <= spec.replicas and spec.replicas:
+            effect = "keeps the NodePool below its replicas" if most < spec.replicas else "leaves no room for drift"
+            findings.warn(at, effect, "raise it above replicas: a successor is launched before its node goes", amount)
+
+
 def converted_kubelet(meta: Meta, findings: Findings) -> KubeletManifest | None:
     at = ("metadata", "annotations", CONVERTED_KUBELET)
     if not (text := meta.annotations.get(CONVERTED_KUBELET)):
@@ -174,6 +190,7 @@ def to_pool(meta: Meta, spec: PoolSpec) -> NodePool:
         spec.weight,
         is_v1beta1=not node.node_class_ref.group,
         kubelet=kubelet.to_kubelet() if kubelet else None,
+        replicas=spec.replicas,
     )
 
 

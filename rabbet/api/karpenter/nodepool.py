@@ -60,10 +60,16 @@ class NodePool(Struct, frozen=True):
     is_v1beta1: bool = False
     kubelet: Kubelet | None = None
     """When set, it replaces the NodeClass's settings whole."""
+    replicas: int | None = None
 
     @property
     def name(self) -> str:
         return self.meta.name
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it keeps `replicas` nodes, and so neither grows for pods nor is consolidated."""
+        return self.replicas is not None
 
     @property
     def node_labels(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import Blocker, has_deadline
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
+from rabbet.disruption.methods.static_pools import successor_blocker
 from rabbet.disruption.selection import Selection
 from rabbet.disruption.simulation.domains import is_in, retired_domains
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE
@@ -94,6 +95,8 @@ def _canary_limit(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | N
     tried = [(each, pod) for each in new for pod in each.pods if pod.node_name == each.name]
     if any(pod.is_ready and each.node.is_ready for each, pod in tried):
         return 0, None
+    if inputs.pools[pool].is_static and not any(e.pods for e in old) and any(e.node.is_ready for e in new):
+        return 0, None
     # A workload that is not Ready on the old nodes either says nothing about the new.
     broken = {pod.workload for each in old for pod in each.pods if not pod.is_ready}
     if failing := [each for each, pod in tried if pod.workload not in broken]:
@@ -109,6 +112,13 @@ def _replacement(selection: Selection, members: list[Candidate]) -> Command | Bl
     They have to go, so a plan that the scheduler might spoil gives way to a safer one.
     """
     rescheduler, needed = selection.rescheduler, selection.under_way.needed_nodes
+    static = Counter(each.pool.name for each in members if each.pool.is_static)
+    for name, count in static.items():
+        chosen = sum(node.pool.name == name for command in selection.commands for node in command.nodes)
+        if blocker := successor_blocker(
+            selection.inputs.pools[name], selection.inputs.hosts_by_pool[name], count + chosen
+        ):
+            return blocker
 
     def works(command: Command) -> bool:
         return command.is_steered or rescheduler.simulate_scheduler(command) is None
@@ -116,6 +126,9 @@ def _replacement(selection: Selection, members: list[Candidate]) -> Command | Bl
     hosts = [each.host for each in members]
     reschedule = partial(rescheduler.reschedule_keeping_spread, members[0].method, hosts, may_launch=True)
     all_new = {pod.meta.key: NEW_NODE for each in members for pod in each.pods}
+    # A successor is launched in any case, so it takes the pods if it can hold them all.
+    if static and isinstance(found := reschedule(all_new), Command) and len(found.nodes) == static.total():
+        return found
     found = reschedule({})
     if isinstance(found, Command) and found.existing:
         is_contested = not found.is_steered and not needed.isdisjoint(found.existing)

@@ -3,6 +3,7 @@
 One `Rescheduler` serves a whole pass. It records each disruption that is chosen, so no capacity is assigned twice.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 
@@ -24,8 +25,8 @@ from rabbet.disruption.simulation.free_capacity import FreeCapacity
 from rabbet.disruption.simulation.nodepool_limits import NodePoolLimits
 from rabbet.disruption.simulation.scheduler_scoring import stranded_by
 from rabbet.disruption.simulation.soft_spread import SoftSpread, kept_in_domains, worsened
-from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode, Plan
+from rabbet.planner.static_nodes import is_stand_in, plan_with_successors
 from rabbet.scheduling.bind_order import Placement
 from rabbet.scheduling.evictability import drain_order, eviction_order, leaders_among
 from rabbet.scheduling.refusal import Refusal
@@ -146,19 +147,20 @@ class Rescheduler:
             return Blocker(BlockerCode.NO_CAPACITY, f"no other node can take pod {rest[0].meta.key}{why}")
         hosts = self._cluster.hosts | {host.name: host for host in emptied}
         nodes: tuple[NewNode, ...] = ()
-        if rest:
+        pools = (self.inputs.pools.get(host.claim.pool_name) for host in sources if host.claim and may_launch)
+        successors = Counter(pool.name for pool in pools if pool and pool.is_static)
+        if rest or successors:
             # A pass tries many small plans, for which the planner's first is nearly always its best.
             options = replace(self.inputs.policy.options, improve=False, finds_bound=False)
             options = replace(options, node_fee=_DECISIVE_FEE) if launches_fewest else options
-            launched = plan(self._for_launching(sources, hosts, existing, rest), options)
+            launched = plan_with_successors(self._for_launching(sources, hosts, existing, rest), successors, options)
             if misplaced := _misplaced(moving, existing, launched, hosts.values()):
                 hints = {**hints, **dict.fromkeys(misplaced, NEW_NODE)}
                 return self._reschedule(method, sources, moving, may_launch, launches_fewest, emptied, hints)
             if launched.unplaced:
                 first = launched.unplaced[0]
-                return Blocker(
-                    BlockerCode.NO_CAPACITY, f"no node can be launched for pod {first.pods[0].meta.key}: {first.reason}"
-                )
+                purpose = "in its place" if is_stand_in(first.pods[0]) else f"for pod {first.pods[0].meta.key}"
+                return Blocker(BlockerCode.NO_CAPACITY, f"no node can be launched {purpose}: {first.reason}")
             nodes = launched.nodes
             if any(names.ZONE in spread_keys(pod) for pod in moving):
                 zones = {host.labels[names.ZONE] for host in hosts.values() if names.ZONE in host.labels}

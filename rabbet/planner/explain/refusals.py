@@ -19,7 +19,8 @@ from rabbet.planner.offerings.table import ATTACHMENTS, OfferingTable
 from rabbet.scheduling.refusal import Refusal
 
 _NEAREST_FIRST = (
-    *("pool-limit", "unavailable", "pool-paused", "spread", "pod-affinity", "pod-anti-affinity", "min-values"),
+    *("pool-limit", "pool-static", "unavailable", "pool-paused"),
+    *("spread", "pod-affinity", "pod-anti-affinity", "min-values"),
     *("resources", "attach-limit", "host-port", "volume-topology", "os", "node-affinity", "taint", "no-types"),
 )
 
@@ -212,6 +213,9 @@ class _PoolRefusal:
         table, limits = self._table, self._inputs.limits
         if self._pool_state.paused:
             return self._paused()
+        if (replicas := self._pool_state.pool.replicas) is not None:
+            message = f"NodePool {self._name} is static, with replicas: {replicas}, and launches no node for pods"
+            return self._refuse("pool-static", message, f"raise the replicas of NodePool {self._name}")
         if not (self._offerings & table.is_available).any():
             offerings = self._offerings.nonzero()[0]
             _, instance_type, offering = table.describe(int(offerings[table.rank[offerings].argmin()]))

@@ -104,7 +104,7 @@ class OfferingTable:
         self.is_special = _joined(each.catalog.is_special[each.entries] for each in parts) > 0
         self._must_be_named = _joined(each.must_be_named for each in parts) > 0
         self.is_available = _joined(each.catalog.is_available[each.entries] for each in parts) > 0
-        self.is_available &= self.of_pools([not each.paused for each in self.pool_states])
+        self.is_available &= self.of_pools([not (each.paused or each.pool.is_static) for each in self.pool_states])
         self._traits = {each.traits for each in self.pool_states}
         self._columns: dict[str, Column] = {}
         self._matching: dict[tuple[NodeTerm, ...], Mask] = {}
