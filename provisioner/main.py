@@ -81,6 +81,8 @@ def main() -> None:
         signal.signal(number, lambda *_: stopping.set())
     gc.freeze()  # What has been imported is here for good, and need not be scanned at each collection.
     informers.start()
+    if settings.launch_ahead:
+        context.expected_pods.start()
     leadership.standby.start()
     sweeper = GateSweeper(client, lambda: bool(leadership.standby.karpenter)).start()
     while not stopping.is_set() and not informers.wait_until_synced(0.2):

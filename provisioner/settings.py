@@ -47,6 +47,7 @@ class ProvisionerSettings(LeaderSettings):
     batch_max_duration: timedelta = setting(_seconds(10), "A batch closes after this long in any case.")
     replan_interval: timedelta = setting(_seconds(5), "How often pods that are still pending are looked at again.")
     node_fee: float = setting(0.005, "Dollars an hour added to each node while comparing plans.")
+    launch_ahead: bool = setting(True, "Launch when a replica count rises, before all of its pods exist.")
     launch_for_trend: bool = setting(True, "While a NodePool's load rises steadily, launch larger nodes.")
     preference_policy: PreferencePolicy = setting(PreferencePolicy.RESPECT, "Whether pods' preferences count.")
     min_values_policy: MinValuesPolicy = setting(MinValuesPolicy.STRICT, "Whether minValues may be relaxed.")

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from functools import cache
+from itertools import islice
 
 from extender.cache.placements import Placements
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.initialization import what_node_lacks
+from rabbet.planner.ahead.plans import AHEAD
 from rabbet.scheduling.reservations import OwnerKey
 from rabbet.scheduling.snapshot import StateNode
 
@@ -47,6 +49,7 @@ class HoldRelease:
             return not (
                 host.name in binding
                 or (waited < self._plan_wait and _plan_of(host) in unfinished)
+                or (waited < self._plan_wait and _expects_new_pods(placements, host, may_bind))
                 or (waited < self._node_wait and (host.name in stalled or _expects_daemons(placements, host.name)))
                 or scheduler_may_lag
             )
@@ -87,6 +90,14 @@ def _unfinished_plans(placements: Placements, may_bind: Callable[[Pod], bool], n
         if any(reserved_node.slots_for(pod, owner) for pod, owner in waiting):
             plans.add(reserved_node.reservation.plan)
     return plans
+
+
+def _expects_new_pods(placements: Placements, host: StateNode, may_bind: Callable[[Pod], bool]) -> bool:
+    """Whether it was launched ahead of pods that are still being created, and none needs the scheduler to place it."""
+    reserved = placements.open_reservations.get(host.claim.name) if host.claim else None
+    if reserved is None or not reserved.remaining or not reserved.reservation.plan.startswith(AHEAD):
+        return False
+    return all(may_bind(pod) for owner in reserved.remaining for pod in islice(placements.unbound(owner).values(), 1))
 
 
 def _expects_daemons(placements: Placements, node_name: str) -> bool:

@@ -114,7 +114,8 @@ class DisruptionController:
         clear_leftovers(context)
         mark_drift(context)
         self._reset_backoff_of_edited_pools()
-        snapshot = context.snapshot()
+        # A node that was launched ahead looks empty until its pods have been created.
+        snapshot = context.snapshot(context.expected_pods.objects())
         self._history.record_load(snapshot)
         inputs = self._history.inputs(snapshot, self._pod_events.of(snapshot))
         decision = decide(inputs, self._search, lambda: time.monotonic() > deadline)

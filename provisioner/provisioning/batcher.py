@@ -20,6 +20,10 @@ class Batcher:
             self._touched = time.monotonic()
             self._opened = self._opened or self._touched
 
+    def close(self) -> None:
+        with self._lock:
+            self._opened = None
+
     def close_if_due(self) -> timedelta | None:
         """How much longer the batch stays open, or None once it is closed."""
         with self._lock:

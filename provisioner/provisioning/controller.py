@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 
 import structlog
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from provisioner.provisioning.batcher import Batcher
 from provisioner.provisioning.fault_isolation import plan_around_bugs
 from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
+from provisioner.runtime.expected_pods import WORKLOAD_KINDS, Outlook
 from provisioner.runtime.nodeclaim_writes import annotate, create_claims, delete_claim, new_plan_id, reserve
 from provisioner.runtime.watches import watch
 from rabbet.api.core.pod import Pod
@@ -19,6 +21,9 @@ from rabbet.api.karpenter.pod_reservation import RESERVATION
 from rabbet.api.meta import Object
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.planner.ahead.expectations import Expectation
+from rabbet.planner.ahead.growth import SETTLE_TIME
+from rabbet.planner.ahead.plans import AHEAD, real_pods_first
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.planner.upkeep import (
@@ -57,8 +62,12 @@ class ProvisioningController:
             watch(informers.claims, self._claim_changed),
             watch(informers.pools, self._pool_or_class_changed),
             watch(informers.classes, self._pool_or_class_changed),
+            self._watch_growth,
             longest_retry=5,
         )
+
+    def _watch_growth(self, queue: WorkQueue) -> None:
+        self._context.expected_pods.on_rise = lambda: queue.add(EVERYTHING, SETTLE_TIME)
 
     def _pod_changed(self, queue: WorkQueue, old: Pod | None, new: Pod | None) -> None:
         if new and new.needs_new_room and not (old and old.needs_new_room):
@@ -81,18 +90,22 @@ class ProvisioningController:
         starting_or_deleting, unbound = self._starting_or_deleting.get(EVERYTHING), self._unbound.get(EVERYTHING)
         if not context.are_classes_resolved or any(_is_about_to_launch(c, now()) for c in starting_or_deleting):
             return _SHORT_WAIT
-        if (still_open := self._batcher.close_if_due()) is not None:
+        if (still_open := self._close_batch_if_due()) is not None:
             return still_open
         context.launch_backoff.keep_only({pod.meta.uid for pod in unbound})
-        if all(map(self._is_emptied, starting_or_deleting)) and not any(pod.needs_new_room for pod in unbound):
+        is_idle = all(map(self._is_emptied, starting_or_deleting)) and not any(pod.needs_new_room for pod in unbound)
+        if is_idle and not context.expected_pods.is_expecting:
             counters.UNSCHEDULABLE.set(0)
             counters.QUEUE_DEPTH.set(0)
-            return None
+            return SETTLE_TIME if context.expected_pods.is_following else None
         started = time.thread_time()
         with context.launching:
-            snapshot = without_voluntary_disruptions(self._without_backed_off_pods(context.snapshot()))
+            objects, news = context.expected_pods.take_for_plan()
+            snapshot = without_voluntary_disruptions(self._without_backed_off_pods(context.snapshot(objects)))
             planned = self._plan(snapshot)
-            plan_id, untouched = new_plan_id(SCALE_UP), [h for h in snapshot.hosts if h.name not in planned.existing]
+            self._announce(news, planned)
+            plan_id = new_plan_id(AHEAD if objects.virtual_pods else SCALE_UP)
+            untouched = [host for host in snapshot.hosts if host.name not in planned.existing]
             try:
                 self._launch(planned, plan_id)
             finally:
@@ -103,6 +116,23 @@ class ProvisioningController:
                 self._cancel_unneeded(untouched, unbound)
         # Pods that nothing fits must not keep a core busy.
         return max(context.settings.replan_interval, timedelta(seconds=5 * (time.thread_time() - started)))
+
+    def _close_batch_if_due(self) -> timedelta | None:
+        """A batch need not wait for pods that can be expected, but does wait to learn which can."""
+        outlook = self._context.expected_pods.outlook()
+        if outlook is Outlook.KNOWN:
+            self._batcher.close()
+        elif outlook is Outlook.PARTLY_KNOWN:
+            self._batcher.touch()
+        return self._batcher.close_if_due()
+
+    def _announce(self, news: Iterable[Expectation], planned: Plan) -> None:
+        launched_for = {pod.meta.controller for node in planned.nodes for pod in node.pods if pod.is_virtual}
+        for each in news:
+            if each.model.meta.controller in launched_for:
+                workload = each.growth.workload
+                message = f"launching nodes for {each.count} pod(s) that have yet to be created"
+                self._context.events.normal(WORKLOAD_KINDS[workload.kind], workload.meta, "LaunchingAhead", message)
 
     def _is_emptied(self, claim: NodeClaim) -> bool:
         """Whether it is being deleted, and has no pod left that will need capacity elsewhere."""
@@ -120,13 +150,14 @@ class ProvisioningController:
         return replace(snapshot, pending=tuple(pods))
 
     def _plan(self, snapshot: Snapshot) -> Plan:
-        counters.QUEUE_DEPTH.set(len(snapshot.pending))
+        counters.QUEUE_DEPTH.set(sum(not pod.is_virtual for pod in snapshot.pending))
         planned = Plan()
         if snapshot.pending:
             settings = self._context.settings
             trends = self._context.trends if settings.launch_for_trend else None
             with counters.PLANNING_SECONDS.time():
-                planned = plan_around_bugs(lambda each: plan(each, settings.planning, trends), snapshot)
+                isolated = partial(plan_around_bugs, lambda each: plan(each, settings.planning, trends))
+                planned = real_pods_first(isolated, snapshot)
         counters.UNSCHEDULABLE.set(sum(len(each.pods) for each in planned.unplaced))
         if planned.nodes:
             counters.PLAN_GAP.set(planned.cost / planned.lower_bound - 1 if planned.lower_bound else 0)
@@ -158,7 +189,8 @@ class ProvisioningController:
 
     def _nominate(self, pods: Iterable[Pod], where: str) -> None:
         for pod in pods:
-            self._context.events.normal(POD, pod.meta, "Nominated", f"Pod should schedule on: {where}")
+            if not pod.is_virtual:
+                self._context.events.normal(POD, pod.meta, "Nominated", f"Pod should schedule on: {where}")
 
     def _cancel_unneeded(self, hosts: Iterable[StateNode], unbound: Iterable[Pod]) -> None:
         context, moment = self._context, now()

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from provisioner.runtime.expected_pods import ExpectedPods
 from provisioner.runtime.launch_backoff import LaunchBackoff
 from provisioner.runtime.leadership import Leadership
 from provisioner.runtime.watches import Watch
@@ -61,6 +62,7 @@ class Context:
         self.provider = provider
         self.events = events
         self.launch_backoff = LaunchBackoff(settings.failure_back_off)
+        self.expected_pods = ExpectedPods(self.client, informers, settings.scheduler_names, now)
         self.gate_health = GateHealth()
         self.launching = threading.Lock()
         """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.

@@ -93,9 +93,10 @@ def is_among_first(pod: Pod, replicas: Mapping[str, Pod], count: int) -> bool:
     return True
 
 
-def _queue_order(pod: Pod) -> tuple[int, bool, bool, datetime, str]:
-    """By priority, then unbound before bound, then unschedulable before untried, then oldest first."""
+def _queue_order(pod: Pod) -> tuple[bool, int, bool, bool, datetime, str]:
+    """Real pods first. Then by priority, unbound before bound, unschedulable before untried, and oldest first."""
     return (
+        pod.is_virtual,
         -pod.constraints.priority,
         bool(pod.node_name),
         not pod.is_unschedulable,

@@ -1,6 +1,8 @@
 import pytest
 
 from extender.binder.release import HoldRelease
+from rabbet.planner.ahead.plans import AHEAD
+from rabbet.planner.upkeep import SCALE_UP
 from tests.builders import daemon_set, pod
 from tests.extender.rig import SECOND, now
 
@@ -69,3 +71,12 @@ def test_an_expired_hold_is_released_whatever_else(rig):
 def test_a_cordon_that_is_not_ours_stays(rig):
     rig.join("new", unschedulable=True)
     assert released_after(rig) is None
+
+
+@pytest.mark.parametrize(("plan", "scheduler", "seconds"), [(AHEAD, "", 31), (AHEAD, "theirs", 1), (SCALE_UP, "", 1)])
+def test_a_node_launched_ahead_waits_30_seconds_for_pods_that_we_will_bind(rig, plan, scheduler, seconds):
+    rig.reserve("early", [pod(owner="web"), pod(owner="web")], plan=plan)
+    rig.join("early", held=True)
+    if scheduler:
+        rig.put(pod(owner="web", schedulerName=scheduler))
+    assert released_after(rig, "early") == seconds
