@@ -17,7 +17,14 @@ from benchmarks.race.handover import handover
 from benchmarks.race.scenarios import TIMED
 from benchmarks.targets import exit_status
 
-RUNS = {"shrink": runs.timed, "waves": runs.timed, "burst": runs.burst, "drift": runs.drift, "handover": handover}
+RUNS = {
+    "shrink": runs.timed,
+    "waves": runs.timed,
+    "burst": runs.burst,
+    "scale": runs.scale,
+    "drift": runs.drift,
+    "handover": handover,
+}
 
 
 def existing(text):

@@ -17,6 +17,8 @@ TARGETS = {
         "pod-seconds not Ready": 1,
         "CPU seconds": 0.25,
     },
+    "burst": {"seconds to the last launch": 0.1, "bill": 0.9, "CPU seconds": 0.1, "peak MiB": 1},
+    "scale": {"seconds until all are Ready": 0.8},
     "drift": {"seconds": 1},
 }
 DRIFT_SECONDS = 150

@@ -98,6 +98,31 @@ def burst(side, arguments, say):
         return {"figures": figures | _usage_since(cluster, before)}
 
 
+def scale(side, arguments, say):
+    """`kubectl scale` takes a Deployment from one running pod to 1,000, at the controller manager's stock rate."""
+    service = scenarios.scale(arguments.seed)
+    with sides.running(side, arguments, general_pool()) as cluster:
+
+        def has_ready(count):
+            return cluster.get("Deployment", service.name)["status"].get("readyReplicas") == count
+
+        cluster.apply(daemon_sets(), workload(service, 1))
+        until(lambda: has_ready(1), "the first pod to be Ready", 300)
+        say(f"scaling to {service.replicas}")
+        zero, before = time.time(), sides.usage(cluster)
+        cluster.kubectl("scale", f"deployment/{service.name}", f"--replicas={service.replicas}")
+        until(lambda: has_ready(service.replicas), "every pod to be Ready", 600)
+        seconds, instances = time.time() - zero, _instances(cluster, zero)
+        launches = [at for _, at, _ in instances if at > 0]
+        figures = {
+            "seconds until all are Ready": seconds,
+            "seconds to the last launch": max(launches),
+            "launches": len(launches),
+            "bill": bill_at(instances, seconds),
+        }
+        return {"figures": figures | _usage_since(cluster, before)}
+
+
 def drift(side, arguments, say):
     """24 nodes drift at once, under 12 services of 2 pods that each allow one disruption."""
     services = [Service(f"svc-{index:02}", 2, 1500, 1024) for index in range(12)]

@@ -73,4 +73,11 @@ def burst(seed):
     return services(90, 3000, np.random.default_rng([seed, 3]))
 
 
+def scale(seed):
+    """One service of 1,000 pods, which spreads over zones at even seeds."""
+    random = np.random.default_rng([seed, 4])
+    cpu_millis = int(random.choice([250, 500, 750, 1000]))
+    return Service("web", 1000, cpu_millis, cpu_millis * int(random.integers(1, 5)), spreads_over_zones=seed % 2 == 0)
+
+
 TIMED = {"shrink": shrink, "waves": waves}
