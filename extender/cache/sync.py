@@ -59,12 +59,15 @@ class _InformerCopy(dict[str, T]):
     def __init__(self, cache: Informer[T], on_change: Callable[[], None]) -> None:
         self._cache, self._changed = cache, _ChangedKeys(cache, on_change)
 
-    def catch_up(self) -> None:
-        for key in self._changed.take():
+    def catch_up(self) -> bool:
+        """Whether anything changed."""
+        keys = self._changed.take()
+        for key in keys:
             if item := self._cache.get(key):
                 self[key] = item
             else:
                 self.pop(key, None)
+        return bool(keys)
 
 
 class SchedulerCache:
@@ -181,7 +184,8 @@ class SchedulerCache:
             newest = self._newest_daemons.get
             placements.set_daemon_sets(each.sized_like(newest(each.meta.key)) for each in informers.daemon_sets.all())
         for copy in self._storage:
-            copy.catch_up()
+            if copy.catch_up():
+                placements.storage.forget_index()
         node_names = self._nodes.take() | self._csi_nodes.take()
         for name in self._changed_claims.take():
             node_names |= self._update_claim(name)

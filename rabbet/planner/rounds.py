@@ -16,6 +16,7 @@ from rabbet.planner.new_nodes.pack import NodePacker, charge_of
 from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.planner.verify import PartialPlan, verify
+from rabbet.planner.volumes.sharing import joined_sharers
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
@@ -84,11 +85,13 @@ def run_round(
         pod_groups, start.applied(snapshot, table), filters, table, usable, start.planned_by_name(), settings
     )
     packer = NodePacker(table, limits, settings.options)
-    overflow = packer.launch(assignment.pods_by_item)
+    mounts = {key: own for each in pod_groups for key, own in each.single_node_mounts.items()}
+    items, left_over = joined_sharers(assignment.pods_by_item, mounts, table, usable)
+    overflow = packer.launch(items)
     grown = start.with_more(assignment.on_existing, assignment.on_planned, packer.planned)
     grown, refused = verify(snapshot, table, grown)
     blocked = [each for each in assignment.pending_groups if each.waiting]
-    waiting = [pod for each in blocked for pod in each.waiting] + overflow + [pod for pod, _ in refused]
+    waiting = [pod for each in blocked for pod in each.waiting] + overflow + left_over + [pod for pod, _ in refused]
     attempt = Attempt(grown, waiting, {id(pod): refusal for pod, refusal in refused}, packer.duals)
     return Round(attempt, overflow, not (overflow or refused or any(each.topology_constraints for each in blocked)))
 
@@ -98,7 +101,7 @@ def regrouped(
 ) -> tuple[list[PodGroup], Filters]:
     """What a round needs to add the pods to `start`."""
     filters = Filters(start.applied(snapshot, table))
-    return group_pods(in_order(pods), snapshot, filters)[0], filters
+    return group_pods(in_order(pods), snapshot, filters, keeps_unmountable=True)[0], filters
 
 
 def limits_after(table: OfferingTable, planned: tuple[PlannedNode, ...]) -> RemainingLimits:

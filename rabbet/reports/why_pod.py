@@ -21,6 +21,7 @@ from rabbet.kube.client import ApiError, Client
 from rabbet.kube.gates import LONGEST_GATE
 from rabbet.planner.plan import plan
 from rabbet.planner.result import NewNode
+from rabbet.planner.scheduler_refusals import as_believed
 from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.errors import ReportError
 from rabbet.reports.events import latest_event
@@ -28,6 +29,7 @@ from rabbet.reports.plan import Reason
 from rabbet.reports.wording import counted, hourly, span
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
+from rabbet.scheduling.reservations import is_kept
 from rabbet.scheduling.snapshot import StateNode
 from rabbet.scheduling.volumes import mounts_of
 
@@ -194,11 +196,15 @@ def _planned(pod: Pod, view: ClusterView) -> PodAnswer:
     snapshot = view.snapshot
     if not any(each is pod for each in snapshot.pending):
         snapshot = replace(snapshot, pending=(*snapshot.pending, pod))
-    made, key = plan(snapshot, view.options), pod.meta.key
+    snapshot, key = as_believed(pod, snapshot, view.now), pod.meta.key
+    pod = next(each for each in snapshot.pending if each.meta.key == key)
+    made = plan(snapshot, view.options)
     for name, pods in made.existing.items():
         if any(each.meta.key == key for each in pods):
             host = view.hosts[name]
             summary = f"It fits on {view.describe(host)}, so no node is launched for it."
+            if pod.is_unschedulable and not is_kept(host):
+                summary += " If the scheduler goes on refusing it, `kubectl describe pod` says why."
             waits = _waits(pod, host, view)
             return PodAnswer(state=PodState.FITS_EXISTING, summary=summary, node=name, waiting_for=waits)
     for node in made.nodes:

@@ -1,12 +1,11 @@
 """The filter plugins of kube-scheduler 1.34: does this pod fit this node, and if not, why?
 
-They share no code with bin packing, so they can verify its plans. They go beyond kube-scheduler in two ways: they check
-`spec.os`, as the kubelet will, and they leave capacity for DaemonSet pods that have not arrived yet. Whether a node
-`is_open` is for the caller to check.
+They share no code with bin packing, so they can verify its plans. They go beyond kube-scheduler in three ways: they
+check `spec.os`, as the kubelet will, they keep a ReadWriteOnce volume to one node, as attaching it will, and they leave
+capacity for DaemonSet pods that have not arrived yet. Whether a node `is_open` is for the caller to check.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
@@ -18,7 +17,10 @@ from rabbet.api.taints import Taint, first_untolerated
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.topology_counts import DomainCounts, NodeInclusion, TopologyCounts, as_term, selects
+from rabbet.scheduling.volume_binding import binding_refusal
 from rabbet.scheduling.volumes import mounts_of
+
+_SCHEDULER_REFUSES = Refusal("scheduler-refuses", "the scheduler keeps refusing it there", is_temporary=True)
 
 
 def runs_on(daemon_set: DaemonSet, name: str, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
@@ -57,7 +59,8 @@ class Filters:
         self._hosts = {host.name: host for host in snapshot.hosts}
         self._pods: dict[str, list[Pod]] = {host.name: list(host.pods) for host in snapshot.hosts}
         self._loads: dict[str, _Load] = {}
-        self._claim_users: Counter[str] | None = None
+        self._claim_users: dict[str, dict[str, dict[str, Pod]]] | None = None
+        """By claim, node and pod name."""
         self._spreads: dict[tuple[PodConstraints, str], list[tuple[Spread, DomainCounts]]] = {}
         self.topology_counts = TopologyCounts(self._hosts, self._pods, snapshot.namespaces)
 
@@ -127,6 +130,7 @@ class Filters:
             or self._volume_refusal(pod, host)
             or self._resources_refusal(pod.constraints, host)
             or self._anti_affinity_refusal(pod, host)
+            or (_SCHEDULER_REFUSES if host_name in pod.refused_by else None)
         )
 
     def spreads(self, pod: Pod) -> list[tuple[Spread, DomainCounts]]:
@@ -149,8 +153,7 @@ class Filters:
     def _count(self, pod: Pod, host_name: str, change: int) -> None:
         self.topology_counts.count(pod, self._hosts[host_name], change)
         if self._claim_users is not None:
-            for claim in pod.volume_claims:
-                self._claim_users[f"{pod.meta.namespace}/{claim}"] += change
+            _note_user(self._claim_users, pod, host_name, change)
 
     def _load(self, host_name: str) -> _Load:
         load = self._loads.get(host_name)
@@ -183,10 +186,18 @@ class Filters:
         for mount in mounts:
             if mount.problem:
                 return mount.problem
-            if not any(term.matches(host.name, host.labels) for term in mount.node_terms):
+            if not mount.seeks_in and not any(term.matches(host.name, host.labels) for term in mount.node_terms):
                 return Refusal("volume-topology", f"volume claim {mount.claim} {_unmet(mount.node_terms, host)}")
             if mount.is_exclusive and self.is_claim_in_use(mount.claim):
                 return mount.in_use
+            if mount.is_single_node and (holder := self.holder(mount.claim, pod, host.name)) not in (None, host.name):
+                message = f"volume claim {mount.claim} is ReadWriteOnce and in use on {holder}"
+                return Refusal("volume-in-use", message, is_temporary=True)
+        if seeking := [mount for mount in mounts if mount.seeks_in]:
+            users = (each for each in self._pods[host.name] if each.volume_claims)
+            others = (mount for each in users for mount in mounts_of(each, storage) if mount.seeks_in)
+            if refusal := binding_refusal(seeking, others, host, storage):
+                return refusal
         for driver in sorted({mount.driver for mount in mounts} & host.attach_limits.keys()):
             attached = self.attached(host.name, driver)
             added = {mount.claim for mount in mounts if mount.driver == driver} - attached
@@ -202,14 +213,31 @@ class Filters:
         return {mount.claim for pod in users for mount in mounts_of(pod, storage) if mount.driver == driver}
 
     def is_claim_in_use(self, claim: str) -> bool:
+        return claim in self._users()
+
+    def holder(self, claim: str, pod: Pod, preferred: str = "") -> str | None:
+        """The node that other pods keep a ReadWriteOnce claim on. The pod's own node and draining ones give it up."""
+        users = {
+            name: pods.values()
+            for name, pods in self._users().get(claim, {}).items()
+            if name != pod.node_name and not self._hosts[name].is_leaving
+            if any(each.is_active and each.meta.name != pod.meta.name for each in pods.values())
+        }
+        # Pods that run on two nodes at once show that the driver does not enforce the mode.
+        if sum(any(each.is_ready and each.node_name == name for each in pods) for name, pods in users.items()) > 1:
+            return None
+        return preferred if preferred in users else min(users, default=None)
+
+    def volume_users(self) -> Iterator[tuple[Pod, StateNode]]:
+        """The pods that have PersistentVolumeClaims, each with its node."""
+        return ((pod, self._hosts[name]) for name, pods in self._pods.items() for pod in pods if pod.volume_claims)
+
+    def _users(self) -> dict[str, dict[str, dict[str, Pod]]]:
         if self._claim_users is None:
-            self._claim_users = Counter(
-                f"{pod.meta.namespace}/{name}"
-                for pods in self._pods.values()
-                for pod in pods
-                for name in pod.volume_claims
-            )
-        return self._claim_users[claim] > 0
+            self._claim_users = {}
+            for pod, host in self.volume_users():
+                _note_user(self._claim_users, pod, host.name, 1)
+        return self._claim_users
 
     def _spread_refusal(self, pod: Pod, host: StateNode) -> Refusal | None:
         for spread, domain_counts in self.spreads(pod):
@@ -260,6 +288,19 @@ class Filters:
                 message = f"a pod in {counts.key} {labels[counts.key]} avoids pods with {_describe(counts.terms)}"
                 return Refusal("pod-anti-affinity", message, is_temporary=True)
         return None
+
+
+def _note_user(users: dict[str, dict[str, dict[str, Pod]]], pod: Pod, host_name: str, change: int) -> None:
+    for claim in (f"{pod.meta.namespace}/{name}" for name in pod.volume_claims):
+        pods = users.setdefault(claim, {}).setdefault(host_name, {})
+        if change > 0:
+            pods[pod.meta.name] = pod
+            continue
+        pods.pop(pod.meta.name, None)
+        if not pods:
+            del users[claim][host_name]
+        if not users[claim]:
+            del users[claim]
 
 
 def _node_refusal(constraints: PodConstraints, host: StateNode) -> Refusal | None:

@@ -42,6 +42,8 @@ class Pod(Struct, frozen=True, gc=False):
     has_only_our_gate: bool = False
     is_virtual: bool = False
     """It exists only in memory, so that capacity is planned for it. Nothing may be written to it or about it."""
+    refused_by: frozenset[str] = frozenset()
+    """The nodes on which the scheduler keeps refusing it, for a reason that only the scheduler knows."""
 
     @property
     def is_finished(self) -> bool:

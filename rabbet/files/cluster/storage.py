@@ -29,16 +29,16 @@ class StorageBuilder:
         self._notes = manifests.notes
         self._claims = by_key(each.decode(decode_volume_claim) for each in manifests.checked("PersistentVolumeClaim"))
         self._classes = by_key(each.decode(decode_storage_class) for each in manifests.checked("StorageClass"))
-        volumes = manifests.checked("PersistentVolume")
-        self._volumes = by_key(each.decode(decode_volume) for each in volumes)
+        self._volumes = by_key(each.decode(decode_volume) for each in manifests.checked("PersistentVolume"))
+        self._waiting = {name for name, each in self._classes.items() if each.waits_for_consumer}
         self._promised: dict[str, str] = {}
-        self._free: dict[str, list[str]] = {}
+        self._free: dict[str, list[Volume]] = {}
         taken = {claim.volume_name for claim in self._claims.values()}
-        for each in sorted(volumes, key=lambda volume: volume.name, reverse=True):
-            if reference := each.spec.get("claimRef"):
-                self._promised[f"{reference.get('namespace', 'default')}/{reference.get('name')}"] = each.name
-            elif each.name not in taken:
-                self._free.setdefault(each.spec.get("storageClassName", ""), []).append(each.name)
+        for each in sorted(self._volumes.values(), key=lambda volume: (volume.size_bytes, volume.meta.name)):
+            if each.claim and not each.is_released:
+                self._promised[each.claim] = each.meta.name
+            elif not each.claim and each.meta.name not in taken:
+                self._free.setdefault(each.storage_class, []).append(each)
 
     def add_claim(self, owner: Manifest, name: str, template: Mapping[str, Any]) -> None:
         """Adds the PersistentVolumeClaim that a controller would make from a template, unless it exists."""
@@ -54,8 +54,7 @@ class StorageBuilder:
         class_name = claim.storage_class
         if class_name is None:
             class_name = next((name for name, each in self._classes.items() if each.is_default), None)
-        free = self._free.get(class_name or "")
-        volume = claim.volume_name or self._promised.get(claim.meta.key) or (free.pop() if free else "")
+        volume = claim.volume_name or self._promised.get(claim.meta.key) or self._take_free(claim, class_name or "")
         if volume:
             if volume not in self._volumes:
                 self._notes.append(
@@ -69,6 +68,14 @@ class StorageBuilder:
         if class_name:
             self._assume_class(class_name)
         return claim
+
+    def _take_free(self, claim: VolumeClaim, class_name: str) -> str:
+        """The name of the volume that the claim is bound to at once, if any. Otherwise the plan chooses."""
+        if class_name in self._waiting:
+            return ""
+        free = self._free.get(class_name, [])
+        position = next((position for position, each in enumerate(free) if each.suits(claim)), None)
+        return "" if position is None else free.pop(position).meta.name
 
     def _assume_class(self, name: str) -> None:
         known = self._classes.get(name)

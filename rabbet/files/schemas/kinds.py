@@ -103,9 +103,13 @@ SCHEMAS: Mapping[tuple[str, str], Check] = {
                     "claimRef": fields({"namespace": text, "name": text}, unread=""),
                     "storageClassName": text,
                     "awsElasticBlockStore": PRESENT,
+                    "capacity": QUANTITIES,
+                    "accessModes": TEXTS,
+                    "volumeMode": text,
                 },
                 unread="iscsi",
-            )
+            ),
+            "status": _status({"phase": text}),
         }
     ),
     ("storage.k8s.io", "StorageClass"): _kind(

@@ -200,8 +200,15 @@ _CONTAINER = fields(
 )
 
 CLAIM_SPEC = fields(
-    {"volumeName": text, "storageClassName": text, "accessModes": TEXTS},
-    unread="resources selector volumeMode dataSource dataSourceRef volumeAttributesClassName",
+    {
+        "volumeName": text,
+        "storageClassName": text,
+        "accessModes": TEXTS,
+        "resources": fields({"requests": QUANTITIES}, unread="limits"),
+        "selector": _LABEL_SELECTOR,
+        "volumeMode": text,
+    },
+    unread="dataSource dataSourceRef volumeAttributesClassName",
 )
 CLAIM_TEMPLATE = fields({"metadata": METADATA, "spec": CLAIM_SPEC}, unread="apiVersion kind status")
 PRESENT = fields({}, unread="")

@@ -71,7 +71,7 @@ class ExistingNodes:
 
     def fitting(self, pod: Pod, size: Size) -> Iterator[StateNode]:
         """The nodes that could take the pod, its spread and pod affinity aside."""
-        for index in (self._free >= self._needed(size)).all(axis=1).nonzero()[0].tolist():
+        for index in np.flatnonzero((self._free >= self._needed(size)).all(axis=1)).tolist():
             if self._filters.fit_refusal(pod, self.hosts[index].name) is None:
                 yield self.hosts[index]
 
@@ -102,6 +102,11 @@ class ExistingNodes:
             (host.name not in self._planned or self._fits_planned(host.name, relaxation))
             and admits(relaxation.topology_constraints, pending_group.counted_by, host.labels)
             and relaxation.meets_preferences(host)
+            # The plan has chosen among free volumes, and a node for each shared one. The filters would accept any.
+            and all(
+                mount.seeks_in or any(term.matches(host.name, host.labels) for term in mount.node_terms)
+                for mount in pending_group.pod_group.mounts
+            )
             and self._filters.fit_refusal(pending_group.waiting[-1], host.name) is None
         )
 

@@ -1,15 +1,18 @@
 """Pending pods, in groups whose members no constraint can tell apart."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+
+from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import CPU, MEMORY
-from rabbet.api.selectors import NodeTerm
 from rabbet.planner.offerings.table import ATTACHMENTS
 from rabbet.planner.result import Unplaced
+from rabbet.planner.volumes.free_volumes import Mounts, with_free_volumes
+from rabbet.planner.volumes.sharing import uncounted_claims, with_shared_nodes
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
@@ -19,11 +22,13 @@ from rabbet.scheduling.volumes import Mount, mounts_of
 class PodGroup:
     """Pending pods with the same constraints, volumes and selected labels."""
 
-    __slots__ = ("amounts", "constraints", "mounts", "pods", "sample")
+    __slots__ = ("amounts", "constraints", "mounts", "pods", "sample", "single_node_mounts")
 
     def __init__(self, sample: Pod, mounts: tuple[Mount, ...]) -> None:
         self.sample, self.constraints, self.mounts = sample, sample.constraints, mounts
         self.pods: list[Pod] = []
+        self.single_node_mounts: Mounts = {}
+        """All the mounts of each pod that has a ReadWriteOnce one."""
         self.amounts = dict(sample.constraints.requests.items())
         """The requests of one pod, and the volumes that it attaches."""
         if mounts:
@@ -55,13 +60,18 @@ def in_order(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: (pod.meta.namespace, pod.meta.name))
 
 
-def group_pods(pods: list[Pod], snapshot: Snapshot, filters: Filters) -> tuple[list[PodGroup], list[Unplaced]]:
-    """The pod groups in scheduling order, and the pods whose volumes no node could mount. `pods` are `in_order`."""
+def group_pods(
+    pods: list[Pod], snapshot: Snapshot, filters: Filters, *, keeps_unmountable: bool = False
+) -> tuple[list[PodGroup], list[Unplaced]]:
+    """The pod groups in scheduling order, and the pods whose volumes no node could mount. `pods` are `in_order`.
+
+    With `keeps_unmountable` those pods are also in groups, which fit nowhere.
+    """
     keys = _selected_keys(pods, snapshot, filters)
     mounts, unplaced = _mountable(pods, snapshot, filters)
-    pod_groups: dict[
-        tuple[PodConstraints, str, tuple[str | None, ...], tuple[tuple[str, tuple[NodeTerm, ...]], ...]], PodGroup
-    ] = {}
+    if keeps_unmountable:
+        mounts |= {id(pod): (Mount(""),) for each in unplaced for pod in each.pods}
+    pod_groups: dict[Hashable, PodGroup] = {}
     seen: dict[int, tuple[str | None, ...]] = {}
     for pod in pods:
         labels = pod.meta.labels
@@ -75,11 +85,14 @@ def group_pods(pods: list[Pod], snapshot: Snapshot, filters: Filters) -> tuple[l
             pod.constraints,
             pod.meta.namespace,
             selected,
-            tuple((m.driver, m.node_terms) for m in own) if own else (),
+            tuple((m.driver, m.node_terms, m.seeks_in) for m in own) if own else (),
+            pod.refused_by,
         )
         if (pod_group := pod_groups.get(key)) is None:
             pod_group = pod_groups[key] = PodGroup(pod, own)
         pod_group.pods.append(pod)
+        if own and any(each.is_single_node for each in own):
+            pod_group.single_node_mounts[id(pod)] = own
     return sorted(pod_groups.values(), key=_scheduling_order), unplaced
 
 
@@ -112,8 +125,12 @@ def _mountable(
     usable: dict[int, tuple[Mount, ...]] = {}
     refused: dict[tuple[str, Refusal], list[Pod]] = {}
     taken: set[str] = set()
-    for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.constraints.priority):
-        mounts = mounts_of(pod, snapshot.storage)
+    users = sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.constraints.priority)
+    wanted = {id(pod): mounts_of(pod, snapshot.storage) for pod in users}
+    wanted = with_shared_nodes(users, with_free_volumes(users, wanted, snapshot, filters), snapshot, filters)
+    uncounted = uncounted_claims(wanted)
+    for pod in users:
+        mounts = tuple(replace(each, driver="") if each.claim in uncounted else each for each in wanted[id(pod)])
         exclusive = [mount for mount in mounts if mount.is_exclusive]
         problems = [mount.problem for mount in mounts if mount.problem]
         problems += [each.in_use for each in exclusive if each.claim in taken or filters.is_claim_in_use(each.claim)]

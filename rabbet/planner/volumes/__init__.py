@@ -1,0 +1,1 @@
+"""What pending pods' volumes add to a plan: which free volume each claim gets, and which pods must share a node."""
