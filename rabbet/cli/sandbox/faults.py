@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from rabbet.cli.output import Format, OutputOption, give_up, print_json
-from rabbet.sandbox.ec2.faults import KINDS, PICKS, RESOURCES, ActiveFault, Fault
+from rabbet.sandbox.ec2.faults import CHECKS, KINDS, PICKS, RESOURCES, ActiveFault, Fault
 
 _KINDS_HELP = "\n".join(f"{name:<19} {kind.effect}" for name, kind in KINDS.items())
 
@@ -34,6 +34,7 @@ def fault(
     times: Annotated[int | None, _option("Strike this often, then end.")] = None,
     seconds: Annotated[float | None, _option("How long the delay is. Without it, until cleared.")] = None,
     percent: Annotated[float | None, _option("How much memory is missing.")] = None,
+    check: Annotated[str | None, _option(", ".join(CHECKS) + ".")] = None,
     output: OutputOption = Format.TEXT,
 ) -> None:
     from rabbet.sandbox.ec2.control import ControlError, Ec2Control
@@ -53,6 +54,7 @@ def fault(
         "times": times,
         "seconds": seconds,
         "percent": percent,
+        "check": check,
     }
     _check_words(kind, which, [name for name, value in settings.items() if value is not None])
     try:

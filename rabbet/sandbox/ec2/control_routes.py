@@ -14,7 +14,7 @@ from rabbet.sandbox.ec2.wire import service_model
 
 _LONGEST_WAIT_SECONDS = 30
 
-_SERVICES = ("ec2", "iam", "ssm", "sqs", "eks", "pricing")
+_SERVICES = ("ec2", "iam", "ssm", "sqs", "eks", "pricing", "arc-zonal-shift")
 
 
 def _check_selectors(fault: Fault) -> None:
@@ -66,6 +66,7 @@ class ControlRoutes:
         if fault.instance and not any(fault.covers(instance=host.facts["instance"]) for host in instances.alive()):
             raise ValueError(f"no running instance has the id or node name {fault.instance}")
         entry = self._region.faults.add(fault)
+        entry.at = self._region.clock()
         instances.faults_changed()
         return entry
 
@@ -81,6 +82,8 @@ class ControlRoutes:
         region.calls.clear()
         region.instances.forget_all()
         region.templates.by_name.clear()
+        region.placement_groups.by_id.clear()
+        region.zonal_shifts.started.clear()
         region.capacity_reservations.by_id.clear()
         region.moto.forget_profiles()
         region.queues.messages().clear()

@@ -49,13 +49,24 @@ KINDS = {
     "slow-detach": Kind("Volumes take `seconds` to detach", (*_MACHINE, "seconds")),
     "not-ready": Kind("Kubelets report NotReady", _MACHINE),
     "unreachable": Kind("Kubelets go silent: no Lease, no pod started or stopped", _MACHINE),
+    "status-check": Kind(
+        "Running instances have been failing the status `check` (instance) for `seconds` (120)",
+        (*_MACHINE, "check", "seconds"),
+    ),
+    "scheduled-event": Kind(
+        "Running instances get the event `code` (instance-retirement), due in `seconds`; with 0 it is completed",
+        (*_MACHINE, "code", "seconds"),
+    ),
+    "zonal-shift": Kind("The cluster is shifted away from `zone` for `seconds` (3600)", ("zone", "seconds")),
+    "autoshift": Kind("AWS shifts the cluster away from `zone`", ("zone",)),
     "spot-notice": Kind(
         "Running spot instances get a notice and end `seconds` (120) later", (*_MACHINE, "seconds", "times")
     ),
 }
 PICKS = ("dearest", "least-cpu", "least-memory", "fewest-pods", "random")
 RESOURCES = ("instance", "launch-template", "instance-profile")
-_CHOICES = {"pick": PICKS, "resource": RESOURCES, "capacity_type": ("on-demand", "spot")}
+CHECKS = ("instance", "system", "ebs")
+_CHOICES = {"check": CHECKS, "pick": PICKS, "resource": RESOURCES, "capacity_type": ("on-demand", "spot")}
 _FOR_A_DAY = 86_400.0
 
 
@@ -81,6 +92,7 @@ class Fault(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     times: int | None = None
     seconds: float | None = None
     percent: float | None = None
+    check: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -97,6 +109,8 @@ class Fault(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
                 raise ValueError(f"{name} must be between {least} and {most:,}, not {value}")
         if self.kind == "denied-launch" and self.action not in (None, "RunInstances", "CreateFleet"):
             raise ValueError(f"the action of denied-launch is RunInstances or CreateFleet, not {self.action!r}")
+        if self.kind in ("zonal-shift", "autoshift") and not self.zone:
+            raise ValueError(f"{self.kind} needs a zone")
         if self.kind == "fleet-error" and not self.code:
             raise ValueError("fleet-error needs a code, such as RequestLimitExceeded")
 
@@ -127,6 +141,8 @@ class ActiveFault(msgspec.Struct, rename="camel"):
     fault: Fault
     strikes: int = 0
     launches: int = 0
+    at: float = 0
+    """When it was injected."""
 
     @property
     def remaining(self) -> int:

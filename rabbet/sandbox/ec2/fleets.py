@@ -138,6 +138,7 @@ class Fleets:
             )
             used = [template.id, image.id, override.subnet.id, *template.settings.group_ids]
             used += [reservation.id] if reservation else []
+            used += filter(None, [template.settings.placement.get("GroupId")])
             self.permissions.require("ec2", self.permissions.for_launch(used, tags, role))
             throttled = AwsError("RequestLimitExceeded", "Request limit exceeded.")
             supplies.insert(0, Supply(self.limits.available(LAUNCHED_INSTANCES), throttled))

@@ -4,10 +4,13 @@ from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import ZONE_IDS
 from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.instances import Host, Instances
+from rabbet.sandbox.ec2.placement.groups import PlacementGroups
+from rabbet.sandbox.ec2.placement.status_checks import status_of
 from rabbet.sandbox.ec2.spot_requests import spot_request_id
 from rabbet.sandbox.ec2.wire import AwsError, Document, tag_list
 
 MAX_IDS = 1000
+_MOST_STATUS_IDS = 100
 _STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
 _BROKEN_PAGE = "broken"
 _FILTERS = {
@@ -17,6 +20,9 @@ _FILTERS = {
     "instance-type": "InstanceType",
     "instance-lifecycle": "InstanceLifecycle",
     "availability-zone": "Placement.AvailabilityZone",
+    "placement-group-name": "Placement.GroupName",
+    "placement-partition-number": "Placement.PartitionNumber",
+    "tenancy": "Placement.Tenancy",
     "architecture": "Architecture",
     "capacity-reservation-id": "CapacityReservationId",
     "client-token": "ClientToken",
@@ -37,7 +43,8 @@ def _state(name: str) -> Document:
 class InstanceCalls:
     """Answers the calls about instances."""
 
-    def __init__(self, instances: Instances, faults: FaultList, account_id: str) -> None:
+    def __init__(self, instances: Instances, faults: FaultList, account_id: str, groups: PlacementGroups) -> None:
+        self._groups = groups
         self._instances, self._faults, self._account_id = instances, faults, account_id
 
     def view(self, host: Host) -> Document:
@@ -49,7 +56,11 @@ class InstanceCalls:
             "Architecture": order.image.arch,
             "State": _state(record.state),
             "LaunchTime": record.launched_at,
-            "Placement": {"AvailabilityZone": record.zone, "AvailabilityZoneId": ZONE_IDS[record.zone]},
+            "Placement": {
+                "AvailabilityZone": record.zone,
+                "AvailabilityZoneId": ZONE_IDS[record.zone],
+                **self._groups.placement_of(host),
+            },
             "ClientToken": record.client_token,
             "InstanceLifecycle": "spot" if record.capacity_type == "spot" else order.settings.market or None,
             "SpotInstanceRequestId": spot_request_id(host),
@@ -118,13 +129,14 @@ class InstanceCalls:
         return {"InstanceId": host.record.id, **attributes[params["Attribute"]]}
 
     def describe_status(self, params: Document) -> Document:
+        if len(params.get("InstanceIds", ())) > _MOST_STATUS_IDS:
+            raise AwsError("InvalidParameterValue", f"A call takes at most {_MOST_STATUS_IDS} instance IDs")
         views = [
             {
                 "InstanceId": host.record.id,
                 "AvailabilityZone": host.record.zone,
                 "InstanceState": _state(host.record.state),
-                "SystemStatus": {"Status": "ok"},
-                "InstanceStatus": {"Status": "ok"},
+                **status_of(host, self._faults),
             }
             for host in self._named_or_all(params)
             if host.record.state == "running" or params.get("IncludeAllInstances")
@@ -133,6 +145,8 @@ class InstanceCalls:
             "instance-state-name": "InstanceState.Name",
             "instance-status.status": "InstanceStatus.Status",
             "system-status.status": "SystemStatus.Status",
+            "attached-ebs-status.status": "AttachedEbsStatus.Status",
+            "availability-zone": "AvailabilityZone",
             "event.code": "Events.Code",
         }
         items, token = listing.page(listing.select(views, params, filters), params, ("InstanceId",), most=1000)

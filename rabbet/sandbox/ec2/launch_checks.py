@@ -14,6 +14,8 @@ from rabbet.sandbox.ec2.launch_templates import LaunchSettings
 from rabbet.sandbox.ec2.moto_account import MotoAccount
 from rabbet.sandbox.ec2.network import Network, Subnet
 from rabbet.sandbox.ec2.permissions import denial
+from rabbet.sandbox.ec2.placement.groups import SPREAD_IS_FULL, PlacementGroups
+from rabbet.sandbox.ec2.placement.interfaces import check_interfaces
 from rabbet.sandbox.ec2.wire import AwsError, Document
 
 
@@ -43,6 +45,7 @@ class LaunchChecks:
     network: Network
     instances: Instances
     faults: FaultList
+    placement_groups: PlacementGroups
     profiles_changed_at: dict[str, float] = field(default_factory=dict)
 
     def image_and_role(self, request: FleetRequest, override: Override) -> tuple[Image, str]:
@@ -62,6 +65,8 @@ class LaunchChecks:
             raise AwsError("InvalidParameterValue", message)
         _check_disks(settings, image)
         self._check_network(override)
+        check_interfaces(settings, name)
+        self.placement_groups.check(settings, name, zone)
         return image, self._role(settings)
 
     def check_policy(self, action: str, capacity_type: str, instance_type: str, subnet: Subnet, image_id: str) -> None:
@@ -132,6 +137,8 @@ class LaunchChecks:
         name, subnet = override.instance_type, override.subnet
         if reservation is None:
             yield from self._quotas(capacity_type, name)
+        if (room := self.placement_groups.spread_room(override.template.settings, subnet.zone)) is not None:
+            yield Supply(room, SPREAD_IS_FULL)
         message = f"There are not enough free addresses in subnet '{subnet.id}' to satisfy the request."
         full = AwsError("InsufficientFreeAddressesInSubnet", message)
         yield Supply(self.network.free_addresses(subnet), full)

@@ -41,6 +41,11 @@ class LaunchSettings:
         return list(self.data.get("NetworkInterfaces", ()))
 
     @property
+    def placement(self) -> Document:
+        placement: Document = self.data.get("Placement", {})
+        return placement
+
+    @property
     def group_ids(self) -> list[str]:
         on_interfaces = [group for interface in self.interfaces for group in interface.get("Groups", ())]
         return list(dict.fromkeys([*self.data.get("SecurityGroupIds", ()), *on_interfaces]))

@@ -16,6 +16,7 @@ _RESOURCE_KINDS = {
     "lt": "launch-template",
     "sg": "security-group",
     "ami": "image",
+    "pg": "placement-group",
     "cr": "capacity-reservation",
 }
 
@@ -23,7 +24,7 @@ _RESOURCE_KINDS = {
 def denial(service: str, action: str, resource: str = "*") -> AwsError:
     message = f"The controller's role is not authorized to perform: {action} on resource: {resource}"
     code = _DENIAL_CODES.get(service, "AccessDeniedException")
-    return AwsError(code, message, 403 if service in _DENIAL_CODES or service == "eks" else 400)
+    return AwsError(code, message, 403 if service in _DENIAL_CODES or service in ("eks", "arc-zonal-shift") else 400)
 
 
 def _access(action: str, resource: str, has: Tags | None = None, gets: Tags | None = None, **keys: str) -> Access:
@@ -98,6 +99,8 @@ class Permissions:
                 yield _access(action.removesuffix("Batch"), f"arn:aws:sqs:{REGION}:{account}:{queue_name(params)}")
             case "eks":
                 yield _access(action, f"arn:aws:eks:{REGION}:{account}:cluster/{params.get('name', '*')}")
+            case "arc-zonal-shift":
+                yield Access(action, "*", {"arc-zonal-shift:ResourceIdentifier": params.get("resourceIdentifier", "")})
             case "sts" if request.action == "GetCallerIdentity":
                 pass
             case _:
@@ -115,6 +118,7 @@ class Permissions:
             case "RunInstances":
                 settings = LaunchSettings(params)
                 used = [params.get("ImageId"), *(i.get("SubnetId") for i in settings.interfaces), *settings.group_ids]
+                used.append(settings.placement.get("GroupId"))
                 used += [self._find_template(params["LaunchTemplate"]).id] if "LaunchTemplate" in params else []
                 yield from self.for_launch(filter(None, used), tags, self._moto.role_of(settings.profile_name) or "")
             case "CreateLaunchTemplate":

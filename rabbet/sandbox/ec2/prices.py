@@ -10,9 +10,11 @@ from rabbet.cloud.aws.pricing.estimate import estimated_price
 from rabbet.cloud.aws.pricing.price_file import read_prices
 from rabbet.sandbox.ec2 import instance_types, listing
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
+from rabbet.sandbox.ec2.placement.groups import can_be_dedicated
 from rabbet.sandbox.ec2.wire import AwsError, Document
 
 PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
+_DEDICATED_MARKUP = 1.06
 _LINUX = "Linux/UNIX"
 
 
@@ -72,22 +74,31 @@ class Prices:
         terms = {term["Field"].lower(): term["Value"].lower() for term in params.get("Filters", ())}
         products = [
             attributes
-            for attributes in map(_attributes, self._on_demand if params.get("ServiceCode") == "AmazonEC2" else ())
+            for name in (self._on_demand if params.get("ServiceCode") == "AmazonEC2" else ())
+            for attributes in _products(name)
             if terms.items() <= {key.lower(): value.lower() for key, value in attributes.items()}.items()
         ]
-        items, token = listing.page(products, params, ("instanceType",), most=100, always=True)
+        items, token = listing.page(products, params, ("instanceType", "tenancy"), most=100, always=True)
         listed = {"FormatVersion": "aws_v1", "PriceList": [self._price_list_item(item) for item in items]}
         return {**listed, "NextToken": token} if token else listed
 
     def _price_list_item(self, attributes: Document) -> str:
         name = attributes["instanceType"]
-        sku = f"{zlib.crc32(name.encode()):016X}"
-        dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{self._on_demand[name]:.10f}"}}
+        is_marked_up = (attributes["tenancy"], attributes["productFamily"]) == ("Dedicated", "Compute Instance")
+        price = self._on_demand[name] * (_DEDICATED_MARKUP if is_marked_up else 1)
+        sku = f"{zlib.crc32(name.encode(), is_marked_up):016X}"
+        dimension = {"unit": "Hrs", "pricePerUnit": {"USD": f"{price:.10f}"}}
         term = {"sku": sku, "priceDimensions": {f"{sku}.JRTCKXETXF.6YS6EN2CT7": dimension}}
         own = {key: value for key, value in attributes.items() if key != "productFamily"}
         product = {"sku": sku, "productFamily": attributes["productFamily"], "attributes": own}
         terms = {"OnDemand": {f"{sku}.JRTCKXETXF": term}}
         return json.dumps({"serviceCode": "AmazonEC2", "product": product, "terms": terms})
+
+
+def _products(name: str) -> list[Document]:
+    usual = _attributes(name)
+    has_both = usual["tenancy"] == "Shared" and can_be_dedicated(name)
+    return [usual, {**usual, "tenancy": "Dedicated"}] if has_both else [usual]
 
 
 def _attributes(name: str) -> Document:

@@ -19,6 +19,8 @@ from rabbet.sandbox.ec2.launch_templates import LaunchSettings, LaunchTemplates
 from rabbet.sandbox.ec2.moto_account import MotoAccount
 from rabbet.sandbox.ec2.network import Network
 from rabbet.sandbox.ec2.permissions import Permissions, denial
+from rabbet.sandbox.ec2.placement.groups import PlacementGroups
+from rabbet.sandbox.ec2.placement.zonal_shifts import ZonalShifts
 from rabbet.sandbox.ec2.prices import Prices
 from rabbet.sandbox.ec2.queues import Queues
 from rabbet.sandbox.ec2.rate_limits import TERMINATED_INSTANCES, UNFILTERED_LISTING, RateLimits
@@ -58,9 +60,12 @@ class Region:
         self._images = images = Images(moto.id, cluster.version, faults)
         self.templates = templates = LaunchTemplates(clock, faults)
         self.instances = instances = Instances(clock, faults, network, self.queues, self.lock.notify_all)
-        self._instance_calls = InstanceCalls(instances, faults, moto.id)
+        self.placement_groups = groups = PlacementGroups(moto, instances)
+        self._cluster_arn = f"arn:aws:eks:{REGION}:{moto.id}:cluster/{CLUSTER_NAME}"
+        self.zonal_shifts = ZonalShifts(clock, faults, self._cluster_arn)
+        self._instance_calls = InstanceCalls(instances, faults, moto.id, groups)
         self._permissions = Permissions(moto, self._tags_of, templates.find)
-        self._checks = LaunchChecks(clock, moto, images, network, instances, faults)
+        self._checks = LaunchChecks(clock, moto, images, network, instances, faults, groups)
         self.capacity_reservations = CapacityReservations(clock, instances)
         self._fleets = Fleets(
             templates,
@@ -76,8 +81,10 @@ class Region:
         self._ec2: dict[str, Callable[[Document], Document]] = {
             **CapacityReservationCalls(clock, self.capacity_reservations, instances, faults, moto.id).by_action,
             "CreateLaunchTemplate": templates.create,
+            "CreatePlacementGroup": groups.create,
             "CreateTags": self._create_tags,
             "DeleteLaunchTemplate": templates.delete,
+            "DeletePlacementGroup": groups.delete,
             "DeleteTags": self._delete_tags,
             "DeregisterImage": images.deregister,
             "DescribeImages": images.describe,
@@ -87,6 +94,7 @@ class Region:
             "DescribeInstanceTypes": instance_types.describe_instance_types,
             "DescribeLaunchTemplateVersions": templates.describe_versions,
             "DescribeLaunchTemplates": templates.describe,
+            "DescribePlacementGroups": groups.describe,
             "DescribeSecurityGroups": network.describe_security_groups,
             "DescribeSpotInstanceRequests": lambda params: describe_spot_requests(instances, params, clock()),
             "DescribeSpotPriceHistory": lambda params: prices.describe_spot_price_history(params, clock()),
@@ -173,6 +181,8 @@ class Region:
         match request.service, request.action:
             case "sqs", _:
                 return self.queues.answer(request)
+            case "arc-zonal-shift", _:
+                return self.zonal_shifts.answer(request)
             case "pricing", "GetProducts":
                 return self._prices.get_products(params, request.region)
             case "pricing", _:
@@ -190,7 +200,7 @@ class Region:
     def _describe_cluster(self) -> Document:
         cluster = {
             "name": CLUSTER_NAME,
-            "arn": f"arn:aws:eks:{REGION}:{self.moto.id}:cluster/{CLUSTER_NAME}",
+            "arn": self._cluster_arn,
             "status": "ACTIVE",
             "version": self.cluster.version,
             "endpoint": self.cluster.endpoint,

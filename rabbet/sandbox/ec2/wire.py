@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 from xml.sax.saxutils import escape
 
 import botocore.session
@@ -85,11 +85,24 @@ def read_request(method: str, path: str, headers: Mapping[str, str], body: bytes
         params = _read_form(service, action, form)
     elif service == "eks" and method == "GET" and path.startswith("/clusters/") and path.count("/") == 2:
         action, params = "DescribeCluster", {"name": path.rpartition("/")[2]}
+    elif service == "arc-zonal-shift":
+        action, params = _read_zonal_shift_call(method, path, body)
     elif "x-amz-target" in headers:
         action, params = headers["x-amz-target"].rpartition(".")[2], json.loads(body or b"{}")
     else:
         action, params = f"{method} {path}", {}
     return Request(service, region, key_id, action, params, method, path, headers, body)
+
+
+def _read_zonal_shift_call(method: str, path: str, body: bytes) -> tuple[str, Document]:
+    match method, *path.split("/", 2)[1:]:
+        case "GET", "managedresources", resource:
+            return "GetManagedResource", {"resourceIdentifier": unquote(resource)}
+        case "POST", "zonalshifts":
+            return "StartZonalShift", json.loads(body or b"{}")
+        case "DELETE", "zonalshifts", shift_id:
+            return "CancelZonalShift", {"zonalShiftId": shift_id}
+    return f"{method} {path}", {}
 
 
 def _read_form(service: str, action: str, form: Mapping[str, str]) -> Document:
