@@ -24,6 +24,7 @@ from provisioner.nodeclaim.tagging import TaggingController
 from provisioner.nodeclass import NodeClassController
 from provisioner.nodepool import NodePoolController
 from provisioner.provisioning.controller import ProvisioningController
+from provisioner.provisioning.static_pools import StaticPoolController
 from provisioner.runtime.context import Context
 from provisioner.runtime.leadership import Leadership
 from provisioner.runtime.stand_down import StandDown
@@ -44,6 +45,7 @@ log = structlog.get_logger()
 CONTROLLERS = (
     NodeClassController,
     NodePoolController,
+    StaticPoolController,
     ProvisioningController,
     LaunchController,
     RegistrationController,

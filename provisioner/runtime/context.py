@@ -24,6 +24,7 @@ from rabbet.disruption.gate_health import GateHealth
 from rabbet.disruption.policy import Policy
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
+from rabbet.program.feature_gates import STATIC_CAPACITY
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.scheduling.trend import Trend
 from rabbet.state.config_map import CLOUD, PUBLISHED_SETTINGS, PublishedSettings
@@ -135,11 +136,19 @@ class Context:
         return self.gate_health.problem(now()) if self.settings.uses_gates else None
 
     def _paused(self) -> dict[str, str]:
+        claims = self.informers.claims_by_pool
         return {
             name: reason
             for name in self.informers.pools.by_key()
-            if (reason := self.launch_backoff.pause(name, self.informers.claims_by_pool.get(name), now()))
+            if (
+                reason := self.gate_off_for(self.pool(name)) or self.launch_backoff.pause(name, claims.get(name), now())
+            )
         }
+
+    def gate_off_for(self, pool: NodePool | None) -> str:
+        """Why a feature gate keeps the NodePool from launching nodes, or the empty string."""
+        is_off = pool is not None and pool.is_static and not self.settings.is_enabled(STATIC_CAPACITY)
+        return f"it has replicas, which need FEATURE_GATES={STATIC_CAPACITY}=true" if is_off else ""
 
     def _published_settings(self) -> bytes:
         settings = self.settings
