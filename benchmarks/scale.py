@@ -36,7 +36,6 @@ class Use(NamedTuple):
 
 
 def use_of(cluster, program):
-    """Summed over a program's processes, so pages that gunicorn's master and worker share are counted twice."""
     ticks = resident = peak = 0
     for pid in cluster.sandbox.processes.pids(program):
         ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))

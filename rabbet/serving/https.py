@@ -1,7 +1,7 @@
-"""The HTTPS server of the webhook and the extender: gunicorn, embedded, with one threaded worker.
+"""The HTTPS server of the webhook and the extender: gunicorn's threaded worker, in the program's own process.
 
-One worker, because caches, metrics and the Lease belong to one process; scale by replicas. Threads do not survive a
-fork, so everything that has one starts in the worker.
+Caches, metrics and the Lease belong to one process, so there is one worker; scale by replicas. gunicorn's master would
+be a second copy of the program with nothing to do: the kubelet restarts a process that dies or fails /healthz.
 """
 
 import logging
@@ -19,6 +19,7 @@ import structlog
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
+from gunicorn.sock import create_sockets
 from gunicorn.workers.gthread import ThreadWorker
 
 from certs.authority import CertificateError
@@ -28,6 +29,7 @@ from certs.rotation import RotationPolicy
 from certs.stores import FolderStore, SecretStore, Store
 from certs.tls import scratch_directory
 from rabbet.kube.client import Client
+from rabbet.kube.loops import run_forever
 from rabbet.program.logs import configure_logs
 from rabbet.program.probes import serve_probes
 from rabbet.program.start import connect
@@ -38,6 +40,7 @@ log = structlog.get_logger()
 _THREADS = 16
 # Longer than Go's 90 s, so that the caller closes an idle connection first and never writes to one that we are closing.
 _KEEP_ALIVE_SECONDS = 120
+_STUCK_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def serve(
     webhook_configuration: str = "",
     client_ca_file: Path | None = None,
 ) -> NoReturn:
-    """Runs the program: logs, probes, metrics, certificates and HTTPS. `start` runs in the worker and must not block.
+    """Runs the program: logs, probes, metrics, certificates and HTTPS. `start` must not block.
 
     `program` is also the name of its Kubernetes Service. Exits with status 2 when it cannot start.
     """
@@ -100,37 +103,34 @@ class _Server(BaseApplication):  # type: ignore[misc]
         self, settings: ServerSettings, listener: socket.socket, reloader: Reloader, start: Callable[[], Service]
     ) -> None:
         self._settings, self._listener, self._reloader, self._start = settings, listener, reloader, start
-        # Only the master keeps the writing end, so the worker reads end-of-file the moment the master dies.
-        self._master_pipe, self._masters_end = os.pipe()
         self.stopping = threading.Event()
         super().__init__()
 
     def load_config(self) -> None:
         options = {
             "bind": f"fd://{self._listener.detach()}",
-            "workers": 1,
-            "worker_class": _Worker,
             "threads": _THREADS,
             "keepalive": _KEEP_ALIVE_SECONDS,
             "graceful_timeout": 10,
-            "timeout": 120,
-            "control_socket_disable": True,
             "worker_tmp_dir": scratch_directory(),
-            "logger_class": _Logger,
             # gunicorn speaks TLS only when it has been given a file, though the hook below never reads it.
             "certfile": os.devnull,
             "ssl_context": lambda _config, _default: self._reloader.context,
-            "worker_exit": lambda _arbiter, _worker: self.stopping.set(),
         }
         for name, value in options.items():
             self.cfg.set(name, value)
 
-    def reload(self) -> None:
-        """SIGHUP only replaces the worker: the listener cannot be handed to gunicorn twice."""
+    def run(self) -> None:
+        logger = _Logger(self.cfg)
+        try:
+            _Worker(self, create_sockets(self.cfg, logger), logger).init_process()
+        except Exception:
+            log.exception("cannot serve")
+            sys.exit(2)
+        finally:
+            self.stopping.set()
 
     def load(self) -> Flask:
-        os.close(self._masters_end)
-        threading.Thread(target=self._die_with_master, name="lifeline", daemon=True).start()
         self._reloader.start()
         service = self._start()
         try:
@@ -138,7 +138,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
         except OSError as error:
             log.error("cannot listen on METRICS_PORT or HEALTH_PROBE_PORT", error=str(error))
             service.stop()
-            sys.exit(3)  # The one status at which gunicorn gives up rather than start another worker.
+            sys.exit(2)
         # Not a daemon: the process waits for it.
         threading.Thread(target=self._stop_when_told, args=(service,), name="stop").start()
         return service.app
@@ -146,17 +146,29 @@ class _Server(BaseApplication):  # type: ignore[misc]
     def _is_ready(self, service: Service) -> bool:
         return not self.stopping.is_set() and self._reloader.is_ready and service.is_ready()
 
-    def _die_with_master(self) -> None:
-        os.read(self._master_pipe, 1)
-        os._exit(1)
-
     def _stop_when_told(self, service: Service) -> None:
         self.stopping.wait()
         service.stop()
 
 
 class _Worker(ThreadWorker):  # type: ignore[misc]
-    """A gunicorn worker that tells the service when it is asked to stop."""
+    """A gunicorn worker with no master. It tells /healthz that it runs, and the service when it is asked to stop."""
+
+    def __init__(self, server: _Server, sockets: object, logger: "_Logger") -> None:
+        super().__init__(0, 0, sockets, server, _STUCK_SECONDS, server.cfg, logger)
+        self._has_polled = threading.Event()
+        run_forever("https", self._wait_for_poll, server.stopping, longest_step=_STUCK_SECONDS)
+
+    def is_parent_alive(self) -> bool:
+        return True
+
+    def notify(self) -> None:
+        self._has_polled.set()
+
+    def _wait_for_poll(self) -> float:
+        self._has_polled.wait()
+        self._has_polled.clear()
+        return 5
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.app.stopping.set()

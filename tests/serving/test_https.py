@@ -1,6 +1,5 @@
 import http.client
 import json
-import os
 import socket
 import ssl
 import subprocess
@@ -181,11 +180,5 @@ def test_sigterm_stops_the_service(tmp_path):
         assert (tmp_path / "stopped").exists()
 
 
-def test_the_worker_dies_with_its_master(tmp_path):
-    with running(tmp_path) as echo:
-        assert post(echo.connect())[1]["pid"] not in (echo.process.pid, os.getpid())
-        echo.process.kill()
-        until(lambda: not echo.probe("/healthz"), "the worker to die")
-        with pytest.raises(ConnectionError):
-            echo.connect()
-        assert not (tmp_path / "stopped").exists()
+def test_requests_are_served_by_the_programs_own_process(echo):
+    assert post(echo.connect())[1]["pid"] == echo.process.pid
