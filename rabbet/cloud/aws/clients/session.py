@@ -6,19 +6,18 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
 from typing import Any, TypeVar
 
 import botocore.session
 import msgspec
 from botocore import exceptions, xform_name
 from botocore.config import Config
-from botocore.loaders import create_loader
 from botocore.parsers import ResponseParserError
 from botocore.utils import parse_timestamp
 from msgspec import Struct
 
 from rabbet.cloud.aws import metrics
+from rabbet.cloud.aws.clients.models import model_loader
 from rabbet.cloud.aws.errors import NO_ANSWER, NO_CREDENTIALS, AwsError, Cause
 from rabbet.cloud.aws.optional_actions import Denials
 from rabbet.cloud.aws.settings import AwsSettings
@@ -39,8 +38,6 @@ _CREDENTIAL_ERRORS = (
     exceptions.SSOError,
     exceptions.TokenRetrievalError,
 )
-# Reading a service's model takes a second, so a session that replaces another takes over its models.
-_loader = cache(create_loader)
 
 
 class Page(Struct, rename="pascal", kw_only=True):
@@ -180,7 +177,7 @@ class Session:
         settings = self._settings
         if self._session is None:
             self._session = botocore.session.get_session()
-            self._session.register_component("data_loader", _loader())
+            self._session.register_component("data_loader", model_loader())
             self._session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
             # So that IRSA asks the regional STS endpoint.
             self._session.set_config_variable("region", settings.region)
