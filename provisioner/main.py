@@ -20,6 +20,7 @@ from provisioner.nodeclaim.health import HealthController
 from provisioner.nodeclaim.interruption import InterruptionController
 from provisioner.nodeclaim.launch import LaunchController
 from provisioner.nodeclaim.registration import RegistrationController
+from provisioner.nodeclaim.status_checks import StatusCheckController
 from provisioner.nodeclaim.tagging import TaggingController
 from provisioner.nodeclass import NodeClassController
 from provisioner.nodepool import NodePoolController
@@ -55,6 +56,7 @@ CONTROLLERS = (
     DisruptionController,
     HealthController,
     InterruptionController,
+    StatusCheckController,
     TerminationController,
     GarbageCollectionController,
 )

@@ -35,6 +35,10 @@ class ProvisionerSettings(LeaderSettings):
     prices_file: Path | None = setting(None, "A CSV of prices, for when the Pricing API cannot be reached.")
     isolated_vpc: bool = setting(False, "Never call the Pricing API, nor IAM unless an EC2NodeClass has a role.")
     disable_dry_run: bool = setting(False, "Do not check permissions with dry runs.")
+    eks_control_plane: bool = setting(False, "Take the Kubernetes version from EKS, and not from the API server.")
+    enable_zonal_shift: bool = setting(False, "Leave alone a zone that the EKS cluster is shifted away from.")
+    zonal_shift_interval: timedelta = setting(_seconds(30), "How often zonal shifts are looked up.")
+    status_check_interval: timedelta = setting(_seconds(60), "How often EC2's status checks are looked up.")
     vm_memory_overhead_percent: float = setting(0.075, "The share of memory that a VM is guessed to lose, 0 to 1.")
     reserved_enis: int = setting(0, "Network interfaces that hold no pods.")
     subnet_refresh_interval: timedelta = setting(_seconds(60), "How often subnets are looked up.")
@@ -115,6 +119,8 @@ class ProvisionerSettings(LeaderSettings):
         for name in (
             "subnet_refresh_interval",
             "ami_refresh_interval",
+            "zonal_shift_interval",
+            "status_check_interval",
             "replan_interval",
             "termination_poll_interval",
             "garbage_collection_interval",

@@ -29,6 +29,8 @@ settings:
   subnetRefreshInterval: ""
   amiRefreshInterval: ""
   isolatedVPC: false
+  eksControlPlane: false
+  enableZonalShift: false
   disableDryRun: false
   disableClusterStateObservability: false
   # As in Karpenter's chart, such as {staticCapacity: true}.

@@ -32,7 +32,7 @@ def mark_drift(context: Context) -> None:
         ready = nodepool_readiness(stored, classes)
         if not isinstance(ready, ReadyNodePool) or not context.is_resolved(ready.node_class.meta):
             continue
-        drift_check = DriftCheck(ready.pool, ready.node_class)
+        drift_check = DriftCheck(ready.pool, ready.node_class, context.provider.cluster_ca_hash(ready.node_class))
         members = informers.claims_by_pool.get(ready.pool.name)
         claims = [claim for claim in members if claim.is_launched and not claim.meta.is_deleting]
         drifts = {claim.name: drift_check.drift(claim) or _cloud_drift(context, claim, ready) for claim in claims}

@@ -67,6 +67,7 @@ class GarbageCollectionController:
             instance
             for instance in past_grace(instances, context.settings.garbage_collection_grace, now())
             if not context.informers.claims_by_provider_id.first(instance.provider_id)
+            and instance.zone not in context.provider.shifted_zones()
         ]
         if not suspects:
             return

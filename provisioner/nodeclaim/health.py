@@ -25,8 +25,9 @@ class HealthController:
 
     def reconcile(self, _: str) -> timedelta:
         context, pools = self._context, defaultdict(list)
+        shifted = context.provider.shifted_zones()
         for claim in context.informers.claims.all():
-            if node := context.node_of(claim):
+            if (node := context.node_of(claim)) and claim.meta.labels.get(names.ZONE) not in shifted:
                 pools[claim.pool_name].append((claim, node))
         for members in pools.values():
             found = repairs(members, context.provider.traits.repair_policies, context.settings.repair_after, now())

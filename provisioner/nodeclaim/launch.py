@@ -83,6 +83,8 @@ def _record(context: Context, claim: NodeClaim, instance: Instance, instance_typ
     status = launched_status(claim, instance, instance_type)
     stored = context.informers.classes.get(claim.class_name)
     annotations = context.provider.annotations(instance, stored.status if stored else {})
+    if stored and stored.value and (ca_hash := context.provider.cluster_ca_hash(stored.value)):
+        annotations = {**annotations, names.CLUSTER_CA_HASH: ca_hash}
     for tries_left in reversed(range(_TRIES)):
         try:
             claim = patch_metadata(context, claim, labels=labels, annotations=annotations)

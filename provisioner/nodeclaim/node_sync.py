@@ -8,7 +8,7 @@ from rabbet.api.taints import UNREGISTERED
 from rabbet.kube.client import with_resource_version
 from rabbet.kube.kinds import NODE_CLAIM
 
-_ABOUT_THE_CLAIM = (names.RESERVATION, names.PLANNED, names.LAUNCH, names.TAGGED)
+_ABOUT_THE_CLAIM = (names.RESERVATION, names.PLANNED, names.LAUNCH, names.TAGGED, names.CLUSTER_CA_HASH)
 
 
 def registration_patch(claim: NodeClaim, node: Node, hold: Hold | None) -> dict[str, object]:

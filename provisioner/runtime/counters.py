@@ -56,6 +56,9 @@ CLAIMS_TERMINATED = Counter(
 NODES_CREATED = Counter("karpenter_nodes_created", "Nodes registered.", ["nodepool", "zone"])
 NODES_TERMINATED = Counter("karpenter_nodes_terminated", "Nodes that are gone.", ["nodepool", "zone"])
 INTERRUPTIONS = Counter("karpenter_interruption_received_messages", "Interruption messages received.", ["message_type"])
+UNHEALTHY_STATUSES = Counter(
+    "karpenter_interruption_instance_status_unhealthy", "Instances found to fail a status check.", ["category"]
+)
 TERMINATION_SECONDS = Quantiles(
     "karpenter_nodes_termination_duration_seconds", "From a node's deletion until it is gone.", "nodepool"
 )

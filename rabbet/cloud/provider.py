@@ -144,6 +144,25 @@ class Interruption(Struct, frozen=True):
     message: str = ""
 
 
+class StatusCheck(Enum):
+    """What the cloud checks of an instance. The values are metric labels."""
+
+    INSTANCE = "InstanceStatus"
+    SYSTEM = "SystemStatus"
+    EVENT = "EventStatus"
+
+
+class FailedCheck(Struct, frozen=True):
+    """A status check that an instance fails."""
+
+    instance_id: str
+    """As `Provider.instance_id` gives it."""
+    check: StatusCheck
+    message: str
+    since: datetime | None = None
+    """When it became unreachable. None for maintenance that is yet to come."""
+
+
 class Provider(Protocol):
     """The cloud provider interface of the provisioner."""
 
@@ -221,6 +240,18 @@ class Provider(Protocol):
 
         The error code is `Denied` when the provisioner lacks the permission, which the message names.
         """
+
+    def failed_checks(self) -> Sequence[FailedCheck]:
+        """Of any instances, not only the cluster's. Empty when the provisioner lacks the permission."""
+
+    def shifted_zones(self) -> frozenset[str]:
+        """From memory: the zones that the cluster is shifted away from.
+
+        Their instances are not terminated or tagged, and are described as they were last seen.
+        """
+
+    def cluster_ca_hash(self, node_class: NodeClass) -> str:
+        """From memory: a digest of the CA that the NodeClass's new nodes trust. Empty when it is not known."""
 
     def maintain(self) -> None:
         """Called every few seconds. Does what is due: refreshing prices and types, deleting unused templates."""

@@ -11,6 +11,7 @@ class BlockerCode(StrEnum):
     POOL_UNUSABLE = "pool-unusable"
     STARTING = "starting"
     PRICE_UNKNOWN = "price-unknown"
+    ZONAL_SHIFT = "zonal-shift"
     # A user's setting or a pod keeps it.
     PAUSED = "paused"
     POLICY = "policy"
@@ -65,6 +66,7 @@ DISRUPTION_BLOCKED = frozenset(
         BlockerCode.PAUSED,
         BlockerCode.CANARY,
         BlockerCode.POOL_UNUSABLE,
+        BlockerCode.ZONAL_SHIFT,
     }
 )
 """The codes that raise a DisruptionBlocked Event for the node."""

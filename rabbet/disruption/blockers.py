@@ -111,6 +111,8 @@ def own_blockers(host: StateNode, inputs: DisruptionInputs) -> list[Blocker]:
     if claim.pool_name not in inputs.pools:
         why = inputs.snapshot.broken_pools.get(claim.pool_name, "it does not exist")
         return [Blocker(BlockerCode.POOL_UNUSABLE, f"NodePool {claim.pool_name} cannot be used: {why}")]
+    if (zone := host.labels.get(names.ZONE)) in inputs.shifted_zones:
+        return [Blocker(BlockerCode.ZONAL_SHIFT, f"a zonal shift has moved the cluster's traffic away from {zone}")]
     candidate = inputs.candidates.get(host.name)
     if candidate is None:
         overdue = "it did not initialise in time, and is kept while pods run on it"

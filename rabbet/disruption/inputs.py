@@ -14,6 +14,7 @@ from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import is_kept_by
 from rabbet.api.core.workloads import DisruptionBudget
+from rabbet.api.karpenter.instance_type import ZONAL_SHIFT
 from rabbet.api.karpenter.nodeclaim import DRIFTED, INITIALIZED, NodeClaim
 from rabbet.api.karpenter.nodepool import ConsolidationPolicy, NodePool
 from rabbet.disruption.budgets import Reason, closed_by
@@ -80,6 +81,12 @@ class DisruptionInputs:
         """The NodePools whose nodes may be disrupted. An invalid NodePool or NodeClass gives no rules to go by."""
         pools = (pool_state.pool for pool_state in self.snapshot.pool_states)
         return {pool.name: pool for pool in pools if pool.name not in self.snapshot.broken_pools}
+
+    @cached_property
+    def shifted_zones(self) -> set[str]:
+        """The zones that the cluster is shifted away from, where no node is disrupted."""
+        distinct = {id(pool_state.types): pool_state.types for pool_state in self.snapshot.pool_states}.values()
+        return {o.zone for types in distinct for each in types for o in each.offerings if o.unavailable == ZONAL_SHIFT}
 
     @cached_property
     def hosts_by_pool(self) -> dict[str, list[StateNode]]:

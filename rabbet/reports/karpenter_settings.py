@@ -48,17 +48,19 @@ SHARED = {
     "SUBNET_REFRESH_INTERVAL": _Shared("subnetRefreshInterval", _duration, "1m"),
     "AMI_REFRESH_INTERVAL": _Shared("amiRefreshInterval", _duration),
     "ISOLATED_VPC": _Shared("isolatedVPC", _switch, "false"),
+    "EKS_CONTROL_PLANE": _Shared("eksControlPlane", _switch, "false"),
+    "ENABLE_ZONAL_SHIFT": _Shared("enableZonalShift", _switch, "false"),
     "DISABLE_DRY_RUN": _Shared("disableDryRun", _switch, "false"),
     "DISABLE_CLUSTER_STATE_OBSERVABILITY": _Shared("disableClusterStateObservability", _switch, "false"),
 }
 # Before 1.6 the gate ReservedCapacity was off, or did not exist.
 _BEFORE_RESERVED_CAPACITY = re.compile(r":v?(0\.\d+|1\.[0-5])\.\d")
-_MISSING_FEATURES = {"ENABLE_ZONAL_SHIFT": True, "IGNORE_DRA_REQUESTS": False}
+_MISSING_FEATURES = {"IGNORE_DRA_REQUESTS": False}
 # About Karpenter's own process, or something that Rabbet always does.
 _NOT_COPIED = re.compile(
     r"KUBERNETES_MIN_VERSION|KARPENTER_SERVICE|SYSTEM_NAMESPACE|METRICS_PORT|HEALTH_PROBE_PORT|MEMORY_LIMIT"
     r"|CPU_REQUESTS|LOG_.*|LEADER_ELECTION_.*|DISABLE_(LEADER_ELECTION|CONTROLLER_WARMUP|WEBHOOK)|WEBHOOK_.*"
-    r"|ENABLE_PROFILING|EKS_CONTROL_PLANE|AWS_FEATURE_GATES|GO(GC|MEMLIMIT|MAXPROCS|DEBUG)"
+    r"|ENABLE_PROFILING|AWS_FEATURE_GATES|GO(GC|MEMLIMIT|MAXPROCS|DEBUG)"
 )
 _MUST_MATCH = re.compile(r"AWS_.*|(HTTPS?|NO)_PROXY|KUBE_CLIENT_.*|SSL_CERT_.*", re.IGNORECASE)
 

@@ -127,6 +127,15 @@ class FakeProvider:
     def interruptions(self):
         return self._answer("interruptions", self.queue)
 
+    def failed_checks(self):
+        return []
+
+    def shifted_zones(self):
+        return frozenset()
+
+    def cluster_ca_hash(self, node_class):
+        return ""
+
     def poll_interruptions(self):
         return self._answer("poll_interruptions", self.reclaimed)
 

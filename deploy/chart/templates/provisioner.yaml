@@ -27,6 +27,8 @@
   "SUBNET_REFRESH_INTERVAL" $settings.subnetRefreshInterval
   "AMI_REFRESH_INTERVAL" $settings.amiRefreshInterval
   "ISOLATED_VPC" $settings.isolatedVPC
+  "EKS_CONTROL_PLANE" $settings.eksControlPlane
+  "ENABLE_ZONAL_SHIFT" $settings.enableZonalShift
   "DISABLE_DRY_RUN" $settings.disableDryRun
   "DISABLE_CLUSTER_STATE_OBSERVABILITY" $settings.disableClusterStateObservability
   "FEATURE_GATES" (join "," $gates)

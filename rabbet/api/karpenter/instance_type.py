@@ -11,6 +11,8 @@ from rabbet.api.resources import Resources
 
 OFFERING_KEYS = (names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE)
 """The labels that the offering decides, rather than the instance type."""
+ZONAL_SHIFT = "ZonalShift"
+"""Why the offerings are unavailable in a zone that the cluster is shifted away from."""
 MIN_SPOT_TYPES = 15
 """How many instance types a spot launch should have to choose from, so that it can avoid scarce ones."""
 

@@ -1,9 +1,11 @@
 """Lists, tags and terminates instances."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 
 from rabbet.api import names
+from rabbet.api.karpenter.instance_type import ZONAL_SHIFT
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.clients.ec2 import Ec2, Filters, chunks
 from rabbet.cloud.aws.clients.ec2_answers import DescribedInstance
@@ -25,6 +27,14 @@ def provider_id_of(zone: str, instance_id: str) -> str:
 
 def _instance_ids(provider_ids: Iterable[str]) -> dict[str, str]:
     return {each: match[1] for each in provider_ids if (match := _PROVIDER_ID.fullmatch(each))}
+
+
+def _zone_of(provider_id: str) -> str:
+    return provider_id.rpartition("/")[0].rpartition("/")[2]
+
+
+def _shifted(provider_id: str) -> CloudError:
+    return CloudError(ZONAL_SHIFT, f"it is left alone until the zonal shift away from {_zone_of(provider_id)} ends")
 
 
 def _not_found(name: str) -> CloudError:
@@ -52,7 +62,9 @@ def _instance(described: DescribedInstance) -> Instance:
 class Instances:
     """The cluster's EC2 instances."""
 
-    def __init__(self, ec2: Ec2, cluster_name: str) -> None:
+    def __init__(self, ec2: Ec2, cluster_name: str, shifted_zones: Callable[[], frozenset[str]]) -> None:
+        self._shifted_zones = shifted_zones
+        self._listed: dict[str, Instance] = {}
         self._ec2, self._cluster_name = ec2, cluster_name
         # Ids known to be ours, which can be terminated without asking first, even while listing is down.
         self._owned: set[str] = set()
@@ -63,21 +75,30 @@ class Instances:
     def running(self) -> list[Instance]:
         found = self._list_owned(NOT_ENDED)
         self._owned = {each.instance_id for each in found}
-        return list(map(_instance, found))
+        unlisted = {each: self._listed[each] for each in self._in_shifted_zones(self._listed)}
+        self._listed = unlisted | {each.provider_id: each for each in map(_instance, found)}
+        return list(self._listed.values())
 
     def find(self, token: str) -> list[Instance]:
         found = self._list_owned({f"tag:{tags.TOKEN}": [token]})
         return [_instance(each) for each in found if each.tags.get(tags.TOKEN) == token]
 
     def describe(self, provider_ids: Sequence[str]) -> dict[str, Instance]:
-        wanted = _instance_ids(provider_ids)
+        # Calls about an impaired zone can fail or leave instances out, and one that is left out would pass for ended.
+        assumed = {
+            each: self._listed.get(each) or Instance(each, "", _zone_of(each), "", datetime.now(UTC))
+            for each in self._in_shifted_zones(provider_ids)
+        }
+        wanted = _instance_ids(each for each in provider_ids if each not in assumed)
         shown = self._by_id(wanted.values())
-        return {provider_id: _instance(shown[each]) for provider_id, each in wanted.items() if each in shown}
+        return assumed | {provider_id: _instance(shown[each]) for provider_id, each in wanted.items() if each in shown}
 
     def tag(self, provider_id: str, more: Mapping[str, str]) -> None:
         instance_id = _instance_ids([provider_id]).get(provider_id)
         if instance_id is None:
             raise _not_found(provider_id)
+        if self._in_shifted_zones([provider_id]):
+            raise _shifted(provider_id)
         if refusal := self._refusals({instance_id}).get(instance_id):
             raise refusal
         try:
@@ -87,10 +108,15 @@ class Instances:
 
     def terminate(self, provider_ids: Sequence[str]) -> dict[str, CloudError | None]:
         wanted = _instance_ids(provider_ids)
-        errors = self._refusals(set(wanted.values()))
+        errors = {wanted[each]: _shifted(each) for each in self._in_shifted_zones(wanted)}
+        errors |= self._refusals(set(wanted.values()) - errors.keys())
         for some in chunks(sorted(set(wanted.values()) - errors.keys()), _MOST_TERMINATIONS):
             errors |= self._terminate(some)
         return {each: errors.get(wanted[each]) if each in wanted else _not_found(each) for each in provider_ids}
+
+    def _in_shifted_zones(self, provider_ids: Iterable[str]) -> list[str]:
+        zones = self._shifted_zones()
+        return [each for each in provider_ids if _zone_of(each) in zones] if zones else []
 
     def _refusals(self, instance_ids: set[str]) -> dict[str, CloudError]:
         """An error for each instance that is not known to be ours.

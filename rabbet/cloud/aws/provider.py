@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 import structlog
@@ -23,6 +23,8 @@ from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
 from rabbet.cloud.aws.errors import AwsError
+from rabbet.cloud.aws.health.status_checks import failed_checks
+from rabbet.cloud.aws.health.zonal_shift import ZonalShifts
 from rabbet.cloud.aws.instance_details import details_of
 from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.observed import Observations, observation_key, setup_key
@@ -41,6 +43,7 @@ from rabbet.cloud.provider import (
     ClassContext,
     ClassStatus,
     CloudError,
+    FailedCheck,
     FailedNode,
     Instance,
     Interruption,
@@ -78,7 +81,8 @@ class AwsProvider:
             ec2, settings, self._classes, self._type_cache, self._unavailable, self._templates, clock
         )
         self._failed_nodes = FailedNodes(self._type_cache, self._unavailable, settings.unavailable_offering_ttl, clock)
-        self._instances = Instances(ec2, settings.cluster_name)
+        self._zonal_shifts = ZonalShifts(session, self._unavailable, clock)
+        self._instances = Instances(ec2, settings.cluster_name, self._zonal_shifts.zones)
         self._queue = Queue(session, settings.interruption_queue) if settings.interruption_queue else None
         self._maintaining = threading.Lock()
         self._encoded: tuple[SavedCloudState, bytes] | None = None
@@ -180,8 +184,19 @@ class AwsProvider:
     def poll_interruptions(self) -> Sequence[Interruption]:
         return poll_interruptions(self._ec2, self._settings.cluster_name)
 
+    def failed_checks(self) -> Sequence[FailedCheck]:
+        return failed_checks(self._ec2)
+
+    def shifted_zones(self) -> frozenset[str]:
+        return self._zonal_shifts.zones()
+
+    def cluster_ca_hash(self, node_class: NodeClass) -> str:
+        found = self._classes.last(node_class.name)
+        return found.cluster.ca_hash if found else ""
+
     def maintain(self) -> None:
-        chores = (
+        chores: tuple[Callable[[], object], ...] = (
+            lambda: self._zonal_shifts.refresh(self._classes.zones_by_id()),
             self._refresher.refresh,
             self._classes.refresh,
             self._templates.delete_unused,

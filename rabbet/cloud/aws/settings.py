@@ -28,6 +28,9 @@ class AwsSettings:
     isolated_vpc: bool = False
     """The Pricing API is never called, nor IAM except for a NodeClass with a role."""
     disable_dry_run: bool = False
+    eks_control_plane: bool = False
+    """The Kubernetes version is EKS's, and not `kubernetes_version`."""
+    enable_zonal_shift: bool = False
     use_open_reservations: bool = False
     """On-demand instances may take up any open capacity reservation of the account that matches them."""
 
@@ -35,6 +38,7 @@ class AwsSettings:
     """For security groups. Profiles and the cluster are looked up at multiples of it."""
     subnet_interval: timedelta = timedelta(minutes=1)
     image_interval: timedelta = timedelta(minutes=10)
+    zonal_shift_interval: timedelta = timedelta(seconds=30)
     offerings_interval: timedelta = timedelta(hours=12)
     prices_interval: timedelta = timedelta(hours=12)
     spot_prices_interval: timedelta = timedelta(hours=1)

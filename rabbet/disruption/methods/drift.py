@@ -47,7 +47,9 @@ def hash_annotations(pool: NodePool, node_class: NodeClass) -> dict[str, str]:
 class DriftCheck:
     """A NodePool and its NodeClass, hashed once so that many NodeClaims can be compared with them."""
 
-    def __init__(self, pool: NodePool, node_class: NodeClass) -> None:
+    def __init__(self, pool: NodePool, node_class: NodeClass, ca_hash: str = "") -> None:
+        """`ca_hash` is of the cluster's CA, if that is known."""
+        self._ca_hash = ca_hash
         self.pool = pool
         self.node_class = node_class
         self._stamp = hash_annotations(pool, node_class)
@@ -76,6 +78,8 @@ class DriftCheck:
             return Drift(CLASS_DRIFTED, f"the kubelet settings of NodeClass {class_name} have changed")
         if kubelet:
             return Drift(POOL_DRIFTED, f"the kubelet settings of NodePool {pool.name} have changed")
+        if self._ca_hash and claim.meta.annotations.get(names.CLUSTER_CA_HASH, self._ca_hash) != self._ca_hash:
+            return Drift(CLASS_DRIFTED, "the cluster's certificate authority has changed")
         return self._unmet_requirement(claim)
 
     def rehash(self, claim: NodeClaim) -> dict[str, str]:
@@ -86,6 +90,9 @@ class DriftCheck:
             if annotations.get(version) != VERSION or key not in annotations:
                 old = annotations.get(key, _NO_HASH)
                 changes |= {key: old if self._had_drifted(claim, key, version) else self._stamp[key], version: VERSION}
+        # A node whose CA was not recorded is taken to have the present one.
+        if self._ca_hash and names.CLUSTER_CA_HASH not in annotations:
+            changes[names.CLUSTER_CA_HASH] = self._ca_hash
         # v1beta1 reads expiry live. The hash follows it, or a later rewrite to v1 would look like an edit.
         if self.pool.is_v1beta1 and self._changed(claim, names.POOL_HASH, names.POOL_HASH_VERSION) == (False, True):
             changes[names.POOL_HASH] = self._stamp[names.POOL_HASH]

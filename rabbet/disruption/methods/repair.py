@@ -34,11 +34,14 @@ def repairs(
         overdue = next(lasting, None)
         if overdue and not claim.meta.is_deleting:
             due.append((claim, node, overdue))
-    unhealthy = sum(bool(faults) for _, _, faults in started)
-    if unhealthy > -(-len(started) * _MOST_UNHEALTHY_PERCENT // 100):
-        why = f"{unhealthy} of the NodePool's {len(started)} nodes are unhealthy, over {_MOST_UNHEALTHY_PERCENT}%"
-        return Repairs(tuple(due), why)
-    return Repairs(tuple(due))
+    return Repairs(tuple(due), why_paused(sum(bool(faults) for _, _, faults in started), len(started)))
+
+
+def why_paused(unhealthy: int, nodes: int) -> str:
+    """Why none of a NodePool's unhealthy nodes is to be replaced. Empty when they may be."""
+    if unhealthy <= -(-nodes * _MOST_UNHEALTHY_PERCENT // 100):
+        return ""
+    return f"{unhealthy} of the NodePool's {nodes} nodes are unhealthy, over {_MOST_UNHEALTHY_PERCENT}%"
 
 
 def _faults(node: Node, kinds: Collection[tuple[str, str]]) -> list[Condition]:

@@ -219,12 +219,12 @@ def test_a_karpenter_from_before_reserved_capacity_keeps_that_gate_off(values):
 
 
 def test_a_feature_that_rabbet_lacks_is_named_by_both_commands(values):
-    cluster = Cluster(karpenter(variables={"ENABLE_ZONAL_SHIFT": "true", "FEATURE_GATES": "Teleport=true"}))
+    cluster = Cluster(karpenter(variables={"IGNORE_DRA_REQUESTS": "false", "FEATURE_GATES": "Teleport=true"}))
 
     written = values(cluster)
 
     assert written.exit_code == 1
-    for name in ("ENABLE_ZONAL_SHIFT=true", "Teleport=true"):
+    for name in ("IGNORE_DRA_REQUESTS=false", "Teleport=true"):
         assert f"does not support {name}" in written.stderr
         assert any(row.startswith("fail") and name in row for row in told("settings", cluster))
 

@@ -123,3 +123,15 @@ def test_stamping_again_never_hides_drift():
     claim = claim_of(pool(is_v1beta1=True), node_class())
     edited = pool(is_v1beta1=True, labels={"a": "b"}, expire_after=None)
     assert DriftCheck(edited, node_class(user_data="echo")).rehash(claim) == {}
+
+
+def test_a_new_cluster_ca_drifts_a_node_but_an_unrecorded_or_unknown_one_does_not():
+    made_from, of_class = pool(), node_class()
+    upgraded, check = claim_of(made_from, of_class), DriftCheck(made_from, of_class, "old")
+    assert check.drift(upgraded) is None
+    recorded = claim_of(made_from, of_class, {**upgraded.meta.annotations, **check.rehash(upgraded)})
+
+    assert check.drift(recorded) is None
+    assert DriftCheck(made_from, of_class, "").drift(recorded) is None
+    assert DriftCheck(made_from, of_class, "new").drift(recorded).reason == "NodeClassDrift"
+    assert DriftCheck(made_from, of_class, "new").rehash(recorded) == {}

@@ -92,6 +92,10 @@ class Ec2:
         pages = self._session.pages("ec2", "DescribeInstances", _listing(filters), answers.Reservations)
         return tuple(instance for page in pages for item in page.items for instance in item.instances)
 
+    def instance_statuses(self, filters: Filters) -> tuple[answers.InstanceStatus, ...]:
+        pages = self._session.pages("ec2", "DescribeInstanceStatus", _listing(filters), answers.InstanceStatuses)
+        return tuple(item for page in pages for item in page.items)
+
     def spot_requests(self, filters: Filters) -> tuple[answers.SpotRequest, ...]:
         pages = self._session.pages("ec2", "DescribeSpotInstanceRequests", _listing(filters), answers.SpotRequests)
         return tuple(item for page in pages for item in page.items)

@@ -120,6 +120,31 @@ class Reservations(Page):
     items: tuple[Reservation, ...] = field(default=(), name="Reservations")
 
 
+class StatusDetail(Struct, frozen=True, rename="pascal"):
+    status: str = ""
+    impaired_since: datetime | None = None
+
+
+class StatusSummary(Struct, frozen=True, rename="pascal"):
+    details: tuple[StatusDetail, ...] = ()
+
+
+class ScheduledEvent(Struct, frozen=True, rename="pascal"):
+    code: str = ""
+    description: str = ""
+
+
+class InstanceStatus(Struct, frozen=True, rename="pascal"):
+    instance_id: str
+    instance_status: StatusSummary = StatusSummary()
+    system_status: StatusSummary = StatusSummary()
+    events: tuple[ScheduledEvent, ...] = ()
+
+
+class InstanceStatuses(Page):
+    items: tuple[InstanceStatus, ...] = field(default=(), name="InstanceStatuses")
+
+
 class SpotRequest(Tagged, frozen=True):
     instance_id: str = ""
 

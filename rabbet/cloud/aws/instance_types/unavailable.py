@@ -94,9 +94,18 @@ class UnavailableOfferings:
 
     def add(self, blocks: Iterable[Unavailable]) -> None:
         with self._lock:
-            now = self._clock()
-            by_end = sorted((*self._blocked.blocks, *blocks), key=lambda block: block.until)
-            self._blocked = Blocked({block.scope: block for block in by_end if block.until > now}.values())
+            self._keep((*self._blocked.blocks, *blocks))
+
+    def replace(self, reason: str, blocks: Iterable[Unavailable]) -> None:
+        """Makes these the only blocks with that reason."""
+        with self._lock:
+            wanted = {*(block for block in self._blocked.blocks if block.reason != reason), *blocks}
+            if wanted != set(self._blocked.blocks):
+                self._keep(wanted)
+
+    def _keep(self, blocks: Iterable[Unavailable]) -> None:
+        now, by_end = self._clock(), sorted(blocks, key=lambda block: block.until)
+        self._blocked = Blocked({block.scope: block for block in by_end if block.until > now}.values())
 
     def now(self) -> Blocked:
         """The blocks in force. It is the same object until one is added or expires."""

@@ -15,7 +15,7 @@ from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition, find_condition
 from rabbet.cloud.aws.api.ami_aliases import alias_refusal, alias_warning, minor_of
 from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass, Family, as_ec2
 from rabbet.cloud.aws.clients.ec2 import Ec2
-from rabbet.cloud.aws.clients.eks import describe_cluster
+from rabbet.cloud.aws.clients.eks import cluster_version, describe_cluster
 from rabbet.cloud.aws.clients.iam import Iam
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.errors import AwsError, Cause
@@ -46,7 +46,7 @@ from rabbet.kube.rate_limit import Clock, Pace
 IMAGES_INCOMPLETE = "AMIsIncomplete"
 T = TypeVar("T")
 # In lookup intervals.
-_PROFILE_INTERVALS, _CLUSTER_INTERVALS = 15, 720
+_VERSION_INTERVALS, _PROFILE_INTERVALS, _CLUSTER_INTERVALS = 5, 15, 720
 _MOST_WARNINGS = 20
 
 
@@ -115,6 +115,11 @@ class Resolver:
     def last(self, name: str) -> ResolvedClass | None:
         known = self._known.get(name)
         return known.resolution if known else None
+
+    def zones_by_id(self) -> dict[str, str]:
+        """The zones of every NodeClass's subnets."""
+        resolved = filter(None, map(self.last, list(self._known)))
+        return {subnet.zone_id: subnet.zone for each in resolved for subnet in each.subnets}
 
     def for_launch(self, node_class: EC2NodeClass) -> ResolvedClass:
         """The last resolution, unless it is of an earlier spec or not ready."""
@@ -294,7 +299,9 @@ class Resolver:
             message = f"no available amd64 or arm64 image has {describe_terms(terms)}; correct spec.amiSelectorTerms"
             return _found(IMAGES_READY, partial(selection.term_images, terms), "AMINotFound", message)
         try:
-            minor = minor_of(self._settings.kubernetes_version())
+            minor = minor_of(self._kubernetes_version())
+        except AwsError as error:
+            return (), _failed(IMAGES_READY, error)
         except ValueError as error:
             return (), Condition(IMAGES_READY, UNKNOWN, "LookupFailed", str(error))
         if refusal := alias_refusal(alias, minor):
@@ -311,6 +318,12 @@ class Resolver:
         if images and (warning := alias_warning(alias, minor)):
             return images, Condition(IMAGES_READY, TRUE, "AL2EndOfLife", warning)
         return images, condition
+
+    def _kubernetes_version(self) -> str:
+        if not self._settings.eks_control_plane:
+            return self._settings.kubernetes_version()
+        interval = _VERSION_INTERVALS * self._settings.lookup_interval
+        return self._lookups.get("version", partial(cluster_version, self._session), interval)
 
     def _keep_images(
         self, latest: tuple[ChosenImage, ...], uid: str, selection: Selectors, known: _Known

@@ -1,5 +1,7 @@
 """The inputs of user data that every AMI family shares."""
 
+import base64
+import hashlib
 import re
 import shlex
 from collections.abc import Mapping
@@ -25,6 +27,16 @@ class Cluster(Struct, frozen=True):
     """PEM, in base64."""
     service_cidr: str = ""
     dns_ip: str = ""
+
+    @property
+    def ca_hash(self) -> str:
+        """A digest of the certificates, whatever their order and line breaks. It is stored on NodeClaims."""
+        try:
+            pem = b"".join(base64.b64decode(self.ca_bundle).split())
+        except ValueError:
+            return ""
+        certificates = sorted(set(re.findall(rb"BEGINCERTIFICATE-----([^-]+)", pem)))
+        return hashlib.sha256(b" ".join(certificates)).hexdigest()[:16] if certificates else ""
 
 
 class Bootstrap(Struct, frozen=True):

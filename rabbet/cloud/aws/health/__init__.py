@@ -1,0 +1,1 @@
+"""What AWS says of the health of instances and of zones."""

@@ -1,0 +1,42 @@
+"""Which NodeClaims go because their instances fail the cloud's status checks."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.cloud.provider import FailedCheck
+from rabbet.disruption.methods.repair import why_paused
+
+# A reboot fails the checks for a while too.
+_PATIENCE = timedelta(seconds=120)
+
+
+class Removal(Struct, frozen=True):
+    """A NodeClaim that is due to go, and the check that decides how."""
+
+    claim: NodeClaim
+    failed: FailedCheck
+    paused: str = ""
+    """Why it stays nevertheless."""
+
+    @property
+    def is_forceful(self) -> bool:
+        """An unreachable instance cannot stop its pods, so waiting for them would only prolong their outage."""
+        return self.failed.since is not None
+
+
+def removals(claims: Sequence[NodeClaim], failed: Mapping[str, Sequence[FailedCheck]], now: datetime) -> list[Removal]:
+    """Among one NodePool's NodeClaims. `failed` is by their names."""
+    impaired = sum(any(each.since for each in failed.get(claim.name, ())) for claim in claims)
+    paused, found = why_paused(impaired, len(claims)), []
+    for claim in claims:
+        own = failed.get(claim.name, ())
+        lasting = next((each for each in own if each.since and each.since + _PATIENCE <= now), None)
+        scheduled = next((each for each in own if each.since is None), None)
+        if lasting and not (paused and scheduled):
+            found.append(Removal(claim, lasting, paused))
+        elif scheduled:
+            found.append(Removal(claim, scheduled))
+    return found
