@@ -135,14 +135,21 @@ def _listed(row: dict[str, str]) -> InstanceType:
 
 
 def _bundled(each: InstanceType) -> InstanceType | None:
-    offerings = tuple(offering for offering in each.offerings if offering.capacity_type == names.ON_DEMAND)
+    """At its instance price alone, like the reference table's types."""
+    offerings = tuple(
+        Offering(o.zone, o.capacity_type, o.price) for o in each.offerings if o.capacity_type == names.ON_DEMAND
+    )
     is_wanted = (
         each.labels[names.ARCH] == "amd64"
         and int(each.labels.get(aws_labels.INSTANCE_PREFIX + "generation", 0)) > 2
         and "metal" not in each.name
         and each.is_special == (each.allocatable.of(GPU) > 0)
     )
-    return msgspec.structs.replace(each, offerings=offerings) if is_wanted and offerings else None
+    return (
+        msgspec.structs.replace(each, offerings=offerings, credits=None, is_tiny=False)
+        if is_wanted and offerings
+        else None
+    )
 
 
 def daemon_sets() -> tuple[DaemonSet, ...]:

@@ -50,7 +50,7 @@ class ProvisionerSettings(LeaderSettings):
     batch_idle_duration: timedelta = setting(_seconds(1), "A batch closes after this long without a new pod.")
     batch_max_duration: timedelta = setting(_seconds(10), "A batch closes after this long in any case.")
     replan_interval: timedelta = setting(_seconds(5), "How often pods that are still pending are looked at again.")
-    node_fee: float = setting(0.005, "Dollars an hour added to each node while comparing plans.")
+    node_fee: float = setting(0.003, "Dollars an hour added to each node while comparing plans, on top of its extras.")
     launch_ahead: bool = setting(True, "Launch when a replica count rises, before all of its pods exist.")
     launch_for_trend: bool = setting(True, "While a NodePool's load rises steadily, launch larger nodes.")
     preference_policy: PreferencePolicy = setting(PreferencePolicy.RESPECT, "Whether pods' preferences count.")

@@ -160,7 +160,7 @@ class ProvisioningController:
                 planned = real_pods_first(isolated, snapshot)
         counters.UNSCHEDULABLE.set(sum(len(each.pods) for each in planned.unplaced))
         if planned.nodes:
-            counters.PLAN_GAP.set(planned.cost / planned.lower_bound - 1 if planned.lower_bound else 0)
+            counters.PLAN_GAP.set(planned.gap)
             cost, bound = round(planned.cost, 4), round(planned.lower_bound, 4)
             log.info("planned", pods=len(snapshot.pending), nodes=len(planned.nodes), cost=cost, bound=bound)
         return planned

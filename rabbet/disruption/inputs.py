@@ -41,6 +41,7 @@ class Candidate(Struct, frozen=True):
     pods: tuple[Pod, ...]
     """Those that would have to be rescheduled."""
     price: float | None
+    """With extras."""
     method: Method
     """The reason for which it would go."""
     quiet_at: datetime | None
@@ -168,7 +169,7 @@ class DisruptionInputs:
         method = Method.EMPTY if is_empty else Method.UNDERUTILIZED
         replacement = Method.DRIFTED if claim.true_since(DRIFTED) else None
         replacement = Method.EXPIRED if has_expired(claim, pool, self.now) else replacement
-        candidate = Candidate(host, claim, node, pool, pods, host.price, method, quiet_at, replacement)
+        candidate = Candidate(host, claim, node, pool, pods, host.full_price, method, quiet_at, replacement)
         return (
             candidate
             if replacement is None or self._prefers_consolidation(candidate)

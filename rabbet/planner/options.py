@@ -20,8 +20,8 @@ class MinValuesPolicy(StrEnum):
 class Options(Struct, frozen=True):
     """The planner's options."""
 
-    node_fee: float = 0.005
-    """Dollars an hour added to each node while comparing plans. It is never part of a reported cost."""
+    node_fee: float = 0.003
+    """Dollars an hour added to each node while comparing plans, on top of its extras. Never in a reported cost."""
     preference_policy: PreferencePolicy = PreferencePolicy.RESPECT
     min_values_policy: MinValuesPolicy = MinValuesPolicy.STRICT
     improve: bool = True

@@ -55,7 +55,7 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS, trends: Mapping[str, 
         tuple(nodes),
         {host: tuple(existing[host]) for host in sorted(existing)},
         (*_unplaced(snapshot, table, attempt, options), *unmountable, *unplannable),
-        bound_for(table, partial_plan.planned, attempt.duals, options.improve) if options.finds_bound else 0.0,
+        *bound_for(table, partial_plan.planned if options.finds_bound else (), attempt.duals, options.improve),
     )
 
 

@@ -8,7 +8,7 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.requirements import Requirements
-from rabbet.api.resources import Resources
+from rabbet.api.resources import CPU, Resources
 from rabbet.scheduling.refusal import Refusal
 
 
@@ -29,6 +29,15 @@ class NewNode(Struct, frozen=True):
     """Of the pods and the DaemonSets together."""
     pods: tuple[Pod, ...]
     min_values_relaxed: bool = False
+
+    @property
+    def extras(self) -> float:
+        """Dollars an hour for its volumes, public address and CPU credits."""
+        return self.instance_type.extras(self.offering, self.requests.of(CPU))
+
+    @property
+    def full_price(self) -> float:
+        return self.offering.price + self.extras
 
 
 class Unplaced(Struct, frozen=True):
@@ -52,7 +61,20 @@ class Plan(Struct, frozen=True):
     unplaced: tuple[Unplaced, ...] = ()
     lower_bound: float = 0.0
     """No plan can launch nodes for the same pods for fewer dollars an hour."""
+    full_lower_bound: float = 0.0
+    """The same with extras, where burstable types are on offer; otherwise 0."""
 
     @property
     def cost(self) -> float:
         return sum(node.offering.price for node in self.nodes)
+
+    @property
+    def extras(self) -> float:
+        return sum(node.extras for node in self.nodes)
+
+    @property
+    def gap(self) -> float:
+        """How far the plan is above its lower bound, as a share of it."""
+        cost = self.cost + self.extras if self.full_lower_bound else self.cost
+        bound = self.full_lower_bound or self.lower_bound
+        return max(0.0, cost / bound - 1) if bound else 0.0

@@ -1,7 +1,7 @@
 """The answer of `rabbet diff`: what an edit would replace, restart and cost."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -57,6 +57,10 @@ class Diff(Struct, rename="camel", kw_only=True):
     cost_before_per_hour: float
     """The cost without the change, but with the replaced nodes repacked, as in the cost after it."""
     cost_after_per_hour: float
+    extras_now_per_hour: float
+    """Volumes, public addresses and CPU credits, on top of each of the three costs."""
+    extras_before_per_hour: float
+    extras_after_per_hour: float
     unschedulable: list[Unschedulable]
     """The pods that have a place without the change, and none with it."""
     newly_schedulable: Mapping[str, int]
@@ -91,6 +95,10 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
         removed = sum(before.price_of(before.hosts[host.name]) or 0 for host in repacking.removed)
         return round(running - removed + repacking.plan.cost + static.cost, 6)
 
+    def extras(removed: Iterable[StateNode], *made: Plan) -> float:
+        gone = {host.name for host in removed}
+        return round(sum(h.extras for h in managed if h.name not in gone) + sum(each.extras for each in made), 6)
+
     diff = Diff(
         changes=list(_changes(before.cloud, proposal, before.objects, after.objects)),
         nodes=len(managed),
@@ -101,6 +109,9 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
         cost_now_per_hour=round(running + without.cost + old_static.cost, 6),
         cost_before_per_hour=cost(baseline, old_static),
         cost_after_per_hour=cost(repacked, new_static),
+        extras_now_per_hour=extras((), without, old_static),
+        extras_before_per_hour=extras(baseline.removed, baseline.plan, old_static),
+        extras_after_per_hour=extras(repacked.removed, repacked.plan, new_static),
         unschedulable=unschedulable(Plan(unplaced=tuple(lost))),
         newly_schedulable=by_workload(freed),
         failures=[*proposal.problems_in(before.objects), *_newly_broken(before, after)],

@@ -32,6 +32,7 @@ class ReportedNode(Struct, rename="camel"):
     zone: str
     capacity_type: str
     price_per_hour: float
+    extras_per_hour: float
     labels: Mapping[str, str]
     pods: Mapping[str, int]
 
@@ -65,6 +66,7 @@ class Report(Struct, rename="camel"):
     existing: list[ExistingNode]
     unschedulable: list[Unschedulable]
     cost_per_hour: float
+    extras_per_hour: float
     lower_bound_per_hour: float
     planning_seconds: float
     prices: str
@@ -83,6 +85,7 @@ def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple
         [ExistingNode(name, by_workload(pods)) for name, pods in sorted(made.existing.items()) if pods],
         unschedulable(made),
         round(made.cost, 9),
+        round(made.extras, 9),
         round(made.lower_bound, 9),
         round(seconds, 4),
         inputs.price_source,
@@ -112,6 +115,7 @@ def _planned(node: NewNode) -> ReportedNode:
         offering.zone,
         offering.capacity_type,
         offering.price,
+        round(node.extras, 9),
         dict(sorted(node.labels.items())),
         by_workload(node.pods),
     )

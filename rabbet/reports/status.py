@@ -45,6 +45,7 @@ class PoolStatus(Struct, rename="camel"):
     cpu_requested: float
     memory_requested: float
     cost_per_hour: float
+    extras_per_hour: float
     idle_per_hour: float
     unpriced_nodes: int
     limits: Mapping[str, Limit]
@@ -60,11 +61,13 @@ class Pending(Struct, rename="camel"):
 
 class Saving(Struct, rename="camel"):
     per_hour: float = 0.0
-    """What repacking the pods of every node would save."""
+    """What repacking the pods of every node would save on instances."""
     blocked_per_hour: float = 0.0
-    """The part of it that is lost while the blocked nodes stay."""
+    """The part of the saving, with extras, that is lost while the blocked nodes stay."""
     blocked_nodes: Mapping[BlockerCode, int] = {}
     nodes_after: int = 0
+    extras_per_hour: float = 0.0
+    """What it would save on extras besides. Either saving may be negative, but not their sum."""
 
     @property
     def blocked_nodes_by_cause(self) -> Mapping[str, int]:
@@ -78,6 +81,7 @@ class Status(Struct, rename="camel"):
     pools: list[PoolStatus]
     other_nodes: int
     cost_per_hour: float
+    extras_per_hour: float
     idle_per_hour: float
     pending: Pending
     saving: Saving
@@ -102,6 +106,7 @@ def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
         pools,
         len(others),
         round(sum(pool.cost_per_hour for pool in pools), 6),
+        round(sum(pool.extras_per_hour for pool in pools), 6),
         round(sum(pool.idle_per_hour for pool in pools), 6),
         Pending(len(waiting), max(0, int((view.now - oldest).total_seconds())), unschedulable(made)),
         saving or _saving(view),
@@ -124,6 +129,7 @@ def _pool(name: str, hosts: Sequence[StateNode], pending: int, view: ClusterView
         requested_share(hosts, CPU),
         requested_share(hosts, MEMORY),
         round(sum(filter(None, prices)), 6),
+        round(sum(host.extras for host in hosts), 6),
         round(sum((price or 0) * _idle_share(host) for host, price in zip(hosts, prices, strict=True)), 6),
         prices.count(None),
         _limits(pool_state) if pool_state else {},
@@ -161,15 +167,16 @@ def _saving(view: ClusterView) -> Saving:
         if (codes := {each.code for each in blockers_of(host, inputs)} & _LASTING.keys())
     }
 
-    def saved(going: set[str]) -> tuple[float, int]:
+    def saved(going: set[str]) -> tuple[float, int, float]:
         found = repack(settled, going, view.options)
         amount = sum(view.price_of(host) or 0 for host in found.removed) - found.plan.cost
         change = len(found.plan.nodes) - len(found.removed)
-        return (round(amount, 6), change) if amount > 0 else (0.0, 0)
+        extras = sum(host.extras for host in found.removed) - found.plan.extras
+        return (round(amount + extras, 6), change, round(extras, 6)) if amount + extras > 0 else (0.0, 0, 0.0)
 
     whole = saved(set(priced))
     free = saved(priced.keys() - blocked.keys()) if blocked else whole
-    best, change = max(whole, free)
+    best, change, extras = max(whole, free)
     counts = Counter(code for codes in blocked.values() for code in codes)
     nodes = sum(map(len, inputs.hosts_by_pool.values()))
-    return Saving(best, round(best - free[0], 6), dict(counts.most_common()), nodes + change)
+    return Saving(round(best - extras, 6), round(best - free[0], 6), dict(counts.most_common()), nodes + change, extras)

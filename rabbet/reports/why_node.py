@@ -63,6 +63,7 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     zone: str | None
     capacity_type: str | None
     price_per_hour: float | None
+    extras_per_hour: float
     pods: int
     cpu_requested: float
     memory_requested: float
@@ -108,6 +109,7 @@ def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
         zone=labels.get(names.ZONE),
         capacity_type=labels.get(names.CAPACITY_TYPE),
         price_per_hour=view.price_of(host),
+        extras_per_hour=round(host.extras, 6),
         pods=sum(map(is_movable, host.pods)),
         cpu_requested=requested_share([host], CPU),
         memory_requested=requested_share([host], MEMORY),

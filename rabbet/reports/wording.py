@@ -19,6 +19,11 @@ def hourly(dollars: float) -> str:
     return f"${dollars:,.4f}" if 0 < abs(dollars) < 10 else f"${dollars:,.2f}"
 
 
+def extras_sentence(dollars: float) -> str:
+    monthly = f"${dollars * HOURS_A_MONTH:,.2f} a month"
+    return f"Volumes, public addresses and CPU credits add {hourly(dollars)} an hour, {monthly}."
+
+
 def span(length: timedelta) -> str:
     """A duration, as kubectl shows an age."""
     seconds = max(0, int(length.total_seconds()))

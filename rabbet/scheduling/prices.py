@@ -18,17 +18,17 @@ def offering_of(labels: Mapping[str, str], types: Mapping[str, InstanceType]) ->
 
 
 def with_prices(hosts: Iterable[StateNode], pool_states: Iterable[NodePoolState]) -> tuple[StateNode, ...]:
-    """The nodes with `price` set from their NodePools' instance types."""
+    """The nodes with their prices and extras set from their NodePools' instance types."""
     types = {each.pool.name: each.types_by_name() for each in pool_states}
-    return tuple(replace(host, price=_price(host, types)) for host in hosts)
+    return tuple(_priced(host, types) for host in hosts)
 
 
-def _price(host: StateNode, types_by_pool: Mapping[str, Mapping[str, InstanceType]]) -> float | None:
+def _priced(host: StateNode, types_by_pool: Mapping[str, Mapping[str, InstanceType]]) -> StateNode:
     if host.claim is None:
-        return None
-    if offering := offering_of(host.labels, types_by_pool.get(host.claim.pool_name, {})):
-        return offering.price
+        return host
+    types, name = types_by_pool.get(host.claim.pool_name, {}), host.labels.get(names.INSTANCE_TYPE, "")
+    if offering := offering_of(host.labels, types):
+        priced = replace(host, price=offering.price, credits=types[name].credits)
+        return replace(priced, extras=offering.extras + priced.credits_with())
     planned = host.claim.planned
-    if planned and planned.instance_type == host.labels.get(names.INSTANCE_TYPE, ""):
-        return planned.price_per_hour
-    return None
+    return replace(host, price=planned.price_per_hour if planned and planned.instance_type == name else None)

@@ -11,10 +11,10 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import Storage
 from rabbet.api.core.workloads import DaemonSet
 from rabbet.api.karpenter.cloud_traits import CloudTraits
-from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.instance_type import CpuCredits, InstanceType
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodepool import NodePool
-from rabbet.api.resources import NOTHING, Resources
+from rabbet.api.resources import CPU, NOTHING, Resources
 from rabbet.api.taints import Taint
 
 
@@ -53,6 +53,19 @@ class StateNode(Struct, frozen=True):
     claim: NodeClaim | None = None
     price: float | None = None
     """Dollars an hour: today's price, or else the one that it was planned at. None if unmanaged or unknown."""
+    extras: float = 0.0
+    """Dollars an hour for its volumes, its public address and the CPU credits of its pods."""
+    credits: CpuCredits | None = None
+
+    @property
+    def full_price(self) -> float | None:
+        return None if self.price is None else self.price + self.extras
+
+    def credits_with(self, more: Iterable[Pod] = ()) -> float:
+        """Dollars an hour in CPU credits, if its pods and these used what they request."""
+        if self.credits is None:
+            return 0.0
+        return self.credits.cost(sum(pod.constraints.requests.of(CPU) for pod in (*self.pods, *more)))
 
     @classmethod
     def planned(

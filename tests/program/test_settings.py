@@ -18,7 +18,7 @@ def test_the_flag_wins_over_the_variable_and_an_empty_variable_is_unset():
     assert (settings.batch_idle_duration, settings.steering, settings.node_fee) == (
         timedelta(seconds=0.25),
         True,
-        0.005,
+        0.003,
     )
 
 

@@ -118,12 +118,12 @@ def test_why_node_lists_each_blocker_with_when_it_clears_and_the_saving(shown):
     answer = why_node(cluster)
     clears = {each.code: each.clears_at for each in answer.blockers}
     assert clears == {"pdb": None, "pod-protected": None, "budget": NOW.replace(hour=17)}
-    assert (answer.price_per_hour, answer.saving_per_hour, answer.cpu_requested) == (0.4, 0.4, 0.125)
+    assert (answer.price_per_hour, answer.saving_per_hour, answer.cpu_requested) == (0.4, 0.402192, 0.125)
     assert answer.expires_at == NOW + timedelta(hours=719)
     text = shown(show_node, answer, cluster)
     assert "today 17:00 UTC (in 5h)" in text
     assert "never, until the budget is changed" in text
-    assert "Its 2 pods would fit on existing nodes; removing it saves $9.60 a day." in text
+    assert "Its 2 pods would fit on existing nodes; removing it saves $9.65 a day." in text
 
 
 def test_why_node_on_a_full_node_a_draining_node_and_a_stranger():
@@ -156,7 +156,7 @@ def test_status_adds_up_cost_waste_limits_and_the_saving_to_be_had(shown):
     assert (status.saving.blocked_per_hour, status.saving.blocked_nodes) == (0.1, {"pod-protected": 1})
     assert [(each.workload, each.count) for each in status.pending.unschedulable] == [("default/huge", 1)]
     text = shown(show_status, status, cluster)
-    assert "Possible saving: $365.00 a month (83%)" in text
+    assert "Possible saving: $366.60 a month (83%)" in text
     assert "Karpenter runs this cluster" in text
 
 

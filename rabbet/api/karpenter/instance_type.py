@@ -29,15 +29,28 @@ class Offering(Struct, frozen=True, gc=False):
     zone: str
     capacity_type: str
     price: float
-    """Dollars an hour."""
+    """Dollars an hour, for the instance alone."""
     zone_id: str = ""
     unavailable: str = ""
     """Why it cannot be launched just now; empty when it can."""
+    extras: float = 0.0
+    """Dollars an hour for the node's volumes and its public address."""
 
     @property
     def labels(self) -> dict[str, str]:
         labels = {names.ZONE: self.zone, names.CAPACITY_TYPE: self.capacity_type}
         return {**labels, names.ZONE_ID: self.zone_id} if self.zone_id else labels
+
+
+class CpuCredits(Struct, frozen=True, gc=False):
+    """What a burstable instance type charges for CPU above its baseline."""
+
+    baseline_millis: int
+    price: float
+    """Dollars an hour for one CPU."""
+
+    def cost(self, cpu_millis: int) -> float:
+        return max(0, cpu_millis - self.baseline_millis) * self.price / 1000
 
 
 class InstanceType(Struct, frozen=True):
@@ -55,6 +68,17 @@ class InstanceType(Struct, frozen=True):
     """Metal, or with a GPU or accelerator: launched only for pods that need it, or when nothing else fits."""
     has_partial_gpu: bool = False
     """Its share of a GPU is advertised as a whole one, so it is launched only for a pod or NodePool that names it."""
+    is_tiny: bool = False
+    """Too small to be a dependable node: launched only for pods or NodePools that allow nothing else."""
+    credits: CpuCredits | None = None
+
+    def extras(self, offering: Offering, cpu_millis: int) -> float:
+        """Dollars an hour on top of the offering's price, for a node whose pods use that much CPU."""
+        return offering.extras + (self.credits.cost(cpu_millis) if self.credits else 0.0)
+
+    def full_price(self, offering: Offering, cpu_millis: int) -> float:
+        """The price with its extras, by which nodes are chosen."""
+        return offering.price + self.extras(offering, cpu_millis)
 
     def offering(self, zone: str, capacity_type: str) -> Offering | None:
         return next((o for o in self.offerings if (o.zone, o.capacity_type) == (zone, capacity_type)), None)

@@ -78,12 +78,15 @@ def show_diff(diff: Diff, view: ClusterView) -> None:
 
 def _show_cost(diff: Diff, screen: Screen) -> None:
     now, before, after = diff.cost_now_per_hour, diff.cost_before_per_hour, diff.cost_after_per_hour
+    extras = diff.extras_before_per_hour, diff.extras_after_per_hour
     if before != after:
         screen.line(f"Cost: {_cost_change(before, after)}.")
     elif now == before:
         screen.line(f"Cost stays at {hourly(before)} an hour.")
-    else:
+    elif extras[0] == extras[1]:
         screen.line("The change itself costs and saves nothing.")
+    if extras[0] != extras[1]:
+        screen.line(f"Volumes, public addresses and CPU credits: {_cost_change(*extras)}.")
     if now != before:
         screen.line(f"Apart from the change, repacking the replaced nodes: {_cost_change(now, before)}.")
 

@@ -13,7 +13,7 @@ from rabbet.api.resources import CPU, MEMORY
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json, print_notes
-from rabbet.reports.wording import HOURS_A_MONTH, counted, hourly, some_of
+from rabbet.reports.wording import HOURS_A_MONTH, counted, extras_sentence, hourly, some_of
 
 if TYPE_CHECKING:
     from rabbet.planner.result import NewNode, Plan
@@ -33,7 +33,7 @@ def plan(
     prices: PricesOption = None,
     node_fee: Annotated[
         float, typer.Option(metavar="USD", help="Added to each node's hourly price while plans are compared.")
-    ] = 0.005,
+    ] = 0.003,
     live: Annotated[bool, typer.Option("--live", help="Use the offerings and prices of your AWS account.")] = False,
     ignore_preferences: Annotated[
         bool, typer.Option("--ignore-preferences", help="Plan as with PREFERENCE_POLICY=Ignore.")
@@ -70,7 +70,7 @@ def show_report(report: Report, made: Plan) -> None:
     if made.nodes:
         _show_nodes(screen, made.nodes, report.region)
         screen.line()
-        _show_cost(screen, report)
+        _show_cost(screen, report, made)
     elif not report.unschedulable:
         screen.line("No new nodes are needed." if report.existing else "No pods are waiting, so no nodes are needed.")
     if report.existing:
@@ -115,18 +115,19 @@ def _show_nodes(screen: Screen, nodes: Sequence[NewNode], region: str) -> None:
     )
 
 
-def _show_cost(screen: Screen, report: Report) -> None:
-    cost, bound = report.cost_per_hour, report.lower_bound_per_hour
+def _show_cost(screen: Screen, report: Report, made: Plan) -> None:
+    cost, bound = report.cost_per_hour, made.full_lower_bound or made.lower_bound
     pods = counted(sum(sum(node.pods.values()) for node in report.nodes), "pod")
     screen.line(
         f"{counted(len(report.nodes), 'new node')} for {pods}: {hourly(cost)} an hour, "
         f"${cost * HOURS_A_MONTH:,.2f} a month ({report.region}, {_PRICE_SOURCES[report.prices]}).",
         "bold",
     )
+    screen.line(extras_sentence(report.extras_per_hour))
     if bound > 0:
-        gap = max(0, cost / bound - 1)
-        screen.line(f"Gap to the lower bound: {gap:.1%}. No plan can cost less than {hourly(bound)} an hour.")
-        if gap > _WIDE_GAP:
+        least = f"{hourly(bound)} an hour{' with extras' if made.full_lower_bound else ''}"
+        screen.line(f"Gap to the lower bound: {made.gap:.1%}. No plan can cost less than {least}.")
+        if made.gap > _WIDE_GAP:
             screen.line(
                 "The bound leaves out limits, the node fee and some constraints, so a gap need not be waste.", "dim"
             )

@@ -12,7 +12,7 @@ from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespa
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import PricesOption
 from rabbet.cli.output import Format, OutputOption, print_json, print_notes
-from rabbet.reports.wording import HOURS_A_MONTH, counted, hourly, some_of, span
+from rabbet.reports.wording import HOURS_A_MONTH, counted, extras_sentence, hourly, some_of, span
 
 if TYPE_CHECKING:
     from rabbet.reports.cluster_view import ClusterView
@@ -53,6 +53,7 @@ def show_status(status: Status, view: ClusterView, screen: Screen | None = None)
         cost = f"{hourly(status.cost_per_hour)} an hour, ${status.cost_per_hour * HOURS_A_MONTH:,.2f} a month"
         others = f" Not counted: {counted(status.other_nodes, 'node')} of no NodePool." if status.other_nodes else ""
         screen.line(f"{nodes}: {cost}.{others}", "bold")
+        screen.line(extras_sentence(status.extras_per_hour))
     else:
         screen.line("There are no NodePools.")
     for pool in status.pools:
@@ -89,13 +90,14 @@ def _show_remarks(pool: PoolStatus, screen: Screen) -> None:
 
 def _show_saving(status: Status, screen: Screen) -> None:
     saving = status.saving
-    if saving.per_hour * HOURS_A_MONTH < 0.005:
+    saved, bill = saving.per_hour + saving.extras_per_hour, status.cost_per_hour + status.extras_per_hour
+    if saved * HOURS_A_MONTH < 0.005:
         screen.line("Possible saving: none. Repacked, the same pods would cost no less.")
         return
     screen.line(
-        f"Possible saving: ${saving.per_hour * HOURS_A_MONTH:,.2f} a month "
-        f"({saving.per_hour / status.cost_per_hour:.0%}). Repacked, the same pods take "
-        f"{counted(saving.nodes_after, 'node')} at {hourly(status.cost_per_hour - saving.per_hour)} an hour."
+        f"Possible saving: ${saved * HOURS_A_MONTH:,.2f} a month "
+        f"({saved / bill:.0%}). Repacked, the same pods take "
+        f"{counted(saving.nodes_after, 'node')} at {hourly(bill - saved)} an hour with extras."
     )
     if saving.blocked_per_hour > 0:
         told = ", ".join(

@@ -15,7 +15,7 @@ from rabbet.cli.connection import ContextOption, KubeconfigOption, NamespaceOpti
 from rabbet.cli.display import Screen
 from rabbet.cli.options import PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, print_json, print_notes
-from rabbet.reports.wording import counted, hourly, moment, span
+from rabbet.reports.wording import counted, extras_sentence, hourly, moment, span
 
 if TYPE_CHECKING:
     from rabbet.disruption.blockers import Blocker
@@ -107,6 +107,8 @@ def show_node(answer: NodeAnswer, view: ClusterView) -> None:
     cost = "Its price is not known" if price is None else f"{hourly(price)} an hour, ${price * 24:,.2f} a day"
     shares = f"{answer.cpu_requested:.0%} of its CPU and {answer.memory_requested:.0%} of its memory"
     screen.line(f"{cost}." if answer.leaving else f"{cost}. {counted(answer.pods, 'pod')}; {shares} are requested.")
+    if answer.extras_per_hour:
+        screen.line(extras_sentence(answer.extras_per_hour))
     if answer.drift:
         screen.line(f"It has drifted: {answer.drift}.")
     if answer.blockers:

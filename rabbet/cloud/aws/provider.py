@@ -213,7 +213,8 @@ class AwsProvider:
     def dump_state(self) -> bytes:
         blocks, kept = self._unavailable.now().blocks, dict(self._classes.images_kept_until)
         denied = self._session.denials.actions()
-        saved = SavedCloudState(VERSION, self._refresher.region_data, blocks, self._observations.sizes, kept, denied)
+        sizes, public = self._observations.sizes, self._classes.public_subnets()
+        saved = SavedCloudState(VERSION, self._refresher.region_data, blocks, sizes, kept, denied, public)
         encoded = self._encoded
         if encoded is None or encoded[0] != saved:
             encoded = self._encoded = (saved, msgspec.json.encode(saved, order="deterministic"))

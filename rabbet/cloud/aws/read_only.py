@@ -81,7 +81,8 @@ class Account:
             raise CloudError("AMINotFound", f"no image has {describe_terms(spec.image_terms)}")
         self._region_data()
         zone_ids = {subnet.zone: subnet.zone_id for subnet in subnets}
-        return build_types(self._refresher.region_data.region_catalog(), spec, kubelet, zone_ids, images)
+        public_zones = {subnet.zone for subnet in subnets if subnet.gives_public_address}
+        return build_types(self._refresher.region_data.region_catalog(), spec, kubelet, zone_ids, images, public_zones)
 
     def prices(self) -> Prices:
         """The prices that `live_types` uses. The note says which could not be read. Raises CloudError."""

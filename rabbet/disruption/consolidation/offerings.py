@@ -11,6 +11,7 @@ from rabbet.api.core.volumes import Storage
 from rabbet.api.selectors import NodeTerm
 from rabbet.api.taints import Toleration, first_untolerated
 from rabbet.binpack.arrays import Floats, Indexes, Mask
+from rabbet.planner.offerings.cpu_credits import priced_steps
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.volumes import mounts_of
@@ -57,8 +58,13 @@ class CandidateOfferings:
                 *map(offering_table.matching, node_constraints.terms),
             ]
             suits[:, column] = np.logical_and.reduce([*masks, offering_table.offered(node_constraints.terms[0])])
-        rows = _worthwhile(offering_table.free.T, offering_table.price, suits, offering_table.pool_of)
-        self.sizes, self.prices, self.suits = offering_table.free.T[rows], offering_table.price[rows], suits[rows]
+        suits &= ~(offering_table.is_tiny[:, None] & suits[~offering_table.is_tiny].any(axis=0))
+        # An estimate that is too high would keep a command from being tried at all.
+        rows, cpu, prices = priced_steps(offering_table, np.arange(offering_table.count), rounds_down=True)
+        sizes = np.column_stack([cpu, offering_table.free[1:].T[rows]])
+        kept = _worthwhile(sizes, prices, suits[rows], offering_table.pool_of[rows])
+        rows = rows[kept]
+        self.sizes, self.prices, self.suits = sizes[kept], prices[kept], suits[rows]
         self.pools = np.array([each.pool.name for each in offering_table.pool_states], dtype=str)[
             offering_table.pool_of[rows]
         ]

@@ -7,22 +7,30 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.requirements import Requirement, Requirements
+from rabbet.api.resources import CPU
 from rabbet.planner.result import NewNode
 
 
 def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewest_types: int = 1) -> NewNode | None:
     """The node without its more expensive alternatives; None if too few are left for `fewest_types` or `minValues`."""
     capacity_type, allowed = node.offering.capacity_type, node.requirements
+    cpu_millis = node.requests.of(CPU)
     allowed_zones, allowed_types = allowed.get(names.ZONE), allowed.get(names.INSTANCE_TYPE)
     zones = {
         offering.zone
         for offering in node.instance_type.offerings
-        if offering.capacity_type == capacity_type and offering.price <= most and allowed_zones.allows(offering.zone)
+        if offering.capacity_type == capacity_type
+        and node.instance_type.full_price(offering, cpu_millis) <= most
+        and allowed_zones.allows(offering.zone)
     }
     kept = []
     for each in types:
         if allowed_types.allows(each.name):
-            prices = [o.price for o in each.offerings if o.capacity_type == capacity_type and o.zone in zones]
+            prices = [
+                each.full_price(o, cpu_millis)
+                for o in each.offerings
+                if o.capacity_type == capacity_type and o.zone in zones
+            ]
             if prices and max(prices) <= most:
                 kept.append(each)
     if len(kept) < fewest_types:

@@ -270,13 +270,13 @@ class _Search:
     def _with_cheap_alternatives(
         self, command: Command, members: Sequence[Candidate], min_saving: float
     ) -> Command | Blocker:
-        planned = sum(node.offering.price for node in command.nodes)
+        planned = sum(node.full_price for node in command.nodes)
         types = {pool_state.pool.name: pool_state.types for pool_state in self._inputs.snapshot.pool_states}
         nodes = []
         for node in command.nodes:
             # With few types to choose from, the cloud gives spot capacity that it soon takes back.
             is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
-            most = node.offering.price * (1 + (command.saving - min_saving) / max(planned, _LEAST_SAVING))
+            most = node.full_price * (1 + (command.saving - min_saving) / max(planned, _LEAST_SAVING))
             narrowed = within_price(node, types[node.pool.name], most, MIN_SPOT_TYPES if is_swap else 1)
             if narrowed is None:
                 what = f"the {MIN_SPOT_TYPES} that spot to spot needs" if is_swap else "the NodePool's minValues"

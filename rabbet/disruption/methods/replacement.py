@@ -143,4 +143,4 @@ def _replacement(selection: Selection, members: list[Candidate]) -> Command | Bl
 
 
 def _cost(command: Command) -> float:
-    return sum(node.offering.price for node in command.nodes)
+    return sum(node.full_price for node in command.nodes)

@@ -23,6 +23,7 @@ from rabbet.disruption.simulation.domains import delay_blocker, outside, retired
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE, Hints, place_on_existing
 from rabbet.disruption.simulation.free_capacity import FreeCapacity
 from rabbet.disruption.simulation.nodepool_limits import NodePoolLimits
+from rabbet.disruption.simulation.saving import saving_of
 from rabbet.disruption.simulation.scheduler_scoring import stranded_by
 from rabbet.disruption.simulation.soft_spread import SoftSpread, kept_in_domains, worsened
 from rabbet.planner.result import NewNode, Plan
@@ -165,7 +166,7 @@ class Rescheduler:
             if any(names.ZONE in spread_keys(pod) for pod in moving):
                 zones = {host.labels[names.ZONE] for host in hosts.values() if names.ZONE in host.labels}
                 nodes = tuple(within_zones(node, zones) for node in nodes)
-        saving = sum(host.price or 0 for host in sources) - sum(n.offering.price for n in nodes)
+        saving = saving_of(sources, nodes, ((hosts[name], pods) for name, pods in existing.items()))
         # Reservations live on NodeClaims, so a pod cannot be steered to a node that has none.
         is_steered = self.inputs.policy.steers(moving) and all(hosts[name].claim for name in existing)
         return Command(method, tuple(sources), existing, nodes, saving, is_steered)

@@ -73,6 +73,8 @@ class LaunchOptions(NamedTuple):
     capacity_types: list[str]
     accepted: Mask
     """The NodePool's offerings that the pods and their volumes allow."""
+    cpu_millis: int
+    """What the node's pods request, on which a burstable type's price depends."""
 
     @property
     def max_types(self) -> int:
@@ -83,7 +85,7 @@ class LaunchOptions(NamedTuple):
         return types
 
 
-def launch_options_for(table: OfferingTable, first: int, suits: Mask, accepted: Mask) -> LaunchOptions:
+def launch_options_for(table: OfferingTable, first: int, suits: Mask, accepted: Mask, cpu_millis: int) -> LaunchOptions:
     """What could be launched instead of `first`. `suits` marks the offerings that fit the node's pods."""
     pool_offerings, _, listed = table.describe(first)
     type_of, span = pool_offerings.type_of, pool_offerings.span
@@ -101,14 +103,25 @@ def launch_options_for(table: OfferingTable, first: int, suits: Mask, accepted: 
     within &= kinds[kind_of]
     spoiled = present(type_of[within & ~suits], len(pool_offerings.catalog.types))
     offerings = (within & ~spoiled[type_of] & table.is_available[span]).nonzero()[0]
-    is_last_resort = table.is_special[span][offerings] & ~table.is_special[first]
-    offerings = offerings[
-        np.lexsort((offerings != position, table.price[span][offerings], ~own_kind[offerings], is_last_resort))
-    ]
+    is_last_resort = _is_last_resort(table, offerings + span.start, first)
+    price = table.price_with(offerings + span.start, cpu_millis)
+    offerings = offerings[np.lexsort((offerings != position, price, ~own_kind[offerings], is_last_resort))]
     offerings = offerings[np.sort(np.unique(type_of[offerings], return_index=True)[1])]
     return LaunchOptions(
-        pool_offerings, offerings + span.start, _named(zones, zone_names), _named(kinds, kind_names), accepted[span]
+        pool_offerings,
+        offerings + span.start,
+        _named(zones, zone_names),
+        _named(kinds, kind_names),
+        accepted[span],
+        cpu_millis,
     )
+
+
+def _is_last_resort(table: OfferingTable, offerings: Ints, first: int) -> Mask:
+    """Marks those that are special or tiny, unless the first choice is so too."""
+    is_special, is_tiny = table.is_special, table.is_tiny
+    marked: Mask = (is_special[offerings] > is_special[first]) | (is_tiny[offerings] > is_tiny[first])
+    return marked
 
 
 def essential(options: LaunchOptions, first: int) -> Ints:
@@ -133,10 +146,9 @@ def essential(options: LaunchOptions, first: int) -> Ints:
 def shortlist(table: OfferingTable, options: LaunchOptions, needed: Ints, within_limits: Mask) -> Ints:
     """`needed` and the cheapest others: at least MIN_SPOT_TYPES where there are, up to the cloud's limit."""
     offerings, first = options.offerings[within_limits], needed[0]
-    offerings = offerings[table.is_special[offerings] <= table.is_special[first]]
-    offerings = offerings[
-        (np.arange(len(offerings)) < MIN_SPOT_TYPES) | (table.price[offerings] <= table.price[first] * _MAX_MARKUP)
-    ]
+    offerings = offerings[~_is_last_resort(table, offerings, first)]
+    price, most = table.price_with(offerings, options.cpu_millis), table.price_with(needed[:1], options.cpu_millis)
+    offerings = offerings[(np.arange(len(offerings)) < MIN_SPOT_TYPES) | (price <= most * _MAX_MARKUP)]
     is_needed = present(options.types(needed), len(options.pool_offerings.catalog.types))[options.types(offerings)]
     return np.concatenate([needed, offerings[~is_needed]])[: options.max_types]
 

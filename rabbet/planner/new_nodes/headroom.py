@@ -80,7 +80,7 @@ def _grown(table: OfferingTable, node: PlannedNode, average: Floats, pods: int, 
     while pods:
         headroom = np.pad(average * pods, (0, len(load) - len(BASICS))).astype(np.int64)
         if len(offerings := (alike & table.holding(load + headroom)).nonzero()[0]):
-            best = int(offerings[table.rank[offerings].argmin()])
+            best = table.best(offerings, load[0] + headroom[0])
             limits.left[pool] -= extra_capacity[:, best]
             return node._replace(offering=best, headroom=tuple(headroom.tolist()))
         pods //= 2

@@ -43,9 +43,9 @@ def _requests(table: OfferingTable, offering: int, load: Size) -> Resources:
 class _Alternatives:
     """What could be launched for a node. Nodes that fit the same offerings share one."""
 
-    def __init__(self, table: OfferingTable, first: int, suits: Mask, accepted: Mask) -> None:
+    def __init__(self, table: OfferingTable, first: int, suits: Mask, accepted: Mask, cpu_millis: int) -> None:
         self.pool = int(table.pool_of[first])
-        self.options = launch_options_for(table, first, suits, accepted)
+        self.options = launch_options_for(table, first, suits, accepted, cpu_millis)
         self.needed = essential(self.options, first)
         self.claims: dict[bytes, tuple[int, Requirements, bool]] = {}
 
@@ -56,7 +56,7 @@ class _RequirementsBuilder:
     def __init__(self, table: OfferingTable) -> None:
         self._table, self._limits = table, RemainingLimits(table)
         self._by_load: dict[tuple[int, int, int, Size], _Alternatives] = {}
-        self._by_holders: dict[tuple[int, int, int, bytes], _Alternatives] = {}
+        self._by_holders: dict[tuple[int, int, int, bytes, int], _Alternatives] = {}
         self._unsettled: Counter[int] = Counter()
 
     def reserve(self, node: PlannedNode, load: Size) -> _Alternatives:
@@ -66,9 +66,11 @@ class _RequirementsBuilder:
         found = self._by_load.get((node.offering, offerings, unpinned, load))
         if found is None:
             holding = table.holding(load)
-            key = (node.offering, offerings, unpinned, np.packbits(holding).tobytes())
+            suits = table.masks[offerings] & holding
+            cpu_millis = node.load[0] if table.credit_price[suits].any() else 0
+            key = (node.offering, offerings, unpinned, np.packbits(holding).tobytes(), cpu_millis)
             found = self._by_holders.get(key) or _Alternatives(
-                table, node.offering, table.masks[offerings] & holding, table.masks[unpinned]
+                table, node.offering, suits, table.masks[unpinned], cpu_millis
             )
             self._by_load[node.offering, offerings, unpinned, load] = self._by_holders[key] = found
         if self._limits.resources:
@@ -101,10 +103,14 @@ class _RequirementsBuilder:
 
 def bound_for(
     table: OfferingTable, planned: Sequence[PlannedNode], duals: Mapping[Item, float], improve: bool
-) -> float:
-    """A lower bound on the cost of the same pods in any domains, spread as much and with NodePool weights obeyed."""
+) -> tuple[float, float]:
+    """Lower bounds on the cost of the same pods in any domains, spread as much and with NodePool weights obeyed.
+
+    The first is on instance prices. The second includes extras, and is 0 unless burstable types are on offer:
+    their low prices leave the first far below any plan that pays for CPU credits.
+    """
     if not planned:
-        return 0.0
+        return 0.0, 0.0
     copies: Counter[Item] = Counter()
     lowest_weight: dict[Item, int] = {}
     for node in planned:
@@ -129,8 +135,15 @@ def bound_for(
         values.append(sum(duals.get(item, 0) * copies[item] for item in pinned) / count)
     launched = [node.offering for node in planned]
     usable = table.is_available if table.is_special[launched].any() else table.is_available & ~table.is_special
-    problem, _ = build_problem(table, items, counts, usable, 0.0)
-    return lower_bound(problem, float(table.price[launched].sum()), np.array(values) if duals else None, improve)
+    problem, offerings = build_problem(table, items, counts, usable, 0.0, with_extras=False)
+    worth = np.array(values) if duals else None
+    bound = lower_bound(problem, float(table.instance_price[launched].sum()), worth, improve)
+    if not table.credit_price[offerings].any():
+        return bound, 0.0
+    usable = usable if table.is_tiny[launched].any() else usable & ~table.is_tiny
+    problem, _ = build_problem(table, items, counts, usable, 0.0, rounds_down=True)
+    price = table.price_with(np.array(launched), np.array([node.load[0] for node in planned], dtype=np.float64))
+    return bound, lower_bound(problem, float(price.sum()), worth, improve)
 
 
 def _most_together(table: OfferingTable, items: list[Item], copies: Mapping[Item, int]) -> int:

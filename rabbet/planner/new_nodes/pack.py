@@ -21,7 +21,7 @@ from rabbet.planner.options import MinValuesPolicy, Options
 
 def launch_options_of(table: OfferingTable, node: PlannedNode) -> LaunchOptions:
     suits = table.masks[node.offerings(table)] & table.holding(node.load)
-    return launch_options_for(table, node.offering, suits, table.masks[node.unpinned(table)])
+    return launch_options_for(table, node.offering, suits, table.masks[node.unpinned(table)], node.load[0])
 
 
 def charge_of(table: OfferingTable, limits: RemainingLimits, node: PlannedNode) -> Floats:
@@ -37,7 +37,7 @@ def cheapest_like(table: OfferingTable, node: PlannedNode, usable: Mask) -> Plan
     suits = table.masks[node.offerings(table)] & table.holding(node.load) & usable
     suits &= table.pool_offerings_of == table.pool_offerings_of[node.offering]
     offerings = suits.nonzero()[0]
-    return node._replace(offering=int(offerings[table.rank[offerings].argmin()])) if len(offerings) else node
+    return node._replace(offering=table.best(offerings, node.load[0])) if len(offerings) else node
 
 
 class NodePacker:
@@ -110,7 +110,7 @@ class NodePacker:
 
     def _pack(self, items: list[Item], counts: list[int], usable: Mask) -> tuple[Packing, Ints]:
         table, limits, fee = self._table, self._limits, self._options.node_fee
-        last_resorts = [LastResort(table.is_special, ~table.is_special)] if table.is_special.any() else []
+        last_resorts = [LastResort(avoided, ~avoided) for avoided in (table.is_special, table.is_tiny) if avoided.any()]
         if sum(counts) > 1:
             demand = (np.array([item.size for item in items], dtype=float) * np.array(counts)[:, None]).sum(axis=0)
             wanted = np.logical_or.reduce([table.masks[number] for number in {item.offerings for item in items}])

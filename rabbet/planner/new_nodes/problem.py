@@ -1,5 +1,6 @@
 """Turns items and offerings into a bin packing problem that is as small as it can be."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from rabbet.api.resources import PODS
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.problem import UNLIMITED, Group, Problem, undominated
 from rabbet.planner.assign.items import Item
+from rabbet.planner.offerings.cpu_credits import priced_steps
 from rabbet.planner.offerings.table import OfferingTable
 
 
@@ -27,8 +29,14 @@ def build_problem(
     fee: float,
     last_resorts: Sequence[LastResort] = (),
     usage: Floats | None = None,
+    *,
+    with_extras: bool = True,
+    rounds_down: bool = False,
 ) -> tuple[Problem, Ints]:
-    """The problem, and the table's index of each of its offerings. `usage` is by limit and offering."""
+    """The problem, and the table's index of each of its offerings. `usage` is by limit and offering.
+
+    With extras, a burstable offering is in the problem several times: see `priced_steps`, also for `rounds_down`.
+    """
     sizes = np.array([item.size for item in items], dtype=np.float64)
     amounts, caps = np.array(counts, dtype=np.int64), np.array([item.cap for item in items], dtype=np.int64)
     numbers, mask_of = np.unique([item.offerings for item in items], return_inverse=True)
@@ -36,13 +44,18 @@ def build_problem(
     offerings = (np.logical_or.reduce(masks) & usable & table.holding(sizes.min(axis=0))).nonzero()[0]
     # Capacity beyond what could ever be asked for makes no offering better than another.
     reach = (sizes * np.minimum(amounts, caps)[:, None]).sum(axis=0)
-    free = np.minimum(table.free.take(offerings, axis=1), reach[:, None])
+    if with_extras:
+        unit = max(math.gcd(*(item.size[0] for item in items)), 1)
+        offerings, cpu, price = priced_steps(table, offerings, unit, reach[0], rounds_down=rounds_down)
+    else:
+        cpu, price = table.free[0, offerings], table.instance_price[offerings]
+    free = np.minimum(np.vstack([cpu, table.free[1:].take(offerings, axis=1)]), reach[:, None])
     is_scarce = (free < reach[:, None]).any(axis=1)
     is_scarce[table.resources.index(PODS)] = True
     free, sizes = free[is_scarce], sizes[:, is_scarce]
     uses = [*masks, *(~each.avoided for each in last_resorts), *(each.alternatives for each in last_resorts)]
     scores = free if usage is None else np.vstack([free, -usage.take(offerings, axis=1)])
-    kept = undominated(table.price[offerings], scores, [mask[offerings] for mask in uses])
+    kept = undominated(price, scores, [mask[offerings] for mask in uses])
     offerings, free = offerings[kept], free[:, kept]
     admits = np.array([mask[offerings] for mask in masks]).T.take(mask_of, axis=1)
     for available, needed in zip(free, sizes.T, strict=True):
@@ -52,7 +65,7 @@ def build_problem(
         opens &= ~(avoided[offerings, None] & opens[alternatives[offerings]].any(axis=0))
     useful = opens.any(axis=1)
     offerings, admits = offerings[useful], admits[useful]
-    free, price = np.ascontiguousarray(free.T[useful]), table.price[offerings] + fee
+    free, price = np.ascontiguousarray(free.T[useful]), price[kept][useful] + fee
     return Problem(sizes, amounts, caps, free, price, admits, opens[useful], _groups(items, admits)), offerings
 
 

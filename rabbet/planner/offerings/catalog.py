@@ -3,7 +3,7 @@
 import numpy as np
 
 from rabbet.api import names
-from rabbet.api.karpenter.instance_type import OFFERING_KEYS, InstanceType, Offering
+from rabbet.api.karpenter.instance_type import OFFERING_KEYS, CpuCredits, InstanceType, Offering
 from rabbet.api.resources import NODES
 from rabbet.binpack.arrays import Floats, Ints
 
@@ -28,6 +28,12 @@ class Catalog:
             self.offerings += sorted(each.offerings, key=lambda offering: (offering.zone, offering.capacity_type))
         self.type_of = np.repeat(np.arange(len(self.types)), [len(each.offerings) for each in self.types])
         self.price = np.array([offering.price for offering in self.offerings], dtype=np.float64)
+        self.extras = np.array([offering.extras for offering in self.offerings], dtype=np.float64)
+        credits = [each.credits or CpuCredits(0, 0.0) for each in self.types]
+        self.baseline = _floats([each.baseline_millis for each in credits])
+        self.credit_price = np.array([each.price / 1000 for each in credits], dtype=np.float64)
+        """Dollars an hour for a millicore. By type, as is `baseline`."""
+        self.is_tiny = np.array([each.is_tiny for each in self.types], dtype=np.bool_)[self.type_of]
         self.is_available = np.array([not offering.unavailable for offering in self.offerings], dtype=np.bool_)
         self.is_special = np.array([each.is_special for each in self.types], dtype=np.bool_)[self.type_of]
         self.has_partial_gpu = np.array([each.has_partial_gpu for each in self.types], dtype=np.bool_)[self.type_of]

@@ -53,6 +53,9 @@ class PoolOfferings:
             not names_its_types(requirements, pool_state.traits)
         )
         """Which of its offerings are only for pods that name their type or family."""
+        is_tiny = catalog.is_tiny[self.entries]
+        self.is_tiny = is_tiny & ~is_tiny.all()
+        """Which of its offerings are avoided for their size. None is, in a NodePool that allows nothing else."""
         self.span = slice(0)
         """Where its offerings are in the table."""
         self.min_values = [each for each in pool.requirements if each.min_values > 1]
@@ -100,7 +103,8 @@ class OfferingTable:
         """By offering: its index in `offerings_by_pool`."""
         self.pool_of = np.array(pools, dtype=np.int64)[self.pool_offerings_of]
         self.weight = np.array([each.pool.weight for each in self.pool_states], dtype=np.int64)[self.pool_of]
-        self.price = _joined(each.catalog.price[each.entries] for each in parts)
+        self.instance_price = _joined(each.catalog.price[each.entries] for each in parts)
+        self.is_tiny = _joined(each.is_tiny for each in parts) > 0
         self.is_special = _joined(each.catalog.is_special[each.entries] for each in parts) > 0
         self._must_be_named = _joined(each.must_be_named for each in parts) > 0
         self.is_available = _joined(each.catalog.is_available[each.entries] for each in parts) > 0
@@ -123,6 +127,25 @@ class OfferingTable:
         self.holds_daemons: Mask = free[: len(BASICS)].min(axis=0) >= 0
         self.free: Floats = np.maximum(free, 0)
         """Resource by offering: allocatable, less the requests of DaemonSets."""
+        self.credit_price = _joined(each.catalog.credit_price[each.type_of] for each in parts)
+        """Dollars an hour for each millicore above `baseline`."""
+        unused = _joined((each.catalog.baseline - each.catalog.allocatable(CPU))[each.type_of] for each in parts)
+        self.baseline: Floats = np.maximum(unused + free[0], 0)
+        """The millicores of a burstable type's baseline that DaemonSets leave."""
+        extras = _joined(each.catalog.extras[each.entries] for each in parts)
+        self.price: Floats = self.instance_price + extras + self.credit_price * (self.baseline - unused - free[0])
+        """With extras, for a node that runs only DaemonSets."""
+
+    def price_with(self, offerings: Ints | slice, cpu_millis: Floats | float) -> Floats:
+        """The price with extras, for a node whose other pods request that much CPU."""
+        above = np.maximum(cpu_millis - self.baseline[offerings], 0)
+        price: Floats = self.price[offerings] + self.credit_price[offerings] * above
+        return price
+
+    def best(self, offerings: Ints, cpu_millis: float) -> int:
+        """Of one NodePool's offerings, the one to launch for pods that request that much CPU."""
+        keys = (self.price_with(offerings, cpu_millis), self.is_tiny[offerings], self.is_special[offerings])
+        return int(offerings[np.lexsort(keys)[0]])
 
     def pool_offerings(self, offering: int) -> PoolOfferings:
         found: PoolOfferings = self.offerings_by_pool[self.pool_offerings_of[offering]]
@@ -209,8 +232,8 @@ class OfferingTable:
 
     @cached_property
     def rank(self) -> Ints:
-        """Each offering's rank for a single pod, from 0: no metal or accelerator, then highest weight, then price."""
-        return np.argsort(np.lexsort((self.price, -self.weight, self.is_special)))
+        """Each offering's rank for a single pod, from 0: no metal or accelerator, highest weight, not tiny, price."""
+        return np.argsort(np.lexsort((self.price, self.is_tiny, -self.weight, self.is_special)))
 
     def number(self, mask: Mask) -> int:
         number = self._numbers.setdefault(mask.tobytes(), len(self.masks))

@@ -53,21 +53,23 @@ def test_json_keeps_its_contract(prices):
         "zone": "ap-northeast-2b",
         "capacityType": "on-demand",
         "pricePerHour": 0.1,
+        "extrasPerHour": 0.002192,
         "pods": {"default/web": 1},
     }
     assert plan["existing"] == [{"node": "old", "pods": {"default/web": 1}}]
     assert (big["workload"], big["count"]) == ("default/big", 1)
     assert "12 CPU" in big["reason"]
-    assert (plan["costPerHour"], plan["prices"]) == (0.1, "file")
+    assert (plan["costPerHour"], plan["extrasPerHour"], plan["prices"]) == (0.1, 0.002192, "file")
     assert 0 < plan["lowerBoundPerHour"] <= plan["costPerHour"]
     assert plan["planningSeconds"] >= 0
 
 
 def test_the_table_shows_types_fill_cost_and_gap(prices):
     result = run(*prices, manifests=[node_pool(zones=["ap-northeast-2a"]), deployment("web", 3, cpu="1930m")])
-    _, row, _, cost, gap = result.stdout.splitlines()
+    _, row, _, cost, extras, gap = result.stdout.splitlines()
     assert row.split()[:8] == ["default", "m5.large", "on-demand", "a", "3", "3", "██████████", "100%"]
     assert cost == "3 new nodes for 3 pods: $0.3000 an hour, $219.00 a month (ap-northeast-2, prices from the file)."
+    assert extras == "Volumes, public addresses and CPU credits add $0.0066 an hour, $4.80 a month."
     assert gap.startswith("Gap to the lower bound: 0.0%")
     assert "EC2NodeClass default is not in the files" in result.stderr
 

@@ -27,6 +27,7 @@ class Subnet(Struct, frozen=True):
     zone_id: str = field(default="", name="AvailabilityZoneId")
     vpc_id: str = field(default="", name="VpcId")
     free_addresses: int = field(default=0, name="AvailableIpAddressCount")
+    gives_public_address: bool = field(default=False, name="MapPublicIpOnLaunch")
 
 
 class Subnets(Page):

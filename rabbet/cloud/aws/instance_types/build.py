@@ -12,8 +12,10 @@ from rabbet.cloud.aws.api.ami_aliases import image_family
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.api.hardware import Hardware, hardware_labels
 from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
+from rabbet.cloud.aws.pricing.extras import cpu_credits, node_extras
 from rabbet.cloud.aws.pricing.prices import Prices
 
+_TINY_SIZES = (".nano", ".micro")
 _WINDOWS_BUILDS = {
     Family.WINDOWS_2019: "10.0.17763",
     Family.WINDOWS_2022: "10.0.20348",
@@ -38,8 +40,13 @@ def build_types(
     kubelet: Kubelet,
     zone_ids: Mapping[str, str],
     images: Sequence[Requirements],
+    public_zones: Collection[str] = (),
 ) -> tuple[InstanceType, ...]:
-    """The types that one of the images serves and that have a priced offering in one of the zones."""
+    """The types that one of the images serves and that have a priced offering in one of the zones.
+
+    In `public_zones`, a subnet gives its instances a public address.
+    """
+    extras = {zone: node_extras(spec, in_public_subnet=zone in public_zones) for zone in zone_ids}
     sizer, family = Sizer(spec, kubelet, region_catalog.overheads), image_family(spec)
     common = {names.REGION: region_catalog.region, names.OS: "windows" if family.is_windows else "linux"}
     if family.is_windows:
@@ -49,7 +56,8 @@ def build_types(
         labels = {**hardware_labels(hardware), **common}
         if not _can_run(spec, hardware) or not any(image.matches(labels) for image in images):
             continue
-        if (offerings := _offerings(region_catalog, hardware, zone_ids)) and (size := sizer.size(hardware)).can_start:
+        offerings = _offerings(region_catalog, hardware, zone_ids, extras)
+        if offerings and (size := sizer.size(hardware)).can_start:
             types.append(
                 InstanceType(
                     hardware.name,
@@ -60,6 +68,8 @@ def build_types(
                     sizer.attach_limits(hardware),
                     is_special=hardware.is_metal or bool(hardware.gpu or hardware.accelerator),
                     has_partial_gpu=bool(hardware.gpu and hardware.gpu.is_partial),
+                    is_tiny=hardware.name.endswith(_TINY_SIZES),
+                    credits=cpu_credits(hardware, is_windows=family.is_windows),
                 )
             )
     return tuple(types)
@@ -77,12 +87,14 @@ def _can_run(spec: ClassSpec, hardware: Hardware) -> bool:
     return not (hardware.hypervisor == "xen" and (spec.ip_prefix_count or spec.connection_tracking))
 
 
-def _offerings(region_catalog: RegionCatalog, hardware: Hardware, zone_ids: Mapping[str, str]) -> tuple[Offering, ...]:
+def _offerings(
+    region_catalog: RegionCatalog, hardware: Hardware, zone_ids: Mapping[str, str], extras: Mapping[str, float]
+) -> tuple[Offering, ...]:
     offered_in = (
         zone_ids if region_catalog.zones_by_type is None else region_catalog.zones_by_type.get(hardware.name, ())
     )
     return tuple(
-        Offering(zone, capacity_type, price, zone_ids[zone])
+        Offering(zone, capacity_type, price, zone_ids[zone], extras=extras[zone])
         for zone, capacity_type, price in region_catalog.prices.of(
             hardware, [zone for zone in zone_ids if zone in offered_in]
         )

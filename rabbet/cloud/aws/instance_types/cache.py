@@ -35,7 +35,8 @@ class InstanceTypeCache:
     def cache_entry(self, resolution: ResolvedClass, spec: ClassSpec, kubelet: Kubelet) -> CacheEntry:
         key, region_data = (resolution.node_class.name, kubelet), self._refresher.region_data
         zone_ids, images = resolution.zone_ids, [image.serves for image in resolution.images]
-        inputs = (region_data, spec, zone_ids, images)
+        public_zones = {subnet.zone for subnet in resolution.subnets if subnet.gives_public_address}
+        inputs = (region_data, spec, zone_ids, images, public_zones)
         cache_entry = before = self._entries.get(key)
         if cache_entry is None or cache_entry.inputs != inputs:
             region_catalog = region_data.region_catalog()
@@ -43,7 +44,7 @@ class InstanceTypeCache:
             cache_entry = CacheEntry(
                 region_catalog,
                 inputs,
-                build_types(region_catalog, spec, kubelet, zone_ids, images) if has_offerings else (),
+                build_types(region_catalog, spec, kubelet, zone_ids, images, public_zones) if has_offerings else (),
             )
         sizes, blocked = self._observations.sizes, self._unavailable.now()
         subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}

@@ -56,6 +56,8 @@ class SavedCloudState(Struct, frozen=True):
     """By the uid of each NodeClass that still has the images that it was taken over with."""
     denied_actions: tuple[str, ...] = field(default=(), name="deniedActions")
     """The optional IAM actions that the role lacks, for `rabbet doctor`."""
+    public_subnets: frozenset[str] = field(default=frozenset(), name="publicSubnets")
+    """The ids of the subnets that give instances a public address. A NodeClass's status has no place for this."""
 
 
 def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
@@ -144,7 +146,8 @@ def saved_types(
     zone_ids = dict(sorted((subnet.zone, subnet.zone_id) for subnet in subnets))
     zone_ids = zone_ids or dict.fromkeys(default_zones(saved.region_data.region), "")
     served = [serves for _, serves in images] or assumed_images(spec)
-    types = build_types(saved.region_data.region_catalog(), spec, kubelet, zone_ids, served)
+    public_zones = {subnet.zone for subnet in subnets if subnet.id in saved.public_subnets}
+    types = build_types(saved.region_data.region_catalog(), spec, kubelet, zone_ids, served, public_zones)
     blocked = Blocked(block for block in saved.blocks if block.until > now.timestamp()).for_class(spec)
     subnet_zones = {subnet.id: subnet.zone for subnet in subnets}
     return adjusted_types(types, setup_key(spec, kubelet), saved.sizes, blocked, subnet_zones, images)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from rabbet.api import names
 from rabbet.api.karpenter.instance_type import OFFERING_KEYS, InstanceType, Offering, names_its_types
-from rabbet.api.requirements import Requirements
-from rabbet.api.resources import Resources
+from rabbet.api.requirements import Requirement, Requirements
+from rabbet.api.resources import CPU, Resources
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.schema import aws_labels
 
@@ -19,10 +19,19 @@ class TypeOfferings(Struct, frozen=True):
 
     instance_type: InstanceType
     offerings: tuple[Offering, ...]
+    cpu_millis: int = 0
+    """What the node's pods request, which decides its CPU credits."""
+
+    def full_price(self, offering: Offering) -> float:
+        return self.instance_type.full_price(offering, self.cpu_millis)
 
     @property
     def price(self) -> float:
-        return min(offering.price for offering in self.offerings)
+        return min(map(self.full_price, self.offerings))
+
+    @property
+    def pays_credits(self) -> bool:
+        return bool(self.instance_type.credits and self.instance_type.credits.cost(self.cpu_millis))
 
 
 def allowed_choices(
@@ -33,7 +42,11 @@ def allowed_choices(
     of_offering = Requirements(each for each in requirements if each.key in OFFERING_KEYS)
     are_named = names_its_types(requirements, AWS_TRAITS)
     choices = (
-        TypeOfferings(each, tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)))
+        TypeOfferings(
+            each,
+            tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)),
+            requests.of(CPU),
+        )
         for each in types
         if of_type.matches(each.labels)
         and requests.fits_in(each.allocatable)
@@ -53,9 +66,10 @@ def best_choices(
     available = [c for c in allowed if any(not offering.unavailable for offering in c.offerings)]
     if not floors:
         available = [choice for choice in available if not choice.instance_type.is_special] or available
+        available = [choice for choice in available if not choice.instance_type.is_tiny] or available
     on_demand = _narrowed(available, names.ON_DEMAND, float("inf"))
     ceiling = on_demand[0].price if on_demand and not floors else float("inf")
-    ranked = _narrowed(available, names.SPOT, ceiling) or on_demand
+    ranked = _without_false_bargains(_narrowed(available, names.SPOT, ceiling), floors) or on_demand
     kept = ranked[:most_types]
     for floor in floors:
         values = {choice.instance_type.labels.get(floor.key) for choice in kept}
@@ -67,14 +81,48 @@ def best_choices(
     return kept
 
 
+def _without_false_bargains(spot: list[TypeOfferings], floors: Sequence[Requirement]) -> list[TypeOfferings]:
+    """Leaves out the types that only look cheap to Fleet, which weighs spot prices and knows nothing of CPU credits."""
+    plain = next((choice.price for choice in spot if not choice.pays_credits), float("inf"))
+    kept = [choice for choice in spot if not choice.pays_credits or choice.price <= plain]
+    is_enough = all(
+        len({choice.instance_type.labels.get(floor.key) for choice in kept} - {None}) >= floor.min_values
+        for floor in floors
+    )
+    return kept if is_enough else spot
+
+
+def priorities(choices: Sequence[TypeOfferings]) -> dict[tuple[str, str], int]:
+    """Fleet's priority for each type and zone, from 0. Empty where its own prices lead it to the same choice.
+
+    A spot fleet that follows priorities no longer weighs price against spare capacity, so it is not given any
+    for a difference in extras.
+    """
+    ranks = {
+        (choice.instance_type.name, offering.zone): (choice.instance_type.is_tiny, choice.full_price(offering))
+        for choice in choices
+        for offering in choice.offerings
+    }
+    unseen = {
+        (choice.instance_type.is_tiny, choice.instance_type.extras(offering, choice.cpu_millis))
+        for choice in choices
+        for offering in choice.offerings
+        if offering.capacity_type == names.ON_DEMAND
+    }
+    if len(unseen) < 2:
+        return {}
+    places = {rank: place for place, rank in enumerate(sorted(set(ranks.values())))}
+    return {key: places[rank] for key, rank in ranks.items()}
+
+
 def _narrowed(choices: Iterable[TypeOfferings], capacity_type: str, ceiling: float) -> list[TypeOfferings]:
     narrowed = (
-        TypeOfferings(
-            choice.instance_type,
-            tuple(
+        structs.replace(
+            choice,
+            offerings=tuple(
                 o
                 for o in choice.offerings
-                if o.capacity_type == capacity_type and not o.unavailable and o.price <= ceiling
+                if o.capacity_type == capacity_type and not o.unavailable and choice.full_price(o) <= ceiling
             ),
         )
         for choice in choices

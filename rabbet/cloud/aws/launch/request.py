@@ -13,7 +13,7 @@ from rabbet.cloud.aws.instance_details import InstanceDetails
 from rabbet.cloud.aws.instance_types.allocatable import EFA, Sizer
 from rabbet.cloud.aws.instance_types.build import RegionCatalog
 from rabbet.cloud.aws.instances import provider_id_of
-from rabbet.cloud.aws.launch.overrides import TypeOfferings
+from rabbet.cloud.aws.launch.overrides import TypeOfferings, priorities
 from rabbet.cloud.aws.launch.template_data import Template, make_template
 from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import image_for
@@ -21,6 +21,13 @@ from rabbet.cloud.aws.user_data.render import render_user_data
 from rabbet.cloud.provider import Instance, LaunchRequest
 
 _MOST_TEMPLATES = 50
+_STRATEGIES = {
+    (False, False): "lowest-price",
+    (False, True): "prioritized",
+    (True, False): "price-capacity-optimized",
+    (True, True): "capacity-optimized-prioritized",
+}
+"""By whether the fleet is of spot instances, and whether its overrides have priorities."""
 
 
 class Override(Struct, frozen=True):
@@ -34,6 +41,8 @@ class Override(Struct, frozen=True):
     vcpus: int = 0
     addresses: int = 0
     """How many of the subnet's addresses a node is expected to take."""
+    priority: int | None = None
+    """Lowest first. Either every override of a call has one, or none."""
 
 
 class FleetCall(Struct, frozen=True):
@@ -48,7 +57,7 @@ class FleetCall(Struct, frozen=True):
 
     def request(self) -> dict[str, object]:
         is_spot, found = self.capacity_type == names.SPOT, self.templates[0].tags
-        strategy = {"AllocationStrategy": "price-capacity-optimized" if is_spot else "lowest-price"}
+        strategy = {"AllocationStrategy": _STRATEGIES[is_spot, any(o.priority is not None for o in self.overrides)]}
         context = self.resolution.node_class.spec.context
         return {
             "Type": "instant",
@@ -76,6 +85,7 @@ class FleetCall(Struct, frozen=True):
                     "SubnetId": o.subnet_id,
                     "AvailabilityZone": o.zone,
                     "ImageId": o.image_id,
+                    **({} if o.priority is None else {"Priority": float(o.priority)}),
                 }
                 for o in self.overrides
                 if o.template_name == template_name
@@ -136,7 +146,7 @@ def make_call(
     labels = {**request.labels, names.CAPACITY_TYPE: capacity_type}
     sizer = Sizer(spec, request.kubelet, region_catalog.overheads)
     templates: dict[tuple[str, int, int, int], Template] = {}
-    overrides = []
+    overrides, priority = [], priorities(choices)
     for choice in choices:
         kind = choice.instance_type
         hardware, image = region_catalog.hardware[kind.name], image_for(resolution.images, kind.labels)
@@ -163,6 +173,7 @@ def make_call(
                 templates[key].name,
                 kind.capacity.of(CPU) // 1000,
                 addresses,
+                priority.get((kind.name, o.zone)),
             )
             for o in choice.offerings
         ]

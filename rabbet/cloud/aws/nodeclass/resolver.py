@@ -121,6 +121,11 @@ class Resolver:
         resolved = filter(None, map(self.last, list(self._known)))
         return {subnet.zone_id: subnet.zone for each in resolved for subnet in each.subnets}
 
+    def public_subnets(self) -> frozenset[str]:
+        """The ids of the NodeClasses' subnets that give instances a public address."""
+        found = filter(None, map(self.last, list(self._known)))
+        return frozenset(subnet.id for each in found for subnet in each.subnets if subnet.gives_public_address)
+
     def for_launch(self, node_class: EC2NodeClass) -> ResolvedClass:
         """The last resolution, unless it is of an earlier spec or not ready."""
         last = self.last(node_class.name)
