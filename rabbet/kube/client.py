@@ -206,7 +206,12 @@ class Client:
     def list(self, kind: Kind[T], namespace: str = "", *, labels: str = "", fields: str = "") -> list[T]:
         """A whole, up-to-date listing."""
         query = {name: value for name, value in (("labelSelector", labels), ("fieldSelector", fields)) if value}
-        return [each for page in self.pages(kind, namespace, query) for each in kind.decode_all(page.items or ())]
+        try:
+            return [each for page in self.pages(kind, namespace, query) for each in kind.decode_all(page.items or ())]
+        except NotFoundError:
+            if kind.is_optional:
+                return []
+            raise
 
     def create(self, kind: Kind[T], body: Mapping[str, object], namespace: str = "") -> T:
         manifest = {"apiVersion": kind.api_version, "kind": kind.name, **body}

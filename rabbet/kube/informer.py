@@ -30,6 +30,7 @@ log = structlog.get_logger()
 _WATCH_SECONDS = (45, 75)
 _RECONNECT_GRACE_SECONDS = 2.0
 _QUIET_SECONDS = 30
+_UNSERVED_SECONDS = 10
 
 
 class _WatchEvent(Struct):
@@ -97,6 +98,8 @@ class Informer(Generic[T]):
         self._blind_since: float | None = None
         self._failures = 0
         self._quiet_until = 0.0
+        self._unserved = 0
+        """The status with which an optional kind was last refused: 404 without its CRD, 403 without the right."""
         self.unreachable_at = datetime.now(UTC)
         """When a list or watch last failed. Of the time before the cache was made, nothing is known."""
         self.changes = 0
@@ -132,7 +135,9 @@ class Informer(Generic[T]):
         """Starts again from a new listing. The cache is not fresh until that is in."""
         with self._lock:
             self._relists += 1
-            self._synced.clear()
+            # One that is not served is listed every few seconds as it is, and must hold nothing up.
+            if not self._unserved:
+                self._synced.clear()
         self._hang_up()
 
     def wait_until_synced(self, timeout: float | None = None) -> bool:
@@ -143,7 +148,7 @@ class Informer(Generic[T]):
         """Listed, and watching or about to be. A watch that lags without ending cannot be seen from here."""
         blind_since = self._blind_since
         return self._synced.is_set() and (
-            blind_since is None or time.monotonic() - blind_since < _RECONNECT_GRACE_SECONDS
+            blind_since is None or bool(self._unserved) or time.monotonic() - blind_since < _RECONNECT_GRACE_SECONDS
         )
 
     def get(self, key: str) -> T | None:
@@ -200,7 +205,7 @@ class Informer(Generic[T]):
     def _step(self) -> float | None:
         started, relists = time.monotonic(), self._relists
         try:
-            if not self._synced.is_set():
+            if self._unserved or not self._synced.is_set():
                 self._list()
             self._watch()
             problem = None
@@ -208,6 +213,9 @@ class Informer(Generic[T]):
             problem = error
         finally:
             self._blind_since = self._blind_since or time.monotonic()
+        if self.kind.is_optional and isinstance(problem, ApiError) and problem.status in (403, 404):
+            self._do_without(problem)
+            return _UNSERVED_SECONDS
         # 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
         if isinstance(problem, ApiError) and problem.status in (410, 504):
             self._synced.clear()
@@ -218,6 +226,16 @@ class Informer(Generic[T]):
                 log.warning("watch failed", kind=self.kind.name, error=str(problem))
         self._failures = self._failures + 1 if time.monotonic() - started < 5 or isinstance(problem, ApiError) else 0
         return back_off(self._failures, 0.05, 3) if self._failures > 1 else None
+
+    def _do_without(self, error: ApiError) -> None:
+        """A lost right says nothing about the objects, so only a missing CRD empties the cache."""
+        if error.status == 403 and self._unserved != 403:
+            log.warning("may not watch an optional kind", kind=self.kind.name, error=str(error))
+        with self._lock:
+            for key in list(self._items) if error.status == 404 else ():
+                self._change(key, None)
+            self._unserved = error.status
+            self._synced.set()
 
     def _decode(self, raw: msgspec.Raw) -> T | None:
         try:
@@ -244,7 +262,7 @@ class Informer(Generic[T]):
                 is_ahead = old is not None and key in self._recorded and _version(old) > position
                 if old is not listed.get(key) and not is_ahead:
                     self._change(key, listed.get(key))
-            self._position = position
+            self._position, self._unserved = position, 0
             self._blind_since = time.monotonic()
             # A listing that was under way when another was asked for may be too old.
             if relists == self._relists:

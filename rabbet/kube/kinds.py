@@ -39,6 +39,8 @@ class Kind(Generic[T]):
     decode: Callable[[Raw], T]
     includes: Callable[[Raw], bool] = field(default=lambda _: True, compare=False)
     """Informers, lists and gets treat any other object of the kind as absent."""
+    is_optional: bool = False
+    """Whether its CRD may be missing. Informers and lists then find no objects."""
 
     @property
     def group(self) -> str:
@@ -69,7 +71,8 @@ class Kind(Generic[T]):
 
     def read_as(self, struct: type[U]) -> "Kind[U]":
         """The same kind, decoded into a struct of the caller's."""
-        return Kind(self.api_version, self.name, self.plural, msgspec.json.Decoder(struct).decode, self.includes)
+        decode = msgspec.json.Decoder(struct).decode
+        return Kind(self.api_version, self.name, self.plural, decode, self.includes, self.is_optional)
 
 
 ClassKind = Kind[Stored[NodeClass]]

@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, urlparse
 
 import pytest
 
+from rabbet.kube import informer
 from rabbet.kube.client import Client
 from rabbet.kube.credentials import Credentials
 from rabbet.kube.informer import Informer
@@ -25,6 +26,7 @@ class Script(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.listing = (10, [item("a", 5)])
         self.lists = 0
+        self.status = 200
         self.informers_from = []
         self.events = queue.Queue()
 
@@ -40,10 +42,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         script, query = self.server, parse_qs(urlparse(self.path).query)
-        self.send_response(200)
+        self.send_response(script.status)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        if "watch" in query:
+        if "watch" in query and script.status == 200:
             script.informers_from.append(int(query["resourceVersion"][0]))
             while event := script.events.get(timeout=60):
                 line = json.dumps(event).encode() + b"\n"
@@ -150,3 +152,26 @@ def test_a_heartbeat_does_not_count_as_a_change(script, cache):
     first = report(11, "True", "2030-01-01T00:00:00Z")
     assert report(12, "True", "2030-01-01T00:05:00Z") == first
     assert report(13, "False", "2030-01-01T00:06:00Z") == first + 1
+
+
+def test_an_optional_kind_holds_nothing_up_and_is_followed_while_it_is_served(script, monkeypatch):
+    monkeypatch.setattr(informer, "_UNSERVED_SECONDS", 0.01)
+    monkeypatch.setattr(informer, "_RECONNECT_GRACE_SECONDS", 0)
+    client = Client(Credentials(f"http://127.0.0.1:{script.server_port}"))
+    kind, script.status = dataclasses.replace(NODE, is_optional=True), 404
+    assert client.list(kind) == []
+    cache = Informer(client, kind).start()
+    until(lambda: cache.is_fresh)
+    assert len(cache) == 0
+
+    script.status = 200
+    until(lambda: script.informers_from)
+    script.status, lists = 403, script.lists
+    script.hang_up()
+    until(lambda: script.lists > lists + 1)
+    assert cache.is_fresh
+    assert cache.get("a")
+
+    script.status = 404
+    until(lambda: len(cache) == 0)
+    cache.stop()
