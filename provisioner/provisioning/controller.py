@@ -26,6 +26,7 @@ from rabbet.planner.ahead.growth import SETTLE_TIME
 from rabbet.planner.ahead.plans import AHEAD, real_pods_first
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
+from rabbet.planner.scheduler_refusals import SchedulerRefusals
 from rabbet.planner.upkeep import (
     SCALE_UP,
     renewed_reservation,
@@ -50,6 +51,7 @@ class ProvisioningController:
         self._context = context
         self._batcher = Batcher(context.settings.batch_idle_duration, context.settings.batch_max_duration)
         self._unneeded_since: dict[str, datetime] = {}
+        self._refusals = SchedulerRefusals()
         informers = context.informers
         self._unbound = informers.pods.index(lambda pod: EVERYTHING if pod.is_unbound else "")
         self._starting_or_deleting = informers.claims.index(
@@ -92,6 +94,7 @@ class ProvisioningController:
             return _SHORT_WAIT
         if (still_open := self._close_batch_if_due()) is not None:
             return still_open
+        self._refusals = self._refusals.at(now(), unbound)
         context.launch_backoff.keep_only({pod.meta.uid for pod in unbound})
         is_idle = all(map(self._is_emptied, starting_or_deleting)) and not any(pod.needs_new_room for pod in unbound)
         if is_idle and not context.expected_pods.is_expecting:
@@ -102,7 +105,8 @@ class ProvisioningController:
         with context.launching:
             objects, news = context.expected_pods.take_for_plan()
             snapshot = without_voluntary_disruptions(self._without_backed_off_pods(context.snapshot(objects)))
-            planned = self._plan(snapshot)
+            planned = self._plan(self._refusals.applied(snapshot))
+            self._refusals = self._refusals.after(snapshot, planned.existing, len(unbound), now())
             self._announce(news, planned)
             plan_id = new_plan_id(AHEAD if objects.virtual_pods else SCALE_UP)
             untouched = [host for host in snapshot.hosts if host.name not in planned.existing]

@@ -329,7 +329,8 @@ class _Maker:
         )
 
     def bound_volume(self, name, namespace):
-        modes = [self.pick(["ReadWriteOnce", "ReadWriteOnce", "ReadWriteOncePod"])]
+        # Not ReadWriteOnce: the filters keep such a volume to one node, and the scheduler leaves that to attaching.
+        modes = [self.pick(["ReadWriteMany", "ReadWriteMany", "ReadWriteOncePod"])]
         key = self.pick([names.ZONE, "topology.ebs.csi.aws.com/zone"])
         terms = [{"matchExpressions": [_expression(key, "In", self.pick(ZONES))]}]
         spec = {
