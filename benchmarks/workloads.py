@@ -114,7 +114,9 @@ def pool_types(name: str) -> tuple[InstanceType, ...]:
 @cache
 def _all_types() -> tuple[InstanceType, ...]:
     if not has_reference("catalog"):
-        return tuple(filter(None, map(_bundled, offline_types(ClassSpec(), Kubelet(), "us-east-1", ZONES))))
+        return tuple(
+            filter(None, map(_bundled, offline_types(ClassSpec(), Kubelet(), "us-east-1", dict.fromkeys(ZONES, ""))))
+        )
     with (DATA / "catalog.csv").open() as file:
         return tuple(map(_listed, csv.DictReader(file)))
 
@@ -191,7 +193,7 @@ def snapshot_of(pods: tuple[Pod, ...], pool: str) -> Snapshot:
 
 def whole_catalog(pods: tuple[Pod, ...]) -> Snapshot:
     """With one NodePool that may launch every bundled type, spot or on-demand, in four zones."""
-    types = offline_types(ClassSpec(), Kubelet(), "us-east-1", (*ZONES, "us-east-1d"))
+    types = offline_types(ClassSpec(), Kubelet(), "us-east-1", dict.fromkeys((*ZONES, "us-east-1d"), ""))
     return Snapshot(
         (NodePoolState(NodePool(Meta("default"), "default"), types, AWS_TRAITS),),
         pending=pods,

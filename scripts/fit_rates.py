@@ -1,6 +1,8 @@
 """Fits the bundled rates of each instance family to a price file, and reports their error.
 
 python scripts/fit_rates.py PRICES.csv
+
+Families that the file lacks keep their rates.
 """
 
 import itertools
@@ -14,7 +16,7 @@ import numpy as np
 
 from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.hardware import Hardware
-from rabbet.cloud.aws.pricing.estimate import RATES_PATH, FamilyRates
+from rabbet.cloud.aws.pricing.estimate import RATES_PATH, FamilyRates, family_rates
 from rabbet.cloud.aws.pricing.price_file import read_prices
 
 # Of a type's vCPUs, GiB and devices. Simpler models come first, and win ties.
@@ -52,7 +54,7 @@ def main() -> None:
         if hardware.name in prices:
             families[hardware.family].append(hardware)
     rates = {family: fit(types, prices) for family, types in sorted(families.items())}
-    lines = [msgspec.json.encode({family: each})[1:-1] for family, each in rates.items()]
+    lines = [msgspec.json.encode({family: each})[1:-1] for family, each in sorted({**family_rates(), **rates}.items())]
     RATES_PATH.write_bytes(b"{\n" + b",\n".join(lines) + b"\n}\n")
 
     fitted = [error(rates[family], hardware, prices) for family, types in families.items() for hardware in types]

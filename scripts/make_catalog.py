@@ -2,6 +2,8 @@
 
 python scripts/make_catalog.py              from the DescribeInstanceTypes answers that moto carries
 python scripts/make_catalog.py FILE...      from saved output of `aws ec2 describe-instance-types`
+
+Types that the source lacks stay, since no region has them all. moto has no a1 or g4ad.
 """
 
 import gzip
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from rabbet.cloud.aws.api.catalog import CATALOG_PATH
+from rabbet.cloud.aws.api.catalog import CATALOG_PATH, bundled_hardware
 from rabbet.cloud.aws.api.hardware import read_hardware
 
 
@@ -26,7 +28,8 @@ def described_by_moto() -> list[object]:
 
 def main() -> None:
     items = [item for path in sys.argv[1:] for item in json.loads(Path(path).read_bytes())["InstanceTypes"]]
-    types = {hardware.name: hardware for hardware in map(read_hardware, items or described_by_moto()) if hardware}
+    types = dict(bundled_hardware())
+    types |= {hardware.name: hardware for hardware in map(read_hardware, items or described_by_moto()) if hardware}
     lines = [msgspec.json.encode(types[name]) for name in sorted(types)]
     CATALOG_PATH.write_bytes(b"[\n" + b",\n".join(lines) + b"\n]\n")
     print(f"{len(lines)} instance types written to {CATALOG_PATH}")

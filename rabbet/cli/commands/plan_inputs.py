@@ -17,7 +17,7 @@ from rabbet.files.errors import InputError
 from rabbet.reports.plan import PlanInputs
 from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
-from rabbet.state.zones import FALLBACK_REGION, REGION, named_region, named_zones
+from rabbet.state.zones import FALLBACK_REGION, REGION, assumed_zone_ids, has_zone_ids, named_region, named_zones
 
 
 def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
@@ -48,7 +48,10 @@ def read_plan_inputs(objects: Objects, region: str | None, prices_path: Path | N
         return _live_inputs(objects, chosen, prices_path, notes)
     chosen = chosen or FALLBACK_REGION
     prices = _price_file(prices_path, chosen) if prices_path else ESTIMATE
-    zones = {*default_zones(chosen), *named_zones(objects)}
+    zones = assumed_zone_ids(objects, chosen, {*default_zones(chosen), *named_zones(objects)})
+    if has_zone_ids(objects):
+        pairs = ", ".join(f"{zone} is {zone_id}" for zone, zone_id in sorted(zones.items()))
+        notes.append(f"zone ids differ between accounts; this plan assumes that {pairs}. --live reads yours")
     return PlanInputs(
         chosen,
         lambda node_class, kubelet: offline_types(as_ec2(node_class).spec, kubelet, chosen, zones, prices),

@@ -40,7 +40,7 @@ SETTINGS = {
 def test_node_is_never_smaller_than_planned(family, settings):
     kubelet = SETTINGS[settings]
     spec = ClassSpec(family=family, kubelet=kubelet, instance_store_raid0=not family.is_windows)
-    planned = {t.name: t for t in offline_types(spec, kubelet, REGION, [f"{REGION}a"])}
+    planned = {t.name: t for t in offline_types(spec, kubelet, REGION, {f"{REGION}a": ""})}
     for name in (
         "t3.medium",
         "m5d.large",

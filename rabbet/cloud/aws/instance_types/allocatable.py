@@ -13,15 +13,13 @@ from rabbet.cloud.aws.api.ami_aliases import image_family
 from rabbet.cloud.aws.api.block_devices import disks_of, pod_storage_bytes
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.api.hardware import Hardware
+from rabbet.cloud.aws.instance_types.branch_interfaces import branch_interfaces
 from rabbet.cloud.aws.user_data.kubelet_reserved import effective_kubelet
 
 EFA = "vpc.amazonaws.com/efa"
 POD_ENI = "vpc.amazonaws.com/pod-eni"
 _GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}
 _WINDOWS_PODS = 110
-# The largest types share this many between branch and ordinary interfaces. Smaller ones go by their vCPUs.
-_ALL_INTERFACES = 122
-_BRANCH_INTERFACES = ((16, 54), (8, 38), (4, 18), (2, 9), (1, 4))
 
 
 class Overheads(Struct, frozen=True, rename="camel"):
@@ -126,14 +124,5 @@ def _extended(hardware: Hardware, family: Family) -> dict[str, int]:
     if family.is_windows:
         amounts["vpc.amazonaws.com/PrivateIPv4Address"] = hardware.addresses_per_eni - 1
     else:
-        amounts[POD_ENI] = _branch_interfaces(hardware)
+        amounts[POD_ENI] = branch_interfaces(hardware)
     return {name: amount for name, amount in amounts.items() if amount > 0}
-
-
-def _branch_interfaces(hardware: Hardware) -> int:
-    """The pod-ENI count. No API gives it, so this is the usual minimum for the size; a real node corrects it."""
-    is_burstable = hardware.name[0] == "t" and hardware.name[1].isdigit()
-    if hardware.hypervisor == "xen" or is_burstable:
-        return 0
-    fewest = next((count for vcpus, count in _BRANCH_INTERFACES if hardware.vcpus >= vcpus), 0)
-    return max(fewest, _ALL_INTERFACES - hardware.enis * hardware.network_cards) if hardware.enis >= 15 else fewest

@@ -1,6 +1,6 @@
 """Instance types without an AWS account: the bundled catalog, offered in every zone."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import lru_cache
 
 from rabbet.api.karpenter.instance_type import InstanceType
@@ -18,10 +18,10 @@ def default_zones(region: str) -> tuple[str, ...]:
 
 
 def offline_types(
-    spec: ClassSpec, kubelet: Kubelet, region: str, zones: Iterable[str], prices: Prices | None = None
+    spec: ClassSpec, kubelet: Kubelet, region: str, zone_ids: Mapping[str, str], prices: Prices | None = None
 ) -> tuple[InstanceType, ...]:
-    """Offered in exactly `zones`, at the bundled estimate unless prices are given."""
-    return _types(spec, kubelet, region, tuple(sorted(set(zones))), prices or ESTIMATE)
+    """Offered in exactly the zones of `zone_ids`, at the bundled estimate unless prices are given."""
+    return _types(spec, kubelet, region, tuple(sorted(zone_ids.items())), prices or ESTIMATE)
 
 
 def assumed_images(spec: ClassSpec) -> list[Requirements]:
@@ -33,7 +33,7 @@ def assumed_images(spec: ClassSpec) -> list[Requirements]:
 
 @lru_cache(maxsize=8)
 def _types(
-    spec: ClassSpec, kubelet: Kubelet, region: str, zones: tuple[str, ...], prices: Prices
+    spec: ClassSpec, kubelet: Kubelet, region: str, zone_ids: tuple[tuple[str, str], ...], prices: Prices
 ) -> tuple[InstanceType, ...]:
     region_catalog = RegionCatalog(region, bundled_hardware(), prices)
-    return build_types(region_catalog, spec, kubelet, dict.fromkeys(zones, ""), assumed_images(spec))
+    return build_types(region_catalog, spec, kubelet, dict(zone_ids), assumed_images(spec))

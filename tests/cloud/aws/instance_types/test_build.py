@@ -22,7 +22,7 @@ needs_data = pytest.mark.skipif(not TABLES, reason="set RABBET_TABLES to the fol
 
 
 def types(spec=None, prices=None):
-    return {each.name: each for each in offline_types(spec or ClassSpec(), Kubelet(), "r-x-1", ["r-x-1a"], prices)}
+    return {each.name: each for each in offline_types(spec or ClassSpec(), Kubelet(), "r-x-1", {"r-x-1a": ""}, prices)}
 
 
 def allocatable(name="m5.large", kubelet=None, overheads=None, **spec):
@@ -139,7 +139,9 @@ def test_labels_and_extended_resources():
     assert [key for key in found["m5.large"].labels if re.search("gpu|accelerator|nvme|windows", key)] == []
     assert found["u-6tb1.112xlarge"].labels[aws_labels.INSTANCE_PREFIX + "generation"] == "1"
     assert found["inf2.xlarge"].allocatable.items() >= {("aws.amazon.com/neuron", 1), ("aws.amazon.com/neuroncore", 2)}
-    assert [found[name].allocatable.of("vpc.amazonaws.com/pod-eni") for name in ("m5.large", "t3.large")] == [9, 0]
+    branches = {"m5.large": 9, "t3.large": 0, "c7i-flex.large": 3, "g5.xlarge": 4, "c6i.8xlarge": 84}
+    assert {name: found[name].allocatable.of("vpc.amazonaws.com/pod-eni") for name in branches} == branches
+    assert found["g4ad.8xlarge"].allocatable.of("amd.com/gpu") == 2
     assert [found[name].attach_limits["ebs.csi.aws.com"] for name in ("m5.large", "m7i.large")] == [25, 31]
     assert [found[name].is_special for name in ("m5.large", "m5.metal", "inf2.xlarge")] == [False, True, True]
 
