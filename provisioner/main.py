@@ -24,6 +24,7 @@ from provisioner.nodeclaim.status_checks import StatusCheckController
 from provisioner.nodeclaim.tagging import TaggingController
 from provisioner.nodeclass import NodeClassController
 from provisioner.nodepool import NodePoolController
+from provisioner.provisioning.buffers import BufferController
 from provisioner.provisioning.controller import ProvisioningController
 from provisioner.provisioning.static_pools import StaticPoolController
 from provisioner.runtime.context import Context
@@ -48,6 +49,7 @@ CONTROLLERS = (
     NodePoolController,
     StaticPoolController,
     ProvisioningController,
+    BufferController,
     LaunchController,
     RegistrationController,
     TaggingController,

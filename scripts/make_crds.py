@@ -11,7 +11,9 @@ from typing import Any
 import yaml
 
 from rabbet.api import names
+from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND, PROVISIONING
 from rabbet.cloud.aws.api.schema import ClassSpecManifest
+from rabbet.schema.capacity_buffer import BufferSpecManifest, BufferStatusManifest
 from rabbet.schema.fields import (
     Between,
     Cel,
@@ -47,6 +49,7 @@ class Kind:
     versions: tuple[Version, ...] = tuple(Version)
     short_names: tuple[str, ...] = ()
     scale: Schema | None = None
+    is_namespaced: bool = False
 
 
 def _column(name: str, path: str, type: str = "string", *, wide: bool = False) -> Schema:
@@ -115,6 +118,18 @@ KINDS = (
         ),
         versions=(Version.V1,),
     ),
+    Kind(
+        BUFFER_KIND,
+        BUFFER_GROUP,
+        "capacitybuffers",
+        "A CapacityBuffer keeps free capacity for pods that do not exist yet. It needs the gate CapacityBuffer.",
+        BufferSpecManifest,
+        BufferStatusManifest,
+        (_column("Replicas", ".status.replicas", "integer"), _column("Fits", _condition(PROVISIONING)), _AGE),
+        versions=(Version.V1BETA1,),
+        short_names=("cb",),
+        is_namespaced=True,
+    ),
 )
 
 
@@ -126,7 +141,7 @@ def definition(kind: Kind) -> Schema:
         "metadata": {"name": f"{kind.plural}.{kind.group}"},
         "spec": {
             "group": kind.group,
-            "scope": "Cluster",
+            "scope": "Namespaced" if kind.is_namespaced else "Cluster",
             "names": spelling | _present(categories=["karpenter"], shortNames=list(kind.short_names) or None),
             "conversion": {"strategy": "None"},
             "versions": [_version(kind, version) for version in kind.versions],
@@ -146,7 +161,7 @@ def _version(kind: Kind, version: Version) -> Schema:
     return {
         "name": str(version),
         "served": True,
-        "storage": version is Version.V1,
+        "storage": version is Version.V1 or len(kind.versions) == 1,
         "subresources": _present(status={}, scale=kind.scale),
         "additionalPrinterColumns": list(kind.columns),
         "schema": {"openAPIV3Schema": root},

@@ -11,8 +11,9 @@ _INTRODUCTION = """\
 <!-- Generated from the manifest models. To update: python -m scripts.make_fields_doc docs/reference/fields.md -->
 # Fields
 
-Every field of the three kinds. `kubectl explain nodepool.spec` shows the same text in a cluster.
-A field exists in both `v1` and `v1beta1` unless its row names one. NodeClaim is served as `v1` only.
+Every field of Rabbet's kinds. `kubectl explain nodepool.spec` shows the same text in a cluster.
+A field exists in both `v1` and `v1beta1` unless its row names one. NodeClaim is served as `v1` only, and
+CapacityBuffer as `v1beta1`.
 [Admission](../concepts/admission.md) has the rules that span several fields.
 
 | Type | Written as |

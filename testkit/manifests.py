@@ -34,3 +34,12 @@ def pod_budget(app, **spec):
         "metadata": {"name": app, "namespace": "default"},
         "spec": {"selector": {"matchLabels": {"app": app}}, **spec},
     }
+
+
+def capacity_buffer(deployment, name="spare", **spec):
+    return {
+        "apiVersion": "autoscaling.x-k8s.io/v1beta1",
+        "kind": "CapacityBuffer",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"scalableRef": {"kind": "Deployment", "name": deployment}, **spec},
+    }

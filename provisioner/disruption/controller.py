@@ -117,7 +117,7 @@ class DisruptionController:
         # A node that was launched ahead looks empty until its pods have been created.
         snapshot = context.snapshot(context.expected_pods.objects())
         self._history.record_load(snapshot)
-        inputs = self._history.inputs(snapshot, self._pod_events.of(snapshot))
+        inputs = self._history.inputs(snapshot, self._pod_events.of(snapshot), context.buffers.current())
         decision = decide(inputs, self._search, lambda: time.monotonic() > deadline)
         if decision.is_complete:
             self._search = SearchProgress()

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from provisioner.runtime.context import Context, now
+from rabbet.api.capacity_buffer import ResolvedBuffer
 from rabbet.disruption.execution.checks import BackOff
 from rabbet.disruption.history import SECTION, History, decode_history, with_backoffs
 from rabbet.disruption.inputs import DisruptionInputs
@@ -31,10 +32,17 @@ class HistoryStore:
         self._history = self._history.without_old(settings.workload_cooldown, settings.longest_move_back_off, now())
         return self._history
 
-    def inputs(self, snapshot: Snapshot, pod_events: Mapping[str, datetime] | None = None) -> DisruptionInputs:
+    def inputs(
+        self,
+        snapshot: Snapshot,
+        pod_events: Mapping[str, datetime] | None = None,
+        buffers: Sequence[ResolvedBuffer] = (),
+    ) -> DisruptionInputs:
         context = self._context
         # The snapshot stands for the other objects, and listing every pod at each step of a drain would be slow.
-        objects = Objects(budgets=context.informers.budgets.all(), deployments=self.deployments.by_key())
+        objects = Objects(
+            budgets=context.informers.budgets.all(), deployments=self.deployments.by_key(), buffers=buffers
+        )
         return build_inputs(
             objects,
             snapshot,

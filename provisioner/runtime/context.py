@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from provisioner.runtime.buffers import Buffers
 from provisioner.runtime.expected_pods import ExpectedPods
 from provisioner.runtime.launch_backoff import LaunchBackoff
 from provisioner.runtime.leadership import Leadership
@@ -24,7 +25,7 @@ from rabbet.disruption.gate_health import GateHealth
 from rabbet.disruption.policy import Policy
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
-from rabbet.program.feature_gates import STATIC_CAPACITY
+from rabbet.program.feature_gates import CAPACITY_BUFFER, STATIC_CAPACITY
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.scheduling.trend import Trend
 from rabbet.state.config_map import CLOUD, PUBLISHED_SETTINGS, PublishedSettings
@@ -64,6 +65,7 @@ class Context:
         self.events = events
         self.launch_backoff = LaunchBackoff(settings.failure_back_off)
         self.expected_pods = ExpectedPods(self.client, informers, settings.scheduler_names, now)
+        self.buffers = Buffers(self.client, informers, settings.replan_interval, settings.is_enabled(CAPACITY_BUFFER))
         self.gate_health = GateHealth()
         self.launching = threading.Lock()
         """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.
@@ -153,7 +155,12 @@ class Context:
     def _published_settings(self) -> bytes:
         settings = self.settings
         published_settings = PublishedSettings(
-            settings.planning, settings.steering, self._paused(), policy=self.policy, gate_problem=self._gate_problem()
+            settings.planning,
+            settings.steering,
+            self._paused(),
+            policy=self.policy,
+            gate_problem=self._gate_problem(),
+            ignores_buffers=not self.buffers.is_enabled,
         )
         return msgspec.json.encode(published_settings, order="sorted")
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from rabbet.admission.review import UnknownError, Verdict, review_class, review_pool
+from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import is_another_providers
 from rabbet.files.documents import Document
+from rabbet.schema.capacity_buffer import read_buffer
 from rabbet.schema.findings import Finding, closest, either, finding
 from rabbet.schema.validate import CLAIM_KIND, KARPENTER_GROUP, POOL_KIND, Reading, claim_problems
 
@@ -46,6 +48,8 @@ def _is_karpenters(cloud: Cloud, document: Document) -> bool:
     group, groups = document.group or document.api_version, _groups(cloud)
     if document.kind in groups and group in ("", "v1", "v1beta1"):
         return True
+    if (document.kind, group) == (BUFFER_KIND, BUFFER_GROUP):
+        return True
     return document.kind == cloud.class_kind.name or closest(group, groups.values(), 0.85) is not None
 
 
@@ -58,7 +62,8 @@ def review_documents(cloud: Cloud, documents: Sequence[Document]) -> Iterator[Re
     files, first = _Files(cloud, ours), dict[tuple[str, str], Document]()
     for document in ours:
         verdict = _review(cloud, document, files)
-        earlier = first.setdefault((document.kind, document.name), document)
+        scope = document.namespace if document.kind == BUFFER_KIND else ""
+        earlier = first.setdefault((document.kind, f"{scope}/{document.name}"), document)
         if earlier is not document and document.name:
             twice = Finding(("metadata", "name"), f"is also defined at {earlier.where()}", "the one applied last wins")
             verdict = Verdict(verdict.problems, (*verdict.warnings, twice))
@@ -67,6 +72,9 @@ def review_documents(cloud: Cloud, documents: Sequence[Document]) -> Iterator[Re
 
 def _review(cloud: Cloud, document: Document, files: _Files) -> Verdict:
     kind, groups = document.kind, _groups(cloud)
+    if kind == BUFFER_KIND:
+        reading = read_buffer(document.body)
+        return Verdict(reading.problems, reading.warnings)
     if kind not in groups:
         guess = closest(kind, groups)
         fix = f"did you mean `{guess}`?" if guess else f"Rabbet has {either(groups).replace(' or ', ' and ')}"

@@ -11,6 +11,7 @@ from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.methods.emptiness import remove_empty
 from rabbet.disruption.methods.replacement import replace_nodes
 from rabbet.disruption.selection import SearchProgress, Selection
+from rabbet.disruption.simulation.buffers import without_buffer_pods
 
 
 class Decision(Struct, frozen=True):
@@ -48,4 +49,4 @@ def decide(
         if candidate.replacement and name in stays:
             stays[name] = [*replacement_blockers(candidate.host, inputs), *stays[name]]
     eligible = {method: len(candidates) for method, candidates in free.items()}
-    return Decision(tuple(selection.commands), stays, eligible, not selection.was_cut_short)
+    return Decision(tuple(map(without_buffer_pods, selection.commands)), stays, eligible, not selection.was_cut_short)

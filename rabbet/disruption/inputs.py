@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.capacity_buffer import is_buffer_pod
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import is_kept_by
@@ -106,6 +107,11 @@ class DisruptionInputs:
             for host in self.hosts_by_pool.get(name, ())
             if host.claim and host.node and host.claim.is_initialized and not host.is_leaving
         }
+
+    @cached_property
+    def buffer_pods(self) -> dict[str, list[Pod]]:
+        """The pods of CapacityBuffers, by the node that has capacity for them."""
+        return {host.name: pods for host in self.snapshot.hosts if (pods := list(filter(is_buffer_pod, host.pods)))}
 
     @cached_property
     def commands(self) -> dict[str, CommandRecord]:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND
 from rabbet.api.karpenter.ownership import ClassType, is_misspelt, is_ours
 from rabbet.files.documents import Document
 from rabbet.files.schemas.checks import FieldError, closest
@@ -15,8 +16,18 @@ from rabbet.files.schemas.kinds import SCHEMAS
 T = TypeVar("T")
 
 POOL = "NodePool"
-_GROUPS = {kind: group for group, kind in SCHEMAS} | {POOL: "karpenter.sh"}
-_NAMESPACED = ("Deployment", "ReplicaSet", "DaemonSet", "StatefulSet", "Job", "Pod", "PersistentVolumeClaim")
+_GROUPS = {kind: group for group, kind in SCHEMAS} | {BUFFER_KIND: BUFFER_GROUP, POOL: "karpenter.sh"}
+_NAMESPACED = (
+    "Deployment",
+    "ReplicaSet",
+    "DaemonSet",
+    "StatefulSet",
+    "Job",
+    "Pod",
+    "PersistentVolumeClaim",
+    "PodTemplate",
+    BUFFER_KIND,
+)
 
 
 class Manifest(Struct, frozen=True):
@@ -63,6 +74,10 @@ class Manifests:
 
     def documents(self, kind: str) -> list[Document]:
         return list(self._by_kind[kind].values())
+
+    def by_key(self, kind: str) -> Mapping[tuple[str, str], Document]:
+        """By namespace and name."""
+        return self._by_kind[kind]
 
     def checked(self, kind: str) -> list[Manifest]:
         return [_checked(document, *key) for key, document in self._by_kind[kind].items()]

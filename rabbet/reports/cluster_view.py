@@ -25,6 +25,7 @@ from rabbet.reports.installation import KARPENTER, cluster_region, find_named
 from rabbet.reports.leadership import Leadership, find_leadership
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.state import config_map
+from rabbet.state.buffers import list_buffers
 from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
 from rabbet.state.listing import list_objects
 from rabbet.state.objects import Objects, by_key
@@ -136,6 +137,9 @@ def read_cluster_view(
     except ValueError as error:
         raise ReportError(str(error)) from error
     notes += offerings.notes
+    if objects.buffers and saved_state.published_settings.ignores_buffers:
+        notes.append("CapacityBuffers have no effect until FEATURE_GATES has CapacityBuffer=true")
+        objects = structs.replace(objects, buffers=())
     return ClusterView(cloud, objects, now, offerings, saved_state, leader, leadership.standby, tuple(notes))
 
 
@@ -148,7 +152,8 @@ def _list(cloud: Cloud, client: Client, notes: list[str]) -> Objects:
             f"the cluster at {server} does not serve {version}: it has neither Rabbet nor Karpenter 1.0 or later"
         ) from error
     deployments = _if_allowed(lambda: client.list(DEPLOYMENT), "Deployments, which show what can surge", notes)
-    return structs.replace(objects, deployments=by_key(deployments or ()))
+    buffers = _if_allowed(lambda: list_buffers(client), "CapacityBuffers", notes)
+    return structs.replace(objects, buffers=buffers or (), deployments=by_key(deployments or ()))
 
 
 def _if_allowed(read: Callable[[], T], what: str, notes: list[str]) -> T | None:

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from rabbet.admission.impact import replacement_for
+from rabbet.api.capacity_buffer import BUFFER_KIND
 from rabbet.cloud.cloud import Cloud
 from rabbet.disruption.blockers import guards
 from rabbet.disruption.budgets import Reason, allowance
 from rabbet.disruption.command import Method
 from rabbet.disruption.methods.drift import DriftCheck
 from rabbet.disruption.methods.static_pools import missing_nodes, surplus
+from rabbet.planner.buffers import pods_of, with_buffers
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.planner.static_nodes import as_hosts
@@ -73,8 +75,12 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
     reasons = _replacements(before, after) | _scaled_down(before, after)
     old_static, new_static = (missing_nodes(each.snapshot, each.options) for each in (before, after))
     old, new = (
-        before.snapshot.with_hosts(as_hosts(old_static.nodes)),
-        after.snapshot.with_hosts(as_hosts(new_static.nodes)),
+        with_buffers(
+            before.snapshot.with_hosts(as_hosts(old_static.nodes)), pods_of(before.objects.buffers), before.options
+        ),
+        with_buffers(
+            after.snapshot.with_hosts(as_hosts(new_static.nodes)), pods_of(after.objects.buffers), after.options
+        ),
     )
     hosts = [after.hosts[name] for name in reasons]
     without = plan(old, before.options)
@@ -154,6 +160,11 @@ def _changes(cloud: Cloud, proposal: Proposal, before: Objects, after: Objects) 
             was, will_be = old[name], new[name]
             fields = list(changed_fields(was, will_be)) if was and will_be else ["it was invalid"]
             yield Change(kind, name, "update" if fields else "none", fields)
+    specs = {each.buffer.meta.key: to_builtins(each.buffer.spec) for each in before.buffers}
+    for buffer in (each.buffer for each in proposal.buffers):
+        spec = specs.get(buffer.meta.key)
+        fields = list(changed_fields({"spec": spec}, {"spec": to_builtins(buffer.spec)})) if spec else []
+        yield Change(BUFFER_KIND, buffer.meta.key, "update" if fields else "none" if spec else "create", fields)
 
 
 def _drift_checks(objects: Objects) -> dict[str, DriftCheck]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
 from rabbet.disruption.methods.static_pools import missing_nodes
+from rabbet.planner.buffers import plan_buffers, pods_of
 from rabbet.planner.options import Options
 from rabbet.planner.result import NewNode, Plan
 from rabbet.planner.static_nodes import plan_around
@@ -79,6 +80,11 @@ def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple
     snapshot = build_snapshot(objects, inputs.types_for, datetime.now(UTC), every_unbound_pod=True)
     began = time.perf_counter()
     made = plan_around(missing_nodes(snapshot, options), snapshot, options)
+    if spare := pods_of(objects.buffers):
+        together = replace(snapshot, pending=(*snapshot.pending, *spare))
+        bound = plan_around(missing_nodes(snapshot, options), together, options).lower_bound
+        made = plan_buffers(snapshot, made, spare, options)
+        made = replace(made, lower_bound=min(bound, made.cost))
     seconds = time.perf_counter() - began
     report = Report(
         [_planned(node) for node in made.nodes],

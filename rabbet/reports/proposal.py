@@ -1,17 +1,19 @@
 """The NodePools and NodeClasses that `rabbet diff` is asked about, and the cluster as it would be with them applied."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rabbet.api.capacity_buffer import BUFFER_KIND, CapacityBuffer, ResolvedBuffer
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import POOL, Manifests
+from rabbet.files.cluster.buffers import read_buffers
 from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.documents import Document, read_documents
 from rabbet.files.errors import FieldPath, InputError
@@ -28,6 +30,14 @@ class Proposal(Struct, frozen=True):
     class_manifests: Mapping[str, Manifest]
     problems: tuple[str, ...]
     notes: tuple[str, ...]
+    buffer_files: Manifests | None = None
+    """The CapacityBuffers, with whatever else the files hold."""
+    buffers: Sequence[ResolvedBuffer] = ()
+
+    def with_buffers(self, in_cluster: Callable[[CapacityBuffer], ResolvedBuffer]) -> "Proposal":
+        """Resolves its CapacityBuffers, from the files or else the cluster. Raises InputError."""
+        buffers, problems = read_buffers(self.buffer_files, in_cluster) if self.buffer_files else ([], [])
+        return replace(self, buffers=buffers, problems=(*self.problems, *problems))
 
     def problems_in(self, objects: Objects) -> list[str]:
         """Its own problems, and those that it has as an edit of these objects."""
@@ -48,14 +58,17 @@ class Proposal(Struct, frozen=True):
                 classes[name] = cloud.applied_class(classes[name], edit, self.class_manifests[name])
             else:
                 classes[name] = replace(edit, status={})
-        return replace(objects, pools=list(pools.values()), classes=list(classes.values()))
+        buffers = {each.buffer.meta.key: each for each in (*objects.buffers, *self.buffers)}
+        return replace(
+            objects, buffers=list(buffers.values()), pools=list(pools.values()), classes=list(classes.values())
+        )
 
 
 def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
     """Reads the NodePools and NodeClasses in the files. Raises InputError."""
     class_kind = cloud.class_kind.name
     reading = read_documents(paths, os.environ)
-    wanted = [each for each in reading.documents if each.kind in (POOL, class_kind)]
+    wanted = [each for each in reading.documents if each.kind in (POOL, BUFFER_KIND, class_kind)]
     if not wanted:
         raise InputError(f"there is no NodePool or {class_kind} in {', '.join(paths)}")
     for document in wanted:
@@ -63,8 +76,8 @@ def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
     manifests = Manifests(cloud.class_kind.class_type, wanted)
     pools = read_pools(cloud, manifests)
     notes = [*reading.notes, *manifests.notes]
-    if others := sorted({each.kind for each in reading.documents} - {POOL, class_kind}):
-        notes.append(f"only NodePools and {class_kind}es are compared; skipped {', '.join(others)}")
+    if others := sorted({each.kind for each in reading.documents} - {POOL, BUFFER_KIND, class_kind}):
+        notes.append(f"only NodePools, CapacityBuffers and {class_kind}es are compared; skipped {', '.join(others)}")
     classes, bodies, problems = [], {}, list(pools.problems)
     for document, stored in zip(manifests.documents(class_kind), pools.classes, strict=True):
         body = bodies[stored.meta.name] = document.body
@@ -72,7 +85,9 @@ def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
         problems += [f"{document.where(each.path)}: {document.title}: {each}" for each in refusals]
         if not refusals:
             classes.append(stored)
-    return Proposal(pools.pools, tuple(classes), bodies, tuple(problems), tuple(notes))
+    has_buffers = bool(manifests.documents(BUFFER_KIND))
+    buffer_files = Manifests(cloud.class_kind.class_type, reading.documents) if has_buffers else None
+    return Proposal(pools.pools, tuple(classes), bodies, tuple(problems), tuple(notes), buffer_files)
 
 
 def _refuse_variables(document: Document) -> None:

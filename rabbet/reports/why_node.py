@@ -30,6 +30,7 @@ from rabbet.disruption.simulation.reschedule import Rescheduler
 from rabbet.disruption.surge import surging
 from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.errors import ReportError
+from rabbet.reports.plan import by_workload
 from rabbet.reports.repack import requested_share
 from rabbet.reports.wording import counted, moment, some_of
 from rabbet.scheduling.evictability import is_movable, protection
@@ -65,6 +66,8 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     price_per_hour: float | None
     extras_per_hour: float
     pods: int
+    buffer_pods: dict[str, int] = {}
+    """By CapacityBuffer, how many of its pods the node has free capacity for."""
     cpu_requested: float
     memory_requested: float
     leaving: bool
@@ -100,6 +103,8 @@ def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
         summary, blockers = "", blockers_of(host, view.inputs)
     else:
         summary, blockers, saving = _what_if(candidate, view)
+    if spare := by_workload(view.inputs.buffer_pods.get(host.name, ())):
+        summary = f"It has free capacity for CapacityBuffer {some_of(spare)}. {summary}".strip()
     drifted = find_condition(claim.conditions, DRIFTED) if claim else None
     return NodeAnswer(
         node=host.name,
@@ -111,6 +116,7 @@ def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
         price_per_hour=view.price_of(host),
         extras_per_hour=round(host.extras, 6),
         pods=sum(map(is_movable, host.pods)),
+        buffer_pods=spare,
         cpu_requested=requested_share([host], CPU),
         memory_requested=requested_share([host], MEMORY),
         leaving=host.is_leaving,

@@ -37,6 +37,8 @@ class PublishedSettings(Struct, frozen=True):
     """None in state that was saved without it."""
     gate_problem: str | None = None
     """Why scheduling gates cannot be relied on. Empty when they can, and None when they are not used."""
+    ignores_buffers: bool = False
+    """The gate CapacityBuffer is off."""
     v: int = 1
 
     @property

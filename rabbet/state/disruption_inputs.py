@@ -8,6 +8,7 @@ from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.disruption.surge import decode_deployment
 from rabbet.kube.kinds import Kind
+from rabbet.planner.buffers import pods_of, with_buffers_placed
 from rabbet.scheduling.snapshot import Snapshot
 from rabbet.state.objects import Objects
 
@@ -25,7 +26,7 @@ def build_inputs(
 ) -> DisruptionInputs:
     """The inputs of one pass. Nothing has a default, so that a caller cannot leave an input out."""
     return DisruptionInputs(
-        snapshot=snapshot,
+        snapshot=with_buffers_placed(snapshot, pods_of(objects.buffers), policy.options),
         now=now,
         pod_budgets=objects.budgets,
         deployments=objects.deployments,

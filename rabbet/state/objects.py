@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from rabbet.api.capacity_buffer import ResolvedBuffer
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import CsiNode, Storage
@@ -35,6 +36,8 @@ class Objects(Struct, frozen=True):
     """Labels by namespace."""
     deployments: Mapping[str, Deployment] = {}
     """By `namespace/name`. Only surge needs them, so only those who judge disruption read them."""
+    buffers: Sequence[ResolvedBuffer] = ()
+    """Their pods are not in the snapshot, since they come after every other."""
     virtual_pods: Sequence[Pod] = ()
     """Pods that exist only in memory. They take reservations and are planned like pending ones."""
 

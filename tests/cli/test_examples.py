@@ -56,3 +56,8 @@ def test_replicas_are_kept_apart_and_special_needs_met(nodes):
     assert spread(nodes, "render", "nodePool") == {"batch": 6}
     assert spread(nodes, "search", "nodePool") == {"bottlerocket": 2}
     assert spread(nodes, "database", "nodePool") == {"storage": 2}
+
+
+def test_spare_capacity_is_planned_without_a_gate(nodes):
+    assert spread(nodes, "basket-spare", "nodePool") == {"buffer": 3}
+    assert sum(node["nodePool"] == "static" for node in nodes) == 3

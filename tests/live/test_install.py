@@ -53,7 +53,7 @@ def test_helm_installs_upgrades_and_uninstalls_keeping_its_certificates_and_at_l
 
     assert "PodSecurity" not in done.stderr
     assert "unknown field" not in done.stderr
-    assert len(cluster.list("CustomResourceDefinition")) == len(installation.crds()) == 3
+    assert len(cluster.list("CustomResourceDefinition")) == len(installation.crds()) > 3
     assert [item["spec"]["replicas"] for item in cluster.list("Deployment", "rabbet")] == [2, 2, 2]
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s")
     # As the webhook would, if it ran.

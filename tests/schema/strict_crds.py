@@ -8,7 +8,7 @@ from scripts.make_crds import KINDS, definition
 
 def strict_crds():
     """NodePool, EC2NodeClass and NodeClaim. Applied over Rabbet's CRDs, they replace them."""
-    crds = {kind.name: definition(kind) for kind in KINDS}
+    crds = {kind.name: definition(kind) for kind in KINDS[:3]}
     for crd in crds.values():
         crd["spec"]["versions"] = [version for version in crd["spec"]["versions"] if version["name"] == "v1"]
         _narrow_conditions(_at(_root(crd), "status", "conditions")["items"])

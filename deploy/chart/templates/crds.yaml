@@ -3,8 +3,16 @@
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
 {{- /* Deleting a CRD deletes every NodeClaim, and with them the nodes. */}}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
+{{- $crd := $.Files.Get $path | fromYaml }}
+{{- /* Cluster Autoscaler installs this group too, and Helm refuses to take over what it did not install. */}}
+{{- $shared := dict }}
+{{- if eq $crd.spec.group "autoscaling.x-k8s.io" }}
+{{- $shared = lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
+{{- end }}
+{{- if or (not $shared) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $shared) $.Release.Name) }}
 ---
-{{ merge ($.Files.Get $path | fromYaml) (dict "metadata" (dict "annotations" $keep)) | toYaml }}
+{{ merge $crd (dict "metadata" (dict "annotations" $keep)) | toYaml }}
+{{- end }}
 {{- else }}
 {{- fail "the chart's definitions/ is empty: it must link to deploy/crds, or set crds.install=false" }}
 {{- end }}

@@ -38,6 +38,7 @@ def diff(
     from rabbet.reports.cluster_view import read_cluster_view
     from rabbet.reports.diff import make_diff
     from rabbet.reports.proposal import read_proposal
+    from rabbet.state.buffers import read_source
 
     try:
         proposal = read_proposal(AwsCloud(), [*files, *(more or ())])
@@ -47,6 +48,10 @@ def diff(
     with connected(kubeconfig, context) as client:
         view = read_cluster_view(AwsCloud(), client, namespace, prices)
         print_notes(view.notes)
+        try:
+            proposal = proposal.with_buffers(lambda each: read_source(client, each))
+        except InputError as error:
+            give_up(str(error))
     answer = make_diff(proposal, view, max_replaced)
     print_json(answer) if output is Format.JSON else show_diff(answer, view)
     if answer.failures:

@@ -33,9 +33,6 @@ _DISCOVERY = {
 }
 _UNSUPPORTED_KINDS = {
     kinds.bare_kind("karpenter.sh/v1alpha1", "NodeOverlay", "nodeoverlays"): "put your own prices in PRICES_FILE",
-    kinds.bare_kind("autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "capacitybuffers"): (
-        "keep spare capacity with a Deployment of pause pods at a negative priority"
-    ),
 }
 
 

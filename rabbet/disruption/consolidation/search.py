@@ -25,6 +25,7 @@ from rabbet.disruption.consolidation.price_cap import within_price
 from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import SearchProgress, Selection
+from rabbet.disruption.simulation.buffers import buffer_blocker
 from rabbet.disruption.simulation.existing_nodes import Hints
 from rabbet.scheduling.evictability import eviction_cost
 from rabbet.scheduling.trend import Trend
@@ -263,6 +264,8 @@ class _Search:
         if found.saving - fees < min_saving:
             return _SMALL_SAVING if found.saving > _LEAST_SAVING else _NO_SAVING
         found = self._with_cheap_alternatives(found, members, min_saving)
+        if isinstance(found, Command):
+            found = buffer_blocker(found, self._selection.commands, self._inputs) or found
         if isinstance(found, Blocker) or found.is_steered:
             return found
         return ONE_AT_A_TIME if _is_busy(self._selection) else rescheduler.simulate_scheduler(found) or found

@@ -5,6 +5,8 @@ from datetime import datetime
 from functools import partial
 from itertools import product
 
+from msgspec.structs import replace
+
 from rabbet.api.karpenter.nodeclaim import DRIFTED
 from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import Blocker, has_deadline
@@ -14,6 +16,7 @@ from rabbet.disruption.methods.static_pools import successor_blocker
 from rabbet.disruption.selection import Selection
 from rabbet.disruption.simulation.domains import is_in, retired_domains
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE
+from rabbet.planner.buffers import real
 
 _MOST_PREMIUM = 2
 """The fewest nodes may cost this many times as much as the cheapest."""
@@ -52,6 +55,10 @@ def replace_nodes(selection: Selection, candidates: list[Candidate]) -> None:
         if isinstance(found, Blocker) and (others := _sharing_retired_domain(candidate, ordered, inputs)):
             members += others
             found = _replacement(selection, members) if selection.may_take(members) else _not_together(members)
+        if isinstance(found, Blocker) and any(each.name in inputs.buffer_pods for each in members):
+            # Spare capacity must not keep a node that has to go.
+            bare = [replace(each, host=replace(each.host, pods=real(each.host.pods))) for each in members]
+            found = _replacement(selection, bare) if selection.may_take(members) else found
         if isinstance(found, Blocker):
             reasons[candidate.name] = found
         else:
@@ -92,10 +99,11 @@ def _canary_limit(inputs: DisruptionInputs, pool: str) -> tuple[int, Blocker | N
     new = [
         e for e in members if not e.claim.true_since(DRIFTED) and (e.claim.meta.created_at or changed_at) >= changed_at
     ]
-    tried = [(each, pod) for each in new for pod in each.pods if pod.node_name == each.name]
+    tried = [(each, pod) for each in new for pod in real(each.pods) if pod.node_name == each.name]
     if any(pod.is_ready and each.node.is_ready for each, pod in tried):
         return 0, None
-    if inputs.pools[pool].is_static and not any(e.pods for e in old) and any(e.node.is_ready for e in new):
+    is_spare = inputs.pools[pool].is_static or any(each.name in inputs.buffer_pods for each in members)
+    if is_spare and not any(real(e.pods) for e in old) and any(e.node.is_ready for e in new):
         return 0, None
     # A workload that is not Ready on the old nodes either says nothing about the new.
     broken = {pod.workload for each in old for pod in each.pods if not pod.is_ready}

@@ -16,6 +16,7 @@ from rabbet.api.meta import READY, Condition, find_condition
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import Manifest, Manifests
+from rabbet.files.cluster.buffers import read_buffers
 from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.files.cluster.storage import StorageBuilder
@@ -30,7 +31,7 @@ class FileCluster(Struct, frozen=True):
     objects: Objects
     notes: tuple[str, ...]
     problems: tuple[str, ...]
-    """The errors of invalid NodePools and NodeClasses. Planning goes on with the others."""
+    """The errors of invalid NodePools, NodeClasses and the like. Planning goes on with the others."""
 
 
 def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "default") -> FileCluster:
@@ -43,6 +44,7 @@ def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "
     pods = _on_known_nodes(Workloads(manifests, admission, storage).pods(), nodes, notes)
     _note_unplanned(pods, daemon_sets, notes)
     pools = read_pools(cloud, manifests)
+    buffers, buffer_problems = read_buffers(manifests)
     classes = pools.classes
     if not classes:
         for name in sorted({each.value.class_name for each in pools.pools if each.value}):
@@ -57,6 +59,7 @@ def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "
         pools=pools.pools,
         classes=classes,
         daemon_sets=daemon_sets,
+        buffers=buffers,
         storage=storage.build(),
         csi_nodes=by_key(each.decode(decode_csi_node) for each in manifests.checked("CSINode")),
         namespaces={
@@ -64,7 +67,7 @@ def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "
             for name in {*labelled, *(pod.meta.namespace for pod in pods)}
         },
     )
-    return FileCluster(objects, tuple(dict.fromkeys(notes)), pools.problems)
+    return FileCluster(objects, tuple(dict.fromkeys(notes)), (*pools.problems, *buffer_problems))
 
 
 def _node(manifest: Manifest) -> Node:

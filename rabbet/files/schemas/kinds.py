@@ -86,6 +86,7 @@ SCHEMAS: Mapping[tuple[str, str], Check] = {
         },
         ["spec"],
     ),
+    ("", "PodTemplate"): _kind({"template": POD_TEMPLATE}, ["template"]),
     ("", "Node"): _kind(
         {
             "spec": fields({"providerID": text, "unschedulable": flag, "taints": list_of(_TAINT)}, unread=""),
