@@ -13,7 +13,7 @@ import yaml
 from benchmarks.workloads import workload
 from rabbet.sandbox.bundled import EXAMPLES
 
-_RABBET = [sys.executable, "-c", "from rabbet.cli.main import main; main()"]
+RABBET = [sys.executable, "-c", "from rabbet.cli.main import main; main()"]
 _PYYAML = [sys.executable, "-c", "import sys, yaml; yaml.load(open(sys.argv[1]), yaml.CSafeLoader)"]
 
 
@@ -58,8 +58,8 @@ def _measure(title: str, *command: str | Path) -> None:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     print(f"{'':<52}{'CPU s':>7}")
-    _measure("rabbet --help", *_RABBET, "--help")
-    _measure("plan: examples/general-purpose.yaml", *_RABBET, "plan", "-f", EXAMPLES / "general-purpose.yaml")
+    _measure("rabbet --help", *RABBET, "--help")
+    _measure("plan: examples/general-purpose.yaml", *RABBET, "plan", "-f", EXAMPLES / "general-purpose.yaml")
     pool = list(yaml.safe_load_all((EXAMPLES / "general-purpose.yaml").read_text()))[:2]
     del pool[1]["spec"]["limits"]
     inputs = {
@@ -74,7 +74,7 @@ def main() -> None:
             is_json = path.suffix == ".json"
             path.write_text(json.dumps(listing) if is_json else yaml.dump(listing, Dumper=yaml.CSafeDumper))
             title = f"plan: {path.stem} ({path.stat().st_size / 2**20:.1f} MiB {path.suffix[1:]})"
-            _measure(title, *_RABBET, "plan", "-f", path, "-o", "json")
+            _measure(title, *RABBET, "plan", "-f", path, "-o", "json")
         _measure("PyYAML's C loader on that dump, and nothing else", *_PYYAML, path)
 
 

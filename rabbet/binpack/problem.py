@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rabbet.binpack.arrays import Floats, Ints, Mask
 
@@ -16,6 +17,7 @@ UNLIMITED = 10**9
 EPSILON = 1e-9
 _CELLS = 30_000
 _CHUNK = 12_000
+_MOST_STAND_INS = 32
 
 
 class Group(NamedTuple):
@@ -177,8 +179,10 @@ def undominated(price: Floats, scores: Floats, uses: Sequence[Mask]) -> Ints:
     One dominates another if it costs no more, scores as high in each row of `scores`, and is in all the other's masks.
     """
     # Nothing that costs more than an offering with the most of everything is needed. For a small batch that is most.
-    is_ideal = np.logical_and.reduce([*uses, *(score == score.max(initial=-np.inf) for score in scores)])
-    kept: Ints = (price <= price[is_ideal].min(initial=np.inf)).nonzero()[0]
+    is_largest = (scores == scores.max(axis=1, initial=-np.inf, keepdims=True)).all(axis=0)
+    kept: Ints = (price <= price[np.logical_and.reduce([*uses, is_largest])].min(initial=np.inf)).nonzero()[0]
+    if len(kept) == len(price) > _CHUNK // 4 and len(uses) <= 64:
+        kept = _cheaper_than_the_largest(price, is_largest, _bits(uses, len(price))[0])
 
     def among(offerings: Ints) -> Ints:
         masks = (mask[offerings] for mask in uses)
@@ -192,10 +196,29 @@ def undominated(price: Floats, scores: Floats, uses: Sequence[Mask]) -> Ints:
     return among(kept)
 
 
-def _undominated(price: Floats, scores: Floats, uses: Sequence[Mask]) -> Ints:
-    bits = np.zeros((-(-len(uses) // 64), len(price)), dtype=np.uint64)
+def _bits(uses: Sequence[Mask], count: int) -> NDArray[np.uint64]:
+    """Word by offering: the masks that it is in."""
+    bits = np.zeros((max(-(-len(uses) // 64), 1), count), dtype=np.uint64)
     for index, mask in enumerate(uses):
         bits[index // 64] |= mask.astype(np.uint64) << np.uint64(index % 64)
+    return bits
+
+
+def _cheaper_than_the_largest(price: Floats, is_largest: Mask, bits: NDArray[np.uint64]) -> Ints:
+    """The same shortcut where no offering is in every mask: the largest stand in for those in no other masks."""
+    is_kept, largest = np.ones(len(price), dtype=np.bool_), is_largest.nonzero()[0]
+    for _ in range(_MOST_STAND_INS):
+        if not len(largest):
+            break
+        best = largest[price[largest].argmin()]
+        is_covered = (bits & ~bits[best]) == 0
+        is_kept &= ~is_covered | (price <= price[best])
+        largest = largest[~is_covered[largest]]
+    return is_kept.nonzero()[0]
+
+
+def _undominated(price: Floats, scores: Floats, uses: Sequence[Mask]) -> Ints:
+    bits = _bits(uses, len(price))
     order = np.lexsort((*(-scores[::-1]), -np.bitwise_count(bits).sum(axis=0, dtype=np.int64), price))
     scores, bits = scores.take(order, axis=1), bits.take(order, axis=1)
     kept = [order[:0]]

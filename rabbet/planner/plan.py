@@ -9,9 +9,12 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import unplannable_kind
 from rabbet.planner.assign.assign import Assignment, AssignmentOptions
 from rabbet.planner.assign.pod_groups import PodGroup, group_pods, in_order, topology_terms
+from rabbet.planner.batches.run import BatchPlanner
+from rabbet.planner.batches.split import needs_batches
 from rabbet.planner.explain.refusals import RefusalInputs, refusals
 from rabbet.planner.new_nodes.headroom import with_headroom
 from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
+from rabbet.planner.offerings.custom_labels import LabelChoices
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.planner.options import MinValuesPolicy, Options
 from rabbet.planner.result import Plan, Unplaced
@@ -29,12 +32,22 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS, trends: Mapping[str, 
 
     The new nodes of a NodePool that rises in `trends` get headroom.
     """
+    return _plan(snapshot, options, trends, None)
+
+
+def _plan(
+    snapshot: Snapshot, options: Options, trends: Mapping[str, Trend] | None, choices: LabelChoices | None
+) -> Plan:
+    """With `choices`, the snapshot is one batch of a larger input."""
     pods, unplannable = _plannable(in_order(snapshot.pending))
     if not pods:
         return Plan(unplaced=unplannable)
     filters = Filters(snapshot)
     pod_groups, unmountable = group_pods(pods, snapshot, filters)
-    table = _table(snapshot, pod_groups)
+    if choices is None and needs_batches(snapshot, pod_groups):
+        joined = BatchPlanner(snapshot, options, trends or {}, _plan).plan(pod_groups)
+        return replace(joined, unplaced=(*joined.unplaced, *unmountable, *unplannable))
+    table = _table(snapshot, pod_groups, choices)
     attempt = run_rounds(snapshot, table, pod_groups, filters, AssignmentOptions(options))
     has_limits = any(pool_state.pool.limits for pool_state in snapshot.pool_states)
     if has_limits and (relaxed := _with_pod_preferences(pod_groups, attempt.waiting)):
@@ -51,11 +64,12 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS, trends: Mapping[str, 
     if trends and planned:
         planned = with_headroom(snapshot, table, planned, limits_after(table, planned), trends)
     nodes = new_nodes(table, planned)
+    finds_bound = options.finds_bound and not options.is_overdue()
     return Plan(
         tuple(nodes),
         {host: tuple(existing[host]) for host in sorted(existing)},
         (*_unplaced(snapshot, table, attempt, options), *unmountable, *unplannable),
-        *bound_for(table, partial_plan.planned if options.finds_bound else (), attempt.duals, options.improve),
+        *bound_for(table, partial_plan.planned if finds_bound else (), attempt.duals, options.improve),
     )
 
 
@@ -72,7 +86,7 @@ def _plannable(pods: list[Pod]) -> tuple[list[Pod], tuple[Unplaced, ...]]:
     return plannable, tuple(Unplaced(tuple(alike), (refusal,)) for (_, refusal), alike in refused.items())
 
 
-def _table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingTable:
+def _table(snapshot: Snapshot, pod_groups: list[PodGroup], choices: LabelChoices | None) -> OfferingTable:
     resources = {name for pod_group in pod_groups for name in pod_group.amounts}
     selectors = {selector for pod_group in pod_groups for selector in pod_group.node_selectors()}
     selectors |= {term.labels for each in snapshot.daemon_sets for term in each.pod.constraints.node_terms}
@@ -80,7 +94,7 @@ def _table(snapshot: Snapshot, pod_groups: list[PodGroup]) -> OfferingTable:
         p.constraints for host in snapshot.hosts for p in host.pods if p.constraints.anti_affinity
     }
     keys = {key for each in constraints for key, _ in topology_terms(each)} - {names.HOSTNAME}
-    return OfferingTable(snapshot, resources, selectors, keys)
+    return OfferingTable(snapshot, resources, selectors, keys, choices)
 
 
 def _with_pod_preferences(pod_groups: list[PodGroup], waiting: list[Pod]) -> frozenset[int]:

@@ -63,6 +63,8 @@ class Plan(Struct, frozen=True):
     """No plan can launch nodes for the same pods for fewer dollars an hour."""
     full_lower_bound: float = 0.0
     """The same with extras, where burstable types are on offer; otherwise 0."""
+    deferred: tuple[Pod, ...] = ()
+    """Pods that the deadline left for the next plan. There are none unless the options set one."""
 
     @property
     def cost(self) -> float:

@@ -280,13 +280,13 @@ class Filters:
         labels = host.labels
         for term in pod.constraints.anti_affinity:
             key = term.topology_key
-            if labels.get(key) in self.topology_counts.domain_counts((term,), key).counts:
+            if self.topology_counts.has_selected(term, labels.get(key)):
                 message = f"avoids pods with {_describe((term,))}, and {key} {labels[key]} has one"
                 return Refusal("pod-anti-affinity", message, is_temporary=True)
-        for counts in self.topology_counts.anti_affinity_against(pod):
-            if labels.get(counts.key) in counts.counts:
-                message = f"a pod in {counts.key} {labels[counts.key]} avoids pods with {_describe(counts.terms)}"
-                return Refusal("pod-anti-affinity", message, is_temporary=True)
+        if against := self.topology_counts.term_against(pod, labels):
+            key = against.topology_key
+            message = f"a pod in {key} {labels[key]} avoids pods with {_describe((against,))}"
+            return Refusal("pod-anti-affinity", message, is_temporary=True)
         return None
 
 

@@ -5,10 +5,11 @@ matched against a selector once, and only against selectors that name one of the
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 
 from msgspec import Struct
 
+from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodTerm, Spread
 from rabbet.api.requirements import Requirements
@@ -19,6 +20,7 @@ from rabbet.scheduling.snapshot import StateNode
 Namespaces = Mapping[str, Mapping[str, str]]
 _Label = tuple[str, str]
 _ANY_LABEL = ("", "")
+_FEW_VALUES = 8
 
 
 def selects(term: PodTerm, namespace: str, labels: Mapping[str, str], namespaces: Namespaces) -> bool:
@@ -27,7 +29,24 @@ def selects(term: PodTerm, namespace: str, labels: Mapping[str, str], namespaces
     if namespace in term.namespaces:
         return True
     return term.namespace_selector is not None and term.namespace_selector.matches(
-        {"kubernetes.io/metadata.name": namespace, **namespaces.get(namespace, {})}
+        namespace_labels(namespace, namespaces)
+    )
+
+
+def namespace_labels(namespace: str, namespaces: Namespaces) -> dict[str, str]:
+    return {"kubernetes.io/metadata.name": namespace, **namespaces.get(namespace, {})}
+
+
+def is_checked_by_node(term: PodTerm) -> bool:
+    """Whether it is anti-affinity of the kind "any tenant but mine", which is checked against a node's own pods.
+
+    With such a term for each tenant, keeping counts would have every pod update those of every other tenant.
+    """
+    if term.topology_key != names.HOSTNAME:
+        return False
+    requirements = (*(term.selector or ()), *(term.namespace_selector or ()))
+    return len(term.namespaces) > _FEW_VALUES or any(
+        len(each.values) > (0 if each.is_open else _FEW_VALUES) for each in requirements
     )
 
 
@@ -38,10 +57,23 @@ def as_term(spread: Spread, namespace: str) -> PodTerm:
 
 def anchors(selector: Requirements | None) -> list[_Label]:
     """Index keys, exactly one of which is among `index_keys` of every pod that the selector matches."""
+    return anchor_choices(selector)[0]
+
+
+def anchor_choices(selector: Requirements | None) -> list[list[_Label]]:
+    """Every list that would do as `anchors`."""
     if selector is None:
-        return []
-    finite = next((each for each in selector if not each.is_open and not each.allows_absent), None)
-    return [_ANY_LABEL] if finite is None else [(finite.key, value) for value in sorted(finite.values)]
+        return [[]]
+    finite = (each for each in selector if not each.is_open and not each.allows_absent)
+    return [[(each.key, value) for value in sorted(each.values)] for each in finite] or [[_ANY_LABEL]]
+
+
+def rarest_anchors(selector: Requirements | None, *indexes: Mapping[_Label, Sized]) -> list[_Label]:
+    """The anchors with the fewest entries in the indexes. A label that every workload has would narrow nothing."""
+    choices = anchor_choices(selector)
+    if len(choices) == 1:
+        return choices[0]
+    return min(choices, key=lambda labels: sum(len(index.get(each, ())) for index in indexes for each in labels))
 
 
 def index_keys(labels: Mapping[str, str]) -> list[_Label]:
@@ -160,6 +192,10 @@ class TopologyCounts:
         self._anti_affinity_counts: dict[PodTerm, DomainCounts] = {}
         self._anti_affinity_by_label: dict[_Label, list[DomainCounts]] = defaultdict(list)
         self._has_anti_affinity_counts = False
+        self._is_checked_by_node: dict[PodTerm, bool] = {}
+        self._terms_by_hostname: dict[str, Counter[PodTerm]] = defaultdict(Counter)
+        """The anti-affinity terms that are checked by node, where their owners are."""
+        self._by_hostname: dict[str | None, list[str]] | None = None
 
     def domain_counts(self, terms: tuple[PodTerm, ...], key: str, scope: NodeInclusion | None = None) -> DomainCounts:
         """Pods that match all the terms. With a scope it counts as spread does, and skips terminating pods."""
@@ -169,11 +205,38 @@ class TopologyCounts:
             domain_counts = self._counters[terms, key, scope] = DomainCounts(
                 terms, key, self.eligible_nodes(scope) if scope else None
             )
-            for label in anchors(terms[0].selector):
+            for label in rarest_anchors(terms[0].selector, self._kinds_by_label, self._counters_by_label):
                 self._counters_by_label[label].append(domain_counts)
                 for kind in self._kinds_by_label.get(label, ()):
                     self._join(kind, domain_counts)
         return domain_counts
+
+    def has_selected(self, term: PodTerm, domain: str | None) -> bool:
+        """Whether the domain has a pod that the anti-affinity term selects."""
+        if domain is None or not self._checks_by_node(term):
+            return domain in self.domain_counts((term,), term.topology_key).counts
+        if self._by_hostname is None:
+            self._by_hostname = defaultdict(list)
+            for name, host in self._hosts.items():
+                self._by_hostname[host.labels.get(names.HOSTNAME)].append(name)
+        metas = {
+            (pod.meta.namespace, id(pod.meta.labels)): pod.meta
+            for name in self._by_hostname.get(domain, ())
+            for pod in self._pods[name]
+        }
+        return any(selects(term, meta.namespace, meta.labels, self._namespaces) for meta in metas.values())
+
+    def term_against(self, pod: Pod, labels: Mapping[str, str]) -> PodTerm | None:
+        """A placed pod's anti-affinity term that keeps this pod off a node with these labels."""
+        if not self.anti_affinity_counts():
+            return None
+        for domain_counts in self.anti_affinity_against(pod):
+            if labels.get(domain_counts.key) in domain_counts.counts:
+                return domain_counts.terms[0]
+        for term, count in self._terms_by_hostname.get(labels.get(names.HOSTNAME, ""), Counter()).items():
+            if count and selects(term, pod.meta.namespace, pod.meta.labels, self._namespaces):
+                return term
+        return None
 
     def anti_affinity_counts(self) -> Mapping[PodTerm, DomainCounts]:
         """For each anti-affinity term of placed pods, where its owners are."""
@@ -186,7 +249,7 @@ class TopologyCounts:
         return self._anti_affinity_counts
 
     def anti_affinity_against(self, pod: Pod) -> list[DomainCounts]:
-        """Those of the `anti_affinity_counts` whose term selects this pod."""
+        """Those of the `anti_affinity_counts` whose term selects this pod, except those that are checked by node."""
         if not self.anti_affinity_counts():
             return []
         meta, found = pod.meta, []
@@ -207,11 +270,15 @@ class TopologyCounts:
     def add_host(self, host: StateNode) -> None:
         for eligible in self._eligible_nodes.values():
             eligible.consider(host)
+        if self._by_hostname is not None:
+            self._by_hostname[host.labels.get(names.HOSTNAME)].append(host.name)
 
     def remove_host(self, host: StateNode) -> None:
         """Forgets the node. Its pods must have been subtracted first."""
         for eligible in self._eligible_nodes.values():
             eligible.forget(host)
+        if self._by_hostname is not None:
+            self._by_hostname[host.labels.get(names.HOSTNAME)].remove(host.name)
 
     def count(self, pod: Pod, host: StateNode, change: int) -> None:
         if self._has_anti_affinity_counts and pod.constraints.anti_affinity:
@@ -228,9 +295,17 @@ class TopologyCounts:
             domain_counts = self._anti_affinity_counts.get(term)
             if domain_counts is None:
                 domain_counts = self._anti_affinity_counts[term] = DomainCounts((term,), term.topology_key)
-                for label in anchors(term.selector):
-                    self._anti_affinity_by_label[label].append(domain_counts)
+                if not self._checks_by_node(term):
+                    for label in rarest_anchors(term.selector, self._anti_affinity_by_label):
+                        self._anti_affinity_by_label[label].append(domain_counts)
             domain_counts.add(host, change)
+            if self._checks_by_node(term) and names.HOSTNAME in host.labels:
+                self._terms_by_hostname[host.labels[names.HOSTNAME]][term] += change
+
+    def _checks_by_node(self, term: PodTerm) -> bool:
+        if (known := self._is_checked_by_node.get(term)) is None:
+            known = self._is_checked_by_node[term] = is_checked_by_node(term)
+        return known
 
     def _index(self) -> None:
         if not self._is_indexed:

@@ -18,9 +18,9 @@ from rabbet.scheduling.topology_counts import (
     Namespaces,
     NodeInclusion,
     TopologyCounts,
-    anchors,
     as_term,
     index_keys,
+    rarest_anchors,
     selects,
 )
 
@@ -202,7 +202,7 @@ class Topology:
             group = self._groups[kind, terms, key, scope] = TopologyGroup(
                 kind, terms, key, scope, self._topology_counts
             )
-            for label in anchors(terms[0].selector):
+            for label in rarest_anchors(terms[0].selector, self._by_label):
                 self._by_label[label].append(group)
         return group
 

@@ -116,7 +116,7 @@ class NodePacker:
             wanted = np.logical_or.reduce([table.masks[number] for number in {item.offerings for item in items}])
             last_resorts += inflexible_offerings(table, usable & wanted, demand)
         problem, offerings = build_problem(table, items, counts, usable, fee, last_resorts)
-        packing, duals = solve(problem, self._options.improve)
+        packing, duals = solve(problem, self._options.improve, self._options.is_overdue)
         if duals is not None:
             self.duals |= zip(items, duals.tolist(), strict=True)
         pools, resources = np.isfinite(limits.left).nonzero()

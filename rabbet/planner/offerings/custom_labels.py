@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from rabbet.api import names
 from rabbet.api.karpenter.nodepool import NodePool
@@ -10,13 +10,18 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.planner.offerings.node_labels import ADDED_LATER
 
 _MAX_COMBINATIONS = 64
-_NOT_OURS = {names.HOSTNAME, *names.LEGACY_LABELS, *ADDED_LATER}
+NOT_CUSTOM = {names.HOSTNAME, *names.LEGACY_LABELS, *ADDED_LATER}
+
+LabelChoices = Mapping[str, list[dict[str, str]]]
+"""By NodePool: the combinations of values to plan with."""
 
 
 def custom_requirements(pool: NodePool, cloud_keys: Collection[str]) -> list[Requirement]:
     fixed = pool.node_labels
     return [
-        each for each in pool.requirements if not (each.key in _NOT_OURS or each.key in cloud_keys or each.key in fixed)
+        each
+        for each in pool.requirements
+        if not (each.key in NOT_CUSTOM or each.key in cloud_keys or each.key in fixed)
     ]
 
 

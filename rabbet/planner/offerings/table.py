@@ -20,7 +20,7 @@ from rabbet.api.taints import PREFER_NO_SCHEDULE, Toleration, first_untolerated,
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.problem import UNLIMITED
 from rabbet.planner.offerings.catalog import Catalog, Column, catalog_of
-from rabbet.planner.offerings.custom_labels import custom_requirements, label_choices
+from rabbet.planner.offerings.custom_labels import LabelChoices, custom_requirements, label_choices
 from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 
@@ -84,6 +84,7 @@ class OfferingTable:
         resources: Iterable[str],
         selectors: Collection[Requirements],
         topology_keys: Collection[str],
+        choices: LabelChoices | None = None,
     ) -> None:
         self.resources = (*BASICS, *sorted(set(resources).difference(BASICS)))
         self.pool_states = sorted(snapshot.pool_states, key=lambda each: (-each.pool.weight, each.pool.name))
@@ -92,7 +93,8 @@ class OfferingTable:
         for index, pool_state in enumerate(self.pool_states):
             catalog = catalog_of(pool_state.pool.name, pool_state.types)
             cloud_keys = catalog.keys | pool_state.traits.well_known_labels
-            for custom in label_choices(custom_requirements(pool_state.pool, cloud_keys), selectors, topology_keys):
+            own = custom_requirements(pool_state.pool, cloud_keys)
+            for custom in choices[pool_state.pool.name] if choices else label_choices(own, selectors, topology_keys):
                 pool_offerings = PoolOfferings(pool_state, catalog, custom)
                 pool_offerings.span = slice(self.count, self.count + len(pool_offerings.entries))
                 self.count = pool_offerings.span.stop
