@@ -36,6 +36,7 @@ from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.gates import GateSweeper
 from rabbet.program.logs import configure_logs
+from rabbet.program.memory import limit_heap_growth
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
 from rabbet.program.start import connect
@@ -66,6 +67,7 @@ CONTROLLERS = (
 
 def main() -> None:
     settings = load_settings(ProvisionerSettings, PROGRAM)
+    limit_heap_growth()
     configure_logs(settings.log_level)
     client = connect(settings, PROGRAM)
     informers = InformersWithNodePools(client, EC2_NODE_CLASS)

@@ -47,6 +47,8 @@ log = structlog.get_logger()
 
 WAITING_FOR_NODE = Condition(REGISTERED, UNKNOWN, "NodeNotFound", "the instance has not joined the cluster yet")
 _TRIES = 5
+# CreateFleet takes seconds to answer, and a large plan has dozens of calls. EC2's bucket for it holds 50.
+_CALLS_AT_ONCE = 32
 
 
 def record_instances(context: Context, instances: Sequence[Instance], claim_names: Sequence[str]) -> list[NodeClaim]:
@@ -135,7 +137,7 @@ class LaunchController:
             "nodeclaim.batching", self.reconcile_batches, watch(claims, self._claim_changed), longest_retry=2
         )
         self._launching = context.controller(
-            "nodeclaim.launch", self.reconcile, workers=8, first_retry=0.2, longest_retry=10
+            "nodeclaim.launch", self.reconcile, workers=_CALLS_AT_ONCE, first_retry=0.2, longest_retry=10
         )
 
     def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:

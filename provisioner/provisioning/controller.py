@@ -17,7 +17,9 @@ from provisioner.runtime.nodeclaim_writes import annotate, create_claims, delete
 from provisioner.runtime.watches import watch
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.pod_reservation import RESERVATION
+from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Object
 from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.kube.workqueue import WorkQueue
@@ -62,7 +64,7 @@ class ProvisioningController:
             self.reconcile,
             watch(informers.pods, self._pod_changed),
             watch(informers.claims, self._claim_changed),
-            watch(informers.pools, self._pool_or_class_changed),
+            watch(informers.pools, self._pool_changed),
             watch(informers.classes, self._pool_or_class_changed),
             self._watch_growth,
             longest_retry=5,
@@ -82,6 +84,13 @@ class ProvisioningController:
             queue.add(EVERYTHING, 3 * _SHORT_WAIT)
         elif new and old is None:
             queue.add(EVERYTHING, self._context.settings.replan_interval)
+
+    def _pool_changed(self, queue: WorkQueue, old: Stored[NodePool] | None, new: Stored[NodePool] | None) -> None:
+        # Other edits wait for the manifests that are applied with them. Pods that a limit held back have waited enough.
+        if old and new and _differ_only_in_limits(old.value, new.value):
+            queue.add(EVERYTHING, _SHORT_WAIT)
+        else:
+            self._pool_or_class_changed(queue, old, new)
 
     def _pool_or_class_changed(self, queue: WorkQueue, old: Object | None, new: Object | None) -> None:
         if not old or not new or old.meta.generation != new.meta.generation:
@@ -207,6 +216,10 @@ class ProvisioningController:
 
         patience = context.settings.cancel_after
         context.each(cancel, [c for c in unneeded if moment - self._unneeded_since[c.name] >= patience])
+
+
+def _differ_only_in_limits(old: NodePool | None, new: NodePool | None) -> bool:
+    return bool(old and new and old.limits != new.limits and replace(old, meta=new.meta, limits=new.limits) == new)
 
 
 def _is_starting_or_deleting(claim: NodeClaim) -> bool:

@@ -31,6 +31,7 @@ from certs.tls import scratch_directory
 from rabbet.kube.client import Client
 from rabbet.kube.loops import run_forever
 from rabbet.program.logs import configure_logs
+from rabbet.program.memory import limit_heap_growth
 from rabbet.program.probes import serve_probes
 from rabbet.program.start import connect
 from rabbet.serving.settings import ServerSettings
@@ -65,6 +66,7 @@ def serve(
 
     `program` is also the name of its Kubernetes Service. Exits with status 2 when it cannot start.
     """
+    limit_heap_growth()
     configure_logs(settings.log_level)
     client = connect(settings, program)
     try:

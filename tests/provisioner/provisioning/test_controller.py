@@ -1,4 +1,6 @@
 import threading
+import time
+from datetime import timedelta
 
 import pytest
 
@@ -24,6 +26,16 @@ def test_a_node_keeps_its_share_of_the_limits_while_its_disruption_can_be_rolled
     scale_up.reconcile(EVERYTHING)
 
     assert rig.api.count("POST nodeclaims") == 1 + launched
+
+
+@pytest.mark.parametrize(("more", "is_at_once"), [({}, True), ({"weight": 5}, False)])
+def test_a_new_limit_alone_does_not_wait_for_other_manifests(rig, more, is_at_once):
+    rig.restart(batch_idle_duration=timedelta(hours=1))
+    ProvisioningController(rig.context)
+    queue = rig.context.queues["provisioner"]
+    queue.discard(EVERYTHING)
+    rig.api.edit("nodepools", "default", {"metadata": {"generation": 9}, "spec": {"limits": {"cpu": "4"}, **more}})
+    assert (queue._due[EVERYTHING] < time.monotonic() + 60) == is_at_once
 
 
 def test_a_disruption_pass_does_not_hold_up_a_launch(rig, monkeypatch):

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import structlog
@@ -33,6 +33,9 @@ class LaunchTemplates:
         self._used_at: dict[str, float] = {}
         """Every template that may exist."""
         self._existing: set[str] = set()
+        self._creating: dict[str, Future[None]] = {}
+        """Launches that need the same template share one call, of which EC2 allows few."""
+        self._threads = ThreadPoolExecutor(_CREATED_AT_ONCE, "launch-template")
         self._users: Counter[str] = Counter()
         self._list_at = clock()
 
@@ -42,11 +45,11 @@ class LaunchTemplates:
         wanted = Counter(template.name for template in templates)
         with self._lock:
             self._users += wanted
-            missing = [template for template in templates if template.name not in self._existing]
+            missing = [self._creation(template) for template in templates if template.name not in self._existing]
         try:
-            if missing:
-                with ThreadPoolExecutor(_CREATED_AT_ONCE, "launch-template") as threads:
-                    list(threads.map(self._create, missing))
+            wait(missing)
+            for creation in missing:
+                creation.result()
             yield
         finally:
             with self._lock:
@@ -81,10 +84,19 @@ class LaunchTemplates:
     def _is_unused(self, name: str) -> bool:
         return name not in self._users and self._used_at.get(name, float("inf")) + self._ttl <= self._clock()
 
+    def _creation(self, template: Template) -> Future[None]:
+        if template.name not in self._creating:
+            self._creating[template.name] = self._threads.submit(self._create, template)
+        return self._creating[template.name]
+
     def _create(self, template: Template) -> None:
-        self._ec2.create_launch_template(template.request())
-        with self._lock:
-            self._existing.add(template.name)
+        try:
+            self._ec2.create_launch_template(template.request())
+            with self._lock:
+                self._existing.add(template.name)
+        finally:
+            with self._lock:
+                del self._creating[template.name]
 
     def _delete(self, name: str) -> None:
         self._ec2.delete_launch_template(name)

@@ -192,3 +192,12 @@ def test_a_full_subnet_gives_way_to_the_next_in_its_zone(provider, twin_subnets,
     fault("full-subnet", subnet=large)
     assert provider.launch(request(of=of)).shortfall is Shortfall.RETRY
     assert provider.launch(request(of=of)).instances[0].details.subnet_id == small
+
+
+def test_launches_at_the_same_time_create_their_template_once(provider, aws):
+    ready(provider, node_class())
+    before = len(aws.control.calls("CreateLaunchTemplate"))
+    with ThreadPoolExecutor(8) as threads:
+        results = list(threads.map(provider.launch, [request() for _ in range(8)]))
+    assert [len(each.instances) for each in results] == [1] * 8
+    assert len(aws.control.calls("CreateLaunchTemplate")) == before + 1
