@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from rabbet.binpack.deadline import IsOverdue, never
 
@@ -28,5 +29,19 @@ class Options(Struct, frozen=True):
     """False stops at the first plan."""
     finds_bound: bool = True
     """False leaves the plan's lower bound at 0, which saves a quarter of the time on a few pods."""
-    is_overdue: IsOverdue = never
-    """Asked between steps. Once it is true, the planner stops searching and returns its best plan so far."""
+
+    def is_overdue(self) -> bool:
+        """Asked between steps. Once it is true, the planner stops searching and returns its best plan so far."""
+        return False
+
+    def until(self, deadline: IsOverdue) -> "Options":
+        return _TimedOptions(**asdict(self) | {"deadline": deadline})
+
+
+class _TimedOptions(Options, frozen=True):
+    """`Options` are published as JSON, so only those of one plan have a deadline."""
+
+    deadline: IsOverdue = never
+
+    def is_overdue(self) -> bool:
+        return self.deadline()

@@ -64,7 +64,7 @@ def test_any_input_is_planned_soundly_in_batches(monkeypatch):
 
 def test_a_deadline_defers_the_batches_that_it_did_not_reach(tmp_path):
     snapshot, looks = snapshot_of("tenants", 30, tmp_path), itertools.count()
-    result = plan(snapshot, Options(is_overdue=lambda: next(looks) > 10))
+    result = plan(snapshot, Options().until(lambda: next(looks) > 10))
     deferred = set(map(id, result.deferred))
     assert 0 < len(deferred) < len(snapshot.pending)
     assert not result.unplaced
