@@ -58,7 +58,7 @@ def test_allocatable_matches_the_published_table():
             found = (
                 *summary(each.allocatable),
                 each.allocatable["ephemeral-storage"] / MIB,
-                each.allocatable.of("nvidia.com/gpu"),
+                each.allocatable.of("nvidia.com/gpu") + each.allocatable.of("amd.com/gpu"),
             )
             matches.append(found == tuple(int(row[column]) for column in columns))
     assert len(matches) > 1300
