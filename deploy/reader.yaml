@@ -17,7 +17,7 @@ rules:
     resources: [storageclasses, csinodes, volumeattachments]
     verbs: [list, watch]
   - apiGroups: [karpenter.sh, karpenter.k8s.aws]
-    resources: [nodepools, nodeclaims, ec2nodeclasses]
+    resources: [nodepools, nodeclaims, nodeoverlays, ec2nodeclasses]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]

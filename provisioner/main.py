@@ -23,6 +23,7 @@ from provisioner.nodeclaim.registration import RegistrationController
 from provisioner.nodeclaim.status_checks import StatusCheckController
 from provisioner.nodeclaim.tagging import TaggingController
 from provisioner.nodeclass import NodeClassController
+from provisioner.nodeoverlay import NodeOverlayController
 from provisioner.nodepool import NodePoolController
 from provisioner.provisioning.buffers import BufferController
 from provisioner.provisioning.controller import ProvisioningController
@@ -48,6 +49,7 @@ log = structlog.get_logger()
 CONTROLLERS = (
     NodeClassController,
     NodePoolController,
+    NodeOverlayController,
     StaticPoolController,
     ProvisioningController,
     BufferController,

@@ -12,6 +12,7 @@ import yaml
 
 from rabbet.api import names
 from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND, PROVISIONING
+from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.cloud.aws.api.schema import ClassSpecManifest
 from rabbet.schema.capacity_buffer import BufferSpecManifest, BufferStatusManifest
 from rabbet.schema.fields import (
@@ -28,6 +29,7 @@ from rabbet.schema.fields import (
     Version,
     members,
 )
+from rabbet.schema.nodeoverlay import OverlaySpec, OverlayStatus
 from rabbet.schema.nodepool import PoolSpec
 from rabbet.schema.status import ClaimSpec, ClaimStatus, ClassStatus, PoolStatus
 
@@ -46,7 +48,7 @@ class Kind:
     spec: type[Model]
     status: type[Model]
     columns: tuple[Schema, ...]
-    versions: tuple[Version, ...] = tuple(Version)
+    versions: tuple[str, ...] = tuple(Version)
     short_names: tuple[str, ...] = ()
     scale: Schema | None = None
     is_namespaced: bool = False
@@ -130,6 +132,17 @@ KINDS = (
         short_names=("cb",),
         is_namespaced=True,
     ),
+    Kind(
+        OVERLAY_KIND,
+        "karpenter.sh",
+        "nodeoverlays",
+        "A NodeOverlay changes the price or the extended resources of instance types. It needs the gate NodeOverlay.",
+        OverlaySpec,
+        OverlayStatus,
+        (_READY, _AGE, _column("Weight", ".spec.weight", "integer", wide=True)),
+        versions=("v1alpha1",),
+        short_names=("overlays",),
+    ),
 )
 
 
@@ -149,7 +162,7 @@ def definition(kind: Kind) -> Schema:
     }
 
 
-def _version(kind: Kind, version: Version) -> Schema:
+def _version(kind: Kind, version: str) -> Schema:
     properties = {
         "apiVersion": {"type": "string"},
         "kind": {"type": "string"},
@@ -168,7 +181,7 @@ def _version(kind: Kind, version: Version) -> Schema:
     }
 
 
-def _schema(shape: Shape, version: Version) -> Schema:
+def _schema(shape: Shape, version: str) -> Schema:
     rules = [marker for marker in shape.markers if isinstance(marker, Cel)]
     if shape.model:
         fields = members(shape.model)
@@ -208,7 +221,7 @@ def _bounds(shape: Shape) -> Schema:
     return {}
 
 
-def _property(member: Member, version: Version) -> Schema:
+def _property(member: Member, version: str) -> Schema:
     default = member.about.schema_default
     if isinstance(default, dict) and version in default:
         default = default[version]

@@ -43,3 +43,10 @@ def capacity_buffer(deployment, name="spare", **spec):
         "metadata": {"name": name, "namespace": "default"},
         "spec": {"scalableRef": {"kind": "Deployment", "name": deployment}, **spec},
     }
+
+
+def node_overlay(name, selects=None, **spec):
+    """`selects` has the allowed values by label."""
+    requirements = [{"key": key, "operator": "In", "values": values} for key, values in (selects or {}).items()]
+    head = {"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": name}}
+    return head | {"spec": {"requirements": requirements, **spec}}

@@ -16,7 +16,6 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, Resources
 from rabbet.scheduling.prices import offering_of
 from rabbet.scheduling.usage import usage_by_pool
-from rabbet.state.nodepool_readiness import ReadyNodePool, nodepool_readiness
 
 
 class StateMetrics(Collector):
@@ -63,11 +62,8 @@ class StateMetrics(Collector):
             "What a NodePool's instances cost.",
             labels=["nodepool", "capacity_type"],
         )
-        classes = informers.classes.by_key()
-        for name, stored in informers.pools.by_key().items():
-            if not isinstance(usable := nodepool_readiness(stored, classes), ReadyNodePool):
-                continue
-            types = {each.name: each for each in context.provider.instance_types(usable.node_class, usable.kubelet)}
+        for state in context.pools_snapshot().pool_states:
+            name, types = state.pool.name, state.types_by_name()
             totals = dict.fromkeys((names.ON_DEMAND, names.SPOT), 0.0)
             for claim in informers.claims_by_pool.get(name):
                 if offering := offering_of(claim.meta.labels, types):

@@ -73,6 +73,8 @@ def record_instances(context: Context, instances: Sequence[Instance], claim_name
 
 
 def _types(context: Context, claim: NodeClaim) -> dict[str, InstanceType]:
+    if overlaid := context.overlaid_pools().get(claim.pool_name):
+        return overlaid.types_by_name()
     node_class = context.node_class(claim.class_name)
     if node_class is None:
         return {}
@@ -224,9 +226,18 @@ class LaunchController:
                 f"{context.informers.classes.kind.name} {group[0].class_name} is missing, not ready or being deleted"
             )
             return LaunchResult(found, Shortfall.NO_CAPACITY, "NodeClassNotReady", message)
-        kubelet = kubelet_of(context.pool(next(filter(needs_instance, group)).pool_name), node_class)
+        pool_name = next(filter(needs_instance, group)).pool_name
+        kubelet, overlaid = kubelet_of(context.pool(pool_name), node_class), context.overlaid_pools().get(pool_name)
         is_resend = token not in self._unsent
-        request = launch_request(token, group, node_class, kubelet, provider.traits, is_resend=is_resend)
+        request = launch_request(
+            token,
+            group,
+            node_class,
+            kubelet,
+            provider.traits,
+            is_resend=is_resend,
+            overlays=overlaid.overlays if overlaid else (),
+        )
         context.leadership.require()
         self._unsent.discard(token)
         result = provider.launch(request)

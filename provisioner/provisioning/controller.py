@@ -66,6 +66,7 @@ class ProvisioningController:
             watch(informers.claims, self._claim_changed),
             watch(informers.pools, self._pool_changed),
             watch(informers.classes, self._pool_or_class_changed),
+            watch(informers.overlays, self._pool_or_class_changed),
             self._watch_growth,
             longest_retry=5,
         )

@@ -18,6 +18,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import priced_by_name
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
 from rabbet.cloud.provider import Instance, Provider
@@ -25,8 +26,8 @@ from rabbet.disruption.gate_health import GateHealth
 from rabbet.disruption.policy import Policy
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
-from rabbet.program.feature_gates import CAPACITY_BUFFER, STATIC_CAPACITY
-from rabbet.scheduling.snapshot import Snapshot
+from rabbet.program.feature_gates import CAPACITY_BUFFER, NODE_OVERLAY, STATIC_CAPACITY
+from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 from rabbet.scheduling.trend import Trend
 from rabbet.state.config_map import CLOUD, PUBLISHED_SETTINGS, PublishedSettings
 from rabbet.state.informers import InformersWithNodePools
@@ -66,6 +67,9 @@ class Context:
         self.launch_backoff = LaunchBackoff(settings.failure_back_off)
         self.expected_pods = ExpectedPods(self.client, informers, settings.scheduler_names, now)
         self.buffers = Buffers(self.client, informers, settings.replan_interval, settings.is_enabled(CAPACITY_BUFFER))
+        self.uses_overlays = settings.is_enabled(NODE_OVERLAY)
+        if self.uses_overlays:
+            informers.overlays.listen(self._overlays_changed)
         self.gate_health = GateHealth()
         self.launching = threading.Lock()
         """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.
@@ -126,7 +130,21 @@ class Context:
 
     def snapshot(self, objects: Objects | None = None) -> Snapshot:
         objects = objects or self.informers.objects()
+        objects = objects if self.uses_overlays else msgspec.structs.replace(objects, overlays=())
         return build_snapshot(objects, self.provider.instance_types, now(), paused=self._paused())
+
+    def pools_snapshot(self) -> Snapshot:
+        """A snapshot with only the NodePools, which is quick to take."""
+        pools, classes, overlays = self.informers.pools, self.informers.classes, self.informers.overlays
+        return self.snapshot(Objects(pools=pools.all(), classes=classes.all(), overlays=overlays.all()))
+
+    def overlaid_pools(self) -> dict[str, NodePoolState]:
+        """By name, the NodePools that some NodeOverlay applies to."""
+        states = self.pools_snapshot().pool_states if self.uses_overlays and len(self.informers.overlays) else ()
+        return {state.pool.name: state for state in states if state.overlays}
+
+    def _overlays_changed(self, *_: object) -> None:
+        self.provider.offer_unpriced(priced_by_name(each.value for each in self.informers.overlays.all()))
 
     @property
     def policy(self) -> Policy:
@@ -160,6 +178,7 @@ class Context:
             self._paused(),
             policy=self.policy,
             gate_problem=self._gate_problem(),
+            ignores_overlays=not self.uses_overlays,
             ignores_buffers=not self.buffers.is_enabled,
         )
         return msgspec.json.encode(published_settings, order="sorted")

@@ -12,6 +12,7 @@ from provisioner.runtime.context import Context, now
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, LAUNCHED, PLANNED, REGISTERED, NodeClaim, Planned
+from rabbet.api.karpenter.nodeoverlay import applied_annotations
 from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.meta import UNKNOWN, Condition, Meta, Owner, find_condition, readiness, with_conditions
 from rabbet.api.requirements import Requirement, Requirements
@@ -45,16 +46,21 @@ def create_claims(
     """
     settings, made = context.settings, now()
     until = expires or made + settings.launch_timeout + settings.registration_timeout + settings.hold_duration
+    overlaid_types = {name: state.types for name, state in context.overlaid_pools().items()}
 
     def create(node: NewNode) -> NodeClaim:
         reserved = RESERVATION.patch(PodReservation.of(plan_id, node.pods, made, until))
-        claim = context.client.create(NODE_CLAIM, _manifest(context, node, {**(annotations or {}), **reserved}))
+        applied = applied_annotations(overlaid_types.get(node.pool.name, ()), node.requirements)
+        claim = context.client.create(
+            NODE_CLAIM, _manifest(context, node, {**(annotations or {}), **reserved, **applied})
+        )
         context.informers.claims.record(claim)
         context.launch_backoff.launched(claim.name, (pod.meta.uid for pod in node.pods if not pod.node_name), made)
         counters.CLAIMS_CREATED.labels(reason, node.pool.name, str(node.min_values_relaxed).lower()).inc()
         offering = node.offering
         choice = f"{node.instance_type.name} {offering.capacity_type} in {offering.zone}"
-        price = f"${offering.price:.4f}/h ({context.provider.price_source()} prices)"
+        source = f"NodeOverlay {offering.overlay}" if offering.overlay else f"{context.provider.price_source()} prices"
+        price = f"${offering.price:.4f}/h ({source})"
         context.events.normal(NODE_CLAIM, claim.meta, "Planned", f"{choice} at {price} for {len(node.pods)} pod(s)")
         log.info("created NodeClaim", claim=claim.name, plan=plan_id, choice=choice, pods=len(node.pods))
         return claim

@@ -8,11 +8,13 @@ from rabbet.admission.review import UnknownError, Verdict, review_class, review_
 from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import is_another_providers
 from rabbet.files.documents import Document
 from rabbet.schema.capacity_buffer import read_buffer
 from rabbet.schema.findings import Finding, closest, either, finding
+from rabbet.schema.nodeoverlay import read_overlay
 from rabbet.schema.validate import CLAIM_KIND, KARPENTER_GROUP, POOL_KIND, Reading, claim_problems
 
 _SUCCESSORS = {"Provisioner": POOL_KIND, "Machine": CLAIM_KIND}
@@ -75,8 +77,11 @@ def _review(cloud: Cloud, document: Document, files: _Files) -> Verdict:
     if kind == BUFFER_KIND:
         reading = read_buffer(document.body)
         return Verdict(reading.problems, reading.warnings)
+    if kind == OVERLAY_KIND and document.api_version:
+        overlay = read_overlay(document.body)
+        return Verdict(overlay.problems, overlay.warnings)
     if kind not in groups:
-        guess = closest(kind, groups)
+        guess = closest(kind, (*groups, OVERLAY_KIND))
         fix = f"did you mean `{guess}`?" if guess else f"Rabbet has {either(groups).replace(' or ', ' and ')}"
         if successor := {**_SUCCESSORS, cloud.former_class_kind: cloud.class_kind.name}.get(kind):
             fix = f"it ended with Karpenter 0.32, so rewrite it as a {successor}"

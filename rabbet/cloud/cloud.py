@@ -43,9 +43,14 @@ class SavedOfferings(Protocol):
         """What the user should know about the prices."""
 
     def instance_types(
-        self, node_class: NodeClass, kubelet: Kubelet, status: Mapping[str, object], now: datetime
+        self,
+        node_class: NodeClass,
+        kubelet: Kubelet,
+        status: Mapping[str, object],
+        now: datetime,
+        unpriced: frozenset[str] = frozenset(),
     ) -> tuple[InstanceType, ...]:
-        """The types that the provisioner sees. `status` is the NodeClass's."""
+        """The types that the provisioner sees. `status` is the NodeClass's; `unpriced` as in `offer_unpriced`."""
 
     def price_of(self, labels: Mapping[str, str]) -> float | None:
         """The hourly price of a node with these labels, which need not belong to a NodePool."""

@@ -12,6 +12,7 @@ from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import NodeOverlay
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition
 from rabbet.api.requirements import Requirements
@@ -94,6 +95,8 @@ class LaunchRequest(Struct, frozen=True):
     taints: tuple[Taint, ...]
     is_resend: bool = False
     """An earlier process may have sent this token, so only an answer to it can show that nothing was launched."""
+    overlays: tuple[NodeOverlay, ...] = ()
+    """Those that apply to the NodePool, in order, and without their requirements on its labels."""
 
 
 class Shortfall(Enum):
@@ -179,6 +182,9 @@ class Provider(Protocol):
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
         """From memory, and the very same tuple until something changes. Empty until the NodeClass is resolved."""
+
+    def offer_unpriced(self, type_names: frozenset[str]) -> None:
+        """From now on, offers these types even if their price is unknown: a NodeOverlay gives them one."""
 
     def lists_every_type(self, class_conditions: Sequence[Condition]) -> bool:
         """Whether a type that `instance_types` leaves out for such a NodeClass is one that the cloud does not offer."""

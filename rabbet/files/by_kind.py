@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND
+from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.api.karpenter.ownership import ClassType, is_misspelt, is_ours
 from rabbet.files.documents import Document
 from rabbet.files.schemas.checks import FieldError, closest
@@ -16,7 +17,11 @@ from rabbet.files.schemas.kinds import SCHEMAS
 T = TypeVar("T")
 
 POOL = "NodePool"
-_GROUPS = {kind: group for group, kind in SCHEMAS} | {BUFFER_KIND: BUFFER_GROUP, POOL: "karpenter.sh"}
+_GROUPS = {kind: group for group, kind in SCHEMAS} | {
+    BUFFER_KIND: BUFFER_GROUP,
+    OVERLAY_KIND: "karpenter.sh",
+    POOL: "karpenter.sh",
+}
 _NAMESPACED = (
     "Deployment",
     "ReplicaSet",

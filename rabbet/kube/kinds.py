@@ -19,6 +19,7 @@ from rabbet.api.core.volumes import (
 from rabbet.api.core.workloads import decode_daemon_set, decode_disruption_budget
 from rabbet.api.karpenter.nodeclaim import decode_claim, decode_claimed_instance
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND, OVERLAY_VERSION, NodeOverlay
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.ownership import ClassType, is_ours
 from rabbet.api.karpenter.stored import Stored
@@ -89,6 +90,12 @@ def _decode_pool(raw: Raw) -> Stored[NodePool]:
     return decode_pool(raw)
 
 
+def _decode_overlay(raw: Raw) -> Stored[NodeOverlay]:
+    from rabbet.schema.nodeoverlay import decode_overlay
+
+    return decode_overlay(raw)
+
+
 def _unscoped(_: Raw) -> bool:
     raise TypeError("other providers have NodePools and NodeClaims too: read them through `referring_to`")
 
@@ -110,5 +117,6 @@ DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", decode_daemon_set)
 DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", decode_disruption_budget)
 NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool, _unscoped)
 NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim, _unscoped)
+NODE_OVERLAY = Kind(OVERLAY_VERSION, OVERLAY_KIND, "nodeoverlays", _decode_overlay, is_optional=True)
 # Only for asking whether an instance has an owner.
 CLAIM_OF_ANY_PROVIDER = Kind(NODE_CLAIM.api_version, NODE_CLAIM.name, NODE_CLAIM.plural, decode_claimed_instance)

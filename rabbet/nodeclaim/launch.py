@@ -13,6 +13,7 @@ from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import NodeOverlay
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import FALSE, READY, UNKNOWN, Condition, find_condition, is_true
 from rabbet.api.resources import Resources
@@ -79,6 +80,7 @@ def launch_request(
     traits: CloudTraits,
     *,
     is_resend: bool,
+    overlays: tuple[NodeOverlay, ...] = (),
 ) -> LaunchRequest:
     """The call for a batch. It counts the NodeClaims that have an instance too, so that a resend is the same call."""
     first = next(filter(needs_instance, batch))
@@ -92,6 +94,7 @@ def launch_request(
         _own_labels(first, traits),
         (*first.taints, *first.startup_taints),
         is_resend=is_resend,
+        overlays=overlays,
     )
 
 

@@ -14,6 +14,7 @@ from rabbet.api.karpenter.deployment import Controller
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import priced_by_name
 from rabbet.cloud.cloud import Cloud, SavedOfferings
 from rabbet.disruption.history import SECTION, decode_history
 from rabbet.disruption.inputs import DisruptionInputs
@@ -32,6 +33,8 @@ from rabbet.state.objects import Objects, by_key
 from rabbet.state.snapshot_builder import build_snapshot
 
 T = TypeVar("T")
+
+OVERLAYS_ARE_OFF = "NodeOverlays have no effect until FEATURE_GATES has NodeOverlay=true"
 
 
 class Freshness(Struct, frozen=True, rename="camel"):
@@ -58,6 +61,7 @@ class ClusterView:
     standby: str | None = None
     notes: tuple[str, ...] = ()
     """What could not be read, and so is missing from the answers."""
+    ignores_overlays: bool = False
 
     def with_objects(self, objects: Objects) -> "ClusterView":
         return replace(self, objects=objects)
@@ -75,14 +79,18 @@ class ClusterView:
     @cached_property
     def snapshot(self) -> Snapshot:
         statuses = {each.meta.name: each.status for each in self.objects.classes}
+        objects = structs.replace(self.objects, overlays=()) if self.ignores_overlays else self.objects
+        unpriced = priced_by_name(each.value for each in objects.overlays)
         built: dict[tuple[str, Kubelet], tuple[InstanceType, ...]] = {}
 
         def types_for(node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
             if (key := (node_class.name, kubelet)) not in built:
-                built[key] = self.offerings.instance_types(node_class, kubelet, statuses[node_class.name], self.now)
+                built[key] = self.offerings.instance_types(
+                    node_class, kubelet, statuses[node_class.name], self.now, unpriced
+                )
             return built[key]
 
-        return build_snapshot(self.objects, types_for, self.now, paused=self.saved_state.published_settings.paused)
+        return build_snapshot(objects, types_for, self.now, paused=self.saved_state.published_settings.paused)
 
     @cached_property
     def hosts(self) -> dict[str, StateNode]:
@@ -140,7 +148,12 @@ def read_cluster_view(
     if objects.buffers and saved_state.published_settings.ignores_buffers:
         notes.append("CapacityBuffers have no effect until FEATURE_GATES has CapacityBuffer=true")
         objects = structs.replace(objects, buffers=())
-    return ClusterView(cloud, objects, now, offerings, saved_state, leader, leadership.standby, tuple(notes))
+    # With its gate off, Karpenter leaves them without a status.
+    is_off = leader == KARPENTER and bool(objects.overlays) and not any(each.conditions for each in objects.overlays)
+    is_off |= saved_state.published_settings.ignores_overlays
+    if is_off and objects.overlays:
+        notes.append(OVERLAYS_ARE_OFF)
+    return ClusterView(cloud, objects, now, offerings, saved_state, leader, leadership.standby, tuple(notes), is_off)
 
 
 def _list(cloud: Cloud, client: Client, notes: list[str]) -> Objects:
@@ -153,7 +166,10 @@ def _list(cloud: Cloud, client: Client, notes: list[str]) -> Objects:
         ) from error
     deployments = _if_allowed(lambda: client.list(DEPLOYMENT), "Deployments, which show what can surge", notes)
     buffers = _if_allowed(lambda: list_buffers(client), "CapacityBuffers", notes)
-    return structs.replace(objects, buffers=buffers or (), deployments=by_key(deployments or ()))
+    overlays = _if_allowed(lambda: client.list(kinds.NODE_OVERLAY), "NodeOverlays", notes)
+    return structs.replace(
+        objects, buffers=buffers or (), overlays=overlays or (), deployments=by_key(deployments or ())
+    )
 
 
 def _if_allowed(read: Callable[[], T], what: str, notes: list[str]) -> T | None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rabbet.admission.impact import replacement_for
 from rabbet.api.capacity_buffer import BUFFER_KIND
+from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.cloud.cloud import Cloud
 from rabbet.disruption.blockers import guards
 from rabbet.disruption.budgets import Reason, allowance
@@ -19,7 +20,7 @@ from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.planner.static_nodes import as_hosts
 from rabbet.reports.cluster_view import ClusterView, Freshness
-from rabbet.reports.field_changes import changed_fields, pool_fields
+from rabbet.reports.field_changes import changed_fields, overlay_fields, pool_fields
 from rabbet.reports.plan import Unschedulable, by_workload, unschedulable
 from rabbet.reports.proposal import Proposal
 from rabbet.reports.repack import Repacking, repack
@@ -50,6 +51,8 @@ class Diff(Struct, rename="camel", kw_only=True):
     changes: list[Change]
     nodes: int
     replaced: list[Replaced]
+    repriced_nodes: int
+    """Those that NodeOverlays give a new price."""
     at_once: Mapping[str, int]
     """By NodePool, what its budgets allow now."""
     restarted_pods: Mapping[str, int]
@@ -97,9 +100,11 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
     managed = [host for host in before.snapshot.hosts if host.claim and not host.is_leaving]
     running = sum(before.price_of(host) or 0 for host in managed)
 
-    def cost(repacking: Repacking, static: Plan) -> float:
-        removed = sum(before.price_of(before.hosts[host.name]) or 0 for host in repacking.removed)
-        return round(running - removed + repacking.plan.cost + static.cost, 6)
+    repriced = _repriced(managed, before, after)
+
+    def cost(repacking: Repacking, static: Plan, changes: Mapping[str, float]) -> float:
+        removed = sum((before.price_of(before.hosts[h.name]) or 0) + changes.get(h.name, 0) for h in repacking.removed)
+        return round(running + sum(changes.values()) - removed + repacking.plan.cost + static.cost, 6)
 
     def extras(removed: Iterable[StateNode], *made: Plan) -> float:
         gone = {host.name for host in removed}
@@ -109,12 +114,13 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
         changes=list(_changes(before.cloud, proposal, before.objects, after.objects)),
         nodes=len(managed),
         replaced=[_replaced(host, reasons[host.name], after) for host in hosts],
+        repriced_nodes=len(repriced),
         at_once=_at_once(hosts, after),
         restarted_pods=restarted,
         single_replicas=[workload for workload in restarted if replicas[workload] == 1],
         cost_now_per_hour=round(running + without.cost + old_static.cost, 6),
-        cost_before_per_hour=cost(baseline, old_static),
-        cost_after_per_hour=cost(repacked, new_static),
+        cost_before_per_hour=cost(baseline, old_static, {}),
+        cost_after_per_hour=cost(repacked, new_static, repriced),
         extras_now_per_hour=extras((), without, old_static),
         extras_before_per_hour=extras(baseline.removed, baseline.plan, old_static),
         extras_after_per_hour=extras(repacked.removed, repacked.plan, new_static),
@@ -131,6 +137,16 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
     return diff
 
 
+def _repriced(hosts: Iterable[StateNode], before: ClusterView, after: ClusterView) -> dict[str, float]:
+    """By node, how much NodeOverlays raise its price."""
+    if not after.objects.overlays:
+        return {}
+    changes = {
+        host.name: (after.price_of(after.hosts[host.name]) or 0) - (before.price_of(host) or 0) for host in hosts
+    }
+    return {name: change for name, change in changes.items() if change}
+
+
 def _unplaced_keys(made: Plan) -> set[str]:
     return {pod.meta.key for each in made.unplaced for pod in each.pods}
 
@@ -139,6 +155,9 @@ def _newly_broken(before: ClusterView, after: ClusterView) -> Iterator[str]:
     for name, why in after.snapshot.broken_pools.items():
         if name not in before.snapshot.broken_pools:
             yield f"NodePool {name} could not launch nodes: {why}"
+    for name, why in after.snapshot.overlay_conflicts.items():
+        if name not in before.snapshot.overlay_conflicts:
+            yield f"NodeOverlay {name} would be left out: {why}"
 
 
 def _changes(cloud: Cloud, proposal: Proposal, before: Objects, after: Objects) -> Iterator[Change]:
@@ -149,9 +168,14 @@ def _changes(cloud: Cloud, proposal: Proposal, before: Objects, after: Objects) 
         {each.meta.name: each.value and cloud.class_fields(each.value) for each in side.classes}
         for side in (before, after)
     ]
+    overlays = [
+        {each.meta.name: each.value and overlay_fields(each.value) for each in side.overlays}
+        for side in (before, after)
+    ]
     for kind, proposed, (old, new) in (
         ("NodePool", proposal.pools, pools),
         (cloud.class_kind.name, proposal.classes, classes),
+        (OVERLAY_KIND, proposal.overlays, overlays),
     ):
         for name in (each.meta.name for each in proposed if each.value):
             if name not in old:

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from pydantic.alias_generators import to_camel
 
 from rabbet.api.durations import NEVER, format_duration
+from rabbet.api.karpenter.nodeoverlay import NodeOverlay
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
@@ -21,6 +22,12 @@ _SPELLINGS = {"class_name": "nodeClassRef", "is_v1beta1": "apiVersion"}
 def pool_fields(pool: NodePool) -> Mapping[str, object]:
     """The spec's values by their names in the manifest."""
     return {_SPELLINGS.get(name, to_camel(name)): value for name, value in asdict(pool).items() if name != "meta"}
+
+
+def overlay_fields(overlay: NodeOverlay) -> Mapping[str, object]:
+    is_adjustment = overlay.price.startswith(("+", "-"))
+    prices = {"price": "", "priceAdjustment": ""} | {"priceAdjustment" if is_adjustment else "price": overlay.price}
+    return {**asdict(overlay), **prices}
 
 
 def changed_fields(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:

@@ -2,13 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
+from rabbet.api.karpenter.nodeoverlay import overlays_of
 from rabbet.disruption.methods.static_pools import missing_nodes
 from rabbet.planner.buffers import plan_buffers, pods_of
 from rabbet.planner.options import Options
@@ -36,6 +37,7 @@ class ReportedNode(Struct, rename="camel"):
     extras_per_hour: float
     labels: Mapping[str, str]
     pods: Mapping[str, int]
+    overlays: Sequence[str] = ()
 
 
 class ExistingNode(Struct):
@@ -72,6 +74,8 @@ class Report(Struct, rename="camel"):
     planning_seconds: float
     prices: str
     region: str
+    overlay_conflicts: Mapping[str, str] = {}
+    """The NodeOverlays that were left out, each with the reason."""
 
 
 def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple[Report, Plan]:
@@ -96,6 +100,7 @@ def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple
         round(seconds, 4),
         inputs.price_source,
         inputs.region,
+        overlay_conflicts=snapshot.overlay_conflicts,
     )
     return report, made
 
@@ -124,4 +129,5 @@ def _planned(node: NewNode) -> ReportedNode:
         round(node.extras, 9),
         dict(sorted(node.labels.items())),
         by_workload(node.pods),
+        overlays=overlays_of(node.instance_type, offering),
     )

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rabbet.api.capacity_buffer import BUFFER_KIND, CapacityBuffer, ResolvedBuffer
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND, NodeOverlay
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.cloud.cloud import Cloud
@@ -33,6 +34,7 @@ class Proposal(Struct, frozen=True):
     buffer_files: Manifests | None = None
     """The CapacityBuffers, with whatever else the files hold."""
     buffers: Sequence[ResolvedBuffer] = ()
+    overlays: tuple[Stored[NodeOverlay], ...] = ()
 
     def with_buffers(self, in_cluster: Callable[[CapacityBuffer], ResolvedBuffer]) -> "Proposal":
         """Resolves its CapacityBuffers, from the files or else the cluster. Raises InputError."""
@@ -59,8 +61,13 @@ class Proposal(Struct, frozen=True):
             else:
                 classes[name] = replace(edit, status={})
         buffers = {each.buffer.meta.key: each for each in (*objects.buffers, *self.buffers)}
+        overlays = by_key((*objects.overlays, *(each for each in self.overlays if each.value)))
         return replace(
-            objects, buffers=list(buffers.values()), pools=list(pools.values()), classes=list(classes.values())
+            objects,
+            overlays=list(overlays.values()),
+            buffers=list(buffers.values()),
+            pools=list(pools.values()),
+            classes=list(classes.values()),
         )
 
 
@@ -68,7 +75,7 @@ def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
     """Reads the NodePools and NodeClasses in the files. Raises InputError."""
     class_kind = cloud.class_kind.name
     reading = read_documents(paths, os.environ)
-    wanted = [each for each in reading.documents if each.kind in (POOL, BUFFER_KIND, class_kind)]
+    wanted = [each for each in reading.documents if each.kind in (POOL, BUFFER_KIND, OVERLAY_KIND, class_kind)]
     if not wanted:
         raise InputError(f"there is no NodePool or {class_kind} in {', '.join(paths)}")
     for document in wanted:
@@ -76,8 +83,8 @@ def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
     manifests = Manifests(cloud.class_kind.class_type, wanted)
     pools = read_pools(cloud, manifests)
     notes = [*reading.notes, *manifests.notes]
-    if others := sorted({each.kind for each in reading.documents} - {POOL, BUFFER_KIND, class_kind}):
-        notes.append(f"only NodePools, CapacityBuffers and {class_kind}es are compared; skipped {', '.join(others)}")
+    if others := sorted({each.kind for each in reading.documents} - {each.kind for each in wanted}):
+        notes.append(f"only Karpenter's kinds are compared; skipped {', '.join(others)}")
     classes, bodies, problems = [], {}, list(pools.problems)
     for document, stored in zip(manifests.documents(class_kind), pools.classes, strict=True):
         body = bodies[stored.meta.name] = document.body
@@ -87,7 +94,9 @@ def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
             classes.append(stored)
     has_buffers = bool(manifests.documents(BUFFER_KIND))
     buffer_files = Manifests(cloud.class_kind.class_type, reading.documents) if has_buffers else None
-    return Proposal(pools.pools, tuple(classes), bodies, tuple(problems), tuple(notes), buffer_files)
+    return Proposal(
+        pools.pools, tuple(classes), bodies, tuple(problems), tuple(notes), buffer_files, overlays=pools.overlays
+    )
 
 
 def _refuse_variables(document: Document) -> None:

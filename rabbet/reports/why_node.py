@@ -8,6 +8,7 @@ from msgspec import Struct
 from rabbet.api import names
 from rabbet.api.annotations import read_time
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, DRIFTED, NodeClaim
+from rabbet.api.karpenter.nodeoverlay import overlays_of
 from rabbet.api.meta import find_condition
 from rabbet.api.resources import CPU, MEMORY
 from rabbet.disruption.blocker_codes import FOUND_BY_SEARCH, BlockerCode
@@ -34,6 +35,7 @@ from rabbet.reports.plan import by_workload
 from rabbet.reports.repack import requested_share
 from rabbet.reports.wording import counted, moment, some_of
 from rabbet.scheduling.evictability import is_movable, protection
+from rabbet.scheduling.prices import offering_of
 from rabbet.scheduling.snapshot import StateNode
 
 _CLEARED_BY = {
@@ -65,6 +67,7 @@ class NodeAnswer(Struct, rename="camel", kw_only=True):
     capacity_type: str | None
     price_per_hour: float | None
     extras_per_hour: float
+    overlays: list[str]
     pods: int
     buffer_pods: dict[str, int] = {}
     """By CapacityBuffer, how many of its pods the node has free capacity for."""
@@ -115,6 +118,7 @@ def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
         capacity_type=labels.get(names.CAPACITY_TYPE),
         price_per_hour=view.price_of(host),
         extras_per_hour=round(host.extras, 6),
+        overlays=_overlays(host, view),
         pods=sum(map(is_movable, host.pods)),
         buffer_pods=spare,
         cpu_requested=requested_share([host], CPU),
@@ -127,6 +131,13 @@ def explain_node(host: StateNode, view: ClusterView) -> NodeAnswer:
         expires_at=expiry_time(candidate.claim, candidate.pool) if candidate else None,
         data=view.freshness,
     )
+
+
+def _overlays(host: StateNode, view: ClusterView) -> list[str]:
+    pool = host.claim and host.claim.pool_name
+    types = next((each.types_by_name() for each in view.snapshot.pool_states if each.pool.name == pool), {})
+    found = types.get(host.labels.get(names.INSTANCE_TYPE, ""))
+    return overlays_of(found, offering_of(host.labels, types)) if found else []
 
 
 def _why_leaving(claim: NodeClaim | None) -> str:

@@ -13,6 +13,7 @@ from rabbet.api.core.workloads import DaemonSet
 from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.instance_type import CpuCredits, InstanceType
 from rabbet.api.karpenter.nodeclaim import NodeClaim
+from rabbet.api.karpenter.nodeoverlay import NodeOverlay
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.resources import CPU, NOTHING, Resources
 from rabbet.api.taints import Taint
@@ -28,6 +29,8 @@ class NodePoolState(Struct, frozen=True):
     """Capacity that counts against the NodePool's limits, with the number of `nodes`."""
     paused: str = ""
     """Why the NodePool cannot launch nodes just now; empty when it can."""
+    overlays: tuple[NodeOverlay, ...] = ()
+    """Those that `types` has been through, in order, and without their requirements on the NodePool's labels."""
 
     def types_by_name(self) -> dict[str, InstanceType]:
         return {each.name: each for each in self.types}
@@ -104,6 +107,8 @@ class Snapshot(Struct, frozen=True):
     """Labels by namespace."""
     broken_pools: Mapping[str, str] = {}
     """NodePools that cannot be used until someone fixes them, each with the reason."""
+    overlay_conflicts: Mapping[str, str] = {}
+    """NodeOverlays that apply nowhere, each with the reason."""
 
     def with_hosts(self, hosts: Iterable[StateNode]) -> "Snapshot":
         return replace(self, hosts=(*self.hosts, *hosts))

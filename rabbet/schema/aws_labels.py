@@ -24,3 +24,10 @@ RESERVATION_LABELS = frozenset(
     )
 )
 WELL_KNOWN_LABELS = names.COMMON_LABELS | {names.ZONE_ID} | INSTANCE_LABELS | RESERVATION_LABELS
+FIXED_RESOURCES = frozenset(
+    {
+        *("vpc.amazonaws.com/pod-eni", "vpc.amazonaws.com/efa"),
+        *("aws.amazon.com/neuron", "aws.amazon.com/neuroncore", "habana.ai/gaudi"),
+    }
+)
+"""The extended resources that a NodeOverlay may not set. GPUs are not among them, for the sake of time-slicing."""

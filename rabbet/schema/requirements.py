@@ -125,6 +125,20 @@ def check_claim_requirements(written: Sequence[ClaimRequirement], at: Path, find
             findings.refuse((*at, index, "values"), "has fewer than minValues", "allow more, or lower minValues")
 
 
+def check_selecting(written: Sequence[RequirementManifest], at: Path, findings: Findings) -> None:
+    """Checks requirements that select among nodes, as a NodeOverlay's do."""
+    for index, each in enumerate(written[:MOST_REQUIREMENTS]):
+        if each.key not in (names.NODE_POOL, names.NODE_CLASS):
+            _check_key(each.key, (*at, index, "key"), findings)
+        _check_values(each, (*at, index, "values"), findings)
+        if each.operator == "NotIn" and not each.values:
+            findings.refuse(
+                (*at, index, "values"), "is empty, so NotIn rules nothing out", "list a value, or remove it"
+            )
+        if each.min_values:
+            findings.refuse((*at, index, "minValues"), "belongs in a NodePool", "remove it", each.min_values)
+
+
 def _check_key(key: str, at: Path, findings: Findings) -> None:
     domain, slash, name = key.partition("/")
     if key in (names.HOSTNAME, names.NODE_POOL, names.NODE_CLASS):

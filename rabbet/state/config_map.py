@@ -39,6 +39,8 @@ class PublishedSettings(Struct, frozen=True):
     """Why scheduling gates cannot be relied on. Empty when they can, and None when they are not used."""
     ignores_buffers: bool = False
     """The gate CapacityBuffer is off."""
+    ignores_overlays: bool = False
+    """The gate NodeOverlay is off."""
     v: int = 1
 
     @property

@@ -86,6 +86,7 @@ class InformersWithNodePools(Informers):
         super().__init__(client, class_kind)
         self.pools = self.watch(kinds.NODE_POOL.referring_to(class_kind))
         self.classes = self.watch(class_kind)
+        self.overlays = self.watch(kinds.NODE_OVERLAY)
         self.budgets = self.watch(kinds.DISRUPTION_BUDGET)
         self.attachments = self.watch(kinds.VOLUME_ATTACHMENT)
         self.claims_by_pool = self.claims.index(lambda claim: claim.pool_name)
@@ -94,5 +95,9 @@ class InformersWithNodePools(Informers):
 
     def objects(self) -> Objects:
         return replace(
-            super().objects(), pools=self.pools.all(), classes=self.classes.all(), budgets=self.budgets.all()
+            super().objects(),
+            pools=self.pools.all(),
+            classes=self.classes.all(),
+            budgets=self.budgets.all(),
+            overlays=self.overlays.all(),
         )

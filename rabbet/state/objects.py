@@ -12,6 +12,7 @@ from rabbet.api.core.volumes import CsiNode, Storage
 from rabbet.api.core.workloads import DaemonSet, DisruptionBudget
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
+from rabbet.api.karpenter.nodeoverlay import NodeOverlay
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Object
@@ -28,6 +29,7 @@ class Objects(Struct, frozen=True):
     claims: Sequence[NodeClaim] = ()
     pools: Sequence[Stored[NodePool]] = ()
     classes: Sequence[Stored[NodeClass]] = ()
+    overlays: Sequence[Stored[NodeOverlay]] = ()
     daemon_sets: Sequence[DaemonSet] = ()
     budgets: Sequence[DisruptionBudget] = ()
     storage: Storage = Storage()

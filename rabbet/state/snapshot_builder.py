@@ -13,6 +13,7 @@ from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.nodeclaim import REGISTERED, NodeClaim
 from rabbet.scheduling.evictability import will_move
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.overlays import apply_overlays
 from rabbet.scheduling.prices import with_prices
 from rabbet.scheduling.reservations import match_reservations
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
@@ -36,7 +37,8 @@ def build_snapshot(
 
     Pods from files need `every_unbound_pod`: no scheduler has tried them.
     """
-    pool_states, broken = _pool_states(objects, types_for, paused or {})
+    usable, broken = _pool_states(objects, types_for, paused or {})
+    pool_states, conflicts = apply_overlays(usable, (each.value for each in objects.overlays if each.value))
     types = {pool_state.pool.name: pool_state.types_by_name() for pool_state in pool_states}
     hosts: list[StateNode] = []
     moving: list[Pod] = []
@@ -60,6 +62,7 @@ def build_snapshot(
         objects.storage,
         objects.namespaces,
         broken,
+        overlay_conflicts=conflicts,
     )
     return _with_reservations(snapshot, now) if waiting else snapshot
 

@@ -81,7 +81,7 @@ def test_windows_that_leave_no_gap_block_for_ever(budgets, is_for_ever):
     ("api_version", "kind", "says"),
     [
         ("karpenter.sh/v1alpha5", "Provisioner", "rewrite it as a NodePool"),
-        ("karpenter.sh/v1alpha1", "NodeOverlay", "is not supported"),
+        ("karpenter.sh/v1alpha1", "Nodeoverlay", "did you mean `NodeOverlay`"),
         ("karpenter.sh/v1", "Nodepool", "did you mean `NodePool`"),
         ("karpenter.sh/v2", "NodePool", "karpenter.sh/v1 or karpenter.sh/v1beta1"),
         ("karpentr.sh/v1", "NodePool", "karpenter.sh/v1 or karpenter.sh/v1beta1"),

@@ -61,3 +61,7 @@ def test_replicas_are_kept_apart_and_special_needs_met(nodes):
 def test_spare_capacity_is_planned_without_a_gate(nodes):
     assert spread(nodes, "basket-spare", "nodePool") == {"buffer": 3}
     assert sum(node["nodePool"] == "static" for node in nodes) == 3
+
+
+def test_a_discount_wins_over_a_lower_list_price(nodes):
+    assert spread(nodes, "billing", "karpenter.k8s.aws/instance-family") == {"m7i": 3}

@@ -69,6 +69,9 @@ class FakeProvider:
     def resolve(self, node_class, context):
         return ClassStatus((Condition.met("DiskReady"),), {})
 
+    def offer_unpriced(self, type_names):
+        pass
+
     def instance_types(self, node_class, kubelet):
         return self.types
 

@@ -168,22 +168,13 @@ def test_doctor_finds_what_karpenter_has_left_and_what_rabbet_does_not_support(k
     hook = {"name": "validation.webhook.karpenter.sh", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
     hook["clientConfig"] = {"url": "https://127.0.0.1:1"}
     left = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
-    version = {"name": "v1alpha1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
-    overlays = {"group": "karpenter.sh", "scope": "Cluster", "names": {"kind": "NodeOverlay", "plural": "nodeoverlays"}}
-    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
     karpenters.apply(
         left | {"metadata": {"name": hook["name"]}, "webhooks": [hook]},
-        definition | {"metadata": {"name": "nodeoverlays.karpenter.sh"}, "spec": overlays | {"versions": [version]}},
         node_class("reserved", capacityReservationSelectorTerms=[{"id": "cr-123"}]),
     )
-    path = "/apis/karpenter.sh/v1alpha1/nodeoverlays"
-    until(lambda: karpenters.kubectl("get", "--raw", path, check=False).returncode == 0, "the CRD to be served")
-    overlay = {"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": "discount"}}
-    karpenters.request("POST", path, overlay)
     failed = findings(karpenters.kubeconfig, "fail")
     assert "validation.webhook.karpenter.sh" in failed["leftovers"]
     assert "capacityReservationSelectorTerms" in failed["unsupported"]
-    assert "NodeOverlay has no effect in Rabbet: discount" in failed["unsupported"]
     assert {"binder", "webhook"} <= failed.keys()
     assert "Karpenter (karpenter-6b9) holds Lease karpenter/" in findings(karpenters.kubeconfig, "warn")["provisioner"]
 

@@ -35,6 +35,8 @@ class Offering(Struct, frozen=True, gc=False):
     """Why it cannot be launched just now; empty when it can."""
     extras: float = 0.0
     """Dollars an hour for the node's volumes and its public address."""
+    overlay: str = ""
+    """The NodeOverlay that has set its price."""
 
     @property
     def labels(self) -> dict[str, str]:
@@ -71,6 +73,10 @@ class InstanceType(Struct, frozen=True):
     is_tiny: bool = False
     """Too small to be a dependable node: launched only for pods or NodePools that allow nothing else."""
     credits: CpuCredits | None = None
+    is_measured: bool = False
+    """Whether a real node has corrected the estimate of its allocatable."""
+    overlays: tuple[str, ...] = ()
+    """The NodeOverlays that have added to its capacity."""
 
     def extras(self, offering: Offering, cpu_millis: int) -> float:
         """Dollars an hour on top of the offering's price, for a node whose pods use that much CPU."""

@@ -35,7 +35,7 @@ def diff(
     """Show what applying NodePools and EC2NodeClasses would replace, restart and cost. Also works on Karpenter."""
     from rabbet.cloud.aws.cloud import AwsCloud
     from rabbet.files.errors import InputError
-    from rabbet.reports.cluster_view import read_cluster_view
+    from rabbet.reports.cluster_view import OVERLAYS_ARE_OFF, read_cluster_view
     from rabbet.reports.diff import make_diff
     from rabbet.reports.proposal import read_proposal
     from rabbet.state.buffers import read_source
@@ -48,6 +48,8 @@ def diff(
     with connected(kubeconfig, context) as client:
         view = read_cluster_view(AwsCloud(), client, namespace, prices)
         print_notes(view.notes)
+        if proposal.overlays and view.ignores_overlays and not view.objects.overlays:
+            print_notes([OVERLAYS_ARE_OFF])
         try:
             proposal = proposal.with_buffers(lambda each: read_source(client, each))
         except InputError as error:
@@ -68,6 +70,8 @@ def show_diff(diff: Diff, view: ClusterView) -> None:
     if diff.changes:
         screen.line()
     _show_replaced(diff, screen)
+    if diff.repriced_nodes:
+        screen.line(f"A new price for {counted(diff.repriced_nodes, 'node')} may lead consolidation to replace some.")
     _show_cost(diff, screen)
     if diff.newly_schedulable:
         pods = counted(sum(diff.newly_schedulable.values()), "pending pod")

@@ -57,6 +57,7 @@ def plan(
         note(f"error: {problem}")
     policy = PreferencePolicy.IGNORE if ignore_preferences else PreferencePolicy.RESPECT
     report, made = make_report(cluster.objects, plan_inputs, Options(node_fee, policy))
+    print_notes([f"NodeOverlay {name} is left out: {why}" for name, why in report.overlay_conflicts.items()])
     if output is Format.JSON:
         print_json(report)
     else:
@@ -124,6 +125,8 @@ def _show_cost(screen: Screen, report: Report, made: Plan) -> None:
         "bold",
     )
     screen.line(extras_sentence(report.extras_per_hour))
+    if overlays := sorted({name for node in report.nodes for name in node.overlays}):
+        screen.line(f"NodeOverlays applied: {some_of(overlays)}.")
     if bound > 0:
         least = f"{hourly(bound)} an hour{' with extras' if made.full_lower_bound else ''}"
         screen.line(f"Gap to the lower bound: {made.gap:.1%}. No plan can cost less than {least}.")

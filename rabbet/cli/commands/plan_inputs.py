@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from rabbet.api.karpenter.nodeoverlay import priced_by_name
 from rabbet.cli.output import give_up, silence_logs
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.cloud import AwsCloud
@@ -52,9 +53,10 @@ def read_plan_inputs(objects: Objects, region: str | None, prices_path: Path | N
     if has_zone_ids(objects):
         pairs = ", ".join(f"{zone} is {zone_id}" for zone, zone_id in sorted(zones.items()))
         notes.append(f"zone ids differ between accounts; this plan assumes that {pairs}. --live reads yours")
+    unpriced = priced_by_name(each.value for each in objects.overlays)
     return PlanInputs(
         chosen,
-        lambda node_class, kubelet: offline_types(as_ec2(node_class).spec, kubelet, chosen, zones, prices),
+        lambda node_class, kubelet: offline_types(as_ec2(node_class).spec, kubelet, chosen, zones, prices, unpriced),
         prices.source,
         (*notes, *filter(None, [prices.note])),
     )
@@ -72,7 +74,9 @@ def _live_inputs(objects: Objects, region: str | None, prices_path: Path | None,
             if isinstance(usable := nodepool_readiness(pool, classes), ReadyNodePool):
                 doing = f"EC2NodeClass {usable.node_class.name}"
                 types[usable.node_class.name, usable.kubelet] = account.live_types(
-                    as_ec2(usable.node_class).spec, usable.kubelet
+                    as_ec2(usable.node_class).spec,
+                    usable.kubelet,
+                    priced_by_name(each.value for each in objects.overlays),
                 )
     except PriceFileError as error:
         give_up(str(error))

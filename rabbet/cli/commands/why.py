@@ -109,6 +109,8 @@ def show_node(answer: NodeAnswer, view: ClusterView) -> None:
     screen.line(f"{cost}." if answer.leaving else f"{cost}. {counted(answer.pods, 'pod')}; {shares} are requested.")
     if answer.extras_per_hour:
         screen.line(extras_sentence(answer.extras_per_hour))
+    if answer.overlays:
+        screen.line(f"NodeOverlays applied: {', '.join(answer.overlays)}.")
     if answer.drift:
         screen.line(f"It has drifted: {answer.drift}.")
     if answer.blockers:

@@ -13,7 +13,6 @@ from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
 from rabbet.cloud.aws.optional_actions import OPTIONAL_ACTIONS
 from rabbet.cloud.provider import CloudError
 from rabbet.kube import kinds
-from rabbet.kube.client import NotFoundError
 from rabbet.reports.installation import cluster_region
 from rabbet.reports.wording import counted, some_of
 from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED, ReadyNodePool, nodepool_readiness
@@ -30,9 +29,6 @@ _DISCOVERY = {
     "AMIsReady": "fix amiSelectorTerms",
     "InstanceProfileReady": "create the node role, or fix spec.role or spec.instanceProfile",
     VALIDATION_SUCCEEDED: "fix what the message names",
-}
-_UNSUPPORTED_KINDS = {
-    kinds.bare_kind("karpenter.sh/v1alpha1", "NodeOverlay", "nodeoverlays"): "put your own prices in PRICES_FILE",
 }
 
 
@@ -217,13 +213,10 @@ def unsupported(context: CheckContext) -> Iterator[CheckResult]:
         for problem in each.problems
     ]
     yield from findings
-    for kind, instead in _UNSUPPORTED_KINDS.items():
-        try:
-            found = [each.meta.key for each in context.client.list(kind)]
-        except NotFoundError:
-            continue
-        if found:
-            findings.append(CheckResult(Result.FAIL, f"{kind.name} has no effect in Rabbet: {some_of(found)}", instead))
+    for overlay in context.client.list(kinds.NODE_OVERLAY):
+        verdict = find_condition(overlay.conditions, VALIDATION_SUCCEEDED)
+        if problem := "; ".join(overlay.problems) or (verdict.message if verdict and not verdict.is_true else ""):
+            findings.append(CheckResult(Result.WARN, f"NodeOverlay {overlay.meta.name}: {problem}", "fix or delete it"))
             yield findings[-1]
     if not findings:
         yield CheckResult(Result.OK, "every field and kind in use is supported")

@@ -98,6 +98,9 @@ class AwsProvider:
         resolution = self._classes.last(node_class.name)
         return self._type_cache.cache_entry(resolution, as_ec2(node_class).spec, kubelet).types if resolution else ()
 
+    def offer_unpriced(self, type_names: frozenset[str]) -> None:
+        self._type_cache.unpriced = type_names
+
     def lists_every_type(self, class_conditions: Sequence[Condition]) -> bool:
         # A price file hides the types that it leaves out, and so does an image that could not be looked up.
         return self.price_source() != "file" and all(each.reason != IMAGES_INCOMPLETE for each in class_conditions)

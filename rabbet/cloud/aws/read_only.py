@@ -67,7 +67,9 @@ class Account:
         self._refresher = Refresher(self._session, self._settings, time.time)
         self._selection = Selectors(self._session, LookupCache(60, time.time), time.time(), -math.inf)
 
-    def live_types(self, spec: ClassSpec, kubelet: Kubelet) -> tuple[InstanceType, ...]:
+    def live_types(
+        self, spec: ClassSpec, kubelet: Kubelet, unpriced: frozenset[str] = frozenset()
+    ) -> tuple[InstanceType, ...]:
         """The instance types offered in the zones of the NodeClass's subnets. Raises CloudError."""
         subnets = self._selection.subnets(spec.subnet_terms)
         if not subnets:
@@ -82,7 +84,9 @@ class Account:
         self._region_data()
         zone_ids = {subnet.zone: subnet.zone_id for subnet in subnets}
         public_zones = {subnet.zone for subnet in subnets if subnet.gives_public_address}
-        return build_types(self._refresher.region_data.region_catalog(), spec, kubelet, zone_ids, images, public_zones)
+        return build_types(
+            self._refresher.region_data.region_catalog(), spec, kubelet, zone_ids, images, public_zones, unpriced
+        )
 
     def prices(self) -> Prices:
         """The prices that `live_types` uses. The note says which could not be read. Raises CloudError."""

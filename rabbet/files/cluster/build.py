@@ -58,6 +58,7 @@ def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "
         claims=[each.decode(decode_claim) for each in manifests.checked("NodeClaim")],
         pools=pools.pools,
         classes=classes,
+        overlays=pools.overlays,
         daemon_sets=daemon_sets,
         buffers=buffers,
         storage=storage.build(),

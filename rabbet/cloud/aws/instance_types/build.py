@@ -13,7 +13,7 @@ from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.api.hardware import Hardware, hardware_labels
 from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
 from rabbet.cloud.aws.pricing.extras import cpu_credits, node_extras
-from rabbet.cloud.aws.pricing.prices import Prices
+from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
 
 _TINY_SIZES = (".nano", ".micro")
 _WINDOWS_BUILDS = {
@@ -41,10 +41,12 @@ def build_types(
     zone_ids: Mapping[str, str],
     images: Sequence[Requirements],
     public_zones: Collection[str] = (),
+    unpriced: Collection[str] = (),
 ) -> tuple[InstanceType, ...]:
     """The types that one of the images serves and that have a priced offering in one of the zones.
 
-    In `public_zones`, a subnet gives its instances a public address.
+    In `public_zones`, a subnet gives its instances a public address. The `unpriced` types are offered even without a
+    price, at the estimate, for a NodeOverlay to replace.
     """
     extras = {zone: node_extras(spec, in_public_subnet=zone in public_zones) for zone in zone_ids}
     sizer, family = Sizer(spec, kubelet, region_catalog.overheads), image_family(spec)
@@ -56,7 +58,7 @@ def build_types(
         labels = {**hardware_labels(hardware), **common}
         if not _can_run(spec, hardware) or not any(image.matches(labels) for image in images):
             continue
-        offerings = _offerings(region_catalog, hardware, zone_ids, extras)
+        offerings = _offerings(region_catalog, hardware, zone_ids, extras, hardware.name in unpriced)
         if offerings and (size := sizer.size(hardware)).can_start:
             types.append(
                 InstanceType(
@@ -88,14 +90,19 @@ def _can_run(spec: ClassSpec, hardware: Hardware) -> bool:
 
 
 def _offerings(
-    region_catalog: RegionCatalog, hardware: Hardware, zone_ids: Mapping[str, str], extras: Mapping[str, float]
+    region_catalog: RegionCatalog,
+    hardware: Hardware,
+    zone_ids: Mapping[str, str],
+    extras: Mapping[str, float],
+    is_always_priced: bool,
 ) -> tuple[Offering, ...]:
     offered_in = (
         zone_ids if region_catalog.zones_by_type is None else region_catalog.zones_by_type.get(hardware.name, ())
     )
+    zones = [zone for zone in zone_ids if zone in offered_in]
+    sources = (ESTIMATE, region_catalog.prices) if is_always_priced else (region_catalog.prices,)
+    prices = {(zone, kind): price for source in sources for zone, kind, price in source.of(hardware, zones)}
     return tuple(
         Offering(zone, capacity_type, price, zone_ids[zone], extras=extras[zone])
-        for zone, capacity_type, price in region_catalog.prices.of(
-            hardware, [zone for zone in zone_ids if zone in offered_in]
-        )
+        for (zone, capacity_type), price in prices.items()
     )

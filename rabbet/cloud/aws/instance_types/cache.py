@@ -31,12 +31,15 @@ class InstanceTypeCache:
     def __init__(self, refresher: Refresher, blocks: UnavailableOfferings, observations: Observations) -> None:
         self._refresher, self._unavailable, self._observations = refresher, blocks, observations
         self._entries: dict[tuple[str, Kubelet], CacheEntry] = {}
+        self.unpriced: frozenset[str] = frozenset()
+        """The types to offer even without a price."""
 
     def cache_entry(self, resolution: ResolvedClass, spec: ClassSpec, kubelet: Kubelet) -> CacheEntry:
         key, region_data = (resolution.node_class.name, kubelet), self._refresher.region_data
         zone_ids, images = resolution.zone_ids, [image.serves for image in resolution.images]
         public_zones = {subnet.zone for subnet in resolution.subnets if subnet.gives_public_address}
-        inputs = (region_data, spec, zone_ids, images, public_zones)
+        unpriced = self.unpriced
+        inputs = (region_data, spec, zone_ids, images, unpriced, public_zones)
         cache_entry = before = self._entries.get(key)
         if cache_entry is None or cache_entry.inputs != inputs:
             region_catalog = region_data.region_catalog()
@@ -44,7 +47,9 @@ class InstanceTypeCache:
             cache_entry = CacheEntry(
                 region_catalog,
                 inputs,
-                build_types(region_catalog, spec, kubelet, zone_ids, images, public_zones) if has_offerings else (),
+                build_types(region_catalog, spec, kubelet, zone_ids, images, public_zones, unpriced)
+                if has_offerings
+                else (),
             )
         sizes, blocked = self._observations.sizes, self._unavailable.now()
         subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}

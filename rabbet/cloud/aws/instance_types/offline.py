@@ -18,10 +18,15 @@ def default_zones(region: str) -> tuple[str, ...]:
 
 
 def offline_types(
-    spec: ClassSpec, kubelet: Kubelet, region: str, zone_ids: Mapping[str, str], prices: Prices | None = None
+    spec: ClassSpec,
+    kubelet: Kubelet,
+    region: str,
+    zone_ids: Mapping[str, str],
+    prices: Prices | None = None,
+    unpriced: frozenset[str] = frozenset(),
 ) -> tuple[InstanceType, ...]:
     """Offered in exactly the zones of `zone_ids`, at the bundled estimate unless prices are given."""
-    return _types(spec, kubelet, region, tuple(sorted(zone_ids.items())), prices or ESTIMATE)
+    return _types(spec, kubelet, region, tuple(sorted(zone_ids.items())), prices or ESTIMATE, unpriced)
 
 
 def assumed_images(spec: ClassSpec) -> list[Requirements]:
@@ -33,7 +38,12 @@ def assumed_images(spec: ClassSpec) -> list[Requirements]:
 
 @lru_cache(maxsize=8)
 def _types(
-    spec: ClassSpec, kubelet: Kubelet, region: str, zone_ids: tuple[tuple[str, str], ...], prices: Prices
+    spec: ClassSpec,
+    kubelet: Kubelet,
+    region: str,
+    zone_ids: tuple[tuple[str, str], ...],
+    prices: Prices,
+    unpriced: frozenset[str],
 ) -> tuple[InstanceType, ...]:
     region_catalog = RegionCatalog(region, bundled_hardware(), prices)
-    return build_types(region_catalog, spec, kubelet, dict(zone_ids), assumed_images(spec))
+    return build_types(region_catalog, spec, kubelet, dict(zone_ids), assumed_images(spec), (), unpriced)

@@ -44,9 +44,14 @@ class AwsOfferings:
         return [self._data.prices.note] if self._data.prices.note else []
 
     def instance_types(
-        self, node_class: NodeClass, kubelet: Kubelet, status: Mapping[str, object], now: datetime
+        self,
+        node_class: NodeClass,
+        kubelet: Kubelet,
+        status: Mapping[str, object],
+        now: datetime,
+        unpriced: frozenset[str] = frozenset(),
     ) -> tuple[InstanceType, ...]:
-        return saved_types(self._saved, as_ec2(node_class).spec, kubelet, status, now, self._data.region)
+        return saved_types(self._saved, as_ec2(node_class).spec, kubelet, status, now, self._data.region, unpriced)
 
     def price_of(self, labels: Mapping[str, str]) -> float | None:
         hardware = self._catalog.hardware.get(labels.get(names.INSTANCE_TYPE, ""))

@@ -90,9 +90,9 @@ def adjusted_types(
             )
         if observed := sizes.get(observation_key(setup, each.name)):
             capacity = Resources({**each.capacity, **observed.capacity})
-            each = structs.replace(
-                each, capacity=capacity, allocatable=Resources({**each.allocatable, **observed.allocatable})
-            )
+            allocatable = Resources({**each.allocatable, **observed.allocatable})
+            is_measured = allocatable != each.allocatable
+            each = structs.replace(each, capacity=capacity, allocatable=allocatable, is_measured=is_measured)
         adjusted.append(each)
     return tuple(adjusted)
 
@@ -130,6 +130,7 @@ def saved_types(
     status: Mapping[str, object],
     now: datetime,
     region: str,
+    unpriced: frozenset[str] = frozenset(),
 ) -> tuple[InstanceType, ...]:
     """The types as the provisioner sees them, without asking AWS.
 
@@ -147,7 +148,7 @@ def saved_types(
     zone_ids = zone_ids or dict.fromkeys(default_zones(saved.region_data.region), "")
     served = [serves for _, serves in images] or assumed_images(spec)
     public_zones = {subnet.zone for subnet in subnets if subnet.id in saved.public_subnets}
-    types = build_types(saved.region_data.region_catalog(), spec, kubelet, zone_ids, served, public_zones)
+    types = build_types(saved.region_data.region_catalog(), spec, kubelet, zone_ids, served, public_zones, unpriced)
     blocked = Blocked(block for block in saved.blocks if block.until > now.timestamp()).for_class(spec)
     subnet_zones = {subnet.id: subnet.zone for subnet in subnets}
     return adjusted_types(types, setup_key(spec, kubelet), saved.sizes, blocked, subnet_zones, images)

@@ -14,6 +14,7 @@ import structlog
 from msgspec import structs
 
 from rabbet.api.durations import doubled
+from rabbet.api.karpenter.nodeoverlay import overlaid
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
@@ -108,7 +109,8 @@ class FleetLauncher:
             return _short(Shortfall.RETRY, "NodeClassNotReady", unmet.message, wait)
         spec = resolution.node_class.spec
         cache_entry = self._type_cache.cache_entry(resolution, spec, request.kubelet)
-        allowed = allowed_choices(cache_entry.types, request.requirements, request.requests)
+        types = (overlaid(each, request.overlays) for each in cache_entry.types)
+        allowed = allowed_choices(types, request.requirements, request.requests)
         is_narrowed = self._clock() < self._one_type_until.get(request.node_class.name, 0)
         choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
         if not choices:

@@ -96,7 +96,7 @@ def priorities(choices: Sequence[TypeOfferings]) -> dict[tuple[str, str], int]:
     """Fleet's priority for each type and zone, from 0. Empty where its own prices lead it to the same choice.
 
     A spot fleet that follows priorities no longer weighs price against spare capacity, so it is not given any
-    for a difference in extras.
+    for a difference in extras, but only for the prices of a NodeOverlay.
     """
     ranks = {
         (choice.instance_type.name, offering.zone): (choice.instance_type.is_tiny, choice.full_price(offering))
@@ -109,7 +109,7 @@ def priorities(choices: Sequence[TypeOfferings]) -> dict[tuple[str, str], int]:
         for offering in choice.offerings
         if offering.capacity_type == names.ON_DEMAND
     }
-    if len(unseen) < 2:
+    if len(unseen) < 2 and not any(offering.overlay for choice in choices for offering in choice.offerings):
         return {}
     places = {rank: place for place, rank in enumerate(sorted(set(ranks.values())))}
     return {key: places[rank] for key, rank in ranks.items()}
