@@ -18,6 +18,7 @@ from rabbet.planner.offerings.custom_labels import LabelChoices
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.planner.options import MinValuesPolicy, Options
 from rabbet.planner.result import Plan, Unplaced
+from rabbet.planner.retry.retry import with_retries
 from rabbet.planner.rounds import Attempt, limits_after, run_rounds
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
@@ -49,13 +50,7 @@ def _plan(
         return replace(joined, unplaced=(*joined.unplaced, *unmountable, *unplannable))
     table = _table(snapshot, pod_groups, choices)
     attempt = run_rounds(snapshot, table, pod_groups, filters, AssignmentOptions(options))
-    has_limits = any(pool_state.pool.limits for pool_state in snapshot.pool_states)
-    if has_limits and (relaxed := _with_pod_preferences(pod_groups, attempt.waiting)):
-        # Keeping pods apart takes nodes, and under a limit that can leave some of them with none.
-        other = run_rounds(
-            snapshot, table, pod_groups, Filters(snapshot), AssignmentOptions(options, relaxed_pods=relaxed)
-        )
-        attempt = min(attempt, other, key=lambda each: each.shortfall)
+    attempt = with_retries(snapshot, table, pod_groups, attempt, options)
     partial_plan = attempt.partial_plan
     existing: dict[str, list[Pod]] = {}
     for pod, host in partial_plan.on_existing:
@@ -95,19 +90,6 @@ def _table(snapshot: Snapshot, pod_groups: list[PodGroup], choices: LabelChoices
     }
     keys = {key for each in constraints for key, _ in topology_terms(each)} - {names.HOSTNAME}
     return OfferingTable(snapshot, resources, selectors, keys, choices)
-
-
-def _with_pod_preferences(pod_groups: list[PodGroup], waiting: list[Pod]) -> frozenset[int]:
-    """The ids of the pods with preferred anti-affinity or soft spread, if any pod is unplaced."""
-    if not waiting:
-        return frozenset()
-    return frozenset(
-        id(pod)
-        for pod_group in pod_groups
-        if pod_group.constraints.preferred_anti_affinity
-        or not all(spread.is_required for spread in pod_group.constraints.spreads)
-        for pod in pod_group.pods
-    )
 
 
 def _unplaced(snapshot: Snapshot, table: OfferingTable, attempt: Attempt, options: Options) -> list[Unplaced]:

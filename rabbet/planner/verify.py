@@ -23,6 +23,11 @@ class PartialPlan(NamedTuple):
     on_existing: tuple[Placement, ...] = ()
     planned: tuple[PlannedNode, ...] = ()
 
+    @property
+    def placed(self) -> set[int]:
+        """The ids of its pods."""
+        return {id(pod) for pod, _ in self.on_existing} | {id(pod) for node in self.planned for pod in node.pods}
+
     def with_more(
         self,
         on_existing: Iterable[Placement],

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.requirements import Requirement
-from rabbet.api.taints import PREFER_NO_SCHEDULE
 from rabbet.binpack.arrays import Mask
 from rabbet.planner.assign.eligibility import Eligibility, Partition
 from rabbet.planner.assign.existing_nodes import ExistingNodes
+from rabbet.planner.assign.followers import AffinityChains
 from rabbet.planner.assign.items import Item, PlannedNode
 from rabbet.planner.assign.pod_groups import PodGroup
-from rabbet.planner.assign.relaxation import AVOID_TAINTS, PendingGroup, Relaxation
+from rabbet.planner.assign.relaxation import PendingGroup, Relaxation, any_soft_taints
 from rabbet.planner.assign.topology import Topology, TopologyGroup, TopologyType, admits
 from rabbet.planner.offerings.table import NEW_NODE, OfferingTable
-from rabbet.planner.options import MinValuesPolicy, Options, PreferencePolicy
+from rabbet.planner.options import MinValuesPolicy, Options
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 
@@ -75,6 +75,8 @@ class Assignment:
         self._existing_nodes = ExistingNodes(snapshot.hosts, filters, table, planned)
         self._ports = list(dict.fromkeys(port for pod_group in pod_groups for port in pod_group.constraints.host_ports))
         self._followers: dict[TopologyGroup, list[PendingGroup]] = {}
+        self._chains = AffinityChains(table, self.eligibility, self._followers)
+        self._is_retry = bool(settings.priorities)
         self._bundles: list[_Bundle] = []
         self._bundles_of: dict[TopologyGroup, list[_Bundle]] = {}
         self._bundles_for: dict[Relaxation, deque[_Bundle]] = {}
@@ -99,17 +101,10 @@ class Assignment:
         return pending_group.relaxations[kept]
 
     def _prepare(self, settings: AssignmentOptions) -> None:
-        tainted = [each.pool.taints for each in self._table.pool_states] + [
-            each.taints for each in self._existing_nodes.hosts
-        ]
-        has_soft_taints = any(taint.effect == PREFER_NO_SCHEDULE for taints in tainted for taint in taints)
+        has_soft_taints = any_soft_taints(self._table, self._existing_nodes.hosts)
         for pending_group in self.pending_groups:
-            if id(pending_group.pod_group.sample) in settings.relaxed_pods:
-                continue
-            if has_soft_taints:
-                pending_group.preferences.append(AVOID_TAINTS)
-            if settings.options.preference_policy is PreferencePolicy.RESPECT:
-                pending_group.add_preferences(self._topology)
+            if id(pending_group.pod_group.sample) not in settings.relaxed_pods:
+                pending_group.add_preferences(self._topology, settings.options.preference_policy, has_soft_taints)
         for pending_group in self.pending_groups:
             pending_group.counted_by = self._topology.counting(pending_group.pod_group.sample)
             for constraint in pending_group.all_topology_constraints:
@@ -125,10 +120,7 @@ class Assignment:
                         group.domains |= self._domains(pending_group, group.key)
 
     def _domains(self, pending_group: PendingGroup, key: str) -> set[str]:
-        partitions = self.eligibility.partitions(
-            self.eligibility.required(pending_group.pod_group), pending_group.size, (key,)
-        )
-        return {domain for partition in partitions if (domain := partition.labels[key]) is not None}
+        return self.eligibility.domains(self.eligibility.required(pending_group.pod_group), pending_group.size, key)
 
     def _run(self) -> None:
         blocked: list[PendingGroup] = []
@@ -182,6 +174,7 @@ class Assignment:
                 if admits(relaxation.domain_constraints, relaxation.domain_groups, each.labels)
             ]
         if len(partitions) > 1:
+            partitions = self._chains.followed(relaxation, partitions) if self._followers else partitions
             partitions = sorted(partitions, key=lambda partition: self._crowding(relaxation, partition.labels))
         if not partitions:
             return None
@@ -207,10 +200,13 @@ class Assignment:
         return -followers, level
 
     def _would_strand_followers(self, relaxation: Relaxation, host: StateNode) -> bool:
-        """Whether pods that must share a node with this one could not join it there. A new node is then better."""
+        """Whether pods with affinity to this one could not follow it there. A new node is then better."""
         pending_group = relaxation.pending_group
         if not self._followers or not relaxation.partitions:
             return False
+        # Only a retry knows that the followers fit no existing node nearby.
+        if self._is_retry and self._chains.is_out_of_reach(relaxation, host.labels):
+            return True
         for group in pending_group.counted_by:
             if group.is_same_node_affinity and host.labels.get(group.key) not in group.counts:
                 size = pending_group.size

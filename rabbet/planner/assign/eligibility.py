@@ -134,6 +134,11 @@ class Eligibility:
             partitions = self._partitions[offerings, size, keys, scopes] = [each for each in found if each]
         return partitions
 
+    def domains(self, offerings: int, size: Size, key: str) -> set[str]:
+        """The domains in which a node for that size can be launched now."""
+        partitions = self.partitions(offerings, size, (key,))
+        return {domain for partition in partitions if (domain := partition.labels[key]) is not None}
+
     def partition_of(self, offering: int, offerings: int, keys: tuple[str, ...], scopes: tuple[int, ...]) -> Partition:
         table = self._table
         if keys or scopes:

@@ -12,12 +12,18 @@ from rabbet.planner.assign.items import Item
 from rabbet.planner.assign.pod_groups import PodGroup
 from rabbet.planner.assign.topology import Topology, TopologyConstraint, TopologyGroup, TopologyType
 from rabbet.planner.offerings.table import OfferingTable
+from rabbet.planner.options import PreferencePolicy
 from rabbet.scheduling.snapshot import StateNode
 
 Preference = TopologyConstraint | NodeTerm | Taint
 """A soft topology constraint, a preferred node term, or avoiding PreferNoSchedule taints (`AVOID_TAINTS`)."""
 
 AVOID_TAINTS = Taint("", PREFER_NO_SCHEDULE)
+
+
+def any_soft_taints(table: OfferingTable, hosts: Iterable[StateNode]) -> bool:
+    tainted = [each.pool.taints for each in table.pool_states] + [each.taints for each in hosts]
+    return any(taint.effect == PREFER_NO_SCHEDULE for taints in tainted for taint in taints)
 
 
 class PendingGroup:
@@ -37,7 +43,11 @@ class PendingGroup:
         self.relaxations: dict[tuple[int, ...], Relaxation] = {}
         """By the indexes of the preferences that they keep."""
 
-    def add_preferences(self, topology: Topology) -> None:
+    def add_preferences(self, topology: Topology, policy: PreferencePolicy, has_soft_taints: bool) -> None:
+        if has_soft_taints:
+            self.preferences.append(AVOID_TAINTS)
+        if policy is PreferencePolicy.IGNORE:
+            return
         pod = self.pod_group.sample
         weighted: list[tuple[int, Preference]] = [(each.weight, each.term) for each in pod.constraints.preferred_nodes]
         self.preferences += topology.preferred_spreads(pod)

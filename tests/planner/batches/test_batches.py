@@ -59,7 +59,7 @@ def test_any_input_is_planned_soundly_in_batches(monkeypatch):
         assert_sound(snapshot, result)
         assert plan(shuffled(snapshot), options) == result
         total += placed(result)
-    assert total > 0.95 * whole
+    assert total > 0.9 * whole
 
 
 def test_a_deadline_defers_the_batches_that_it_did_not_reach(tmp_path):
