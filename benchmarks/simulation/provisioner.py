@@ -56,6 +56,7 @@ def running(cluster, api, settings, on_event, pass_seconds):
         traits=AWS_TRAITS,
         price_source=lambda: "file",
         lists_every_type=lambda _: False,
+        cluster_ca_hash=lambda _: "",
         **dict.fromkeys(("drift", "dump_state", "restore"), _nothing),
     )
     leadership = SimpleNamespace(client=api, state_store=SimpleNamespace(keep=_nothing), wait=_nothing)
