@@ -68,8 +68,8 @@ class Objects:
 
     def _discover(self) -> None:
         groups = self.request("GET", "/apis")["groups"]
-        # The core group comes last, so that Event is the core one.
-        for version in [*(group["preferredVersion"]["groupVersion"] for group in groups), "v1"]:
+        # Later ones win: each group's preferred version, and then the core group, so that Event is the core one.
+        for version in [*(each["groupVersion"] for group in groups for each in reversed(group["versions"])), "v1"]:
             for resource in self.request("GET", _prefix(version))["resources"]:
                 if "/" not in resource["name"]:
                     self._kinds[resource["kind"]] = (version, resource["name"], resource["namespaced"])

@@ -26,7 +26,8 @@ def test_overlays_steer_the_fleet_and_consolidation_and_need_no_crd_until_there_
     cluster.delete(CRD, name_of(crd))
     try:
         until(lambda: cluster.get(CRD, name_of(crd)) is None, "the CRD to go")
-        cluster.restart("provisioner")
+        cluster.terminate("provisioner")
+        cluster.start("provisioner")
         cluster.apply(node_class(), node_pool(), deployment("web", 1, cpu="1"))
         cluster.wait_running("web", 1)
         assert launched() == ["m5.large"]
