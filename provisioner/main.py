@@ -14,6 +14,7 @@ from provisioner.disruption.controller import DisruptionController
 from provisioner.disruption.steering import SteeringController
 from provisioner.metrics.cluster import StateMetrics
 from provisioner.metrics.nodes_and_pods import object_metrics
+from provisioner.nodeclaim.capacity_reservations import CapacityReservationController
 from provisioner.nodeclaim.expiration import ExpirationController
 from provisioner.nodeclaim.garbage_collection import GarbageCollectionController
 from provisioner.nodeclaim.health import HealthController
@@ -60,6 +61,7 @@ CONTROLLERS = (
     SteeringController,
     DisruptionController,
     HealthController,
+    CapacityReservationController,
     InterruptionController,
     StatusCheckController,
     TerminationController,

@@ -200,7 +200,8 @@ GOOD = [
     good("node config", old_class({"spec.userData": _NODE_CONFIG})),
     good("snapshot", node_class(disk(snapshotID="snap-0123456789", volumeInitializationRate=100))),
     good("eighteen tebibytes", node_class(disk(volumeSize="18Ti"))),
-    good("empty unsupported list", node_class({"spec.capacityReservationSelectorTerms": []})),
+    good("no reservations", node_class({"spec.capacityReservationSelectorTerms": []})),
+    good("reservations", node_class({"spec.capacityReservationSelectorTerms": [{"id": "cr-1"}, {"tags": {"a": "*"}}]})),
     good(
         "one crowded term among others",
         node_class({"spec.subnetSelectorTerms": [{"id": "subnet-1", **DISCOVERED[0]}, *DISCOVERED]}),
@@ -509,10 +510,16 @@ BAD = [
     bad("mime without parts", old_class({"spec.userData": f"{_MIME}echo"}), "spec.userData", "boundary"),
     bad("large user data", node_class({"spec.userData": "#" * 16000}), "spec.userData", "16,384"),
     bad(
-        "reservations",
-        node_class({"spec.capacityReservationSelectorTerms": [{"id": "cr-1"}]}),
-        "spec.capacityReservationSelectorTerms",
-        "not supported yet",
+        "reservation of an owner alone",
+        node_class({"spec.capacityReservationSelectorTerms": [{"ownerID": "111122223333"}]}),
+        "spec.capacityReservationSelectorTerms[0]",
+        "selects nothing in particular",
+    ),
+    bad(
+        "reservation id with tags",
+        node_class({"spec.capacityReservationSelectorTerms": [{"id": "cr-1", "tags": {"a": "b"}}]}),
+        "spec.capacityReservationSelectorTerms[0].id",
+        "cannot share a term",
     ),
     bad(
         "placement group",

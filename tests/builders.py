@@ -4,11 +4,13 @@ import itertools
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.core.node import decode_node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.core.workloads import decode_daemon_set
+from rabbet.api.karpenter.capacity_reservation import CapacityReservation
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
@@ -91,6 +93,20 @@ def instance_type(name, cpu, memory, price, *, pods=110, zones="abc", spot=None,
     prices = {names.ON_DEMAND: price, **({names.SPOT: spot} if spot else {})}
     offerings = tuple(Offering(zone, kind, amount) for zone in zones for kind, amount in prices.items())
     return InstanceType(name, labels, capacity, allocatable, offerings, **fields)
+
+
+def with_reservation(types, reservation_id, name, free, zone="a"):
+    """The types, one of them with a capacity reservation."""
+
+    def reserved(kind):
+        own = {
+            "capacity_type": names.RESERVED,
+            "capacity_reservation": CapacityReservation(reservation_id),
+            "free": free,
+        }
+        return replace(kind, offerings=(*kind.offerings, replace(kind.offering(zone, names.ON_DEMAND), **own)))
+
+    return tuple(reserved(each) if each.name == name else each for each in types)
 
 
 M5 = (

@@ -453,14 +453,17 @@ spec:
                     - enabled
                     - disabled
               capacityReservationSelectorTerms:
-                description: Capacity reservations to launch into. v1 only. Not supported yet.
+                description: The capacity reservations and capacity blocks to use first. One must match a term in full.
+                  v1 only.
                 type: array
+                maxItems: 30
                 items:
                   type: object
                   properties:
                     id:
                       description: A capacity reservation's id.
                       type: string
+                      pattern: ^(cr-[0-9a-z]+)$
                     tags:
                       description: Tags that must all be there. * and ? in a value are wildcards.
                       type: object
@@ -471,9 +474,20 @@ spec:
                     ownerID:
                       description: The account that owns it.
                       type: string
+                      pattern: ^([0-9]{12})$
                     instanceMatchCriteria:
-                      description: open or targeted.
+                      description: Whether instances that do not name it may use it.
                       type: string
+                      enum:
+                      - open
+                      - targeted
+                  x-kubernetes-validations:
+                  - rule: has(self.id) || has(self.tags) || has(self.instanceMatchCriteria)
+                    message: needs one of id, tags, instanceMatchCriteria
+                x-kubernetes-validations:
+                - rule: size(self) == 0 || !self.all(term, has(term.id) && (has(term.instanceMatchCriteria) || has(term.ownerID)
+                    || has(term.tags)))
+                  message: id cannot share a term with instanceMatchCriteria, ownerID, tags
               placementGroupSelector:
                 description: A placement group to launch into. v1 only. Not supported yet.
                 type: object
@@ -580,7 +594,7 @@ spec:
                 description: The instance profile that new nodes get.
                 type: string
               capacityReservations:
-                description: Written only by Karpenter.
+                description: The active capacity reservations that nodes can use.
                 type: array
                 items:
                   type: object
@@ -1081,14 +1095,17 @@ spec:
                     - enabled
                     - disabled
               capacityReservationSelectorTerms:
-                description: Capacity reservations to launch into. v1 only. Not supported yet.
+                description: The capacity reservations and capacity blocks to use first. One must match a term in full.
+                  v1 only.
                 type: array
+                maxItems: 30
                 items:
                   type: object
                   properties:
                     id:
                       description: A capacity reservation's id.
                       type: string
+                      pattern: ^(cr-[0-9a-z]+)$
                     tags:
                       description: Tags that must all be there. * and ? in a value are wildcards.
                       type: object
@@ -1099,9 +1116,20 @@ spec:
                     ownerID:
                       description: The account that owns it.
                       type: string
+                      pattern: ^([0-9]{12})$
                     instanceMatchCriteria:
-                      description: open or targeted.
+                      description: Whether instances that do not name it may use it.
                       type: string
+                      enum:
+                      - open
+                      - targeted
+                  x-kubernetes-validations:
+                  - rule: has(self.id) || has(self.tags) || has(self.instanceMatchCriteria)
+                    message: needs one of id, tags, instanceMatchCriteria
+                x-kubernetes-validations:
+                - rule: size(self) == 0 || !self.all(term, has(term.id) && (has(term.instanceMatchCriteria) || has(term.ownerID)
+                    || has(term.tags)))
+                  message: id cannot share a term with instanceMatchCriteria, ownerID, tags
               placementGroupSelector:
                 description: A placement group to launch into. v1 only. Not supported yet.
                 type: object
@@ -1208,7 +1236,7 @@ spec:
                 description: The instance profile that new nodes get.
                 type: string
               capacityReservations:
-                description: Written only by Karpenter.
+                description: The active capacity reservations that nodes can use.
                 type: array
                 items:
                   type: object

@@ -67,7 +67,7 @@ class StateMetrics(Collector):
             totals = dict.fromkeys((names.ON_DEMAND, names.SPOT), 0.0)
             for claim in informers.claims_by_pool.get(name):
                 if offering := offering_of(claim.meta.labels, types):
-                    totals[offering.capacity_type] += offering.price
+                    totals[offering.capacity_type] = totals.get(offering.capacity_type, 0.0) + offering.price
             for capacity_type, total in totals.items():
                 cost.add_metric([name, capacity_type], total)
         return cost

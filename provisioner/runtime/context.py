@@ -16,6 +16,7 @@ from provisioner.runtime.watches import Watch
 from provisioner.settings import ProvisionerSettings
 from rabbet.api import names
 from rabbet.api.core.node import Node
+from rabbet.api.karpenter.capacity_reservation import CapacityReservation
 from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodeoverlay import priced_by_name
@@ -209,6 +210,7 @@ class Context:
             capacity_type=labels.get(names.CAPACITY_TYPE, ""),
             launched_at=claim.true_since(LAUNCHED) or now(),
             image_id=claim.image_id,
+            capacity_reservation=CapacityReservation.of_labels(labels),
         )
 
     def mark_resolved(self, node_class: Meta) -> None:

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 NODE_POOL = "karpenter.sh/nodepool"
 NODE_CLASS = "karpenter.k8s.aws/ec2nodeclass"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
+CAPACITY_RESERVATION_ID = "karpenter.k8s.aws/capacity-reservation-id"
+CAPACITY_RESERVATION_TYPE = "karpenter.k8s.aws/capacity-reservation-type"
+CAPACITY_RESERVATION_INTERRUPTIBLE = "karpenter.k8s.aws/capacity-reservation-interruptible"
 REGISTERED = "karpenter.sh/registered"
 INITIALIZED = "karpenter.sh/initialized"
 DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
@@ -34,6 +37,7 @@ LEGACY_LABELS = {
 
 ON_DEMAND = "on-demand"
 SPOT = "spot"
+RESERVED = "reserved"
 
 # Annotations that users set
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from rabbet.api.karpenter.capacity_reservation import CapacityReservation
 from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.drift import Drift
 from rabbet.api.karpenter.instance_type import InstanceType
@@ -67,6 +68,7 @@ class Instance(Struct, frozen=True):
     state_reason: str = ""
     details: object = None
     """What only the cloud reads, such as its network. None when the instance was described from its NodeClaim."""
+    capacity_reservation: CapacityReservation | None = None
 
 
 class FailedNode(Struct, frozen=True):
@@ -232,6 +234,9 @@ class Provider(Protocol):
 
         Returns whether that explains the NodeClass's failures so far, so that its NodePool need not be held back.
         """
+
+    def check_capacity_reservations(self, ids: Sequence[str]) -> Mapping[str, datetime]:
+        """Looks up those that nodes run in, for `drift`. Returns when each capacity block's nodes must be drained."""
 
     def instance_id(self, provider_id: str) -> str:
         """What an interruption calls the instance."""

@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from functools import reduce
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.durations import format_duration
+from rabbet.api.karpenter.capacity_reservation import RESERVATION_KEYS
 from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.kubelet import Kubelet
@@ -116,9 +118,10 @@ def launched_labels(
     """The patch of a NodeClaim's labels for its instance. None removes a label."""
     offering = instance_type.offering(instance.zone, instance.capacity_type) if instance_type else None
     offering = offering or Offering(instance.zone, instance.capacity_type, 0)
+    offering = replace(offering, capacity_reservation=instance.capacity_reservation)
     return {
         # Clears what an earlier, interrupted try wrote for another instance.
-        **dict.fromkeys(traits.instance_labels & claim.meta.labels.keys()),
+        **dict.fromkeys({*traits.instance_labels, *RESERVATION_KEYS} & claim.meta.labels.keys()),
         **(instance_type.labels if instance_type else {names.INSTANCE_TYPE: instance.instance_type}),
         **offering.labels,
         names.NODE_CLASS: claim.class_name,

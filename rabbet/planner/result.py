@@ -29,6 +29,12 @@ class NewNode(Struct, frozen=True):
     """Of the pods and the DaemonSets together."""
     pods: tuple[Pod, ...]
     min_values_relaxed: bool = False
+    prepaid: float = 0.0
+    """The part of its price that a capacity reservation or a commitment pays already."""
+
+    @property
+    def price(self) -> float:
+        return self.offering.price
 
     @property
     def extras(self) -> float:
@@ -62,7 +68,7 @@ class Plan(Struct, frozen=True):
     lower_bound: float = 0.0
     """No plan can launch nodes for the same pods for fewer dollars an hour."""
     full_lower_bound: float = 0.0
-    """The same with extras, where burstable types are on offer; otherwise 0."""
+    """The same with extras and less what is prepaid, where burstable or prepaid offerings matter; otherwise 0."""
     deferred: tuple[Pod, ...] = ()
     """Pods that the deadline left for the next plan. There are none unless the options set one."""
 
@@ -75,8 +81,12 @@ class Plan(Struct, frozen=True):
         return sum(node.extras for node in self.nodes)
 
     @property
+    def prepaid(self) -> float:
+        return sum(node.prepaid for node in self.nodes)
+
+    @property
     def gap(self) -> float:
         """How far the plan is above its lower bound, as a share of it."""
-        cost = self.cost + self.extras if self.full_lower_bound else self.cost
+        cost = self.cost + self.extras - self.prepaid if self.full_lower_bound else self.cost
         bound = self.full_lower_bound or self.lower_bound
         return max(0.0, cost / bound - 1) if bound else 0.0

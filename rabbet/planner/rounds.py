@@ -106,8 +106,8 @@ def regrouped(
 
 def limits_after(table: OfferingTable, planned: tuple[PlannedNode, ...]) -> RemainingLimits:
     limits = RemainingLimits(table)
-    if not limits.resources:
-        return limits
     for node in planned:
-        limits.left[table.pool_of[node.offering]] -= charge_of(table, limits, node)
+        limits.prepaid.take(node.offering)
+        if limits.resources:
+            limits.left[table.pool_of[node.offering]] -= charge_of(table, limits, node)
     return limits

@@ -45,8 +45,11 @@ def is_stand_in(pod: Pod) -> bool:
 def as_hosts(nodes: Sequence[NewNode]) -> list[StateNode]:
     """Planned nodes as starting ones, which further pods may be planned on."""
     return [
-        StateNode.planned(
-            f"new/{index}", node.pool, node.instance_type, labels=node.labels, pods=node.pods, is_open=True
+        replace(
+            StateNode.planned(
+                f"new/{index}", node.pool, node.instance_type, labels=node.labels, pods=node.pods, is_open=True
+            ),
+            price=node.price,
         )
         for index, node in enumerate(nodes)
     ]
@@ -76,7 +79,7 @@ def plan_with_successors(snapshot: Snapshot, successors: Mapping[str, int], opti
     found = plan(replace(snapshot, pool_states=opened), options)
     nodes, unplaced = [replace(node, pool=pools[node.pool.name]) for node in found.nodes], found.unplaced
     for name, count in (Counter(successors) - Counter(node.pool.name for node in nodes)).items():
-        empty = template_nodes(snapshot, name, count, options)
+        empty = template_nodes(snapshot.with_hosts(as_hosts(nodes)), name, count, options)
         nodes, unplaced = [*nodes, *empty.nodes], (*unplaced, *empty.unplaced)
     return replace(found, nodes=tuple(nodes), unplaced=unplaced)
 

@@ -35,6 +35,7 @@ class ReportedNode(Struct, rename="camel"):
     capacity_type: str
     price_per_hour: float
     extras_per_hour: float
+    prepaid_per_hour: float
     labels: Mapping[str, str]
     pods: Mapping[str, int]
     overlays: Sequence[str] = ()
@@ -70,6 +71,8 @@ class Report(Struct, rename="camel"):
     unschedulable: list[Unschedulable]
     cost_per_hour: float
     extras_per_hour: float
+    prepaid_per_hour: float
+    """The part of the cost that capacity reservations and commitments pay already."""
     lower_bound_per_hour: float
     planning_seconds: float
     prices: str
@@ -96,6 +99,7 @@ def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple
         unschedulable(made),
         round(made.cost, 9),
         round(made.extras, 9),
+        round(made.prepaid, 9),
         round(made.lower_bound, 9),
         round(seconds, 4),
         inputs.price_source,
@@ -127,6 +131,7 @@ def _planned(node: NewNode) -> ReportedNode:
         offering.capacity_type,
         offering.price,
         round(node.extras, 9),
+        round(node.prepaid, 9),
         dict(sorted(node.labels.items())),
         by_workload(node.pods),
         overlays=overlays_of(node.instance_type, offering),

@@ -49,6 +49,8 @@ def _without(snapshot: Snapshot, going: Collection[str], options: Options) -> Pl
     staying = Counter(host.labels.get(NODE_POOL, "") for host in kept if not host.is_leaving)
     removed = Counter(host.labels.get(NODE_POOL, "") for host in snapshot.hosts if host.name in going)
     emptied = replace(snapshot, pool_states=pool_states, hosts=kept, pending=(*snapshot.pending, *moving))
+    freed = (host for host in snapshot.hosts if host.name in going and not host.is_leaving)
+    emptied = replace(emptied, prepaid=snapshot.prepaid.without(freed))
     return plan_with_successors(emptied, (replicas - staying) & removed, options)
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.core.pod_kinds import is_kept_by
+from rabbet.api.karpenter.capacity_reservation import is_reserved
 from rabbet.api.karpenter.nodeclaim import DRIFTED
 from rabbet.api.resources import CPU, MEMORY, readable_amount
 from rabbet.disruption.blocker_codes import BlockerCode
@@ -160,6 +161,7 @@ def _saving(view: ClusterView) -> Saving:
         name: each.host
         for name, each in inputs.candidates.items()
         if view.price_of(each.host) and not is_kept_by(each.host.pods) and not each.pool.is_static
+        if not is_reserved(each.host.labels)
     }
     blocked = {
         name: codes
@@ -170,6 +172,7 @@ def _saving(view: ClusterView) -> Saving:
     def saved(going: set[str]) -> tuple[float, int, float]:
         found = repack(settled, going, view.options)
         amount = sum(view.price_of(host) or 0 for host in found.removed) - found.plan.cost
+        amount += found.plan.prepaid - settled.prepaid.paid_for(found.removed)
         change = len(found.plan.nodes) - len(found.removed)
         extras = sum(host.extras for host in found.removed) - found.plan.extras
         return (round(amount + extras, 6), change, round(extras, 6)) if amount + extras > 0 else (0.0, 0, 0.0)

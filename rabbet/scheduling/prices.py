@@ -14,7 +14,16 @@ def offering_of(labels: Mapping[str, str], types: Mapping[str, InstanceType]) ->
     instance_type = types.get(labels.get(names.INSTANCE_TYPE, ""))
     if instance_type is None:
         return None
-    return instance_type.offering(labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, ""))
+    zone, capacity_type = labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, "")
+    found = instance_type.offering(zone, capacity_type)
+    # A capacity reservation that is no longer selected costs what it did: the on-demand price.
+    if (
+        found is None
+        and capacity_type == names.RESERVED
+        and (on_demand := instance_type.offering(zone, names.ON_DEMAND))
+    ):
+        return replace(on_demand, capacity_type=names.RESERVED)
+    return found
 
 
 def with_prices(hosts: Iterable[StateNode], pool_states: Iterable[NodePoolState]) -> tuple[StateNode, ...]:

@@ -17,6 +17,7 @@ from rabbet.api.karpenter.nodeoverlay import NodeOverlay
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.resources import CPU, NOTHING, Resources
 from rabbet.api.taints import Taint
+from rabbet.scheduling.prepaid import Prepaid
 
 
 class NodePoolState(Struct, frozen=True):
@@ -109,6 +110,9 @@ class Snapshot(Struct, frozen=True):
     """NodePools that cannot be used until someone fixes them, each with the reason."""
     overlay_conflicts: Mapping[str, str] = {}
     """NodeOverlays that apply nowhere, each with the reason."""
+    prepaid: Prepaid = Prepaid()
 
     def with_hosts(self, hosts: Iterable[StateNode]) -> "Snapshot":
-        return replace(self, hosts=(*self.hosts, *hosts))
+        """With these planned nodes."""
+        hosts = tuple(hosts)
+        return replace(self, hosts=(*self.hosts, *hosts), prepaid=self.prepaid.with_launched(hosts))

@@ -13,7 +13,7 @@ from rabbet.schema.findings import Findings, Path, choose_from, closest, format_
 MOST_REQUIREMENTS = 100
 NUMERIC_OPERATORS = ("Gt", "Lt", "Gte", "Lte")
 CLOSED_SETS = {
-    names.CAPACITY_TYPE: (names.ON_DEMAND, names.SPOT, "reserved"),
+    names.CAPACITY_TYPE: (names.ON_DEMAND, names.SPOT, names.RESERVED),
     names.ARCH: ("amd64", "arm64"),
     names.OS: ("linux", "windows"),
     aws_labels.INSTANCE_PREFIX + "tenancy": ("default", "dedicated"),

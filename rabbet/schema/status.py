@@ -83,7 +83,9 @@ class ClassStatus(Model):
     security_groups: Annotated[list[SecurityGroup], About("The security groups that the terms select.")] = []
     amis: Annotated[list[Image], About("The images that new nodes boot.")] = []
     instance_profile: Annotated[str, About("The instance profile that new nodes get.")] = ""
-    capacity_reservations: Annotated[list[CapacityReservation], About("Written only by Karpenter.")] = []
+    capacity_reservations: Annotated[
+        list[CapacityReservation], About("The active capacity reservations that nodes can use.")
+    ] = []
     conditions: Conditions = []
 
 

@@ -14,6 +14,7 @@ from rabbet.api.karpenter.nodeclaim import REGISTERED, NodeClaim
 from rabbet.scheduling.evictability import will_move
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.overlays import apply_overlays
+from rabbet.scheduling.prepaid import Prepaid
 from rabbet.scheduling.prices import with_prices
 from rabbet.scheduling.reservations import match_reservations
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot, StateNode
@@ -64,6 +65,7 @@ def build_snapshot(
         broken,
         overlay_conflicts=conflicts,
     )
+    snapshot = replace(snapshot, prepaid=_prepaid(snapshot.hosts))
     return _with_reservations(snapshot, now) if waiting else snapshot
 
 
@@ -75,6 +77,12 @@ def scheduler_snapshot(objects: Objects) -> Snapshot:
         for name, node in by_key(objects.nodes).items()
     )
     return Snapshot(hosts=tuple(hosts), storage=objects.storage, namespaces=objects.namespaces)
+
+
+def _prepaid(hosts: Iterable[StateNode]) -> Prepaid:
+    staying = [(host, host.claim) for host in hosts if host.claim and not host.is_leaving]
+    running = Prepaid().with_running(host for host, claim in staying if claim.is_launched)
+    return running.with_launched(host for host, claim in staying if not claim.is_launched)
 
 
 def _pods_by_node(objects: Objects) -> dict[str, list[Pod]]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import CsiNode
+from rabbet.api.karpenter.capacity_reservation import CapacityReservation
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import is_true
@@ -81,5 +84,9 @@ def _planned_labels(claim: NodeClaim, instance_type: InstanceType | None) -> dic
         return {}
     offering = instance_type.offering(planned.zone, planned.capacity_type) if instance_type else None
     offering = offering or Offering(planned.zone, planned.capacity_type, planned.price_per_hour)
+    if offering.capacity_type == names.RESERVED:
+        # A type and zone may have several capacity reservations, and the NodeClaim names its own.
+        own = {each.key: min(each.values) for each in claim.requirements if each.values and not each.is_open}
+        offering = replace(offering, capacity_reservation=CapacityReservation.of_labels(own))
     type_labels = instance_type.labels if instance_type else {names.INSTANCE_TYPE: planned.instance_type}
     return {**type_labels, **offering.labels}

@@ -145,6 +145,9 @@ class FakeProvider:
     def acknowledge(self, interruptions):
         self.queue = [each for each in self.queue if each not in interruptions]
 
+    def check_capacity_reservations(self, ids):
+        return {}
+
     def dump_state(self):
         return b"{}"
 

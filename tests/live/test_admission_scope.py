@@ -23,7 +23,7 @@ pytestmark = pytest.mark.sandbox(programs=("webhook",))
 OURS = AwsCloud().class_kind.class_type
 CONFIGURATION = "MutatingWebhookConfiguration"
 PROTECTED = {"metadata.annotations": {names.PROTECT: "true"}}
-RESERVED = node_class({"spec.capacityReservationSelectorTerms": [{"id": "cr-0123456789abcdef0"}]})
+RESERVED = node_class({"spec.tags": {"aws:team": "web"}})
 REFERENCES = [
     {},
     {"kind": "EC2NodeClass"},
@@ -116,7 +116,7 @@ def test_the_webhook_only_warns_for_as_long_as_karpenter_wants_replicas(cluster)
     cluster.apply(deployment("karpenter", 2))
     try:
         until(lambda: try_out(cluster, RESERVED)[0] == 201, "the webhook to stand by")
-        assert "once it leads: spec.capacityReservationSelectorTerms" in try_out(cluster, RESERVED)[2][0]
+        assert "once it leads: spec.tags" in try_out(cluster, RESERVED)[2][0]
         stored = cluster.apply(pool())
         assert (stored["spec"], stored["metadata"].get("annotations")) == (pool()["spec"], None)
     finally:

@@ -170,11 +170,11 @@ def test_doctor_finds_what_karpenter_has_left_and_what_rabbet_does_not_support(k
     left = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
     karpenters.apply(
         left | {"metadata": {"name": hook["name"]}, "webhooks": [hook]},
-        node_class("reserved", capacityReservationSelectorTerms=[{"id": "cr-123"}]),
+        node_class("reserved", tags={"aws:team": "web"}),
     )
     failed = findings(karpenters.kubeconfig, "fail")
     assert "validation.webhook.karpenter.sh" in failed["leftovers"]
-    assert "capacityReservationSelectorTerms" in failed["unsupported"]
+    assert "spec.tags" in failed["unsupported"]
     assert {"binder", "webhook"} <= failed.keys()
     assert "Karpenter (karpenter-6b9) holds Lease karpenter/" in findings(karpenters.kubeconfig, "warn")["provisioner"]
 

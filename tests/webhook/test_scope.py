@@ -41,8 +41,8 @@ def test_a_pool_of_ours_cannot_be_handed_to_another_provider(webhook):
 
 
 def test_while_karpenter_runs_a_refusal_becomes_a_warning(webhook, standing_by):
-    reserved = node_class({"spec.capacityReservationSelectorTerms": [{"id": "cr-0123456789abcdef0"}]})
-    for objects, says in [((reserved, node_class()), "not supported yet"), ((None, pool(PROTECTED)), "is protected")]:
+    reserved = node_class({"spec.tags": {"aws:team": "web"}})
+    for objects, says in [((reserved, node_class()), "is reserved"), ((None, pool(PROTECTED)), "is protected")]:
         assert says in webhook.answer(*objects)["status"]["message"]
         answer = standing_by.answer(*objects)
         assert answer["allowed"]

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.karpenter.capacity_reservation import RESERVATION_KEYS, CapacityReservation
 from rabbet.api.karpenter.cloud_traits import CloudTraits
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 
-OFFERING_KEYS = (names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE)
+OFFERING_KEYS = (names.ZONE, names.ZONE_ID, names.CAPACITY_TYPE, *RESERVATION_KEYS)
 """The labels that the offering decides, rather than the instance type."""
 ZONAL_SHIFT = "ZonalShift"
 """Why the offerings are unavailable in a zone that the cluster is shifted away from."""
@@ -35,12 +36,18 @@ class Offering(Struct, frozen=True, gc=False):
     """Why it cannot be launched just now; empty when it can."""
     extras: float = 0.0
     """Dollars an hour for the node's volumes and its public address."""
+    capacity_reservation: CapacityReservation | None = None
+    """Set exactly when the capacity type is `reserved`."""
+    free: int = 0
+    """How many more instances its capacity reservation holds."""
     overlay: str = ""
     """The NodeOverlay that has set its price."""
 
     @property
     def labels(self) -> dict[str, str]:
         labels = {names.ZONE: self.zone, names.CAPACITY_TYPE: self.capacity_type}
+        if self.capacity_reservation:
+            labels |= self.capacity_reservation.labels
         return {**labels, names.ZONE_ID: self.zone_id} if self.zone_id else labels
 
 

@@ -125,11 +125,17 @@ def _show_cost(screen: Screen, report: Report, made: Plan) -> None:
         "bold",
     )
     screen.line(extras_sentence(report.extras_per_hour))
+    if report.prepaid_per_hour:
+        added = hourly(max(0, cost - report.prepaid_per_hour))
+        screen.line(
+            f"{hourly(report.prepaid_per_hour)} an hour is paid already, so the instances add {added} to the bill."
+        )
     if overlays := sorted({name for node in report.nodes for name in node.overlays}):
         screen.line(f"NodeOverlays applied: {some_of(overlays)}.")
     if bound > 0:
         least = f"{hourly(bound)} an hour{' with extras' if made.full_lower_bound else ''}"
-        screen.line(f"Gap to the lower bound: {made.gap:.1%}. No plan can cost less than {least}.")
+        verb = "add" if report.prepaid_per_hour else "cost"
+        screen.line(f"Gap to the lower bound: {made.gap:.1%}. No plan can {verb} less than {least}.")
         if made.gap > _WIDE_GAP:
             screen.line(
                 "The bound leaves out limits, the node fee and some constraints, so a gap need not be waste.", "dim"

@@ -54,6 +54,8 @@ def read_plan_inputs(objects: Objects, region: str | None, prices_path: Path | N
         pairs = ", ".join(f"{zone} is {zone_id}" for zone, zone_id in sorted(zones.items()))
         notes.append(f"zone ids differ between accounts; this plan assumes that {pairs}. --live reads yours")
     unpriced = priced_by_name(each.value for each in objects.overlays)
+    if any(each.value and as_ec2(each.value).spec.capacity_reservation_terms for each in objects.classes):
+        notes.append("this plan uses no capacity reservation, since only AWS can list them; --live does")
     return PlanInputs(
         chosen,
         lambda node_class, kubelet: offline_types(as_ec2(node_class).spec, kubelet, chosen, zones, prices, unpriced),

@@ -7,6 +7,7 @@ from rabbet.cloud.provider import CloudError
 
 NO_ANSWER = "NoAnswer"
 NO_CREDENTIALS = "NoCredentials"
+RESERVATION_FULL = "ReservationCapacityExceeded"
 
 
 class Cause(Enum):
@@ -33,7 +34,7 @@ _CODES = {
     Cause.NO_CAPACITY: (
         *("InsufficientInstanceCapacity", "UnfulfillableCapacity", "Unsupported", "MaxFleetCountExceeded"),
         *("SpotMaxPriceTooLow", "InsufficientCapacity", "InsufficientHostCapacity", "InvalidFleetConfiguration"),
-        "ReservationCapacityExceeded",
+        *(RESERVATION_FULL, "InvalidCapacityReservationId.NotFound", "IncorrectCapacityReservationState"),
     ),
     Cause.QUOTA: ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded"),
     Cause.FULL_SUBNET: ("InsufficientFreeAddressesInSubnet",),

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from rabbet.api import names
 from rabbet.api.karpenter.instance_type import ZONAL_SHIFT
 from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.capacity_reservations.fleet import reservation_of
 from rabbet.cloud.aws.clients.ec2 import Ec2, Filters, chunks
 from rabbet.cloud.aws.clients.ec2_answers import DescribedInstance
 from rabbet.cloud.aws.errors import AwsError
@@ -43,11 +44,13 @@ def _not_found(name: str) -> CloudError:
 
 def _instance(described: DescribedInstance) -> Instance:
     zone, found = described.placement.availability_zone, described.tags
+    reservation = reservation_of(described)
+    market = names.SPOT if described.instance_lifecycle == "spot" else names.ON_DEMAND
     return Instance(
         provider_id=provider_id_of(zone, described.instance_id),
         instance_type=described.instance_type,
         zone=zone,
-        capacity_type=names.SPOT if described.instance_lifecycle == "spot" else names.ON_DEMAND,
+        capacity_type=names.RESERVED if reservation else market,
         launched_at=described.launch_time,
         image_id=described.image_id,
         token=found.get(tags.TOKEN, ""),
@@ -56,6 +59,7 @@ def _instance(described: DescribedInstance) -> Instance:
         is_ending=described.state.name in ("shutting-down", "terminated"),
         has_ended=described.state.name == "terminated",
         state_reason=described.state_reason.message,
+        capacity_reservation=reservation,
     )
 
 

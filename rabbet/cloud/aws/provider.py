@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 
 import msgspec
 import structlog
@@ -18,7 +19,13 @@ from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.hardware import hardware_labels
-from rabbet.cloud.aws.api.traits import AWS_TRAITS, IMAGE_DRIFT, SECURITY_GROUP_DRIFT, SUBNET_DRIFT
+from rabbet.cloud.aws.api.traits import (
+    AWS_TRAITS,
+    CAPACITY_RESERVATION_DRIFT,
+    IMAGE_DRIFT,
+    SECURITY_GROUP_DRIFT,
+    SUBNET_DRIFT,
+)
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.clients.sqs import Queue
@@ -47,6 +54,7 @@ from rabbet.cloud.provider import (
     FailedNode,
     Instance,
     Interruption,
+    InterruptionKind,
     LaunchRequest,
     LaunchResult,
 )
@@ -72,11 +80,12 @@ class AwsProvider:
         self._refresher = Refresher(session, settings, clock)
         self._unavailable = UnavailableOfferings(clock)
         self._observations = Observations(settings.observed_size_ttl.total_seconds(), clock)
-        self._type_cache = InstanceTypeCache(self._refresher, self._unavailable, self._observations)
         ttl = settings.launch_template_ttl.total_seconds()
         self._cleanup_rate = Pace(_CLEANUPS_PER_TTL, ttl, clock)
         self._templates = LaunchTemplates(ec2, settings.cluster_name, ttl, self._cleanup_rate, clock)
         self._classes = Resolver(session, settings, self._refresher, self._templates, clock)
+        self._inventory = self._classes.inventory
+        self._type_cache = InstanceTypeCache(self._refresher, self._unavailable, self._observations, self._inventory)
         self._launcher = FleetLauncher(
             ec2, settings, self._classes, self._type_cache, self._unavailable, self._templates, clock
         )
@@ -120,7 +129,9 @@ class AwsProvider:
         return self._instances.running()
 
     def describe(self, provider_ids: Sequence[str]) -> Mapping[str, Instance]:
-        return self._instances.describe(provider_ids)
+        shown = self._instances.describe(provider_ids)
+        self._inventory.note_described(provider_ids, shown)
+        return shown
 
     def terminate(self, provider_ids: Sequence[str]) -> Mapping[str, CloudError | None]:
         return self._instances.terminate(provider_ids)
@@ -136,6 +147,14 @@ class AwsProvider:
         return {_PROFILE_ANNOTATION: profile if isinstance(profile, str) else None}
 
     def drift(self, instance: Instance, node_class: NodeClass, previous: Drift | None = None) -> Drift | None:
+        if reservation := instance.capacity_reservation:
+            is_deselected = self._inventory.is_deselected(node_class.name, reservation.id)
+            had_drifted = previous is not None and previous.reason == CAPACITY_RESERVATION_DRIFT
+            if had_drifted if is_deselected is None else is_deselected:
+                return Drift(
+                    CAPACITY_RESERVATION_DRIFT,
+                    f"NodeClass {node_class.name} no longer selects its capacity reservation",
+                )
         if instance.details is None and previous and previous.reason in (SUBNET_DRIFT, SECURITY_GROUP_DRIFT):
             return previous
         found = self._classes.last(node_class.name)
@@ -170,15 +189,21 @@ class AwsProvider:
         found = self._classes.last(failed.node_class.name)
         return bool(found and self._failed_nodes.report(failed, found))
 
+    def check_capacity_reservations(self, ids: Sequence[str]) -> Mapping[str, datetime]:
+        return self._inventory.drain_times(ids)
+
     def instance_id(self, provider_id: str) -> str:
         return provider_id.rpartition("/")[2]
 
     def interruptions(self) -> Sequence[Interruption] | None:
         if self._queue is None:
             return None
-        return [
-            read_interruption(each.body, each.receipt_handle) for each in self._queue.receive(self._settings.queue_wait)
-        ]
+        received = self._queue.receive(self._settings.queue_wait)
+        found = [read_interruption(each.body, each.receipt_handle) for each in received]
+        for each in found:
+            if each.kind is InterruptionKind.RESERVATION_INTERRUPTED:
+                self._inventory.note_reclaimed(each.instance_ids)
+        return found
 
     def acknowledge(self, interruptions: Sequence[Interruption]) -> None:
         if self._queue:
@@ -217,7 +242,9 @@ class AwsProvider:
         blocks, kept = self._unavailable.now().blocks, dict(self._classes.images_kept_until)
         denied = self._session.denials.actions()
         sizes, public = self._observations.sizes, self._classes.public_subnets()
-        saved = SavedCloudState(VERSION, self._refresher.region_data, blocks, sizes, kept, denied, public)
+        saved = SavedCloudState(
+            VERSION, self._refresher.region_data, blocks, sizes, kept, denied, public, self._inventory.counts()
+        )
         encoded = self._encoded
         if encoded is None or encoded[0] != saved:
             encoded = self._encoded = (saved, msgspec.json.encode(saved, order="deterministic"))

@@ -13,6 +13,8 @@ from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, minor_of, variants
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, EC2NodeClass
+from rabbet.cloud.aws.capacity_reservations.inventory import Inventory
+from rabbet.cloud.aws.capacity_reservations.offerings import with_reserved
 from rabbet.cloud.aws.clients import ssm
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.eks import describe_cluster
@@ -84,9 +86,12 @@ class Account:
         self._region_data()
         zone_ids = {subnet.zone: subnet.zone_id for subnet in subnets}
         public_zones = {subnet.zone for subnet in subnets if subnet.gives_public_address}
-        return build_types(
-            self._refresher.region_data.region_catalog(), spec, kubelet, zone_ids, images, public_zones, unpriced
+        build = partial(
+            build_types, spec=spec, kubelet=kubelet, zone_ids=zone_ids, images=images, public_zones=public_zones
         )
+        reserved = Inventory(self._ec2, self._settings.lookup_interval, time.time).select("", spec)
+        catalog = self._refresher.region_data.region_catalog()
+        return with_reserved(build(catalog, unpriced=unpriced), reserved, catalog, build)
 
     def prices(self) -> Prices:
         """The prices that `live_types` uses. The note says which could not be read. Raises CloudError."""

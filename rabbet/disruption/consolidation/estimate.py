@@ -25,6 +25,8 @@ _RISK_PENALTY = 0.9
 _CAPACITY_CHARGE = 2.75
 _DELETION_CHARGE = 0.2
 _EPSILON = 1e-4
+_LEAST_COST = 1e-9
+"""A cost of 0 means that nothing is launched."""
 
 Members = tuple[int, ...]
 """A set, as positions in the list of candidates."""
@@ -52,7 +54,16 @@ class Estimator:
         self._suited: dict[int, Mask] = {}
         self._admitted: dict[tuple[str, int], bool] = {}
 
-    def estimate(self, candidates: Sequence[Candidate], sets: Sequence[Members]) -> list[Estimate]:
+    @property
+    def prepaid_left(self) -> float:
+        """Dollars an hour of new nodes that would still be paid for."""
+        left = self._values.offers.prepaid_left - self._rescheduler.prepaid_taken
+        return left if left > _EPSILON else 0.0
+
+    def estimate(
+        self, candidates: Sequence[Candidate], sets: Sequence[Members], *, at_list_price: bool = False
+    ) -> list[Estimate]:
+        """Estimates what each set would take off the bill, or else off the sum of list prices."""
         values, policy = self._values, self._rescheduler.inputs.policy
         fee = policy.options.node_fee
         loads = [values.loads[each.name] for each in candidates]
@@ -86,15 +97,20 @@ class Estimator:
         largest = np.array(
             [requests[most_expensive[(ranks >= n).argmax(axis=1)]] * (ranks[:, -1:] >= n) for n in (1, 2)]
         )
-        cost = values.offers.cost(left @ requests, largest, has_node_constraints, worth, fee).reshape(
-            len(places), len(sets)
-        )
+        demands = (left @ requests, largest, has_node_constraints, worth, fee)
+        cost = values.offers.cost(*demands).reshape(len(places), len(sets))
+        if self.prepaid_left and not at_list_price:
+            billed = np.maximum(values.billed_offers.cost(*demands).reshape(cost.shape), cost - self.prepaid_left)
+            # Nodes go one by one where that saves as much, so that none moves after what is prepaid has run out.
+            cost = np.minimum(cost, billed + _EPSILON * (inside.sum(axis=1) - 1) + _LEAST_COST)
         used_up = np.vstack([used_up, np.zeros(len(sets))])
         trends = self._rescheduler.inputs.history.trends
         threshold = policy.threshold * max(changing_factor(trends.get(each.pool.name, Trend())) for each in candidates)
         charged = cost + np.where(cost > 0, min(1, _CAPACITY_CHARGE * threshold), 0) * used_up
         best = np.where(cost > 0, charged, _DELETION_CHARGE * used_up).argmin(axis=0)
         prices = inside @ np.array([(each.price or 0.0) + fee for each in candidates])
+        if not at_list_price:
+            prices -= [self._rescheduler.prepaid.paid_for(candidates[index].host for index in each) for each in sets]
         estimates, rows = [], np.append(rows, -1)
         for index, members in enumerate(sets):
             pods, spent = np.flatnonzero(moving[index]), float(cost[best[index], index])

@@ -41,7 +41,12 @@ class CandidateOfferings:
     """The shortlisted offerings, each with its size, its price, its NodePool and the node constraints that it suits."""
 
     def __init__(
-        self, snapshot: Snapshot, resources: Sequence[str], all_node_constraints: Sequence[NodeConstraints]
+        self,
+        snapshot: Snapshot,
+        resources: Sequence[str],
+        all_node_constraints: Sequence[NodeConstraints],
+        *,
+        less_prepaid: bool = False,
     ) -> None:
         selectors = dict.fromkeys(
             term.labels
@@ -61,6 +66,11 @@ class CandidateOfferings:
         suits &= ~(offering_table.is_tiny[:, None] & suits[~offering_table.is_tiny].any(axis=0))
         # An estimate that is too high would keep a command from being tried at all.
         rows, cpu, prices = priced_steps(offering_table, np.arange(offering_table.count), rounds_down=True)
+        paid = offering_table.prepaid.paid()
+        allowances = offering_table.prepaid.as_allowances()
+        self.prepaid_left = float(allowances.left[(allowances.covers & suits.any(axis=1)).any(axis=1)].sum())
+        """Dollars an hour that are paid already, for offerings that some pod accepts."""
+        prices = prices - paid[rows] if less_prepaid else prices
         sizes = np.column_stack([cpu, offering_table.free[1:].T[rows]])
         kept = _worthwhile(sizes, prices, suits[rows], offering_table.pool_of[rows])
         rows = rows[kept]

@@ -13,6 +13,8 @@ from rabbet.planner.result import NewNode
 
 def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewest_types: int = 1) -> NewNode | None:
     """The node without its more expensive alternatives; None if too few are left for `fewest_types` or `minValues`."""
+    if node.offering.capacity_reservation:
+        return node
     capacity_type, allowed = node.offering.capacity_type, node.requirements
     cpu_millis = node.requests.of(CPU)
     allowed_zones, allowed_types = allowed.get(names.ZONE), allowed.get(names.INSTANCE_TYPE)

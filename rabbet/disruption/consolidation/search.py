@@ -21,12 +21,14 @@ from rabbet.disruption.blockers import ONE_AT_A_TIME, Blocker
 from rabbet.disruption.command import Command, Method
 from rabbet.disruption.consolidation.churn import eviction_weight, trend_factor
 from rabbet.disruption.consolidation.estimate import Estimate, Estimator, Members
+from rabbet.disruption.consolidation.prepaid import FreeingPrepaid
 from rabbet.disruption.consolidation.price_cap import within_price
 from rabbet.disruption.consolidation.shadow_prices import PoolShadowPrices
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.selection import SearchProgress, Selection
 from rabbet.disruption.simulation.buffers import buffer_blocker
 from rabbet.disruption.simulation.existing_nodes import Hints
+from rabbet.planner.result import NewNode
 from rabbet.scheduling.evictability import eviction_cost
 from rabbet.scheduling.trend import Trend
 
@@ -39,6 +41,8 @@ _MOST_FAILURES = 8
 _NEARLY = 0.7
 _LEAST_SAVING = 1e-4
 _BALANCE = 0.5
+_FREEING_RATE = 0.01
+"""Ranks a command that only frees prepaid capacity after those that lower the bill."""
 
 _NO_SAVING = Blocker(BlockerCode.NO_SAVING, "no cheaper place was found for its pods")
 _SMALL_SAVING = Blocker(
@@ -73,7 +77,9 @@ def best_command_for(inputs: DisruptionInputs, host_name: str) -> Command | Bloc
     if candidate is None or candidate.price is None:
         return Blocker(BlockerCode.PRICE_UNKNOWN, "it is not a running node of a usable NodePool with a known price")
     if not candidate.pods:
-        return Command(Method.EMPTY, (candidate.host,), saving=candidate.price)
+        return Command(
+            Method.EMPTY, (candidate.host,), saving=candidate.price - inputs.snapshot.prepaid.paid_for([candidate.host])
+        )
     selection = _Unbudgeted(inputs, SearchProgress(), lambda: False)
     _Search(selection, [candidate]).run()
     return selection.commands[0] if selection.commands else selection.progress.reasons[host_name]
@@ -99,6 +105,7 @@ class _Search:
         self._selection, self._inputs, self._progress = selection, selection.inputs, selection.progress
         self._policy = selection.inputs.policy
         self._values = PoolShadowPrices(selection.inputs, selection.rescheduler.capacity)
+        self._freeing = FreeingPrepaid(selection.inputs.snapshot)
         self._efforts = {
             name: sum(max(eviction_cost(pod), 0.0) for pod in each.pods)
             for name, each in self._inputs.candidates.items()
@@ -142,7 +149,8 @@ class _Search:
 
     def _waste(self, candidate: Candidate) -> float:
         worth = self._values.loads[candidate.name].requests.sum(axis=0) @ self._values.pools[candidate.pool.name].worth
-        return ((candidate.price or 0.0) + self._policy.options.node_fee - float(worth)) / self._effort([candidate])
+        billed = (candidate.price or 0.0) - self._inputs.snapshot.prepaid.paid_for([candidate.host])
+        return (billed + self._policy.options.node_fee - float(worth)) / self._effort([candidate])
 
     def _effort(self, members: Sequence[Candidate]) -> float:
         return max(sum(self._efforts[each.name] + self._extra_efforts[each.name] for each in members), 1.0)
@@ -209,7 +217,7 @@ class _Search:
     def _promising(self, window: Sequence[Candidate], sets: Sequence[Members]) -> tuple[_Reasons, list[_Prospect]]:
         """The sets that are worth working out, and why each of the others is not."""
         reasons, promising = {}, []
-        for estimate in self._estimator.estimate(window, sets) if sets else ():
+        for estimate, factor in self._estimates(window, sets):
             members = [window[index] for index in estimate.members]
             key = frozenset(each.name for each in members)
             if estimate.gain < self._min_saving(members):
@@ -217,8 +225,21 @@ class _Search:
             elif estimate.launches and (objection := self._why_not_launch(members)):
                 reasons[key] = objection
             else:
-                promising.append(_Prospect(estimate.gain / self._effort(members), members, estimate))
+                promising.append(_Prospect(factor * estimate.gain / self._effort(members), members, estimate))
         return reasons, promising
+
+    def _estimates(self, window: Sequence[Candidate], sets: Sequence[Members]) -> list[tuple[Estimate, float]]:
+        """Each set's estimate, with a factor for its rank."""
+        found = {each.members: (each, 1.0) for each in (self._estimator.estimate(window, sets) if sets else ())}
+        freeing = [
+            members
+            for members, (each, _) in found.items()
+            if self._freeing.applies_to(window[index].host for index in members)
+            and each.gain < self._min_saving([window[index] for index in members])
+        ]
+        for each in self._estimator.estimate(window, freeing, at_list_price=True) if freeing else ():
+            found[each.members] = (each, _FREEING_RATE)
+        return list(found.values())
 
     def _sets(self, window: Sequence[Candidate]) -> list[Members]:
         count = len(window)
@@ -239,14 +260,16 @@ class _Search:
                 sets[each] = None
         return list(sets)
 
-    def _why_not_launch(self, members: Sequence[Candidate]) -> Blocker | None:
+    def _why_not_launch(self, members: Sequence[Candidate], nodes: Sequence[NewNode] | None = None) -> Blocker | None:
+        """`nodes` are those to launch, once they are known."""
         age, now = self._policy.min_node_age, self._inputs.now
         for each in members:
             if age and (born := each.claim.meta.created_at) and born + age > now:
                 return Blocker(
                     BlockerCode.YOUNG, f"a node is not replaced in its first {format_duration(age)}", born + age
                 )
-        if not self._policy.spot_to_spot and all(each.is_spot for each in members):
+        is_prepaid = self._estimator.prepaid_left > 0 if nodes is None else all(node.prepaid for node in nodes)
+        if not self._policy.spot_to_spot and not is_prepaid and all(each.is_spot for each in members):
             return Blocker(
                 BlockerCode.SPOT_TO_SPOT, "replacing a spot node needs the feature gate SpotToSpotConsolidation"
             )
@@ -261,7 +284,9 @@ class _Search:
             return found
         min_saving = self._min_saving(members)
         fees = self._policy.options.node_fee * max(0, len(found.nodes) - len(members))
-        if found.saving - fees < min_saving:
+        if found.nodes and (objection := self._why_not_launch(members, found.nodes)):
+            return objection
+        if max(found.saving, self._freeing.freed_by(found)) - fees < min_saving:
             return _SMALL_SAVING if found.saving > _LEAST_SAVING else _NO_SAVING
         found = self._with_cheap_alternatives(found, members, min_saving)
         if isinstance(found, Command):
@@ -279,7 +304,7 @@ class _Search:
         for node in command.nodes:
             # With few types to choose from, the cloud gives spot capacity that it soon takes back.
             is_swap = len(members) == 1 and members[0].is_spot and node.offering.capacity_type == names.SPOT
-            most = node.full_price * (1 + (command.saving - min_saving) / max(planned, _LEAST_SAVING))
+            most = node.full_price * (1 + max(command.saving - min_saving, 0) / max(planned, _LEAST_SAVING))
             narrowed = within_price(node, types[node.pool.name], most, MIN_SPOT_TYPES if is_swap else 1)
             if narrowed is None:
                 what = f"the {MIN_SPOT_TYPES} that spot to spot needs" if is_swap else "the NodePool's minValues"

@@ -54,6 +54,12 @@ class PoolShadowPrices:
             by_pool[candidate.pool.name].append(candidate)
         self.all_node_constraints: list[NodeConstraints] = list(all_node_constraints)
         self.offers = CandidateOfferings(snapshot, capacity.resources, self.all_node_constraints)
+        self.billed_offers = (
+            CandidateOfferings(snapshot, capacity.resources, self.all_node_constraints, less_prepaid=True)
+            if self.offers.prepaid_left
+            else self.offers
+        )
+        """At what they would add to the bill. Shadow prices stay at list price, or every eviction would look cheap."""
         fee = inputs.policy.options.node_fee
         self.pools = {name: self._of_pool(name, members, capacity, fee) for name, members in by_pool.items()}
 

@@ -126,7 +126,7 @@ class DriftCheck:
         found_again = (*_FOUND_AGAIN, *self.node_class.traits.drift_reasons)
         if marked is None or not marked.is_true or marked.reason in found_again:
             return False
-        # Any other reason, such as CapacityReservationDrift, comes from the cloud and so is about the NodeClass.
+        # Any other reason comes from the cloud and so is about the NodeClass.
         return (marked.reason == POOL_DRIFTED) == (key == names.POOL_HASH)
 
 

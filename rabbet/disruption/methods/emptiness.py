@@ -7,11 +7,14 @@ from rabbet.disruption.selection import Selection
 
 
 def remove_empty(selection: Selection, candidates: list[Candidate]) -> None:
-    for candidate in sorted(candidates, key=lambda each: (-(each.price or 0), each.name)):
+    def saving(candidate: Candidate) -> float:
+        return (candidate.price or 0) - selection.rescheduler.prepaid.paid_for([candidate.host])
+
+    for candidate in sorted(candidates, key=lambda each: (-saving(each), each.name)):
         if not selection.may_take([candidate]):
             continue
         if not candidate.pods:
-            selection.take(Command(Method.EMPTY, (candidate.host,), saving=candidate.price or 0, is_steered=True))
+            selection.take(Command(Method.EMPTY, (candidate.host,), saving=saving(candidate), is_steered=True))
             continue
         # Its pods cost nothing to evict, but with no free capacity for them a node would only be launched again.
         found = selection.rescheduler.reschedule(Method.EMPTY, [candidate.host], {}, may_launch=False)

@@ -151,4 +151,4 @@ def _replacement(selection: Selection, members: list[Candidate]) -> Command | Bl
 
 
 def _cost(command: Command) -> float:
-    return sum(node.full_price for node in command.nodes)
+    return sum(node.full_price - node.prepaid for node in command.nodes)

@@ -49,6 +49,10 @@ class Rescheduler:
         self._cluster = SimulatedCluster(inputs, also_moving)
         self._filters = self._cluster.filters
         self._limits = NodePoolLimits(inputs)
+        self.prepaid = inputs.snapshot.prepaid
+        """As the chosen commands leave it."""
+        self.prepaid_taken = 0.0
+        """Dollars an hour of it that their new nodes take."""
         self.involved: set[str] = set()
         """Nodes that a chosen command takes pods from or brings pods to."""
         self.unsteered_drains = list(inputs.unsteered_drains)
@@ -166,7 +170,7 @@ class Rescheduler:
             if any(names.ZONE in spread_keys(pod) for pod in moving):
                 zones = {host.labels[names.ZONE] for host in hosts.values() if names.ZONE in host.labels}
                 nodes = tuple(within_zones(node, zones) for node in nodes)
-        saving = saving_of(sources, nodes, ((hosts[name], pods) for name, pods in existing.items()))
+        saving = saving_of(sources, nodes, ((hosts[name], pods) for name, pods in existing.items()), self.prepaid)
         # Reservations live on NodeClaims, so a pod cannot be steered to a node that has none.
         is_steered = self.inputs.policy.steers(moving) and all(hosts[name].claim for name in existing)
         return Command(method, tuple(sources), existing, nodes, saving, is_steered)
@@ -220,6 +224,8 @@ class Rescheduler:
             drain = drain_order(command.pods, [host.name for host in command.sources])
             self.unsteered_drains.append([(pod, destinations[pod.meta.key]) for pod in drain])
         self._limits.take(command)
+        self.prepaid = self.prepaid.without(command.sources).with_launched(command.nodes)
+        self.prepaid_taken += sum(node.prepaid for node in command.nodes)
 
     @cached_property
     def _destinations(self) -> dict[bool, Mask]:
@@ -262,6 +268,7 @@ class Rescheduler:
             hosts=tuple(closed if matters else ()),
             pool_states=tuple(pool_states),
             pending=tuple(rest),
+            prepaid=self.prepaid.without(sources),
         )
 
     @cached_property

@@ -32,7 +32,8 @@ def in_its_domain(node: NewNode, key: str, types: Types) -> NewNode:
     key = names.LEGACY_LABELS.get(key, key)
     if key in OFFERING_KEYS:
         key = names.ZONE if key == names.ZONE_ID else key
-        return _narrowed(node, key, [node.labels[key]])
+        # Only a reserved node has the labels of a capacity reservation, and no other can be launched with them.
+        return _narrowed(node, key, [node.labels[key]]) if key in node.labels else node
     value = node.instance_type.labels.get(key)
     return _with_types(node, (each for each in _listed(node, types) if each.labels.get(key) == value))
 

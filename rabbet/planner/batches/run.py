@@ -45,6 +45,7 @@ class BatchPlanner:
         self._daemons = DaemonIndex(snapshot, keys.difference(*(pool.of_types for pool in self._index.pools)))
         self._states = {each.pool.name: each for each in snapshot.pool_states}
         """With the nodes planned so far in their usage."""
+        self._prepaid = snapshot.prepaid
         self._nodes: dict[str, NewNode] = {}
         self._existing: dict[str, list[Pod]] = defaultdict(list)
         self._unplaced: dict[int, Unplaced] = {}
@@ -91,6 +92,7 @@ class BatchPlanner:
             self._snapshot,
             pool_states=tuple(self._states[name] for name in choices),
             hosts=hosts,
+            prepaid=self._prepaid,
             pending=tuple(pod for unit in batch.units for pod in unit.pods),
             daemon_sets=self._daemons.for_nodes([{}, *labels, *(host.labels for host in hosts)]),
         )
@@ -117,6 +119,7 @@ class BatchPlanner:
         return tuple(self._hosts.host(name, is_open=name in usable) for name in sorted({*afar, *usable}))
 
     def _record(self, made: Plan) -> None:
+        self._prepaid = self._prepaid.with_launched(made.nodes)
         for name, pods in made.existing.items():
             self._hosts.place(pods, name)
             if node := self._nodes.get(name):

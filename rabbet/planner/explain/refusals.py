@@ -223,6 +223,10 @@ class _PoolRefusal:
             message = f"no type that fits in NodePool {self._name} is available now ({why})"
             return self._refuse("unavailable", message, "allow more types, zones or capacity types", True)
         self._offerings = self._offerings & table.is_available
+        if not (self._offerings & limits.prepaid.has_room()).any():
+            message = f"every capacity reservation that fits in NodePool {self._name} is full"
+            return self._refuse("unavailable", message, "reserve more, or allow other capacity types", True)
+        self._offerings = self._offerings & limits.prepaid.has_room()
         if not (self._offerings & limits.affordable()).any():
             return self._limit_refusal()
         self._offerings = self._offerings & limits.affordable()

@@ -89,6 +89,12 @@ def launch_options_for(table: OfferingTable, first: int, suits: Mask, accepted: 
     """What could be launched instead of `first`. `suits` marks the offerings that fit the node's pods."""
     pool_offerings, _, listed = table.describe(first)
     type_of, span = pool_offerings.type_of, pool_offerings.span
+    if table.prepaid.is_reserved[first]:
+        # Anything else would be paid for twice. If the place has gone, the pods are planned again.
+        return LaunchOptions(
+            pool_offerings, np.array([first]), [listed.zone], [names.RESERVED], accepted[span], cpu_millis
+        )
+    suits = suits & ~table.prepaid.is_reserved
     suits, position = suits[span], first - span.start
     zone_codes, zone_names = pool_offerings.catalog.column(names.ZONE)
     kind_codes, kind_names = pool_offerings.catalog.column(names.CAPACITY_TYPE)
@@ -164,6 +170,11 @@ def claim_requirements(options: LaunchOptions, offerings: Ints) -> tuple[Require
         names.CAPACITY_TYPE: options.capacity_types,
         **{key: [value] for key, value in pool_offerings.custom.items()},
     }
+    first = pool_offerings.catalog.offerings[pool_offerings.entries[offerings[0] - pool_offerings.span.start]]
+    if first.capacity_reservation:
+        # minValues guards against a shortage, and a capacity reservation has none.
+        listed |= {key: [value] for key, value in first.capacity_reservation.labels.items()}
+        return Requirements(Requirement.one_of(key, values) for key, values in listed.items()), False
     requirements = [Requirement.one_of(key, values) for key, values in listed.items()]
     is_relaxed = False
     counts = distinct_values(pool_offerings, types, options.accepted) if pool_offerings.min_values else []

@@ -9,10 +9,12 @@ from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.lower_bounds import lower_bound
+from rabbet.binpack.prepaid.allowances import bound_with
 from rabbet.planner.assign.items import Item, PlannedNode
 from rabbet.planner.new_nodes.flexibility import claim_requirements, essential, launch_options_for, present, shortlist
 from rabbet.planner.new_nodes.problem import build_problem
 from rabbet.planner.offerings.limits import RemainingLimits
+from rabbet.planner.offerings.prepaid import RemainingPrepaid
 from rabbet.planner.offerings.table import ATTACHMENTS, OfferingTable, Size
 from rabbet.planner.result import NewNode
 
@@ -22,14 +24,26 @@ def new_nodes(table: OfferingTable, planned: Sequence[PlannedNode]) -> list[NewN
     loads = [node.load for node in planned]
     alternatives = [claims.reserve(node, node.load_with_headroom) for node in planned]
     requests: dict[tuple[int, Size], Resources] = {}
-    nodes = []
+    nodes, prepaid = [], RemainingPrepaid(table.prepaid)
     for node, load, each in zip(planned, loads, alternatives, strict=True):
         offering, requirements, is_relaxed = claims.settle(each)
         if (offering, load) not in requests:
             requests[offering, load] = _requests(table, offering, load)
         pool_offerings, instance_type, listed = table.describe(offering)
         labels, asked, pods = table.labels(offering), requests[offering, load], tuple(node.pods)
-        nodes.append(NewNode(pool_offerings.pool, instance_type, listed, labels, requirements, asked, pods, is_relaxed))
+        nodes.append(
+            NewNode(
+                pool_offerings.pool,
+                instance_type,
+                listed,
+                labels,
+                requirements,
+                asked,
+                pods,
+                is_relaxed,
+                prepaid.take(offering),
+            )
+        )
     return nodes
 
 
@@ -106,8 +120,8 @@ def bound_for(
 ) -> tuple[float, float]:
     """Lower bounds on the cost of the same pods in any domains, spread as much and with NodePool weights obeyed.
 
-    The first is on instance prices. The second includes extras, and is 0 unless burstable types are on offer:
-    their low prices leave the first far below any plan that pays for CPU credits.
+    The first is on instance prices. The second is on the bill: with extras, and less what is prepaid. It is 0 unless
+    burstable or prepaid offerings are on offer, which leave the first far from what the planner minimises.
     """
     if not planned:
         return 0.0, 0.0
@@ -138,11 +152,15 @@ def bound_for(
     problem, offerings = build_problem(table, items, counts, usable, 0.0, with_extras=False)
     worth = np.array(values) if duals else None
     bound = lower_bound(problem, float(table.instance_price[launched].sum()), worth, improve)
-    if not table.credit_price[offerings].any():
+    if not table.credit_price[offerings].any() and not table.prepaid.exists:
         return bound, 0.0
     usable = usable if table.is_tiny[launched].any() else usable & ~table.is_tiny
-    problem, _ = build_problem(table, items, counts, usable, 0.0, rounds_down=True)
+    allowances = table.prepaid.as_allowances()
+    problem, offerings = build_problem(table, items, counts, usable, 0.0, rounds_down=True, allowances=allowances)
     price = table.price_with(np.array(launched), np.array([node.load[0] for node in planned], dtype=np.float64))
+    if table.prepaid.exists:
+        paid = sum(map(RemainingPrepaid(table.prepaid).take, launched))
+        return bound, bound_with(problem, allowances.of(offerings), float(price.sum()) - paid, improve)
     return bound, lower_bound(problem, float(price.sum()), worth, improve)
 
 

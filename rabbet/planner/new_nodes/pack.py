@@ -1,6 +1,7 @@
 """Packs items onto new nodes: NodePools of higher weight first, within their limits and their `minValues`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from rabbet.planner.assign.eligibility import distinct_values
 from rabbet.planner.assign.items import Item, Items, Part, PlannedNode
 from rabbet.planner.new_nodes.flexibility import LaunchOptions, essential, inflexible_offerings, launch_options_for
 from rabbet.planner.new_nodes.problem import LastResort, build_problem
+from rabbet.planner.new_nodes.reserved import pack_reserved
 from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.planner.options import MinValuesPolicy, Options
+
+_Pack = Callable[[list[Item], list[int], Mask], tuple[Packing, Ints]]
 
 
 def launch_options_of(table: OfferingTable, node: PlannedNode) -> LaunchOptions:
@@ -35,7 +39,7 @@ def charge_of(table: OfferingTable, limits: RemainingLimits, node: PlannedNode) 
 def cheapest_like(table: OfferingTable, node: PlannedNode, usable: Mask) -> PlannedNode:
     """A node that has lost pods, moved to the cheapest usable offering of the same NodePool and labels that fits."""
     suits = table.masks[node.offerings(table)] & table.holding(node.load) & usable
-    suits &= table.pool_offerings_of == table.pool_offerings_of[node.offering]
+    suits &= (table.pool_offerings_of == table.pool_offerings_of[node.offering]) & table.prepaid.like(node.offering)
     offerings = suits.nonzero()[0]
     return node._replace(offering=table.best(offerings, node.load[0])) if len(offerings) else node
 
@@ -61,9 +65,12 @@ class NodePacker:
         table = self._table
         untried = table.is_available & (table.weight <= weight)
         is_sure = weight == table.pool_states[0].pool.weight and not (untried & (table.weight < weight)).any()
+        if table.prepaid.is_reserved.any():
+            self._launch_reserved(weight, waiting, untried & self._limits.affordable())
+            untried, is_sure = untried & ~(table.prepaid.is_reserved & (table.weight == weight)), False
         while (usable := untried & self._limits.affordable()).any():
             tier = [c for c, pods in waiting.items() if pods and (is_sure or self._best_weight(c, usable) == weight)]
-            declined = self._launch_tier(tier, waiting, usable & (table.weight == weight)) if tier else []
+            declined = self._launch_tier(tier, waiting, usable & (table.weight == weight), self._pack) if tier else []
             failed = [
                 index
                 for index in set(table.pool_offerings_of[declined].tolist())
@@ -73,14 +80,28 @@ class NodePacker:
                 return
             untried, is_sure = untried & ~np.isin(table.pool_offerings_of, failed), False
 
+    def _launch_reserved(self, weight: int, waiting: dict[Item, list[Pod]], usable: Mask) -> None:
+        table = self._table
+        reserved = usable & table.prepaid.is_reserved & (table.weight == weight)
+        tier = [
+            item
+            for item, pods in (waiting.items() if reserved.any() else ())
+            if pods and (table.masks[item.offerings] & reserved & table.holding(item.size)).any()
+            if self._best_weight(item, usable) == weight
+        ]
+        if tier:
+            self._launch_tier(
+                tier, waiting, reserved, partial(pack_reserved, table, self._limits, fee=self._options.node_fee)
+            )
+
     def _best_weight(self, item: Item, usable: Mask) -> int | None:
         table = self._table
         offerings = (table.masks[item.offerings] & usable & table.holding(item.size)).nonzero()[0]
         return int(table.weight[offerings[table.rank[offerings].argmin()]]) if len(offerings) else None
 
-    def _launch_tier(self, items: list[Item], waiting: dict[Item, list[Pod]], usable: Mask) -> list[int]:
+    def _launch_tier(self, items: list[Item], waiting: dict[Item, list[Pod]], usable: Mask, pack: _Pack) -> list[int]:
         """Packs once, and returns the offerings of the nodes that limits or `minValues` then ruled out."""
-        packing, offerings = self._pack(items, [len(waiting[item]) // item.pods for item in items], usable)
+        packing, offerings = pack(items, [len(waiting[item]) // item.pods for item in items], usable)
         planned, taken = [], [0] * len(items)
         for pattern, nodes in packing:
             for _ in range(nodes):
@@ -98,6 +119,7 @@ class NodePacker:
             for node, is_valid in self._split_for_min_values(whole, usable):
                 if is_valid and self._charge(node):
                     self.planned.append(node)
+                    self._limits.prepaid.take(node.offering)
                 else:
                     declined.append(node.offering)
                     for item, pods in node.parts:
@@ -138,7 +160,7 @@ class NodePacker:
         """The node, halved until each part has as many instance types as `minValues` asks; and whether it does."""
         table = self._table
         pool_offerings = table.pool_offerings(node.offering)
-        if not pool_offerings.min_values:
+        if not pool_offerings.min_values or table.prepaid.is_reserved[node.offering]:
             yield node, True
             return
         wanted, reached = np.array([each.min_values for each in pool_offerings.min_values]), self._distinct_values(node)

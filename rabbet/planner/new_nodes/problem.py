@@ -8,6 +8,7 @@ import numpy as np
 
 from rabbet.api.resources import PODS
 from rabbet.binpack.arrays import Floats, Ints, Mask
+from rabbet.binpack.prepaid.allowances import Allowances
 from rabbet.binpack.problem import UNLIMITED, Group, Problem, undominated
 from rabbet.planner.assign.items import Item
 from rabbet.planner.offerings.cpu_credits import priced_steps
@@ -32,6 +33,7 @@ def build_problem(
     *,
     with_extras: bool = True,
     rounds_down: bool = False,
+    allowances: Allowances | None = None,
 ) -> tuple[Problem, Ints]:
     """The problem, and the table's index of each of its offerings. `usage` is by limit and offering.
 
@@ -55,6 +57,12 @@ def build_problem(
     free, sizes = free[is_scarce], sizes[:, is_scarce]
     uses = [*masks, *(~each.avoided for each in last_resorts), *(each.alternatives for each in last_resorts)]
     scores = free if usage is None else np.vstack([free, -usage.take(offerings, axis=1)])
+    if allowances and len(allowances.left):
+        # A covered offering gives way only to one that is covered too, draws no more and costs no more besides.
+        uses += list(allowances.covers)
+        payable = allowances.payable[offerings]
+        is_covered = allowances.covers[:, offerings].any(axis=0)
+        scores = np.vstack([scores, np.where(is_covered, [-payable, payable - price], -UNLIMITED)])
     kept = undominated(price, scores, [mask[offerings] for mask in uses])
     offerings, free = offerings[kept], free[:, kept]
     admits = np.array([mask[offerings] for mask in masks]).T.take(mask_of, axis=1)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rabbet.api import names
+from rabbet.api.karpenter.capacity_reservation import RESERVATION_KEYS
 from rabbet.api.karpenter.instance_type import OFFERING_KEYS, CpuCredits, InstanceType, Offering
 from rabbet.api.resources import NODES
 from rabbet.binpack.arrays import Floats, Ints
@@ -42,6 +43,14 @@ class Catalog:
             names.ZONE_ID: column_of([offering.zone_id or None for offering in self.offerings]),
             names.CAPACITY_TYPE: column_of([offering.capacity_type for offering in self.offerings]),
         }
+        reserved = {at: each for at, each in enumerate(self.offerings) if each.capacity_reservation}
+        self.free = np.full(len(self.offerings), -1.0)
+        """How many more instances the offering's capacity reservation holds; -1 if it has none."""
+        self.free[list(reserved)] = [each.free for each in reserved.values()]
+        for key in RESERVATION_KEYS:
+            codes, values = column_of([None, *(each.labels[key] for each in reserved.values())])
+            self._columns[key] = np.zeros(len(self.offerings), dtype=np.int64), values
+            self._columns[key][0][list(reserved)] = codes[1:]
         self.keys = frozenset(OFFERING_KEYS).union(*(each.labels for each in self.types))
         self._amounts: dict[tuple[str, str], Floats] = {}
 

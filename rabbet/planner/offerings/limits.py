@@ -1,8 +1,9 @@
-"""What is left of each NodePool's limits."""
+"""What is left of each NodePool's limits, and of capacity reservations and commitments."""
 
 import numpy as np
 
 from rabbet.binpack.arrays import Floats, Mask
+from rabbet.planner.offerings.prepaid import RemainingPrepaid
 from rabbet.planner.offerings.table import OfferingTable
 
 
@@ -11,6 +12,7 @@ class RemainingLimits:
 
     def __init__(self, table: OfferingTable) -> None:
         self._table = table
+        self.prepaid = RemainingPrepaid(table.prepaid)
         self.resources = sorted({name for pool_state in table.pool_states for name in pool_state.pool.limits})
         self.capacity = np.array([table.capacity(name) for name in self.resources]).reshape(
             len(self.resources), table.count
@@ -24,7 +26,7 @@ class RemainingLimits:
 
     def affordable(self) -> Mask:
         affordable: Mask = np.logical_and.reduce(self.capacity <= self.left.T.take(self._table.pool_of, axis=1))
-        return affordable
+        return affordable & self.prepaid.has_room() if len(self.prepaid.places) else affordable
 
     def take(self, pool: int, amounts: Floats) -> bool:
         if (amounts > self.left[pool]).any():

@@ -22,6 +22,7 @@ from rabbet.binpack.problem import UNLIMITED
 from rabbet.planner.offerings.catalog import Catalog, Column, catalog_of
 from rabbet.planner.offerings.custom_labels import LabelChoices, custom_requirements, label_choices
 from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels
+from rabbet.planner.offerings.prepaid import PrepaidOfferings
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 
 Size = tuple[int, ...]
@@ -137,6 +138,8 @@ class OfferingTable:
         extras = _joined(each.catalog.extras[each.entries] for each in parts)
         self.price: Floats = self.instance_price + extras + self.credit_price * (self.baseline - unused - free[0])
         """With extras, for a node that runs only DaemonSets."""
+        places = _joined(each.catalog.free[each.entries] for each in parts)
+        self.prepaid = PrepaidOfferings(snapshot.prepaid, self.column, self.instance_price, places)
 
     def price_with(self, offerings: Ints | slice, cpu_millis: Floats | float) -> Floats:
         """The price with extras, for a node whose other pods request that much CPU."""
@@ -235,7 +238,7 @@ class OfferingTable:
     @cached_property
     def rank(self) -> Ints:
         """Each offering's rank for a single pod, from 0: no metal or accelerator, highest weight, not tiny, price."""
-        return np.argsort(np.lexsort((self.price, self.is_tiny, -self.weight, self.is_special)))
+        return np.argsort(np.lexsort((self.price - self.prepaid.paid(), self.is_tiny, -self.weight, self.is_special)))
 
     def number(self, mask: Mask) -> int:
         number = self._numbers.setdefault(mask.tobytes(), len(self.masks))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from itertools import islice, product
 
 import numpy as np
@@ -87,10 +88,14 @@ class OpenNodes:
                 break
         else:
             return None
-        chosen = []
+        chosen, prepaid = [], copy(self._limits.prepaid)
         for node, pool, smallest in zip(nodes, pools, combination, strict=True):
             left[pool] += capacity[:, smallest]
-            chosen.append(int(node.offerings[(capacity[:, node.offerings] <= left[pool, :, None]).all(axis=0)][0]))
+            fits = (capacity[:, node.offerings] <= left[pool, :, None]).all(axis=0) & prepaid.has_room(node.offerings)
+            if not fits.any():
+                return None
+            chosen.append(int(node.offerings[fits][0]))
+            prepaid.take(chosen[-1])
             left[pool] -= capacity[:, chosen[-1]]
         return chosen
 

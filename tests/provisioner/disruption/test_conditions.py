@@ -94,7 +94,7 @@ def karpenters_node(rig, name, status, reason):
     [
         ("NodePoolDrifted", "NodePoolDrifted"),
         ("NodeClassDrift", "NodeClassDrift"),
-        ("CapacityReservationDrift", "NodeClassDrift"),
+        ("UnknownCloudDrift", "NodeClassDrift"),
     ],
 )
 def test_taking_over_keeps_a_drifted_claim_drifted_and_drifts_no_other(rig, theirs, ours):

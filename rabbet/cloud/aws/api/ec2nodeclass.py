@@ -46,6 +46,15 @@ class SelectorTerm(Struct, frozen=True, omit_defaults=True):
     ssm_parameter: str = ""
 
 
+class CapacityReservationTerm(Struct, frozen=True, omit_defaults=True):
+    """Selects capacity reservations. The fields that are set must all match."""
+
+    id: str = ""
+    tags: Pairs = ()
+    owner_id: str = ""
+    match_criteria: str = ""
+
+
 class Disk(Struct, frozen=True, omit_defaults=True):
     """A block device mapping."""
 
@@ -104,6 +113,7 @@ class ClassSpec(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     ip_prefix_count: int | None = None
     connection_tracking: ConnectionTracking | None = None
     nested_virtualization: str | None = None
+    capacity_reservation_terms: tuple[CapacityReservationTerm, ...] = ()
 
 
 class EC2NodeClass(NodeClass, frozen=True):

@@ -15,6 +15,7 @@ _SPELLINGS = {
     "image_terms": "amiSelectorTerms",
     "subnet_terms": "subnetSelectorTerms",
     "security_group_terms": "securityGroupSelectorTerms",
+    "capacity_reservation_terms": "capacityReservationSelectorTerms",
     "disks": "blockDeviceMappings",
     "instance_store_raid0": "instanceStorePolicy",
     "associate_public_ip": "associatePublicIPAddress",
@@ -37,6 +38,7 @@ def applied_class(stored: Stored[NodeClass], edit: Stored[NodeClass], manifest: 
         return stored
     is_same = {
         "subnets": old.subnet_terms == new.subnet_terms,
+        "capacityReservations": set(old.capacity_reservation_terms) <= set(new.capacity_reservation_terms),
         "amis": (old.alias, old.image_terms) == (new.alias, new.image_terms),
     }
     status = {key: value for key, value in stored.status.items() if is_same.get(key)}

@@ -25,6 +25,7 @@ def _class_hash(spec: ClassSpec) -> str:
             image_terms=(),
             subnet_terms=(),
             security_group_terms=(),
+            capacity_reservation_terms=(),
             ip_prefix_count=None,
             kubelet=Kubelet(),
             tags=tuple(sorted(spec.tags)),

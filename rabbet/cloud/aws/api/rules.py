@@ -7,6 +7,7 @@ from rabbet.api.meta import Meta
 from rabbet.api.quantity import scaled
 from rabbet.cloud.aws.api.ec2nodeclass import (
     Alias,
+    CapacityReservationTerm,
     ClassSpec,
     ConnectionTracking,
     Disk,
@@ -25,6 +26,7 @@ from rabbet.cloud.aws.api.schema import (
     ClassSpecManifest,
     Ebs,
     ImageTerm,
+    ReservationTerm,
     SecurityGroupTerm,
     SubnetTerm,
 )
@@ -41,7 +43,8 @@ _LARGEST_VOLUME = {"Gi": 59_000, "G": 64_000, "Ti": 58, "T": 64}
 _LONGEST_TAG_KEY, _LONGEST_TAG_VALUE, _MOST_TAGS = 128, 256, 50
 _TAGS_AT_LAUNCH = 4
 
-Term = SubnetTerm | SecurityGroupTerm | ImageTerm
+Term = SubnetTerm | SecurityGroupTerm | ImageTerm | ReservationTerm
+_OWNERS = {"owner", "ownerID"}
 
 
 def check_class(spec: ClassSpecManifest, findings: Findings) -> None:
@@ -49,6 +52,9 @@ def check_class(spec: ClassSpecManifest, findings: Findings) -> None:
     _check_terms(spec.subnet_selector_terms, ("spec", "subnetSelectorTerms"), ("id",), findings)
     _check_terms(spec.security_group_selector_terms, ("spec", "securityGroupSelectorTerms"), ("id", "name"), findings)
     _check_terms(spec.ami_selector_terms, IMAGE_TERMS, ("id",), findings)
+    _check_terms(
+        spec.capacity_reservation_selector_terms, ("spec", "capacityReservationSelectorTerms"), ("id",), findings
+    )
     _check_images(spec, findings)
     _check_identity(spec, findings)
     _check_tags(spec.tags, findings)
@@ -85,8 +91,8 @@ def _written(term: Term) -> list[str]:
 def _check_terms(terms: Sequence[Term], at: Path, solitary: tuple[str, ...], findings: Findings) -> None:
     """Checks selector terms. A `solitary` field must be the only field of its term."""
     for index, term in enumerate(terms):
-        if not set(_written(term)) - {"owner"}:
-            choices = either(key for key in members(type(term)) if key != "owner")
+        if not set(_written(term)) - _OWNERS:
+            choices = either(key for key in members(type(term)) if key not in _OWNERS)
             findings.refuse((*at, index), "selects nothing in particular", f"give it {choices}")
         if "" in term.tags:
             findings.refuse((*at, index, "tags"), "has an empty key", "name the tag")
@@ -223,11 +229,18 @@ def to_class(meta: Meta, spec: ClassSpecManifest, version: Version) -> EC2NodeCl
             ip_prefix_count=spec.ip_prefix_count,
             connection_tracking=ConnectionTracking(**dict(tracking)) if tracking else None,
             nested_virtualization=spec.cpu_options.nested_virtualization if spec.cpu_options else None,
+            capacity_reservation_terms=tuple(map(_to_reservation_term, spec.capacity_reservation_selector_terms)),
         ),
     )
 
 
-def _to_term(term: Term) -> SelectorTerm:
+def _to_reservation_term(term: ReservationTerm) -> CapacityReservationTerm:
+    if term.id:
+        return CapacityReservationTerm(term.id)
+    return CapacityReservationTerm("", pairs(term.tags), term.owner_id, term.instance_match_criteria)
+
+
+def _to_term(term: SubnetTerm | SecurityGroupTerm | ImageTerm) -> SelectorTerm:
     if term.id:
         return SelectorTerm(id=term.id)
     if isinstance(term, ImageTerm):

@@ -156,10 +156,19 @@ class CpuOptions(Model):
 
 
 class ReservationTerm(Model):
-    id: Annotated[str, About("A capacity reservation's id.")] = ""
+    cel = (_needs_one("id", "tags", "instanceMatchCriteria"),)
+
+    id: Annotated[str, _id("cr"), About("A capacity reservation's id.")] = ""
     tags: Tags = {}
-    owner_id: Annotated[str, named("ownerID"), About("The account that owns it.")] = ""
-    instance_match_criteria: Annotated[str, About("open or targeted.")] = ""
+    owner_id: Annotated[
+        str,
+        named("ownerID"),
+        Text("an account id", "[0-9]{12}", "write its 12 digits, in quotes"),
+        About("The account that owns it."),
+    ] = ""
+    instance_match_criteria: Annotated[
+        str, OneOf(("open", "targeted")), About("Whether instances that do not name it may use it.")
+    ] = ""
 
 
 class PlacementGroup(Model):
@@ -256,7 +265,13 @@ class ClassSpecManifest(Model):
     ] = None
     cpu_options: Annotated[CpuOptions | None, About("Processor settings.", only=Version.V1)] = None
     capacity_reservation_selector_terms: Annotated[
-        list[ReservationTerm], About("Capacity reservations to launch into.", only=Version.V1, is_supported=False)
+        list[ReservationTerm],
+        Entries(30),
+        _some_term_lacks("id", "instanceMatchCriteria", "ownerID", "tags"),
+        About(
+            "The capacity reservations and capacity blocks to use first. One must match a term in full.",
+            only=Version.V1,
+        ),
     ] = []
     placement_group_selector: Annotated[
         PlacementGroup | None, About("A placement group to launch into.", only=Version.V1, is_supported=False)

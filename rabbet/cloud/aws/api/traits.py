@@ -7,6 +7,7 @@ from rabbet.schema import aws_labels
 IMAGE_DRIFT = "AMIDrift"
 SUBNET_DRIFT = "SubnetDrift"
 SECURITY_GROUP_DRIFT = "SecurityGroupDrift"
+CAPACITY_RESERVATION_DRIFT = "CapacityReservationDrift"
 
 AWS_TRAITS = CloudTraits(
     max_instance_types=60,
@@ -22,7 +23,7 @@ AWS_TRAITS = CloudTraits(
         RepairPolicy("ContainerRuntimeReady", FALSE),
         RepairPolicy("AcceleratedHardwareReady", FALSE, urgency=3),
     ),
-    drift_reasons=frozenset({IMAGE_DRIFT, SUBNET_DRIFT, SECURITY_GROUP_DRIFT}),
+    drift_reasons=frozenset({IMAGE_DRIFT, SUBNET_DRIFT, SECURITY_GROUP_DRIFT, CAPACITY_RESERVATION_DRIFT}),
     registration_hint=(
         "check the image, the user data, the security groups, and that the node role may join the cluster"
     ),

@@ -26,8 +26,15 @@ from rabbet.schema.validate import (
 )
 from rabbet.schema.variables import VARIABLE
 
-# These say where and as whom a node runs. None changes what it holds or costs.
-_ACCOUNT_FIELDS = ("amiSelectorTerms", "subnetSelectorTerms", "securityGroupSelectorTerms", "role", "instanceProfile")
+# These say where and as whom a node runs. None changes what it holds, or its list price.
+_ACCOUNT_FIELDS = (
+    "amiSelectorTerms",
+    "subnetSelectorTerms",
+    "securityGroupSelectorTerms",
+    "role",
+    "instanceProfile",
+    "capacityReservationSelectorTerms",
+)
 
 
 def read_class(manifest: Manifest, *, is_stored: bool | None = None) -> Reading[NodeClass]:

@@ -6,11 +6,13 @@ from datetime import datetime
 from rabbet.cloud.aws.api.hardware import Hardware, read_hardware
 from rabbet.cloud.aws.clients import ec2_answers as answers
 from rabbet.cloud.aws.clients.session import Nothing, Request, Session
+from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.tags import tag_list
 from rabbet.kube.rate_limit import TokenBucket
 
 Filters = Mapping[str, Sequence[str]]
 _MOST_TYPES_IN_A_CALL = 100
+_NO_SUCH_RESERVATION = ("InvalidCapacityReservationId.NotFound", "InvalidCapacityReservationId.Malformed")
 
 
 def chunks(items: Sequence[str], size: int) -> Iterator[list[str]]:
@@ -45,6 +47,22 @@ class Ec2:
             request["Owners"] = list(owners)
         pages = self._session.pages("ec2", "DescribeImages", request, answers.Images)
         return tuple(item for page in pages for item in page.items)
+
+    def capacity_reservations(self, filters: Filters) -> tuple[answers.DescribedCapacityReservation, ...]:
+        pages = self._session.pages(
+            "ec2", "DescribeCapacityReservations", _listing(filters), answers.CapacityReservations
+        )
+        return tuple(item for page in pages for item in page.items)
+
+    def capacity_reservation(self, reservation_id: str) -> tuple[answers.DescribedCapacityReservation, ...]:
+        """Empty if there is none. No filter takes an id, so each is asked for alone."""
+        action, request = "DescribeCapacityReservations", {"CapacityReservationIds": [reservation_id]}
+        try:
+            return self._session.call("ec2", action, request, answers.CapacityReservations, _NO_SUCH_RESERVATION).items
+        except AwsError as error:
+            if error.code not in _NO_SUCH_RESERVATION:
+                raise
+            return ()
 
     def offering_pages(self) -> Iterator[Sequence[answers.TypeOffering]]:
         request = {"LocationType": "availability-zone", "MaxResults": 1000}

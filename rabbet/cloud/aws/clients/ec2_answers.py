@@ -100,6 +100,31 @@ class Placement(Struct, frozen=True, rename="pascal"):
     availability_zone: str = ""
 
 
+class DescribedCapacityReservation(Struct, frozen=True, rename="pascal"):
+    id: str = field(name="CapacityReservationId")
+    state: str = ""
+    instance_type: str = ""
+    availability_zone: str = ""
+    available_instance_count: int = 0
+    owner_id: str = ""
+    instance_match_criteria: str = ""
+    instance_platform: str = ""
+    tenancy: str = "default"
+    placement_group_arn: str = ""
+    reservation_type: str = "default"
+    interruptible: bool = False
+    launch_status: str = ""
+    end_date: datetime | None = None
+
+
+class CapacityReservations(Page):
+    items: tuple[DescribedCapacityReservation, ...] = field(default=(), name="CapacityReservations")
+
+
+class CapacityReservationSpecification(Struct, frozen=True):
+    preference: str = field(default="", name="CapacityReservationPreference")
+
+
 class DescribedInstance(Tagged, frozen=True):
     instance_id: str
     instance_type: str
@@ -111,6 +136,8 @@ class DescribedInstance(Tagged, frozen=True):
     instance_lifecycle: str = ""
     subnet_id: str = ""
     security_groups: tuple[SecurityGroup, ...] = ()
+    capacity_reservation_id: str = ""
+    capacity_reservation_specification: CapacityReservationSpecification = CapacityReservationSpecification()
 
 
 class Reservation(Struct, rename="pascal"):

@@ -1,10 +1,14 @@
 """Each NodeClass's instance types, rebuilt only when something that they depend on has changed."""
 
+from functools import partial
+
 from msgspec import Struct
 
 from rabbet.api.karpenter.instance_type import InstanceType
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
+from rabbet.cloud.aws.capacity_reservations.inventory import Inventory
+from rabbet.cloud.aws.capacity_reservations.offerings import with_reserved
 from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.instance_types.observed import Observations, setup_key
 from rabbet.cloud.aws.instance_types.refresh import Refresher
@@ -28,7 +32,10 @@ class CacheEntry(Struct, frozen=True):
 class InstanceTypeCache:
     """Caches instance types. It takes no lock: two threads may both build an entry, and either will do."""
 
-    def __init__(self, refresher: Refresher, blocks: UnavailableOfferings, observations: Observations) -> None:
+    def __init__(
+        self, refresher: Refresher, blocks: UnavailableOfferings, observations: Observations, inventory: Inventory
+    ) -> None:
+        self._inventory = inventory
         self._refresher, self._unavailable, self._observations = refresher, blocks, observations
         self._entries: dict[tuple[str, Kubelet], CacheEntry] = {}
         self.unpriced: frozenset[str] = frozenset()
@@ -40,6 +47,9 @@ class InstanceTypeCache:
         public_zones = {subnet.zone for subnet in resolution.subnets if subnet.gives_public_address}
         unpriced = self.unpriced
         inputs = (region_data, spec, zone_ids, images, unpriced, public_zones)
+        build = partial(
+            build_types, spec=spec, kubelet=kubelet, zone_ids=zone_ids, images=images, public_zones=public_zones
+        )
         cache_entry = before = self._entries.get(key)
         if cache_entry is None or cache_entry.inputs != inputs:
             region_catalog = region_data.region_catalog()
@@ -47,17 +57,17 @@ class InstanceTypeCache:
             cache_entry = CacheEntry(
                 region_catalog,
                 inputs,
-                build_types(region_catalog, spec, kubelet, zone_ids, images, public_zones, unpriced)
-                if has_offerings
-                else (),
+                build(region_catalog, unpriced=unpriced) if has_offerings else (),
             )
         sizes, blocked = self._observations.sizes, self._unavailable.now()
         subnet_zones = {subnet.id: subnet.zone for subnet in resolution.subnets}
         by_image = [(image.id, image.serves) for image in resolution.images]
-        adjustments = (sizes, blocked, subnet_zones, by_image)
+        reserved = self._inventory.counted(resolution.capacity_reservations)
+        adjustments = (sizes, blocked, subnet_zones, by_image, reserved)
         if cache_entry.adjustments != adjustments:
             setup = setup_key(spec, kubelet)
-            types = adjusted_types(cache_entry.estimated, setup, sizes, blocked.for_class(spec), subnet_zones, by_image)
+            types = with_reserved(cache_entry.estimated, reserved, cache_entry.region_catalog, build)
+            types = adjusted_types(types, setup, sizes, blocked.for_class(spec), subnet_zones, by_image)
             types = before.types if before and before.types == types else types
             cache_entry = CacheEntry(cache_entry.region_catalog, inputs, cache_entry.estimated, adjustments, types)
             if before is None and len(self._entries) >= _MOST_KEPT:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 
 from rabbet.api import names
+from rabbet.api.karpenter.capacity_reservation import RESERVATION_KEYS
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.requirements import Requirement, Requirements
@@ -24,7 +25,7 @@ from rabbet.schema.nodepool_rules import NODE_SPEC
 _REQUIREMENTS: Path = (*NODE_SPEC, "requirements")
 _KEYS = (
     aws_labels.INSTANCE_LABELS | aws_labels.RESERVATION_LABELS | {names.INSTANCE_TYPE, names.ARCH, names.CAPACITY_TYPE}
-)
+) - {*RESERVATION_KEYS}
 _NAMED_KEYS = (names.INSTANCE_TYPE, aws_labels.INSTANCE_PREFIX + "family")
 _SIZED_BY_TYPE = (CPU, MEMORY, "nvidia.com/gpu")
 _MOST_SHOWN = 3
@@ -37,7 +38,9 @@ def _types_by_label() -> Mapping[str, Mapping[str | None, int]]:
     for position, hardware in enumerate(bundled_hardware().values()):
         labels = hardware_labels(hardware)
         for key, by_value in index.items():
-            for value in hardware.capacity_types if key == names.CAPACITY_TYPE else (labels.get(key),):
+            for value in (
+                (*hardware.capacity_types, names.RESERVED) if key == names.CAPACITY_TYPE else (labels.get(key),)
+            ):
                 by_value[value] |= 1 << position
     return {key: dict(by_value) for key, by_value in index.items()}
 

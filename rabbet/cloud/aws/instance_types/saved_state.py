@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Final, Literal
 
 import msgspec
@@ -15,6 +16,8 @@ from rabbet.api.resources import CPU, Resources
 from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.cloud.aws.api.hardware import Hardware
+from rabbet.cloud.aws.capacity_reservations.offerings import with_reserved
+from rabbet.cloud.aws.capacity_reservations.selected import stored_selection
 from rabbet.cloud.aws.instance_types.allocatable import Overheads
 from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.instance_types.observed import Observed, observation_key, setup_key
@@ -58,6 +61,8 @@ class SavedCloudState(Struct, frozen=True):
     """The optional IAM actions that the role lacks, for `rabbet doctor`."""
     public_subnets: frozenset[str] = field(default=frozenset(), name="publicSubnets")
     """The ids of the subnets that give instances a public address. A NodeClass's status has no place for this."""
+    free_reserved: Mapping[str, int] = field(default={}, name="freeReserved")
+    """By capacity reservation: how many more instances it holds. The status has no place for this either."""
 
 
 def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
@@ -148,7 +153,11 @@ def saved_types(
     zone_ids = zone_ids or dict.fromkeys(default_zones(saved.region_data.region), "")
     served = [serves for _, serves in images] or assumed_images(spec)
     public_zones = {subnet.zone for subnet in subnets if subnet.id in saved.public_subnets}
-    types = build_types(saved.region_data.region_catalog(), spec, kubelet, zone_ids, served, public_zones, unpriced)
+    build = partial(
+        build_types, spec=spec, kubelet=kubelet, zone_ids=zone_ids, images=served, public_zones=public_zones
+    )
+    catalog, reserved = saved.region_data.region_catalog(), stored_selection(status, saved.free_reserved)
+    types = with_reserved(build(catalog, unpriced=unpriced), reserved, catalog, build)
     blocked = Blocked(block for block in saved.blocks if block.until > now.timestamp()).for_class(spec)
     subnet_zones = {subnet.id: subnet.zone for subnet in subnets}
     return adjusted_types(types, setup_key(spec, kubelet), saved.sizes, blocked, subnet_zones, images)

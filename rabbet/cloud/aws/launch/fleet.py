@@ -24,7 +24,14 @@ from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
 from rabbet.cloud.aws.instance_details import details_of
 from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
-from rabbet.cloud.aws.launch.fleet_errors import SCARCITY, Failure, deciding_failure, refused_scopes, scopes_to_block
+from rabbet.cloud.aws.launch.fleet_errors import (
+    SCARCITY,
+    Failure,
+    deciding_failure,
+    full_reservations,
+    refused_scopes,
+    scopes_to_block,
+)
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.launch.overrides import TypeOfferings, allowed_choices, best_choices
 from rabbet.cloud.aws.launch.request import FleetCall, make_call
@@ -145,7 +152,7 @@ class FleetLauncher:
     def _refused(self, request: LaunchRequest, call: FleetCall, error: AwsError, may_exist: bool) -> LaunchResult:
         log.warning("a launch failed", token=call.token, error=str(error), request_id=error.request_id)
         failures = [Failure(error.cause, error.code, error.text, call.overrides)]
-        self._block(scopes_to_block(failures, call.capacity_type))
+        self._block_scarce(call, failures)
         result = self._after_refusals(request, call, failures) or self._react(request, call, failures, error.request_id)
         if error.cause is Cause.TOKEN_SPENT:
             return _short(Shortfall.TOKEN_SPENT, error.code, error.text)
@@ -184,7 +191,7 @@ class FleetLauncher:
             errors=codes,
             request_id=request_id,
         )
-        self._block(scopes_to_block(failures, call.capacity_type))
+        self._block_scarce(call, failures)
         if instances:
             self._note_success(call, instances)
             self._block_refused(call, failures)
@@ -204,6 +211,10 @@ class FleetLauncher:
         if scopes:
             until = self._clock() + self._settings.unavailable_offering_ttl.total_seconds()
             self._unavailable.add(Unavailable(scope, code, until) for scope, code in scopes.items())
+
+    def _block_scarce(self, call: FleetCall, failures: Sequence[Failure]) -> None:
+        self._classes.inventory.note_full(full_reservations(failures))
+        self._block(scopes_to_block(failures, call.capacity_type))
 
     def _block_refused(self, call: FleetCall, failures: Sequence[Failure]) -> bool:
         """Blocks what the refusals among the failures point to. Returns whether they pointed to anything."""
@@ -257,6 +268,7 @@ class FleetLauncher:
             self._throttles = 0
             self._failures.pop(call.resolution.node_class.name, None)
             self._profile_doubts.pop(call.resolution.profile, None)
+        self._classes.inventory.note_launched(instances)
         addresses = {override.instance_type: override.addresses for override in call.overrides}
         for subnet in call.resolution.subnets:
             in_subnet = (each for each in instances if details_of(each).subnet_id == subnet.id)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from rabbet.api import names
-from rabbet.cloud.aws.errors import Cause, words_of
+from rabbet.cloud.aws.errors import RESERVATION_FULL, Cause, words_of
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, quota_group, spec_key
 from rabbet.cloud.aws.launch.request import FleetCall, Override
 
@@ -74,10 +74,19 @@ def scopes_to_block(failures: Sequence[Failure], capacity_type: str) -> dict[Off
     return {scope: failure.code for failure in failures for scope in _scopes(failure, capacity_type)}
 
 
+def full_reservations(failures: Sequence[Failure]) -> set[str]:
+    """The ids of the capacity reservations that had no place left."""
+    full = (each for failure in failures if failure.code == RESERVATION_FULL for each in failure.overrides)
+    return {each.reservation.id for each in full if each.reservation}
+
+
 def _scopes(failure: Failure, capacity_type: str) -> Iterator[OfferingScope]:
     if failure.cause is Cause.NO_SPOT_ROLE:
         yield OfferingScope(capacity_type=names.SPOT)
     for each in failure.overrides:
+        if each.reservation and failure.code == RESERVATION_FULL:
+            # Its count says so. A block would hold for the others of its type and zone too.
+            continue
         if failure.cause is Cause.NO_CAPACITY:
             yield OfferingScope(each.instance_type, each.zone, capacity_type)
         elif failure.cause is Cause.QUOTA:

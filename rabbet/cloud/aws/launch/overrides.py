@@ -9,6 +9,7 @@ from rabbet.api.karpenter.instance_type import OFFERING_KEYS, InstanceType, Offe
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, Resources
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
+from rabbet.cloud.aws.capacity_reservations.fleet import kind_of
 from rabbet.schema import aws_labels
 
 _TYPE_KEYS = aws_labels.WELL_KNOWN_LABELS - {*OFFERING_KEYS, names.NODE_POOL}
@@ -60,8 +61,10 @@ def best_choices(
 ) -> list[TypeOfferings]:
     """The available offerings of one capacity type, cheapest first.
 
-    Spot, unless on-demand is cheaper or all that is left.
+    Reserved if there is any. Then spot, unless on-demand is cheaper or all that is left.
     """
+    if reserved := _reserved_choices(allowed):
+        return reserved[:most_types]
     floors = [each for each in requirements if each.min_values > 1 and each.key in _TYPE_KEYS]
     available = [c for c in allowed if any(not offering.unavailable for offering in c.offerings)]
     if not floors:
@@ -79,6 +82,22 @@ def best_choices(
                 values.add(value)
                 kept.append(choice)
     return kept
+
+
+def _reserved_choices(allowed: Sequence[TypeOfferings]) -> list[TypeOfferings]:
+    """The capacity reservations that can share a call: they are of one kind, and differ in type or zone."""
+    found = [
+        (kind_of(reservation), -each.free, reservation, structs.replace(choice, offerings=(each,)))
+        for choice in allowed
+        for each in choice.offerings
+        if (reservation := each.capacity_reservation) and not each.unavailable
+    ]
+    found.sort(key=lambda each: (each[3].price, *each[:2], each[2].id))
+    choices: dict[tuple[str, str], TypeOfferings] = {}
+    for kind, _, _, choice in found[:1] if found and found[0][2].is_block else found:
+        if kind == found[0][0]:
+            choices.setdefault((choice.instance_type.name, choice.offerings[0].zone), choice)
+    return list(choices.values())
 
 
 def _without_false_bargains(spot: list[TypeOfferings], floors: Sequence[Requirement]) -> list[TypeOfferings]:

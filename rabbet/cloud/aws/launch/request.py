@@ -6,8 +6,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.karpenter.capacity_reservation import CapacityReservation
 from rabbet.api.resources import CPU
 from rabbet.cloud.aws import tags
+from rabbet.cloud.aws.capacity_reservations.fleet import fleet_market
 from rabbet.cloud.aws.clients.ec2_answers import EchoedOverride, Fleet
 from rabbet.cloud.aws.instance_details import InstanceDetails
 from rabbet.cloud.aws.instance_types.allocatable import EFA, Sizer
@@ -43,6 +45,7 @@ class Override(Struct, frozen=True):
     """How many of the subnet's addresses a node is expected to take."""
     priority: int | None = None
     """Lowest first. Either every override of a call has one, or none."""
+    reservation: CapacityReservation | None = None
 
 
 class FleetCall(Struct, frozen=True):
@@ -58,15 +61,20 @@ class FleetCall(Struct, frozen=True):
     def request(self) -> dict[str, object]:
         is_spot, found = self.capacity_type == names.SPOT, self.templates[0].tags
         strategy = {"AllocationStrategy": _STRATEGIES[is_spot, any(o.priority is not None for o in self.overrides)]}
+        market: tuple[str, dict[str, object]] = (
+            self.capacity_type,
+            {"SpotOptions" if is_spot else "OnDemandOptions": strategy},
+        )
+        target, options = fleet_market(reservation) if (reservation := self.overrides[0].reservation) else market
         context = self.resolution.node_class.spec.context
         return {
             "Type": "instant",
             "ClientToken": self.token,
             "TargetCapacitySpecification": {
                 "TotalTargetCapacity": self.count,
-                "DefaultTargetCapacityType": self.capacity_type,
+                "DefaultTargetCapacityType": target,
             },
-            "SpotOptions" if is_spot else "OnDemandOptions": strategy,
+            **options,
             "LaunchTemplateConfigs": [self._config(template.name) for template in self.templates],
             "TagSpecifications": [
                 *tags.tag_specifications({**found, tags.TOKEN: self.token}, "instance"),
@@ -109,6 +117,8 @@ class FleetCall(Struct, frozen=True):
         by_subnet = {subnet.id: subnet.zone for subnet in self.resolution.subnets}
         by_type = {override.instance_type: override.image_id for override in self.overrides}
         groups = frozenset(group.id for group in self.resolution.groups)
+        # The answer does not name the capacity reservation, but a call has only one for a type and zone.
+        reservations = {(each.instance_type, each.zone): each.reservation for each in self.overrides}
         instances = []
         for entry in fleet.instances:
             echo = entry.echo.overrides
@@ -125,6 +135,7 @@ class FleetCall(Struct, frozen=True):
                     token=self.token,
                     pool_name=self.templates[0].tags[names.NODE_POOL],
                     details=InstanceDetails(subnet_id, groups, self.resolution.profile),
+                    capacity_reservation=reservations.get((kind, zone)),
                 )
                 for instance_id in entry.instance_ids
             ]
@@ -145,7 +156,7 @@ def make_call(
     )
     labels = {**request.labels, names.CAPACITY_TYPE: capacity_type}
     sizer = Sizer(spec, request.kubelet, region_catalog.overheads)
-    templates: dict[tuple[str, int, int, int], Template] = {}
+    templates: dict[tuple[object, ...], Template] = {}
     overrides, priority = [], priorities(choices)
     for choice in choices:
         kind = choice.instance_type
@@ -154,14 +165,17 @@ def make_call(
             continue
         pods = sizer.pods(hardware)
         efa = (hardware.efa_interfaces, hardware.network_cards) if request.requests.of(EFA) else (0, 1)
-        key = (image.id, pods, *efa)
+        reservation = choice.offerings[0].capacity_reservation
+        key = (image.id, pods, *efa, reservation)
         if key not in templates:
             if len(templates) == _MOST_TEMPLATES:
                 continue
             user_data = render_user_data(
                 spec, resolution.cluster, request.kubelet, pods, labels, request.taints, image.name
             )
-            templates[key] = make_template(resolution, image.id, user_data, capacity_type, launch_tags, *efa)
+            templates[key] = make_template(
+                resolution, image.id, user_data, capacity_type, launch_tags, *efa, reservation=reservation
+            )
         # The VPC CNI starts by filling two interfaces.
         addresses = min(2, hardware.enis) * hardware.addresses_per_eni
         overrides += [
@@ -174,6 +188,7 @@ def make_call(
                 kind.capacity.of(CPU) // 1000,
                 addresses,
                 priority.get((kind.name, o.zone)),
+                reservation,
             )
             for o in choice.offerings
         ]

@@ -8,9 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.karpenter.capacity_reservation import CapacityReservation
 from rabbet.api.resources import GIB
 from rabbet.cloud.aws.api.block_devices import disks_of
 from rabbet.cloud.aws.api.ec2nodeclass import Disk
+from rabbet.cloud.aws.capacity_reservations.fleet import template_fields
 from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.tags import tag_specifications
 
@@ -40,6 +42,8 @@ def make_template(
     tags: Mapping[str, str],
     efa_interfaces: int = 0,
     network_cards: int = 1,
+    *,
+    reservation: CapacityReservation | None = None,
 ) -> Template:
     spec = resolution.node_class.spec
     options = spec.metadata_options
@@ -65,6 +69,7 @@ def make_template(
         CapacityReservationSpecification={"CapacityReservationPreference": "none"} if opts_out else None,
         TagSpecifications=tag_specifications(tags, *tagged),
     )
+    data |= template_fields(reservation) if reservation else {}
     digest = hashlib.sha256(msgspec.json.encode((data, tags), order="sorted")).hexdigest()
     return Template(NAME_PREFIX + digest[:32], data, tags)
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from rabbet.api.meta import Condition
 from rabbet.api.requirements import Requirements
 from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass
+from rabbet.cloud.aws.capacity_reservations.selected import Selected
 from rabbet.cloud.aws.clients.ec2_answers import SecurityGroup, Subnet
 from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, image_for
 from rabbet.cloud.aws.user_data.bootstrap import Cluster
@@ -36,6 +37,7 @@ class ResolvedClass(Struct, frozen=True):
     doubted: tuple[Requirements, ...] = ()
     """The types whose image may be one that could not be looked up."""
     use_open_reservations: bool = False
+    capacity_reservations: tuple[Selected, ...] = ()
 
     @property
     def zone_ids(self) -> Mapping[str, str]:
@@ -59,6 +61,7 @@ class ResolvedClass(Struct, frozen=True):
             "securityGroups": [{"id": group.id, "name": group.name} for group in self.groups],
             "amis": list(map(_image_status, self.images)),
             "instanceProfile": self.profile,
+            "capacityReservations": [each.status() for each in self.capacity_reservations],
         }
         return ClassStatus(self.conditions, fields)
 

@@ -14,6 +14,8 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition, find_condition
 from rabbet.cloud.aws.api.ami_aliases import alias_refusal, alias_warning, minor_of
 from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass, Family, as_ec2
+from rabbet.cloud.aws.capacity_reservations.condition import resolve_capacity_reservations
+from rabbet.cloud.aws.capacity_reservations.inventory import Inventory
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.eks import cluster_version, describe_cluster
 from rabbet.cloud.aws.clients.iam import Iam
@@ -108,6 +110,7 @@ class Resolver:
         self._lookups = LookupCache(period.total_seconds(), clock)
         self._retry_seconds = settings.launch_retry_interval.total_seconds()
         self._profiles = InstanceProfiles(Iam(session), self._ec2, settings)
+        self.inventory = Inventory(self._ec2, min(settings.lookup_interval, settings.subnet_interval), clock)
         self._known: dict[str, _Known] = {}
         self.images_kept_until: dict[str, int] = {}
         """By the uid of the NodeClass."""
@@ -208,6 +211,7 @@ class Resolver:
 
     def refresh(self) -> None:
         self._lookups.refresh()
+        self.inventory.refresh()
 
     def collect_profiles(self, pace: Pace) -> None:
         now = self._clock()
@@ -290,10 +294,22 @@ class Resolver:
             settings.cluster_cidr,
             settings.cluster_dns,
         )
-        conditions = (has_images, has_subnets, has_groups, has_profile)
+        reserved, has_reserved = resolve_capacity_reservations(
+            self.inventory, node_class, since, is_enabled=not settings.use_open_reservations
+        )
+        conditions = (has_images, has_subnets, has_groups, has_profile, *has_reserved)
         doubted = tuple(serves for serves, _ in selection.unanswered)
         return ResolvedClass(
-            node_class, cluster, subnets, groups, images, profile, conditions, doubted, settings.use_open_reservations
+            node_class,
+            cluster,
+            subnets,
+            groups,
+            images,
+            profile,
+            conditions,
+            doubted,
+            settings.use_open_reservations,
+            reserved,
         )
 
     def _images(

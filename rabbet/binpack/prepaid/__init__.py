@@ -1,0 +1,1 @@
+"""Bin packing when part of the price is paid already."""

@@ -1,0 +1,68 @@
+"""Capacity reservations and commitments, from the first launch to their end."""
+
+import json
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from rabbet.api import names
+from testkit.capacity_reservations import TAGS, buy_block, lend, reserve
+from testkit.driver import deployment, until
+from testkit.manifests import node_class, node_pool
+
+pytestmark = pytest.mark.sandbox(
+    programs=("extender", "provisioner"),
+    boot_seconds=0,
+    settings={
+        "MIN_DRAIN_TIME": "0s",
+        "TERMINATION_POLL_INTERVAL": "300ms",
+        "SUBNET_REFRESH_INTERVAL": "1s",
+        "MIN_NODE_AGE": "0s",
+    },
+)
+ID = names.CAPACITY_RESERVATION_ID
+
+
+def running_in(cluster, kind="Node"):
+    labels = (each["metadata"]["labels"] for each in cluster.list(kind))
+    return Counter(each.get(ID) or each.get(names.CAPACITY_TYPE) for each in labels)
+
+
+def answer(cluster, *arguments):
+    return json.loads(cluster.run("rabbet", *arguments, "-o", "json").stdout)
+
+
+def test_reservations_are_used_first_and_each_kind_is_followed_to_its_end(cluster):
+    ec2 = cluster.aws("ec2")
+    ordinary, dropped, source = reserve(ec2), reserve(ec2, tags={}), reserve(ec2, count=2, tags={})
+    lent, block = lend(ec2, source), buy_block(ec2, datetime.now(UTC) + timedelta(minutes=40, seconds=20))
+    terms = [{"tags": TAGS}, {"id": dropped}]
+    pool = node_pool(
+        types=["m5.large"],
+        capacity_types=["reserved", "on-demand"],
+        disruption={"consolidateAfter": "Never", "budgets": [{"nodes": "100%"}]},
+    )
+    cluster.apply(node_class(capacityReservationSelectorTerms=terms), pool, deployment("web", 5, cpu="1500m"))
+    cluster.wait_running("web", 5)
+    assert running_in(cluster) == {ordinary: 1, dropped: 1, lent: 1, block: 1, "on-demand": 1}
+    assert [call.fleet_errors for call in cluster.ec2.calls("CreateFleet") if call.client_token] == [[]] * 5
+    (kept,) = (
+        each["metadata"]["name"] for each in cluster.list("Node") if each["metadata"]["labels"].get(ID) == ordinary
+    )
+    assert answer(cluster, "why", "node", kept)["capacityType"] == "reserved"
+
+    ec2.cancel_capacity_reservation(CapacityReservationId=ordinary)
+    ec2.update_interruptible_capacity_reservation_allocation(CapacityReservationId=source, TargetInstanceCount=0)
+    cluster.apply(node_class(capacityReservationSelectorTerms=terms[:1]))
+    until(lambda: running_in(cluster) == running_in(cluster, "NodeClaim") == {"on-demand": 5}, "each reservation's end")
+    cluster.wait_running("web", 5)
+    cluster.wait_matched(5)
+    assert kept in [each["metadata"]["name"] for each in cluster.list("Node")]
+    assert [each.terminated_by for each in cluster.ec2.instances() if not each.is_alive] == ["controller"] * 3
+
+    late = reserve(ec2)
+    pool["spec"]["disruption"]["consolidateAfter"] = "0s"
+    cluster.apply(pool)
+    until(lambda: running_in(cluster) == {"on-demand": 4, late: 1}, "consolidation into a new reservation")
+    assert len(cluster.ec2.instances()) == 9
