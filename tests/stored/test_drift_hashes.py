@@ -108,7 +108,7 @@ def test_the_manifests_here_set_every_field_that_is_hashed():
         return {field.name for field in fields if getattr(value, field.name) == field.default}
 
     spec = read("v1")[1].spec
-    assert unset(spec) == {"image_terms", "instance_profile"}
+    assert unset(spec) == {"image_terms", "instance_profile", "capacity_reservation_terms"}
     assert [unset(each) for each in (spec.kubelet, *spec.disks, spec.metadata_options, spec.connection_tracking)] == [
         set()
     ] * 4

@@ -54,6 +54,8 @@ def test_json_keeps_its_contract(prices):
         "capacityType": "on-demand",
         "pricePerHour": 0.1,
         "extrasPerHour": 0.002192,
+        "prepaidPerHour": 0,
+        "overlays": [],
         "pods": {"default/web": 1},
     }
     assert plan["existing"] == [{"node": "old", "pods": {"default/web": 1}}]
