@@ -22,6 +22,7 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 WINDOWS_BUILD = "node.kubernetes.io/windows-build"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 POD_TEMPLATE_HASH = "pod-template-hash"
+ROLLOUT_TEMPLATE_HASH = "rollouts-pod-template-hash"
 GATED = "rabbet.sh/gated"
 
 # Well-known on every cloud. `CloudTraits.well_known_labels` adds the cloud's own.

@@ -28,6 +28,11 @@ _NAMESPACED = (
     "DaemonSet",
     "StatefulSet",
     "Job",
+    "CronJob",
+    "Rollout",
+    "HorizontalPodAutoscaler",
+    "ScaledObject",
+    "LimitRange",
     "Pod",
     "PersistentVolumeClaim",
     "PodTemplate",
@@ -64,6 +69,7 @@ class Manifests:
     def __init__(self, ours: ClassType, documents: Iterable[Document], namespace: str = "default") -> None:
         self.notes: list[str] = []
         self._by_kind: dict[str, dict[tuple[str, str], Document]] = defaultdict(dict)
+        self.unread: list[Document] = []
         self._namespace = namespace
         skipped: Counter[str] = Counter()
         for index, document in enumerate(documents):
@@ -73,6 +79,7 @@ class Manifests:
                 self._add(document, index)
             else:
                 skipped[document.kind[:60]] += 1
+                self.unread.append(document)
         if skipped:
             kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
             self.notes.append(f"skipped kinds that are not read: {kinds}")

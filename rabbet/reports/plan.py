@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeoverlay import overlays_of
 from rabbet.disruption.methods.static_pools import missing_nodes
+from rabbet.files.skipped import Skipped
 from rabbet.planner.buffers import plan_buffers, pods_of
 from rabbet.planner.options import Options
 from rabbet.planner.result import NewNode, Plan
@@ -79,6 +80,8 @@ class Report(Struct, rename="camel"):
     region: str
     overlay_conflicts: Mapping[str, str] = {}
     """The NodeOverlays that were left out, each with the reason."""
+    skipped: Sequence[Skipped] = ()
+    more_pods_at_peak: int = 0
 
 
 def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple[Report, Plan]:

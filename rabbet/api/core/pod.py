@@ -84,10 +84,10 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def workload(self) -> str:
-        """`namespace/name` of what people know the pod by: its Deployment, its other controller, or itself."""
-        controller = self.meta.controller
+        """`namespace/name` of what people know the pod by: its Deployment or Rollout, its controller, or itself."""
+        controller, labels = self.meta.controller, self.meta.labels
         name = controller.name if controller else self.meta.name
-        template_hash = self.meta.labels.get("pod-template-hash")
+        template_hash = labels.get(names.POD_TEMPLATE_HASH) or labels.get(names.ROLLOUT_TEMPLATE_HASH)
         if controller and controller.kind == "ReplicaSet" and template_hash:
             name = name.removesuffix(f"-{template_hash}")
         return f"{self.meta.namespace}/{name}"

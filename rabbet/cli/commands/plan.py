@@ -38,6 +38,9 @@ def plan(
     ignore_preferences: Annotated[
         bool, typer.Option("--ignore-preferences", help="Plan as with PREFERENCE_POLICY=Ignore.")
     ] = False,
+    peak: Annotated[
+        bool, typer.Option("--peak", help="Plan for every autoscaler at its maximum and every CronJob running.")
+    ] = False,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none.")
     ] = "default",
@@ -50,7 +53,7 @@ def plan(
     from rabbet.planner.options import Options, PreferencePolicy
     from rabbet.reports.plan import make_report
 
-    cluster = read_files([*files, *(more or ())], namespace)
+    cluster = read_files([*files, *(more or ())], namespace, at_peak=peak)
     plan_inputs = read_plan_inputs(cluster.objects, region, prices, live)
     print_notes([*cluster.notes, *plan_inputs.notes])
     for problem in cluster.problems:
@@ -58,6 +61,7 @@ def plan(
     policy = PreferencePolicy.IGNORE if ignore_preferences else PreferencePolicy.RESPECT
     report, made = make_report(cluster.objects, plan_inputs, Options(node_fee, policy))
     print_notes([f"NodeOverlay {name} is left out: {why}" for name, why in report.overlay_conflicts.items()])
+    report.skipped, report.more_pods_at_peak = cluster.skipped, cluster.more_at_peak
     if output is Format.JSON:
         print_json(report)
     else:
@@ -82,6 +86,24 @@ def show_report(report: Report, made: Plan) -> None:
         if made.nodes or report.existing:
             screen.line()
         show_unschedulable(screen, report.unschedulable)
+    _show_left_out(screen, report)
+
+
+def _show_left_out(screen: Screen, report: Report) -> None:
+    if report.more_pods_at_peak:
+        screen.line(
+            f"Autoscalers and CronJobs can add {counted(report.more_pods_at_peak, 'pod')}; --peak plans for them."
+        )
+    groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for each in report.skipped:
+        groups[each.kind, each.api_version, each.reason].append(each.name)
+    if groups:
+        screen.line()
+        screen.line("Not in this plan, though they may make pods:", "bold yellow")
+        screen.table(
+            ["KIND", "NAMES", "REASON"],
+            ([f"{kind} ({version})", some_of(found), why] for (kind, version, why), found in sorted(groups.items())),
+        )
 
 
 def _show_nodes(screen: Screen, nodes: Sequence[NewNode], region: str) -> None:

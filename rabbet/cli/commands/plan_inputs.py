@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rabbet.api.karpenter.nodeoverlay import priced_by_name
 from rabbet.cli.output import give_up, silence_logs
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
@@ -21,15 +23,15 @@ from rabbet.state.objects import Objects, by_key
 from rabbet.state.zones import FALLBACK_REGION, REGION, assumed_zone_ids, has_zone_ids, named_region, named_zones
 
 
-def read_files(paths: Sequence[str], namespace: str) -> FileCluster:
+def read_files(paths: Sequence[str], namespace: str, *, at_peak: bool = False) -> FileCluster:
     try:
         reading = read_documents(paths, os.environ)
         if not reading.documents:
             give_up(f"there is no Kubernetes object in {', '.join('stdin' if each == '-' else each for each in paths)}")
-        cluster = read_cluster(AwsCloud(), reading.documents, namespace)
+        cluster = read_cluster(AwsCloud(), reading.documents, namespace, at_peak=at_peak)
     except InputError as error:
         give_up(str(error))
-    return FileCluster(cluster.objects, reading.notes + cluster.notes, cluster.problems)
+    return replace(cluster, notes=reading.notes + cluster.notes)
 
 
 def _price_file(path: Path, region: str) -> Prices:

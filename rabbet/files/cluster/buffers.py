@@ -1,6 +1,6 @@
 """CapacityBuffers from files, with the PodTemplates and workloads that shape their pods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -15,12 +15,15 @@ from rabbet.api.capacity_buffer import (
     resolve,
 )
 from rabbet.files.by_kind import Manifests
+from rabbet.files.cluster.application import Count, Key, key_of
 from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.schema.capacity_buffer import read_buffer
 
 
 def read_buffers(
-    manifests: Manifests, elsewhere: Callable[[CapacityBuffer], ResolvedBuffer] = lambda each: resolve(each, None)
+    manifests: Manifests,
+    elsewhere: Callable[[CapacityBuffer], ResolvedBuffer] = lambda each: resolve(each, None),
+    counts: Mapping[Key, Count] | None = None,
 ) -> tuple[list[ResolvedBuffer], list[str]]:
     """The buffers that can be used, and the problems of the others. `elsewhere` looks for a source that is missing."""
     found, problems, sources = [], list[str](), dict[str, dict[str, PodSource]]()
@@ -33,7 +36,7 @@ def read_buffers(
         buffer = replace(reading.value, meta=replace(reading.meta, name=name, namespace=namespace, uid="/".join(key)))
         kind, source_key = buffer.source or ("", "")
         if kind not in sources:
-            sources[kind] = _sources(manifests, kind)
+            sources[kind] = _sources(manifests, kind, counts or {})
         source = sources[kind].get(source_key)
         resolved = resolve(buffer, source) if source else elsewhere(buffer)
         if not resolved.ready.is_true:
@@ -45,9 +48,11 @@ def read_buffers(
     return found, problems
 
 
-def _sources(manifests: Manifests, kind: str) -> dict[str, PodSource]:
+def _sources(manifests: Manifests, kind: str, counts: Mapping[Key, Count]) -> dict[str, PodSource]:
     defaults, found = PodDefaults(manifests), {}
     for each in manifests.checked(kind):
+        if count := counts.get(key_of(each)):
+            each.spec["replicas"] = count.pods
         defaults.admit(each, (each.body if kind == POD_TEMPLATE else each.spec)["template"]["spec"])
         found[f"{each.namespace}/{each.name}"] = each.decode(decode_pod_source)
     return found

@@ -16,12 +16,14 @@ from rabbet.api.meta import READY, Condition, find_condition
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import Manifest, Manifests
+from rabbet.files.cluster.application import Application
 from rabbet.files.cluster.buffers import read_buffers
 from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.files.cluster.storage import StorageBuilder
 from rabbet.files.cluster.workloads import Workloads
 from rabbet.files.documents import Document
+from rabbet.files.skipped import Skipped
 from rabbet.state.objects import Objects, by_key
 
 _KUBELET_MAX_PODS = 110
@@ -32,19 +34,25 @@ class FileCluster(Struct, frozen=True):
     notes: tuple[str, ...]
     problems: tuple[str, ...]
     """The errors of invalid NodePools, NodeClasses and the like. Planning goes on with the others."""
+    skipped: tuple[Skipped, ...] = ()
+    more_at_peak: int = 0
+    """The pods that autoscalers and CronJobs can add."""
 
 
-def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "default") -> FileCluster:
+def read_cluster(
+    cloud: Cloud, documents: Iterable[Document], namespace: str = "default", *, at_peak: bool = False
+) -> FileCluster:
     """Builds the cluster, with `namespace` for objects that name none. Raises InputError."""
     manifests = Manifests(cloud.class_kind.class_type, documents, namespace)
     notes = manifests.notes
     admission, storage = PodDefaults(manifests), StorageBuilder(manifests)
     nodes = [_node(each) for each in manifests.checked("Node")]
     daemon_sets = [_daemon_set(each, admission) for each in manifests.checked("DaemonSet")]
-    pods = _on_known_nodes(Workloads(manifests, admission, storage).pods(), nodes, notes)
+    application = Application(manifests, at_peak=at_peak)
+    pods = _on_known_nodes(Workloads(manifests, application, admission, storage).pods(), nodes, notes)
     _note_unplanned(pods, daemon_sets, notes)
     pools = read_pools(cloud, manifests)
-    buffers, buffer_problems = read_buffers(manifests)
+    buffers, buffer_problems = read_buffers(manifests, counts=application.counts)
     classes = pools.classes
     if not classes:
         for name in sorted({each.value.class_name for each in pools.pools if each.value}):
@@ -68,7 +76,8 @@ def read_cluster(cloud: Cloud, documents: Iterable[Document], namespace: str = "
             for name in {*labelled, *(pod.meta.namespace for pod in pods)}
         },
     )
-    return FileCluster(objects, tuple(dict.fromkeys(notes)), (*pools.problems, *buffer_problems))
+    problems, skipped = (*pools.problems, *buffer_problems), tuple(dict.fromkeys(application.skipped))
+    return FileCluster(objects, tuple(dict.fromkeys(notes)), problems, skipped, application.more_at_peak)
 
 
 def _node(manifest: Manifest) -> Node:

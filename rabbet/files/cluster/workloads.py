@@ -13,39 +13,35 @@ from rabbet.api import names
 from rabbet.api.core.pod import Pod, decode_pod
 from rabbet.api.meta import Meta, Owner
 from rabbet.files.by_kind import Manifest, Manifests
+from rabbet.files.cluster.application import JOB_KINDS, Application, Count, Key, controller_of, key_of
 from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.files.cluster.storage import StorageBuilder
 
 MAX_PODS = 250_000
 MAX_MOUNTS = 250_000
 
-_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
-_STATEFUL_HASH = "controller-revision-hash"
-
-Key = tuple[str, str, str]
-"""Kind, namespace and name. Not the uid, so that a manifest can stand in for its namesake in a dump."""
-
-
-def _key(manifest: Manifest) -> Key:
-    return manifest.document.kind, manifest.namespace, manifest.name
-
-
-def _controller(manifest: Manifest) -> Key | None:
-    owners = (each for each in manifest.body["metadata"].get("ownerReferences", ()) if each.get("controller"))
-    return next(((each.get("kind", ""), manifest.namespace, each.get("name", "")) for each in owners), None)
+_REVISION_LABELS = {
+    "Deployment": names.POD_TEMPLATE_HASH,
+    "Rollout": names.ROLLOUT_TEMPLATE_HASH,
+    "StatefulSet": "controller-revision-hash",
+}
+_WITH_REPLICA_SETS = ("Deployment", "Rollout")
 
 
 class Workloads:
-    def __init__(self, manifests: Manifests, admission: PodDefaults, storage: StorageBuilder) -> None:
+    def __init__(
+        self, manifests: Manifests, application: Application, admission: PodDefaults, storage: StorageBuilder
+    ) -> None:
         self._admission, self._storage = admission, storage
-        self._workloads = {_key(each): each for kind in _KINDS for each in manifests.checked(kind)}
+        self._workloads = dict(application.workloads)
+        self._counts = application.counts
         self._sets: dict[Key, list[Manifest]] = defaultdict(list)
         self._deployments: dict[Key, Key] = {}
         for key, each in list(self._workloads.items()):
-            if key[0] == "ReplicaSet" and (owner := _controller(each)) and owner in self._workloads:
+            if key[0] == "ReplicaSet" and (owner := controller_of(each)) and owner in self._workloads:
                 self._sets[owner].append(self._workloads.pop(key))
                 self._deployments[key] = owner
-        _check_total(self._workloads.values())
+        _check_total((each, self._counts[key]) for key, each in self._workloads.items())
         self._listed = [self._listed_pod(each) for each in manifests.checked("Pod")]
         self._taken = {pod.meta.key for pod in self._listed}
 
@@ -59,7 +55,7 @@ class Workloads:
         for key, workload in sorted(self._workloads.items(), key=lambda item: (item[0][0] != "StatefulSet", item[0])):
             present = [pod for pod in owned[key] if pod.is_active]
             bound = [pod for pod in present if pod.node_name]
-            wanted = _wanted(workload)
+            wanted = self._counts[key].pods
             waiting = [pod for pod in present if not pod.node_name][: max(0, wanted - len(bound))]
             pods += bound + waiting + [pod for pod in owned[key] if not pod.is_active and key[0] != "StatefulSet"]
             if (missing := wanted - len(bound) - len(waiting)) > 0:
@@ -73,7 +69,8 @@ class Workloads:
         key = (controller.kind, pod.meta.namespace, controller.name)
         candidates = [self._deployments.get(key, key)]
         if controller.kind == "ReplicaSet":
-            candidates.append(("Deployment", pod.meta.namespace, pod.workload.partition("/")[2]))
+            kind = "Rollout" if names.ROLLOUT_TEMPLATE_HASH in pod.meta.labels else "Deployment"
+            candidates.append((kind, pod.meta.namespace, pod.workload.partition("/")[2]))
         return next((each for each in candidates if each in self._workloads), None)
 
     def _listed_pod(self, manifest: Manifest) -> Pod:
@@ -88,7 +85,7 @@ class Workloads:
                 self._storage.add_claim(owner, f"{pod_name}-{volume.get('name', '')}", template)
 
     def _new_pods(self, workload: Manifest, present: Sequence[Pod]) -> Iterator[Pod]:
-        kind, namespace, name = _key(workload)
+        kind, namespace, name = key_of(workload)
         template = workload.spec["template"]
         spec, labels = template["spec"], template.get("metadata", {}).get("labels", {})
         self._admission.admit(workload, spec)
@@ -97,9 +94,9 @@ class Workloads:
         # A claim template takes the place of a volume of the same name.
         spec["volumes"] = [each for each in spec.get("volumes", []) if each.get("name") not in templates]
         labels = labels | self._controller_labels(workload, present)
-        owner = Owner("", kind, name, workload.body["metadata"]["uid"], controller=True)
-        if kind == "Deployment":
-            owner = replace(owner, kind="ReplicaSet", name=f"{name}-{labels[names.POD_TEMPLATE_HASH]}")
+        owner = Owner("", "Job" if kind in JOB_KINDS else kind, name, workload.body["metadata"]["uid"], controller=True)
+        if kind in _WITH_REPLICA_SETS:
+            owner = replace(owner, kind="ReplicaSet", name=f"{name}-{labels[_REVISION_LABELS[kind]]}")
         sample = workload.decode(decode_pod, {"metadata": {"namespace": namespace, "labels": labels}, "spec": spec})
         sample = replace(sample, has_node_name=bool(sample.node_name))
         shared = tuple(e["persistentVolumeClaim"]["claimName"] for e in spec["volumes"] if "persistentVolumeClaim" in e)
@@ -129,12 +126,12 @@ class Workloads:
     def _controller_labels(self, workload: Manifest, present: Sequence[Pod]) -> dict[str, str]:
         """The labels that a controller adds. `matchLabelKeys` often names them, so they are the newest pod's."""
         kind = workload.document.kind
-        if kind == "Job":
+        if kind in JOB_KINDS:
             return dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), workload.name)
         if kind == "ReplicaSet":
             return {}
-        key = names.POD_TEMPLATE_HASH if kind == "Deployment" else _STATEFUL_HASH
-        sets = sorted((each.body["metadata"] for each in self._sets[_key(workload)]), key=_revision)
+        key = _REVISION_LABELS[kind]
+        sets = sorted((each.body["metadata"] for each in self._sets[key_of(workload)]), key=_revision)
         pods = sorted(present, key=lambda pod: pod.meta.created_at.timestamp() if pod.meta.created_at else 0)
         known = [pod.meta.labels.get(key) for pod in pods] + [each.get("labels", {}).get(key) for each in sets]
         digest = hashlib.sha256(msgspec.json.encode([workload.name, workload.spec["template"]], order="sorted"))
@@ -146,38 +143,19 @@ def _revision(metadata: dict[str, Any]) -> tuple[int, str]:
     return len(revision), revision
 
 
-def _wanted(workload: Manifest) -> int:
-    spec, status = workload.spec, workload.body.get("status", {})
-    if "deletionTimestamp" in workload.body["metadata"]:
-        return 0
-    if workload.document.kind != "Job":
-        return int(spec.get("replicas", 1))
-    ended = (
-        e for e in status.get("conditions", ()) if e.get("type") in ("Complete", "Failed") and e["status"] == "True"
-    )
-    if spec.get("suspend") or any(ended):
-        return 0
-    parallelism, succeeded = spec.get("parallelism", 1), status.get("succeeded", 0)
-    if "completions" not in spec:
-        # A work queue: once any pod has succeeded, no more are started.
-        return 0 if succeeded else int(parallelism)
-    return int(max(0, min(parallelism, spec["completions"] - succeeded)))
-
-
 def _mounts_of_replica(workload: Manifest) -> int:
     volumes = workload.spec["template"]["spec"].get("volumes", ())
     claimed = sum("ephemeral" in each or "persistentVolumeClaim" in each for each in volumes)
     return claimed + len(workload.spec.get("volumeClaimTemplates", ()))
 
 
-def _check_total(workloads: Iterable[Manifest]) -> None:
+def _check_total(workloads: Iterable[tuple[Manifest, Count]]) -> None:
     """Refuses workloads with more pods or volume claims than memory holds."""
     pods = mounts = 0
-    for workload in workloads:
-        pods += _wanted(workload)
-        mounts += _wanted(workload) * _mounts_of_replica(workload)
+    for workload, count in workloads:
+        pods += count.pods
+        mounts += count.pods * _mounts_of_replica(workload)
         for what, total, limit in (("replicas", pods, MAX_PODS), ("volume claims of replicas", mounts, MAX_MOUNTS)):
             if total > limit:
-                field = "parallelism" if workload.document.kind == "Job" else "replicas"
                 problem = f"brings the {what} to {total:,} in all; the limit is {limit:,}"
-                raise workload.document.error(("spec", field), problem)
+                raise count.source.document.error(count.path, problem)

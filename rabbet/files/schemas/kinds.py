@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from rabbet.files.schemas.applications import HPA_SPEC, LIMIT_RANGE_SPEC, SCALED_OBJECT_SPEC, rollout_spec
 from rabbet.files.schemas.checks import Check, anything, fields, flag, list_of, one_of, text, whole
 from rabbet.files.schemas.pod import (
     CLAIM_SPEC,
@@ -36,14 +37,17 @@ def _kind(read: Mapping[str, Check], required: Iterable[str] = (), unread: str =
     )
 
 
-def _workload(read: Mapping[str, Check], unread: str = "", **more: Check) -> Check:
-    spec = fields(
+def _workload_spec(read: Mapping[str, Check], unread: str) -> Check:
+    return fields(
         {"template": POD_TEMPLATE, **read},
         required=["template"],
         unread=f"selector minReadySeconds revisionHistoryLimit {unread}",
         elsewhere=dict.fromkeys((*PLACEMENT_FIELDS, "resources"), "spec.template.spec") | {"spec": "spec.template"},
     )
-    return _kind({"spec": spec, **more}, ["spec"])
+
+
+def _workload(read: Mapping[str, Check], unread: str = "") -> Check:
+    return _kind({"spec": _workload_spec(read, unread)}, ["spec"])
 
 
 def _spell_statuses(status: dict[str, Any]) -> None:
@@ -61,6 +65,18 @@ _TAINT = fields(
     {"key": label_key, "value": label_value, "effect": one_of(*EFFECTS), "timeAdded": text}, required=("key", "effect")
 )
 _TOPOLOGY = fields({"matchLabelExpressions": list_of(fields({"key": label_key, "values": TEXTS}, required=["key"]))})
+_JOB_SPEC = _workload_spec(
+    {"parallelism": _COUNT, "completions": _COUNT, "suspend": flag},
+    """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode managedBy manualSelector
+    maxFailedIndexes podFailurePolicy podReplacementPolicy successPolicy ttlSecondsAfterFinished""",
+)
+_CRON_JOB_SPEC = fields(
+    {"jobTemplate": fields({"metadata": METADATA, "spec": _JOB_SPEC}, required=["spec"]), "suspend": flag},
+    required=["jobTemplate"],
+    unread="""schedule timeZone concurrencyPolicy startingDeadlineSeconds successfulJobsHistoryLimit
+    failedJobsHistoryLimit""",
+    elsewhere=dict.fromkeys(("template", "parallelism", "completions"), "spec.jobTemplate.spec"),
+)
 
 SCHEMAS: Mapping[tuple[str, str], Check] = {
     ("apps", "Deployment"): _workload({"replicas": _COUNT}, "strategy paused progressDeadlineSeconds"),
@@ -70,12 +86,14 @@ SCHEMAS: Mapping[tuple[str, str], Check] = {
         {"replicas": _COUNT, "ordinals": fields({"start": _COUNT}), "volumeClaimTemplates": list_of(CLAIM_TEMPLATE)},
         "serviceName podManagementPolicy updateStrategy persistentVolumeClaimRetentionPolicy",
     ),
-    ("batch", "Job"): _workload(
-        {"parallelism": _COUNT, "completions": _COUNT, "suspend": flag},
-        """activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode managedBy manualSelector
-        maxFailedIndexes podFailurePolicy podReplacementPolicy successPolicy ttlSecondsAfterFinished""",
-        status=_status({"succeeded": _COUNT}),
+    ("batch", "Job"): _kind({"spec": _JOB_SPEC, "status": _status({"succeeded": _COUNT})}, ["spec"]),
+    ("batch", "CronJob"): _kind({"spec": _CRON_JOB_SPEC}, ["spec"]),
+    ("argoproj.io", "Rollout"): _kind({"spec": rollout_spec}, ["spec"]),
+    ("autoscaling", "HorizontalPodAutoscaler"): _kind(
+        {"spec": HPA_SPEC, "status": _status({"desiredReplicas": _COUNT})}, ["spec"]
     ),
+    ("keda.sh", "ScaledObject"): _kind({"spec": SCALED_OBJECT_SPEC, "status": _status({})}, ["spec"]),
+    ("", "LimitRange"): _kind({"spec": LIMIT_RANGE_SPEC}),
     ("", "Pod"): _kind(
         {
             "spec": POD_SPEC,

@@ -161,3 +161,18 @@ def test_live_uses_the_accounts_prices_and_the_zones_of_its_subnets():
     assert plan["nodes"][0]["zone"] == subnet["AvailabilityZone"]
     assert (lost.exit_code, lost.stdout) == (2, "")
     assert "EC2NodeClass default: SubnetsNotFound" in lost.stderr
+
+
+def test_a_whole_application_is_planned_at_rest_or_at_its_peak_and_what_is_left_out_is_named():
+    target = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 2, "maxReplicas": 6}
+    hpa = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}}
+    kafka = {"apiVersion": "kafka.strimzi.io/v1beta2", "kind": "Kafka", "metadata": {"name": "orders"}}
+    manifests = [node_pool(), deployment("web"), hpa | {"spec": target}, kafka]
+
+    rest, peak = planned(*manifests), planned(*manifests, options=["--peak"])
+
+    assert [sum(each["pods"]["default/web"] for each in plan["nodes"]) for plan in (rest, peak)] == [2, 6]
+    assert [(each["kind"], each["name"]) for each in rest["skipped"]] == [("Kafka", "orders")]
+    shown = run(manifests=manifests).stdout
+    assert "can add 4 pods; --peak" in shown
+    assert "Kafka (kafka.strimzi.io/v1beta2)  orders" in shown
