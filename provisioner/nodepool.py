@@ -87,10 +87,12 @@ class NodePoolController:
 
     def _check_types(self, usable: ReadyNodePool) -> None:
         pool, types = usable.pool, self._context.provider.instance_types(usable.node_class, usable.kubelet)
-        wanted = [each for each in pool.requirements if each.key in self._context.provider.traits.well_known_labels]
+        traits = self._context.provider.traits
+        wanted = [each for each in pool.requirements if each.key in traits.well_known_labels]
+        of_type = [each for each in wanted if each.key not in traits.placement_labels]
         for instance_type in types:
             own = instance_type.labels
-            if all(each.allows(own[each.key]) for each in wanted if each.key in own):
+            if all(each.allows(own[each.key]) for each in of_type if each.key in own):
                 offered = ({**own, **offering.labels} for offering in instance_type.offerings)
                 if any(all(each.allows(labels.get(each.key)) for each in wanted) for labels in offered):
                     return

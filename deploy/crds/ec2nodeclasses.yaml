@@ -489,20 +489,31 @@ spec:
                     || has(term.tags)))
                   message: id cannot share a term with instanceMatchCriteria, ownerID, tags
               placementGroupSelector:
-                description: A placement group to launch into. v1 only. Not supported yet.
+                description: A placement group to launch into. v1 only.
                 type: object
                 properties:
                   id:
-                    description: A placement group's id.
+                    description: A placement group's id. A group that another account shares needs it.
                     type: string
+                    pattern: ^(pg-[0-9a-z]+)$
                   name:
                     description: A placement group's name.
                     type: string
+                    pattern: ^([\s\S]+)$
+                x-kubernetes-validations:
+                - rule: has(self.id) != has(self.name)
+                  message: set exactly one of id and name
               networkInterfaces:
-                description: The nodes' network interfaces. v1 only. Not supported yet.
+                description: 'All of the nodes'' network interfaces. Device 0 of card 0 must be an ordinary one. v1 only.
+                  Default: one, or EFA interfaces for pods that request them.'
                 type: array
+                maxItems: 150
                 items:
                   type: object
+                  required:
+                  - networkCardIndex
+                  - deviceIndex
+                  - interfaceType
                   properties:
                     networkCardIndex:
                       description: The network card.
@@ -517,8 +528,18 @@ spec:
                       minimum: 0
                       maximum: 2147483647
                     interfaceType:
-                      description: interface or efa-only.
+                      description: An efa-only interface has no address.
                       type: string
+                      enum:
+                      - interface
+                      - efa-only
+                x-kubernetes-validations:
+                - rule: size(self) == 0 || self.exists(each, each.networkCardIndex + each.deviceIndex == 0 && each.interfaceType
+                    == 'interface')
+                  message: device 0 of network card 0 must be there, with the interfaceType interface
+                - rule: self.all(one, self.exists_one(other, other.networkCardIndex == one.networkCardIndex && (other.deviceIndex
+                    == one.deviceIndex || (one.interfaceType == 'efa-only' && other.interfaceType == 'efa-only'))))
+                  message: a network card takes each deviceIndex once, and one efa-only interface
             x-kubernetes-validations:
             - rule: has(self.role) != has(self.instanceProfile)
               message: set exactly one of role and instanceProfile
@@ -1131,20 +1152,31 @@ spec:
                     || has(term.tags)))
                   message: id cannot share a term with instanceMatchCriteria, ownerID, tags
               placementGroupSelector:
-                description: A placement group to launch into. v1 only. Not supported yet.
+                description: A placement group to launch into. v1 only.
                 type: object
                 properties:
                   id:
-                    description: A placement group's id.
+                    description: A placement group's id. A group that another account shares needs it.
                     type: string
+                    pattern: ^(pg-[0-9a-z]+)$
                   name:
                     description: A placement group's name.
                     type: string
+                    pattern: ^([\s\S]+)$
+                x-kubernetes-validations:
+                - rule: has(self.id) != has(self.name)
+                  message: set exactly one of id and name
               networkInterfaces:
-                description: The nodes' network interfaces. v1 only. Not supported yet.
+                description: 'All of the nodes'' network interfaces. Device 0 of card 0 must be an ordinary one. v1 only.
+                  Default: one, or EFA interfaces for pods that request them.'
                 type: array
+                maxItems: 150
                 items:
                   type: object
+                  required:
+                  - networkCardIndex
+                  - deviceIndex
+                  - interfaceType
                   properties:
                     networkCardIndex:
                       description: The network card.
@@ -1159,8 +1191,18 @@ spec:
                       minimum: 0
                       maximum: 2147483647
                     interfaceType:
-                      description: interface or efa-only.
+                      description: An efa-only interface has no address.
                       type: string
+                      enum:
+                      - interface
+                      - efa-only
+                x-kubernetes-validations:
+                - rule: size(self) == 0 || self.exists(each, each.networkCardIndex + each.deviceIndex == 0 && each.interfaceType
+                    == 'interface')
+                  message: device 0 of network card 0 must be there, with the interfaceType interface
+                - rule: self.all(one, self.exists_one(other, other.networkCardIndex == one.networkCardIndex && (other.deviceIndex
+                    == one.deviceIndex || (one.interfaceType == 'efa-only' && other.interfaceType == 'efa-only'))))
+                  message: a network card takes each deviceIndex once, and one efa-only interface
             x-kubernetes-validations:
             - rule: has(self.role) != has(self.instanceProfile)
               message: set exactly one of role and instanceProfile

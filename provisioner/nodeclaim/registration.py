@@ -17,9 +17,11 @@ from rabbet.api.karpenter.nodeclaim import INITIALIZED, REGISTERED, NodeClaim
 from rabbet.api.karpenter.pod_reservation import RESERVATION
 from rabbet.api.meta import Condition
 from rabbet.api.taints import UNREGISTERED
+from rabbet.cloud.provider import CloudError
 from rabbet.kube.heartbeat import Heartbeat
 from rabbet.kube.kinds import NODE, NODE_CLAIM, POD
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.nodeclaim.launch import LOOK_AGAIN
 from rabbet.nodeclaim.registration import (
     held_until,
     initialization_deadline,
@@ -103,6 +105,13 @@ class RegistrationController:
     def _advance(self, claim: NodeClaim, node: Node) -> datetime | None:
         context = self._context
         if names.REGISTERED not in node.meta.labels:
+            try:
+                late = context.provider.late_labels(claim.provider_id, claim.meta.labels)
+            except CloudError as error:
+                # The node keeps its taint, or pods would be placed by labels that it does not have yet.
+                context.events.warning(NODE_CLAIM, claim.meta, "RegistrationDelayed", str(error))
+                return now() + LOOK_AGAIN
+            claim = patch_metadata(context, claim, labels=dict(late)) if late else claim
             node = self._register(claim, node)
         if claim.is_initialized:
             self._shorten_reservation(claim, node)

@@ -210,6 +210,7 @@ class Context:
             capacity_type=labels.get(names.CAPACITY_TYPE, ""),
             launched_at=claim.true_since(LAUNCHED) or now(),
             image_id=claim.image_id,
+            placement={key: labels[key] for key in self.provider.traits.placement_labels & labels.keys()},
             capacity_reservation=CapacityReservation.of_labels(labels),
         )
 

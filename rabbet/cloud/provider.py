@@ -68,6 +68,8 @@ class Instance(Struct, frozen=True):
     state_reason: str = ""
     details: object = None
     """What only the cloud reads, such as its network. None when the instance was described from its NodeClaim."""
+    placement: Mapping[str, str] = {}
+    """Those of the `CloudTraits.placement_labels` that are known."""
     capacity_reservation: CapacityReservation | None = None
 
 
@@ -214,6 +216,9 @@ class Provider(Protocol):
 
     def annotations(self, instance: Instance, class_status: Mapping[str, object]) -> Mapping[str, str | None]:
         """The cloud's own annotations for the NodeClaim of a new instance. None removes one."""
+
+    def late_labels(self, provider_id: str, labels: Mapping[str, str]) -> Mapping[str, str]:
+        """What a NodeClaim with these labels lacks, since the cloud tells it only after the launch. Or CloudError."""
 
     def drift(self, instance: Instance, node_class: NodeClass, previous: Drift | None = None) -> Drift | None:
         """From memory: how the instance differs from what the NodeClass selects, or None when in doubt.

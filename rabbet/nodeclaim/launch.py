@@ -116,24 +116,32 @@ def launched_labels(
     claim: NodeClaim, instance: Instance, instance_type: InstanceType | None, traits: CloudTraits
 ) -> dict[str, str | None]:
     """The patch of a NodeClaim's labels for its instance. None removes a label."""
-    offering = instance_type.offering(instance.zone, instance.capacity_type) if instance_type else None
+    offering = (
+        instance_type.offering(instance.zone, instance.capacity_type, instance.placement) if instance_type else None
+    )
     offering = offering or Offering(instance.zone, instance.capacity_type, 0)
     offering = replace(offering, capacity_reservation=instance.capacity_reservation)
     return {
         # Clears what an earlier, interrupted try wrote for another instance.
-        **dict.fromkeys({*traits.instance_labels, *RESERVATION_KEYS} & claim.meta.labels.keys()),
+        **dict.fromkeys(
+            {*traits.instance_labels, *traits.placement_labels, *RESERVATION_KEYS} & claim.meta.labels.keys()
+        ),
         **(instance_type.labels if instance_type else {names.INSTANCE_TYPE: instance.instance_type}),
         **offering.labels,
+        **instance.placement,
         names.NODE_CLASS: claim.class_name,
     }
 
 
 def launched_status(claim: NodeClaim, instance: Instance, instance_type: InstanceType | None) -> dict[str, object]:
+    sizes = (instance_type.capacity, instance_type.allocatable) if instance_type else (claim.requests,) * 2
+    lacking = [name for name in instance_type.if_requested if not claim.requests.of(name)] if instance_type else []
+    capacity, allocatable = (Resources({name: n for name, n in each.items() if name not in lacking}) for each in sizes)
     return {
         "providerID": instance.provider_id,
         "imageID": instance.image_id,
-        "capacity": (instance_type.capacity if instance_type else claim.requests).to_quantities(),
-        "allocatable": (instance_type.allocatable if instance_type else claim.requests).to_quantities(),
+        "capacity": capacity.to_quantities(),
+        "allocatable": allocatable.to_quantities(),
     }
 
 

@@ -15,12 +15,12 @@ def offering_of(labels: Mapping[str, str], types: Mapping[str, InstanceType]) ->
     if instance_type is None:
         return None
     zone, capacity_type = labels.get(names.ZONE, ""), labels.get(names.CAPACITY_TYPE, "")
-    found = instance_type.offering(zone, capacity_type)
+    found = instance_type.offering(zone, capacity_type, labels)
     # A capacity reservation that is no longer selected costs what it did: the on-demand price.
     if (
         found is None
         and capacity_type == names.RESERVED
-        and (on_demand := instance_type.offering(zone, names.ON_DEMAND))
+        and (on_demand := instance_type.offering(zone, names.ON_DEMAND, labels))
     ):
         return replace(on_demand, capacity_type=names.RESERVED)
     return found

@@ -18,12 +18,13 @@ INSTANCE_LABELS = frozenset(
 )
 RESERVATION_LABELS = frozenset(
     f"karpenter.k8s.aws/{suffix}"
-    for suffix in (
-        *("capacity-reservation-id", "capacity-reservation-type", "capacity-reservation-interruptible"),
-        *("placement-group-id", "placement-group-partition"),
-    )
+    for suffix in (*("capacity-reservation-id", "capacity-reservation-type", "capacity-reservation-interruptible"),)
 )
-WELL_KNOWN_LABELS = names.COMMON_LABELS | {names.ZONE_ID} | INSTANCE_LABELS | RESERVATION_LABELS
+TENANCY = INSTANCE_PREFIX + "tenancy"
+PLACEMENT_GROUP = "karpenter.k8s.aws/placement-group-id"
+PARTITION = "karpenter.k8s.aws/placement-group-partition"
+PLACEMENT_LABELS = frozenset({TENANCY, PLACEMENT_GROUP, PARTITION})
+WELL_KNOWN_LABELS = names.COMMON_LABELS | {names.ZONE_ID} | INSTANCE_LABELS | RESERVATION_LABELS | PLACEMENT_LABELS
 FIXED_RESOURCES = frozenset(
     {
         *("vpc.amazonaws.com/pod-eni", "vpc.amazonaws.com/efa"),

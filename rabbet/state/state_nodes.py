@@ -82,7 +82,8 @@ def _planned_labels(claim: NodeClaim, instance_type: InstanceType | None) -> dic
     planned = claim.planned
     if claim.is_launched or planned is None:
         return {}
-    offering = instance_type.offering(planned.zone, planned.capacity_type) if instance_type else None
+    pinned = {each.key: min(each.values) for each in claim.requirements if len(each.values) == 1 and not each.is_open}
+    offering = instance_type.offering(planned.zone, planned.capacity_type, pinned) if instance_type else None
     offering = offering or Offering(planned.zone, planned.capacity_type, planned.price_per_hour)
     if offering.capacity_type == names.RESERVED:
         # A type and zone may have several capacity reservations, and the NodeClaim names its own.

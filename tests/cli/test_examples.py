@@ -65,3 +65,10 @@ def test_spare_capacity_is_planned_without_a_gate(nodes):
 
 def test_a_discount_wins_over_a_lower_list_price(nodes):
     assert spread(nodes, "billing", "karpenter.k8s.aws/instance-family") == {"m7i": 3}
+
+
+def test_tenancy_partitions_and_efa_go_only_to_those_who_ask(nodes):
+    tenancy = "karpenter.k8s.aws/instance-tenancy"
+    assert {node["nodePool"] for node in nodes if node["labels"][tenancy] == "dedicated"} == {"dedicated"}
+    assert list(spread(nodes, "broker", "karpenter.k8s.aws/placement-group-partition").values()) == [1, 1, 1]
+    assert list(spread(nodes, "solver", "zone").values()) == [2]

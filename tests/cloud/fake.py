@@ -130,6 +130,9 @@ class FakeProvider:
     def interruptions(self):
         return self._answer("interruptions", self.queue)
 
+    def late_labels(self, provider_id, labels):
+        return {}
+
     def failed_checks(self):
         return []
 

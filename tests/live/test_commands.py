@@ -181,6 +181,7 @@ def test_doctor_finds_what_karpenter_has_left_and_what_rabbet_does_not_support(k
 
 def test_every_example_runs_and_the_commands_describe_the_result(cluster):
     manifests = [each for path in sorted(EXAMPLES.glob("*.yaml")) for each in example(path.name)]
+    cluster.aws("ec2").create_placement_group(GroupName="brokers", Strategy="partition", PartitionCount=3)
     cluster.apply(manifests)
     for each in manifests:
         if count := each.get("spec", {}).get("replicas") or each.get("spec", {}).get("parallelism"):

@@ -27,6 +27,8 @@ class CloudTraits(Struct, frozen=True, kw_only=True):
     """The cloud decides their values. Any other key in a NodePool's requirements is a custom label."""
     instance_labels: frozenset[str] = frozenset()
     """The cloud's own well-known labels that follow from the instance type."""
+    placement_labels: frozenset[str] = frozenset()
+    """The cloud's own well-known labels that say where an instance is placed, whatever its type."""
     family_label: str = names.INSTANCE_TYPE
     """The label that names a family of instance types."""
     repair_policies: tuple[RepairPolicy, ...] = NOT_READY_POLICIES

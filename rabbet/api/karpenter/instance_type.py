@@ -17,6 +17,9 @@ ZONAL_SHIFT = "ZonalShift"
 MIN_SPOT_TYPES = 15
 """How many instance types a spot launch should have to choose from, so that it can avoid scarce ones."""
 
+Placement = tuple[tuple[str, str], ...]
+"""Labels that tell offerings of one type, zone and capacity type apart, such as a tenancy. Empty for the usual one."""
+
 
 def names_its_types(requirements: Requirements, traits: CloudTraits) -> bool:
     """Whether they list types or families, so that any type that meets them was asked for by name."""
@@ -42,10 +45,12 @@ class Offering(Struct, frozen=True, gc=False):
     """How many more instances its capacity reservation holds."""
     overlay: str = ""
     """The NodeOverlay that has set its price."""
+    placement: Placement = ()
+    """Its labels replace the instance type's."""
 
     @property
     def labels(self) -> dict[str, str]:
-        labels = {names.ZONE: self.zone, names.CAPACITY_TYPE: self.capacity_type}
+        labels = {names.ZONE: self.zone, names.CAPACITY_TYPE: self.capacity_type} | dict(self.placement)
         if self.capacity_reservation:
             labels |= self.capacity_reservation.labels
         return {**labels, names.ZONE_ID: self.zone_id} if self.zone_id else labels
@@ -84,6 +89,8 @@ class InstanceType(Struct, frozen=True):
     """Whether a real node has corrected the estimate of its allocatable."""
     overlays: tuple[str, ...] = ()
     """The NodeOverlays that have added to its capacity."""
+    if_requested: tuple[str, ...] = ()
+    """The resources that a node has only if its NodeClaim requests them."""
 
     def extras(self, offering: Offering, cpu_millis: int) -> float:
         """Dollars an hour on top of the offering's price, for a node whose pods use that much CPU."""
@@ -93,5 +100,12 @@ class InstanceType(Struct, frozen=True):
         """The price with its extras, by which nodes are chosen."""
         return offering.price + self.extras(offering, cpu_millis)
 
-    def offering(self, zone: str, capacity_type: str) -> Offering | None:
-        return next((o for o in self.offerings if (o.zone, o.capacity_type) == (zone, capacity_type)), None)
+    def offering(self, zone: str, capacity_type: str, labels: Mapping[str, str] | None = None) -> Offering | None:
+        """The one with most of the placement that a node's `labels` show."""
+        found = [
+            each
+            for each in self.offerings
+            if each.zone == zone and each.capacity_type == capacity_type
+            if all(labels and labels.get(key) == value for key, value in each.placement)
+        ]
+        return max(found, key=lambda each: len(each.placement), default=None)

@@ -56,6 +56,7 @@ _CODES = {
             "InvalidBlockDeviceMapping",
             "InvalidUserData.Malformed",
             "InvalidSnapshot.NotFound",
+            "InvalidPlacementGroup.Unknown",
         ),
         *("InvalidInstanceType", "UnsupportedOperation", "AttachmentLimitExceeded"),
     ),

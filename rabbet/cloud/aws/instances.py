@@ -12,6 +12,7 @@ from rabbet.cloud.aws.clients.ec2 import Ec2, Filters, chunks
 from rabbet.cloud.aws.clients.ec2_answers import DescribedInstance
 from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.instance_details import InstanceDetails
+from rabbet.cloud.aws.placement.labels import placement_labels
 from rabbet.cloud.provider import CloudError, Instance
 
 NOT_ENDED = {"instance-state-name": ["pending", "running", "stopping", "stopped"]}
@@ -59,6 +60,7 @@ def _instance(described: DescribedInstance) -> Instance:
         is_ending=described.state.name in ("shutting-down", "terminated"),
         has_ended=described.state.name == "terminated",
         state_reason=described.state_reason.message,
+        placement=placement_labels(described.placement),
         capacity_reservation=reservation,
     )
 

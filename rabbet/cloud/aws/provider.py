@@ -23,6 +23,7 @@ from rabbet.cloud.aws.api.traits import (
     AWS_TRAITS,
     CAPACITY_RESERVATION_DRIFT,
     IMAGE_DRIFT,
+    PLACEMENT_GROUP_DRIFT,
     SECURITY_GROUP_DRIFT,
     SUBNET_DRIFT,
 )
@@ -44,6 +45,7 @@ from rabbet.cloud.aws.launch.failed_nodes import FailedNodes
 from rabbet.cloud.aws.launch.fleet import FleetLauncher
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.nodeclass.resolver import IMAGES_INCOMPLETE, Resolver
+from rabbet.cloud.aws.placement.offerings import needs_dedicated
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.spot_requests import poll_interruptions
 from rabbet.cloud.provider import (
@@ -59,6 +61,7 @@ from rabbet.cloud.provider import (
     LaunchResult,
 )
 from rabbet.kube.rate_limit import Clock, Pace
+from rabbet.schema.aws_labels import PARTITION, PLACEMENT_GROUP
 
 __all__ = ["AwsProvider", "AwsSettings"]
 
@@ -97,6 +100,7 @@ class AwsProvider:
         self._encoded: tuple[SavedCloudState, bytes] | None = None
 
     def resolve(self, node_class: NodeClass, context: ClassContext | None = None) -> ClassStatus:
+        self._refresher.wants_dedicated |= any(map(needs_dedicated, context.pools if context else ()))
         return self._classes.resolve(as_ec2(node_class), context).status()
 
     def release(self, stored: Stored[NodeClass]) -> None:
@@ -118,6 +122,7 @@ class AwsProvider:
         return self._refresher.region_data.prices.source
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
+        self._refresher.wants_dedicated |= needs_dedicated(request.requirements)
         result = self._launcher.launch(request)
         self._instances.note_launched(result.instances)
         return result
@@ -146,6 +151,15 @@ class AwsProvider:
         profile = details_of(instance).profile or class_status.get("instanceProfile")
         return {_PROFILE_ANNOTATION: profile if isinstance(profile, str) else None}
 
+    def late_labels(self, provider_id: str, labels: Mapping[str, str]) -> Mapping[str, str]:
+        others = {group.id for group in self._classes.placement_groups() if not group.partitions}
+        if PARTITION in labels or labels.get(PLACEMENT_GROUP) in (None, *others):
+            return {}
+        found = self._instances.describe([provider_id]).get(provider_id)
+        if found is None or found.details is None:
+            raise CloudError("NotFound", "EC2 does not show yet which partition the instance is in")
+        return found.placement
+
     def drift(self, instance: Instance, node_class: NodeClass, previous: Drift | None = None) -> Drift | None:
         if reservation := instance.capacity_reservation:
             is_deselected = self._inventory.is_deselected(node_class.name, reservation.id)
@@ -160,6 +174,8 @@ class AwsProvider:
         found = self._classes.last(node_class.name)
         if found is None or found.node_class.spec != node_class.spec:
             return None
+        if found.has_left_group(instance.placement):
+            return Drift(PLACEMENT_GROUP_DRIFT, f"its placement group is not that of NodeClass {node_class.name}")
         by_name = {hardware.name: hardware for hardware in self._refresher.region_data.new_hardware}
         hardware = bundled_hardware().get(instance.instance_type) or by_name.get(instance.instance_type)
         details, no_longer = details_of(instance), f"NodeClass {node_class.name} no longer selects its"
@@ -243,7 +259,16 @@ class AwsProvider:
         denied = self._session.denials.actions()
         sizes, public = self._observations.sizes, self._classes.public_subnets()
         saved = SavedCloudState(
-            VERSION, self._refresher.region_data, blocks, sizes, kept, denied, public, self._inventory.counts()
+            VERSION,
+            self._refresher.region_data,
+            blocks,
+            sizes,
+            kept,
+            denied,
+            public,
+            self._inventory.counts(),
+            self._classes.placement_groups(),
+            self._inventory.dedicated,
         )
         encoded = self._encoded
         if encoded is None or encoded[0] != saved:

@@ -32,6 +32,7 @@ from rabbet.cloud.aws.nodeclass.lookup_cache import LookupCache
 from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import Selectors, describe_terms
 from rabbet.cloud.aws.optional_actions import OPTIONAL_ACTIONS
+from rabbet.cloud.aws.placement.lookup import find_group, not_found
 from rabbet.cloud.aws.pricing.prices import Prices
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.user_data.bootstrap import Cluster
@@ -85,12 +86,17 @@ class Account:
             raise CloudError("AMINotFound", f"no image has {describe_terms(spec.image_terms)}")
         self._region_data()
         zone_ids = {subnet.zone: subnet.zone_id for subnet in subnets}
+        groups = find_group(self._ec2, spec.placement_group) if spec.placement_group else ()
+        if spec.placement_group and not groups:
+            raise CloudError("PlacementGroupNotFound", not_found(spec.placement_group))
         public_zones = {subnet.zone for subnet in subnets if subnet.gives_public_address}
         build = partial(
             build_types, spec=spec, kubelet=kubelet, zone_ids=zone_ids, images=images, public_zones=public_zones
         )
-        reserved = Inventory(self._ec2, self._settings.lookup_interval, time.time).select("", spec)
-        catalog = self._refresher.region_data.region_catalog()
+        reserved = Inventory(self._ec2, self._settings.lookup_interval, time.time).select(
+            "", spec, group_name=groups[0].name if groups else ""
+        )
+        catalog = self._refresher.region_data.region_catalog(groups)
         return with_reserved(build(catalog, unpriced=unpriced), reserved, catalog, build)
 
     def prices(self) -> Prices:
@@ -164,8 +170,15 @@ class Account:
                 else selection.term_images(spec.image_terms)
             )
             subnets, groups = selection.subnets(spec.subnet_terms), selection.security_groups(spec.security_group_terms)
+            placed = next(iter(find_group(self._ec2, spec.placement_group)), None) if spec.placement_group else None
             resolution = ResolvedClass(
-                node_class, Cluster(name, "", ""), subnets, groups, images, self._profile(node_class)
+                node_class,
+                Cluster(name, "", ""),
+                subnets,
+                groups,
+                images,
+                self._profile(node_class),
+                placement_group=placed,
             )
             templates = self._ec2.launch_templates(tags.ownership_filters(name)) if action == "CreateFleet" else ()
         except AwsError as error:

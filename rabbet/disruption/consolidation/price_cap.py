@@ -16,12 +16,12 @@ def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewe
     if node.offering.capacity_reservation:
         return node
     capacity_type, allowed = node.offering.capacity_type, node.requirements
-    cpu_millis = node.requests.of(CPU)
+    cpu_millis, placement = node.requests.of(CPU), node.offering.placement
     allowed_zones, allowed_types = allowed.get(names.ZONE), allowed.get(names.INSTANCE_TYPE)
     zones = {
         offering.zone
         for offering in node.instance_type.offerings
-        if offering.capacity_type == capacity_type
+        if (offering.capacity_type, offering.placement) == (capacity_type, placement)
         and node.instance_type.full_price(offering, cpu_millis) <= most
         and allowed_zones.allows(offering.zone)
     }
@@ -31,7 +31,7 @@ def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewe
             prices = [
                 each.full_price(o, cpu_millis)
                 for o in each.offerings
-                if o.capacity_type == capacity_type and o.zone in zones
+                if o.capacity_type == capacity_type and o.zone in zones and o.placement == placement
             ]
             if prices and max(prices) <= most:
                 kept.append(each)

@@ -12,6 +12,7 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.taints import PREFER_NO_SCHEDULE, Toleration, first_untolerated
 from rabbet.planner.offerings.catalog import catalog_of
 from rabbet.planner.offerings.custom_labels import NOT_CUSTOM, custom_requirements
+from rabbet.planner.offerings.placements import placement_choices
 from rabbet.planner.offerings.table import PoolOfferings
 from rabbet.scheduling.snapshot import NodePoolState
 
@@ -81,7 +82,9 @@ class IndexedPool:
     def offerings(self) -> int:
         """How many it has for each choice of custom labels."""
         custom = {key: value for key, value in self.examples.items() if value is not None}
-        return len(PoolOfferings(self.state, catalog_of(self.state.pool.name, self.state.types), custom).entries)
+        catalog = catalog_of(self.state.pool.name, self.state.types)
+        placements = placement_choices(catalog, self.state.pool, (), ())
+        return sum(len(PoolOfferings(self.state, catalog, custom, each).entries) for each in placements)
 
 
 class PoolIndex:

@@ -168,7 +168,7 @@ def claim_requirements(options: LaunchOptions, offerings: Ints) -> tuple[Require
         names.INSTANCE_TYPE: [each.name for each in chosen],
         names.ZONE: options.zones,
         names.CAPACITY_TYPE: options.capacity_types,
-        **{key: [value] for key, value in pool_offerings.custom.items()},
+        **{key: [value] for key, value in (*pool_offerings.custom.items(), *pool_offerings.placement)},
     }
     first = pool_offerings.catalog.offerings[pool_offerings.entries[offerings[0] - pool_offerings.span.start]]
     if first.capacity_reservation:

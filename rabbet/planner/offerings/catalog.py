@@ -4,7 +4,7 @@ import numpy as np
 
 from rabbet.api import names
 from rabbet.api.karpenter.capacity_reservation import RESERVATION_KEYS
-from rabbet.api.karpenter.instance_type import OFFERING_KEYS, CpuCredits, InstanceType, Offering
+from rabbet.api.karpenter.instance_type import OFFERING_KEYS, CpuCredits, InstanceType, Offering, Placement
 from rabbet.api.resources import NODES
 from rabbet.binpack.arrays import Floats, Ints
 
@@ -52,6 +52,15 @@ class Catalog:
             self._columns[key] = np.zeros(len(self.offerings), dtype=np.int64), values
             self._columns[key][0][list(reserved)] = codes[1:]
         self.keys = frozenset(OFFERING_KEYS).union(*(each.labels for each in self.types))
+        placement_of: dict[Placement, int] = {(): 0}
+        self.placement_of = np.array([placement_of.setdefault(o.placement, len(placement_of)) for o in self.offerings])
+        self.placements = list(placement_of)
+        self.usual_labels = {key: self.types[0].labels.get(key) for each in self.placements for key, _ in each}
+        """For each label of a placement, its value in the offerings without one."""
+        for key, usual in self.usual_labels.items():
+            codes, values = column_of([dict(each).get(key, usual) for each in self.placements])
+            self._columns[key] = codes[self.placement_of], values
+        self.keys |= frozenset(self.usual_labels)
         self._amounts: dict[tuple[str, str], Floats] = {}
 
     def column(self, key: str) -> Column:

@@ -7,12 +7,13 @@ mask over the offerings.
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from rabbet.api import names
 from rabbet.api.core.workloads import DaemonSet
-from rabbet.api.karpenter.instance_type import InstanceType, Offering, names_its_types
+from rabbet.api.karpenter.instance_type import InstanceType, Offering, Placement, names_its_types
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, MEMORY, PODS
 from rabbet.api.selectors import NodeTerm
@@ -22,6 +23,7 @@ from rabbet.binpack.problem import UNLIMITED
 from rabbet.planner.offerings.catalog import Catalog, Column, catalog_of
 from rabbet.planner.offerings.custom_labels import LabelChoices, custom_requirements, label_choices
 from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels
+from rabbet.planner.offerings.placements import placement_choices, rules_out_usual
 from rabbet.planner.offerings.prepaid import PrepaidOfferings
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 
@@ -37,13 +39,16 @@ NEW_NODE = "(a new node)"
 
 
 class PoolOfferings:
-    """The offerings of one NodePool with one choice of custom labels."""
+    """The offerings of one NodePool with one choice of custom labels and one placement."""
 
-    def __init__(self, pool_state: NodePoolState, catalog: Catalog, custom: dict[str, str]) -> None:
+    def __init__(
+        self, pool_state: NodePoolState, catalog: Catalog, custom: dict[str, str], placement: Placement = ()
+    ) -> None:
         pool = pool_state.pool
         self.pool_state, self.pool, self.catalog, self.custom = pool_state, pool, catalog, custom
         self._fixed = {**custom, **pool.node_labels, **ADDED_LATER, names.HOSTNAME: NEW_NODE}
-        permitted = np.ones(len(catalog.price), dtype=np.bool_)
+        self.placement = placement
+        permitted: Mask = catalog.placement_of == catalog.placements.index(placement)
         requirements = pool.requirements & Requirements.of_labels(pool.labels)
         for requirement in requirements:
             permitted &= allowed_by(requirement, self.column(requirement.key))
@@ -54,6 +59,10 @@ class PoolOfferings:
             not names_its_types(requirements, pool_state.traits)
         )
         """Which of its offerings are only for pods that name their type or family."""
+        self.on_request = [
+            key for key, _ in placement if catalog.usual_labels[key] and not rules_out_usual(requirements, key, catalog)
+        ]
+        """The labels of its placement whose usual value a pod must rule out to get it."""
         is_tiny = catalog.is_tiny[self.entries]
         self.is_tiny = is_tiny & ~is_tiny.all()
         """Which of its offerings are avoided for their size. None is, in a NodePool that allows nothing else."""
@@ -95,8 +104,11 @@ class OfferingTable:
             catalog = catalog_of(pool_state.pool.name, pool_state.types)
             cloud_keys = catalog.keys | pool_state.traits.well_known_labels
             own = custom_requirements(pool_state.pool, cloud_keys)
-            for custom in choices[pool_state.pool.name] if choices else label_choices(own, selectors, topology_keys):
-                pool_offerings = PoolOfferings(pool_state, catalog, custom)
+            customs = choices[pool_state.pool.name] if choices else label_choices(own, selectors, topology_keys)
+            for custom, placement in product(
+                customs, placement_choices(catalog, pool_state.pool, selectors, topology_keys)
+            ):
+                pool_offerings = PoolOfferings(pool_state, catalog, custom, placement)
                 pool_offerings.span = slice(self.count, self.count + len(pool_offerings.entries))
                 self.count = pool_offerings.span.stop
                 self.offerings_by_pool.append(pool_offerings)
@@ -204,9 +216,14 @@ class OfferingTable:
         return self._matching[terms]
 
     def offered(self, terms: tuple[NodeTerm, ...]) -> Mask:
-        """All offerings but those with part of a GPU that neither their NodePool nor one of the terms names."""
+        """All offerings but those with part of a GPU, or a placement, that no NodePool or term asks for."""
         naming = tuple(term for term in terms if any(names_its_types(term.labels, each) for each in self._traits))
-        return ~self._must_be_named | self.matching(naming)
+        offered = ~self._must_be_named | self.matching(naming)
+        for each in self.offerings_by_pool:
+            for key in each.on_request:
+                asking = tuple(term for term in terms if rules_out_usual(term.labels, key, each.catalog))
+                offered[each.span] &= self.matching(asking)[each.span]
+        return offered
 
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         """The offerings whose NodePool's taints are tolerated. Startup taints do not count: they will be gone."""

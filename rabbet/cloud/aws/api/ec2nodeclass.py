@@ -88,6 +88,14 @@ class ConnectionTracking(Struct, frozen=True, omit_defaults=True):
     udp_timeout: int | None = None
 
 
+class Interface(Struct, frozen=True, order=True):
+    """A network interface."""
+
+    card: int
+    device: int
+    is_efa_only: bool = False
+
+
 class ClassSpec(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """The spec of an EC2NodeClass."""
 
@@ -113,6 +121,9 @@ class ClassSpec(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     ip_prefix_count: int | None = None
     connection_tracking: ConnectionTracking | None = None
     nested_virtualization: str | None = None
+    placement_group: SelectorTerm | None = None
+    network_interfaces: tuple[Interface, ...] = ()
+    """Empty means one, or EFA interfaces for a NodeClaim that requests them."""
     capacity_reservation_terms: tuple[CapacityReservationTerm, ...] = ()
 
 

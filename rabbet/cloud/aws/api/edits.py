@@ -16,6 +16,7 @@ _SPELLINGS = {
     "subnet_terms": "subnetSelectorTerms",
     "security_group_terms": "securityGroupSelectorTerms",
     "capacity_reservation_terms": "capacityReservationSelectorTerms",
+    "placement_group": "placementGroupSelector",
     "disks": "blockDeviceMappings",
     "instance_store_raid0": "instanceStorePolicy",
     "associate_public_ip": "associatePublicIPAddress",

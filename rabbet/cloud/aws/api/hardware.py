@@ -11,6 +11,7 @@ from rabbet.api import names
 from rabbet.schema import aws_labels
 
 ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
+_STRATEGIES = ("cluster", "partition", "spread")
 _CATEGORY_AND_GENERATION = re.compile(r"([a-z]+)(?:-[0-9]+tb)?([0-9]+)")
 
 
@@ -59,6 +60,20 @@ class Hardware(Struct, frozen=True, array_like=True, cache_hash=True, gc=False):
     can_nest: bool
     gpu: Device | None = None
     accelerator: Device | None = None
+    has_ena: bool = True
+    enis_by_card: tuple[int, ...] = ()
+    """Empty when every network card has `enis`."""
+    unsupported_strategies: tuple[str, ...] = ()
+    """Of placement groups."""
+
+    def enis_on(self, card: int) -> int:
+        if card >= self.network_cards:
+            return 0
+        return self.enis_by_card[card] if self.enis_by_card else self.enis
+
+    @property
+    def is_burstable(self) -> bool:
+        return self.name[0] == "t" and self.name[1].isdigit()
 
     @property
     def family(self) -> str:
@@ -88,7 +103,7 @@ def hardware_labels(hardware: Hardware) -> Mapping[str, str]:
         "memory": hardware.memory_mib,
         # Present and empty on metal, as Karpenter has it.
         "hypervisor": hardware.hypervisor,
-        # Dedicated instances have prices of their own, so none is offered.
+        # A dedicated offering replaces it.
         "tenancy": "default",
         "capability-flex": str("-flex" in family).lower(),
         "encryption-in-transit-supported": str(hardware.encrypts_in_transit).lower(),
@@ -157,6 +172,7 @@ class _Network(Struct, rename="pascal"):
     maximum_network_interfaces: int = 0
     ipv4_addresses_per_interface: int = 0
     encryption_in_transit_supported: bool = False
+    ena_support: str = ""
     efa_info: _Efa = field(default_factory=_Efa)
 
 
@@ -176,6 +192,10 @@ class _Store(Struct, rename="pascal"):
     nvme_support: str = "unsupported"
 
 
+class _Placement(Struct, rename="pascal"):
+    supported_strategies: tuple[str, ...] = _STRATEGIES
+
+
 class DescribedType(Struct, rename="pascal"):
     """One item of DescribeInstanceTypes."""
 
@@ -188,6 +208,7 @@ class DescribedType(Struct, rename="pascal"):
     network_info: _Network = field(default_factory=_Network)
     ebs_info: _Ebs = field(default_factory=_Ebs)
     instance_storage_info: _Store = field(default_factory=_Store)
+    placement_group_info: _Placement = field(default_factory=_Placement)
     gpu_info: _Devices = field(default_factory=_Devices)
     neuron_info: _Devices = field(default_factory=_Devices)
     inference_accelerator_info: _Devices = field(default_factory=_Devices)
@@ -227,6 +248,11 @@ def read_hardware(item: object) -> Hardware | None:
         can_nest="nested-virtualization" in processor.supported_features,
         gpu=_device(described.gpu_info.gpus),
         accelerator=_device(described.neuron_info.neuron_devices or described.inference_accelerator_info.accelerators),
+        has_ena=network.ena_support != "unsupported",
+        enis_by_card=tuple(cards[card] for card in sorted(cards)) if len(set(cards.values())) > 1 else (),
+        unsupported_strategies=tuple(
+            each for each in _STRATEGIES if each not in described.placement_group_info.supported_strategies
+        ),
     )
 
 

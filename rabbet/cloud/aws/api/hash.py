@@ -26,6 +26,7 @@ def _class_hash(spec: ClassSpec) -> str:
             subnet_terms=(),
             security_group_terms=(),
             capacity_reservation_terms=(),
+            placement_group=None,
             ip_prefix_count=None,
             kubelet=Kubelet(),
             tags=tuple(sorted(spec.tags)),

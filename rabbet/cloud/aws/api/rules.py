@@ -17,6 +17,7 @@ from rabbet.cloud.aws.api.ec2nodeclass import (
     SelectorTerm,
 )
 from rabbet.cloud.aws.api.hash import hashed_class
+from rabbet.cloud.aws.api.network_interfaces import check_interfaces, to_interfaces
 from rabbet.cloud.aws.api.schema import (
     ALIAS_FAMILIES,
     HOP_LIMITS,
@@ -59,6 +60,8 @@ def check_class(spec: ClassSpecManifest, findings: Findings) -> None:
     _check_identity(spec, findings)
     _check_tags(spec.tags, findings)
     _check_disks(spec.block_device_mappings, findings)
+    _check_placement_group(spec, findings)
+    check_interfaces(spec, findings)
     if spec.kubelet:
         check_kubelet(spec.kubelet, ("spec", "kubelet"), findings)
     if spec.connection_tracking and not spec.connection_tracking.model_fields_set:
@@ -142,6 +145,12 @@ def _check_identity(spec: ClassSpecManifest, findings: Findings) -> None:
             findings.warn(("spec", field), "is an ARN, not a name", "write only the part after the last '/'", name)
 
 
+def _check_placement_group(spec: ClassSpecManifest, findings: Findings) -> None:
+    at, group = ("spec", "placementGroupSelector"), spec.placement_group_selector
+    if group and bool(group.id) == bool(group.name) and findings.is_intact(at):
+        findings.refuse(at, "has both id and name" if group.id else "is empty", "set exactly one of id and name")
+
+
 def _check_tags(tags: dict[str, str], findings: Findings) -> None:
     for key, value in tags.items():
         at = ("spec", "tags", key)
@@ -202,6 +211,7 @@ def to_class(meta: Meta, spec: ClassSpecManifest, version: Version) -> EC2NodeCl
     alias = _written_alias(spec)
     family = Family(spec.ami_family or (alias.family if alias else Family.CUSTOM))
     options, tracking = spec.metadata_options, spec.connection_tracking
+    group = spec.placement_group_selector
     return hashed_class(
         meta,
         ClassSpec(
@@ -229,6 +239,8 @@ def to_class(meta: Meta, spec: ClassSpecManifest, version: Version) -> EC2NodeCl
             ip_prefix_count=spec.ip_prefix_count,
             connection_tracking=ConnectionTracking(**dict(tracking)) if tracking else None,
             nested_virtualization=spec.cpu_options.nested_virtualization if spec.cpu_options else None,
+            placement_group=SelectorTerm(group.id, group.name) if group else None,
+            network_interfaces=to_interfaces(spec),
             capacity_reservation_terms=tuple(map(_to_reservation_term, spec.capacity_reservation_selector_terms)),
         ),
     )

@@ -172,14 +172,18 @@ class ReservationTerm(Model):
 
 
 class PlacementGroup(Model):
-    id: Annotated[str, About("A placement group's id.")] = ""
-    name: Annotated[str, About("A placement group's name.")] = ""
+    cel = (Cel("has(self.id) != has(self.name)", "set exactly one of id and name"),)
+
+    id: Annotated[str, _id("pg"), About("A placement group's id. A group that another account shares needs it.")] = ""
+    name: Annotated[Filled, About("A placement group's name.")] = ""
 
 
 class NetworkInterface(Model):
-    network_card_index: Annotated[Count, About("The network card.")] = 0
-    device_index: Annotated[Count, About("The position on that card.")] = 0
-    interface_type: Annotated[str, About("interface or efa-only.")] = ""
+    network_card_index: Annotated[Count, About("The network card.", required=True)] = 0
+    device_index: Annotated[Count, About("The position on that card.", required=True)] = 0
+    interface_type: Annotated[
+        str, OneOf(("interface", "efa-only")), About("An efa-only interface has no address.", required=True)
+    ] = ""
 
 
 class ClassSpecManifest(Model):
@@ -274,8 +278,25 @@ class ClassSpecManifest(Model):
         ),
     ] = []
     placement_group_selector: Annotated[
-        PlacementGroup | None, About("A placement group to launch into.", only=Version.V1, is_supported=False)
+        PlacementGroup | None, About("A placement group to launch into.", only=Version.V1)
     ] = None
     network_interfaces: Annotated[
-        list[NetworkInterface], About("The nodes' network interfaces.", only=Version.V1, is_supported=False)
+        list[NetworkInterface],
+        Entries(150),
+        Cel(
+            "size(self) == 0 || self.exists(each, each.networkCardIndex + each.deviceIndex == 0 "
+            "&& each.interfaceType == 'interface')",
+            "device 0 of network card 0 must be there, with the interfaceType interface",
+        ),
+        Cel(
+            "self.all(one, self.exists_one(other, other.networkCardIndex == one.networkCardIndex && "
+            "(other.deviceIndex == one.deviceIndex || (one.interfaceType == 'efa-only' && "
+            "other.interfaceType == 'efa-only'))))",
+            "a network card takes each deviceIndex once, and one efa-only interface",
+        ),
+        About(
+            "All of the nodes' network interfaces. Device 0 of card 0 must be an ordinary one.",
+            default="one, or EFA interfaces for pods that request them",
+            only=Version.V1,
+        ),
     ] = []

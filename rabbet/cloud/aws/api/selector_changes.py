@@ -13,6 +13,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.requirements import Expression
 from rabbet.cloud.aws.api.ec2nodeclass import CapacityReservationTerm, ClassSpec, SelectorTerm
+from rabbet.schema.aws_labels import PLACEMENT_GROUP
 
 
 class _Found(Struct, frozen=True):
@@ -40,19 +41,22 @@ class SelectorChange:
         self._keeps_images = (old.alias, set(old.image_terms)) == (new.alias, set(new.image_terms))
         self._keeps_subnets = set(old.subnet_terms) <= set(new.subnet_terms)
         self._keeps_groups = self._selects_the_same_groups()
+        self._keeps_placement = old.placement_group == new.placement_group
         self._keeps_reservations = set(old.capacity_reservation_terms) <= set(new.capacity_reservation_terms)
 
     @property
     def is_harmless(self) -> bool:
         """Whether no node can drift, so that none has to be checked."""
-        return self._keeps_images and self._keeps_subnets and self._keeps_groups and self._keeps_reservations
+        keeps_place = self._keeps_subnets and self._keeps_placement and self._keeps_reservations
+        return self._keeps_images and self._keeps_groups and keeps_place
 
     def risks(self, claim: NodeClaim) -> list[str]:
-        """Which of the node's image, subnet, security groups and capacity reservation may no longer be selected."""
+        """Which of the node's image, subnet, groups and capacity reservation may no longer be selected."""
         is_kept = {
             "images": self._keeps_images or self._is_pinned_to_image(claim) or self._lists_image(claim),
             "subnets": self._keeps_subnets or self._lists_subnet(claim),
             "security groups": self._keeps_groups,
+            "placement groups": self._keeps_placement or self._names_group_of(claim),
             "capacity reservations": self._keeps_reservations or self._lists_reservation(claim),
         }
         return [noun for noun, kept in is_kept.items() if not kept]
@@ -65,6 +69,9 @@ class SelectorChange:
     def _lists_reservation(self, claim: NodeClaim) -> bool:
         own = claim.meta.labels.get(names.CAPACITY_RESERVATION_ID)
         return own is None or CapacityReservationTerm(own) in self._new.capacity_reservation_terms
+
+    def _names_group_of(self, claim: NodeClaim) -> bool:
+        return self._new.placement_group == SelectorTerm(id=claim.meta.labels.get(PLACEMENT_GROUP, ""))
 
     def _lists_subnet(self, claim: NodeClaim) -> bool:
         # A NodeClaim records its zone, and not its subnet.

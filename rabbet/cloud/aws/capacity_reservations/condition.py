@@ -10,7 +10,7 @@ READY = "CapacityReservationsReady"
 
 
 def resolve_capacity_reservations(
-    inventory: Inventory, node_class: EC2NodeClass, since: float, *, is_enabled: bool
+    inventory: Inventory, node_class: EC2NodeClass, since: float, group_name: str, *, is_enabled: bool
 ) -> tuple[tuple[Selected, ...], tuple[Condition, ...]]:
     """The condition is never false: without its capacity reservations, a NodeClass can still launch other nodes."""
     if not is_enabled:
@@ -18,7 +18,7 @@ def resolve_capacity_reservations(
         has_terms = bool(node_class.spec.capacity_reservation_terms)
         return (), (Condition(READY, TRUE, "ReservedCapacityDisabled", message),) if has_terms else ()
     try:
-        return inventory.select(node_class.name, node_class.spec, since), (Condition.met(READY),)
+        return inventory.select(node_class.name, node_class.spec, since, group_name), (Condition.met(READY),)
     except AwsError as error:
         reason = "AccessDenied" if error.is_forbidden else "LookupFailed"
         message = f"no capacity reservation is used until ec2:DescribeCapacityReservations succeeds: {error}"

@@ -35,6 +35,8 @@ class Inventory:
         self._lookups = LookupCache(interval.total_seconds() / _PERIODS_IN_AN_INTERVAL, clock)
         self._lock = threading.Lock()
         self._free: dict[str, int] = {}
+        self.dedicated: frozenset[str] = frozenset()
+        """The ids of those that are for dedicated instances."""
         self._members: dict[str, str] = {}
         """By provider id: the capacity reservation that the instance runs in."""
         self._active_at: dict[str, float] = {}
@@ -42,7 +44,9 @@ class Inventory:
         self._selections: dict[str, tuple[frozenset[str], float]] = {}
         """By NodeClass: the ids that it selects, and since when."""
 
-    def select(self, class_name: str, spec: ClassSpec, since: float = -math.inf) -> tuple[Selected, ...]:
+    def select(
+        self, class_name: str, spec: ClassSpec, since: float = -math.inf, group_name: str = ""
+    ) -> tuple[Selected, ...]:
         """What the terms select and the NodeClass's instances can use. Raises AwsError if EC2 has never answered."""
         before = self._selections.get(class_name)
         found = {
@@ -51,7 +55,8 @@ class Inventory:
             for each in self._lookups.get(term, partial(self._fetch, term), self._interval, since)
         }
         now = self._clock()
-        usable = [each for _, each in sorted(found.items()) if _is_active(each, now) and _suits(each, spec)]
+        usable = [each for _, each in sorted(found.items()) if _is_active(each, now) and _suits(each, spec, group_name)]
+        self.dedicated |= {each.id for each in usable if each.tenancy == "dedicated"}
         ids = frozenset(found)
         self._selections[class_name] = before if before and before[0] == ids else (ids, now)
         return self.counted(_selected(each, now) for each in usable)
@@ -139,7 +144,7 @@ def _is_active(found: DescribedCapacityReservation, now: float) -> bool:
     return found.state == "active" and (found.end_date is None or now < found.end_date.timestamp())
 
 
-def _suits(found: DescribedCapacityReservation, spec: ClassSpec) -> bool:
+def _suits(found: DescribedCapacityReservation, spec: ClassSpec, group_name: str) -> bool:
     """Whether the NodeClass's instances can run in it. EC2 refuses one whose platform or placement differs."""
     if image_family(spec).is_windows:
         has_platform = found.instance_platform.startswith("Windows")
@@ -152,8 +157,8 @@ def _suits(found: DescribedCapacityReservation, spec: ClassSpec) -> bool:
         and found.reservation_type in (DEFAULT, CAPACITY_BLOCK)
         and found.instance_match_criteria in ("open", "targeted")
         and found.launch_status != "unlaunchable"
-        and found.tenancy == "default"
-        and not found.placement_group_arn
+        and found.tenancy in ("default", "dedicated")
+        and found.placement_group_arn.partition(":placement-group/")[2] in ("", group_name)
     )
 
 
@@ -169,4 +174,5 @@ def _selected(found: DescribedCapacityReservation, now: float) -> Selected:
         found.instance_match_criteria,
         ends_at,
         is_expiring=reservation.is_block and ends_at is not None and now >= ends_at - BLOCK_DRAIN_SECONDS,
+        is_dedicated=found.tenancy == "dedicated",
     )

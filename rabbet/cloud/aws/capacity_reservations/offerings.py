@@ -8,6 +8,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.cloud.aws.capacity_reservations.selected import Selected
 from rabbet.cloud.aws.instance_types.build import RegionCatalog
+from rabbet.cloud.aws.placement.offerings import DEDICATED
 from rabbet.cloud.aws.pricing.estimate import estimated_price
 from rabbet.cloud.aws.pricing.prices import Prices
 
@@ -27,7 +28,8 @@ def with_reserved(
             _reserved(on_demand, reservation)
             for reservation in selected
             if reservation.instance_type == each.name
-            and (on_demand := each.offering(reservation.zone, names.ON_DEMAND))
+            for on_demand in each.offerings
+            if on_demand.zone == reservation.zone and (DEDICATED[0] in on_demand.placement) == reservation.is_dedicated
         )
         if listed := by_name.get(each.name):
             by_name[each.name] = replace(listed, offerings=listed.offerings + reserved)
@@ -46,7 +48,7 @@ def _as_if_on_sale(region_catalog: RegionCatalog, type_names: set[str]) -> Regio
 
 
 def _reserved(on_demand: Offering, selected: Selected) -> Offering:
-    reservation, why = selected.reservation, ""
+    reservation, why = selected.reservation, on_demand.unavailable
     if selected.is_expiring:
         why = f"capacity block {reservation.id} is about to end"
     elif selected.free <= 0:

@@ -1,6 +1,6 @@
 """A capacity reservation that a NodeClass selects."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -25,6 +25,7 @@ class Selected(Struct, frozen=True):
     ends_at: float | None = None
     is_expiring: bool = False
     """A capacity block whose nodes are being drained."""
+    is_dedicated: bool = False
 
     def status(self) -> dict[str, object]:
         end = {"endTime": timestamp(datetime.fromtimestamp(self.ends_at, UTC))} if self.ends_at else {}
@@ -50,7 +51,9 @@ class _Stored(Struct, rename="camel"):
     state: str = ""
 
 
-def stored_selection(status: Mapping[str, object], free: Mapping[str, int]) -> list[Selected]:
+def stored_selection(
+    status: Mapping[str, object], free: Mapping[str, int], dedicated: Collection[str] = ()
+) -> list[Selected]:
     """Those in a NodeClass's status for which `free` has a count."""
     try:
         stored = msgspec.convert(status.get("capacityReservations") or (), tuple[_Stored, ...])
@@ -63,6 +66,7 @@ def stored_selection(status: Mapping[str, object], free: Mapping[str, int]) -> l
             each.availability_zone,
             free[each.id],
             is_expiring=each.state == "expiring",
+            is_dedicated=each.id in dedicated,
         )
         for each in stored
         if each.id in free

@@ -64,6 +64,18 @@ class Ec2:
                 raise
             return ()
 
+    def placement_groups(self, group_id: str, name: str) -> tuple[answers.PlacementGroup, ...]:
+        """The available group with that id, or else that name. There is no filter for ids."""
+        request = {"GroupIds": [group_id]} if group_id else {"GroupNames": [name]}
+        unknown = ("InvalidPlacementGroup.Unknown", "InvalidPlacementGroupId.Malformed")
+        try:
+            found = self._session.call("ec2", "DescribePlacementGroups", request, answers.PlacementGroups, unknown)
+        except AwsError as error:
+            if error.code in unknown:
+                return ()
+            raise
+        return tuple(each for each in found.items if each.state == "available")
+
     def offering_pages(self) -> Iterator[Sequence[answers.TypeOffering]]:
         request = {"LocationType": "availability-zone", "MaxResults": 1000}
         pages = self._session.pages("ec2", "DescribeInstanceTypeOfferings", request, answers.TypeOfferings)

@@ -98,6 +98,21 @@ class StateReason(Struct, frozen=True, rename="pascal"):
 
 class Placement(Struct, frozen=True, rename="pascal"):
     availability_zone: str = ""
+    tenancy: str = ""
+    group_id: str = ""
+    partition_number: int = 0
+
+
+class PlacementGroup(Struct, frozen=True, rename="pascal"):
+    group_id: str
+    group_name: str
+    strategy: str
+    state: str = ""
+    partition_count: int = 0
+
+
+class PlacementGroups(Struct):
+    items: tuple[PlacementGroup, ...] = field(default=(), name="PlacementGroups")
 
 
 class DescribedCapacityReservation(Struct, frozen=True, rename="pascal"):

@@ -18,6 +18,7 @@ _PRODUCTS = (
     {"tenancy": "Shared", "productFamily": "Compute Instance"},
     {"tenancy": "Dedicated", "productFamily": "Compute Instance (bare metal)"},
 )
+_DEDICATED = ({"tenancy": "Dedicated", "productFamily": "Compute Instance"},)
 
 
 class _Products(Page):
@@ -52,10 +53,10 @@ class _Item(Struct):
 _decode = msgspec.json.Decoder(_Item, strict=False).decode
 
 
-def on_demand_pages(session: Session, region: str) -> Iterator[list[tuple[str, float]]]:
+def on_demand_pages(session: Session, region: str, *, is_dedicated: bool = False) -> Iterator[list[tuple[str, float]]]:
     """Types with their prices. China's are in yuan, as its spot prices are."""
     currency = "CNY" if region.startswith("cn-") else "USD"
-    for product in _PRODUCTS:
+    for product in _DEDICATED if is_dedicated else _PRODUCTS:
         fields = {"regionCode": region, **_LINUX_ON_DEMAND, **product}
         filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in fields.items()]
         request = {"ServiceCode": "AmazonEC2", "Filters": filters, "MaxResults": 100}

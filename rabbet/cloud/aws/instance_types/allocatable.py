@@ -50,13 +50,16 @@ class Sizer:
         self._system_reserved = _reserved(kubelet.system_reserved)
         self._eviction = dict(kubelet.eviction_hard)
         self._storage = pod_storage_bytes(spec)
+        efa_only = [each for each in spec.network_interfaces if each.is_efa_only]
+        self._efa = {EFA: len(efa_only)} if spec.network_interfaces else {}
+        self._reserved_enis = overheads.reserved_enis + sum(each.card == 0 for each in efa_only)
         self._volumes = max(1, len(disks_of(spec)))
 
     def pods(self, hardware: Hardware) -> int:
         family, kubelet = self._family, self._kubelet
         pods = kubelet.max_pods
         if pods is None:
-            pods = _WINDOWS_PODS if family.is_windows else _addressable_pods(hardware, self._overheads.reserved_enis)
+            pods = _WINDOWS_PODS if family.is_windows else _addressable_pods(hardware, self._reserved_enis)
         if kubelet.pods_per_core and family is not Family.BOTTLEROCKET:
             return min(pods, kubelet.pods_per_core * hardware.vcpus)
         return pods
@@ -73,7 +76,7 @@ class Sizer:
             MEMORY: memory,
             STORAGE: storage,
             PODS: pods,
-            **_extended(hardware, family),
+            **_extended(hardware, family, self._efa),
         }
 
         # Amazon Linux works out its reservation from its own table of pods, whatever maxPods says.
@@ -114,8 +117,8 @@ def _threshold(text: str, capacity: int) -> int:
     return 0 if percent == 100 else -(-capacity * percent.numerator // (100 * percent.denominator))
 
 
-def _extended(hardware: Hardware, family: Family) -> dict[str, int]:
-    amounts = {EFA: hardware.efa_interfaces}
+def _extended(hardware: Hardware, family: Family, fixed: dict[str, int]) -> dict[str, int]:
+    amounts = {EFA: hardware.efa_interfaces} | fixed
     if hardware.gpu and hardware.gpu.manufacturer in _GPU_RESOURCES:
         amounts[_GPU_RESOURCES[hardware.gpu.manufacturer]] = hardware.gpu.count
     if hardware.accelerator and hardware.accelerator.cores:

@@ -19,8 +19,7 @@ _BY_VCPUS = ((16, 54), (8, 38), (4, 18), (2, 9), (1, 4))
 def branch_interfaces(hardware: Hardware) -> int:
     if hardware.name in _exceptions():
         return _exceptions()[hardware.name]
-    is_burstable = hardware.name[0] == "t" and hardware.name[1].isdigit()
-    if hardware.hypervisor == "xen" or is_burstable:
+    if hardware.hypervisor == "xen" or hardware.is_burstable:
         return 0
     usual = next((count for vcpus, count in _BY_VCPUS if hardware.vcpus >= vcpus), 0)
     return max(usual, _ALL_INTERFACES - hardware.enis * hardware.network_cards) if hardware.enis >= 15 else usual

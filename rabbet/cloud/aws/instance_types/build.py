@@ -11,9 +11,13 @@ from rabbet.api.requirements import Requirements
 from rabbet.cloud.aws.api.ami_aliases import image_family
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.api.hardware import Hardware, hardware_labels
-from rabbet.cloud.aws.instance_types.allocatable import Overheads, Sizer
+from rabbet.cloud.aws.api.network_interfaces import can_attach
+from rabbet.cloud.aws.instance_types.allocatable import EFA, Overheads, Sizer
+from rabbet.cloud.aws.placement.groups import PlacementGroup, known_group
+from rabbet.cloud.aws.placement.offerings import Placer
 from rabbet.cloud.aws.pricing.extras import cpu_credits, node_extras
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
+from rabbet.schema.aws_labels import PLACEMENT_GROUP
 
 _TINY_SIZES = (".nano", ".micro")
 _WINDOWS_BUILDS = {
@@ -32,6 +36,8 @@ class RegionCatalog(Struct, frozen=True, eq=False):
     zones_by_type: Mapping[str, Collection[str]] | None = None
     """None when it is not known, and every type is taken to be offered in every zone."""
     overheads: Overheads = Overheads()
+    placement_groups: Collection[PlacementGroup] = ()
+    """Those that have been looked up."""
 
 
 def build_types(
@@ -53,12 +59,16 @@ def build_types(
     common = {names.REGION: region_catalog.region, names.OS: "windows" if family.is_windows else "linux"}
     if family.is_windows:
         common[names.WINDOWS_BUILD] = _WINDOWS_BUILDS[family]
+    if group := known_group(spec.placement_group, region_catalog.placement_groups):
+        common[PLACEMENT_GROUP] = group.id
+    placer = Placer(group, region_catalog.hardware.values(), region_catalog.prices)
     types = []
     for hardware in region_catalog.hardware.values():
         labels = {**hardware_labels(hardware), **common}
         if not _can_run(spec, hardware) or not any(image.matches(labels) for image in images):
             continue
         offerings = _offerings(region_catalog, hardware, zone_ids, extras, hardware.name in unpriced)
+        offerings = placer.placed(hardware, offerings)
         if offerings and (size := sizer.size(hardware)).can_start:
             types.append(
                 InstanceType(
@@ -72,6 +82,7 @@ def build_types(
                     has_partial_gpu=bool(hardware.gpu and hardware.gpu.is_partial),
                     is_tiny=hardware.name.endswith(_TINY_SIZES),
                     credits=cpu_credits(hardware, is_windows=family.is_windows),
+                    if_requested=() if spec.network_interfaces else (EFA,),
                 )
             )
     return tuple(types)
@@ -84,6 +95,8 @@ def _can_run(spec: ClassSpec, hardware: Hardware) -> bool:
     if image_family(spec) is Family.AL2023 and hardware.family == "a1":
         return False
     if spec.nested_virtualization == "enabled" and not hardware.can_nest:
+        return False
+    if not can_attach(hardware, spec.network_interfaces):
         return False
     # Prefixes and connection-tracking time-outs are Nitro features.
     return not (hardware.hypervisor == "xen" and (spec.ip_prefix_count or spec.connection_tracking))

@@ -46,13 +46,13 @@ class InstanceTypeCache:
         zone_ids, images = resolution.zone_ids, [image.serves for image in resolution.images]
         public_zones = {subnet.zone for subnet in resolution.subnets if subnet.gives_public_address}
         unpriced = self.unpriced
-        inputs = (region_data, spec, zone_ids, images, unpriced, public_zones)
+        inputs = (region_data, spec, resolution.placement_groups, zone_ids, images, unpriced, public_zones)
         build = partial(
             build_types, spec=spec, kubelet=kubelet, zone_ids=zone_ids, images=images, public_zones=public_zones
         )
         cache_entry = before = self._entries.get(key)
         if cache_entry is None or cache_entry.inputs != inputs:
-            region_catalog = region_data.region_catalog()
+            region_catalog = region_data.region_catalog(resolution.placement_groups)
             has_offerings = region_data.zones_by_type is not None
             cache_entry = CacheEntry(
                 region_catalog,

@@ -26,6 +26,7 @@ _REQUIREMENTS: Path = (*NODE_SPEC, "requirements")
 _KEYS = (
     aws_labels.INSTANCE_LABELS | aws_labels.RESERVATION_LABELS | {names.INSTANCE_TYPE, names.ARCH, names.CAPACITY_TYPE}
 ) - {*RESERVATION_KEYS}
+_KEYS -= aws_labels.PLACEMENT_LABELS
 _NAMED_KEYS = (names.INSTANCE_TYPE, aws_labels.INSTANCE_PREFIX + "family")
 _SIZED_BY_TYPE = (CPU, MEMORY, "nvidia.com/gpu")
 _MOST_SHOWN = 3

@@ -31,7 +31,7 @@ class Observed(Struct, frozen=True):
 def setup_key(spec: ClassSpec, kubelet: Kubelet) -> str:
     """A digest of everything that decides a type's allocatable. Its inputs are part of the stored format."""
     inputs = (spec.family, spec.alias, spec.image_terms, spec.user_data, spec.disks, spec.instance_store_raid0, kubelet)
-    return hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode((*inputs, *spec.network_interfaces))).hexdigest()[:16]
 
 
 def observation_key(setup: str, instance_type: str) -> str:

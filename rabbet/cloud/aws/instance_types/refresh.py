@@ -29,6 +29,7 @@ from rabbet.kube.rate_limit import Clock, Pace
 
 log = structlog.get_logger()
 OFFERINGS, HARDWARE, ON_DEMAND, SPOT = "offerings", "shapes", "onDemand", "spot"
+DEDICATED = "dedicated"
 _PAGES_PER_INTERVAL = 2
 
 T = TypeVar("T")
@@ -58,6 +59,9 @@ class Refresher:
         }
         if not settings.isolated_vpc and pricing_region(settings.region):
             self._parts[ON_DEMAND] = (self._with_on_demand, settings.prices_interval.total_seconds())
+            self._parts[DEDICATED] = (self._with_dedicated, settings.prices_interval.total_seconds())
+        self.wants_dedicated = False
+        """Dedicated prices take as many calls again, and few clusters need them."""
         self._due_at = dict.fromkeys(self._parts, -math.inf)
         self._failures = dict.fromkeys(self._parts, 0)
         self._pace = Pace(_PAGES_PER_INTERVAL, settings.lookup_interval.total_seconds(), clock)
@@ -72,7 +76,7 @@ class Refresher:
         with self._lock:
             self._reread_file()
             for part, (read, interval) in self._parts.items():
-                if self._due_at[part] <= self._clock():
+                if self._due_at[part] <= self._clock() and (part != DEDICATED or self.wants_dedicated):
                     wait = self._try(part, self._paused.pop(part) if part in self._paused else read(), interval)
                     self._due_at[part] = self._clock() + wait
             self._has_begun = True
@@ -86,6 +90,7 @@ class Refresher:
             self.region_data = structs.replace(stored, overheads=self.region_data.overheads, prices=prices)
             for part, (_, interval) in self._parts.items():
                 self._due_at[part] = min(stored.changed_at.get(part, -math.inf), self._clock()) + interval
+            self.wants_dedicated |= bool(prices.dedicated)
             # The last leader may not have got that far. It costs no call if it did.
             self._due_at[HARDWARE] = -math.inf
             self._has_begun = True
@@ -145,7 +150,16 @@ class Refresher:
         found = {**prices.on_demand, **found} if prices.source == "live" else found
         if (prices.source, prices.on_demand) == ("live", found):
             return None
-        return structs.replace(self.region_data, prices=Prices("live", found, prices.spot))
+        return structs.replace(self.region_data, prices=Prices("live", found, prices.spot, "", prices.dedicated))
+
+    def _with_dedicated(self) -> _Refresh:
+        pairs = yield from _gathered(on_demand_pages(self._session, self._settings.region, is_dedicated=True))
+        _expect_some(pairs, "GetProducts")
+        prices = self.region_data.prices
+        found = {**prices.dedicated, **dict(pairs)}
+        if found == prices.dedicated or prices.source != "live":
+            return None
+        return structs.replace(self.region_data, prices=structs.replace(prices, dedicated=found))
 
     def _with_spot(self) -> _Refresh:
         entries = yield from _gathered(self._ec2.spot_price_pages(datetime.fromtimestamp(self._clock(), UTC)))

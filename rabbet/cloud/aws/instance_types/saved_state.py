@@ -1,6 +1,6 @@
 """The cloud state that is saved for the next leader, and that the command line reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Final, Literal
@@ -23,8 +23,10 @@ from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.instance_types.observed import Observed, observation_key, setup_key
 from rabbet.cloud.aws.instance_types.offline import assumed_images, default_zones
 from rabbet.cloud.aws.instance_types.unavailable import Blocked, Unavailable
+from rabbet.cloud.aws.placement.groups import PlacementGroup
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
 from rabbet.schema import aws_labels
+from rabbet.schema.aws_labels import PLACEMENT_GROUP
 
 VERSION: Final = 1
 
@@ -41,11 +43,11 @@ class RegionData(Struct, frozen=True, eq=False, rename="camel"):
     changed_at: Mapping[str, int] = {}
     """When the offerings, the on-demand prices and the spot prices were each last found to have changed."""
 
-    def region_catalog(self) -> RegionCatalog:
+    def region_catalog(self, placement_groups: Collection[PlacementGroup] = ()) -> RegionCatalog:
         by_name = {**bundled_hardware(), **{hardware.name: hardware for hardware in self.new_hardware}}
         if self.zones_by_type is not None:
             by_name = {name: by_name[name] for name in sorted(self.zones_by_type) if name in by_name}
-        return RegionCatalog(self.region, by_name, self.prices, self.zones_by_type, self.overheads)
+        return RegionCatalog(self.region, by_name, self.prices, self.zones_by_type, self.overheads, placement_groups)
 
 
 class SavedCloudState(Struct, frozen=True):
@@ -63,6 +65,8 @@ class SavedCloudState(Struct, frozen=True):
     """The ids of the subnets that give instances a public address. A NodeClass's status has no place for this."""
     free_reserved: Mapping[str, int] = field(default={}, name="freeReserved")
     """By capacity reservation: how many more instances it holds. The status has no place for this either."""
+    placement_groups: tuple[PlacementGroup, ...] = field(default=(), name="placementGroups")
+    dedicated_reservations: frozenset[str] = field(default=frozenset(), name="dedicatedReservations")
 
 
 def read_cloud_state(data: bytes | None) -> SavedCloudState | None:
@@ -89,6 +93,9 @@ def adjusted_types(
     for each in types:
         image_id = next((image_id for image_id, serves in images if serves.matches(each.labels)), "")
         blocks = blocked.of_type(each.name, each.capacity.of(CPU) // 1000, image_id)
+        blocks = [
+            b for b in blocks if dict(b.scope.labels).get(PLACEMENT_GROUP) in (None, each.labels.get(PLACEMENT_GROUP))
+        ]
         if blocks or full_zones:
             each = structs.replace(
                 each, offerings=tuple(_with_availability(o, blocks, full_zones) for o in each.offerings)
@@ -107,6 +114,7 @@ def _with_availability(offering: Offering, blocks: Sequence[Unavailable], full_z
         block.reason
         for block in blocks
         if block.scope.capacity_type in ("", offering.capacity_type) and block.scope.zone in ("", offering.zone)
+        if all(label in offering.placement for label in block.scope.labels if label[0] != PLACEMENT_GROUP)
     )
     reason = next(reasons, full_zones.get(offering.zone))
     return structs.replace(offering, unavailable=reason) if reason else offering
@@ -156,7 +164,10 @@ def saved_types(
     build = partial(
         build_types, spec=spec, kubelet=kubelet, zone_ids=zone_ids, images=served, public_zones=public_zones
     )
-    catalog, reserved = saved.region_data.region_catalog(), stored_selection(status, saved.free_reserved)
+    catalog, reserved = (
+        saved.region_data.region_catalog(saved.placement_groups),
+        stored_selection(status, saved.free_reserved, saved.dedicated_reservations),
+    )
     types = with_reserved(build(catalog, unpriced=unpriced), reserved, catalog, build)
     blocked = Blocked(block for block in saved.blocks if block.until > now.timestamp()).for_class(spec)
     subnet_zones = {subnet.id: subnet.zone for subnet in subnets}

@@ -9,6 +9,7 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct
 
+from rabbet.api.karpenter.instance_type import Placement
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
 from rabbet.kube.rate_limit import Clock
 
@@ -49,6 +50,8 @@ class OfferingScope(Struct, frozen=True, order=True, omit_defaults=True, rename=
     image_id: str = ""
     spec: str = ""
     """The `spec_key` of the only NodeClass that it holds for."""
+    labels: Placement = ()
+    """The only placement group, tenancy and partition that it holds for."""
 
 
 class Unavailable(Struct, frozen=True):

@@ -10,6 +10,7 @@ from itertools import chain, zip_longest
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.karpenter.instance_type import Placement
 from rabbet.api.requirements import ANYTHING, Requirements
 from rabbet.api.resources import NOTHING
 from rabbet.cloud.aws import tags
@@ -36,6 +37,7 @@ class Sample(Struct, frozen=True):
     zone: str
     subnet_id: str
     image_id: str
+    placement: Placement = ()
 
 
 class Refusal(Struct, frozen=True):
@@ -65,7 +67,8 @@ def samples(
         subnets = [subnet for subnet in resolution.subnets if subnet.zone in zones]
         if image := image_for(resolution.images, kind.labels):
             first = position % len(subnets)
-            by_type.append([Sample(kind.name, s.zone, s.id, image.id) for s in subnets[first:] + subnets[:first]])
+            placement, turned = choice.offerings[0].placement, subnets[first:] + subnets[:first]
+            by_type.append([Sample(kind.name, s.zone, s.id, image.id, placement) for s in turned])
     return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*by_type)))))
 
 
@@ -89,7 +92,9 @@ def _ranked(
 
 def call_for(resolution: ResolvedClass, sample: Sample) -> FleetCall:
     launch_tags = tags.launch_tags(resolution.cluster.name, resolution.node_class, DRY_RUN)
-    template = make_template(resolution, sample.image_id, "", names.ON_DEMAND, launch_tags)
+    template = make_template(
+        resolution, sample.image_id, "", names.ON_DEMAND, launch_tags, placement=resolution.with_group(sample.placement)
+    )
     override = Override(sample.instance_type, sample.zone, sample.subnet_id, sample.image_id, template.name)
     return FleetCall(DRY_RUN, 1, names.ON_DEMAND, (template,), (override,), resolution)
 
@@ -103,13 +108,14 @@ def run_instances_request(call: FleetCall) -> dict[str, object]:
     """What Fleet does on our behalf, with our permissions. It needs no template to exist."""
     template, override = call.templates[0], call.overrides[0]
     interface = {"DeviceIndex": 0, "SubnetId": override.subnet_id, "Groups": [g.id for g in call.resolution.groups]}
-    shared = ("ImageId", "IamInstanceProfile", "BlockDeviceMappings", "MetadataOptions")
+    shared = ("ImageId", "IamInstanceProfile", "BlockDeviceMappings", "MetadataOptions", "Placement")
+    listed = template.data["NetworkInterfaces"] if call.resolution.node_class.spec.network_interfaces else None
     return {
         **{name: template.data[name] for name in shared if name in template.data},
         "InstanceType": override.instance_type,
         "MinCount": 1,
         "MaxCount": 1,
-        "NetworkInterfaces": [interface],
+        "NetworkInterfaces": [interface | each for each in listed] if isinstance(listed, list) else [interface],
         "TagSpecifications": tags.tag_specifications(template.tags, "instance", "volume", "network-interface"),
     }
 

@@ -37,6 +37,7 @@ from rabbet.cloud.aws.launch.overrides import TypeOfferings, allowed_choices, be
 from rabbet.cloud.aws.launch.request import FleetCall, make_call
 from rabbet.cloud.aws.launch.subnets import SubnetUse
 from rabbet.cloud.aws.nodeclass.resolver import Resolver
+from rabbet.cloud.aws.placement.first_zone import FirstZone, in_one_zone, other_zones
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.user_data.bootstrap import UserDataError
 from rabbet.cloud.provider import Instance, LaunchRequest, LaunchResult, Shortfall
@@ -76,7 +77,7 @@ class FleetLauncher:
     ) -> None:
         self._ec2, self._settings, self._clock = ec2, settings, clock
         self._classes, self._type_cache, self._unavailable, self._templates = classes, type_cache, blocks, templates
-        self._subnets = SubnetUse()
+        self._subnets, self._first_zone = SubnetUse(), FirstZone()
         self._lock = threading.Lock()
         self._unanswered: dict[str, FleetCall] = {}
         self._answered: dict[str, LaunchResult] = {}
@@ -93,6 +94,10 @@ class FleetLauncher:
         """By NodeClass. A call that is refused whole does not say for which type, so the next ones offer only one."""
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
+        with self._first_zone.turn(self._classes.last(request.node_class.name)):
+            return self._launch(request)
+
+    def _launch(self, request: LaunchRequest) -> LaunchResult:
         if answered := self._answered.get(request.token):
             return answered
         call = self._unanswered.get(request.token)
@@ -124,7 +129,7 @@ class FleetLauncher:
             return _nothing_available(allowed)
         subnets = self._subnets.most_free(resolution.subnets, self._unavailable.now().for_class(spec).subnets)
         try:
-            return make_call(request, resolution, cache_entry.region_catalog, choices, subnets)
+            return make_call(request, resolution, cache_entry.region_catalog, in_one_zone(resolution, choices), subnets)
         except UserDataError as error:
             wait = self._settings.launch_retry_interval.total_seconds()
             return _short(Shortfall.RETRY, "InvalidUserData", f"spec.userData: {error}", wait)
@@ -214,7 +219,7 @@ class FleetLauncher:
 
     def _block_scarce(self, call: FleetCall, failures: Sequence[Failure]) -> None:
         self._classes.inventory.note_full(full_reservations(failures))
-        self._block(scopes_to_block(failures, call.capacity_type))
+        self._block(scopes_to_block(failures, call.capacity_type, call.placement))
 
     def _block_refused(self, call: FleetCall, failures: Sequence[Failure]) -> bool:
         """Blocks what the refusals among the failures point to. Returns whether they pointed to anything."""
@@ -269,6 +274,7 @@ class FleetLauncher:
             self._failures.pop(call.resolution.node_class.name, None)
             self._profile_doubts.pop(call.resolution.profile, None)
         self._classes.inventory.note_launched(instances)
+        self._block(other_zones(call.resolution, [each.zone for each in instances]))
         addresses = {override.instance_type: override.addresses for override in call.overrides}
         for subnet in call.resolution.subnets:
             in_subnet = (each for each in instances if details_of(each).subnet_id == subnet.id)

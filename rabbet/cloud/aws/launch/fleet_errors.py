@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.karpenter.instance_type import Placement
 from rabbet.cloud.aws.errors import RESERVATION_FULL, Cause, words_of
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, quota_group, spec_key
 from rabbet.cloud.aws.launch.request import FleetCall, Override
@@ -16,7 +17,13 @@ _PRECEDENCE = (Cause.THROTTLED, Cause.TEMPLATE_MISSING, Cause.PROFILE_UNKNOWN, *
 # A throttled fleet also reports other capacity errors, for overrides that it never tried.
 _TRUSTED_WHEN_THROTTLED = ("InsufficientInstanceCapacity", "Unsupported")
 # Refusals that are about the account or the whole NodeClass, even where Fleet reports them for each override.
-_OF_EVERY_LAUNCH = ("PendingVerification", "Blocked", "InvalidGroup.NotFound", "InvalidUserData.Malformed")
+_OF_EVERY_LAUNCH = (
+    "PendingVerification",
+    "Blocked",
+    "InvalidGroup.NotFound",
+    "InvalidUserData.Malformed",
+    "InvalidPlacementGroup.Unknown",
+)
 # Refusals that one image, subnet or type can cause, even where they fail the whole call.
 _OF_AN_IMAGE = ("InvalidAMIID.", "OptInRequired")
 _OF_A_SUBNET = ("InvalidSubnet",)
@@ -24,6 +31,7 @@ _OF_ANY_PART = (
     *("UnauthorizedOperation", "InvalidParameter", "InvalidBlockDeviceMapping"),
     *("InvalidInstanceType", "UnsupportedOperation", "AttachmentLimitExceeded"),
 )
+_SPREAD_IS_FULL = "limit of instances in this spread placement group"
 _ADVICE = {
     Cause.QUOTA: "; raise the account's vCPU quota",
     Cause.NO_SPOT_ROLE: "; run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`",
@@ -67,11 +75,13 @@ def deciding_failure(failures: Sequence[Failure]) -> Failure:
     return min(failures, key=lambda f: _PRECEDENCE.index(f.cause) if f.cause in _PRECEDENCE else len(_PRECEDENCE))
 
 
-def scopes_to_block(failures: Sequence[Failure], capacity_type: str) -> dict[OfferingScope, str]:
+def scopes_to_block(
+    failures: Sequence[Failure], capacity_type: str, placement: Placement = ()
+) -> dict[OfferingScope, str]:
     """The scopes that the failures make unavailable, each with its error code."""
     if any(failure.cause is Cause.THROTTLED for failure in failures):
         failures = [failure for failure in failures if failure.code in _TRUSTED_WHEN_THROTTLED]
-    return {scope: failure.code for failure in failures for scope in _scopes(failure, capacity_type)}
+    return {scope: failure.code for failure in failures for scope in _scopes(failure, capacity_type, placement)}
 
 
 def full_reservations(failures: Sequence[Failure]) -> set[str]:
@@ -80,15 +90,17 @@ def full_reservations(failures: Sequence[Failure]) -> set[str]:
     return {each.reservation.id for each in full if each.reservation}
 
 
-def _scopes(failure: Failure, capacity_type: str) -> Iterator[OfferingScope]:
+def _scopes(failure: Failure, capacity_type: str, placement: Placement) -> Iterator[OfferingScope]:
     if failure.cause is Cause.NO_SPOT_ROLE:
         yield OfferingScope(capacity_type=names.SPOT)
     for each in failure.overrides:
         if each.reservation and failure.code == RESERVATION_FULL:
             # Its count says so. A block would hold for the others of its type and zone too.
             continue
-        if failure.cause is Cause.NO_CAPACITY:
-            yield OfferingScope(each.instance_type, each.zone, capacity_type)
+        if placement and _SPREAD_IS_FULL in failure.message:
+            yield OfferingScope(zone=each.zone, labels=placement)
+        elif failure.cause is Cause.NO_CAPACITY:
+            yield OfferingScope(each.instance_type, each.zone, capacity_type, labels=placement)
         elif failure.cause is Cause.QUOTA:
             yield OfferingScope(
                 capacity_type=capacity_type, quota_group=quota_group(each.instance_type), least_vcpus=each.vcpus
@@ -120,5 +132,5 @@ def refused_scopes(failures: Sequence[Failure], call: FleetCall) -> dict[Offerin
         # Refused in several zones and spared in none, it is the type that is at fault and not the place.
         offered = [other for other in call.overrides if other.instance_type == each.instance_type]
         zone = "" if len(offered) > 1 and all(other in refused for other in offered) else each.zone
-        scopes[OfferingScope(each.instance_type, zone, call.capacity_type, spec=spec)] = code
+        scopes[OfferingScope(each.instance_type, zone, call.capacity_type, spec=spec, labels=call.placement)] = code
     return scopes

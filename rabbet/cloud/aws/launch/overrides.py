@@ -10,9 +10,10 @@ from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, Resources
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.cloud.aws.capacity_reservations.fleet import kind_of
+from rabbet.cloud.aws.placement.offerings import placement_for
 from rabbet.schema import aws_labels
 
-_TYPE_KEYS = aws_labels.WELL_KNOWN_LABELS - {*OFFERING_KEYS, names.NODE_POOL}
+_TYPE_KEYS = aws_labels.WELL_KNOWN_LABELS - {*OFFERING_KEYS, names.NODE_POOL, aws_labels.TENANCY, aws_labels.PARTITION}
 
 
 class TypeOfferings(Struct, frozen=True):
@@ -42,16 +43,16 @@ def allowed_choices(
     of_type = Requirements(each for each in requirements if each.key in _TYPE_KEYS)
     of_offering = Requirements(each for each in requirements if each.key in OFFERING_KEYS)
     are_named = names_its_types(requirements, AWS_TRAITS)
+    types = [each for each in types if of_type.matches(each.labels)]
+    placement = placement_for(requirements, (offering.placement for each in types for offering in each.offerings))
     choices = (
         TypeOfferings(
             each,
-            tuple(offering for offering in each.offerings if of_offering.matches(offering.labels)),
+            tuple(o for o in each.offerings if o.placement == placement and of_offering.matches(o.labels)),
             requests.of(CPU),
         )
         for each in types
-        if of_type.matches(each.labels)
-        and requests.fits_in(each.allocatable)
-        and (are_named or not each.has_partial_gpu)
+        if requests.fits_in(each.allocatable) and (are_named or not each.has_partial_gpu)
     )
     return [choice for choice in choices if choice.offerings]
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rabbet.api import names
 from rabbet.api.karpenter.capacity_reservation import CapacityReservation
+from rabbet.api.karpenter.instance_type import Placement
 from rabbet.api.resources import CPU
 from rabbet.cloud.aws import tags
 from rabbet.cloud.aws.capacity_reservations.fleet import fleet_market
@@ -57,6 +58,8 @@ class FleetCall(Struct, frozen=True):
     templates: tuple[Template, ...]
     overrides: tuple[Override, ...]
     resolution: ResolvedClass
+    placement: Placement = ()
+    """With the placement group."""
 
     def request(self) -> dict[str, object]:
         is_spot, found = self.capacity_type == names.SPOT, self.templates[0].tags
@@ -135,6 +138,7 @@ class FleetCall(Struct, frozen=True):
                     token=self.token,
                     pool_name=self.templates[0].tags[names.NODE_POOL],
                     details=InstanceDetails(subnet_id, groups, self.resolution.profile),
+                    placement=dict(self.placement),
                     capacity_reservation=reservations.get((kind, zone)),
                 )
                 for instance_id in entry.instance_ids
@@ -155,6 +159,7 @@ def make_call(
         resolution.cluster.name, resolution.node_class, request.labels.get(names.NODE_POOL, "")
     )
     labels = {**request.labels, names.CAPACITY_TYPE: capacity_type}
+    placement = resolution.with_group(choices[0].offerings[0].placement)
     sizer = Sizer(spec, request.kubelet, region_catalog.overheads)
     templates: dict[tuple[object, ...], Template] = {}
     overrides, priority = [], priorities(choices)
@@ -174,7 +179,14 @@ def make_call(
                 spec, resolution.cluster, request.kubelet, pods, labels, request.taints, image.name
             )
             templates[key] = make_template(
-                resolution, image.id, user_data, capacity_type, launch_tags, *efa, reservation=reservation
+                resolution,
+                image.id,
+                user_data,
+                capacity_type,
+                launch_tags,
+                *efa,
+                placement=placement,
+                reservation=reservation,
             )
         # The VPC CNI starts by filling two interfaces.
         addresses = min(2, hardware.enis) * hardware.addresses_per_eni
@@ -195,5 +207,5 @@ def make_call(
     # Where user data does not hold the pod limit, several keys give one template.
     distinct = {template.name: template for template in templates.values()}
     return FleetCall(
-        request.token, request.count, capacity_type, tuple(distinct.values()), tuple(overrides), resolution
+        request.token, request.count, capacity_type, tuple(distinct.values()), tuple(overrides), resolution, placement
     )

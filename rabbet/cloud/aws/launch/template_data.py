@@ -9,11 +9,13 @@ from msgspec import Struct
 
 from rabbet.api import names
 from rabbet.api.karpenter.capacity_reservation import CapacityReservation
+from rabbet.api.karpenter.instance_type import Placement
 from rabbet.api.resources import GIB
 from rabbet.cloud.aws.api.block_devices import disks_of
 from rabbet.cloud.aws.api.ec2nodeclass import Disk
 from rabbet.cloud.aws.capacity_reservations.fleet import template_fields
 from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
+from rabbet.cloud.aws.placement.labels import template_placement
 from rabbet.cloud.aws.tags import tag_specifications
 
 NAME_PREFIX = "karpenter.k8s.aws/"
@@ -42,6 +44,7 @@ def make_template(
     tags: Mapping[str, str],
     efa_interfaces: int = 0,
     network_cards: int = 1,
+    placement: Placement = (),
     *,
     reservation: CapacityReservation | None = None,
 ) -> Template:
@@ -65,6 +68,7 @@ def make_template(
         },
         Monitoring={"Enabled": bool(spec.detailed_monitoring)},
         NetworkInterfaces=_interfaces(resolution, efa_interfaces, network_cards),
+        Placement=template_placement(dict(placement)) or None,
         CpuOptions={"NestedVirtualization": "enabled"} if spec.nested_virtualization == "enabled" else None,
         CapacityReservationSpecification={"CapacityReservationPreference": "none"} if opts_out else None,
         TagSpecifications=tag_specifications(tags, *tagged),
@@ -99,7 +103,7 @@ def _interfaces(resolution: ResolvedClass, efa_interfaces: int, network_cards: i
     tracking = spec.connection_tracking
     common = _present(
         Groups=[group.id for group in resolution.groups],
-        InterfaceType="efa" if efa_interfaces else None,
+        InterfaceType="efa" if efa_interfaces and not spec.network_interfaces else None,
         ConnectionTrackingSpecification=tracking
         and _present(
             TcpEstablishedTimeout=tracking.tcp_established_timeout,
@@ -113,5 +117,13 @@ def _interfaces(resolution: ResolvedClass, efa_interfaces: int, network_cards: i
     )
     # EC2 gives no public address to an instance with several interfaces, so the others need not refuse one.
     primary = _present(DeviceIndex=0, AssociatePublicIpAddress=spec.associate_public_ip)
+    if spec.network_interfaces:
+        # Sorted, so the primary one is first. EC2 refuses any setting of addresses for an efa-only interface.
+        return [
+            {"NetworkCardIndex": each.card, "DeviceIndex": each.device}
+            | ({"InterfaceType": "efa-only", "Groups": common["Groups"]} if each.is_efa_only else common)
+            | ({} if position else primary)
+            for position, each in enumerate(spec.network_interfaces)
+        ]
     others = ({"NetworkCardIndex": card, "DeviceIndex": 1} for card in range(1, min(efa_interfaces, network_cards)))
     return [common | primary, *(common | other for other in others)]

@@ -5,14 +5,17 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
+from rabbet.api.karpenter.instance_type import Placement
 from rabbet.api.meta import Condition
 from rabbet.api.requirements import Requirements
 from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass
 from rabbet.cloud.aws.capacity_reservations.selected import Selected
 from rabbet.cloud.aws.clients.ec2_answers import SecurityGroup, Subnet
 from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, image_for
+from rabbet.cloud.aws.placement.groups import PlacementGroup
 from rabbet.cloud.aws.user_data.bootstrap import Cluster
 from rabbet.cloud.provider import ClassStatus
+from rabbet.schema.aws_labels import PLACEMENT_GROUP
 
 IMAGES_READY = "AMIsReady"
 SUBNETS_READY = "SubnetsReady"
@@ -38,10 +41,24 @@ class ResolvedClass(Struct, frozen=True):
     """The types whose image may be one that could not be looked up."""
     use_open_reservations: bool = False
     capacity_reservations: tuple[Selected, ...] = ()
+    placement_group: PlacementGroup | None = None
+
+    @property
+    def placement_groups(self) -> tuple[PlacementGroup, ...]:
+        return (self.placement_group,) if self.placement_group else ()
 
     @property
     def zone_ids(self) -> Mapping[str, str]:
         return {subnet.zone: subnet.zone_id for subnet in self.subnets}
+
+    def with_group(self, placement: Placement) -> Placement:
+        return (*((PLACEMENT_GROUP, group.id) for group in self.placement_groups), *placement)
+
+    def has_left_group(self, placement: Mapping[str, str]) -> bool:
+        """Whether an instance with that placement is surely not where a new one would be."""
+        if self.placement_group is None:
+            return self.node_class.spec.placement_group is None and PLACEMENT_GROUP in placement
+        return placement.get(PLACEMENT_GROUP) != self.placement_group.id
 
     def has_replaced(self, image_id: str, labels: Mapping[str, str] | None) -> bool:
         """Whether a type with these labels surely no longer gets that image. `labels` is None for an unknown type."""

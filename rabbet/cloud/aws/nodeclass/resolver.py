@@ -37,6 +37,8 @@ from rabbet.cloud.aws.nodeclass.resolved import (
 )
 from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, Selectors, describe_terms
 from rabbet.cloud.aws.nodeclass.validation import Validation
+from rabbet.cloud.aws.placement.groups import PlacementGroup
+from rabbet.cloud.aws.placement.lookup import resolve_group
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.tags import tag_problem
 from rabbet.cloud.aws.user_data.bootstrap import Cluster
@@ -118,6 +120,10 @@ class Resolver:
     def last(self, name: str) -> ResolvedClass | None:
         known = self._known.get(name)
         return known.resolution if known else None
+
+    def placement_groups(self) -> tuple[PlacementGroup, ...]:
+        resolved = filter(None, map(self.last, sorted(self._known)))
+        return tuple({group.id: group for each in resolved for group in each.placement_groups}.values())
 
     def zones_by_id(self) -> dict[str, str]:
         """The zones of every NodeClass's subnets."""
@@ -294,10 +300,16 @@ class Resolver:
             settings.cluster_cidr,
             settings.cluster_dns,
         )
+        interval = min(settings.lookup_interval, settings.subnet_interval)
+        placed, has_placement = resolve_group(self._ec2, self._lookups, spec.placement_group, interval, since)
         reserved, has_reserved = resolve_capacity_reservations(
-            self.inventory, node_class, since, is_enabled=not settings.use_open_reservations
+            self.inventory,
+            node_class,
+            since,
+            placed.name if placed else "",
+            is_enabled=not settings.use_open_reservations,
         )
-        conditions = (has_images, has_subnets, has_groups, has_profile, *has_reserved)
+        conditions = (has_images, has_subnets, has_groups, has_profile, has_placement, *has_reserved)
         doubted = tuple(serves for serves, _ in selection.unanswered)
         return ResolvedClass(
             node_class,
@@ -310,6 +322,7 @@ class Resolver:
             doubted,
             settings.use_open_reservations,
             reserved,
+            placed,
         )
 
     def _images(
@@ -414,7 +427,10 @@ class Resolver:
             known.validation.conclude(Condition(VALIDATED, FALSE, "InvalidUserData", f"spec.userData: {problem}"), now)
         else:
             self._session.prepare_launches()
-            region_catalog, is_off = self._refresher.region_data.region_catalog(), self._settings.disable_dry_run
+            region_catalog, is_off = (
+                self._refresher.region_data.region_catalog(found.placement_groups),
+                self._settings.disable_dry_run,
+            )
             samples = [] if is_off else dry_run.samples(found, region_catalog, context.pools, context.launched_types)
             known.validation.run(
                 samples,

@@ -46,8 +46,8 @@ def cpu_credits(hardware: Hardware, *, is_windows: bool) -> CpuCredits | None:
     Every one is priced in unlimited mode. In standard mode, which is T2's default, pods would not get what they
     request, and that must not make the type look cheap.
     """
-    family, _, size = hardware.name.partition(".")
-    if family[0] != "t" or not family[1:2].isdigit():
+    if not hardware.is_burstable:
         return None
+    size = hardware.name.partition(".")[2]
     share = _OTHER_BASELINES.get(hardware.name) or _BASELINES.get(size, max(_BASELINES.values()))
     return CpuCredits(round(share * hardware.vcpus * 1000), _WINDOWS_CREDITS if is_windows else _CREDITS[hardware.arch])

@@ -11,6 +11,8 @@ from rabbet.cloud.aws.pricing.estimate import estimated_price
 
 # What spot is taken to cost, as a share of on-demand, when its history has not been read. An assumption, not a fit.
 SPOT_SHARE = 0.4
+# Likewise for dedicated tenancy, until its prices are read. Recent families cost this much more.
+_DEDICATED_MARKUP = 1.1
 
 
 class Prices(Struct, frozen=True, eq=False, rename="camel"):
@@ -24,6 +26,17 @@ class Prices(Struct, frozen=True, eq=False, rename="camel"):
     """By type, then zone. Empty when the spot history has not been read."""
     note: str = ""
     """What a user should be told about these prices, if anything."""
+    dedicated: Mapping[str, float] = {}
+    """On-demand, by type and without metal. Empty until a dedicated node is wanted."""
+
+    def dedicated_markup(self, hardware: Hardware) -> float | None:
+        """What a dedicated instance costs, as a multiple of a shared one. None if the type cannot be dedicated."""
+        if hardware.is_metal:
+            return 1.0
+        if not self.dedicated:
+            return None if hardware.is_burstable and hardware.family != "t3" else _DEDICATED_MARKUP
+        own, shared = self.dedicated.get(hardware.name), self.on_demand.get(hardware.name)
+        return own / shared if own and shared else None
 
     def of(self, hardware: Hardware, zones: Iterable[str]) -> Iterator[tuple[str, str, float]]:
         """The zone, capacity type and price of each offering. One that has no price is not launched."""

@@ -77,11 +77,6 @@ def test_min_values_survives_the_cut_to_sixty_types(provider, aws):
     assert len({name.partition(".")[0] for name in offered(aws)}) >= 50
 
 
-def test_dedicated_tenancy_matches_nothing(provider, aws):
-    result = provider.launch(request(more=[(aws_labels.INSTANCE_PREFIX + "tenancy", "In", "dedicated")]))
-    assert (result.shortfall, result.code, aws.control.instances()) == (Shortfall.NO_CAPACITY, "NoInstanceType", [])
-
-
 def test_a_launch_never_needs_more_than_fifty_templates(provider, aws):
     by_cpus = {
         shape.vcpus * 1000 + len(shape.arch + str(shape.gpu)): name for name, shape in bundled_hardware().items()
