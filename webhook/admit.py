@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from rabbet.admission.audit_format import PatchStep
-from rabbet.admission.review import ClusterLookup, Verdict, review_class, review_pool
+from rabbet.admission.impact import class_deletion_impact, pool_deletion_impact
+from rabbet.admission.review import ClusterLookup, UnknownError, Verdict, review_class, review_pool
 from rabbet.api import names
 from rabbet.api.karpenter import ownership
 from rabbet.cloud.cloud import Cloud
@@ -50,7 +51,7 @@ def as_warnings(decision: AdmissionResponse) -> AdmissionResponse:
 
 def decide(cloud: Cloud, request: Request, lookup: ClusterLookup) -> AdmissionResponse:
     if request.operation == "DELETE" or request.new is None:
-        return AdmissionResponse(_deletion(request))
+        return AdmissionResponse(_deletion(request, lookup))
     new, old = request.new, request.old if request.operation == "UPDATE" else None
     is_pool = request.kind.kind == POOL_KIND
     written = new.get("spec")
@@ -68,12 +69,20 @@ def decide(cloud: Cloud, request: Request, lookup: ClusterLookup) -> AdmissionRe
     return AdmissionResponse(verdict, (*defaults, *_annotate(new, reviewed)))
 
 
-def _deletion(request: Request) -> Verdict:
-    if annotations_of(request.old).get(names.PROTECT) != "true" or metadata_of(request.old).get("deletionTimestamp"):
+def _deletion(request: Request, lookup: ClusterLookup) -> Verdict:
+    if metadata_of(request.old).get("deletionTimestamp"):
         return Verdict()
     kind, name = request.kind.kind, request.object_name
-    fix = f"to delete it, first run: kubectl annotate {kind.lower()} {name} {names.PROTECT}-"
-    return Verdict((Finding((), f"{kind} {name} is protected by the annotation {names.PROTECT}", fix),))
+    if annotations_of(request.old).get(names.PROTECT) == "true":
+        fix = f"to delete it, first run: kubectl annotate {kind.lower()} {name} {names.PROTECT}-"
+        return Verdict((Finding((), f"{kind} {name} is protected by the annotation {names.PROTECT}", fix),))
+    try:
+        if kind != POOL_KIND:
+            return Verdict((), tuple(class_deletion_impact(kind, name, lookup.claims(names.NODE_CLASS, name))))
+        claims = () if request.orphans_dependents else lookup.claims(names.NODE_POOL, name)
+    except UnknownError:
+        return Verdict()
+    return Verdict((), tuple(pool_deletion_impact(name, claims)))
 
 
 def _with_defaults(spec: object) -> tuple[object, tuple[PatchStep, ...]]:

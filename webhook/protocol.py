@@ -25,6 +25,11 @@ class User(Struct, frozen=True):
     groups: tuple[str, ...] | None = None
 
 
+class _Options(Struct, frozen=True, rename="camel"):
+    propagation_policy: str | None = None
+    orphan_dependents: bool | None = None
+
+
 class Request(Struct, frozen=True, rename="camel"):
     """The `request` of an AdmissionReview."""
 
@@ -37,10 +42,17 @@ class Request(Struct, frozen=True, rename="camel"):
     new: dict[str, Any] | None = field(default=None, name="object")
     old: dict[str, Any] | None = field(default=None, name="oldObject")
     dry_run: bool | None = None
+    options: _Options | None = None
 
     def __post_init__(self) -> None:
         if self.new is None and self.operation in ("CREATE", "UPDATE"):
             raise ValueError(f"a {self.operation} request needs `object`")
+
+    @property
+    def orphans_dependents(self) -> bool:
+        """As with `kubectl delete --cascade=orphan`."""
+        options = self.options or _Options()
+        return options.propagation_policy == "Orphan" or bool(options.orphan_dependents)
 
     @property
     def object_name(self) -> str:

@@ -73,6 +73,19 @@ def class_impact(
     return _warnings(claims, DriftCheck(pool, before), DriftCheck(pool, after), selectors)
 
 
+def pool_deletion_impact(name: str, claims: Sequence[NodeClaim]) -> list[Finding]:
+    if not (count := len(_staying(claims))):
+        return []
+    nodes = "its 1 node" if count == 1 else f"all {count} of its nodes at once"
+    return [Finding((), f"deleting NodePool {name} deletes {nodes}, whatever its budgets allow")]
+
+
+def class_deletion_impact(kind: str, name: str, claims: Sequence[NodeClaim]) -> list[Finding]:
+    if not (count := sum(not claim.meta.is_deleting for claim in claims)):
+        return []
+    return [Finding((), f"{kind} {name} launches no more nodes, and stays until the {count} that it has are gone")]
+
+
 def _warnings(
     claims: Sequence[NodeClaim], before: DriftCheck, after: DriftCheck, selectors: SelectorChange | None
 ) -> list[Finding]:

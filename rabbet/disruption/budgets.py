@@ -49,6 +49,11 @@ def allowance(pool: NodePool, hosts: Iterable[StateNode], reason: Reason, now: d
     return Allowance(cap, out, tightest)
 
 
+def cap_at(pool: NodePool, reason: Reason, nodes: int, when: datetime) -> tuple[int, int | None]:
+    """How many of so many nodes may be out at once at that time, and the index of the budget that says so."""
+    return min(_caps(pool, reason, nodes, when), default=(nodes, None))
+
+
 def closed_by(pool: NodePool, reason: Reason, now: datetime) -> int | None:
     """The index of an active budget that lets no node go, however many there are."""
     return next((index for cap, index in _caps(pool, reason, 1, now) if cap == 0), None)

@@ -1,6 +1,6 @@
 """The answer of `rabbet diff`: what an edit would replace, restart and cost."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct, to_builtins
@@ -10,6 +10,7 @@ from rabbet.admission.impact import replacement_for
 from rabbet.api.capacity_buffer import BUFFER_KIND
 from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.cloud.cloud import Cloud
+from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import guards
 from rabbet.disruption.budgets import Reason, allowance
 from rabbet.disruption.command import Method
@@ -19,6 +20,8 @@ from rabbet.planner.buffers import pods_of, with_buffers
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.planner.static_nodes import as_hosts
+from rabbet.reports.changes.pruning import Pruning, pruning_of
+from rabbet.reports.changes.rollout import Rollout, RolloutTimes
 from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.field_changes import changed_fields, overlay_fields, pool_fields
 from rabbet.reports.plan import Unschedulable, by_workload, unschedulable
@@ -35,7 +38,7 @@ class Change(Struct):
     kind: str
     name: str
     action: str
-    """`create`, `update` or `none`."""
+    """`create`, `update`, `delete` or `none`."""
     fields: list[str] = []
 
 
@@ -55,6 +58,9 @@ class Diff(Struct, rename="camel", kw_only=True):
     """Those that NodeOverlays give a new price."""
     at_once: Mapping[str, int]
     """By NodePool, what its budgets allow now."""
+    rollouts: list[Rollout]
+    rollout_seconds: int | None
+    """The longest of them, as NodePools roll side by side. None when one never ends."""
     restarted_pods: Mapping[str, int]
     single_replicas: list[str]
     cost_now_per_hour: float
@@ -73,9 +79,10 @@ class Diff(Struct, rename="camel", kw_only=True):
     data: Freshness
 
 
-def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None) -> Diff:
-    after = before.with_objects(proposal.applied_to(before.cloud, before.objects))
-    reasons = _replacements(before, after) | _scaled_down(before, after)
+def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None, *, prune: bool = False) -> Diff:
+    pruning = pruning_of(proposal, before.objects, before.cloud.class_kind.name) if prune else Pruning()
+    after = before.with_objects(pruning.applied_to(proposal.applied_to(before.cloud, before.objects)))
+    reasons = _pruned(before, pruning) | _replacements(before, after) | _scaled_down(before, after)
     old_static, new_static = (missing_nodes(each.snapshot, each.options) for each in (before, after))
     old, new = (
         with_buffers(
@@ -110,12 +117,21 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
         gone = {host.name for host in removed}
         return round(sum(h.extras for h in managed if h.name not in gone) + sum(each.extras for each in made), 6)
 
+    replaced = [_replaced(host, reasons[host.name], before, after, pruning) for host in hosts]
+    rollouts = _rollouts(replaced, after, pruning)
+    lengths = [each.seconds for each in rollouts]
     diff = Diff(
-        changes=list(_changes(before.cloud, proposal, before.objects, after.objects)),
+        changes=[
+            *_changes(before.cloud, proposal, before.objects, after.objects),
+            *(Change("NodePool", name, "delete") for name in pruning.pools),
+            *(Change(pruning.class_kind, name, "delete") for name in pruning.classes),
+        ],
         nodes=len(managed),
-        replaced=[_replaced(host, reasons[host.name], after) for host in hosts],
+        replaced=replaced,
         repriced_nodes=len(repriced),
         at_once=_at_once(hosts, after),
+        rollouts=rollouts,
+        rollout_seconds=None if None in lengths else max(filter(None, lengths), default=0),
         restarted_pods=restarted,
         single_replicas=[workload for workload in restarted if replicas[workload] == 1],
         cost_now_per_hour=round(running + without.cost + old_static.cost, 6),
@@ -126,7 +142,7 @@ def make_diff(proposal: Proposal, before: ClusterView, max_replaced: int | None)
         extras_after_per_hour=extras(repacked.removed, repacked.plan, new_static),
         unschedulable=unschedulable(Plan(unplaced=tuple(lost))),
         newly_schedulable=by_workload(freed),
-        failures=[*proposal.problems_in(before.objects), *_newly_broken(before, after)],
+        failures=[*proposal.problems_in(before.objects), *pruning.refusals, *_newly_broken(before, after)],
         data=before.freshness,
     )
     diff.failures += (each.reason for each in new_static.unplaced if each not in old_static.unplaced)
@@ -220,6 +236,26 @@ def _replacements(before: ClusterView, after: ClusterView) -> dict[str, str]:
     return reasons
 
 
+def _pruned(before: ClusterView, pruning: Pruning) -> dict[str, str]:
+    staying = ((host.name, host.claim) for host in before.snapshot.hosts if host.claim and not host.is_leaving)
+    return {name: reason for name, claim in staying if (reason := pruning.reason_for(claim))}
+
+
+def _rollouts(replaced: Iterable[Replaced], after: ClusterView, pruning: Pruning) -> list[Rollout]:
+    inputs, free = after.inputs, defaultdict[str, list[StateNode]](list)
+    for each in replaced:
+        if not each.blocked_by:
+            free[each.node_pool].append(after.hosts[each.node])
+    times, usable = RolloutTimes(after.snapshot.hosts, inputs.pdbs, after.now), _drift_checks(after.objects)
+    return [
+        times.of_deletion(name, hosts)
+        if name in pruning.pools
+        else times.of_replacement(usable[name].pool, hosts, len(inputs.hosts_by_pool.get(name, hosts)))
+        for name, hosts in sorted(free.items())
+        if name in pruning.pools or name in usable
+    ]
+
+
 def _scaled_down(before: ClusterView, after: ClusterView) -> dict[str, str]:
     """By node, why the change would remove it from a static NodePool."""
     old, new = (
@@ -234,8 +270,9 @@ def _scaled_down(before: ClusterView, after: ClusterView) -> dict[str, str]:
     return {name: reason for name, reason in new.items() if name not in old}
 
 
-def _replaced(host: StateNode, reason: str, after: ClusterView) -> Replaced:
-    each = after.inputs.candidates.get(host.name)
+def _replaced(host: StateNode, reason: str, before: ClusterView, after: ClusterView, pruning: Pruning) -> Replaced:
+    pool = host.claim.pool_name if host.claim else ""
+    each = (before if pool in pruning.pools else after).inputs.candidates.get(host.name)
     found = (
         guards(
             Method.DRIFTED,
@@ -249,8 +286,10 @@ def _replaced(host: StateNode, reason: str, after: ClusterView) -> Replaced:
         if each
         else ()
     )
-    pool = host.claim.pool_name if host.claim else ""
-    return Replaced(host.name, pool, reason, sum(map(is_movable, host.pods)), [one.message for one in found])
+    # Only pods hold up a deletion.
+    passed_over = (BlockerCode.NODE_PROTECTED, BlockerCode.PAUSED) if pool in pruning.pools else ()
+    blockers = [one.message for one in found if one.code not in passed_over]
+    return Replaced(host.name, pool, reason, sum(map(is_movable, host.pods)), blockers)
 
 
 def _at_once(hosts: Sequence[StateNode], after: ClusterView) -> dict[str, int]:

@@ -71,12 +71,12 @@ class Proposal(Struct, frozen=True):
         )
 
 
-def read_proposal(cloud: Cloud, paths: Sequence[str]) -> Proposal:
+def read_proposal(cloud: Cloud, paths: Sequence[str], *, may_be_empty: bool = False) -> Proposal:
     """Reads the NodePools and NodeClasses in the files. Raises InputError."""
     class_kind = cloud.class_kind.name
     reading = read_documents(paths, os.environ)
     wanted = [each for each in reading.documents if each.kind in (POOL, BUFFER_KIND, OVERLAY_KIND, class_kind)]
-    if not wanted:
+    if not wanted and not may_be_empty:
         raise InputError(f"there is no NodePool or {class_kind} in {', '.join(paths)}")
     for document in wanted:
         _refuse_variables(document)

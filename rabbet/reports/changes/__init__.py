@@ -1,0 +1,1 @@
+"""Parts of `rabbet diff`: what pruning deletes, and how long a rollout takes."""
