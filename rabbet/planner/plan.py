@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import unplannable_kind
+from rabbet.planner.apart.apart import replicas_apart
 from rabbet.planner.assign.assign import Assignment, AssignmentOptions
 from rabbet.planner.assign.pod_groups import PodGroup, group_pods, in_order, topology_terms
 from rabbet.planner.batches.run import BatchPlanner
@@ -51,7 +52,8 @@ def _plan(
     table = _table(snapshot, pod_groups, choices)
     attempt = run_rounds(snapshot, table, pod_groups, filters, AssignmentOptions(options))
     attempt = with_retries(snapshot, table, pod_groups, attempt, options)
-    partial_plan = attempt.partial_plan
+    partial_plan = replicas_apart(snapshot, table, pod_groups, attempt.partial_plan, options)
+    attempt = attempt._replace(partial_plan=partial_plan)
     existing: dict[str, list[Pod]] = {}
     for pod, host in partial_plan.on_existing:
         existing.setdefault(host, []).append(pod)

@@ -66,6 +66,8 @@ class PlannedNode(NamedTuple):
     parts: tuple[Part, ...]
     headroom: Size = ()
     """Free capacity that it must have besides, if any."""
+    prefers_zone: bool = False
+    """Its offering's zone was chosen to keep replicas apart."""
 
     @property
     def pods(self) -> list[Pod]:

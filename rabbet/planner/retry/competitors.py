@@ -30,6 +30,7 @@ class Competitors:
 
     def __init__(self, snapshot: Snapshot, table: OfferingTable, pod_groups: list[PodGroup], options: Options) -> None:
         filters, limits = Filters(snapshot), RemainingLimits(table)
+        self.filters = filters
         topology = Topology(filters.topology_counts, snapshot.namespaces)
         self.is_min_values_strict = options.min_values_policy is MinValuesPolicy.STRICT
         self._table, self._usable = table, table.is_available & limits.affordable()
