@@ -49,6 +49,9 @@ class ProvisionerSettings(LeaderSettings):
 
     batch_idle_duration: timedelta = setting(_seconds(1), "A batch closes after this long without a new pod.")
     batch_max_duration: timedelta = setting(_seconds(10), "A batch closes after this long in any case.")
+    plan_time: timedelta = setting(
+        _seconds(10), "Planning stops after this long, and its best plan so far is launched."
+    )
     replan_interval: timedelta = setting(_seconds(5), "How often pods that are still pending are looked at again.")
     node_fee: float = setting(0.003, "Dollars an hour added to each node while comparing plans, on top of its extras.")
     launch_ahead: bool = setting(True, "Launch when a replica count rises, before all of its pods exist.")
@@ -121,6 +124,7 @@ class ProvisionerSettings(LeaderSettings):
             "ami_refresh_interval",
             "zonal_shift_interval",
             "status_check_interval",
+            "plan_time",
             "replan_interval",
             "termination_poll_interval",
             "garbage_collection_interval",

@@ -40,6 +40,7 @@ from rabbet.nodeclaim.launch import (
     new_batches,
     pair_instances,
     result_without_call,
+    tokens_of_small_plans,
 )
 from rabbet.state.nodepool_readiness import kubelet_of
 
@@ -162,6 +163,8 @@ class LaunchController:
         stored = context.each(lambda pair: self._store(*pair), tokens)
         self._unsent -= {each.token for _, each in tokens} - {claim.attempt.token for claim in stored if claim.attempt}
         # Only now, so that no call goes out while some NodeClaims are still being given its token.
+        for token in tokens_of_small_plans((*waiting, *stored)) - backing_off.keys():
+            self._launching.add_first(token)
         for token in {claim.attempt.token for claim in (*waiting, *stored) if claim.attempt} - backing_off.keys():
             self._launching.add(token)
         return min(backing_off.values()) - moment if backing_off else None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from provisioner.provisioning.batcher import Batcher
 from provisioner.provisioning.fault_isolation import plan_around_bugs
+from provisioner.provisioning.turns import Turns
 from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.expected_pods import WORKLOAD_KINDS, Outlook
@@ -29,6 +30,7 @@ from rabbet.planner.ahead.plans import AHEAD, real_pods_first
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.planner.scheduler_refusals import SchedulerRefusals
+from rabbet.planner.teams import small_teams_first
 from rabbet.planner.upkeep import (
     SCALE_UP,
     renewed_reservation,
@@ -44,6 +46,8 @@ log = structlog.get_logger()
 
 _SHORT_WAIT = timedelta(seconds=0.1)
 _LAUNCH_PATIENCE = timedelta(seconds=3)
+_CLAIMS_AT_ONCE = 128
+_MANY_LAUNCHES = 32
 
 
 class ProvisioningController:
@@ -52,6 +56,7 @@ class ProvisioningController:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._batcher = Batcher(context.settings.batch_idle_duration, context.settings.batch_max_duration)
+        self._turns = Turns(context.settings.plan_time, context.settings.batch_idle_duration)
         self._unneeded_since: dict[str, datetime] = {}
         self._refusals = SchedulerRefusals()
         informers = context.informers
@@ -77,6 +82,7 @@ class ProvisioningController:
     def _pod_changed(self, queue: WorkQueue, old: Pod | None, new: Pod | None) -> None:
         if new and new.needs_new_room and not (old and old.needs_new_room):
             self._batcher.touch()
+            self._turns.note_arrival(new)
             queue.add(EVERYTHING)
 
     def _claim_changed(self, queue: WorkQueue, old: NodeClaim | None, new: NodeClaim | None) -> None:
@@ -100,7 +106,10 @@ class ProvisioningController:
     def reconcile(self, _: str) -> timedelta | None:
         context = self._context
         starting_or_deleting, unbound = self._starting_or_deleting.get(EVERYTHING), self._unbound.get(EVERYTHING)
-        if not context.are_classes_resolved or any(_is_about_to_launch(c, now()) for c in starting_or_deleting):
+        launching = sum(_is_about_to_launch(claim, now()) for claim in starting_or_deleting)
+        # So many take long to launch, and are of little use to another team's pods.
+        is_worth_waiting = launching and not (launching > _MANY_LAUNCHES and self._turns.is_other_team_waiting())
+        if not context.are_classes_resolved or is_worth_waiting:
             return _SHORT_WAIT
         if (still_open := self._close_batch_if_due()) is not None:
             return still_open
@@ -113,21 +122,27 @@ class ProvisioningController:
             return SETTLE_TIME if context.expected_pods.is_following else None
         started = time.thread_time()
         with context.launching:
+            self._turns.before_snapshot()
             objects, news = context.expected_pods.take_for_plan()
             snapshot = without_voluntary_disruptions(self._without_backed_off_pods(context.snapshot(objects)))
             planned = self._plan(self._refusals.applied(snapshot))
-            self._refusals = self._refusals.after(snapshot, planned.existing, len(unbound), now())
+            is_whole = not (self._turns.is_partial or planned.deferred)
+            if is_whole:
+                self._refusals = self._refusals.after(snapshot, planned.existing, len(unbound), now())
             self._announce(news, planned)
             plan_id = new_plan_id(AHEAD if objects.virtual_pods else SCALE_UP)
             untouched = [host for host in snapshot.hosts if host.name not in planned.existing]
             try:
-                self._launch(planned, plan_id)
+                has_launched_all = self._launch(planned, plan_id)
             finally:
                 # One NodePool's NodeClaims may be refused for good, and that must stop nothing else.
                 filled = [host for host in snapshot.hosts if host.name in planned.existing]
                 context.each(lambda h: self._use_free_capacity(h, planned.existing[h.name], plan_id), filled)
                 self._renew_reservations(untouched)
-                self._cancel_unneeded(untouched, unbound)
+                if is_whole:
+                    self._cancel_unneeded(untouched, unbound)
+        if self._turns.is_partial or not has_launched_all or (planned.deferred and (planned.nodes or planned.existing)):
+            return _SHORT_WAIT
         # Pods that nothing fits must not keep a core busy.
         return max(context.settings.replan_interval, timedelta(seconds=5 * (time.thread_time() - started)))
 
@@ -165,28 +180,40 @@ class ProvisioningController:
 
     def _plan(self, snapshot: Snapshot) -> Plan:
         counters.QUEUE_DEPTH.set(sum(not pod.is_virtual for pod in snapshot.pending))
-        planned = Plan()
+        planned, snapshot = Plan(), replace(snapshot, pending=self._turns.begin(snapshot))
         if snapshot.pending:
             settings = self._context.settings
             trends = self._context.trends if settings.launch_for_trend else None
             with counters.PLANNING_SECONDS.time():
-                isolated = partial(plan_around_bugs, lambda each: plan(each, settings.planning, trends))
+                options = settings.planning.until(self._turns.is_overdue)
+                isolated = partial(plan_around_bugs, lambda each: plan(each, options, trends))
                 planned = real_pods_first(isolated, snapshot)
-        counters.UNSCHEDULABLE.set(sum(len(each.pods) for each in planned.unplaced))
+        self._turns.note_plan(planned)
+        if planned.deferred:
+            log.info("planning reached its deadline; the other pods are next", deferred=len(planned.deferred))
+        elif not self._turns.is_partial:
+            counters.UNSCHEDULABLE.set(sum(len(each.pods) for each in planned.unplaced))
         if planned.nodes:
             counters.PLAN_GAP.set(planned.gap)
             cost, bound = round(planned.cost, 4), round(planned.lower_bound, 4)
             log.info("planned", pods=len(snapshot.pending), nodes=len(planned.nodes), cost=cost, bound=bound)
         return planned
 
-    def _launch(self, planned: Plan, plan_id: str) -> None:
+    def _launch(self, planned: Plan, plan_id: str) -> bool:
+        """Returns False if it stopped for another team's pods. The rest are then planned again."""
         context = self._context
         for unplaced in planned.unplaced:
             for pod in unplaced.pods:
                 context.events.warning(POD, pod.meta, "FailedScheduling", unplaced.reason)
         nodes = within_launch_backoff(planned.nodes, context.launch_backoff.is_tripped)
-        for node, claim in zip(nodes, create_claims(context, nodes, plan_id, SCALE_UP), strict=True):
-            self._nominate(node.pods, f"nodeclaim/{claim.name}")
+        nodes = small_teams_first(nodes)
+        for start in range(0, len(nodes), _CLAIMS_AT_ONCE):
+            if start and self._turns.is_other_team_waiting():
+                return False
+            some = nodes[start : start + _CLAIMS_AT_ONCE]
+            for node, claim in zip(some, create_claims(context, some, plan_id, SCALE_UP), strict=True):
+                self._nominate(node.pods, f"nodeclaim/{claim.name}")
+        return True
 
     def _use_free_capacity(self, host: StateNode, pods: tuple[Pod, ...], plan_id: str) -> None:
         context, settings = self._context, self._context.settings

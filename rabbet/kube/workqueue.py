@@ -43,7 +43,13 @@ class WorkQueue:
         _DEPTH.labels(name, name).set_function(self.depth)
 
     def add(self, key: str, after: timedelta | float = 0) -> None:
-        due = time.monotonic() + max(0, after.total_seconds() if isinstance(after, timedelta) else after)
+        self._add(key, time.monotonic() + max(0, after.total_seconds() if isinstance(after, timedelta) else after))
+
+    def add_first(self, key: str) -> None:
+        """Ahead of the keys that are due already."""
+        self._add(key, 0.0)
+
+    def _add(self, key: str, due: float) -> None:
         with self._changed:
             if due < self._due.get(key, float("inf")):
                 self._due[key] = due
