@@ -12,6 +12,7 @@ from rabbet.sandbox.bundled import DEPLOY, parse_manifests
 from rabbet.sandbox.credentials import write_kubeconfig
 from rabbet.sandbox.processes import Command
 from testkit.driver import example, node, pod, until
+from testkit.gitops import AS_THE_TOOL, assert_in_sync
 
 OURS = "app.kubernetes.io/name=rabbet"
 KINDS = (
@@ -85,13 +86,19 @@ def test_helm_installs_upgrades_and_uninstalls_keeping_its_certificates_and_at_l
     assert [crd["metadata"].get("deletionTimestamp") for crd in cluster.list("CustomResourceDefinition")] == [None] * 3
 
 
-def test_the_plain_yaml_applies_without_a_warning_and_can_be_taken_away(control_plane):
+def test_the_plain_yaml_applies_without_a_warning_stays_in_sync_and_can_be_taken_away(control_plane):
     text = Template((DEPLOY / "rabbet.yaml").read_text()).substitute(
         CLUSTER_NAME="demo", IMAGE_REPOSITORY="example.test/rabbet"
     )
 
-    assert control_plane.kubectl("apply", "-f", "-", stdin=text).stderr == ""
+    assert control_plane.kubectl("apply", *AS_THE_TOOL, stdin=text).stderr == ""
     assert installed(control_plane) == {(item["kind"], item["metadata"]["name"]) for item in parse_manifests(text)}
+    # As the webhook would, if it ran.
+    issued = base64.b64encode(control_plane.layout.ca_file.read_bytes()).decode()
+    step = {"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": issued}
+    control_plane.kubectl("patch", "mutatingwebhookconfiguration/rabbet", "--type=json", "-p", json.dumps([step]))
+    control_plane.patch("Secret", "rabbet-webhook-cert", {"data": {"ca.crt": issued}}, "kube-system")
+    assert_in_sync(control_plane, parse_manifests(text))
 
     control_plane.kubectl("delete", "-f", "-", stdin=text)
     assert installed(control_plane) == set()
