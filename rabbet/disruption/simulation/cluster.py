@@ -1,5 +1,6 @@
 """The cluster as it will be after the disruptions that this pass has chosen so far."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,6 +20,7 @@ from rabbet.planner.options import PreferencePolicy
 from rabbet.planner.result import NewNode
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.replicas import ReplicaKey, replica_key, replicas_by_node
 from rabbet.scheduling.snapshot import StateNode
 
 
@@ -41,9 +43,14 @@ class SimulatedCluster:
         usable = (host for host in inputs.snapshot.hosts if host.is_open and not host.is_starting)
         return FreeCapacity(usable, pods, self.filters)
 
+    @cached_property
+    def replicas(self) -> defaultdict[ReplicaKey, Counter[str]]:
+        """How many replicas of each workload each node has."""
+        return replicas_by_node(self.hosts.values())
+
     def apply(self, command: Command) -> dict[str, str]:
         """Carries the disruption out, and returns each moved pod's new node by pod key."""
-        capacity = self.capacity
+        capacity, replicas = self.capacity, self.replicas
         for host in self.drained(command.sources)[1]:
             self._set(host)
             if host.name in capacity.row:
@@ -57,6 +64,12 @@ class SimulatedCluster:
         for node in command.nodes:
             self._set(host := self.state_node(node, 0))
             destinations.update((pod.meta.key, host.name) for pod in node.pods)
+        for host in command.sources:
+            for key in filter(None, map(replica_key, host.pods)):
+                del replicas[key][host.name]
+        for pod in command.pods:
+            if moved := replica_key(pod):
+                replicas[moved][destinations[pod.meta.key]] += 1
         return destinations
 
     @contextmanager

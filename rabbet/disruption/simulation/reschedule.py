@@ -23,6 +23,7 @@ from rabbet.disruption.simulation.domains import delay_blocker, outside, retired
 from rabbet.disruption.simulation.existing_nodes import NEW_NODE, Hints, place_on_existing
 from rabbet.disruption.simulation.free_capacity import FreeCapacity
 from rabbet.disruption.simulation.nodepool_limits import NodePoolLimits
+from rabbet.disruption.simulation.replicas_apart import keeping_apart, with_replicas_of
 from rabbet.disruption.simulation.saving import saving_of
 from rabbet.disruption.simulation.scheduler_scoring import stranded_by
 from rabbet.disruption.simulation.soft_spread import SoftSpread, kept_in_domains, worsened
@@ -183,17 +184,22 @@ class Rescheduler:
         may_launch: bool,
         launches_fewest: bool = False,
     ) -> Command | Blocker:
-        """As `reschedule`, but where a soft spread would get worse, its pods keep their zones or get new nodes.
+        """As `reschedule`, but replicas stay apart, and the pods of a soft spread keep their zones or get new nodes.
 
         If they cannot, a replacement for drift or expiry goes ahead all the same, since its node has to go.
         """
-        command = self.reschedule(method, sources, hints, may_launch, launches_fewest)
+
+        def apart(hosts: Sequence[StateNode], hints: Hints) -> Command | Blocker:
+            attempt = partial(self.reschedule, method, hosts, may_launch=may_launch, launches_fewest=launches_fewest)
+            return keeping_apart(self._cluster, self.destinations(method), attempt, hints)
+
+        command = apart(sources, hints)
         if isinstance(command, Blocker) or not (harms := self._worsened(command)):
             return command
         by_node = [each for each in harms if each.key == names.HOSTNAME]
         to_launch = {pod.meta.key: NEW_NODE for pod in command.pods if any(each.counts(pod) for each in by_node)}
         kept = [kept_in_domains(host, list(harms)) for host in sources]
-        second = self.reschedule(method, kept, {**hints, **to_launch}, may_launch, launches_fewest)
+        second = apart(kept, {**hints, **to_launch})
         if isinstance(second, Command) and (method.is_replacement or second.saving > 0):
             second = replace(second, sources=tuple(sources))
             if not self._worsened(second):
@@ -260,12 +266,12 @@ class Rescheduler:
             backoff = self.inputs.history.pools.get(pool_state.pool.name)
             paused = pool_state.paused or (backoff.why if backoff and backoff.until > self.inputs.now else "")
             pool_states.append(replace(pool_state, paused=paused))
-        # Nodes matter here only to topology, and leaving them out spares the planner a look at every pod.
+        # Nodes matter here only to topology, and leaving most out spares the planner a look at every pod.
         matters = self._has_anti_affinity or any(_looks_at_others(pod) for pod in rest)
         closed = (replace(h, pods=(*h.pods, *placed.get(h.name, ())), is_open=False) for h in hosts.values())
         return replace(
             self.inputs.snapshot,
-            hosts=tuple(closed if matters else ()),
+            hosts=tuple(closed if matters else with_replicas_of(self._cluster, hosts, rest)),
             pool_states=tuple(pool_states),
             pending=tuple(rest),
             prepaid=self.prepaid.without(sources),
