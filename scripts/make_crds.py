@@ -234,7 +234,6 @@ def describe(member: Member) -> str:
         about.description,
         f"{about.only} only." if about.only else "",
         f"Default: {about.default}." if about.default else "",
-        "" if about.is_supported else "Not supported yet.",
     )
     return " ".join(filter(None, notes))
 

@@ -46,16 +46,15 @@ def _rows(model: type[Model], prefix: str) -> Iterator[str]:
         shape, about, path = member.shape, member.about, prefix + member.key
         default = "required" if about.required else about.default
         yield f"| `{path}` | {_type(shape)} | {default} | {_meaning(member)} |"
-        if about.is_supported and shape.model:
+        if shape.model:
             yield from _rows(shape.model, f"{path}.")
-        elif about.is_supported and shape.item and shape.item.model:
+        elif shape.item and shape.item.model:
             yield from _rows(shape.item.model, f"{path}[].")
 
 
 def _meaning(member: Member) -> str:
     about = member.about
-    text = about.description.replace("*", r"\*") + (f" `{about.only}` only." if about.only else "")
-    return text if about.is_supported else f"{text} **Not supported yet**: refused."
+    return about.description.replace("*", r"\*") + (f" `{about.only}` only." if about.only else "")
 
 
 def _type(shape: Shape) -> str:

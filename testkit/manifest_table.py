@@ -41,6 +41,11 @@ KUBELET = {
 }
 
 
+def _interfaces(*interfaces):
+    keys = ("networkCardIndex", "deviceIndex", "interfaceType")
+    return node_class({"spec.networkInterfaces": [dict(zip(keys, each, strict=True)) for each in interfaces]})
+
+
 @dataclass(frozen=True)
 class Case:
     title: str
@@ -521,19 +526,24 @@ BAD = [
         "spec.capacityReservationSelectorTerms[0].id",
         "cannot share a term",
     ),
-    bad(
-        "placement group",
-        node_class({"spec.placementGroupSelector": {"name": "a"}}),
+    floor(
+        "placement group by id and name",
+        node_class({"spec.placementGroupSelector": {"name": "a", "id": "pg-1"}}),
         "spec.placementGroupSelector",
-        "not supported yet",
+        "exactly one of id and name",
     ),
-    bad(
-        "interfaces",
-        node_class(
-            {"spec.networkInterfaces": [{"networkCardIndex": 0, "deviceIndex": 0, "interfaceType": "interface"}]}
-        ),
-        "spec.networkInterfaces",
-        "not supported yet",
+    floor("no primary interface", _interfaces((0, 0, "efa-only")), "spec.networkInterfaces", "no primary interface"),
+    floor(
+        "one device twice",
+        _interfaces((0, 0, "interface"), (0, 0, "efa-only")),
+        "spec.networkInterfaces[1].deviceIndex",
+        "is taken",
+    ),
+    floor(
+        "two EFA interfaces on a card",
+        _interfaces((0, 0, "interface"), (1, 0, "efa-only"), (1, 1, "efa-only")),
+        "spec.networkInterfaces[2]",
+        "second efa-only",
     ),
 ]
 

@@ -74,7 +74,6 @@ class About:
     default: str = ""
     """For people to read."""
     schema_default: object = None
-    is_supported: bool = True
 
 
 class _Check:

@@ -87,9 +87,6 @@ def _check_presence(model: Model, at: Path, version: Version | None, findings: F
             findings.refuse(path, "is required", f"add it ({about.description.split('. ')[0].rstrip('.')})")
             continue
         value = getattr(model, member.attribute)
-        if not about.is_supported:
-            findings.problems += [Finding(path, "is not supported yet", "remove it")] if value != [] else []
-            continue
         if version and about.only not in (None, version):
             fix = about.instead or f"remove it, or move to {about.only}"
             findings.problems.append(Finding(path, f"belongs to {about.only}, not {version}", fix))

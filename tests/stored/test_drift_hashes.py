@@ -66,6 +66,10 @@ BOTH_POOLS = {
 }
 WITH_PROFILE = node_class({"spec.instanceProfile": "profile"})
 del WITH_PROFILE["spec"]["role"]
+INTERFACES = [
+    {"networkCardIndex": 1, "deviceIndex": 0, "interfaceType": "efa-only"},
+    {"networkCardIndex": 0, "deviceIndex": 0, "interfaceType": "interface"},
+]
 MANIFESTS = {
     "v1": (
         pool(BOTH_POOLS | {f"{NODE}.expireAfter": "48h", f"{NODE}.terminationGracePeriod": "1h"}),
@@ -76,12 +80,14 @@ MANIFESTS = {
         old_class(BOTH_CLASSES | {"spec.amiFamily": "AL2"}),
     ),
     "instance profile": (pool(), WITH_PROFILE),
+    "interfaces": (pool(), node_class({"spec.networkInterfaces": INTERFACES})),
     "ubuntu": (old_pool(), old_class({"spec.amiFamily": "Ubuntu"})),
 }
 HASHES = {
     "v1": ("1c5ae3f4e5c3cebb-48h", "9a62644273ed433c-f98e6df496b7c274"),
     "v1beta1": ("550134d08dda4c83-Never", "a4855e8df39aa2df-f98e6df496b7c274"),
     "instance profile": ("44136fa355b3678a-720h", "5c5f6183c258445a-44136fa355b3678a"),
+    "interfaces": ("44136fa355b3678a-720h", "ecfa3f3e5a05d15c-44136fa355b3678a"),
     "ubuntu": ("44136fa355b3678a-720h", "f115c39980d43c25-44136fa355b3678a"),
 }
 
@@ -108,7 +114,8 @@ def test_the_manifests_here_set_every_field_that_is_hashed():
         return {field.name for field in fields if getattr(value, field.name) == field.default}
 
     spec = read("v1")[1].spec
-    assert unset(spec) == {"image_terms", "instance_profile", "capacity_reservation_terms"}
+    selectors = {"image_terms", "capacity_reservation_terms", "placement_group"}
+    assert unset(spec) == {*selectors, "instance_profile", "network_interfaces"}
     assert [unset(each) for each in (spec.kubelet, *spec.disks, spec.metadata_options, spec.connection_tracking)] == [
         set()
     ] * 4

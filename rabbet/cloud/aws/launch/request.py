@@ -22,6 +22,7 @@ from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import image_for
 from rabbet.cloud.aws.user_data.render import render_user_data
 from rabbet.cloud.provider import Instance, LaunchRequest
+from rabbet.schema.aws_labels import TENANCY
 
 _MOST_TEMPLATES = 50
 _STRATEGIES = {
@@ -138,7 +139,7 @@ class FleetCall(Struct, frozen=True):
                     token=self.token,
                     pool_name=self.templates[0].tags[names.NODE_POOL],
                     details=InstanceDetails(subnet_id, groups, self.resolution.profile),
-                    placement=dict(self.placement),
+                    placement={TENANCY: "default", **dict(self.placement)},
                     capacity_reservation=reservations.get((kind, zone)),
                 )
                 for instance_id in entry.instance_ids

@@ -43,7 +43,6 @@ def test_only_what_is_selected_and_usable_is_offered_here_and_to_the_command_lin
     provider, tagged, named = new_provider(), reserve(ec2, count=3), reserve(ec2, tags={})
     reserve(ec2, tags={})
     reserve(ec2, InstancePlatform="Windows")
-    reserve(ec2, Tenancy="dedicated")
     of = node_class(capacity_reservation_terms=(*TAGGED, *map(CapacityReservationTerm, (named, "cr-" + "0" * 17))))
     status = provider.resolve(of).fields
     assert counts(provider, of) == {tagged: 3, named: 1}

@@ -168,7 +168,7 @@ def test_windows_is_amd64_only_and_labelled(family):
 
 def test_a_type_missing_from_the_price_file_is_not_launched():
     (only,) = types(prices=Prices("file", {"m5.large": 1.0, "no.such": 1.0})).values()
-    assert [(offering.capacity_type, offering.price) for offering in only.offerings] == [
+    assert [(offering.capacity_type, offering.price) for offering in only.offerings if not offering.placement] == [
         ("on-demand", 1),
         ("spot", 0.4),
     ]
