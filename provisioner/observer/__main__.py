@@ -1,0 +1,3 @@
+from provisioner.observer.main import main
+
+main()
