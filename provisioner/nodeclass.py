@@ -15,6 +15,7 @@ from rabbet.api.meta import FALSE, UNKNOWN, Condition
 from rabbet.cloud.provider import ClassContext, ClassStatus, CloudError
 from rabbet.kube.client import with_resource_version
 from rabbet.kube.workqueue import WorkQueue
+from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED
 
 log = structlog.get_logger()
@@ -70,20 +71,9 @@ class NodeClassController:
                 (Condition(VALIDATION_SUCCEEDED, FALSE, "ValidationFailed", "; ".join(stored.problems)),), {}
             )
         try:
-            return self._context.provider.resolve(stored.value, self._context_of(stored))
+            return self._context.provider.resolve(stored.value, class_context(self._context.informers, stored))
         except CloudError as error:
             return ClassStatus((Condition(VALIDATION_SUCCEEDED, UNKNOWN, "CloudUnreachable", str(error)),), {})
-
-    def _context_of(self, stored: Stored[NodeClass]) -> ClassContext:
-        informers, name = self._context.informers, stored.meta.name
-        pools = (each.value for _, each in sorted(informers.pools.by_key().items()))
-        launched = (claim for claim in informers.claims_by_class.get(name) if claim.is_launched)
-        return ClassContext(
-            stored.conditions,
-            stored.status,
-            tuple(pool.requirements for pool in pools if pool and pool.class_name == name),
-            frozenset(claim.meta.labels.get(names.INSTANCE_TYPE, "") for claim in launched),
-        )
 
     def _release(self, stored: Stored[NodeClass]) -> timedelta | None:
         context, meta = self._context, stored.meta
@@ -110,3 +100,15 @@ class NodeClassController:
     def _set_finalizers(self, stored: Stored[NodeClass], finalizers: list[str]) -> Stored[NodeClass]:
         patch = {"metadata": with_resource_version(stored.meta, finalizers=finalizers)}
         return self._context.informers.classes.record(self._context.client.patch(self._kind, stored.meta.name, patch))
+
+
+def class_context(informers: InformersWithNodePools, stored: Stored[NodeClass]) -> ClassContext:
+    name = stored.meta.name
+    pools = (each.value for _, each in sorted(informers.pools.by_key().items()))
+    launched = (claim for claim in informers.claims_by_class.get(name) if claim.is_launched)
+    return ClassContext(
+        stored.conditions,
+        stored.status,
+        tuple(pool.requirements for pool in pools if pool and pool.class_name == name),
+        frozenset(claim.meta.labels.get(names.INSTANCE_TYPE, "") for claim in launched),
+    )

@@ -77,7 +77,8 @@ def main():
         for scenario in arguments.scenarios
         for seed in arguments.seeds
         for side in arguments.sides
-        if (arguments.karpenter or (side != sides.KARPENTER and scenario != "handover"))
+        if (arguments.karpenter or (side not in sides.WITH_KARPENTER and scenario != "handover"))
+        and (side != sides.OBSERVER or scenario in TIMED)
         and (scenario != "handover" or (side, seed) == (sides.RABBET, arguments.seeds[0]))
         and not report.result_path(arguments.out, scenario, side, seed).exists()
     ]

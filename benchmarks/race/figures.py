@@ -39,3 +39,12 @@ def timed_figures(scenario, instances, evictions, waiting):
         "evictions": (totals - totals[0]).tolist(),
     }
     return {"figures": figures, "series": series}
+
+
+def observed_figures(first, last):
+    """What observe mode counted between two of its observations."""
+    hours, figures = (last.observed_seconds - first.observed_seconds) / 3600, {}
+    for name, before, after in (("observed", first.karpenter, last.karpenter), ("forecast", first.rabbet, last.rabbet)):
+        figures[f"{name} mean bill"] = (after.cost - before.cost) / hours
+        figures[f"{name} evictions"] = after.evictions - before.evictions
+    return figures

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from benchmarks.race.sides import KARPENTER, RABBET, SIDES, WITH_EXTENDER
+from benchmarks.race.sides import KARPENTER, OBSERVER, RABBET, SIDES, WITH_EXTENDER
 from benchmarks.targets import verdict
 
 TARGETS = {
@@ -22,10 +22,12 @@ TARGETS = {
     "drift": {"seconds": 1},
 }
 DRIFT_SECONDS = 150
+FORECAST_ERROR = 0.03
 _LINES = {
     KARPENTER: ("Karpenter", "#c2571a"),
     RABBET: ("Rabbet", "#1a62c2"),
     WITH_EXTENDER: ("With extender", "#2a8a57"),
+    OBSERVER: ("Karpenter, observed", "#8a6d2a"),
 }
 _WIDTH, _HEIGHT, _LEFT, _TOP = 330, 150, 45, 50
 
@@ -62,6 +64,21 @@ def print_table(scenario, results):
                 verdict(f"under {DRIFT_SECONDS}", f"{max(values.values()):.0f}", max(values.values()) < DRIFT_SECONDS)
             if scenario == "handover" and name != "nodes":
                 verdict("none", f"{max(values.values())}", not any(values.values()))
+    if OBSERVER in results:
+        print_forecast(scenario, results[OBSERVER], results.get(RABBET, {}))
+
+
+def print_forecast(scenario, observed, rabbets):
+    """Both are by seed. A forecast above Rabbet's own bill promises too little, which is the side to err on."""
+    print(f"\n{scenario}, observe mode, seeds {', '.join(map(str, observed))}")
+    for kind, truth, whose in (("observed", observed, "Karpenter's"), ("forecast", rabbets, "Rabbet's")):
+        for name in ("mean bill", "evictions") if (seeds := [seed for seed in observed if seed in truth]) else ():
+            pairs = [(observed[seed]["figures"][f"{kind} {name}"], truth[seed]["figures"][name]) for seed in seeds]
+            ratios = [said / true if true else np.nan for said, true in pairs]
+            each = f"{np.mean(ratios):.3f} ({', '.join(f'{ratio:.3f}' for ratio in ratios)})"
+            print(f"  {f'{kind} {name} over {whose}':<40}{each}")
+            if (kind, name) == ("forecast", "mean bill"):
+                verdict(f"from 1 to {1 + FORECAST_ERROR} of Rabbet's", each, 1 <= np.mean(ratios) <= 1 + FORECAST_ERROR)
 
 
 def _panel(title, minutes, lines):

@@ -5,9 +5,10 @@ import time
 from itertools import pairwise
 
 from benchmarks.race import scenarios, sides
-from benchmarks.race.figures import bill_at, timed_figures
+from benchmarks.race.figures import bill_at, observed_figures, timed_figures
 from benchmarks.race.manifests import daemon_sets, general_pool, workload
 from benchmarks.workloads import Service
+from testkit import observer
 from testkit.driver import condition, until
 from testkit.manifests import node_pool, pod_budget
 from testkit.stage import in_parallel
@@ -47,11 +48,13 @@ def timed(side, arguments, say):
         if scenario.starts_when_ready:
             until(lambda: not _not_ready(cluster), "the first pods to be Ready", 900)
             zero, before = time.time(), sides.usage(cluster)
-        evictions, waiting = [], []
+        evictions, waiting, observed = [], [], []
         for at in range(0, int(scenario.ends) + 1, SAMPLE_SECONDS):
             time.sleep(max(0, zero + at - time.time()))
             if at % 30 == 0:
                 evictions.append((at, _evictions(cluster)))
+            if side == sides.OBSERVER and at in (scenario.counted_from, scenario.ends):
+                observed.append(observer.observation(cluster))
             due, changes = [each for each in changes if each.at <= at], [each for each in changes if each.at > at]
             in_parallel(lambda each: cluster.apply(workload(by_name[each.service], *each[2:])), due)
             waiting.append((time.time() - zero, _not_ready(cluster)))
@@ -59,7 +62,7 @@ def timed(side, arguments, say):
                 bill = bill_at(_instances(cluster, zero), at)
                 say(f"minute {at // 60} of {scenario.ends // 60}: ${bill:.2f}/h, {evictions[-1][1]:.0f} evictions")
         result = timed_figures(scenario, _instances(cluster, zero), evictions, waiting)
-        result["figures"] |= _usage_since(cluster, before)
+        result["figures"] |= _usage_since(cluster, before) | (observed_figures(*observed) if observed else {})
         return result
 
 

@@ -16,10 +16,13 @@ from rabbet.sandbox.ec2.account import CLUSTER_NAME
 from rabbet.sandbox.layout import HOST, PROGRAMS
 from rabbet.sandbox.options import Options
 from rabbet.sandbox.processes import Command
+from testkit import observer
 from testkit.driver import Cluster, condition, until
 from testkit.manifest_builders import node_class
 
-KARPENTER, RABBET, WITH_EXTENDER = SIDES = ("karpenter", "rabbet", "rabbet-extender")
+KARPENTER, RABBET, WITH_EXTENDER, OBSERVER = SIDES = ("karpenter", "rabbet", "rabbet-extender", "observer")
+WITH_KARPENTER = (KARPENTER, OBSERVER)
+"""The last side is Karpenter with Rabbet in observe mode beside it."""
 _SIOCSIFFLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
 
 
@@ -45,7 +48,7 @@ def start_karpenter(cluster, binary):
 def running(side, arguments, pool, **options):
     """Yields the cluster once the NodePool is Ready and prices are loaded."""
     defaults = {
-        "programs": () if side == KARPENTER else PROGRAMS,
+        "programs": () if side in WITH_KARPENTER else PROGRAMS,
         "register_extender": side == WITH_EXTENDER,
         "real_time": True,
         "boot_seconds": BOOT_SECONDS,
@@ -54,13 +57,15 @@ def running(side, arguments, pool, **options):
     }
     with Cluster.start_temporary(Options(**defaults | options)) as cluster:
         try:
-            if side == KARPENTER:
+            if side in WITH_KARPENTER:
                 cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", arguments.karpenter_crds)
                 cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
                 start_karpenter(cluster, arguments.karpenter)
             _wait_for_prices(cluster, side)
             cluster.apply(node_class(), pool)
             until(lambda: condition(cluster.get("NodePool", "default"), "Ready").get("status") == "True", "Ready", 300)
+            if side == OBSERVER:
+                observer.start(cluster, SAVE_INTERVAL="1s")
             yield cluster
         finally:
             for name in _processes(cluster):
@@ -68,7 +73,7 @@ def running(side, arguments, pool, **options):
 
 
 def _price_pages(cluster, side):
-    if side != KARPENTER:
+    if side not in WITH_KARPENTER:
         return len(cluster.ec2.calls("GetProducts"))
     # It has the account's own keys, whose calls EC2 does not record.
     with suppress(urllib3.exceptions.HTTPError):
@@ -87,7 +92,7 @@ def _wait_for_prices(cluster, side):
 
 
 def _processes(cluster):
-    return [name for name in cluster.sandbox.processes.names() if name in (*PROGRAMS, KARPENTER)]
+    return [name for name in cluster.sandbox.processes.names() if name in (*PROGRAMS, KARPENTER, OBSERVER)]
 
 
 def usage(cluster):

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.race.report import result_path
+from benchmarks.race.report import print_forecast, result_path
 from benchmarks.race.scenarios import TIMED
 from benchmarks.simulation.catalog import Catalog
 from benchmarks.simulation.karpenter_side import KarpenterSide
+from benchmarks.simulation.observer_side import ObserverSide
 from benchmarks.simulation.provisioner import PASS_SECONDS
 from benchmarks.simulation.rabbet_side import RabbetSide
 from benchmarks.simulation.runs import play, shares
@@ -24,8 +25,8 @@ from rabbet.program.logs import configure_logs
 from rabbet.program.settings import LogLevel, flag_of, load_settings
 
 PROGRAM = "python -m benchmarks.simulation"
-KARPENTER, RABBET = "karpenter", "rabbet"
-SIDES = (KARPENTER, "karpenter-most-allocated", "karpenter-balanced", RABBET, "rabbet-most-allocated")
+KARPENTER, RABBET, OBSERVER = "karpenter", "rabbet", "observer"
+SIDES = (KARPENTER, "karpenter-most-allocated", "karpenter-balanced", RABBET, "rabbet-most-allocated", OBSERVER)
 KARPENTER_RUNS = 5
 
 
@@ -59,13 +60,15 @@ def run(arguments, scenario, side, seed):
     def make_side(cluster, scheduler, trace):
         if side.startswith(RABBET):
             return RabbetSide(cluster, scheduler, arguments.settings, trace, arguments.pass_seconds)
+        if side == OBSERVER:
+            return ObserverSide(cluster, arguments.settings, trace, arguments.pass_seconds)
         return KarpenterSide(cluster, side.endswith("balanced"), trace)
 
     scoring = most_allocated if side.endswith("most-allocated") else least_allocated
     traced = {"say": print} if arguments.trace and side in arguments.sides else {}
     results = [
         play(TIMED[scenario](seed), Catalog(arguments.prices), make_side, scoring, chance, **traced)
-        for chance in range(arguments.runs if side.startswith(RABBET) or traced else KARPENTER_RUNS)
+        for chance in range(arguments.runs if side.startswith((RABBET, OBSERVER)) or traced else KARPENTER_RUNS)
     ]
     means = {
         part: {name: np.mean([each[part][name] for each in results], axis=0).tolist() for name in results[0][part]}
@@ -75,7 +78,7 @@ def run(arguments, scenario, side, seed):
 
 
 def run_or_load(arguments, scenario, side, seed):
-    if side.startswith(RABBET) or not arguments.out or (arguments.trace and side in arguments.sides):
+    if side.startswith((RABBET, OBSERVER)) or not arguments.out or (arguments.trace and side in arguments.sides):
         return run(arguments, scenario, side, seed)
     path = result_path(
         arguments.out / (arguments.prices.stem if arguments.prices else "estimate"), scenario, side, seed
@@ -108,15 +111,19 @@ def compare(arguments, scenario):
     model = {seed: result_of(KARPENTER, seed) for seed in arguments.seeds}
     real = real_results(arguments, scenario, KARPENTER) if arguments.against else {}
     print_ratios(f"{scenario}: the model over the real Karpenter", model, real)
-    for side in (side for side in arguments.sides if side != KARPENTER):
+    by_side = {}
+    for side in (side for side in arguments.sides if side not in (KARPENTER, OBSERVER)):
         started = time.process_time()
-        ours = {seed: result_of(side, seed) for seed in arguments.seeds}
+        ours = by_side[side] = {seed: result_of(side, seed) for seed in arguments.seeds}
         print_ratios(f"{scenario}: {side} over the model of Karpenter", ours, model)
         print(f"  the bill by state: {shares(sum((Counter(each['states']) for each in ours.values()), Counter()))}")
         print(f"  simulated in {time.process_time() - started:.1f} CPU seconds")
         if arguments.against and side == RABBET:
             print_ratios(f"{scenario}: {side} over the real Karpenter", ours, real)
             print_ratios(f"{scenario}: {side} over its real run", ours, real_results(arguments, scenario, side))
+    if OBSERVER in arguments.sides:
+        observed = {seed: result_of(OBSERVER, seed) for seed in arguments.seeds}
+        print_forecast(scenario, observed, by_side.get(RABBET, {}))
 
 
 def main():

@@ -6,11 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from benchmarks.race.scenarios import BOOT_SECONDS, START_SECONDS, STOP_SECONDS
-from benchmarks.simulation.clock import Clock
+from provisioner.simulation.api_server import LATENCY
+from provisioner.simulation.clock import Clock
 from rabbet.api.resources import CPU, MEMORY, MIB, PODS
 
-LATENCY = 0.05
-"""Seconds from a write until another controller has acted on it."""
 DAEMON_REQUESTS = (200, 300 * MIB, 3)
 _LAUNCH_SECONDS, _JOIN_SECONDS = 0.5, 1
 
@@ -69,6 +68,7 @@ class PaperPod:
     is_unschedulable: bool = False
     ready_at: float | None = None
     stopped_at: float | None = None
+    is_evicted: bool = False
     is_gone: bool = False
 
 
@@ -135,6 +135,7 @@ class Cluster:
 
     def evict(self, pod):
         self.evictions += 1
+        pod.is_evicted = True
         self.delete(pod)
 
     def delete(self, pod):

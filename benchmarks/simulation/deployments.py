@@ -3,7 +3,8 @@
 import math
 from collections import Counter, defaultdict
 
-from benchmarks.simulation.cluster import LATENCY
+from provisioner.simulation.api_server import LATENCY
+from provisioner.simulation.rankings import deletion_rank
 
 _SURGE = _UNAVAILABLE = 0.25
 # The stock limit is 20 requests a second, of which status updates take about a quarter.
@@ -63,13 +64,12 @@ class Deployments:
         replica_sets[newest] = min(replicas, replica_sets[newest] + max(0, allowed))
 
     def _in_deletion_order(self, own, related):
-        """Unbound, then not Ready, then on the nodes with most of the Deployment's pods, then young by powers of 2."""
         crowding, chance = Counter(pod.node for pod in related), self._cluster.random
 
         def rank(pod):
             age = self._clock.seconds - (pod.ready_at or pod.created_at)
-            doublings = int(age * 1e9).bit_length()
-            return pod.node is not None, pod.ready_at is not None, -crowding[pod.node], doublings, chance.random()
+            state = {"is_bound": pod.node is not None, "is_ready": pod.ready_at is not None}
+            return *deletion_rank(**state, cost=0, neighbours=crowding[pod.node], age=age), chance.random()
 
         return sorted(own, key=rank)
 

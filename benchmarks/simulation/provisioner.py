@@ -1,4 +1,4 @@
-"""Runs the product's own scale-up and disruption controllers in one thread, on virtual time.
+"""Puts the product's controllers on virtual time, and gives them the race's instance types for a cloud.
 
 Computing takes no time here, so a pass is never cut short. Where a controller backs off by the CPU time that it took,
 it is told a fixed figure, which keeps runs repeatable.
@@ -7,25 +7,14 @@ it is told a fixed figure, which keeps runs repeatable.
 import itertools
 import time
 import uuid
-from contextlib import ExitStack, contextmanager
-from datetime import timedelta
+from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from provisioner.disruption.controller import DisruptionController
-from provisioner.provisioning.controller import ProvisioningController
-from provisioner.runtime.context import Context, now
+from provisioner.runtime.context import now
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
-from rabbet.kube.workqueue import WorkQueue
 
-CONTROLLERS = (ProvisioningController, DisruptionController)
 PASS_SECONDS = 0.05
-_QUEUE_SECONDS = 0.01
-
-
-class _SerialContext(Context):
-    def each(self, act, items):
-        return [act(item) for item in items]
 
 
 def _nothing(*_):
@@ -33,42 +22,28 @@ def _nothing(*_):
 
 
 @contextmanager
-def running(cluster, api, settings, on_event, pass_seconds):
-    """Yields the controllers' context. Nothing else in the process should read a clock meanwhile."""
-    clock, reconcilers = cluster.clock, {}
-
-    def add(queue, key, after=0):
-        seconds = after.total_seconds() if isinstance(after, timedelta) else after
-        clock.once(max(seconds, _QUEUE_SECONDS), reconcile, queue, key)
-
-    def reconcile(queue, key):
-        if (again := reconcilers[queue](key)) is not None:
-            add(queue, key, again)
-
-    patches = (
+def on_virtual_time(cluster, pass_seconds):
+    """Nothing else in the process should read a clock meanwhile."""
+    clock = cluster.clock
+    with (
         patch.dict(now.__globals__, datetime=SimpleNamespace(now=lambda _: clock.now())),
         patch.multiple(time, monotonic=lambda: clock.seconds, thread_time=itertools.count(0, pass_seconds).__next__),
         patch.object(uuid, "uuid4", lambda: uuid.UUID(int=cluster.random.getrandbits(128))),
-        patch.multiple(WorkQueue, add=add, run=lambda queue, reconciler, *_: reconcilers.update({queue: reconciler})),
-    )
-    provider = SimpleNamespace(
-        instance_types=lambda *_: cluster.catalog.known,
+    ):
+        yield
+
+
+def provider_of(catalog):
+    return SimpleNamespace(
+        instance_types=lambda *_: catalog.known,
         traits=AWS_TRAITS,
         price_source=lambda: "file",
         lists_every_type=lambda _: False,
-        cluster_ca_hash=lambda _: "",
-        **dict.fromkeys(("drift", "dump_state", "restore"), _nothing),
+        **dict.fromkeys(("cluster_ca_hash", "image_for"), lambda *_: ""),
+        **dict.fromkeys(("drift", "dump_state", "restore", "observe"), _nothing),
     )
-    leadership = SimpleNamespace(client=api, state_store=SimpleNamespace(keep=_nothing), wait=_nothing)
-    with ExitStack() as stack:
-        for each in patches:
-            stack.enter_context(each)
-        context = _SerialContext(
-            settings, leadership, api.informers, provider, SimpleNamespace(normal=on_event, warning=on_event)
-        )
-        for stored in api.informers.classes.all():
-            context.mark_resolved(stored.meta)
-        for controller in CONTROLLERS:
-            controller(context)
-        context.start()
-        yield context
+
+
+def resolve_classes(context):
+    for stored in context.informers.classes.all():
+        context.mark_resolved(stored.meta)

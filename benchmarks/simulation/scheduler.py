@@ -1,17 +1,18 @@
 """The stock kube-scheduler: its filters, and the scores that tell these nodes apart, at their default weights."""
 
-import math
 from collections import Counter
 
-from benchmarks.simulation.cluster import LATENCY, fits, size_of
-
-_SPREAD_WEIGHT, _TAINT_WEIGHT = 2, 3
-_DEFAULT_HOST_SKEW, _DEFAULT_ZONE_SKEW = 3, 5
-
-
-def least_allocated(cpu, memory):
-    """Given the shares that would be in use."""
-    return (int(100 * (1 - cpu)) + int(100 * (1 - memory))) // 2
+from benchmarks.simulation.cluster import fits, size_of
+from provisioner.simulation.api_server import LATENCY
+from provisioner.simulation.rankings import (
+    DEFAULT_HOST_SKEW,
+    DEFAULT_ZONE_SKEW,
+    SPREAD_WEIGHT,
+    TAINT_WEIGHT,
+    balanced_allocation,
+    least_allocated,
+    spread_scores,
+)
 
 
 def most_allocated(cpu, memory):
@@ -73,9 +74,9 @@ class Scheduler:
         def score(node, spread):
             size = size_of(node.instance_type.allocatable)
             cpu, memory = (1 - (node.free[index] - pod.requests[index]) / size[index] for index in (0, 1))
-            balanced = int(100 * (1 - abs(cpu - memory) / 2))
-            weighted = _SPREAD_WEIGHT * spread - _TAINT_WEIGHT * 100 * node.is_avoided
-            return self._scoring(cpu, memory) + balanced + weighted, self._cluster.random.random()
+            weighted = SPREAD_WEIGHT * spread - TAINT_WEIGHT * 100 * node.is_avoided
+            resources = self._scoring(cpu, memory) + balanced_allocation(cpu, memory)
+            return resources + weighted, self._cluster.random.random()
 
         return max(zip(nodes, self._spread_scores(pod, nodes), strict=True), key=lambda pair: score(*pair))[0]
 
@@ -86,8 +87,6 @@ class Scheduler:
         siblings = (each for each in self._cluster.active[pod.service.name] if each.revision == pod.revision)
         hosts = [each.node for each in siblings if each.node]
         by_host, by_zone = Counter(hosts), Counter(node.zone for node in hosts)
-        host_weight, zone_weight = math.log(len(nodes) + 2), math.log(len({node.zone for node in nodes}) + 2)
-        skews = _DEFAULT_HOST_SKEW - 1 + _DEFAULT_ZONE_SKEW - 1
-        raw = [round(by_host[node] * host_weight + by_zone[node.zone] * zone_weight + skews) for node in nodes]
-        lowest, highest = min(raw), max(raw)
-        return [100 * (highest + lowest - each) // highest for each in raw]
+        over_hosts = [by_host[node] for node in nodes], len(nodes), DEFAULT_HOST_SKEW
+        over_zones = [by_zone[node.zone] for node in nodes], len({node.zone for node in nodes}), DEFAULT_ZONE_SKEW
+        return spread_scores([over_hosts, over_zones])

@@ -112,7 +112,9 @@ class Nodes:
         yield max(_LAUNCH_SECONDS, self._measurements.boot_seconds)
         if (claim := self._informers.claims.get(name)) and not claim.meta.is_deleting:
             # A real node may have shown the type's true size meanwhile.
-            self._register(claim, next((t for t in self.types_of(claim) if t.name == instance_type.name), instance_type))
+            self._register(
+                claim, next((t for t in self.types_of(claim) if t.name == instance_type.name), instance_type)
+            )
 
     def _register(self, claim: NodeClaim, instance_type: InstanceType) -> None:
         manifest = {
@@ -125,7 +127,9 @@ class Nodes:
         patch = registration_patch(replace(claim, startup_taints=()), self._api.create(NODE, manifest), hold)
         self._api.patch(NODE, claim.name, patch)
         self._api.put(CSI_NODE, CsiNode(Meta(claim.name), instance_type.attach_limits))
-        set_status(self._context, claim, *map(Condition.met, (REGISTERED, INITIALIZED)), fields={"nodeName": claim.name})
+        set_status(
+            self._context, claim, *map(Condition.met, (REGISTERED, INITIALIZED)), fields={"nodeName": claim.name}
+        )
 
     def _terminate(self, name: str) -> Iterator[float]:
         settings, claims = self._context.settings, self._informers.claims

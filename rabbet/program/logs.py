@@ -12,6 +12,7 @@ def configure_logs(level: LogLevel) -> None:
     """Sets up logging to stderr, which leaves stdout to the audit log."""
     number = logging.getLevelNamesMapping()[level.upper()]
     shared: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", key="time"),
         structlog.processors.format_exc_info,

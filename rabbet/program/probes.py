@@ -15,7 +15,12 @@ Answer = tuple[int, str, bytes]
 _TEXT = "text/plain; charset=utf-8"
 
 
-def serve_probes(settings: Settings, is_ready: Callable[[], bool], more_metrics: Callable[[], bytes] = bytes) -> None:
+def serve_probes(
+    settings: Settings,
+    is_ready: Callable[[], bool],
+    more_metrics: Callable[[], bytes] = bytes,
+    registry: prometheus_client.CollectorRegistry = prometheus_client.REGISTRY,
+) -> None:
     """Starts the probe and metrics servers and returns at once. Raises OSError when a port is taken."""
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     health: dict[str, Callable[[], Answer]] = {
@@ -23,7 +28,7 @@ def serve_probes(settings: Settings, is_ready: Callable[[], bool], more_metrics:
         "/readyz": lambda: (200, _TEXT, b"ok\n") if is_ready() else (503, _TEXT, b"not ready\n"),
     }
     routes = {settings.health_probe_port: health}
-    routes.setdefault(settings.metrics_port, {})["/metrics"] = lambda: _metrics(more_metrics())
+    routes.setdefault(settings.metrics_port, {})["/metrics"] = lambda: _metrics(registry, more_metrics())
     for port, served in routes.items():
         server = _Server(settings.bind_address, port, served)
         threading.Thread(target=server.serve_forever, args=(60,), name=f"http-{port}", daemon=True).start()
@@ -35,8 +40,8 @@ def _health() -> Answer:
     return 200, _TEXT, b"ok\n"
 
 
-def _metrics(more: bytes) -> Answer:
-    return 200, "text/plain; version=0.0.4; charset=utf-8", prometheus_client.generate_latest() + more
+def _metrics(registry: prometheus_client.CollectorRegistry, more: bytes) -> Answer:
+    return 200, "text/plain; version=0.0.4; charset=utf-8", prometheus_client.generate_latest(registry) + more
 
 
 class _Server(ThreadingHTTPServer):
