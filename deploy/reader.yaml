@@ -21,7 +21,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [rabbet-state]
+    resourceNames: [rabbet-state, rabbet-observation]
     verbs: [get, list]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

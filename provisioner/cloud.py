@@ -60,7 +60,7 @@ class _KubernetesVersion:
         return msgspec.json.decode(self._client.request("GET", "/version", timeout=5), type=_Version).git_version
 
 
-def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
+def connect_cloud(settings: ProvisionerSettings, client: Client, *, is_read_only: bool = False) -> Provider:
     """The cloud provider. Waits for the API server, and exits with status 2 when a setting is unusable."""
     region = settings.aws_region or os.environ.get("AWS_DEFAULT_REGION", "")
     if not region:
@@ -68,7 +68,10 @@ def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
         raise SystemExit(2)
     for failures in itertools.count(1):
         try:
-            version, dns = _KubernetesVersion(client), settings.cluster_dns or _cluster_dns(client)
+            version, dns = (
+                _KubernetesVersion(client),
+                settings.cluster_dns or ("" if is_read_only else _cluster_dns(client)),
+            )
             break
         except ApiError as error:
             log.warning("waiting for the API server", error=str(error))
@@ -86,7 +89,8 @@ def connect_cloud(settings: ProvisionerSettings, client: Client) -> Provider:
         vm_memory_overhead_percent=settings.vm_memory_overhead_percent,
         reserved_enis=settings.reserved_enis,
         isolated_vpc=settings.isolated_vpc,
-        disable_dry_run=settings.disable_dry_run,
+        disable_dry_run=settings.disable_dry_run or is_read_only,
+        is_read_only=is_read_only,
         use_open_reservations=not settings.is_enabled(RESERVED_CAPACITY),
         eks_control_plane=settings.eks_control_plane,
         enable_zonal_shift=settings.enable_zonal_shift,

@@ -1,3 +1,7 @@
+# Change nothing, and show beside a running Karpenter what Rabbet would have cost. See docs/getting-started/observe.md.
+# Only rabbet-observer is installed, with `settings`, `provisioner` and `serviceAccount.annotations`.
+observe: false
+
 image:
   # Required. Build the project's Dockerfile and push it to a registry of your own.
   repository: ""

@@ -24,7 +24,6 @@ from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import CSI_NODE, NODE, NODE_CLAIM
 from rabbet.planner.offerings.node_labels import node_labels
 from rabbet.scheduling.evictability import is_protected
-from rabbet.scheduling.prices import offering_of
 from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.nodepool_readiness import kubelet_of
 
@@ -99,13 +98,11 @@ class Nodes:
         if claim is None or claim.meta.is_deleting or (planned := claim.planned) is None:
             return
         pool, node_class = context.pool(claim.pool_name), context.node_class(claim.class_name)
-        types = {each.name: each for each in self.types_of(claim)}
-        choice = {names.INSTANCE_TYPE: planned.instance_type, names.ZONE: planned.zone}
-        offering = offering_of(choice | {names.CAPACITY_TYPE: planned.capacity_type}, types)
-        if pool is None or node_class is None or offering is None:
+        instance_type = self._type_named(planned.instance_type, claim)
+        offering = _planned_offering(claim, planned, instance_type) if instance_type else None
+        if pool is None or node_class is None or instance_type is None or offering is None:
             self._api.remove(NODE_CLAIM, name)
             return
-        instance_type = types[planned.instance_type]
         claim = self._api.patch(NODE_CLAIM, name, {"metadata": {"labels": node_labels(pool, instance_type, offering)}})
         fields = {"providerID": SIMULATED + name, "imageID": context.provider.image_for(node_class, instance_type)}
         set_status(context, claim, Condition.met(LAUNCHED), fields=fields | sizes_of(instance_type))

@@ -193,6 +193,9 @@ class Provider(Protocol):
     def lists_every_type(self, class_conditions: Sequence[Condition]) -> bool:
         """Whether a type that `instance_types` leaves out for such a NodeClass is one that the cloud does not offer."""
 
+    def image_for(self, node_class: NodeClass, instance_type: InstanceType) -> str:
+        """From memory: the id of the image that a launch would use, or empty."""
+
     def price_source(self) -> str:
         """`live`, `file` or `estimate`."""
 

@@ -25,11 +25,12 @@ from rabbet.reports.errors import ReportError
 from rabbet.reports.installation import KARPENTER, cluster_region, find_named
 from rabbet.reports.leadership import Leadership, find_leadership
 from rabbet.scheduling.snapshot import Snapshot, StateNode
-from rabbet.state import config_map
+from rabbet.state import config_map, observation
 from rabbet.state.buffers import list_buffers
 from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
 from rabbet.state.listing import list_objects
 from rabbet.state.objects import Objects, by_key
+from rabbet.state.observation import OBSERVATION_MAP, Observation
 from rabbet.state.snapshot_builder import build_snapshot
 
 T = TypeVar("T")
@@ -62,6 +63,8 @@ class ClusterView:
     notes: tuple[str, ...] = ()
     """What could not be read, and so is missing from the answers."""
     ignores_overlays: bool = False
+    observed: Observation | None = None
+    """What observe mode has found, if it is installed."""
 
     def with_objects(self, objects: Objects) -> "ClusterView":
         return replace(self, objects=objects)
@@ -153,7 +156,10 @@ def read_cluster_view(
     is_off |= saved_state.published_settings.ignores_overlays
     if is_off and objects.overlays:
         notes.append(OVERLAYS_ARE_OFF)
-    return ClusterView(cloud, objects, now, offerings, saved_state, leader, leadership.standby, tuple(notes), is_off)
+    # Roles that were written without observe mode in mind need no note about it.
+    kept = _if_allowed(lambda: find_named(client, OBSERVATION_MAP, observation.NAME, namespace), "", [])
+    view = ClusterView(cloud, objects, now, offerings, saved_state, leader, leadership.standby, tuple(notes), is_off)
+    return replace(view, observed=kept.observation if kept else None)
 
 
 def _list(cloud: Cloud, client: Client, notes: list[str]) -> Objects:

@@ -18,6 +18,7 @@ from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.plan import Unschedulable, unschedulable
 from rabbet.reports.repack import repack, requested_share
 from rabbet.scheduling.snapshot import NodePoolState, StateNode
+from rabbet.state.observation import Observation
 
 # Blockers that users have set, as opposed to waits that end by themselves.
 _LASTING = {
@@ -87,6 +88,7 @@ class Status(Struct, rename="camel"):
     pending: Pending
     saving: Saving
     data: Freshness
+    observed: Observation | None = None
 
 
 def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
@@ -112,6 +114,7 @@ def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
         Pending(len(waiting), max(0, int((view.now - oldest).total_seconds())), unschedulable(made)),
         saving or _saving(view),
         view.freshness,
+        view.observed,
     )
 
 

@@ -23,6 +23,10 @@ metadata:
   {{- end }}
 {{- end }}
 
+{{- define "rabbet.valuesKey" -}}
+{{ eq .component "observer" | ternary "provisioner" .component }}
+{{- end }}
+
 {{- define "rabbet.account" -}}
 {{ eq .component "provisioner" | ternary .root.Values.serviceAccount.name (print "rabbet-" .component) }}
 {{- end }}
@@ -48,9 +52,10 @@ metadata:
 {{/* A PodDisruptionBudget, and a Deployment as far as its containers. */}}
 {{- define "rabbet.workload" -}}
 {{- $values := .root.Values }}
-{{- $own := index $values .component }}
+{{- $own := index $values (include "rabbet.valuesKey" .) }}
 {{- $selector := include "rabbet.selector" . | fromYaml }}
-{{- if $values.podDisruptionBudget.enabled }}
+{{- $isObserver := eq .component "observer" }}
+{{- if and $values.podDisruptionBudget.enabled (not $isObserver) }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "rabbet.metadata" . }}
@@ -66,11 +71,17 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "rabbet.metadata" . }}
 spec:
+  {{- if $isObserver }}
+  {{- /* It holds no Lease, so only one may run. */}}
+  replicas: 1
+  strategy: {type: Recreate}
+  {{- else }}
   replicas: {{ $own.replicas }}
   strategy:
     rollingUpdate:
       {{- /* The few nodes that Rabbet does not manage may have no free capacity, or no free host port, for one more pod. */}}
       maxUnavailable: 1
+  {{- end }}
   selector:
     matchLabels:
       {{- toYaml $selector | nindent 6 }}
@@ -88,7 +99,9 @@ spec:
       automountServiceAccountToken: true
       {{- /* A Service's variables, such as METRICS_PORT=tcp://..., would be read as settings. */}}
       enableServiceLinks: false
-      {{- range $field := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- $fields := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+      {{- /* An observer must preempt nothing. */}}
+      {{- range $field := $isObserver | ternary (rest $fields) $fields }}
       {{- with index $values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
@@ -105,10 +118,10 @@ spec:
       {{- end }}
 {{- end }}
 
-{{/* One of the three programs. Also takes `env`, a dict of its settings; empty ones are left out. */}}
+{{/* One of the programs. Also takes `env`, a dict of its settings; empty ones are left out. */}}
 {{- define "rabbet.program" -}}
 {{- $values := .root.Values }}
-{{- $own := index $values .component }}
+{{- $own := index $values (include "rabbet.valuesKey" .) }}
 {{- $env := merge .env (dict "LOG_LEVEL" $values.logLevel "METRICS_PORT" $own.metricsPort "HEALTH_PROBE_PORT" $own.healthPort "SYSTEM_NAMESPACE" .root.Release.Namespace) }}
 {{- $secrets := dict }}
 {{- if $own.port }}

@@ -1,3 +1,4 @@
+{{- if not .Values.observe }}
 {{- $issuer := .Values.certManager.issuerRef }}
 {{- if and .Values.certManager.enabled (not $issuer) }}
 {{- /* A CA that outlives the serving certificates, since a scheduler reads it only when it starts. */}}
@@ -44,5 +45,6 @@ apiVersion: v1
 kind: Secret
 {{ include "rabbet.metadata" (merge (dict "name" (printf "rabbet-%s-cert" $component)) $self) }}
 type: Opaque
+{{- end }}
 {{- end }}
 {{- end }}

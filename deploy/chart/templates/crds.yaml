@@ -1,5 +1,5 @@
 {{- /* Templates rather than crds/, which Helm never upgrades. `definitions` links to deploy/crds. */}}
-{{- if .Values.crds.install }}
+{{- if and .Values.crds.install (not .Values.observe) }}
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
 {{- /* Deleting a CRD deletes every NodeClaim, and with them the nodes. */}}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}

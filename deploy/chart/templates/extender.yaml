@@ -1,3 +1,4 @@
+{{- if not .Values.observe }}
 {{- $self := dict "root" $ "component" "extender" }}
 {{- $env := dict "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self) }}
 {{- include "rabbet.program" (merge (dict "env" $env) $self) }}
@@ -31,3 +32,4 @@ kind: ServiceAccount
     resourceNames: [rabbet-extender-cert]
     verbs: [get, patch]
   {{- end }}
+{{- end }}

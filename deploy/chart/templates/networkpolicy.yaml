@@ -1,10 +1,13 @@
 {{- $policy := .Values.networkPolicy | default dict }}
 {{- /* Policies add up, so one that closes nothing is left out: it could only open what the operator's own has closed. */}}
 {{- $isRestricted := dict "provisioner" false "webhook" $policy.webhookFrom "extender" (or $policy.extenderFrom (not .Values.extender.registered)) }}
+{{- if .Values.observe }}
+{{- $isRestricted = dict "observer" false }}
+{{- end }}
 {{- range $component, $restricted := $isRestricted }}
 {{- if and $policy.enabled (or $restricted $policy.metricsFrom) }}
 {{- $self := dict "root" $ "component" $component }}
-{{- $own := index $.Values $component }}
+{{- $own := index $.Values (include "rabbet.valuesKey" $self) }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

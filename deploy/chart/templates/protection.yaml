@@ -1,5 +1,5 @@
 {{- /* The API server enforces this itself, so it holds while the webhook is down. */}}
-{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- if and (not .Values.observe) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $metadata := include "rabbet.metadata" (dict "root" $ "component" "webhook" "name" "rabbet-protect" "clusterWide" true) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,11 +1,12 @@
-{{- $self := dict "root" $ "component" "provisioner" }}
-{{- $settings := .Values.settings }}
+{{/* The provisioner's settings as JSON. The observer takes the same, so that it forecasts what they would do. */}}
+{{- define "rabbet.provisionerEnv" -}}
+{{- $settings := .root.Values.settings }}
 {{- $gates := list }}
 {{- range $gate, $on := $settings.featureGates }}
 {{- $gates = append $gates (printf "%s=%t" (title $gate) $on) }}
 {{- end }}
 {{- $isNamed := $settings.clusterName }}
-{{- range .Values.provisioner.env }}
+{{- range .root.Values.provisioner.env }}
 {{- $isNamed = or $isNamed (eq .name "CLUSTER_NAME") }}
 {{- end }}
 {{- if not $isNamed }}
@@ -32,12 +33,16 @@
   "DISABLE_DRY_RUN" $settings.disableDryRun
   "DISABLE_CLUSTER_STATE_OBSERVABILITY" $settings.disableClusterStateObservability
   "FEATURE_GATES" (join "," $gates)
-  "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self)
-  "STEERING" (or .Values.extender.registered .Values.scheduler.enabled | toString)
+  "SCHEDULER_NAMES" (include "rabbet.schedulerNames" .)
+  "STEERING" (or .root.Values.extender.registered .root.Values.scheduler.enabled | toString)
   "STEERING_GATES" (empty $settings.steeringGates | not | toString)
-  "STEERED_SCHEDULERS" (ternary .Values.scheduler.name "" (and .Values.scheduler.enabled (not .Values.extender.registered)))
+  "STEERED_SCHEDULERS" (ternary .root.Values.scheduler.name "" (and .root.Values.scheduler.enabled (not .root.Values.extender.registered)))
 }}
-{{- include "rabbet.program" (merge (dict "env" $env) $self) }}
+{{- toJson $env }}
+{{- end }}
+{{- if not .Values.observe }}
+{{- $self := dict "root" $ "component" "provisioner" }}
+{{- include "rabbet.program" (merge (dict "env" (include "rabbet.provisionerEnv" $self | fromJson)) $self) }}
 {{- if .Values.serviceAccount.create }}
 ---
 apiVersion: v1
@@ -145,3 +150,4 @@ kind: ServiceAccount
     resources: [services]
     resourceNames: [kube-dns]
     verbs: [get]
+{{- end }}

@@ -25,7 +25,7 @@ extenders:
     ignorable: true
     httpTimeout: 1s
 {{- end }}
-{{- if .Values.scheduler.enabled }}
+{{- if and .Values.scheduler.enabled (not .Values.observe) }}
 {{- $self := dict "root" $ "component" "scheduler" }}
 {{- if and .Values.extender.clientCASecret (not .Values.scheduler.clientCertSecret) }}
 {{- fail "with extender.clientCASecret the extender answers only callers with a certificate; set scheduler.clientCertSecret" }}

@@ -1,5 +1,5 @@
 {{- /* Helm removes the programs' roles before they stop, so their own last sweep of scheduling gates is refused. */}}
-{{- if .Values.settings.steeringGates }}
+{{- if and .Values.settings.steeringGates (not .Values.observe) }}
 {{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $self := dict "root" $ "component" "ungate" "annotations" $hook }}
 {{- $last := dict "root" $ "component" "ungate" "annotations" (merge (dict "helm.sh/hook-weight" "1") $hook) }}

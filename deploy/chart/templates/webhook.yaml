@@ -10,6 +10,7 @@
     ref.?kind.orValue('') in ['', 'EC2NodeClass'] &&
     (ref.?group.orValue('') != '' ? ref.group : ref.?apiVersion.orValue('')).split('/')[0] in ['', 'karpenter.k8s.aws']))
 {{- end }}
+{{- if not .Values.observe }}
 {{- $self := dict "root" $ "component" "webhook" }}
 {{- $env := dict "WEBHOOK_CONFIGURATION" "rabbet" }}
 {{- include "rabbet.program" (merge (dict "env" $env) $self) }}
@@ -108,3 +109,4 @@ webhooks:
         resources: [leases]
         operations: [CREATE]
   {{- end }}
+{{- end }}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rabbet.cli.commands.freshness import show_freshness
+from rabbet.cli.commands.observation import show_observation
 from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespaceOption, connected
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import PricesOption
@@ -61,6 +62,8 @@ def show_status(status: Status, view: ClusterView, screen: Screen | None = None)
     if any(pool.nodes for pool in status.pools):
         _show_saving(status, screen)
     _show_pending(status.pending, view, screen)
+    if status.observed:
+        show_observation(status.observed, view.now, screen)
     show_freshness(screen, status.data)
 
 

@@ -75,7 +75,8 @@ def _next_view(informers: InformersWithNodePools, take: Callable[[], ClusterView
 def _show(status: Status, view: ClusterView, shown: bytes | None, screen: Screen, output: Format) -> bytes:
     """Redraws a terminal. Other output gets a new report only when more than the time has changed."""
     pending = replace(status.pending, oldest_seconds=0)
-    timeless = msgspec.json.encode([status.pools, status.saving, pending, status.data.autoscaler, status.data.standby])
+    leadership = status.data.autoscaler, status.data.standby
+    timeless = msgspec.json.encode([status.pools, status.saving, pending, leadership, status.observed])
     if output is Format.JSON:
         if timeless != shown:
             print(msgspec.json.encode(status).decode())

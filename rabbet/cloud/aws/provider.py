@@ -46,6 +46,7 @@ from rabbet.cloud.aws.launch.fleet import FleetLauncher
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.nodeclass.resolver import IMAGES_INCOMPLETE, Resolver
 from rabbet.cloud.aws.placement.offerings import needs_dedicated
+from rabbet.cloud.aws.nodeclass.selectors import image_for
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.spot_requests import poll_interruptions
 from rabbet.cloud.provider import (
@@ -117,6 +118,11 @@ class AwsProvider:
     def lists_every_type(self, class_conditions: Sequence[Condition]) -> bool:
         # A price file hides the types that it leaves out, and so does an image that could not be looked up.
         return self.price_source() != "file" and all(each.reason != IMAGES_INCOMPLETE for each in class_conditions)
+
+    def image_for(self, node_class: NodeClass, instance_type: InstanceType) -> str:
+        found = self._classes.last(node_class.name)
+        image = image_for(found.images, instance_type.labels) if found else None
+        return image.id if image else ""
 
     def price_source(self) -> str:
         return self._refresher.region_data.prices.source
@@ -243,10 +249,10 @@ class AwsProvider:
             lambda: self._zonal_shifts.refresh(self._classes.zones_by_id()),
             self._refresher.refresh,
             self._classes.refresh,
-            self._templates.delete_unused,
-            lambda: self._classes.collect_profiles(self._cleanup_rate),
             self._observations.expire,
         )
+        if not self._settings.is_read_only:
+            chores += (self._templates.delete_unused, lambda: self._classes.collect_profiles(self._cleanup_rate))
         with self._maintaining:
             for chore in chores:
                 try:

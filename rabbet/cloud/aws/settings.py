@@ -28,6 +28,8 @@ class AwsSettings:
     isolated_vpc: bool = False
     """The Pricing API is never called, nor IAM except for a NodeClass with a role."""
     disable_dry_run: bool = False
+    is_read_only: bool = False
+    """Nothing is made or cleaned up, and any call that could change something is refused before it is sent."""
     eks_control_plane: bool = False
     """The Kubernetes version is EKS's, and not `kubernetes_version`."""
     enable_zonal_shift: bool = False

@@ -93,6 +93,8 @@ class Session:
 
     def call(self, service: str, action: str, request: Request, answer: type[T], expected: Collection[str] = ()) -> T:
         """Makes one call. Errors with an `expected` code are raised like any other, but not counted."""
+        if self._settings.is_read_only and not action.startswith(("Describe", "Get", "List")):
+            raise AwsError(action, "ReadOnly", "observe mode changes nothing")
         self._bucket(service, action).take()
         started = time.monotonic()
         try:

@@ -375,7 +375,7 @@ class Resolver:
 
     def _profile(self, node_class: EC2NodeClass, since: float) -> tuple[str, Condition]:
         role = node_class.spec.role
-        if not role:
+        if not role or self._settings.is_read_only:
             return node_class.spec.instance_profile, Condition.met(PROFILE_READY)
         try:
             ensure = partial(self._profiles.ensure, node_class)
@@ -426,7 +426,8 @@ class Resolver:
         elif problem := check_user_data(spec, found.cluster):
             known.validation.conclude(Condition(VALIDATED, FALSE, "InvalidUserData", f"spec.userData: {problem}"), now)
         else:
-            self._session.prepare_launches()
+            if not self._settings.is_read_only:
+                self._session.prepare_launches()
             region_catalog, is_off = (
                 self._refresher.region_data.region_catalog(found.placement_groups),
                 self._settings.disable_dry_run,
