@@ -68,10 +68,8 @@ def connect_cloud(settings: ProvisionerSettings, client: Client, *, is_read_only
         raise SystemExit(2)
     for failures in itertools.count(1):
         try:
-            version, dns = (
-                _KubernetesVersion(client),
-                settings.cluster_dns or ("" if is_read_only else _cluster_dns(client)),
-            )
+            version = _KubernetesVersion(client)
+            dns = settings.cluster_dns or ("" if is_read_only else _cluster_dns(client))
             break
         except ApiError as error:
             log.warning("waiting for the API server", error=str(error))

@@ -16,8 +16,8 @@ from provisioner.simulation.controllers import SimulatedContext
 from rabbet.api import names
 from rabbet.api.core.node import Hold, Node
 from rabbet.api.core.volumes import CsiNode
-from rabbet.api.karpenter.instance_type import InstanceType
-from rabbet.api.karpenter.nodeclaim import INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, NodeClaim
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, INSTANCE_TERMINATING, LAUNCHED, REGISTERED, NodeClaim, Planned
 from rabbet.api.meta import READY, Condition, Meta
 from rabbet.api.taints import DISRUPTED
 from rabbet.kube.client import ApiError
@@ -109,9 +109,10 @@ class Nodes:
         yield max(_LAUNCH_SECONDS, self._measurements.boot_seconds)
         if (claim := self._informers.claims.get(name)) and not claim.meta.is_deleting:
             # A real node may have shown the type's true size meanwhile.
-            self._register(
-                claim, next((t for t in self.types_of(claim) if t.name == instance_type.name), instance_type)
-            )
+            self._register(claim, self._type_named(instance_type.name, claim) or instance_type)
+
+    def _type_named(self, name: str, claim: NodeClaim) -> InstanceType | None:
+        return next((each for each in self.types_of(claim) if each.name == name), None)
 
     def _register(self, claim: NodeClaim, instance_type: InstanceType) -> None:
         manifest = {
@@ -162,3 +163,10 @@ class Nodes:
             self._pods.remove(pod)
         self._api.remove(NODE, name)
         self._api.remove(CSI_NODE, name)
+
+
+def _planned_offering(claim: NodeClaim, planned: Planned, instance_type: InstanceType) -> Offering | None:
+    """A type can have several in a zone, which differ in their capacity reservation or their placement."""
+    alike = (o for o in instance_type.offerings if (o.zone, o.capacity_type) == (planned.zone, planned.capacity_type))
+    allowed = (o for o in alike if all(claim.requirements.get(key).allows(value) for key, value in o.labels.items()))
+    return min(allowed, key=lambda offering: (bool(offering.unavailable), offering.price), default=None)

@@ -39,8 +39,8 @@ def saved_nodes(informers: InformersWithNodePools) -> list[SavedNode]:
         if node and claim.is_initialized and not claim.meta.is_deleting:
             pods, csi = informers.pods_by_node.get(node.meta.name), informers.csi_nodes.get(node.meta.name)
             groups = sorted(group_of(pod) for pod in pods if pod.is_active and not pod.belongs_to_node)
-            manifests = _claim_manifest(claim, informers), _node_manifest(node)
-            saved.append(SavedNode(*map(as_manifest, manifests), groups, csi.drivers if csi else {}))
+            manifests = as_manifest(_claim_manifest(claim, informers)), as_manifest(_node_manifest(node))
+            saved.append(SavedNode(*manifests, groups, csi.drivers if csi else {}))
     # Nodes of one type have most in common, which compresses only if they are close together.
     return sorted(saved, key=lambda each: each.node["metadata"]["labels"].get(names.INSTANCE_TYPE, ""))
 
