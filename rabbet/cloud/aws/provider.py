@@ -45,8 +45,8 @@ from rabbet.cloud.aws.launch.failed_nodes import FailedNodes
 from rabbet.cloud.aws.launch.fleet import FleetLauncher
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
 from rabbet.cloud.aws.nodeclass.resolver import IMAGES_INCOMPLETE, Resolver
-from rabbet.cloud.aws.placement.offerings import needs_dedicated
 from rabbet.cloud.aws.nodeclass.selectors import image_for
+from rabbet.cloud.aws.placement.offerings import needs_dedicated
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.spot_requests import poll_interruptions
 from rabbet.cloud.provider import (
