@@ -32,3 +32,6 @@ rules:
   - apiGroups: ["", apps]
     resources: [podtemplates, deployments, replicasets, statefulsets]
     verbs: [get]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups, workloads]
+    verbs: [list]

@@ -28,6 +28,7 @@ from provisioner.nodeoverlay import NodeOverlayController
 from provisioner.nodepool import NodePoolController
 from provisioner.provisioning.buffers import BufferController
 from provisioner.provisioning.controller import ProvisioningController
+from provisioner.provisioning.gang_launches import GangLaunchController
 from provisioner.provisioning.static_pools import StaticPoolController
 from provisioner.runtime.context import Context
 from provisioner.runtime.leadership import Leadership
@@ -55,6 +56,7 @@ CONTROLLERS = (
     ProvisioningController,
     BufferController,
     LaunchController,
+    GangLaunchController,
     RegistrationController,
     TaggingController,
     ExpirationController,

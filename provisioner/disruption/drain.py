@@ -38,6 +38,7 @@ from rabbet.disruption.simulation.validation import Misfit, Validation
 from rabbet.disruption.surge import surging
 from rabbet.kube.client import ApiError
 from rabbet.kube.kinds import POD
+from rabbet.state.gangs import with_gangs
 
 log = structlog.get_logger()
 
@@ -124,7 +125,10 @@ class Drains:
         return stalls if len(stalls) == len(draining) else []
 
     def _with_cached_pods(self, source: Source) -> DrainingNode:
-        pods = self._context.informers.pods_by_node.get(source.node.meta.name)
+        informers = self._context.informers
+        pods = informers.pods_by_node.get(source.node.meta.name)
+        if any(pod.gang for pod in pods):
+            pods = list(with_gangs(pods, informers.group_sizes()))
         return DrainingNode(source.claim, source.node, source.pool, [pod for pod in pods if not pod.is_finished])
 
     def _with_listed_pods(self, node: DrainingNode) -> DrainingNode:

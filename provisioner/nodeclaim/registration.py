@@ -12,6 +12,7 @@ from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_me
 from provisioner.runtime.watches import watch
 from rabbet.api import names
 from rabbet.api.core.node import Node
+from rabbet.api.karpenter.gang_launch import unfinished_launch
 from rabbet.api.karpenter.initialization import what_node_lacks
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, REGISTERED, NodeClaim
 from rabbet.api.karpenter.pod_reservation import RESERVATION
@@ -105,6 +106,8 @@ class RegistrationController:
     def _advance(self, claim: NodeClaim, node: Node) -> datetime | None:
         context = self._context
         if names.REGISTERED not in node.meta.labels:
+            if unfinished_launch(claim):
+                return None
             try:
                 late = context.provider.late_labels(claim.provider_id, claim.meta.labels)
             except CloudError as error:

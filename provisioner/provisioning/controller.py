@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from provisioner.provisioning.batcher import Batcher
 from provisioner.provisioning.fault_isolation import plan_around_bugs
+from provisioner.provisioning.gang_launches import launch_gangs
 from provisioner.provisioning.turns import Turns
 from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
@@ -170,13 +171,14 @@ class ProvisioningController:
         return claim.meta.is_deleting and not any(map(is_movable, pods))
 
     def _without_backed_off_pods(self, snapshot: Snapshot) -> Snapshot:
-        pods, moment = [], now()
+        pods, gangs, moment = [], set[str](), now()
         for pod in snapshot.pending:
             if objection := self._context.launch_backoff.objection(pod.meta.uid, moment):
                 self._context.events.warning(POD, pod.meta, "FailedScheduling", objection)
+                gangs |= {pod.gang.key} if pod.gang else set()
             else:
                 pods.append(pod)
-        return replace(snapshot, pending=tuple(pods))
+        return replace(snapshot, pending=tuple(pod for pod in pods if not (pod.gang and pod.gang.key in gangs)))
 
     def _plan(self, snapshot: Snapshot) -> Plan:
         counters.QUEUE_DEPTH.set(sum(not pod.is_virtual for pod in snapshot.pending))
@@ -206,7 +208,9 @@ class ProvisioningController:
             for pod in unplaced.pods:
                 context.events.warning(POD, pod.meta, "FailedScheduling", unplaced.reason)
         nodes = within_launch_backoff(planned.nodes, context.launch_backoff.is_tripped)
-        nodes = small_teams_first(nodes)
+        for node, claim in launch_gangs(context, nodes, plan_id):
+            self._nominate(node.pods, f"nodeclaim/{claim.name}")
+        nodes = small_teams_first([node for node in nodes if not node.gang])
         for start in range(0, len(nodes), _CLAIMS_AT_ONCE):
             if start and self._turns.is_other_team_waiting():
                 return False

@@ -27,6 +27,7 @@ from rabbet.disruption.gate_health import GateHealth
 from rabbet.disruption.policy import Policy
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
+from rabbet.planner.gangs import launches
 from rabbet.program.feature_gates import CAPACITY_BUFFER, NODE_OVERLAY, STATIC_CAPACITY
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 from rabbet.scheduling.trend import Trend
@@ -71,6 +72,7 @@ class Context:
         self.uses_overlays = settings.is_enabled(NODE_OVERLAY)
         if self.uses_overlays:
             informers.overlays.listen(self._overlays_changed)
+        self.gang_shortages = launches.Shortages()
         self.gate_health = GateHealth()
         self.launching = threading.Lock()
         """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.
@@ -90,6 +92,9 @@ class Context:
         self._threads = ThreadPoolExecutor(12, "writes")
         self.state_store.keep(CLOUD, provider.dump_state, provider.restore)
         self.state_store.keep("brakes", self.launch_backoff.dump, self.launch_backoff.restore)
+        self.state_store.keep(
+            launches.SECTION, lambda: msgspec.json.encode(self.gang_shortages), self._restore_shortages
+        )
         self.state_store.keep(PUBLISHED_SETTINGS, self._published_settings, lambda _: None)
 
     def controller(
@@ -132,7 +137,11 @@ class Context:
     def snapshot(self, objects: Objects | None = None) -> Snapshot:
         objects = objects or self.informers.objects()
         objects = objects if self.uses_overlays else msgspec.structs.replace(objects, overlays=())
-        return build_snapshot(objects, self.provider.instance_types, now(), paused=self._paused())
+        snapshot = build_snapshot(objects, self.provider.instance_types, now(), paused=self._paused())
+        return msgspec.structs.replace(snapshot, gang_shortages=self.gang_shortages.avoided(now()))
+
+    def _restore_shortages(self, saved: bytes) -> None:
+        self.gang_shortages = launches.Shortages.decode(saved)
 
     def pools_snapshot(self) -> Snapshot:
         """A snapshot with only the NodePools, which is quick to take."""

@@ -111,7 +111,7 @@ def decode_pod_source(raw: bytes | msgspec.Raw) -> PodSource:
     written, meta = wire.template or wire.spec.template, replace(wire.metadata, annotations={})
     template = msgspec.json.decode(written, type=WireTemplate)
     labels = template.metadata.labels
-    constraints = replace(read_constraints(template.spec, meta.namespace, labels), is_in_gang=False)
+    constraints = read_constraints(template.spec, meta.namespace, labels)
     pod = Pod(Meta(namespace=meta.namespace, labels=labels), constraints, is_virtual=True)
     return PodSource(meta, pod, wire.spec.replicas, hashlib.sha256(written).hexdigest()[:12])
 

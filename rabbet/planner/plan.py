@@ -1,6 +1,7 @@
 """The planner: from a snapshot to the nodes to launch, with a reason for every pod that gets none."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from rabbet.planner.assign.pod_groups import PodGroup, group_pods, in_order, top
 from rabbet.planner.batches.run import BatchPlanner
 from rabbet.planner.batches.split import needs_batches
 from rabbet.planner.explain.refusals import RefusalInputs, refusals
+from rabbet.planner.gangs.in_turn import plan_with_gangs
 from rabbet.planner.new_nodes.headroom import with_headroom
 from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
 from rabbet.planner.offerings.custom_labels import LabelChoices
@@ -34,6 +36,8 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS, trends: Mapping[str, 
 
     The new nodes of a NodePool that rises in `trends` get headroom.
     """
+    if any(pod.gang for pod in snapshot.pending):
+        return plan_with_gangs(partial(_plan, choices=None), snapshot, options, trends)
     return _plan(snapshot, options, trends, None)
 
 

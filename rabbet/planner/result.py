@@ -31,6 +31,8 @@ class NewNode(Struct, frozen=True):
     min_values_relaxed: bool = False
     prepaid: float = 0.0
     """The part of its price that a capacity reservation or a commitment pays already."""
+    gang: str = ""
+    """The key of the gang whose new nodes have to be launched all together."""
 
     @property
     def price(self) -> float:

@@ -48,7 +48,10 @@ def planned_first(snapshot: Snapshot, slow_workloads: Collection[str] = ()) -> t
         highest = max(map(_claim_on_limits, rest))
         first = [pod for pod in first if _claim_on_limits(pod) >= highest]
     tied = _tied_together(first, rest)
-    return tuple(pod for pod in first if id(pod) not in tied)
+    first = [pod for pod in first if id(pod) not in tied]
+    chosen = set(map(id, first))
+    split = {pod.gang.key for pod in snapshot.pending if pod.gang and id(pod) not in chosen}
+    return tuple(pod for pod in first if not (pod.gang and pod.gang.key in split))
 
 
 def small_teams_first(nodes: Sequence[NewNode]) -> list[NewNode]:

@@ -48,12 +48,16 @@ def without_voluntary_disruptions(snapshot: Snapshot) -> Snapshot:
 
 
 def within_launch_backoff(nodes: Iterable[NewNode], is_failing: Callable[[str], bool]) -> list[NewNode]:
-    """The planned nodes to launch. A NodePool whose launches fail gets one, to find out whether it has recovered."""
-    allowed, tried = [], set()
-    for node in nodes:
-        if node.pool.name not in tried or not is_failing(node.pool.name):
-            allowed.append(node)
-        tried.add(node.pool.name)
+    """The planned nodes to launch. A NodePool whose launches fail gets one, or one gang's, as a trial."""
+    together: dict[str | int, list[NewNode]] = {}
+    for index, node in enumerate(nodes):
+        together.setdefault(node.gang or index, []).append(node)
+    allowed, tried = [], set[str]()
+    for each in together.values():
+        pools = {node.pool.name for node in each}
+        if not any(map(is_failing, pools & tried)):
+            allowed += each
+            tried |= pools
     return allowed
 
 

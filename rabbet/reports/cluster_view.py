@@ -20,6 +20,7 @@ from rabbet.disruption.history import SECTION, decode_history
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.kube import kinds
 from rabbet.kube.client import ApiError, Client, NotFoundError
+from rabbet.planner.gangs import launches
 from rabbet.planner.options import Options
 from rabbet.reports.errors import ReportError
 from rabbet.reports.installation import KARPENTER, cluster_region, find_named
@@ -28,6 +29,7 @@ from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.state import config_map, observation
 from rabbet.state.buffers import list_buffers
 from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
+from rabbet.state.gangs import GROUP_KINDS, group_sizes, with_gangs
 from rabbet.state.listing import list_objects
 from rabbet.state.objects import Objects, by_key
 from rabbet.state.observation import OBSERVATION_MAP, Observation
@@ -93,7 +95,9 @@ class ClusterView:
                 )
             return built[key]
 
-        return build_snapshot(objects, types_for, self.now, paused=self.saved_state.published_settings.paused)
+        snapshot = build_snapshot(objects, types_for, self.now, paused=self.saved_state.published_settings.paused)
+        shortages = launches.Shortages.decode(self.saved_state.section(launches.SECTION))
+        return structs.replace(snapshot, gang_shortages=shortages.avoided(self.now))
 
     @cached_property
     def hosts(self) -> dict[str, StateNode]:
@@ -171,6 +175,10 @@ def _list(cloud: Cloud, client: Client, notes: list[str]) -> Objects:
             f"the cluster at {server} does not serve {version}: it has neither Rabbet nor Karpenter 1.0 or later"
         ) from error
     deployments = _if_allowed(lambda: client.list(DEPLOYMENT), "Deployments, which show what can surge", notes)
+    sources = {pod.gang.source for pod in objects.pods if pod.gang}
+    listings = ((kind, client.list(kind)) for kind in GROUP_KINDS if kind.group in sources)
+    sizes = _if_allowed(lambda: group_sizes(listings), "PodGroups", notes)
+    objects = structs.replace(objects, pods=with_gangs(objects.pods, sizes or {}))
     buffers = _if_allowed(lambda: list_buffers(client), "CapacityBuffers", notes)
     overlays = _if_allowed(lambda: client.list(kinds.NODE_OVERLAY), "NodeOverlays", notes)
     return structs.replace(

@@ -9,9 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.core.gang import Gang
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_kinds import GATED, Keep, keeping_kind, unplannable_kind
+from rabbet.api.karpenter.gang_launch import unfinished_launch
 from rabbet.api.karpenter.nodeclaim import LAUNCHED, NodeClaim
 from rabbet.api.meta import find_condition
 from rabbet.api.resources import CPU, MEMORY, PODS, readable_amount
@@ -51,6 +53,7 @@ class PodAnswer(Struct, rename="camel", kw_only=True):
     state: PodState
     summary: str
     needs: list[str] = []
+    gang: str | None = None
     node: str | None = None
     waiting_for: list[str] = []
     pools: list[Reason] = []
@@ -93,8 +96,22 @@ def explain_pod(pod: Pod, view: ClusterView, objection: str | None = None) -> Po
     answer = _settled(pod, view) or _reserved(pod, view) or _planned(pod, view)
     if answer.state is PodState.NEEDS_NODE:
         answer.last_objection = objection
+    if pod.gang:
+        answer.gang = pod.gang.title
+        answer.waiting_for += _gang_waits(pod.gang, answer, view) if answer.is_pending else ()
     needs = list(_needs(pod, view))
     return replace(answer, pod=pod.meta.key, needs=needs, created_at=pod.meta.created_at, data=view.freshness)
+
+
+def _gang_waits(gang: Gang, answer: PodAnswer, view: ClusterView) -> Iterator[str]:
+    launches = {each for claim in view.objects.claims if (each := unfinished_launch(claim)) and each.gang == gang.key}
+    for launch in launches:
+        launched = sum(claim.is_launched and unfinished_launch(claim) == launch for claim in view.objects.claims)
+        yield f"instances for all {launch.nodes} nodes of gang {gang.title}, of which {launched} have one"
+    if 0 < gang.present < gang.size:
+        yield f"{counted(gang.size - gang.present, 'more pod')} of gang {gang.title}"
+    if any(each.code == "gang-no-zone" for each in answer.pools):
+        yield f"one zone with capacity for the whole of gang {gang.title}"
 
 
 def _needs(pod: Pod, view: ClusterView) -> Iterator[str]:

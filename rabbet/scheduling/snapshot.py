@@ -1,6 +1,7 @@
 """Everything that a plan depends on, as plain values."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -108,6 +109,8 @@ class Snapshot(Struct, frozen=True):
     """Labels by namespace."""
     broken_pools: Mapping[str, str] = {}
     """NodePools that cannot be used until someone fixes them, each with the reason."""
+    gang_shortages: Mapping[str, Mapping[str, datetime]] = {}
+    """By the key of each gang whose launch has been ended, the zones that it still avoids, and until when."""
     overlay_conflicts: Mapping[str, str] = {}
     """NodeOverlays that apply nowhere, each with the reason."""
     prepaid: Prepaid = Prepaid()

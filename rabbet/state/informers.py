@@ -10,6 +10,7 @@ from rabbet.kube import kinds
 from rabbet.kube.client import Client
 from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import ClassKind, Kind
+from rabbet.state.gangs import GROUP_KINDS, group_sizes, with_gangs
 from rabbet.state.objects import Objects
 
 T = TypeVar("T", bound=Object)
@@ -89,15 +90,21 @@ class InformersWithNodePools(Informers):
         self.overlays = self.watch(kinds.NODE_OVERLAY)
         self.budgets = self.watch(kinds.DISRUPTION_BUDGET)
         self.attachments = self.watch(kinds.VOLUME_ATTACHMENT)
+        self.pod_groups = [self.watch(kind) for kind in GROUP_KINDS]
         self.claims_by_pool = self.claims.index(lambda claim: claim.pool_name)
         self.claims_by_class = self.claims.index(lambda claim: claim.class_name)
         self.attachments_by_node = self.attachments.index(lambda attachment: attachment.node_name)
 
     def objects(self) -> Objects:
+        objects = super().objects()
         return replace(
-            super().objects(),
+            objects,
+            pods=with_gangs(objects.pods, self.group_sizes()),
             pools=self.pools.all(),
             classes=self.classes.all(),
             budgets=self.budgets.all(),
             overlays=self.overlays.all(),
         )
+
+    def group_sizes(self) -> dict[str, int]:
+        return group_sizes((each.kind, each.all()) for each in self.pod_groups)

@@ -1,6 +1,6 @@
 """Turns a cluster's objects into the planner's snapshot."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -54,6 +54,7 @@ def build_snapshot(
     waiting = [pod for pod in objects.pods if (pod.is_unbound if every_unbound_pod else pod.needs_new_room)] + moving
     # These take their reservations too, or the capacity would look free until they are nominated.
     waiting += (pod for pod in objects.pods if pod.awaits_nomination and not pod.nominated_node)
+    waiting += _rest_of_gangs(waiting, objects.pods)
     waiting += objects.virtual_pods
     snapshot = Snapshot(
         with_usage(pool_states, hosts),
@@ -83,6 +84,14 @@ def _prepaid(hosts: Iterable[StateNode]) -> Prepaid:
     staying = [(host, host.claim) for host in hosts if host.claim and not host.is_leaving]
     running = Prepaid().with_running(host for host, claim in staying if claim.is_launched)
     return running.with_launched(host for host, claim in staying if not claim.is_launched)
+
+
+def _rest_of_gangs(waiting: Sequence[Pod], pods: Iterable[Pod]) -> list[Pod]:
+    """A gang's scheduler may call only some of its pods unschedulable, and hold the others back for them."""
+    gangs = {pod.gang.key for pod in waiting if pod.gang}
+    known = {pod.meta.key for pod in waiting if pod.gang}
+    members = (pod for pod in pods if pod.gang and pod.gang.key in gangs) if gangs else ()
+    return [pod for pod in members if pod.is_unbound and not pod.nominated_node and pod.meta.key not in known]
 
 
 def _pods_by_node(objects: Objects) -> dict[str, list[Pod]]:

@@ -9,6 +9,7 @@ from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import CsiNode
 from rabbet.api.karpenter.capacity_reservation import CapacityReservation
+from rabbet.api.karpenter.gang_launch import unfinished_launch
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, NodeClaim
 from rabbet.api.meta import is_true
@@ -63,8 +64,8 @@ def expected_state_node(
         taints,
         tuple(pod for pod in pods if not pod.is_finished),
         instance_type.attach_limits if instance_type else {},
-        # Until the fleet has chosen, only the pods that it was planned for are sure to fit.
-        is_open=claim.is_launched and not leaving,
+        # Until the fleet has chosen, only the pods that it was planned for are sure to fit. A gang's may be ended.
+        is_open=claim.is_launched and not leaving and not unfinished_launch(claim),
         is_starting=True,
         is_leaving=leaving,
         node=node,

@@ -72,3 +72,7 @@ def test_tenancy_partitions_and_efa_go_only_to_those_who_ask(nodes):
     assert {node["nodePool"] for node in nodes if node["labels"][tenancy] == "dedicated"} == {"dedicated"}
     assert list(spread(nodes, "broker", "karpenter.k8s.aws/placement-group-partition").values()) == [1, 1, 1]
     assert list(spread(nodes, "solver", "zone").values()) == [2]
+
+
+def test_a_gang_is_planned_in_one_zone(nodes):
+    assert list(spread(nodes, "training", "zone").values()) == [4]

@@ -113,6 +113,13 @@ kind: ServiceAccount
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list, watch]
+  # The sizes of gangs.
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
   # CapacityBuffers, and the objects that shape their pods.
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [capacitybuffers]

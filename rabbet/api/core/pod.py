@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from rabbet.api import names
+from rabbet.api.core.gang import VOLCANO_ANNOTATIONS, Gang, read_gang
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints
 from rabbet.api.meta import FALSE, READY, TRUE, Meta, Owner
@@ -16,7 +17,7 @@ from rabbet.api.quantity import Quantity
 
 _MIRROR = "kubernetes.io/config.mirror"
 # Other annotations can be hundreds of kilobytes, and nothing here reads them.
-_KEPT_ANNOTATIONS = ("karpenter.sh/", "rabbet.sh/", "controller.kubernetes.io/", _MIRROR)
+_KEPT_ANNOTATIONS = ("karpenter.sh/", "rabbet.sh/", "controller.kubernetes.io/", *VOLCANO_ANNOTATIONS, _MIRROR)
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -40,6 +41,7 @@ class Pod(Struct, frozen=True, gc=False):
     is_evicted: bool = False
     """Someone has asked the Eviction API to end it."""
     has_only_our_gate: bool = False
+    gang: Gang | None = None
     is_virtual: bool = False
     """It exists only in memory, so that capacity is planned for it. Nothing may be written to it or about it."""
     refused_by: frozenset[str] = frozenset()
@@ -193,6 +195,7 @@ def read_pod(wire: WirePod) -> Pod:
         started_at=status.start_time,
         grace_seconds=spec.termination_grace_period_seconds,
         has_node_name=bool(spec.node_name) and any(each.has_node_name for each in given.managed_fields or ()),
+        gang=read_gang(meta, spec.scheduling_group, spec.workload_ref),
         is_evicted=disrupted is not None and (disrupted.status, disrupted.reason) == (TRUE, "EvictionByEvictionAPI"),
     )
 

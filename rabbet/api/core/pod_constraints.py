@@ -79,8 +79,6 @@ class PodConstraints(Struct, frozen=True, cache_hash=True, weakref=True):
     priority_class: str = ""
     scheduler_name: str = DEFAULT_SCHEDULER
     has_resource_claims: bool = False
-    is_in_gang: bool = False
-    """It names a scheduling group, whose pods the scheduler may have to bind all together or not at all."""
     is_pinned: bool = False
     """Its selector or required affinity allows one node only, by name or by hostname."""
     unmodelled: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
+from rabbet.api.core.gang import GangSource
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
 from rabbet.api.taints import DISRUPTED, is_tolerated
@@ -104,10 +105,12 @@ RESOURCE_CLAIMS = PodKind(
 )
 GANG = PodKind(
     "Gang",
-    lambda pod: pod.constraints.is_in_gang,
-    bind=Bind.NO,
+    lambda pod: pod.gang is not None,
     keep=Keep.UNTIL_REPLACEMENT,
-    why="is in a scheduling group, whose other pods may not run without it",
+    why="is in a gang, whose other pods may not run without it",
+)
+POD_GROUP = PodKind(
+    "In a PodGroup", lambda pod: pod.gang is not None and pod.gang.source is not GangSource.ANNOTATION, bind=Bind.NO
 )
 STATIC = PodKind("Static", lambda pod: pod.is_mirror, launch=False, bind=Bind.NO, move=Move.NO)
 DAEMON = PodKind(
@@ -122,7 +125,7 @@ OTHER_SCHEDULER = PodKind(
 TERMINATING = PodKind("Terminating", _is_terminating, launch=False, bind=Bind.NO, move=Move.NO)
 
 KINDS = (
-    *(TOLERATING, NODE_NAME, PINNED, PINNED_WORKLOAD, RESOURCE_CLAIMS, GANG, STATIC, DAEMON),
+    *(TOLERATING, NODE_NAME, PINNED, PINNED_WORKLOAD, RESOURCE_CLAIMS, GANG, POD_GROUP, STATIC, DAEMON),
     *(BARE, JOB, GATED, OTHER_SCHEDULER, TERMINATING),
 )
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.core.gang import SchedulingGroup, WorkloadReference
 from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER, HostPort, PodConstraints, PodTerm, PreferredNodes, Spread
 from rabbet.api.quantity import Quantity
 from rabbet.api.requirements import Expression, Requirements
@@ -144,8 +145,8 @@ class WirePodSpec(_Wire):
     scheduling_gates: tuple[_Named, ...] = ()
     resource_claims: tuple[_Named, ...] = ()
     # Kubernetes 1.35 has the first, and later versions the second.
-    workload_ref: _Present | None = None
-    scheduling_group: _Present | None = None
+    workload_ref: WorkloadReference | None = None
+    scheduling_group: SchedulingGroup | None = None
     termination_grace_period_seconds: int = 30
 
     def volume_claims(self, pod_name: str) -> tuple[str, ...]:
@@ -169,7 +170,8 @@ def read_constraints(
     """A spec's constraints. `running` has the requests that containers really hold, by name, during a resize."""
     has_inline_disk = any(volume.is_inline_disk for volume in spec.volumes)
     keyed = {key: labels[key] for key in _label_keys(spec) if key in labels}
-    key = _encode((replace(spec, node_name="", volumes=()), namespace, keyed, running, has_inline_disk))
+    shared = replace(spec, node_name="", volumes=(), workload_ref=None, scheduling_group=None)
+    key = _encode((shared, namespace, keyed, running, has_inline_disk))
     constraints = _known.get(key)
     if constraints is None:
         constraints = _known[key] = _constraints(spec, namespace, keyed, running or {}, has_inline_disk)
@@ -224,7 +226,6 @@ def _constraints(
         priority_class=spec.priority_class_name,
         scheduler_name=spec.scheduler_name or DEFAULT_SCHEDULER,
         has_resource_claims=bool(spec.resource_claims),
-        is_in_gang=spec.workload_ref is not None or spec.scheduling_group is not None,
         is_pinned=_is_pinned(terms),
         unmodelled=(
             *(["a disk named in the pod itself"] if has_inline_disk else []),

@@ -116,6 +116,9 @@ class Rescheduler:
     ) -> Command | Blocker:
         """The command that reschedules the pods now on `sources`. With `launches_fewest`, price comes second."""
         moving, emptied = self._cluster.drained(sources)
+        if may_launch and any(pod.gang for pod in moving):
+            # Only the planner keeps a gang in its zone.
+            hints = {**hints, **{pod.meta.key: NEW_NODE for pod in moving if pod.gang}}
         attempt = partial(self._reschedule, method, sources, moving, may_launch, launches_fewest)
         found = attempt(emptied, hints)
         if isinstance(found, Command) or not method.is_replacement:
@@ -315,5 +318,6 @@ def _looks_at_others(pod: Pod) -> bool:
         or constraints.affinity
         or constraints.anti_affinity
         or pod.volume_claims
+        or pod.gang
         or constraints.has_preferences
     )

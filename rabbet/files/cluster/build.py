@@ -20,10 +20,12 @@ from rabbet.files.cluster.application import Application
 from rabbet.files.cluster.buffers import read_buffers
 from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.cluster.pod_defaults import PodDefaults
+from rabbet.files.cluster.pod_groups import is_pod_group, read_group_sizes
 from rabbet.files.cluster.storage import StorageBuilder
 from rabbet.files.cluster.workloads import Workloads
 from rabbet.files.documents import Document
 from rabbet.files.skipped import Skipped
+from rabbet.state.gangs import with_gangs
 from rabbet.state.objects import Objects, by_key
 
 _KUBELET_MAX_PODS = 110
@@ -43,7 +45,8 @@ def read_cluster(
     cloud: Cloud, documents: Iterable[Document], namespace: str = "default", *, at_peak: bool = False
 ) -> FileCluster:
     """Builds the cluster, with `namespace` for objects that name none. Raises InputError."""
-    manifests = Manifests(cloud.class_kind.class_type, documents, namespace)
+    documents = list(documents)
+    manifests = Manifests(cloud.class_kind.class_type, (e for e in documents if not is_pod_group(e)), namespace)
     notes = manifests.notes
     admission, storage = PodDefaults(manifests), StorageBuilder(manifests)
     nodes = [_node(each) for each in manifests.checked("Node")]
@@ -61,7 +64,7 @@ def read_cluster(
             classes += (assumed,)
     labelled = {each.name: each.body["metadata"].get("labels", {}) for each in manifests.checked("Namespace")}
     objects = Objects(
-        pods=pods,
+        pods=with_gangs(pods, read_group_sizes(documents, namespace)),
         nodes=nodes,
         claims=[each.decode(decode_claim) for each in manifests.checked("NodeClaim")],
         pools=pools.pools,

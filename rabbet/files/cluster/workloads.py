@@ -97,7 +97,9 @@ class Workloads:
         owner = Owner("", "Job" if kind in JOB_KINDS else kind, name, workload.body["metadata"]["uid"], controller=True)
         if kind in _WITH_REPLICA_SETS:
             owner = replace(owner, kind="ReplicaSet", name=f"{name}-{labels[_REVISION_LABELS[kind]]}")
-        sample = workload.decode(decode_pod, {"metadata": {"namespace": namespace, "labels": labels}, "spec": spec})
+        annotations = template.get("metadata", {}).get("annotations", {})
+        metadata = {"namespace": namespace, "labels": labels, "annotations": annotations}
+        sample = workload.decode(decode_pod, {"metadata": metadata, "spec": spec})
         sample = replace(sample, has_node_name=bool(sample.node_name))
         shared = tuple(e["persistentVolumeClaim"]["claimName"] for e in spec["volumes"] if "persistentVolumeClaim" in e)
         ephemeral = [each.get("name", "") for each in spec["volumes"] if "ephemeral" in each]
@@ -120,7 +122,7 @@ class Workloads:
                     self._storage.add_claim(workload, f"{prefix}-{pod_name}", claim)
                 self._add_ephemeral_claims(workload, pod_name, spec)
                 used += (*(f"{each}-{pod_name}" for each in templates), *(f"{pod_name}-{each}" for each in ephemeral))
-            meta = Meta(pod_name, namespace, key, labels=own_labels, owners=owners)
+            meta = Meta(pod_name, namespace, key, labels=own_labels, annotations=sample.meta.annotations, owners=owners)
             yield replace(sample, meta=meta, volume_claims=used)
 
     def _controller_labels(self, workload: Manifest, present: Sequence[Pod]) -> dict[str, str]:

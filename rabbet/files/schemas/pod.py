@@ -239,13 +239,17 @@ POD_SPEC = fields(
         "priority": whole(),
         "schedulingGates": list_of(_NAMED),
         "resourceClaims": list_of(_NAMED),
+        "schedulingGroup": fields({"podGroupName": text}, required=["podGroupName"], unread=""),
+        "workloadRef": fields(
+            dict.fromkeys(("name", "podGroup", "podGroupReplicaKey"), text), required=("name", "podGroup")
+        ),
         **dict.fromkeys(("nodeName", "priorityClassName", "runtimeClassName", "schedulerName"), text),
     },
     required=["containers"],
     unread="""activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
         ephemeralContainers hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets
-        preemptionPolicy readinessGates restartPolicy schedulingGroup securityContext serviceAccount serviceAccountName
-        setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds workloadRef""",
+        preemptionPolicy readinessGates restartPolicy securityContext serviceAccount serviceAccountName
+        setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds""",
     elsewhere={
         **dict.fromkeys(("nodeAffinity", "podAffinity", "podAntiAffinity"), "affinity"),
         **dict.fromkeys(("requests", "limits"), "a container's resources"),

@@ -70,7 +70,7 @@ def _model(active: Sequence[Pod], scheduler_names: Collection[str]) -> Pod | Non
         return None
     newest = max(active, key=lambda pod: (pod.meta.created_at or _LONG_AGO, pod.meta.name))
     newest = replace(newest, is_gated=False)
-    return newest if may_launch_for(newest) and may_bind(newest, scheduler_names) else None
+    return newest if not newest.gang and may_launch_for(newest) and may_bind(newest, scheduler_names) else None
 
 
 def within_quotas(

@@ -1,0 +1,1 @@
+"""Gangs: planning all of their nodes or none, and seeing each launch through."""
