@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests start hundreds of Python processes, and each would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint unit cluster bench chaos clean
+.PHONY: demo test lint unit cluster bench chaos dist check-image clean
 
 demo: $(VENV)/.sandbox
 	@$(BIN)/rabbet demo
@@ -31,6 +31,13 @@ chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos --crashes
 	$(BIN)/python -m tests.chaos --upgrade
 	$(BIN)/python -m tests.chaos
+
+dist: $(VENV)/.sandbox
+	rm -rf dist
+	$(BIN)/python -m scripts.make_dist dist
+
+check-image: dist
+	$(BIN)/python -m tests.image dist/rabbet-*-image.tar
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

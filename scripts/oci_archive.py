@@ -34,7 +34,7 @@ def _layer(folder):
 
 
 def write_image(path, name, architecture, config, folders):
-    """`name` is `repository:tag`, and `config` has such keys as `User` and `Cmd`. The same files give the same bytes."""
+    """`name` is `repository:tag`, and `config` has such keys as `User` and `Cmd`."""
     files = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
 
     def blob(kind, content):

@@ -3,7 +3,7 @@
 observe: false
 
 image:
-  # Required. Build the project's Dockerfile and push it to a registry of your own.
+  # Required. Build the image with `make dist` or the Dockerfile, and push it to a registry of your own.
   repository: ""
   # The chart's appVersion when empty.
   tag: ""

@@ -1,5 +1,6 @@
 """`diff --prune`, the length of a rollout, and Markdown."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -7,12 +8,13 @@ import yaml
 from markdown_it import MarkdownIt
 
 from rabbet.api import names
+from rabbet.api.core.workloads import decode_disruption_budget
 from rabbet.cli.commands.diff import as_markdown
 from rabbet.cli.markdown import MarkdownScreen
 from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.reports.diff import make_diff
 from rabbet.reports.proposal import read_proposal
-from testkit.manifests import node_class, node_pool
+from testkit.manifests import node_class, node_pool, pod_budget
 from tests.builders import NOW, pod
 from tests.reports.views import machine, view
 
@@ -108,6 +110,13 @@ SOON = NOW + timedelta(minutes=1)
 )
 def test_a_rollout_is_a_canary_and_then_waves_as_the_budgets_allow(diff, budgets, seconds):
     assert diff(cluster(10), rolled(*budgets)).rollout_seconds == seconds
+
+
+def test_a_pod_disruption_budget_lengthens_a_wave(diff):
+    status = {"disruptionsAllowed": 2, "currentHealthy": 10, "desiredHealthy": 8, "expectedPods": 10}
+    budget = decode_disruption_budget(json.dumps(pod_budget("web", maxUnavailable=2) | {"status": status}).encode())
+    # After the canary, nine pods go two at a time: four more turns of 15 s.
+    assert diff(cluster(10, budgets=[budget]), rolled({"nodes": "100%"})).rollout_seconds == 2 * WAVE + 4 * 15
 
 
 def test_markdown_leads_with_the_verdict_and_lists_the_nodes(diff):
