@@ -32,7 +32,7 @@ from rabbet.state.observation import Bill, Observation
 _TICK, _REPRICE_SECONDS = 1, 15
 _LONGEST_TICK = 60
 """A longer gap means that the process was stopped, and saw nothing."""
-_PLACEMENT_PATIENCE = timedelta(seconds=15)
+_PLANNING_PATIENCE, _LAUNCH_PATIENCE = timedelta(seconds=15), timedelta(minutes=1)
 
 
 class Forecast:
@@ -70,6 +70,7 @@ class Forecast:
         now = self._clock.now().replace(microsecond=0)
         self.observation, self._ticked_at = earlier or Observation(now, now), self._clock.seconds
         self._workloads.start(self._nodes.start(saved_nodes(self._real) if nodes is None else nodes))
+        self._pods.count_budgets()
         self._real.claims.listen(self._real_claim_changed)
         self._real.pods.listen(self._real_pod_changed)
         self._price()
@@ -140,15 +141,17 @@ class Forecast:
 
     def _unplaced(self) -> list[Pod]:
         """The real pods that run, and for which Rabbet would launch nothing. Leaving them out would be no saving."""
-        overdue = self._clock.now() - _PLACEMENT_PATIENCE
+        now, boot = self._clock.now(), timedelta(seconds=self._measurements.boot_seconds)
 
-        def running_originals(copies: Iterable[Pod]) -> list[Pod]:
-            late = (pod for pod in copies if pod.is_unbound and (pod.meta.created_at or overdue) <= overdue)
-            return [real for real in map(self._workloads.real_of, late) if real and real.node_name]
+        def waiting_for(patience: timedelta, copies: Iterable[Pod]) -> dict[str, Pod]:
+            late = (pod for pod in copies if pod.is_unbound and (pod.meta.created_at or now) + patience <= now)
+            return {real.meta.uid: real for real in map(self._workloads.real_of, late) if real and real.node_name}
 
-        if not running_originals(self._unschedulable.get("yes")):
+        copies = self._unschedulable.get("yes")
+        if not waiting_for(_PLANNING_PATIENCE, copies):
             return []
-        return running_originals(self.context.snapshot().pending)
+        unplanned = waiting_for(_PLANNING_PATIENCE, self.context.snapshot().pending)
+        return list((unplanned | waiting_for(2 * boot + _LAUNCH_PATIENCE, copies)).values())
 
     def _rated(self, bill: Bill, hosts: Sequence[StateNode]) -> Bill:
         premium = self._measurements.spot_premium

@@ -37,6 +37,10 @@ class Pods:
         budgets.listen(self._recount_soon)
         context.api.evict = self.evict
 
+    def count_budgets(self) -> None:
+        for namespace in {budget.meta.namespace for budget in self._real_budgets.all()}:
+            self._recount(namespace)
+
     def bind(self, pod: Pod, node_name: str) -> None:
         now, real = self._clock.now(), self.real_of(pod)
         self._api.put(POD, replace(pod, node_name=node_name, is_unschedulable=False, started_at=now))

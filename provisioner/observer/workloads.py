@@ -198,6 +198,10 @@ class Workloads:
         """A ReplicaSet chooses by where its pods are, so here it may choose another than it really did."""
         if not spare.is_active:
             return
+        last = self.real_of(spare)
+        if (real := last and self._real.pods.get(last.meta.key)) and real.is_finished:
+            self._pods.remove(spare)
+            return
         chosen = spare
         if spare.owner_kind == REPLICA_SET:
             alike = [each for each in self._copies.get(group) if each.constraints == spare.constraints]

@@ -1,0 +1,21 @@
+from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.sandbox.bundled import DEPLOY
+from tests.cloud.aws.fixtures import node_class
+
+
+def test_a_read_only_provider_resolves_a_class_with_the_observers_policy_alone(aws, new_provider, clock):
+    provider, given = new_provider(is_read_only=True), node_class()
+    assert all(condition.is_true for condition in provider.resolve(given).conditions)
+    clock.advance(7200)
+    provider.maintain()
+
+    assert provider.image_for(given, provider.instance_types(given, Kubelet())[0]).startswith("ami-")
+    policy, called = (DEPLOY / "aws/observer-policy.json").read_text(), {call.action for call in aws.control.calls()}
+    assert called
+    assert [action for action in called if f':{action}"' not in policy] == []
+
+
+def test_it_sends_no_call_that_could_change_anything(aws, new_provider):
+    errors = new_provider(is_read_only=True).terminate(["aws:///zone/i-0123456789abcdef0"])
+    assert [error.code for error in errors.values()] == ["ReadOnly"]
+    assert not aws.control.calls("TerminateInstances")
