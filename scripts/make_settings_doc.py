@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from extender.settings import ExtenderSettings
+from provisioner.observer.settings import ObserverSettings
 from provisioner.settings import ProvisionerSettings
 from rabbet.program.settings import Settings, show
 from webhook.settings import WebhookSettings
@@ -34,7 +35,9 @@ def render():
     shared = dataclasses.fields(Settings)
     programs = {"Provisioner": ProvisionerSettings, "Extender": ExtenderSettings, "Webhook": WebhookSettings}
     own = (table(name, [f for f in dataclasses.fields(cls) if f not in shared]) for name, cls in programs.items())
-    return "\n".join([INTRODUCTION, table("All three programs", shared), *own])
+    added = [f for f in dataclasses.fields(ObserverSettings) if f not in dataclasses.fields(ProvisionerSettings)]
+    observer = table("Observer, besides the provisioner's", added)
+    return "\n".join([INTRODUCTION, table("All three programs", shared), *own, observer])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # Change nothing, and show beside a running Karpenter what Rabbet would have cost. See docs/getting-started/observe.md.
-# Only rabbet-observer is installed, with `settings`, `provisioner` and `serviceAccount.annotations`.
+# Only rabbet-observer is installed, with `settings` and `provisioner`.
 observe: false
 
 image:
@@ -55,6 +55,8 @@ serviceAccount:
   name: rabbet-provisioner
   # For IRSA: eks.amazonaws.com/role-arn: arn:aws:iam::<account>:role/<role>
   annotations: {}
+  # The same for observe mode, whose account is rabbet-observer and whose role should only read.
+  observerAnnotations: {}
 
 provisioner:
   replicas: 2

@@ -4,7 +4,7 @@ from rabbet.sandbox.bundled import DEPLOY
 from tests.deploy.test_chart import env_of, pod_of, rendered, rules_of
 
 EVERYTHING_ON = "--set=crds.install=true,scheduler.enabled=true,certManager.enabled=true,settings.reservedENIs=1"
-REUSED_ACCOUNT = "--set=serviceAccount.create=false,serviceAccount.name=karpenter"
+REUSED_ACCOUNT = "--set=serviceAccount.create=false,serviceAccount.name=karpenter,serviceAccount.annotations.role=all"
 
 
 def observing():
@@ -16,6 +16,7 @@ def test_one_value_installs_the_observer_and_nothing_else():
     assert set(observing()) == {("ConfigMap", "rabbet-observation"), *((kind, "rabbet-observer") for kind in kinds)}
     pod = pod_of(observing(), "observer")
     assert (pod["serviceAccountName"], pod["containers"][0]["command"]) == ("rabbet-observer", ["rabbet-observer"])
+    assert "annotations" not in observing()["ServiceAccount", "rabbet-observer"]["metadata"]
     assert "priorityClassName" not in pod
     assert observing()["Deployment", "rabbet-observer"]["spec"]["replicas"] == 1
 
@@ -34,6 +35,7 @@ def test_it_forecasts_with_the_settings_that_the_provisioner_would_get():
 
 def test_its_iam_policy_only_reads():
     statements = json.loads((DEPLOY / "aws/observer-policy.json").read_text())["Statement"]
-    actions = [name for each in statements for name in ([*a] if isinstance(a := each["Action"], list) else [a])]
+    listed = (each["Action"] for each in statements)
+    actions = [name for each in listed for name in (each if isinstance(each, list) else [each])]
     assert actions
     assert [name for name in actions if not name.partition(":")[2].startswith(("Describe", "Get"))] == []

@@ -5,7 +5,7 @@
 ---
 apiVersion: v1
 kind: ServiceAccount
-{{ include "rabbet.metadata" (merge (pick .Values.serviceAccount "annotations") $self) }}
+{{ include "rabbet.metadata" (merge (dict "annotations" .Values.serviceAccount.observerAnnotations) $self) }}
 ---
 # Made here, since the right to create a ConfigMap cannot be limited to a name.
 apiVersion: v1

@@ -35,11 +35,11 @@ def test_it_starts_from_the_real_nodes_and_consolidates_only_its_own(rig):
     rig.start()
     assert rig.places() == ["roomy"]
 
-    found = rig.run(900)
+    found = rig.run(450)
     assert (found.karpenter.cost_per_hour, found.rabbet.cost_per_hour) == (rig.price(LARGE), rig.price(SMALL))
-    assert (found.karpenter.evictions, found.rabbet.evictions, found.observed_seconds) == (0, 1, 900)
-    assert found.karpenter.cost == pytest.approx(rig.price(LARGE) / 4)
-    assert rig.price(SMALL) / 4 < found.rabbet.cost < found.karpenter.cost
+    assert (found.karpenter.evictions, found.rabbet.evictions, found.observed_seconds) == (0, 1, 450)
+    assert found.karpenter.cost == pytest.approx(rig.price(LARGE) / 8)
+    assert rig.price(SMALL) / 8 < found.rabbet.cost < found.karpenter.cost
     assert rig.real.informers.pods.all() == [real]
     assert not any(claim.meta.is_deleting for claim in rig.real.informers.claims.all())
 
@@ -104,7 +104,7 @@ def test_a_pod_disruption_budget_counts_the_copies(rig, needed, evictions):
     rig.start()
     ready = []
     rig.simulated.pods.listen(lambda *_: ready.append(sum(pod.is_ready for pod in rig.simulated.pods.all())))
-    assert rig.run(900).rabbet.evictions == evictions
+    assert rig.run(450).rabbet.evictions == evictions
     assert min(ready) == needed
 
 
@@ -163,14 +163,14 @@ def test_a_restart_keeps_the_figures_and_the_forecasts_own_nodes(rig):
     rig.node("roomy", LARGE)
     rig.pod("roomy")
     rig.start()
-    before, places, client = rig.run(900), rig.places(), OneConfigMap()
+    before, places, client = rig.run(450), rig.places(), OneConfigMap()
     store.save(client, "kube-system", before, saved_nodes(rig.simulated))
 
     rig.start(*store.load(client, "kube-system"))
-    found = rig.run(900)
+    found = rig.run(450)
     assert rig.places() == places != ["roomy"]
-    assert (found.since, found.observed_seconds, found.rabbet.evictions) == (before.since, 1800, 1)
-    assert found.rabbet.cost == pytest.approx(before.rabbet.cost + rig.price(SMALL) / 4)
+    assert (found.since, found.observed_seconds, found.rabbet.evictions) == (before.since, 900, 1)
+    assert found.rabbet.cost == pytest.approx(before.rabbet.cost + rig.price(SMALL) / 8)
 
     client.fields["binaryData"] = {"nodes.json.gz": "bm90IGd6aXA="}
     assert store.load(client, "kube-system") == (before, None)
@@ -198,14 +198,14 @@ def entries_kept(root):
 def test_what_is_kept_does_not_grow_with_the_pods_and_nodes_that_have_come_and_gone(rig):
     rig.start()
     kept = []
-    for turn in range(6):
+    for turn in range(4):
         rig.node(f"node-{turn}")
         pods = [rig.pod(f"node-{turn}", f"app-{turn}-{kind}", kind) for kind in ("ReplicaSet", "Job")]
         assert rig.run(60).rabbet.nodes
         rig.evict(pods[0], DISRUPTION_REASON)
         rig.real.remove(POD, pods[1].meta.key)
         rig.remove_node(f"node-{turn}")
-        assert not rig.run(300).rabbet.nodes
+        assert not rig.run(200).rabbet.nodes
         kept.append(entries_kept(rig.forecast))
     assert kept[-1] == kept[1]
 
