@@ -10,6 +10,7 @@ import structlog
 from prometheus_client import REGISTRY
 
 from provisioner.cloud import connect_cloud
+from provisioner.commitment import CommitmentController
 from provisioner.disruption.controller import DisruptionController
 from provisioner.disruption.steering import SteeringController
 from provisioner.metrics.cluster import StateMetrics
@@ -52,6 +53,7 @@ CONTROLLERS = (
     NodeClassController,
     NodePoolController,
     NodeOverlayController,
+    CommitmentController,
     StaticPoolController,
     ProvisioningController,
     BufferController,

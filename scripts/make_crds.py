@@ -12,9 +12,11 @@ import yaml
 
 from rabbet.api import names
 from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND, PROVISIONING
+from rabbet.api.commitment import COMMITMENT_GROUP, COMMITMENT_KIND
 from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.cloud.aws.api.schema import ClassSpecManifest
 from rabbet.schema.capacity_buffer import BufferSpecManifest, BufferStatusManifest
+from rabbet.schema.commitment import CommitmentSpec, CommitmentStatus
 from rabbet.schema.fields import (
     Between,
     Cel,
@@ -142,6 +144,23 @@ KINDS = (
         (_READY, _AGE, _column("Weight", ".spec.weight", "integer", wide=True)),
         versions=("v1alpha1",),
         short_names=("overlays",),
+    ),
+    Kind(
+        COMMITMENT_KIND,
+        COMMITMENT_GROUP,
+        "commitments",
+        "A Commitment declares a Savings Plan or Reserved Instances, so that what is paid for is used first.",
+        CommitmentSpec,
+        CommitmentStatus,
+        (
+            _column("Family", ".spec.family"),
+            _column("Amount", ".spec.amount"),
+            _column("Used", ".status.utilization"),
+            _column("Ends", ".spec.endDate"),
+            _READY,
+            _AGE,
+        ),
+        versions=("v1alpha1",),
     ),
 )
 

@@ -13,7 +13,7 @@ _INTRODUCTION = """\
 
 Every field of Rabbet's kinds. `kubectl explain nodepool.spec` shows the same text in a cluster.
 A field exists in both `v1` and `v1beta1` unless its row names one. NodeClaim is served as `v1` only,
-NodeOverlay as `v1alpha1` and CapacityBuffer as `v1beta1`.
+NodeOverlay and Commitment as `v1alpha1`, and CapacityBuffer as `v1beta1`.
 [Admission](../concepts/admission.md) has the rules that span several fields.
 
 | Type | Written as |

@@ -28,7 +28,7 @@ from rabbet.state.config_map import CLOUD, SavedState, read_saved_state
 
 WORKLOAD_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "ReplicaSet", "PodDisruptionBudget")
 CLUSTER_KINDS = ("PersistentVolume", "StorageClass", "CSIDriver", "CSINode", "VolumeAttachment", "RuntimeClass")
-RABBET_KINDS = ("NodeOverlay", "CapacityBuffer", "NodePool", "NodeClaim", "EC2NodeClass")
+RABBET_KINDS = ("Commitment", "NodeOverlay", "CapacityBuffer", "NodePool", "NodeClaim", "EC2NodeClass")
 
 
 def until(condition, what="", timeout=120):

@@ -50,3 +50,8 @@ def node_overlay(name, selects=None, **spec):
     requirements = [{"key": key, "operator": "In", "values": values} for key, values in (selects or {}).items()]
     head = {"apiVersion": "karpenter.sh/v1alpha1", "kind": "NodeOverlay", "metadata": {"name": name}}
     return head | {"spec": {"requirements": requirements, **spec}}
+
+
+def commitment(name="plan", amount="1", rate="0.5", **spec):
+    head = {"apiVersion": "rabbet.sh/v1alpha1", "kind": "Commitment", "metadata": {"name": name}}
+    return {**head, "spec": {"amount": amount, "rate": rate, **spec}}

@@ -72,6 +72,7 @@ class DisruptionController:
             self.reconcile,
             watch(context.informers.pools, self._pool_or_class_changed),
             watch(context.informers.classes, self._pool_or_class_changed),
+            watch(context.informers.commitments, self._pool_or_class_changed),
             watch(context.informers.overlays, self._pool_or_class_changed),
             initial_keys=[PASS],
             first_retry=0.2,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 import structlog
+from msgspec import UNSET
 
 from provisioner.nodeclaim.failures import note_failure
 from provisioner.runtime import counters
@@ -88,7 +89,13 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
         pool.expire_after,
         pool.termination_grace_period,
     )
-    planned = Planned(node.instance_type.name, offering.zone, offering.capacity_type, offering.price)
+    planned = Planned(
+        node.instance_type.name,
+        offering.zone,
+        offering.capacity_type,
+        offering.price,
+        committed=dict(node.committed) or UNSET,
+    )
     metadata = {
         "generateName": f"{pool.name[:57].rstrip('.-')}-",
         "labels": labels,

@@ -6,13 +6,17 @@ from msgspec import Struct
 
 from rabbet.admission.review import UnknownError, Verdict, review_class, review_pool
 from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND
+from rabbet.api.commitment import COMMITMENT_GROUP, COMMITMENT_KIND
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
+from rabbet.api.karpenter.nodepool import NodePool
+from rabbet.api.requirements import Requirements
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import is_another_providers
 from rabbet.files.documents import Document
 from rabbet.schema.capacity_buffer import read_buffer
+from rabbet.schema.commitment import read_commitment
 from rabbet.schema.findings import Finding, closest, either, finding
 from rabbet.schema.nodeoverlay import read_overlay
 from rabbet.schema.validate import CLAIM_KIND, KARPENTER_GROUP, POOL_KIND, Reading, claim_problems
@@ -50,7 +54,7 @@ def _is_karpenters(cloud: Cloud, document: Document) -> bool:
     group, groups = document.group or document.api_version, _groups(cloud)
     if document.kind in groups and group in ("", "v1", "v1beta1"):
         return True
-    if (document.kind, group) == (BUFFER_KIND, BUFFER_GROUP):
+    if (document.kind, group) == (BUFFER_KIND, BUFFER_GROUP) or group == COMMITMENT_GROUP:
         return True
     return document.kind == cloud.class_kind.name or closest(group, groups.values(), 0.85) is not None
 
@@ -77,11 +81,13 @@ def _review(cloud: Cloud, document: Document, files: _Files) -> Verdict:
     if kind == BUFFER_KIND:
         reading = read_buffer(document.body)
         return Verdict(reading.problems, reading.warnings)
+    if kind == COMMITMENT_KIND:
+        return _review_commitment(cloud, document)
     if kind == OVERLAY_KIND and document.api_version:
         overlay = read_overlay(document.body)
         return Verdict(overlay.problems, overlay.warnings)
     if kind not in groups:
-        guess = closest(kind, (*groups, OVERLAY_KIND))
+        guess = closest(kind, (*groups, OVERLAY_KIND, COMMITMENT_KIND))
         fix = f"did you mean `{guess}`?" if guess else f"Rabbet has {either(groups).replace(' or ', ' and ')}"
         if successor := {**_SUCCESSORS, cloud.former_class_kind: cloud.class_kind.name}.get(kind):
             fix = f"it ended with Karpenter 0.32, so rewrite it as a {successor}"
@@ -91,3 +97,12 @@ def _review(cloud: Cloud, document: Document, files: _Files) -> Verdict:
     if kind == CLAIM_KIND:
         return Verdict(claim_problems(document.body))
     return (review_pool if kind == POOL_KIND else review_class)(cloud, document.body, None, files)
+
+
+def _review_commitment(cloud: Cloud, document: Document) -> Verdict:
+    reading = read_commitment(document.body)
+    covered = NodePool(
+        reading.meta, "", requirements=Requirements.of_labels(reading.value.labels if reading.value else {})
+    )
+    unknown = (Finding(("spec",), each.message, each.fix) for each in cloud.review_pool(covered))
+    return Verdict(reading.problems, (*reading.warnings, *unknown))

@@ -101,6 +101,8 @@ class LaunchRequest(Struct, frozen=True):
     """An earlier process may have sent this token, so only an answer to it can show that nothing was launched."""
     overlays: tuple[NodeOverlay, ...] = ()
     """Those that apply to the NodePool, in order, and without their requirements on its labels."""
+    committed: Mapping[str, str] = {}
+    """Offerings with these labels are paid for, and come before cheaper ones."""
 
 
 class Shortfall(Enum):

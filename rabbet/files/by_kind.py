@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND
+from rabbet.api.commitment import COMMITMENT_GROUP, COMMITMENT_KIND
 from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.api.karpenter.ownership import ClassType, is_misspelt, is_ours
 from rabbet.files.documents import Document
@@ -19,6 +20,7 @@ T = TypeVar("T")
 POOL = "NodePool"
 _GROUPS = {kind: group for group, kind in SCHEMAS} | {
     BUFFER_KIND: BUFFER_GROUP,
+    COMMITMENT_KIND: COMMITMENT_GROUP,
     OVERLAY_KIND: "karpenter.sh",
     POOL: "karpenter.sh",
 }

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from rabbet.api.commitment import COMMITMENT_KIND, COMMITMENT_VERSION, Commitment
 from rabbet.api.core.node import decode_node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.core.volumes import (
@@ -96,6 +97,12 @@ def _decode_overlay(raw: Raw) -> Stored[NodeOverlay]:
     return decode_overlay(raw)
 
 
+def _decode_commitment(raw: Raw) -> Stored[Commitment]:
+    from rabbet.schema.commitment import decode_commitment
+
+    return decode_commitment(raw)
+
+
 def _unscoped(_: Raw) -> bool:
     raise TypeError("other providers have NodePools and NodeClaims too: read them through `referring_to`")
 
@@ -118,5 +125,6 @@ DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudge
 NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", _decode_pool, _unscoped)
 NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", decode_claim, _unscoped)
 NODE_OVERLAY = Kind(OVERLAY_VERSION, OVERLAY_KIND, "nodeoverlays", _decode_overlay, is_optional=True)
+COMMITMENT = Kind(COMMITMENT_VERSION, COMMITMENT_KIND, "commitments", _decode_commitment, is_optional=True)
 # Only for asking whether an instance has an owner.
 CLAIM_OF_ANY_PROVIDER = Kind(NODE_CLAIM.api_version, NODE_CLAIM.name, NODE_CLAIM.plural, decode_claimed_instance)

@@ -106,6 +106,7 @@ def launch_request(
         _own_labels(first, traits),
         (*first.taints, *first.startup_taints),
         is_resend=is_resend,
+        committed=first.committed,
         overlays=overlays,
     )
 
@@ -193,4 +194,4 @@ def _batch_key(claim: NodeClaim, traits: CloudTraits) -> Hashable:
     # Sizes may differ: each type that the requirements allow holds every NodeClaim that has them.
     sizes = claim.requests if claim.planned is None else frozenset(claim.requests)
     labels = frozenset(_own_labels(claim, traits).items())
-    return claim.requirements, labels, claim.taints, claim.startup_taints, sizes
+    return claim.requirements, labels, claim.taints, claim.startup_taints, sizes, frozenset(claim.committed.items())

@@ -31,6 +31,8 @@ class NewNode(Struct, frozen=True):
     min_values_relaxed: bool = False
     prepaid: float = 0.0
     """The part of its price that a capacity reservation or a commitment pays already."""
+    committed: Mapping[str, str] = {}
+    """The labels that the launched node needs for its commitment to pay."""
     gang: str = ""
     """The key of the gang whose new nodes have to be launched all together."""
 

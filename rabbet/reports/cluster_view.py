@@ -180,9 +180,14 @@ def _list(cloud: Cloud, client: Client, notes: list[str]) -> Objects:
     sizes = _if_allowed(lambda: group_sizes(listings), "PodGroups", notes)
     objects = structs.replace(objects, pods=with_gangs(objects.pods, sizes or {}))
     buffers = _if_allowed(lambda: list_buffers(client), "CapacityBuffers", notes)
+    commitments = _if_allowed(lambda: client.list(kinds.COMMITMENT), "Commitments", notes)
     overlays = _if_allowed(lambda: client.list(kinds.NODE_OVERLAY), "NodeOverlays", notes)
     return structs.replace(
-        objects, buffers=buffers or (), overlays=overlays or (), deployments=by_key(deployments or ())
+        objects,
+        buffers=buffers or (),
+        overlays=overlays or (),
+        commitments=commitments or (),
+        deployments=by_key(deployments or ()),
     )
 
 

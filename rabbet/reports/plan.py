@@ -17,6 +17,7 @@ from rabbet.planner.options import Options
 from rabbet.planner.result import NewNode, Plan
 from rabbet.planner.static_nodes import plan_around
 from rabbet.scheduling.refusal import Refusal
+from rabbet.state.commitments import CommitmentUse, commitment_uses
 from rabbet.state.nodepool_readiness import TypesFor
 from rabbet.state.objects import Objects
 from rabbet.state.snapshot_builder import build_snapshot
@@ -80,6 +81,8 @@ class Report(Struct, rename="camel"):
     region: str
     overlay_conflicts: Mapping[str, str] = {}
     """The NodeOverlays that were left out, each with the reason."""
+    commitments: Sequence[CommitmentUse] = ()
+    """With the new nodes."""
     skipped: Sequence[Skipped] = ()
     more_pods_at_peak: int = 0
 
@@ -108,6 +111,9 @@ def make_report(objects: Objects, inputs: PlanInputs, options: Options) -> tuple
         inputs.price_source,
         inputs.region,
         overlay_conflicts=snapshot.overlay_conflicts,
+        commitments=commitment_uses(
+            objects.commitments, snapshot.prepaid.with_launched(made.nodes), snapshot.pool_states
+        ),
     )
     return report, made
 

@@ -18,6 +18,7 @@ from rabbet.reports.cluster_view import ClusterView, Freshness
 from rabbet.reports.plan import Unschedulable, unschedulable
 from rabbet.reports.repack import repack, requested_share
 from rabbet.scheduling.snapshot import NodePoolState, StateNode
+from rabbet.state.commitments import CommitmentUse, commitment_uses
 from rabbet.state.observation import Observation
 
 # Blockers that users have set, as opposed to waits that end by themselves.
@@ -89,6 +90,9 @@ class Status(Struct, rename="camel"):
     saving: Saving
     data: Freshness
     observed: Observation | None = None
+    prepaid_per_hour: float = 0.0
+    """The part of the cost that capacity reservations and commitments pay."""
+    commitments: Sequence[CommitmentUse] = ()
 
 
 def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
@@ -115,6 +119,8 @@ def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
         saving or _saving(view),
         view.freshness,
         view.observed,
+        prepaid_per_hour=round(snapshot.prepaid.paid_for(host for host in snapshot.hosts if not host.is_leaving), 6),
+        commitments=commitment_uses(view.objects.commitments, snapshot.prepaid, snapshot.pool_states),
     )
 
 

@@ -7,25 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.commitment import Commitment
 from rabbet.api.karpenter.capacity_reservation import is_reserved
 
 _ROUNDING = 1e-9
 COMMITTED = "committed"
 
 
-class Coverage(Struct, frozen=True):
-    """The on-demand use that one commitment pays for."""
-
-    name: str
-    labels: Mapping[str, str]
-    """Those that a node must have. Of two commitments that cover the same node, one has all the other's labels."""
-    list_price: float
-    """Dollars an hour of use, at list price."""
-    cost: float
-    """Dollars an hour that it costs."""
-
-    def covers(self, labels: Mapping[str, str]) -> bool:
-        return labels.get(names.CAPACITY_TYPE) == names.ON_DEMAND and self.labels.items() <= labels.items()
+def covers(scope: Mapping[str, str], labels: Mapping[str, str]) -> bool:
+    """Whether a commitment with the labels `scope` pays for a node with these."""
+    return labels.get(names.CAPACITY_TYPE) == names.ON_DEMAND and scope.items() <= labels.items()
 
 
 class Billed(Protocol):
@@ -41,24 +32,28 @@ class Billed(Protocol):
 class Prepaid(Struct, frozen=True):
     """The use of capacity reservations and commitments at one moment."""
 
-    coverages: tuple[Coverage, ...] = ()
-    """In the order in which they apply: the narrowest first."""
+    commitments: tuple[Commitment, ...] = ()
+    """In the order in which they apply: the narrowest first, then the deepest discount."""
     usage: Mapping[tuple[int, ...], float] = {}
-    """Dollars an hour of running nodes at list price, by the indexes of the coverages that apply to them."""
+    """Dollars an hour of running nodes at list price, by the indexes of the commitments that apply to them."""
     claimed: Mapping[str, int] = {}
     """By capacity reservation: the nodes that are planned for it, and that the cloud's count does not show yet."""
 
+    @classmethod
+    def of(cls, commitments: Iterable[Commitment]) -> "Prepaid":
+        return cls(tuple(sorted(commitments, key=lambda each: (-len(each.labels), each.rate, each.name))))
+
     def used(self) -> list[float]:
-        """By coverage, in dollars an hour at list price."""
-        used = [0.0] * len(self.coverages)
+        """By commitment, in dollars an hour at list price."""
+        used = [0.0] * len(self.commitments)
         for indexes, amount in sorted(self.usage.items()):
             for index in indexes:
-                taken = max(0.0, min(amount, self.coverages[index].list_price - used[index]))
+                taken = max(0.0, min(amount, self.commitments[index].list_price - used[index]))
                 used[index], amount = used[index] + taken, amount - taken
         return used
 
     def left(self) -> list[float]:
-        left = (each.list_price - used for each, used in zip(self.coverages, self.used(), strict=True))
+        left = (each.list_price - used for each, used in zip(self.commitments, self.used(), strict=True))
         return [each if each > _ROUNDING else 0.0 for each in left]
 
     def with_running(self, nodes: Iterable[Billed]) -> "Prepaid":
@@ -80,19 +75,21 @@ class Prepaid(Struct, frozen=True):
         """The part of these running nodes' price that stays on the bill when they go, in dollars an hour."""
         nodes = list(nodes)
         reserved = sum(node.price or 0.0 for node in nodes if is_reserved(node.labels))
-        return reserved + (sum(self.used()) - sum(self.without(nodes).used()) if self.coverages else 0.0)
+        return reserved + (sum(self.used()) - sum(self.without(nodes).used()) if self.commitments else 0.0)
 
     def kind_of(self, labels: Mapping[str, str]) -> str:
         """`reserved`, `committed` if a commitment covers such a node, or else empty."""
         if is_reserved(labels):
             return names.RESERVED
-        return COMMITTED if any(each.covers(labels) for each in self.coverages) else ""
+        return COMMITTED if any(covers(each.labels, labels) for each in self.commitments) else ""
 
     def _changed(self, nodes: Iterable[Billed], sign: int) -> "Prepaid":
-        if not self.coverages:
+        if not self.commitments:
             return self
         usage = dict(self.usage)
         for node in nodes:
-            if indexes := tuple(index for index, each in enumerate(self.coverages) if each.covers(node.labels)):
+            if indexes := tuple(
+                index for index, each in enumerate(self.commitments) if covers(each.labels, node.labels)
+            ):
                 usage[indexes] = usage.get(indexes, 0.0) + sign * (node.price or 0.0)
         return replace(self, usage=usage)

@@ -88,6 +88,7 @@ class InformersWithNodePools(Informers):
         self.pools = self.watch(kinds.NODE_POOL.referring_to(class_kind))
         self.classes = self.watch(class_kind)
         self.overlays = self.watch(kinds.NODE_OVERLAY)
+        self.commitments = self.watch(kinds.COMMITMENT)
         self.budgets = self.watch(kinds.DISRUPTION_BUDGET)
         self.attachments = self.watch(kinds.VOLUME_ATTACHMENT)
         self.pod_groups = [self.watch(kind) for kind in GROUP_KINDS]
@@ -104,6 +105,7 @@ class InformersWithNodePools(Informers):
             classes=self.classes.all(),
             budgets=self.budgets.all(),
             overlays=self.overlays.all(),
+            commitments=self.commitments.all(),
         )
 
     def group_sizes(self) -> dict[str, int]:

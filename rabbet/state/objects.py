@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from rabbet.api.capacity_buffer import ResolvedBuffer
+from rabbet.api.commitment import Commitment
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import CsiNode, Storage
@@ -30,6 +31,7 @@ class Objects(Struct, frozen=True):
     pools: Sequence[Stored[NodePool]] = ()
     classes: Sequence[Stored[NodeClass]] = ()
     overlays: Sequence[Stored[NodeOverlay]] = ()
+    commitments: Sequence[Stored[Commitment]] = ()
     daemon_sets: Sequence[DaemonSet] = ()
     budgets: Sequence[DisruptionBudget] = ()
     storage: Storage = Storage()

@@ -66,7 +66,7 @@ def build_snapshot(
         broken,
         overlay_conflicts=conflicts,
     )
-    snapshot = replace(snapshot, prepaid=_prepaid(snapshot.hosts))
+    snapshot = replace(snapshot, prepaid=_prepaid(objects, snapshot.hosts, now))
     return _with_reservations(snapshot, now) if waiting else snapshot
 
 
@@ -80,9 +80,11 @@ def scheduler_snapshot(objects: Objects) -> Snapshot:
     return Snapshot(hosts=tuple(hosts), storage=objects.storage, namespaces=objects.namespaces)
 
 
-def _prepaid(hosts: Iterable[StateNode]) -> Prepaid:
+def _prepaid(objects: Objects, hosts: Iterable[StateNode], now: datetime) -> Prepaid:
+    """Nodes that are leaving are not counted, so that their replacements can take their share."""
+    active = Prepaid.of(each.value for each in objects.commitments if each.value and not each.value.has_ended(now))
     staying = [(host, host.claim) for host in hosts if host.claim and not host.is_leaving]
-    running = Prepaid().with_running(host for host, claim in staying if claim.is_launched)
+    running = active.with_running(host for host, claim in staying if claim.is_launched)
     return running.with_launched(host for host, claim in staying if not claim.is_launched)
 
 

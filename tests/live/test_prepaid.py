@@ -9,7 +9,7 @@ import pytest
 from rabbet.api import names
 from testkit.capacity_reservations import TAGS, buy_block, lend, reserve
 from testkit.driver import deployment, until
-from testkit.manifests import node_class, node_pool
+from testkit.manifests import commitment, node_class, node_pool
 
 pytestmark = pytest.mark.sandbox(
     programs=("extender", "provisioner"),
@@ -19,6 +19,8 @@ pytestmark = pytest.mark.sandbox(
         "TERMINATION_POLL_INTERVAL": "300ms",
         "SUBNET_REFRESH_INTERVAL": "1s",
         "MIN_NODE_AGE": "0s",
+        "WORKLOAD_COOLDOWN": "0s",
+        "CONSOLIDATION_THRESHOLD": "0",
     },
 )
 ID = names.CAPACITY_RESERVATION_ID
@@ -36,7 +38,7 @@ def answer(cluster, *arguments):
 def test_reservations_are_used_first_and_each_kind_is_followed_to_its_end(cluster):
     ec2 = cluster.aws("ec2")
     ordinary, dropped, source = reserve(ec2), reserve(ec2, tags={}), reserve(ec2, count=2, tags={})
-    lent, block = lend(ec2, source), buy_block(ec2, datetime.now(UTC) + timedelta(minutes=40, seconds=20))
+    lent, block = lend(ec2, source), buy_block(ec2, datetime.now(UTC) + timedelta(minutes=40, seconds=15))
     terms = [{"tags": TAGS}, {"id": dropped}]
     pool = node_pool(
         types=["m5.large"],
@@ -54,6 +56,8 @@ def test_reservations_are_used_first_and_each_kind_is_followed_to_its_end(cluste
 
     ec2.cancel_capacity_reservation(CapacityReservationId=ordinary)
     ec2.update_interruptible_capacity_reservation_allocation(CapacityReservationId=source, TargetInstanceCount=0)
+    until(lambda: not running_in(cluster).keys() & {lent, block}, "the reclaim and the end of the block")
+    cluster.wait_running("web", 5)
     cluster.apply(node_class(capacityReservationSelectorTerms=terms[:1]))
     until(lambda: running_in(cluster) == running_in(cluster, "NodeClaim") == {"on-demand": 5}, "each reservation's end")
     cluster.wait_running("web", 5)
@@ -66,3 +70,32 @@ def test_reservations_are_used_first_and_each_kind_is_followed_to_its_end(cluste
     cluster.apply(pool)
     until(lambda: running_in(cluster) == {"on-demand": 4, late: 1}, "consolidation into a new reservation")
     assert len(cluster.ec2.instances()) == 9
+
+
+def test_a_commitment_is_used_in_full_and_left_when_it_ends(cluster):
+    disruption = {"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}
+    cluster.apply(node_class(), node_pool(types=["m5.large", "r5.large"], disruption=disruption))
+    cluster.apply(deployment("web", 1, cpu="1500m"))
+    cluster.wait_running("web", 1)
+
+    def types():
+        return Counter(each.instance_type for each in cluster.instances())
+
+    def status():
+        return cluster.get("Commitment", "plan").get("status", {})
+
+    assert types() == {"m5.large": 1}
+    # It pays for two r5.large, and for too little of a third to make that the cheaper.
+    cluster.apply(commitment(family="r5", amount="0.156"))
+    until(lambda: types() == {"r5.large": 1}, "consolidation into the commitment")
+    cluster.scale("web", 3)
+    cluster.wait_running("web", 3)
+    assert types() == {"r5.large": 2, "m5.large": 1}
+    assert len(cluster.ec2.instances()) == 4
+    (use,) = answer(cluster, "status")["commitments"]
+    assert 0.9 < use["share"] <= 1
+    until(lambda: status().get("utilization") == f"{use['share']:.0%}", "the Commitment's status")
+
+    cluster.apply(commitment(family="r5", amount="0.156", endDate="2020-01-01"))
+    until(lambda: types() == {"m5.large": 3}, "consolidation at list price")
+    until(lambda: "Ended" in [each["reason"] for each in status()["conditions"]], "the Commitment to end")

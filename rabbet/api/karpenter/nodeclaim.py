@@ -38,6 +38,8 @@ class Planned(Struct, frozen=True, rename="camel"):
     capacity_type: str
     price_per_hour: float
     v: int = 1
+    committed: dict[str, str] | msgspec.UnsetType = msgspec.UNSET
+    """The labels of the alternatives that a commitment pays for too."""
 
 
 class Attempt(Struct, frozen=True):
@@ -83,6 +85,11 @@ class NodeClaim(Struct, frozen=True):
     def pool_name(self) -> str:
         """Empty for a NodeClaim that someone wrote by hand."""
         return self.meta.labels.get(names.NODE_POOL, "")
+
+    @property
+    def committed(self) -> dict[str, str]:
+        """The labels that its instance needs for the commitment that it was planned on to pay."""
+        return (self.planned and self.planned.committed) or {}
 
     @property
     def is_launched(self) -> bool:

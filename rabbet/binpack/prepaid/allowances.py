@@ -7,7 +7,7 @@ import numpy as np
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.highs import Program
 from rabbet.binpack.lower_bounds import lower_bound
-from rabbet.binpack.problem import Packing, Problem
+from rabbet.binpack.problem import EPSILON, Packing, Problem
 from rabbet.binpack.shadow_prices import nodes_needed
 
 
@@ -22,6 +22,11 @@ class Allowances(NamedTuple):
 
     def of(self, offerings: Ints) -> "Allowances":
         return Allowances(self.covers[:, offerings], self.payable[offerings], self.left)
+
+    def usable_by(self, offerings: Mask) -> "Allowances | None":
+        """Those that are not used up and cover one of the offerings, if there are any."""
+        usable = (self.left > EPSILON) & (self.covers & offerings).any(axis=1)
+        return Allowances(self.covers[usable], self.payable, self.left[usable]) if usable.any() else None
 
     def draws(self) -> Floats:
         """Allowance by offering: what the next node would take."""

@@ -34,7 +34,7 @@ def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overd
         # What two rounds leave is too little for the LP's fractions of nodes to say what it is worth.
         rates = worth_of(rest, unspent) * _MARKDOWN if number < 2 else np.zeros(len(unspent.left))
         draws = unspent.draws()
-        marked = rest.priced(rest.price - np.einsum("k,kt->t", 1 - np.maximum(rates, _LEAST_RATE), draws))
+        marked = _marked(rest, draws, rates)
         # The best few of many nodes are good even when the packing is not.
         packing = solve(marked, improve and usable > _LARGE_SHARE * whole_cost, is_overdue).packing
         chosen, left = _best_covered(marked, packing, draws, unspent.left)
@@ -48,6 +48,15 @@ def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overd
     if len(items):
         kept += renumbered(solve(rest, improve, is_overdue).packing, items)
     return min(kept, plain, key=lambda packing: allowances.bill(problem, packing))
+
+
+def marked_down(problem: Problem, allowances: Allowances) -> Problem:
+    """At fixed prices that lead to about the right use of the allowances, for a solver that gets only one try."""
+    return _marked(problem, allowances.draws(), worth_of(problem, allowances) * _MARKDOWN)
+
+
+def _marked(problem: Problem, draws: Floats, rates: Floats) -> Problem:
+    return problem.priced(problem.price - np.einsum("k,kt->t", 1 - np.maximum(rates, _LEAST_RATE), draws))
 
 
 def _best_covered(marked: Problem, packing: Packing, draws: Floats, left: Floats) -> tuple[Packing, Floats]:

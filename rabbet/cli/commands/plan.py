@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rabbet.api.resources import CPU, MEMORY
+from rabbet.cli.commands.commitments import show_commitments
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json, print_notes
@@ -82,6 +83,7 @@ def show_report(report: Report, made: Plan) -> None:
         pods = counted(sum(sum(each.pods.values()) for each in report.existing), "pod")
         nodes = counted(len(report.existing), "existing node")
         screen.line(f"Free capacity for {pods} on {nodes}: {some_of(each.node for each in report.existing)}.")
+    show_commitments(screen, report.commitments)
     if report.unschedulable:
         if made.nodes or report.existing:
             screen.line()

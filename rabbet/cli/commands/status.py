@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rabbet.cli.commands.commitments import show_commitments
 from rabbet.cli.commands.freshness import show_freshness
 from rabbet.cli.commands.observation import show_observation
 from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespaceOption, connected
@@ -55,6 +56,10 @@ def show_status(status: Status, view: ClusterView, screen: Screen | None = None)
         others = f" Not counted: {counted(status.other_nodes, 'node')} of no NodePool." if status.other_nodes else ""
         screen.line(f"{nodes}: {cost}.{others}", "bold")
         screen.line(extras_sentence(status.extras_per_hour))
+        if status.prepaid_per_hour:
+            screen.line(
+                f"Reservations and commitments pay for {hourly(status.prepaid_per_hour)} an hour of the instances."
+            )
     else:
         screen.line("There are no NodePools.")
     for pool in status.pools:
@@ -64,6 +69,7 @@ def show_status(status: Status, view: ClusterView, screen: Screen | None = None)
     _show_pending(status.pending, view, screen)
     if status.observed:
         show_observation(status.observed, view.now, screen)
+    show_commitments(screen, status.commitments)
     show_freshness(screen, status.data)
 
 

@@ -76,7 +76,9 @@ def _show(status: Status, view: ClusterView, shown: bytes | None, screen: Screen
     """Redraws a terminal. Other output gets a new report only when more than the time has changed."""
     pending = replace(status.pending, oldest_seconds=0)
     leadership = status.data.autoscaler, status.data.standby
-    timeless = msgspec.json.encode([status.pools, status.saving, pending, leadership, status.observed])
+    timeless = msgspec.json.encode(
+        [status.pools, status.commitments, status.saving, pending, leadership, status.observed]
+    )
     if output is Format.JSON:
         if timeless != shown:
             print(msgspec.json.encode(status).decode())

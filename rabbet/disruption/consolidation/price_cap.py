@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.karpenter.instance_type import InstanceType
+from rabbet.api.karpenter.instance_type import InstanceType, Offering
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU
 from rabbet.planner.result import NewNode
+from rabbet.scheduling.prepaid import covers
 
 
 def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewest_types: int = 1) -> NewNode | None:
@@ -18,18 +19,24 @@ def within_price(node: NewNode, types: Sequence[InstanceType], most: float, fewe
     capacity_type, allowed = node.offering.capacity_type, node.requirements
     cpu_millis, placement = node.requests.of(CPU), node.offering.placement
     allowed_zones, allowed_types = allowed.get(names.ZONE), allowed.get(names.INSTANCE_TYPE)
+
+    def price(kind: InstanceType, offering: Offering) -> float:
+        """With what the node's commitment would no longer pay."""
+        is_lost = node.prepaid and not covers(node.committed, {**kind.labels, **offering.labels})
+        return kind.full_price(offering, cpu_millis) + (node.prepaid if is_lost else 0)
+
     zones = {
         offering.zone
         for offering in node.instance_type.offerings
         if (offering.capacity_type, offering.placement) == (capacity_type, placement)
-        and node.instance_type.full_price(offering, cpu_millis) <= most
+        and price(node.instance_type, offering) <= most
         and allowed_zones.allows(offering.zone)
     }
     kept = []
     for each in types:
         if allowed_types.allows(each.name):
             prices = [
-                each.full_price(o, cpu_millis)
+                price(each, o)
                 for o in each.offerings
                 if o.capacity_type == capacity_type and o.zone in zones and o.placement == placement
             ]

@@ -70,6 +70,7 @@ def read_cluster(
         pools=pools.pools,
         classes=classes,
         overlays=pools.overlays,
+        commitments=pools.commitments,
         daemon_sets=daemon_sets,
         buffers=buffers,
         storage=storage.build(),

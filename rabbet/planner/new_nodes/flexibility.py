@@ -111,7 +111,8 @@ def launch_options_for(table: OfferingTable, first: int, suits: Mask, accepted: 
     offerings = (within & ~spoiled[type_of] & table.is_available[span]).nonzero()[0]
     is_last_resort = _is_last_resort(table, offerings + span.start, first)
     price = table.price_with(offerings + span.start, cpu_millis)
-    offerings = offerings[np.lexsort((offerings != position, price, ~own_kind[offerings], is_last_resort))]
+    is_unpaid = ~table.prepaid.like(first)[span][offerings]
+    offerings = offerings[np.lexsort((offerings != position, price, is_unpaid, ~own_kind[offerings], is_last_resort))]
     offerings = offerings[np.sort(np.unique(type_of[offerings], return_index=True)[1])]
     return LaunchOptions(
         pool_offerings,

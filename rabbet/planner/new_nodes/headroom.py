@@ -91,7 +91,7 @@ def _alike(table: OfferingTable, node: PlannedNode) -> Mask:
     """The offerings that the node's pods accept, and that differ from its own only in their instance type."""
     accepted = table.masks[node.offerings(table)] & table.is_available & ~table.is_special
     accepted &= table.pool_offerings_of == table.pool_offerings_of[node.offering]
-    alike: Mask = accepted.copy()
+    alike: Mask = accepted & table.prepaid.like(node.offering)
     for key in (names.ZONE, names.CAPACITY_TYPE):
         codes, _ = table.column(key)
         alike &= codes == codes[node.offering]

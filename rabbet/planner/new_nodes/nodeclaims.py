@@ -31,6 +31,8 @@ def new_nodes(table: OfferingTable, planned: Sequence[PlannedNode]) -> list[NewN
             requests[offering, load] = _requests(table, offering, load)
         pool_offerings, instance_type, listed = table.describe(offering)
         labels, asked, pods = table.labels(offering), requests[offering, load], tuple(node.pods)
+        paid = prepaid.take(offering)
+        committed = table.prepaid.scope_of(offering) if paid else {}
         nodes.append(
             NewNode(
                 pool_offerings.pool,
@@ -41,7 +43,8 @@ def new_nodes(table: OfferingTable, planned: Sequence[PlannedNode]) -> list[NewN
                 asked,
                 pods,
                 is_relaxed,
-                prepaid.take(offering),
+                paid,
+                committed,
             )
         )
     return nodes

@@ -8,6 +8,7 @@ import numpy as np
 from rabbet.api.core.pod import Pod
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.greedy import Limits
+from rabbet.binpack.prepaid.solve import marked_down, solve_with
 from rabbet.binpack.problem import Packing
 from rabbet.binpack.solve import solve
 from rabbet.binpack.with_limits import pack_within
@@ -137,10 +138,14 @@ class NodePacker:
             demand = (np.array([item.size for item in items], dtype=float) * np.array(counts)[:, None]).sum(axis=0)
             wanted = np.logical_or.reduce([table.masks[number] for number in {item.offerings for item in items}])
             last_resorts += inflexible_offerings(table, usable & wanted, demand)
-        problem, offerings = build_problem(table, items, counts, usable, fee, last_resorts)
-        packing, duals = solve(problem, self._options.improve, self._options.is_overdue)
-        if duals is not None:
-            self.duals |= zip(items, duals.tolist(), strict=True)
+        unused = limits.prepaid.commitments.usable_by(usable)
+        problem, offerings = build_problem(table, items, counts, usable, fee, last_resorts, allowances=unused)
+        if unused:
+            packing = solve_with(problem, unused.of(offerings), self._options.improve, self._options.is_overdue)
+        else:
+            packing, duals = solve(problem, self._options.improve, self._options.is_overdue)
+            if duals is not None:
+                self.duals |= zip(items, duals.tolist(), strict=True)
         pools, resources = np.isfinite(limits.left).nonzero()
         if not len(pools):
             return packing, offerings
@@ -152,7 +157,8 @@ class NodePacker:
             return packing, offerings
         cost = problem.cost(packing)
         usage = limits.capacity[resources] * (table.pool_of == pools[:, None])
-        problem, offerings = build_problem(table, items, counts, usable, fee, last_resorts, usage)
+        problem, offerings = build_problem(table, items, counts, usable, fee, last_resorts, usage, allowances=unused)
+        problem = marked_down(problem, unused.of(offerings)) if unused else problem
         priorities = np.unique([item.priority for item in items], return_inverse=True)[1]
         return pack_within(problem, Limits(usage[:, offerings].T, np.maximum(left, 0), priorities), cost), offerings
 

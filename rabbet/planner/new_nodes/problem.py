@@ -62,7 +62,7 @@ def build_problem(
         uses += list(allowances.covers)
         payable = allowances.payable[offerings]
         is_covered = allowances.covers[:, offerings].any(axis=0)
-        scores = np.vstack([scores, np.where(is_covered, [-payable, payable - price], -UNLIMITED)])
+        scores = np.vstack([scores, np.where(is_covered, [-payable, np.round(payable - price, 9)], -UNLIMITED)])
     kept = undominated(price, scores, [mask[offerings] for mask in uses])
     offerings, free = offerings[kept], free[:, kept]
     admits = np.array([mask[offerings] for mask in masks]).T.take(mask_of, axis=1)

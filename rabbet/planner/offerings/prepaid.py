@@ -28,7 +28,7 @@ class PrepaidOfferings:
             self.reservation_of, self.places = np.where(self.is_reserved, codes, -1), np.zeros(len(ids))
             np.maximum.at(self.places, codes[self.is_reserved], free[self.is_reserved])
             self.places = np.maximum(self.places - [prepaid.claimed.get(each or "", 0) for each in ids], 0)
-        unused = [(each.labels, left) for each, left in zip(prepaid.coverages, prepaid.left(), strict=True) if left]
+        unused = [(each.labels, left) for each, left in zip(prepaid.commitments, prepaid.left(), strict=True) if left]
         self._scopes = [labels for labels, _ in unused]
         covers = [_having({**labels, names.CAPACITY_TYPE: names.ON_DEMAND}, column) for labels in self._scopes]
         self.commitments = Allowances(

@@ -59,11 +59,20 @@ class Inventory:
         self.dedicated |= {each.id for each in usable if each.tenancy == "dedicated"}
         ids = frozenset(found)
         self._selections[class_name] = before if before and before[0] == ids else (ids, now)
-        return self.counted(_selected(each, now) for each in usable)
+        return self.counted(map(_selected, usable))
 
     def counted(self, selected: Iterable[Selected]) -> tuple[Selected, ...]:
-        """The same capacity reservations with their counts as they are now."""
-        return tuple(replace(each, free=self._free.get(each.reservation.id, each.free)) for each in selected)
+        """The same capacity reservations as they are now: a launch must not wait for the next lookup to see an end."""
+        now = self._clock()
+        return tuple(
+            replace(
+                each,
+                free=self._free.get(each.reservation.id, each.free),
+                is_expiring=each.reservation.is_block and now >= (each.ends_at or math.inf) - BLOCK_DRAIN_SECONDS,
+            )
+            for each in selected
+            if now < (each.ends_at or math.inf)
+        )
 
     def counts(self) -> dict[str, int]:
         """How many more instances each capacity reservation that is selected holds."""
@@ -162,7 +171,7 @@ def _suits(found: DescribedCapacityReservation, spec: ClassSpec, group_name: str
     )
 
 
-def _selected(found: DescribedCapacityReservation, now: float) -> Selected:
+def _selected(found: DescribedCapacityReservation) -> Selected:
     reservation = CapacityReservation(found.id, found.reservation_type, found.interruptible)
     ends_at = found.end_date.timestamp() if found.end_date else None
     return Selected(
@@ -173,6 +182,5 @@ def _selected(found: DescribedCapacityReservation, now: float) -> Selected:
         found.owner_id,
         found.instance_match_criteria,
         ends_at,
-        is_expiring=reservation.is_block and ends_at is not None and now >= ends_at - BLOCK_DRAIN_SECONDS,
         is_dedicated=found.tenancy == "dedicated",
     )

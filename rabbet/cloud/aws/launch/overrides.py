@@ -1,6 +1,6 @@
 """Which offerings a launch may use. Fleet can pick any of them, so each must serve."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
@@ -112,14 +112,21 @@ def _without_false_bargains(spot: list[TypeOfferings], floors: Sequence[Requirem
     return kept if is_enough else spot
 
 
-def priorities(choices: Sequence[TypeOfferings]) -> dict[tuple[str, str], int]:
+def priorities(
+    choices: Sequence[TypeOfferings], committed: Mapping[str, str] | None = None
+) -> dict[tuple[str, str], int]:
     """Fleet's priority for each type and zone, from 0. Empty where its own prices lead it to the same choice.
 
     A spot fleet that follows priorities no longer weighs price against spare capacity, so it is not given any
-    for a difference in extras, but only for the prices of a NodeOverlay.
+    for a difference in extras, but only for the prices of a NodeOverlay. Fleet knows nothing of commitments either:
+    offerings with the `committed` labels come first.
     """
     ranks = {
-        (choice.instance_type.name, offering.zone): (choice.instance_type.is_tiny, choice.full_price(offering))
+        (choice.instance_type.name, offering.zone): (
+            bool(committed and not committed.items() <= {**choice.instance_type.labels, **offering.labels}.items()),
+            choice.instance_type.is_tiny,
+            choice.full_price(offering),
+        )
         for choice in choices
         for offering in choice.offerings
     }
@@ -129,7 +136,11 @@ def priorities(choices: Sequence[TypeOfferings]) -> dict[tuple[str, str], int]:
         for offering in choice.offerings
         if offering.capacity_type == names.ON_DEMAND
     }
-    if len(unseen) < 2 and not any(offering.overlay for choice in choices for offering in choice.offerings):
+    if (
+        len(unseen) < 2
+        and not committed
+        and not any(offering.overlay for choice in choices for offering in choice.offerings)
+    ):
         return {}
     places = {rank: place for place, rank in enumerate(sorted(set(ranks.values())))}
     return {key: places[rank] for key, rank in ranks.items()}

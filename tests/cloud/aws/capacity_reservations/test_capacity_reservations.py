@@ -97,6 +97,14 @@ def test_each_kind_is_launched_in_its_own_market_and_read_back_the_same(new_prov
     assert provider.check_capacity_reservations([own]) == drains
 
 
+def test_a_block_takes_no_instance_from_the_moment_that_its_nodes_are_drained(new_provider, ec2, clock):
+    provider = new_provider()
+    own = buy_block(ec2, datetime.fromtimestamp(clock(), UTC) + timedelta(minutes=40, seconds=5))
+    assert ready(provider, CLASS).is_true
+    clock.advance(6)
+    assert "is about to end" in launch(provider, own).message
+
+
 def test_a_reservation_that_is_deselected_is_drift_and_one_that_ends_is_not(new_provider, ec2, clock):
     provider, ended, dropped = new_provider(), reserve(ec2), reserve(ec2, zone=A)
     first, second = (launch(provider, each).instances[0] for each in (ended, dropped))
