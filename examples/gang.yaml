@@ -33,6 +33,7 @@ spec:
   completions: 4
   template:
     metadata:
+      labels: {app: training}
       # The gang's name and size. A PodGroup of Kubernetes, scheduler-plugins or Volcano does the same.
       annotations: {rabbet.sh/gang: "training:4"}
     spec:

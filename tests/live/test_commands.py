@@ -179,11 +179,12 @@ def test_doctor_finds_what_karpenter_has_left_and_what_rabbet_does_not_support(k
     assert "Karpenter (karpenter-6b9) holds Lease karpenter/" in findings(karpenters.kubeconfig, "warn")["provisioner"]
 
 
+@pytest.mark.sandbox(settings={"FEATURE_GATES": "StaticCapacity=true,CapacityBuffer=true"})
 def test_every_example_runs_and_the_commands_describe_the_result(cluster):
     manifests = [each for path in sorted(EXAMPLES.glob("*.yaml")) for each in example(path.name)]
     cluster.aws("ec2").create_placement_group(GroupName="brokers", Strategy="partition", PartitionCount=3)
     cluster.apply(manifests)
-    for each in manifests:
+    for each in (each for each in manifests if each["kind"] not in ("NodePool", "CapacityBuffer")):
         if count := each.get("spec", {}).get("replicas") or each.get("spec", {}).get("parallelism"):
             cluster.wait_running(each["metadata"]["name"], count, timeout=300)
     kubeconfig = cluster.kubeconfig

@@ -8,13 +8,15 @@ import yaml
 from markdown_it import MarkdownIt
 
 from rabbet.api import names
+from rabbet.api.capacity_buffer import resolve
 from rabbet.api.core.workloads import decode_disruption_budget
 from rabbet.cli.commands.diff import as_markdown
 from rabbet.cli.markdown import MarkdownScreen
 from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.reports.diff import make_diff
 from rabbet.reports.proposal import read_proposal
-from testkit.manifests import node_class, node_pool, pod_budget
+from testkit.driver import deployment
+from testkit.manifests import capacity_buffer, node_class, node_pool, pod_budget
 from tests.builders import NOW, pod
 from tests.reports.views import machine, view
 
@@ -145,3 +147,17 @@ def test_markdown_fits_in_a_comment():
     screen = MarkdownScreen()
     screen.table(["A"], [["x" * 100]] * 1000)
     assert 50_000 < len(screen.text()) < 65_536
+
+
+def test_a_new_buffer_costs_the_nodes_that_it_adds(tmp_path):
+    def compare(*manifests):
+        (tmp_path / "change.yaml").write_text(yaml.safe_dump_all(manifests))
+        proposal = read_proposal(AwsCloud(), [str(tmp_path / "change.yaml")])
+        return make_diff(proposal.with_buffers(lambda each: resolve(each, None)), cluster(1), None)
+
+    fitting, larger = (compare(capacity_buffer("web", replicas=n), deployment("web", cpu="3")) for n in (2, 3))
+
+    assert actions(larger) == {("CapacityBuffer", "default/spare"): "create"}
+    assert fitting.cost_before_per_hour == fitting.cost_after_per_hour < larger.cost_after_per_hour
+    (failure,) = compare(capacity_buffer("web", replicas=1)).failures
+    assert failure.endswith("Deployment default/web does not exist")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct, field
 
+from rabbet.api.capacity_buffer import READY_FOR_PROVISIONING
 from rabbet.api.karpenter.nodeclaim import LAUNCHED
 from rabbet.api.meta import FALSE, Condition, Meta, find_condition
 from rabbet.cli.doctor.check import MUTATING_HOOKS, VALIDATING_HOOKS, CheckContext, CheckResult, Result
@@ -15,6 +16,7 @@ from rabbet.cloud.provider import CloudError
 from rabbet.kube import kinds
 from rabbet.reports.installation import cluster_region
 from rabbet.reports.wording import counted, some_of
+from rabbet.state.buffers import CAPACITY_BUFFER
 from rabbet.state.nodepool_readiness import VALIDATION_SUCCEEDED, ReadyNodePool, nodepool_readiness
 from rabbet.state.objects import Objects, by_key
 
@@ -217,6 +219,16 @@ def unsupported(context: CheckContext) -> Iterator[CheckResult]:
         verdict = find_condition(overlay.conditions, VALIDATION_SUCCEEDED)
         if problem := "; ".join(overlay.problems) or (verdict.message if verdict and not verdict.is_true else ""):
             findings.append(CheckResult(Result.WARN, f"NodeOverlay {overlay.meta.name}: {problem}", "fix or delete it"))
+            yield findings[-1]
+    for buffer in context.client.list(CAPACITY_BUFFER):
+        ready = find_condition(buffer.status.conditions, READY_FOR_PROVISIONING)
+        if not (ready and ready.is_true):
+            why, fix = (
+                (ready.message, "fix or delete it")
+                if ready
+                else ("it has no status", "turn on the gate CapacityBuffer")
+            )
+            findings.append(CheckResult(Result.WARN, f"CapacityBuffer {buffer.meta.key} keeps nothing: {why}", fix))
             yield findings[-1]
     if not findings:
         yield CheckResult(Result.OK, "every field and kind in use is supported")

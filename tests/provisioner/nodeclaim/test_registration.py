@@ -6,6 +6,7 @@ import pytest
 
 from provisioner.nodeclaim.registration import RegistrationController
 from rabbet.api import names
+from rabbet.api.karpenter.gang_launch import GANG_LAUNCH, GangLaunch
 from rabbet.api.karpenter.nodeclaim import ATTEMPT, Attempt
 from rabbet.api.karpenter.pod_reservation import RESERVATION, PodReservation
 from rabbet.api.taints import UNREGISTERED
@@ -108,3 +109,13 @@ def test_a_running_pod_that_the_cache_lacks_keeps_it_too(rig, reconcile):
     rig.informers.pods._change("default/worker", None)
     reconcile(16 * MINUTE)
     assert not rig.claim("new").meta.is_deleting
+
+
+def test_a_gangs_node_is_registered_only_once_its_launch_is_complete(rig, reconcile):
+    for is_complete in (False, True):
+        mark = GANG_LAUNCH.patch(GangLaunch("id", "train", 2, is_complete))
+        rig.api.edit("nodeclaims", "new", {"metadata": {"annotations": mark}})
+
+        reconcile()
+
+        assert rig.informers.nodes.get("new").has_taint(UNREGISTERED) != is_complete
