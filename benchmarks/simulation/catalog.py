@@ -54,13 +54,13 @@ class Catalog:
         if not any(each is instance_type for each in self.known):
             self.known = tuple(instance_type if each.name == instance_type.name else each for each in self.known)
 
-    def cheapest(self, requirements):
+    def cheapest(self, requirements, preferred_zone=None):
         """The type and the offering that a fleet would launch."""
         allowed = requirements.get(names.INSTANCE_TYPE)
         return next(
             (each, offering)
             for each in self.known
             if allowed.allows(each.name)
-            for offering in each.offerings
+            for offering in sorted(each.offerings, key=lambda offering: offering.zone != preferred_zone)
             if requirements.get(names.ZONE).allows(offering.zone)
         )

@@ -82,7 +82,9 @@ class RabbetSide:
 
     def _launch(self, claim_name):
         claim = self._informers.claims.get(claim_name)
-        instance_type, offering = self._cluster.catalog.cheapest(claim.requirements)
+        instance_type, offering = self._cluster.catalog.cheapest(
+            claim.requirements, claim.meta.annotations.get(names.PREFERRED_ZONE)
+        )
         node = self._cluster.launch(instance_type.name, offering.zone)
         self._nodes[node.name], self._claim_names[node.name] = node, claim_name
         labels = node_labels(self._objects.pool, instance_type, offering)

@@ -104,6 +104,7 @@ def _manifest(context: Context, node: NewNode, annotations: Mapping[str, str]) -
             **hash_annotations(pool, node_class),
             **annotations,
             **PLANNED.patch(planned),
+            **({names.PREFERRED_ZONE: offering.zone} if node.prefers_zone else {}),
             names.MIN_VALUES_RELAXED: str(node.min_values_relaxed).lower(),
         },
         "finalizers": [names.TERMINATION_FINALIZER],

@@ -54,6 +54,7 @@ SURGE = "rabbet.sh/surge"
 # Annotations that Rabbet sets
 RESERVATION = "rabbet.sh/reservation"
 PLANNED = "rabbet.sh/planned"
+PREFERRED_ZONE = "rabbet.sh/preferred-zone"
 LAUNCH = "rabbet.sh/launch"
 BUFFER = "rabbet.sh/buffer"
 GANG_LAUNCH = "rabbet.sh/gang-launch"

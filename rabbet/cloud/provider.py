@@ -103,6 +103,8 @@ class LaunchRequest(Struct, frozen=True):
     """Those that apply to the NodePool, in order, and without their requirements on its labels."""
     committed: Mapping[str, str] = {}
     """Offerings with these labels are paid for, and come before cheaper ones."""
+    preferred_zone: str = ""
+    """The zone to use where no other is cheaper."""
 
 
 class Shortfall(Enum):

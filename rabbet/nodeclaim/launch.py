@@ -108,6 +108,7 @@ def launch_request(
         is_resend=is_resend,
         committed=first.committed,
         overlays=overlays,
+        preferred_zone=_preferred_zone(first),
     )
 
 
@@ -190,8 +191,13 @@ def _own_labels(claim: NodeClaim, traits: CloudTraits) -> dict[str, str]:
     return {**own, names.NODE_CLASS: claim.class_name}
 
 
+def _preferred_zone(claim: NodeClaim) -> str:
+    return claim.meta.annotations.get(names.PREFERRED_ZONE, "")
+
+
 def _batch_key(claim: NodeClaim, traits: CloudTraits) -> Hashable:
     # Sizes may differ: each type that the requirements allow holds every NodeClaim that has them.
     sizes = claim.requests if claim.planned is None else frozenset(claim.requests)
     labels = frozenset(_own_labels(claim, traits).items())
-    return claim.requirements, labels, claim.taints, claim.startup_taints, sizes, frozenset(claim.committed.items())
+    first_choices = frozenset(claim.committed.items()), _preferred_zone(claim)
+    return claim.requirements, labels, claim.taints, claim.startup_taints, sizes, first_choices

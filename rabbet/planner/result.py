@@ -35,6 +35,8 @@ class NewNode(Struct, frozen=True):
     """The labels that the launched node needs for its commitment to pay."""
     gang: str = ""
     """The key of the gang whose new nodes have to be launched all together."""
+    prefers_zone: bool = False
+    """To keep replicas apart, the first choice's zone should be used where another would be no cheaper."""
 
     @property
     def price(self) -> float:

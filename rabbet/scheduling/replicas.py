@@ -10,13 +10,15 @@ from rabbet.scheduling.snapshot import StateNode
 ReplicaKey = tuple[str, str, str]
 """A namespace, and a controller's kind and name. As in kube-scheduler, each revision of a Deployment has its own."""
 
-_NOT_SERVICES = frozenset(("DaemonSet", "Node", "NodePool", BUFFER_KIND, "Job", "Pod", "TaskRun", "Workflow"))
+_NOT_SERVICES = frozenset(("DaemonSet", "Node", "NodePool", BUFFER_KIND, "Pod", "RayCluster", "TaskRun", "Workflow"))
 
 
 def replica_key(pod: Pod) -> ReplicaKey | None:
-    """None for a pod that runs to completion, goes with its node, is ending or has no controller."""
+    """None for a pod that is part of a job or a gang, goes with its node, is ending or has no controller."""
     controller = pod.meta.controller
-    if controller is None or controller.kind in _NOT_SERVICES or not pod.is_active:
+    if controller is None or pod.gang or not pod.is_active:
+        return None
+    if controller.kind in _NOT_SERVICES or controller.kind.endswith("Job"):
         return None
     return pod.meta.namespace, controller.kind, controller.name
 

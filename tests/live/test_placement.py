@@ -141,3 +141,14 @@ def test_a_pod_that_the_real_node_cannot_hold_is_planned_again(cluster):
     types = {each["metadata"]["name"]: each["metadata"]["labels"][names.INSTANCE_TYPE] for each in cluster.list("Node")}
     assert sorted(types.values()) == ["m5.large", "m5.xlarge"]
     assert (types[web["spec"]["nodeName"]], bound_by(web)) == ("m5.xlarge", "binder")
+
+
+def test_no_service_runs_on_one_node_or_in_one_zone(either_cluster):
+    cluster, apps = either_cluster, {f"svc{index}": f"{400 + 50 * index}m" for index in range(10)}
+    # The pods come first, so that they are planned together.
+    cluster.apply([deployment(app, 3, cpu=cpu) for app, cpu in apps.items()])
+    until(lambda: sum(len(cluster.pods(app)) for app in apps) == 30, "the pods to be created")
+    cluster.apply(node_class(), node_pool(types=["m5.large", "m5.xlarge", "m5.2xlarge"]))
+    running = [by_node(cluster.wait_running(app, 3)) for app in apps]
+    zones = {each["metadata"]["name"]: each["metadata"]["labels"][names.ZONE] for each in cluster.wait_matched()}
+    assert all(len({zones[name] for name in nodes}) > 1 for nodes in running)

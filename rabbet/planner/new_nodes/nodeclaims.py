@@ -45,6 +45,7 @@ def new_nodes(table: OfferingTable, planned: Sequence[PlannedNode]) -> list[NewN
                 is_relaxed,
                 paid,
                 committed,
+                prefers_zone=node.prefers_zone,
             )
         )
     return nodes

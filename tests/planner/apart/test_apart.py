@@ -41,8 +41,9 @@ def test_no_service_has_all_its_replicas_on_one_node_and_that_is_free(kind, impr
     assert (together(result), b.types_of(result)) == ([], b.types_of(packed))
 
 
-def test_the_pods_of_jobs_are_left_as_they_were_packed():
-    pods = services("Job")
+@pytest.mark.parametrize("kind", ["Job", "PyTorchJob", "Workflow"])
+def test_the_pods_of_jobs_are_left_as_they_were_packed(kind):
+    pods = services(kind)
     assert b.planned(pods) == b.planned(pods, options=PACKED)
 
 

@@ -33,7 +33,7 @@ from rabbet.cloud.aws.launch.fleet_errors import (
     scopes_to_block,
 )
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.launch.overrides import TypeOfferings, allowed_choices, best_choices
+from rabbet.cloud.aws.launch.overrides import TypeOfferings, allowed_choices, best_choices, spot_in_zone
 from rabbet.cloud.aws.launch.request import FleetCall, make_call
 from rabbet.cloud.aws.launch.subnets import SubnetUse
 from rabbet.cloud.aws.nodeclass.resolver import Resolver
@@ -127,6 +127,7 @@ class FleetLauncher:
         choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
         if not choices:
             return _nothing_available(allowed)
+        choices = spot_in_zone(choices, request.preferred_zone)
         subnets = self._subnets.most_free(resolution.subnets, self._unavailable.now().for_class(spec).subnets)
         try:
             return make_call(request, resolution, cache_entry.region_catalog, in_one_zone(resolution, choices), subnets)

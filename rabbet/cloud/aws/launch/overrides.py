@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct, structs
 
 from rabbet.api import names
-from rabbet.api.karpenter.instance_type import OFFERING_KEYS, InstanceType, Offering, names_its_types
+from rabbet.api.karpenter.instance_type import MIN_SPOT_TYPES, OFFERING_KEYS, InstanceType, Offering, names_its_types
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.resources import CPU, Resources
 from rabbet.cloud.aws.api.traits import AWS_TRAITS
@@ -112,26 +112,39 @@ def _without_false_bargains(spot: list[TypeOfferings], floors: Sequence[Requirem
     return kept if is_enough else spot
 
 
+def spot_in_zone(choices: list[TypeOfferings], zone: str) -> list[TypeOfferings]:
+    """Spot choices kept to the zone, if it is as cheap as any and has enough types. See `priorities` for the reason."""
+    inside = (structs.replace(c, offerings=tuple(o for o in c.offerings if o.zone == zone)) for c in choices)
+    kept = _narrowed(inside, names.SPOT, float("inf"))
+    is_free = len(kept) >= min(len(choices), MIN_SPOT_TYPES) and kept[0].price <= choices[0].price
+    return kept if is_free else choices
+
+
 def priorities(
-    choices: Sequence[TypeOfferings], committed: Mapping[str, str] | None = None
+    choices: Sequence[TypeOfferings], committed: Mapping[str, str] | None = None, preferred_zone: str = ""
 ) -> dict[tuple[str, str], int]:
     """Fleet's priority for each type and zone, from 0. Empty where its own prices lead it to the same choice.
 
     A spot fleet that follows priorities no longer weighs price against spare capacity, so it is not given any
-    for a difference in extras, but only for the prices of a NodeOverlay. Fleet knows nothing of commitments either:
-    offerings with the `committed` labels come first.
+    for a difference in extras or for the preferred zone, but only for the prices of a NodeOverlay. Fleet knows nothing
+    of commitments either: offerings with the `committed` labels come first.
     """
     ranks = {
         (choice.instance_type.name, offering.zone): (
             bool(committed and not committed.items() <= {**choice.instance_type.labels, **offering.labels}.items()),
             choice.instance_type.is_tiny,
             choice.full_price(offering),
+            offering.zone != preferred_zone,
         )
         for choice in choices
         for offering in choice.offerings
     }
     unseen = {
-        (choice.instance_type.is_tiny, choice.instance_type.extras(offering, choice.cpu_millis))
+        (
+            choice.instance_type.is_tiny,
+            choice.instance_type.extras(offering, choice.cpu_millis),
+            offering.zone == preferred_zone,
+        )
         for choice in choices
         for offering in choice.offerings
         if offering.capacity_type == names.ON_DEMAND

@@ -163,7 +163,7 @@ def make_call(
     placement = resolution.with_group(choices[0].offerings[0].placement)
     sizer = Sizer(spec, request.kubelet, region_catalog.overheads)
     templates: dict[tuple[object, ...], Template] = {}
-    overrides, priority = [], priorities(choices, request.committed)
+    overrides, priority = [], priorities(choices, request.committed, request.preferred_zone)
     for choice in choices:
         kind = choice.instance_type
         hardware, image = region_catalog.hardware[kind.name], image_for(resolution.images, kind.labels)

@@ -1,8 +1,10 @@
 import pytest
 
 from rabbet.api import names
-from tests.builders import resources
-from tests.cloud.aws.fixtures import request
+from rabbet.api.karpenter.instance_type import Offering
+from rabbet.cloud.aws.launch.overrides import TypeOfferings, spot_in_zone
+from tests.builders import M5, resources
+from tests.cloud.aws.fixtures import A, B, C, request
 
 
 @pytest.mark.parametrize("kind", ["on-demand", "spot"])
@@ -22,3 +24,16 @@ def test_fleet_is_offered_a_micro_type_only_when_nothing_else_is_allowed(provide
     for types, launched in ((["t3.micro", "t3.small"], "t3.small"), (["t3.micro"], "t3.micro")):
         asked = request(types, kinds=[names.ON_DEMAND], requests=resources(cpu="100m"))
         assert [each.instance_type for each in provider.launch(asked).instances] == [launched]
+
+
+@pytest.mark.parametrize("zone", [A, B, C])
+def test_the_preferred_zone_breaks_a_tie_and_the_others_stay_on_offer(provider, aws, zone):
+    assert [each.zone for each in provider.launch(request(preferred_zone=zone)).instances] == [zone]
+    assert {each for _, each in aws.control.calls("CreateFleet")[-1].offerings} == {A, B, C}
+
+
+@pytest.mark.parametrize(("price_in_b", "zones"), [(0.04, {"b"}), (0.041, {"a", "b"})])
+def test_spot_is_kept_to_the_preferred_zone_only_where_that_is_free(price_in_b, zones):
+    choices = [TypeOfferings(M5[0], (Offering("a", names.SPOT, 0.04), Offering("b", names.SPOT, price_in_b)))]
+    assert {each.zone for each in spot_in_zone(choices, "b")[0].offerings} == zones
+    assert spot_in_zone(choices, "c") == spot_in_zone(choices, "") == choices
