@@ -4,11 +4,14 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from botocore.exceptions import BotoCoreError, ClientError
+
 from rabbet.kube.client import ApiError
 from rabbet.sandbox.ec2.control import ControlError
 from rabbet.sandbox.ec2.faults import KINDS, PICKS, RESOURCES, Fault
+from testkit.capacity_reservations import reserve
 from testkit.manifests import ZONES
-from tests.chaos import bystanders, unusual_pods, world
+from tests.chaos import bystanders, capacity, unusual_pods, world
 from tests.chaos.objects import FOREIGN, USERS_CORDON, dig, is_deleting
 from tests.chaos.watcher import IN_FLIGHT_SECONDS
 
@@ -47,6 +50,9 @@ class Faults:
             self.delete_node: 1,
             self.outage: 1,
             self.unusual_pods: 2,
+            self.passing_reservation: 3,
+            self.scale_static_pool: 3,
+            self.starve_gang: 3,
         }
         with suppress(ApiError, ControlError):
             return (fault or self.random.choices(list(weights), weights.values())[0])()
@@ -55,7 +61,7 @@ class Faults:
         """What users do all day: scale a workload, or roll it."""
         app = self.random.choice(list(self.replicas))
         is_rollout = self.random.random() < 0.25
-        count = self.replicas[app] if is_rollout else self.random.randint(*world.REPLICAS[app])
+        count = self.replicas[app] if is_rollout else self.random.choice(world.REPLICAS[app])
         self.replicas[app], self._revisions[app] = count, self._revisions[app] + is_rollout
         self._mend_in(0, lambda: self.cluster.apply(world.workload(app, self.replicas[app], self._revisions[app])))
 
@@ -142,6 +148,32 @@ class Faults:
         self._mend_in(2, self.random.choice([self.edit, lambda: self.cluster.delete("Node", name)]))
         return f"unusual pods on {name}"
 
+    def passing_reservation(self):
+        ec2, random = self.cluster.aws("ec2"), self.random
+        wanted = (random.choice(world.TYPES[:3]), random.randint(1, 3), random.choice(ZONES))
+        with suppress(BotoCoreError, ClientError):
+            made = reserve(ec2, *wanted)
+            self._mend_in(random.uniform(10, 30), lambda: ec2.cancel_capacity_reservation(CapacityReservationId=made))
+            return f"reserve {wanted} for a while"
+
+    def scale_static_pool(self):
+        self.cluster.apply(capacity.static_pool(replicas := self.random.randint(0, 3)))
+        return f"scale the static pool to {replicas}"
+
+    def starve_gang(self):
+        """It starts afresh while one zone has capacity for only part of it."""
+        self._revisions[capacity.GANG] += 1
+
+        def scale(count):
+            self.replicas[capacity.GANG] = count
+            self.cluster.apply(world.workload(capacity.GANG, count, self._revisions[capacity.GANG]))
+
+        self._mend_in(0, partial(scale, 0))
+        self._mend_after(8, partial(scale, capacity.GANG_SIZE))
+        active = self.cluster.ec2.inject(Fault("no-capacity", zone=ZONES[0], instance_type="m5.large", limit=2))
+        self._mend_after(16, lambda: self.cluster.ec2.clear(active.id))
+        return "starve the gang"
+
     def restart_api_server(self):
         return self.kill("kube-apiserver", (0, 2))
 
@@ -194,7 +226,7 @@ class Faults:
         if kind in ("denied-launch", "denied-parameter", "deleted-subnet", "deregistered-image"):
             choices |= {"action": None, "image": "*x86_64*" if kind == "deregistered-image" else None}
             choices |= {"instance_type": random.choice(world.TYPES), "zone": random.choice(ZONES)}
-        if kind in ("not-ready", "unreachable", "spot-notice"):
+        if kind in ("not-ready", "unreachable", "spot-notice", "status-check", "scheduled-event"):
             choices |= {"instance": self._node(), "zone": None, "capacity_type": None}
         fault = Fault(kind, **{name: value for name, value in choices.items() if name in KINDS[kind].fields})
         active = self.cluster.ec2.inject(fault)

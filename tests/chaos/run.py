@@ -7,10 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from botocore.exceptions import BotoCoreError, ClientError
+
 from rabbet.kube.client import ApiError
 from rabbet.sandbox import layout
 from rabbet.sandbox.options import Options
-from tests.chaos import outages, world
+from tests.chaos import capacity, outages, world
 from tests.chaos.faults import LEASE_SECONDS, PROGRAMS, Faults
 from tests.chaos.history import API_SERVER_FLAGS, History
 from tests.chaos.objects import app_of, dig, is_deleting, is_protected
@@ -49,7 +51,11 @@ SETTLE_SECONDS = 300
 def options(seed):
     """Odd seeds run as on managed EKS, with no extender in the scheduler."""
     return Options(
-        replicas=2, boot_seconds=1, settings=SETTINGS, flags=API_SERVER_FLAGS, register_extender=seed % 2 == 0
+        replicas=2,
+        boot_seconds=1,
+        settings=SETTINGS | capacity.GATES,
+        flags=API_SERVER_FLAGS,
+        register_extender=seed % 2 == 0,
     )
 
 
@@ -81,7 +87,7 @@ def run(cluster, seed, count):
             )
         routed = {k: v for name, relay in relays.items() for k, v in relay.settings_for(cluster, name).items()}
         cluster.configure(settings=cluster.options.settings | routed)
-        replicas = {app: dice.randint(*bounds) for app, bounds in world.REPLICAS.items()}
+        replicas = {app: dice.choice(counts) for app, counts in world.REPLICAS.items()}
         foreign_ids = world.set_up(cluster, replicas)
         history.catch_up()
         watcher.are_bystanders_placed = True
@@ -108,11 +114,13 @@ def run(cluster, seed, count):
 def settle(cluster, watcher, history, replicas, foreign_ids=(), mend=lambda: True):
     """Waits until all is as it should be and nothing has moved for a while. Returns what is still wrong."""
     deadline, at_rest_since = time.monotonic() + SETTLE_SECONDS, time.time()
+    ec2 = cluster.aws("ec2")
     while True:
         is_mended = mend()
         history.catch_up()
         _release_protected_pods(cluster, watcher)
         wrong = watcher.unsettled(cluster.ec2.instances(), replicas, foreign_ids)
+        wrong += capacity.unsettled(watcher.objects, _active_reservations(ec2)) if capacity.GANG in replicas else []
         wrong += [] if is_mended else ["rule 5: something that was deleted has not gone"]
         at_rest_since = time.time() if wrong else max(at_rest_since, watcher.last_move_at)
         if time.time() > at_rest_since + QUIET_SECONDS:
@@ -120,6 +128,15 @@ def settle(cluster, watcher, history, replicas, foreign_ids=(), mend=lambda: Tru
         if time.monotonic() > deadline:
             return wrong or ["rule 5: nodes or pods keep moving"]
         time.sleep(0.5)
+
+
+def _active_reservations(ec2):
+    with suppress(BotoCoreError, ClientError):
+        listed = ec2.describe_capacity_reservations()["CapacityReservations"]
+        return {
+            each["CapacityReservationId"]: each["TotalInstanceCount"] for each in listed if each["State"] == "active"
+        }
+    return {}
 
 
 def _release_protected_pods(cluster, watcher):

@@ -8,7 +8,7 @@ import pytest
 
 from testkit.driver import node, pod
 from testkit.manifests import pod_budget
-from tests.chaos import world
+from tests.chaos import capacity, world
 from tests.chaos.objects import FOREIGN, USERS_CORDON
 from tests.chaos.watcher import Watcher
 
@@ -172,3 +172,27 @@ def test_a_gate_that_stays_or_lasts_too_long_breaks_a_rule():
     assert scene.verdict() == ["rule 5: late is still gated"]
     scene.put(pod("late"), at=1060)
     assert scene.verdict() == ["rule 5: late was gated for 60 s"]
+
+
+def test_consolidating_a_gangs_node_is_seen():
+    scene, leaving = Scene(), claim("one", "i-1")
+    leaving["status"]["nodeName"] = "node"
+    leaving["status"]["conditions"] = [{"type": "DisruptionReason", "status": "True", "reason": "Underutilized"}]
+    scene.put(a_pod("train"), leaving)
+    assert scene.violations == ["rule 4: one is being consolidated under a gang"]
+
+
+def test_wrong_capacity_at_rest_is_seen():
+    scene, reserved = Scene(), claim("one", "i-1")
+    scene.put(capacity.static_pool(0), a_pod("web", cpu="600m", memory="512Mi"))
+    assert capacity.unsettled(scene.objects, {}) == []
+
+    reserved["metadata"]["labels"][capacity.RESERVATION_ID] = "cr-ended"
+    scene.put(capacity.static_pool(1), reserved, a_pod("filler", cpu="500m"))
+    for zone in "ab":
+        scene.put(
+            a_node(zone, labels={world.ZONE: zone}, taints=[world.BATCH]), a_pod(zone, on=zone, labels={"app": "train"})
+        )
+    found = " ".join(capacity.unsettled(scene.objects, {}))
+    for complaint in ("0 of 1 nodes", "labelled cr-ended", "gang runs in", "for the gang's 2 pods", "room for 1 of 2"):
+        assert complaint in found

@@ -1,6 +1,6 @@
 """One workload for each kind of pod that is not ordinary. docs/concepts/pods.md says how Rabbet treats each.
 
-Gangs are missing: the sandbox's Kubernetes is older than their fields.
+The gang is in capacity.py.
 """
 
 from testkit.driver import deployment, pod

@@ -13,6 +13,7 @@ from tests.chaos.objects import (
     amount,
     app_of,
     can_come_back,
+    condition,
     counts_for_spread,
     dig,
     holds,
@@ -261,6 +262,11 @@ class Watcher:
             self._check_limit(pool, now)
         if pool and holds(new, "DisruptionReason") and not holds(old, "DisruptionReason"):
             self._check_budget(pool, name)
+            is_consolidated = condition(new, "DisruptionReason").get("reason") == "Underutilized"
+            if is_consolidated and "train" in map(
+                app_of, filter(is_healthy, self._pods_on(dig(new, "status", "nodeName")))
+            ):
+                self.broke(4, f"{name} is being consolidated under a gang")
             if is_protected(self.objects["Node"].get(dig(new, "status", "nodeName"))):
                 self.broke(4, f"{name} is being disrupted though its node is do-not-disrupt")
 
@@ -278,7 +284,8 @@ class Watcher:
             if not is_deleting(claim) and now > self._was_leaving_at.get(name, -math.inf) + 60
         ]
         for resource, limit in pool["spec"].get("limits", {}).items():
-            used = sum(amount(dig(claim, "status", "capacity", resource, default=0)) for claim in staying)
+            each_has = 1 if resource == "nodes" else 0
+            used = sum(amount(dig(claim, "status", "capacity", resource, default=each_has)) for claim in staying)
             if used > amount(limit):
                 self.broke(4, f"pool {pool['metadata']['name']} has {used} {resource}, over its limit of {limit}")
 
