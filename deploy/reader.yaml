@@ -1,4 +1,4 @@
-# All that `rabbet status`, `why` and `diff` read. Bind it to the people and CI jobs that run them.
+# All that `rabbet status`, `cost`, `report`, `why` and `diff` read. Bind it to the people and CI jobs that run them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -14,7 +14,9 @@ from provisioner.commitment import CommitmentController
 from provisioner.disruption.controller import DisruptionController
 from provisioner.disruption.steering import SteeringController
 from provisioner.metrics.cluster import StateMetrics
+from provisioner.metrics.cost import CostMetrics
 from provisioner.metrics.nodes_and_pods import object_metrics
+from provisioner.metrics.savings import SavingsController
 from provisioner.nodeclaim.capacity_reservations import CapacityReservationController
 from provisioner.nodeclaim.expiration import ExpirationController
 from provisioner.nodeclaim.garbage_collection import GarbageCollectionController
@@ -86,6 +88,7 @@ def main() -> None:
     _set_up_upkeep(context)
     stand_down = StandDown(client, informers, leadership.standby, context.events)
     REGISTRY.register(StateMetrics(context))
+    REGISTRY.register(CostMetrics(context, SavingsController(context)))
     try:
         serve_probes(settings, lambda: informers.is_fresh, lambda: object_metrics(context))
     except OSError as error:

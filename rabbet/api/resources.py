@@ -92,6 +92,11 @@ class Resources(Mapping[str, int]):
 NOTHING = Resources()
 
 
+def gpus_in(resources: Resources) -> int:
+    """The GPUs of every vendor."""
+    return sum(amount for name, amount in resources.items() if name.endswith("/gpu"))
+
+
 def _is_bytes(name: str) -> bool:
     return name in (MEMORY, STORAGE) or name.startswith("hugepages-")
 

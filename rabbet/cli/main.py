@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from rabbet.cli.commands import audit, convert, diff, doctor, owned, plan, status, ungate, validate, values, why
+from rabbet.cli.commands import audit, convert, cost, diff, doctor, owned, plan, status, ungate, validate, values, why
 from rabbet.cli.sandbox import commands, demo
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -21,6 +21,8 @@ app.command()(validate.validate)
 app.command()(convert.convert)
 app.command()(audit.audit)
 app.command()(status.status)
+app.command()(cost.cost)
+app.command()(cost.report)
 app.add_typer(why.why, name="why")
 app.command()(diff.diff)
 app.command()(doctor.doctor)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.nodeoverlay import overlays_of
+from rabbet.api.resources import gpus_in
 from rabbet.disruption.methods.static_pools import missing_nodes
 from rabbet.files.skipped import Skipped
 from rabbet.planner.buffers import plan_buffers, pods_of
@@ -41,6 +42,8 @@ class ReportedNode(Struct, rename="camel"):
     labels: Mapping[str, str]
     pods: Mapping[str, int]
     overlays: Sequence[str] = ()
+    gpus: int = 0
+    gpus_requested: int = 0
 
 
 class ExistingNode(Struct):
@@ -144,4 +147,6 @@ def _planned(node: NewNode) -> ReportedNode:
         dict(sorted(node.labels.items())),
         by_workload(node.pods),
         overlays=overlays_of(node.instance_type, offering),
+        gpus=gpus_in(node.instance_type.allocatable),
+        gpus_requested=gpus_in(node.requests),
     )

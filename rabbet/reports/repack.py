@@ -1,15 +1,19 @@
 """What the cluster would cost if some of its nodes were emptied and their pods planned again."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rabbet.api.core.pod_kinds import is_kept_by
+from rabbet.api.karpenter.capacity_reservation import is_reserved
 from rabbet.api.names import NODE_POOL
+from rabbet.disruption.inputs import Candidate
 from rabbet.planner.options import Options
 from rabbet.planner.result import Plan
 from rabbet.planner.static_nodes import plan_with_successors
+from rabbet.reports.cluster_view import ClusterView
 from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.usage import with_usage
@@ -23,6 +27,22 @@ class Repacking(Struct, frozen=True):
     removed: tuple[StateNode, ...]
     """The named nodes, less those that must stay because one of their pods is unschedulable."""
     plan: Plan
+
+    def saving(self, snapshot: Snapshot, price_of: Callable[[StateNode], float | None]) -> tuple[float, float]:
+        """Dollars an hour off the bill for instances, and for extras. `snapshot` is the one that was repacked."""
+        instances = sum(price_of(host) or 0 for host in self.removed) - snapshot.prepaid.paid_for(self.removed)
+        extras = sum(host.extras for host in self.removed)
+        return instances - self.plan.cost + self.plan.prepaid, extras - self.plan.extras
+
+
+def repackable(view: ClusterView) -> list[Candidate]:
+    """The nodes that consolidation could save money on, if none of the users' settings kept them."""
+    return [
+        each
+        for each in view.inputs.candidates.values()
+        if view.price_of(each.host) and not is_kept_by(each.host.pods) and not each.pool.is_static
+        if not is_reserved(each.host.labels)
+    ]
 
 
 def repack(snapshot: Snapshot, names: Collection[str], options: Options, closed: Collection[str] = ()) -> Repacking:

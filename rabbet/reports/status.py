@@ -7,16 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rabbet.api import names
-from rabbet.api.core.pod_kinds import is_kept_by
-from rabbet.api.karpenter.capacity_reservation import is_reserved
 from rabbet.api.karpenter.nodeclaim import DRIFTED
-from rabbet.api.resources import CPU, MEMORY, readable_amount
+from rabbet.api.resources import CPU, MEMORY, gpus_in, readable_amount
 from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import blockers_of
 from rabbet.planner.plan import plan
 from rabbet.reports.cluster_view import ClusterView, Freshness
+from rabbet.reports.cost.saved import Saved, saved_so_far
 from rabbet.reports.plan import Unschedulable, unschedulable
-from rabbet.reports.repack import repack, requested_share
+from rabbet.reports.repack import repack, repackable, requested_share
+from rabbet.scheduling.cost_shares import idle_share
 from rabbet.scheduling.snapshot import NodePoolState, StateNode
 from rabbet.state.commitments import CommitmentUse, commitment_uses
 from rabbet.state.observation import Observation
@@ -47,6 +47,8 @@ class PoolStatus(Struct, rename="camel"):
     spot_share: float
     cpu_requested: float
     memory_requested: float
+    gpus: int
+    gpus_requested: int
     cost_per_hour: float
     extras_per_hour: float
     idle_per_hour: float
@@ -88,6 +90,7 @@ class Status(Struct, rename="camel"):
     idle_per_hour: float
     pending: Pending
     saving: Saving
+    saved: Saved | None
     data: Freshness
     observed: Observation | None = None
     prepaid_per_hour: float = 0.0
@@ -117,6 +120,7 @@ def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
         round(sum(pool.idle_per_hour for pool in pools), 6),
         Pending(len(waiting), max(0, int((view.now - oldest).total_seconds())), unschedulable(made)),
         saving or _saving(view),
+        saved_so_far(view),
         view.freshness,
         view.observed,
         prepaid_per_hour=round(snapshot.prepaid.paid_for(host for host in snapshot.hosts if not host.is_leaving), 6),
@@ -138,9 +142,11 @@ def _pool(name: str, hosts: Sequence[StateNode], pending: int, view: ClusterView
         round(sum(host.labels.get(names.CAPACITY_TYPE) == names.SPOT for host in hosts) / max(len(hosts), 1), 4),
         requested_share(hosts, CPU),
         requested_share(hosts, MEMORY),
+        sum(gpus_in(host.allocatable) for host in hosts),
+        sum(gpus_in(pod.constraints.requests) for host in hosts for pod in host.pods),
         round(sum(filter(None, prices)), 6),
         round(sum(host.extras for host in hosts), 6),
-        round(sum((price or 0) * _idle_share(host) for host, price in zip(hosts, prices, strict=True)), 6),
+        round(sum((price or 0) * idle_share(host) for host, price in zip(hosts, prices, strict=True)), 6),
         prices.count(None),
         _limits(pool_state) if pool_state else {},
         pending,
@@ -157,21 +163,10 @@ def _limits(pool_state: NodePoolState) -> dict[str, Limit]:
     return limits
 
 
-def _idle_share(host: StateNode) -> float:
-    """The unused share of the node's most requested resource. A node that is full of GPU pods is not idle."""
-    resources = (CPU, MEMORY, *(name for name in host.allocatable if "/" in name))
-    return max(0.0, 1 - max(requested_share([host], name) for name in resources))
-
-
 def _saving(view: ClusterView) -> Saving:
     inputs = view.inputs
     settled = replace(view.snapshot, pending=())
-    priced = {
-        name: each.host
-        for name, each in inputs.candidates.items()
-        if view.price_of(each.host) and not is_kept_by(each.host.pods) and not each.pool.is_static
-        if not is_reserved(each.host.labels)
-    }
+    priced = {each.name: each.host for each in repackable(view)}
     blocked = {
         name: codes
         for name, host in priced.items()
@@ -180,10 +175,8 @@ def _saving(view: ClusterView) -> Saving:
 
     def saved(going: set[str]) -> tuple[float, int, float]:
         found = repack(settled, going, view.options)
-        amount = sum(view.price_of(host) or 0 for host in found.removed) - found.plan.cost
-        amount += found.plan.prepaid - settled.prepaid.paid_for(found.removed)
+        amount, extras = found.saving(settled, view.price_of)
         change = len(found.plan.nodes) - len(found.removed)
-        extras = sum(host.extras for host in found.removed) - found.plan.extras
         return (round(amount + extras, 6), change, round(extras, 6)) if amount + extras > 0 else (0.0, 0, 0.0)
 
     whole = saved(set(priced))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 HOURS_A_MONTH = 730
+PRICE_SOURCES = {"live": "AWS's list prices", "file": "prices from a file", "estimate": "estimated prices"}
 
 
 def counted(number: int, noun: str) -> str:
@@ -19,9 +20,12 @@ def hourly(dollars: float) -> str:
     return f"${dollars:,.4f}" if 0 < abs(dollars) < 10 else f"${dollars:,.2f}"
 
 
+def monthly(dollars_an_hour: float) -> str:
+    return f"${dollars_an_hour * HOURS_A_MONTH:,.2f}"
+
+
 def extras_sentence(dollars: float) -> str:
-    monthly = f"${dollars * HOURS_A_MONTH:,.2f} a month"
-    return f"Volumes, public addresses and CPU credits add {hourly(dollars)} an hour, {monthly}."
+    return f"Volumes, public addresses and CPU credits add {hourly(dollars)} an hour, {monthly(dollars)} a month."
 
 
 def span(length: timedelta) -> str:

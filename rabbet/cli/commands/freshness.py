@@ -5,18 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from rabbet.cli.display import Screen
-from rabbet.reports.wording import span
+from rabbet.reports.wording import PRICE_SOURCES, span
 
 if TYPE_CHECKING:
     from rabbet.reports.cluster_view import Freshness
-
-_PRICE_SOURCES = {"live": "AWS's list prices", "file": "prices from a file", "estimate": "estimated prices"}
 
 
 def show_freshness(screen: Screen, data: Freshness) -> None:
     from rabbet.reports.installation import KARPENTER
 
-    told = f"Read at {data.read_at:%H:%M:%S} UTC, with {_PRICE_SOURCES[data.prices]}"
+    told = f"Read at {data.read_at:%H:%M:%S} UTC, with {PRICE_SOURCES[data.prices]}"
     if data.prices_changed_at:
         told += f" as of {span(data.read_at - data.prices_changed_at)} ago"
     if data.state_saved_at:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rabbet.api.resources import CPU, MEMORY
+from rabbet.api.resources import CPU, MEMORY, gpus_in
 from rabbet.cli.commands.commitments import show_commitments
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
@@ -123,8 +123,14 @@ def _show_nodes(screen: Screen, nodes: Sequence[NewNode], region: str) -> None:
     def zones(group: Iterable[NewNode]) -> str:
         return ",".join(sorted({node.offering.zone.removeprefix(region) for node in group}))
 
+    def gpus(group: Sequence[NewNode]) -> str:
+        count = sum(gpus_in(node.instance_type.allocatable) for node in group)
+        return f"{sum(gpus_in(node.requests) for node in group):,} of {count:,}" if count else ""
+
+    has_gpus = bool(gpus(nodes))
+    sizes = ["CPU", "MEMORY", *([">GPUS"] if has_gpus else [])]
     screen.table(
-        ["NODEPOOL", "TYPE", "CAPACITY", "ZONES", ">NODES", ">PODS", "CPU", "MEMORY", ">$/HOUR"],
+        ["NODEPOOL", "TYPE", "CAPACITY", "ZONES", ">NODES", ">PODS", *sizes, ">$/HOUR"],
         (
             [
                 *key,
@@ -133,6 +139,7 @@ def _show_nodes(screen: Screen, nodes: Sequence[NewNode], region: str) -> None:
                 f"{sum(len(node.pods) for node in group):,}",
                 fill(group, CPU),
                 fill(group, MEMORY),
+                *([gpus(group)] if has_gpus else []),
                 f"{cost(group):,.4f}",
             ]
             for key, group in sorted(groups.items(), key=lambda item: (item[0][0], -cost(item[1]), item[0]))

@@ -48,8 +48,10 @@ def status(
 def show_status(status: Status, view: ClusterView, screen: Screen | None = None) -> None:
     screen = screen or Screen()
     if status.pools:
-        headings = ["NODEPOOL", ">NODES", ">SPOT", "CPU", "MEMORY", ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
-        screen.table(headings, (_row(pool, screen) for pool in status.pools))
+        has_gpus = any(pool.gpus for pool in status.pools)
+        sizes = ["CPU", "MEMORY", *([">GPUS"] if has_gpus else [])]
+        headings = ["NODEPOOL", ">NODES", ">SPOT", *sizes, ">$/HOUR", ">IDLE $/H", ">PENDING", "LIMIT"]
+        screen.table(headings, (_row(pool, screen, has_gpus) for pool in status.pools))
         screen.line()
         nodes = counted(sum(pool.nodes for pool in status.pools), "node")
         cost = f"{hourly(status.cost_per_hour)} an hour, ${status.cost_per_hour * HOURS_A_MONTH:,.2f} a month"
@@ -66,6 +68,12 @@ def show_status(status: Status, view: ClusterView, screen: Screen | None = None)
         _show_remarks(pool, screen)
     if any(pool.nodes for pool in status.pools):
         _show_saving(status, screen)
+    if saved := status.saved:
+        rate = hourly(saved.consolidation_per_hour + saved.spot_per_hour)
+        screen.line(
+            f"Saved since {saved.since:%Y-%m-%d}: ${saved.consolidation_dollars:,.2f} by consolidation and "
+            f"${saved.spot_dollars:,.2f} by spot, now {rate} an hour."
+        )
     _show_pending(status.pending, view, screen)
     if status.observed:
         show_observation(status.observed, view.now, screen)
@@ -73,7 +81,7 @@ def show_status(status: Status, view: ClusterView, screen: Screen | None = None)
     show_freshness(screen, status.data)
 
 
-def _row(pool: PoolStatus, screen: Screen) -> list[Cell]:
+def _row(pool: PoolStatus, screen: Screen, has_gpus: bool) -> list[Cell]:
     tightest = max(pool.limits.items(), key=lambda item: item[1].share, default=None)
     return [
         pool.name,
@@ -81,6 +89,7 @@ def _row(pool: PoolStatus, screen: Screen) -> list[Cell]:
         f"{pool.spot_share:.0%}",
         screen.bar(pool.cpu_requested),
         screen.bar(pool.memory_requested),
+        *([f"{pool.gpus_requested:,} of {pool.gpus:,}" if pool.gpus else ""] if has_gpus else []),
         f"{pool.cost_per_hour:,.3f}",
         f"{pool.idle_per_hour:,.3f}",
         f"{pool.pending_pods:,}",

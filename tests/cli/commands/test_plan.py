@@ -56,6 +56,8 @@ def test_json_keeps_its_contract(prices):
         "extrasPerHour": 0.002192,
         "prepaidPerHour": 0,
         "overlays": [],
+        "gpus": 0,
+        "gpusRequested": 0,
         "pods": {"default/web": 1},
     }
     assert plan["existing"] == [{"node": "old", "pods": {"default/web": 1}}]
@@ -176,3 +178,11 @@ def test_a_whole_application_is_planned_at_rest_or_at_its_peak_and_what_is_left_
     shown = run(manifests=manifests).stdout
     assert "can add 4 pods; --peak" in shown
     assert "Kafka (kafka.strimzi.io/v1beta2)  orders" in shown
+
+
+def test_gpus_get_a_column_only_where_there_are_some():
+    pool = node_pool(types=["m5.large", "g4dn.12xlarge"])
+    train = deployment("train", 3, requests={"nvidia.com/gpu": 1})
+    assert [(each["gpusRequested"], each["gpus"]) for each in planned(pool, train)["nodes"]] == [(3, 4)]
+    assert "3 of 4" in run(manifests=[pool, train]).stdout
+    assert "GPUS" not in run(manifests=[pool, deployment("web")]).stdout

@@ -1,0 +1,1 @@
+"""Where the money goes: the answers of `rabbet cost` and `rabbet report`."""
