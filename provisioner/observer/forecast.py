@@ -1,5 +1,6 @@
 """The simulated cluster beside the real one, and the running account of both."""
 
+import time
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from random import Random
@@ -62,7 +63,7 @@ class Forecast:
         self.cloud_problem = ""
         """Why the instance types cannot be trusted just now."""
         self._real_evictions = 0
-        self._ticked_at = self._priced_at = 0.0
+        self._ticked_at = self._priced_at = self._rests_until = 0.0
         self._priced_changes = -1
 
     def start(self, earlier: Observation | None = None, nodes: Sequence[SavedNode] | None = None) -> None:
@@ -113,15 +114,16 @@ class Forecast:
         known = replace(self.observation, updated_at=clock.now().replace(microsecond=0), problem=problem or None)
         self.observation = known if problem or seconds > _LONGEST_TICK else known.after(seconds, *evictions)
         changes = self._real.claims.changes + self.context.informers.claims.changes
-        if changes != self._priced_changes or clock.seconds > self._priced_at + _REPRICE_SECONDS:
-            self._priced_changes = changes
+        is_due = changes != self._priced_changes or clock.seconds > self._priced_at + _REPRICE_SECONDS
+        if is_due and clock.seconds >= self._rests_until:
+            started, self._priced_changes, self._priced_at = time.thread_time(), changes, clock.seconds
             self._price()
+            # In a large cluster some NodeClaim is always changing.
+            self._rests_until = clock.seconds + 10 * (time.thread_time() - started)
 
     def _price(self) -> None:
         context, known = self.context, self.observation
-        if self._clock.seconds > self._priced_at + _REPRICE_SECONDS or not self._priced_at:
-            self._priced_at = self._clock.seconds
-            context.api.informers.measure_daemons()
+        context.api.informers.measure_daemons()
         real, own = (_running(self._priced_hosts(each)) for each in (self._real, context.informers))
         unplaced = self._unplaced()
         kept = {pod.node_name for pod in unplaced}

@@ -1,6 +1,6 @@
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.sandbox.bundled import DEPLOY
-from tests.cloud.aws.fixtures import node_class
+from tests.cloud.aws.fixtures import node_class, request
 
 
 def test_a_read_only_provider_resolves_a_class_with_the_observers_policy_alone(aws, new_provider, clock):
@@ -15,7 +15,8 @@ def test_a_read_only_provider_resolves_a_class_with_the_observers_policy_alone(a
     assert [action for action in called if f':{action}"' not in policy] == []
 
 
-def test_it_sends_no_call_that_could_change_anything(aws, new_provider):
-    errors = new_provider(is_read_only=True).terminate(["aws:///zone/i-0123456789abcdef0"])
-    assert [error.code for error in errors.values()] == ["ReadOnly"]
+def test_it_sends_no_call_that_could_change_anything(aws, provider, new_provider):
+    (instance,) = provider.launch(request()).instances
+    errors = new_provider(is_read_only=True).terminate([instance.provider_id])
+    assert errors[instance.provider_id].code == "ReadOnly"
     assert not aws.control.calls("TerminateInstances")
