@@ -10,8 +10,13 @@ from msgspec import Struct
 from rabbet.files.documents import Document
 
 _KUBERNETES_GROUPS = ("", "apps", "autoscaling", "batch", "extensions", "policy")
+# By name, since operators have groups under k8s.io too, such as sparkoperator.k8s.io.
+_UNDER_K8S_IO = """admissionregistration apiextensions apiregistration apiserver authentication authorization
+    autoscaling certificates config coordination discovery events externaldns networking node resource scheduling
+    storage"""
 _GROUPS_WITHOUT_PODS = (
-    *(".k8s.io", ".k8s.aws", ".karpenter.sh", ".kueue.x-k8s.io", ".secrets-store.csi.x-k8s.io"),
+    *(f".{each}.k8s.io" for each in _UNDER_K8S_IO.split()),
+    *(".k8s.aws", ".karpenter.sh", ".kueue.x-k8s.io", ".secrets-store.csi.x-k8s.io"),
     *(".cert-manager.io", ".external-secrets.io", ".networking.istio.io", ".security.istio.io", ".telemetry.istio.io"),
     *(".linkerd.io", ".cilium.io", ".projectcalico.org", ".traefik.io", ".kyverno.io", ".gatekeeper.sh"),
 )
@@ -22,7 +27,12 @@ _KINDS_WITHOUT_PODS = {
     "bitnami.com": "SealedSecret",
 }
 # In a group that is otherwise without pods. Most Gateway controllers run a proxy for each Gateway.
-_KINDS_WITH_PODS = (("", "ReplicationController"), ("gateway.networking.k8s.io", "Gateway"))
+_KINDS_WITH_PODS = (
+    ("", "ReplicationController"),
+    ("gateway.networking.k8s.io", "Gateway"),
+    ("eks.services.k8s.aws", "Addon"),
+    ("emrcontainers.services.k8s.aws", "JobRun"),
+)
 
 
 class Skipped(Struct, frozen=True, rename="camel"):

@@ -136,11 +136,15 @@ def test_only_what_may_make_pods_is_listed_as_skipped():
         of("jobset.x-k8s.io/v1alpha2", "JobSet"),
         of("rollouts.kruise.io/v1beta1", "Rollout"),
         of("v1", "ReplicationController"),
+        of("sparkoperator.k8s.io/v1beta2", "SparkApplication", spec={"executor": {"instances": 50}}),
+        of("emrcontainers.services.k8s.aws/v1alpha1", "JobRun"),
         of("argoproj.io/v1alpha1", "AnalysisTemplate", spec={"metrics": [{"containers": [{"image": "x"}]}]}),
     ]
     without = [
         of("v1", "Service"),
         of("networking.k8s.io/v1", "Ingress"),
+        of("rbac.authorization.k8s.io/v1", "Role"),
+        of("gateway.networking.k8s.io/v1", "HTTPRoute"),
         of("policy/v1", "PodDisruptionBudget"),
         of("monitoring.coreos.com/v1", "ServiceMonitor"),
         of("cert-manager.io/v1", "Certificate"),
@@ -150,6 +154,11 @@ def test_only_what_may_make_pods_is_listed_as_skipped():
         ("Rollout", "it refers to Deployment web, which was not read"),
         ("HorizontalPodAutoscaler", "it refers to Rollout web, which was not read"),
     ]
+
+
+def test_an_autoscaler_in_another_namespace_than_its_workload_says_so():
+    (skipped,) = read(WEB, hpa(namespace="shop")).skipped
+    assert "Deployment web, which is in namespace default, not shop" in skipped.reason
 
 
 @pytest.mark.parametrize(
@@ -163,6 +172,7 @@ def test_only_what_may_make_pods_is_listed_as_skipped():
         (rollout(replicas=2), "spec.template: is required, unless"),
         (cron_job(parallelism=10**6), "spec.jobTemplate.spec.parallelism: brings the replicas"),
         (limit_range(defaultRequests={"cpu": 1}), "did you mean defaultRequest"),
+        (limit_range(type="container"), "type: .* is not one of Container"),
     ],
 )
 def test_a_mistake_is_refused_by_its_field(bad, message):

@@ -129,6 +129,11 @@ def test_markdown_leads_with_the_verdict_and_lists_the_nodes(diff):
     assert "<td>n2</td>" in html
 
 
+def test_markdown_repeats_warnings_since_a_comment_has_no_stderr(diff):
+    text = as_markdown(diff(cluster(), node_pool()), ["the files lack NodePool old"])
+    assert text.startswith("### rabbet diff passes\n\n**Warning: the files lack NodePool old.**")
+
+
 @pytest.mark.parametrize(
     "text", ["<img src=x>", "[a](b) ![c](d)", "a | b", "`x` **y** _z_ ~~s~~", "# a", "1. a", "&amp; \\", "@team #12"]
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -72,25 +73,25 @@ def diff(
         except InputError as error:
             give_up(str(error))
     answer = make_diff(proposal, view, max_replaced, prune=prune)
-    if not prune:
-        _note_possible_rename(answer, proposal, view)
+    warnings = [] if prune else _possible_renames(answer, proposal, view)
+    print_notes(warnings)
     if output is DiffFormat.JSON:
         print_json(answer)
     elif output is DiffFormat.MARKDOWN:
-        print(as_markdown(answer))
+        print(as_markdown(answer, warnings))
     else:
         show_diff(answer, view)
     if answer.failures:
         raise typer.Exit(ANSWER_IS_NO)
 
 
-def _note_possible_rename(diff: Diff, proposal: Proposal, view: ClusterView) -> None:
+def _possible_renames(diff: Diff, proposal: Proposal, view: ClusterView) -> list[str]:
     if not any(change.kind == "NodePool" and change.action == "create" for change in diff.changes):
-        return
+        return []
     in_use = {each.meta.name for each in view.objects.pools} & {claim.pool_name for claim in view.objects.claims}
-    if absent := sorted(in_use - {each.meta.name for each in proposal.pools}):
-        told = f"the files lack NodePool {some_of(absent)}. Renaming one in git deletes its nodes; --prune counts them"
-        print_notes([told])
+    if not (absent := sorted(in_use - {each.meta.name for each in proposal.pools})):
+        return []
+    return [f"the files lack NodePool {some_of(absent)}. Renaming one in git deletes its nodes; --prune counts them"]
 
 
 def show_diff(diff: Diff, view: ClusterView) -> None:
@@ -101,11 +102,13 @@ def show_diff(diff: Diff, view: ClusterView) -> None:
     _show_failures(diff, screen)
 
 
-def as_markdown(diff: Diff) -> str:
+def as_markdown(diff: Diff, warnings: Iterable[str] = ()) -> str:
     """The verdict comes first, since a long comment is cut short."""
     screen = MarkdownScreen()
     screen.heading(f"rabbet diff {'fails' if diff.failures else 'passes'}")
     _show_failures(diff, screen)
+    for warning in warnings:
+        screen.line(f"Warning: {warning}.", "bold")
     _show_effects(diff, screen)
     show_freshness(screen, diff.data)
     screen.heading("Changes")

@@ -117,9 +117,12 @@ class Application:
         return least, most
 
     def _skip(self, manifest: Manifest, missing: Key) -> None:
-        self.skipped.append(
-            Skipped.of(manifest.document, f"it refers to {missing[0]} {missing[2]}, which was not read")
-        )
+        kind, namespace, name = missing
+        # A chart may write the namespace on some objects and leave it to the release on others.
+        namesakes = (each[1] for each in self.workloads if each[::2] == (kind, name) and each != missing)
+        other = next(namesakes, None)
+        where = f"is in namespace {other}, not {namespace}; -n sets the default" if other else "was not read"
+        self.skipped.append(Skipped.of(manifest.document, f"it refers to {kind} {name}, which {where}"))
 
 
 def _as_written(workload: Manifest) -> Count:

@@ -66,12 +66,18 @@ def rollout_spec(value: object) -> Any:
     return _ROLLOUT_SPEC(value)
 
 
+def _limit_type(value: object) -> object:
+    """Other types are for extensions, and have a domain."""
+    return value if isinstance(value, str) and "/" in value else _STANDARD_LIMIT_TYPE(value)
+
+
+_STANDARD_LIMIT_TYPE = one_of("Container", "Pod", "PersistentVolumeClaim")
 LIMIT_RANGE_SPEC = fields(
     {
         "limits": list_of(
             fields(
                 {
-                    "type": text,
+                    "type": _limit_type,
                     **dict.fromkeys(("default", "defaultRequest", "min", "max", "maxLimitRequestRatio"), QUANTITIES),
                 },
                 required=["type"],

@@ -1,8 +1,10 @@
 """Gives each unbound claim one of the PersistentVolumes that were made beforehand, so that no two count on the same."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -17,6 +19,8 @@ from rabbet.scheduling.volumes import Mount, free_volumes, mount_on, mounts_of
 
 Mounts = dict[int, tuple[Mount, ...]]
 """By the id of the pod."""
+_PLENTY = 16
+"""A claim that so many kinds of volume suit need not have the rest counted."""
 
 
 def with_free_volumes(pods: Sequence[Pod], mounts: Mounts, snapshot: Snapshot, filters: Filters) -> Mounts:
@@ -43,9 +47,15 @@ def with_free_volumes(pods: Sequence[Pod], mounts: Mounts, snapshot: Snapshot, f
 
     zones = {id(pod): zones_for(pod) for pod in seeking}
     chosen = dict(mounts)
-    for pod in sorted(seeking, key=lambda each: (-each.constraints.priority, len(zones[id(each)]))):
+
+    def turn(pod: Pod) -> tuple[int, float, int]:
+        """The pods that the fewest volumes suit choose first."""
+        return -pod.constraints.priority, choice.options(mounts[id(pod)], zones[id(pod)]), len(zones[id(pod)])
+
+    for pod in sorted(seeking, key=turn):
         # Replicas take turns over the zones, which is what their spread and anti-affinity ask for.
-        for zone in sorted(zones[id(pod)], key=lambda each: replicas[pod.workload, each]):
+        ranks = {z: (replicas[pod.workload, z], choice.least_bytes(mounts[id(pod)], z)) for z in zones[id(pod)]}
+        for zone in sorted(ranks, key=ranks.__getitem__):
             if choice.take(mounts[id(pod)], lambda terms, z=zone: _allows(terms, z)):
                 replicas[pod.workload, zone] += 1
                 break
@@ -65,6 +75,23 @@ class _Choice:
         self._volumes: dict[str, Volume] = {}
         self._used: Counter[int] = Counter()
         """How many are taken of each list of interchangeable volumes, by its id."""
+
+    def options(self, mounts: Iterable[Mount], zones: Sequence[str]) -> float:
+        """How many volumes are left for the claim that has the fewest, among those that cannot get a new one."""
+        needy = (each for each in mounts if each.seeks_in and not each.node_terms)
+        counts = (sum(count for _, count in islice(self._left(each, zones), _PLENTY)) for each in needy)
+        return min(counts, default=math.inf)
+
+    def least_bytes(self, mounts: Iterable[Mount], zone: str) -> int:
+        """The size of the volumes that the claims would take there."""
+        return sum(next((size for size, _ in self._left(each, [zone])), 0) for each in mounts if each.seeks_in)
+
+    def _left(self, mount: Mount, zones: Sequence[str]) -> Iterator[tuple[int, int]]:
+        """The size and number of the volumes that the claim could still have in those zones, smallest first."""
+        for alike in free_volumes(mount, self._storage):
+            count = len(alike) - self._used[id(alike)]
+            if count and any(_allows(alike[0].node_terms, zone) for zone in zones):
+                yield alike[0].size_bytes, count
 
     def take(self, mounts: Iterable[Mount], is_reachable: Callable[..., bool]) -> bool:
         """Gives each claim a volume whose node terms are reachable; or gives none, if one that needs it finds none."""

@@ -117,6 +117,20 @@ def test_the_choice_of_volume_follows_selectors_nodepools_and_anti_affinity():
     assert pods_by(planned(separate, POOL, storage=found)) == {"a": 1, "b": 1, "c": 1}
 
 
+@pytest.mark.parametrize("choosy", [{"size": "9Gi"}, {"selector": {"matchLabels": {"disk": "large"}}}])
+@pytest.mark.parametrize("priority", [0, -1])
+def test_a_claim_that_any_volume_suits_leaves_another_its_only_one(choosy, priority):
+    found = storage([claim("x"), claim("y", **choosy)], [volume("large", "a", size="9Gi"), volume("small", "b")])
+    result = planned([*users("x"), *users("y", priority=priority)], POOL, storage=found)
+    assert {each.pods[0].meta.name: each.offering.zone for each in result.nodes} == {"x": "b", "y": "a"}
+
+
+def test_the_claim_with_the_fewest_volumes_chooses_first():
+    claims = [claim("x"), claim("y", selector={"matchLabels": {"disk": "v"}})]
+    result = planned(users("x", "y"), POOL, storage=storage(claims, [volume("v", "a"), volume("w", "b")]))
+    assert pods_by(result) == {"a": 1, "b": 1}
+
+
 def test_a_volume_that_a_pod_on_a_starting_node_will_take_is_not_given_again():
     first, second = users("x", "y")
     found = storage(map(claim, "xy"), [volume("v", "a"), volume("w", "b")])
