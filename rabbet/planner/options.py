@@ -1,6 +1,7 @@
 """The settings that change how the planner decides."""
 
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -35,7 +36,8 @@ class Options(Struct, frozen=True):
         return False
 
     def until(self, deadline: IsOverdue) -> "Options":
-        return _TimedOptions(**asdict(self) | {"deadline": deadline})
+        own: dict[str, Any] = asdict(self) | {"deadline": deadline}
+        return _TimedOptions(**own)
 
 
 class _TimedOptions(Options, frozen=True):

@@ -17,8 +17,7 @@ from rabbet.planner.explain.refusals import RefusalInputs, refusals
 from rabbet.planner.gangs.in_turn import plan_with_gangs
 from rabbet.planner.new_nodes.headroom import with_headroom
 from rabbet.planner.new_nodes.nodeclaims import bound_for, new_nodes
-from rabbet.planner.offerings.custom_labels import LabelChoices
-from rabbet.planner.offerings.table import OfferingTable
+from rabbet.planner.offerings.table import OfferingTable, Selection
 from rabbet.planner.options import MinValuesPolicy, Options
 from rabbet.planner.result import Plan, Unplaced
 from rabbet.planner.retry.retry import with_retries
@@ -37,24 +36,27 @@ def plan(snapshot: Snapshot, options: Options = _DEFAULTS, trends: Mapping[str, 
     The new nodes of a NodePool that rises in `trends` get headroom.
     """
     if any(pod.gang for pod in snapshot.pending):
-        return plan_with_gangs(partial(_plan, choices=None), snapshot, options, trends)
+        return plan_with_gangs(partial(_plan, selection=None), snapshot, options, trends)
     return _plan(snapshot, options, trends, None)
 
 
 def _plan(
-    snapshot: Snapshot, options: Options, trends: Mapping[str, Trend] | None, choices: LabelChoices | None
+    snapshot: Snapshot, options: Options, trends: Mapping[str, Trend] | None, selection: Selection | None
 ) -> Plan:
-    """With `choices`, the snapshot is one batch of a larger input."""
+    """With a `selection`, the snapshot is one batch of a larger input."""
     pods, unplannable = _plannable(in_order(snapshot.pending))
     if not pods:
         return Plan(unplaced=unplannable)
     filters = Filters(snapshot)
     pod_groups, unmountable = group_pods(pods, snapshot, filters)
-    if choices is None and needs_batches(snapshot, pod_groups):
+    if selection is None and needs_batches(snapshot, pod_groups):
         joined = BatchPlanner(snapshot, options, trends or {}, _plan).plan(pod_groups)
         return replace(joined, unplaced=(*joined.unplaced, *unmountable, *unplannable))
-    table = _table(snapshot, pod_groups, choices)
+    table = _table(snapshot, pod_groups, selection)
     attempt = run_rounds(snapshot, table, pod_groups, filters, AssignmentOptions(options))
+    # A pod that the deadline kept from its turn has no refusal to report.
+    deferred = tuple(attempt.waiting) if options.is_overdue() else ()
+    attempt = attempt._replace(waiting=[]) if deferred else attempt
     attempt = with_retries(snapshot, table, pod_groups, attempt, options)
     partial_plan = replicas_apart(snapshot, table, pod_groups, attempt.partial_plan, options)
     attempt = attempt._replace(partial_plan=partial_plan)
@@ -71,6 +73,7 @@ def _plan(
         {host: tuple(existing[host]) for host in sorted(existing)},
         (*_unplaced(snapshot, table, attempt, options), *unmountable, *unplannable),
         *bound_for(table, partial_plan.planned if finds_bound else (), attempt.duals, options.improve),
+        deferred=deferred,
     )
 
 
@@ -87,7 +90,7 @@ def _plannable(pods: list[Pod]) -> tuple[list[Pod], tuple[Unplaced, ...]]:
     return plannable, tuple(Unplaced(tuple(alike), (refusal,)) for (_, refusal), alike in refused.items())
 
 
-def _table(snapshot: Snapshot, pod_groups: list[PodGroup], choices: LabelChoices | None) -> OfferingTable:
+def _table(snapshot: Snapshot, pod_groups: list[PodGroup], selection: Selection | None) -> OfferingTable:
     resources = {name for pod_group in pod_groups for name in pod_group.amounts}
     selectors = {selector for pod_group in pod_groups for selector in pod_group.node_selectors()}
     selectors |= {term.labels for each in snapshot.daemon_sets for term in each.pod.constraints.node_terms}
@@ -95,7 +98,7 @@ def _table(snapshot: Snapshot, pod_groups: list[PodGroup], choices: LabelChoices
         p.constraints for host in snapshot.hosts for p in host.pods if p.constraints.anti_affinity
     }
     keys = {key for each in constraints for key, _ in topology_terms(each)} - {names.HOSTNAME}
-    return OfferingTable(snapshot, resources, selectors, keys, choices)
+    return OfferingTable(snapshot, resources, selectors, keys, selection)
 
 
 def _unplaced(snapshot: Snapshot, table: OfferingTable, attempt: Attempt, options: Options) -> list[Unplaced]:

@@ -64,7 +64,12 @@ def run_rounds(
         is_better = found.shortfall < best.shortfall
         if is_better:
             best = found._replace(refused=best.refused, duals=found.duals | best.duals)
-        if not best.waiting or is_final or (not is_better and not settings.counts_empty_domains):
+        if (
+            not best.waiting
+            or is_final
+            or settings.options.is_overdue()
+            or (not is_better and not settings.counts_empty_domains)
+        ):
             break
         settings = settings._replace(counts_empty_domains=settings.counts_empty_domains and is_better)
         pod_groups, filters = regrouped(snapshot, table, best.partial_plan, best.waiting)

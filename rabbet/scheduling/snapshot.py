@@ -1,5 +1,6 @@
 """Everything that a plan depends on, as plain values."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
@@ -34,8 +35,21 @@ class NodePoolState(Struct, frozen=True):
     overlays: tuple[NodeOverlay, ...] = ()
     """Those that `types` has been through, in order, and without their requirements on the NodePool's labels."""
 
-    def types_by_name(self) -> dict[str, InstanceType]:
-        return {each.name: each for each in self.types}
+    def types_by_name(self) -> Mapping[str, InstanceType]:
+        return _by_name(self.types)
+
+
+_recent: deque[tuple[tuple[InstanceType, ...], Mapping[str, InstanceType]]] = deque(maxlen=1)
+
+
+def _by_name(types: tuple[InstanceType, ...]) -> Mapping[str, InstanceType]:
+    """Hundreds of NodePools may have the same types, and then share one mapping."""
+    for known, by_name in tuple(_recent):
+        if known is types:
+            return by_name
+    by_name = {each.name: each for each in types}
+    _recent.append((types, by_name))
+    return by_name
 
 
 class StateNode(Struct, frozen=True):

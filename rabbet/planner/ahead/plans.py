@@ -26,4 +26,6 @@ def real_pods_first(plan: Callable[[Snapshot], Plan], snapshot: Snapshot) -> Pla
     if not together.unplaced or len(real) == len(snapshot.pending):
         return together
     alone = plan(replace(snapshot, pending=real))
-    return min(together, alone, key=lambda planned: sum(len(each.pods) for each in planned.unplaced))
+    return min(
+        together, alone, key=lambda planned: len(planned.deferred) + sum(len(each.pods) for each in planned.unplaced)
+    )

@@ -24,6 +24,9 @@ from rabbet.planner.options import MinValuesPolicy, Options
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 
+_LEAST_TURNS = 500
+"""So many pod groups are tried whatever the deadline, so that every plan makes progress."""
+
 
 class AssignmentOptions(NamedTuple):
     """The settings of one round of planning."""
@@ -90,6 +93,7 @@ class Assignment:
         self.on_planned: list[tuple[Pod, str, Item]] = []
         """On nodes that an earlier round planned."""
         self.pods_by_item: dict[Item, list[Pod]] = {}
+        self._turns, self._is_overdue = 0, settings.options.is_overdue
         self._prepare(settings)
         self._run()
 
@@ -138,6 +142,9 @@ class Assignment:
         for pending_group in pending_groups:
             if may_relax and not pending_group.preferences:
                 continue
+            self._turns += 1
+            if self._turns > _LEAST_TURNS and self._is_overdue():
+                return False
             for relaxation in pending_group.relaxations.values():
                 self._existing_nodes.reconsider(relaxation)
                 self._bundles_for.pop(relaxation, None)

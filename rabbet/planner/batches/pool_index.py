@@ -81,10 +81,14 @@ class IndexedPool:
     @cached_property
     def offerings(self) -> int:
         """How many it has for each choice of custom labels."""
+        return sum(len(each.entries) for each in self.by_placement())
+
+    def by_placement(self) -> list[PoolOfferings]:
+        """Its offerings with one choice of custom labels. Not kept: for thousands of NodePools they are large."""
         custom = {key: value for key, value in self.examples.items() if value is not None}
         catalog = catalog_of(self.state.pool.name, self.state.types)
         placements = placement_choices(catalog, self.state.pool, (), ())
-        return sum(len(PoolOfferings(self.state, catalog, custom, each).entries) for each in placements)
+        return [PoolOfferings(self.state, catalog, custom, each) for each in placements]
 
 
 class PoolIndex:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rabbet.api import names
 from rabbet.api.core.pod import Pod
-from rabbet.planner.assign.pod_groups import PodGroup, topology_terms
+from rabbet.planner.assign.pod_groups import PodGroup
 from rabbet.planner.batches.bound import BoundSum
 from rabbet.planner.batches.host_index import DaemonIndex, HostIndex
 from rabbet.planner.batches.planned_nodes import (
@@ -19,16 +18,17 @@ from rabbet.planner.batches.planned_nodes import (
     within_limits,
 )
 from rabbet.planner.batches.pool_index import PoolIndex
+from rabbet.planner.batches.price_ceilings import minds_only_its_node, price_ceilings
 from rabbet.planner.batches.split import Batch, batches_of
 from rabbet.planner.batches.units import Unit, units_of
 from rabbet.planner.batches.verify import verified
-from rabbet.planner.offerings.custom_labels import LabelChoices
+from rabbet.planner.offerings.table import Selection
 from rabbet.planner.options import Options
 from rabbet.planner.result import NewNode, Plan, Unplaced
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.trend import Trend
 
-Planner = Callable[[Snapshot, Options, Mapping[str, Trend] | None, LabelChoices], Plan]
+Planner = Callable[[Snapshot, Options, Mapping[str, Trend] | None, Selection], Plan]
 
 _MOST_IMPROVED = 8
 """However many batches there are, only the largest few are worth a long search."""
@@ -98,7 +98,16 @@ class BatchPlanner:
         )
         # Headroom goes by all the nodes of a NodePool, and is added once.
         trends = {name: self._trends.pop(name) for name in choices if sees_all_hosts and name in self._trends}
-        made = self._planner(snapshot, options, trends, choices)
+        # Headroom calls for larger types, and a commitment may make any type the cheapest.
+        ceilings = (
+            {}
+            if trends or any(self._prepaid.left())
+            else price_ceilings(batch.units, self._index, snapshot.daemon_sets)
+        )
+        made = self._planner(snapshot, options, trends, Selection(choices, ceilings))
+        if made.unplaced and ceilings:
+            # A limit may allow only a dearer type, and a refusal must speak of all of them.
+            made = self._planner(snapshot, options, trends, Selection(choices, {}))
         self._record(made)
         left = {id(pod) for each in made.unplaced for pod in each.pods}
         for unit in batch.units:
@@ -108,7 +117,7 @@ class BatchPlanner:
     def _hosts_for(self, batch: Batch, sees_all_hosts: bool) -> tuple[StateNode, ...]:
         groups = [group for unit in batch.units for group in unit.groups]
         afar = dict.fromkeys(name for group in groups for name in self._hosts.others(group))
-        may_use_planned = not afar and all(map(_minds_only_its_node, groups))
+        may_use_planned = not afar and all(map(minds_only_its_node, groups))
         for name, key in {each for group in groups for each in self._hosts.counted(group)}:
             afar[name] = None
             if node := self._nodes.get(name):
@@ -166,10 +175,3 @@ class BatchPlanner:
         if refused or deferred:
             return joined
         return replace(joined, lower_bound=self._bounds.value, full_lower_bound=self._full_bounds.value)
-
-
-def _minds_only_its_node(group: PodGroup) -> bool:
-    """Whether `with_more_pods` can tell which of a planned node's launch options suit the pods."""
-    constraints = group.constraints
-    is_local = all(key == names.HOSTNAME for key, _ in topology_terms(constraints))
-    return is_local and not (group.mounts or constraints.host_ports or constraints.os)

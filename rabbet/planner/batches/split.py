@@ -15,7 +15,7 @@ _MOST_PAIRS = 1024
 """Of a choice of NodePool and labels, and a kind of pod."""
 _MOST_WORK = 4_000_000
 """Offerings times units, in a batch whose units share NodePools."""
-_BUNDLE_WORK = 150_000
+_BUNDLE_WORK = 400_000
 """The same for units that share nothing. A few together only save the fixed cost of a batch."""
 _MOST_BUNDLED = 8
 

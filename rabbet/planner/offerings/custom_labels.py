@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from rabbet.api import names
 from rabbet.api.karpenter.nodepool import NodePool
@@ -11,9 +11,6 @@ from rabbet.planner.offerings.node_labels import ADDED_LATER
 
 _MAX_COMBINATIONS = 64
 NOT_CUSTOM = {names.HOSTNAME, *names.LEGACY_LABELS, *ADDED_LATER}
-
-LabelChoices = Mapping[str, list[dict[str, str]]]
-"""By NodePool: the combinations of values to plan with."""
 
 
 def custom_requirements(pool: NodePool, cloud_keys: Collection[str]) -> list[Requirement]:

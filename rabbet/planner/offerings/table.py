@@ -5,9 +5,11 @@ type, a zone and a capacity type. That fixes every label of a node but its hostn
 mask over the offerings.
 """
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +23,7 @@ from rabbet.api.taints import PREFER_NO_SCHEDULE, Toleration, first_untolerated,
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.problem import UNLIMITED
 from rabbet.planner.offerings.catalog import Catalog, Column, catalog_of
-from rabbet.planner.offerings.custom_labels import LabelChoices, custom_requirements, label_choices
+from rabbet.planner.offerings.custom_labels import custom_requirements, label_choices
 from rabbet.planner.offerings.node_labels import ADDED_LATER, node_labels
 from rabbet.planner.offerings.placements import placement_choices, rules_out_usual
 from rabbet.planner.offerings.prepaid import PrepaidOfferings
@@ -38,11 +40,25 @@ NEW_NODE = "(a new node)"
 """The placeholder hostname of a node that does not exist yet. No pod can select it."""
 
 
+class Selection(NamedTuple):
+    """The offerings that one batch of a large input needs. Both are by NodePool."""
+
+    labels: Mapping[str, list[dict[str, str]]]
+    """Combinations of values of custom labels."""
+    ceilings: Mapping[str, float]
+    """Instance types with no capacity reservation, and no offering at this price or less, are left out."""
+
+
 class PoolOfferings:
     """The offerings of one NodePool with one choice of custom labels and one placement."""
 
     def __init__(
-        self, pool_state: NodePoolState, catalog: Catalog, custom: dict[str, str], placement: Placement = ()
+        self,
+        pool_state: NodePoolState,
+        catalog: Catalog,
+        custom: dict[str, str],
+        placement: Placement = (),
+        ceiling: float = math.inf,
     ) -> None:
         pool = pool_state.pool
         self.pool_state, self.pool, self.catalog, self.custom = pool_state, pool, catalog, custom
@@ -52,6 +68,9 @@ class PoolOfferings:
         requirements = pool.requirements & Requirements.of_labels(pool.labels)
         for requirement in requirements:
             permitted &= allowed_by(requirement, self.column(requirement.key))
+        if ceiling < math.inf:
+            is_cheap = permitted & ((catalog.price <= ceiling) | (catalog.free >= 0))
+            permitted &= np.bincount(catalog.type_of[is_cheap], minlength=len(catalog.types))[catalog.type_of] > 0
         self.entries = permitted.nonzero()[0]
         """Which of the catalog's offerings the NodePool's requirements allow."""
         self.type_of = catalog.type_of[self.entries]
@@ -94,7 +113,7 @@ class OfferingTable:
         resources: Iterable[str],
         selectors: Collection[Requirements],
         topology_keys: Collection[str],
-        choices: LabelChoices | None = None,
+        selection: Selection | None = None,
     ) -> None:
         self.resources = (*BASICS, *sorted(set(resources).difference(BASICS)))
         self.pool_states = sorted(snapshot.pool_states, key=lambda each: (-each.pool.weight, each.pool.name))
@@ -104,11 +123,13 @@ class OfferingTable:
             catalog = catalog_of(pool_state.pool.name, pool_state.types)
             cloud_keys = catalog.keys | pool_state.traits.well_known_labels
             own = custom_requirements(pool_state.pool, cloud_keys)
-            customs = choices[pool_state.pool.name] if choices else label_choices(own, selectors, topology_keys)
+            name = pool_state.pool.name
+            ceiling = selection.ceilings.get(name, math.inf) if selection else math.inf
+            customs = selection.labels[name] if selection else label_choices(own, selectors, topology_keys)
             for custom, placement in product(
                 customs, placement_choices(catalog, pool_state.pool, selectors, topology_keys)
             ):
-                pool_offerings = PoolOfferings(pool_state, catalog, custom, placement)
+                pool_offerings = PoolOfferings(pool_state, catalog, custom, placement, ceiling)
                 pool_offerings.span = slice(self.count, self.count + len(pool_offerings.entries))
                 self.count = pool_offerings.span.stop
                 self.offerings_by_pool.append(pool_offerings)

@@ -8,23 +8,25 @@ from benchmarks.shapes import SHAPES
 from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.cli.commands.plan_inputs import read_files, read_plan_inputs
 from rabbet.planner import plan as planner
-from rabbet.planner.batches import split
+from rabbet.planner.batches import run, split
 from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
+from rabbet.scheduling.snapshot import Snapshot
 from rabbet.state.snapshot_builder import build_snapshot
-from tests.builders import NOW
+from tests.builders import NOW, pod
+from tests.planner.builders import pool_state
 from tests.planner.cases import random_case
 from tests.planner.invariants import assert_sound
 from tests.planner.test_properties import shuffled
 
 
-def snapshot_of(shape, size, tmp_path):
-    """With a few instance types, which is quicker."""
+def snapshot_of(shape, size, tmp_path, prefix="m5."):
+    """By default with a few instance types, which is quicker."""
     path = tmp_path / "input.json"
     path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(SHAPES[shape](size))}))
     objects = read_files([str(path)], "default").objects
     types = read_plan_inputs(objects, "us-east-1", None, False).types_for(objects.classes[0].value, Kubelet())
-    few = tuple(each for each in types if each.name.startswith("m5."))
+    few = tuple(each for each in types if each.name.startswith(prefix))
     return build_snapshot(objects, lambda *_: few, NOW, every_unbound_pod=True)
 
 
@@ -69,3 +71,21 @@ def test_a_deadline_defers_the_batches_that_it_did_not_reach(tmp_path):
     assert 0 < len(deferred) < len(snapshot.pending)
     assert not result.unplaced
     assert_sound(replace(snapshot, pending=tuple(pod for pod in snapshot.pending if id(pod) not in deferred)), result)
+
+
+def test_leaving_out_expensive_types_changes_no_nodeclaim(tmp_path, monkeypatch):
+    snapshot, found, price_ceilings = snapshot_of("pools", 6, tmp_path, prefix=""), {}, run.price_ceilings
+    monkeypatch.setattr(planner, "needs_batches", lambda *_: True)
+    monkeypatch.setattr(run, "price_ceilings", lambda *inputs: found.update(price_ceilings(*inputs)) or found)
+    result = plan(snapshot)
+    assert len(found) == 6
+    monkeypatch.setattr(run, "price_ceilings", lambda *_: {})
+    whole = plan(snapshot)
+    assert result.nodes == whole.nodes
+    assert result.lower_bound == pytest.approx(whole.lower_bound)
+
+
+def test_a_deadline_cuts_short_one_long_batch_too():
+    pods = tuple(pod(cpu=f"{100 + index}m") for index in range(520))
+    result = plan(Snapshot((pool_state(),), pending=pods), Options().until(lambda: True))
+    assert (placed(result), len(result.deferred), result.unplaced) == (500, 20, ())

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rabbet.api import names
 from rabbet.api.karpenter.instance_type import InstanceType, Offering
@@ -86,6 +87,11 @@ def build_types(
                 )
             )
     return tuple(types)
+
+
+def without_identity(spec: ClassSpec) -> ClassSpec:
+    """Less the fields that `build_types` does not read, so that the NodeClasses of many teams share their types."""
+    return replace(spec, subnet_terms=(), security_group_terms=(), role="", instance_profile="", tags=(), context="")
 
 
 def _can_run(spec: ClassSpec, hardware: Hardware) -> bool:

@@ -9,7 +9,7 @@ from rabbet.api.requirements import ANYTHING, Requirements
 from rabbet.cloud.aws.api.ami_aliases import LAST_AL2_MINOR, variants
 from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec
-from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
+from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types, without_identity
 from rabbet.cloud.aws.pricing.prices import ESTIMATE, Prices
 
 
@@ -26,7 +26,8 @@ def offline_types(
     unpriced: frozenset[str] = frozenset(),
 ) -> tuple[InstanceType, ...]:
     """Offered in exactly the zones of `zone_ids`, at the bundled estimate unless prices are given."""
-    return _types(spec, kubelet, region, tuple(sorted(zone_ids.items())), prices or ESTIMATE, unpriced)
+    zones = tuple(sorted(zone_ids.items()))
+    return _types(without_identity(spec), kubelet, region, zones, prices or ESTIMATE, unpriced)
 
 
 def assumed_images(spec: ClassSpec) -> list[Requirements]:
@@ -36,7 +37,7 @@ def assumed_images(spec: ClassSpec) -> list[Requirements]:
     return known or [ANYTHING]
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=32)
 def _types(
     spec: ClassSpec,
     kubelet: Kubelet,
