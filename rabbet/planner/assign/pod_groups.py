@@ -9,10 +9,9 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodConstraints
 from rabbet.api.requirements import Requirements
 from rabbet.api.resources import CPU, MEMORY
-from rabbet.planner.offerings.table import ATTACHMENTS
 from rabbet.planner.result import Unplaced
 from rabbet.planner.volumes.free_volumes import Mounts, with_free_volumes
-from rabbet.planner.volumes.sharing import uncounted_claims, with_shared_nodes
+from rabbet.planner.volumes.sharing import attachments_of, uncounted_claims, with_shared_nodes
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
@@ -32,7 +31,7 @@ class PodGroup:
         self.amounts = dict(sample.constraints.requests.items())
         """The requests of one pod, and the volumes that it attaches."""
         if mounts:
-            self.amounts |= Counter(ATTACHMENTS + mount.driver for mount in mounts if mount.driver)
+            self.amounts |= Counter(resource for resource, _ in attachments_of(mounts))
 
     def node_selectors(self) -> Iterator[Requirements]:
         """Each set of node labels that the pods may come to ask for."""

@@ -36,6 +36,8 @@ BASICS = (CPU, MEMORY, PODS)
 """The first resources of every table."""
 ATTACHMENTS = "volumes of "
 """Followed by a CSI driver's name, it is a resource like any other."""
+AWAITED = f"{ATTACHMENTS}local class "
+"""Followed by a StorageClass's name. A new node has one, since only one pod may wait for the volumes it publishes."""
 NEW_NODE = "(a new node)"
 """The placeholder hostname of a node that does not exist yet. No pod can select it."""
 
@@ -295,6 +297,8 @@ class OfferingTable:
         return one == other or self.intersect(one, other) != self._nothing
 
     def _free(self, resource: str) -> Floats:
+        if resource.startswith(AWAITED):
+            return np.ones(self.count)
         if resource.startswith(ATTACHMENTS):
             driver = resource.removeprefix(ATTACHMENTS)
             return _joined(

@@ -10,11 +10,12 @@ from rabbet.api.requirements import Requirements
 from rabbet.api.selectors import NodeTerm
 from rabbet.binpack.arrays import Mask
 from rabbet.planner.assign.items import Item, Items, Part
-from rabbet.planner.offerings.table import ATTACHMENTS, NEW_NODE, OfferingTable
+from rabbet.planner.offerings.table import ATTACHMENTS, AWAITED, NEW_NODE, OfferingTable
 from rabbet.planner.volumes.free_volumes import Mounts
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.scheduling.volumes import Mount
 
 _FEW_SHARED = 8
 """So few volumes leave every instance type room to attach others."""
@@ -44,6 +45,13 @@ def with_shared_nodes(pods: Sequence[Pod], mounts: Mounts, snapshot: Snapshot, f
                 for each in mounts[id(pod)]
             )
     return tied
+
+
+def attachments_of(mounts: Sequence[Mount]) -> set[tuple[str, str]]:
+    """The resources that the mounts take of a new node, each with the claim that takes it, if it is one to a claim."""
+    awaiting = (each for each in mounts if each.is_local and (each.is_single_node or each.is_exclusive))
+    attached = {(ATTACHMENTS + each.driver, each.claim) for each in mounts if each.driver}
+    return attached | {(AWAITED + each.seeks_in, "") for each in awaiting}
 
 
 def uncounted_claims(mounts: Mounts) -> set[str]:
@@ -135,7 +143,7 @@ def _without_preferences(item: Item, pods: Iterable[Pod]) -> Item:
 
 
 def _attachments(pods: Iterable[Pod], mounts: Mounts) -> set[tuple[str, str]]:
-    return {(ATTACHMENTS + each.driver, each.claim) for pod in pods for each in mounts.get(id(pod), ())}
+    return {each for pod in pods for each in attachments_of(mounts.get(id(pod), ()))}
 
 
 def _attaching(item: Item, attached: set[tuple[str, str]], table: OfferingTable) -> Item:

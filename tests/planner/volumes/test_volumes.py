@@ -61,9 +61,18 @@ def users(*claims, **spec):
     return [pod(name, owner="db", labels={"app": "db"}, volumes=mounting(name), **spec) for name in claims]
 
 
-def test_each_pod_that_awaits_a_local_volume_gets_its_own_node_with_disks():
-    result = planned(users("x", "y"), POOL, storage=storage([claim("x"), claim("y")]), hosts=[host()])
-    assert types_of(result) == ["disks", "disks"]
+@pytest.mark.parametrize("count", [2, 100])
+def test_each_pod_that_awaits_a_local_volume_gets_its_own_node_with_disks(count):
+    claims = [f"x{index}" for index in range(count)]
+    result = planned(users(*claims, cpu="10m"), POOL, storage=storage(map(claim, claims)), hosts=[host()])
+    assert types_of(result) == ["disks"] * count
+
+
+def test_one_node_serves_a_pod_with_two_local_claims_or_pods_that_share_one():
+    found = storage([claim("x"), claim("y")])
+    for pods in ([pod(volumes=mounting("x", "y"))], replicas(3, cpu="100m", volumes=mounting("x"))):
+        result = planned(pods, POOL, storage=found)
+        assert (types_of(result), result.unplaced) == (["disks"], ())
 
 
 def test_no_node_is_launched_whose_disks_are_smaller_than_the_claim():
