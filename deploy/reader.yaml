@@ -38,3 +38,7 @@ rules:
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups, workloads]
     verbs: [list]
+  # Only with SCHEDULER_CONFIG.
+  - apiGroups: ["", apps]
+    resources: [services, replicationcontrollers, replicasets, statefulsets]
+    verbs: [list]

@@ -21,6 +21,7 @@ from rabbet.kube.loops import run_forever
 from rabbet.kube.standby import Standby
 from rabbet.program.settings import load_settings
 from rabbet.program.start import election_for
+from rabbet.schema.scheduler_config import default_spreads
 from rabbet.serving.https import Service, serve
 from rabbet.serving.json_app import require_certificate
 from rabbet.state.informers import Informers
@@ -34,7 +35,7 @@ def main() -> None:
 
 
 def start(settings: ExtenderSettings, client: Client) -> Service:
-    informers = Informers(client, EC2_NODE_CLASS)
+    informers = Informers(client, EC2_NODE_CLASS, default_spreads(settings.scheduler_config))
     cache = SchedulerCache(informers)
     filter_verb = FilterVerb(cache, settings.steering_window)
     scores = PrioritizeVerb(informers)

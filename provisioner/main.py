@@ -15,8 +15,8 @@ from provisioner.disruption.controller import DisruptionController
 from provisioner.disruption.steering import SteeringController
 from provisioner.metrics.cluster import StateMetrics
 from provisioner.metrics.cost import CostMetrics
-from provisioner.metrics.nodes_and_pods import object_metrics
 from provisioner.metrics.savings import SavingsController
+from provisioner.metrics.scrape import TextMetrics
 from provisioner.nodeclaim.capacity_reservations import CapacityReservationController
 from provisioner.nodeclaim.expiration import ExpirationController
 from provisioner.nodeclaim.garbage_collection import GarbageCollectionController
@@ -46,6 +46,7 @@ from rabbet.program.memory import limit_heap_growth
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
 from rabbet.program.start import connect
+from rabbet.schema.scheduler_config import default_spreads
 from rabbet.state.informers import InformersWithNodePools
 
 PROGRAM = "rabbet-provisioner"
@@ -80,7 +81,7 @@ def main() -> None:
     limit_heap_growth()
     configure_logs(settings.log_level)
     client = connect(settings, PROGRAM)
-    informers = InformersWithNodePools(client, EC2_NODE_CLASS)
+    informers = InformersWithNodePools(client, EC2_NODE_CLASS, default_spreads(settings.scheduler_config))
     leadership = Leadership(settings, client, informers)
     context = Context(settings, leadership, informers, connect_cloud(settings, client), EventRecorder(client, PROGRAM))
     for controller in CONTROLLERS:
@@ -90,7 +91,7 @@ def main() -> None:
     REGISTRY.register(StateMetrics(context))
     REGISTRY.register(CostMetrics(context, SavingsController(context)))
     try:
-        serve_probes(settings, lambda: informers.is_fresh, lambda: object_metrics(context))
+        serve_probes(settings, lambda: informers.is_fresh, TextMetrics(context))
     except OSError as error:
         log.error("cannot listen on METRICS_PORT or HEALTH_PROBE_PORT", error=str(error))
         raise SystemExit(2) from error

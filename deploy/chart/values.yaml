@@ -35,6 +35,8 @@ settings:
   isolatedVPC: false
   eksControlPlane: false
   enableZonalShift: false
+  # The scheduler's default spread, as {podTopologySpread: {defaultConstraints: [...]}} or as text.
+  schedulerConfig: null
   disableDryRun: false
   disableClusterStateObservability: false
   # As in Karpenter's chart, such as {staticCapacity: true}.

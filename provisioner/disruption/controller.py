@@ -121,7 +121,7 @@ class DisruptionController:
         snapshot = context.snapshot(context.expected_pods.objects())
         self._history.record_load(snapshot)
         inputs = self._history.inputs(snapshot, self._pod_events.of(snapshot), context.buffers.current())
-        decision = decide(inputs, self._search, partial(self._is_out_of_time, deadline))
+        decision = decide(inputs, self._search, partial(self._is_out_of_time, deadline), disruption.timed)
         if decision.is_complete:
             self._search = SearchProgress()
         methods = [*(each.method for each in decision.commands), *(each.method for each in inputs.commands.values())]

@@ -31,7 +31,7 @@ def roll_back(context: Context, command: CommandRecord, sources: Sequence[NodeCl
     for claim in done:
         announce(context, claim, "DisruptionBackedOut", f"{command.method}: rolled back, because {why}")
     if len(done) == len(sources):
-        disruption.ROLLED_BACK.labels(command.method.lower()).inc()
+        disruption.count_rollback(command)
         log.info("rolled back", command=command.id, claims=[claim.name for claim in sources], why=why)
 
 

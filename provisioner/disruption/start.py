@@ -44,6 +44,8 @@ def start_commands(
         with context.launching:
             if _is_still_valid(context, command, list(destinations.values()), seen):
                 seen.update((claim.name, claim) for claim in _start(context, command, destinations))
+            else:
+                disruption.count_invalid(command)
 
     for command in commands:
         claims = [host.claim for host in command.sources if host.claim]

@@ -9,10 +9,10 @@ from prometheus_client import Metric
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from provisioner.metrics.pending_pods import pending_metrics
 from provisioner.runtime import counters
-from provisioner.runtime.context import Context, now
+from provisioner.runtime.context import Context
 from rabbet.api import names
-from rabbet.api.core.pod import Pod
 from rabbet.api.resources import CPU, Resources
 from rabbet.scheduling.prices import offering_of
 from rabbet.scheduling.usage import usage_by_pool
@@ -23,12 +23,7 @@ class StateMetrics(Collector):
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        context.informers.pods.listen(self._pod_changed)
-
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        has_started = old and new and old.phase == "Pending" and new.phase == "Running"
-        if has_started and new and new.meta.created_at and self._context.leadership.election.is_leading:
-            counters.POD_STARTUP_SECONDS.observe(now() - new.meta.created_at)
+        self._unpriced: set[str] = set()
 
     def collect(self) -> Iterator[Metric]:
         context, informers = self._context, self._context.informers
@@ -40,8 +35,28 @@ class StateMetrics(Collector):
             "karpenter_cluster_state_synced", "Whether the informers are current.", informers.is_fresh
         )
         yield GaugeMetricFamily("karpenter_cluster_state_node_count", "Nodes in the cluster.", len(informers.nodes))
+        yield GaugeMetricFamily(
+            "karpenter_cluster_state_unsynced_time_seconds", "How long they have not been.", informers.stale_seconds
+        )
+        yield from pending_metrics(informers)
+        yield self._total_cost()
         yield from self._pools()
         yield self._cost()
+
+    def _total_cost(self) -> Metric:
+        cost = GaugeMetricFamily(
+            "karpenter_nodepools_cost_total", "An hour of a NodePool's instances.", labels=["nodepool"]
+        )
+        unpriced = set()
+        for state in self._context.pools_snapshot().pool_states:
+            name, types = state.pool.name, state.types_by_name()
+            launched = (claim for claim in self._context.informers.claims_by_pool.get(name) if claim.is_launched)
+            offerings = {claim.name: offering_of(claim.meta.labels, types) for claim in launched}
+            cost.add_metric([name], sum(each.price for each in offerings.values() if each))
+            unpriced |= (own := {claim for claim, offering in offerings.items() if offering is None})
+            counters.UNPRICED_CLAIMS.labels(name).inc(len(own - self._unpriced))
+        self._unpriced = unpriced
+        return cost
 
     def _pools(self) -> Iterator[Metric]:
         context = self._context

@@ -1,10 +1,12 @@
 """Node repair: deletes the NodeClaims of nodes that stay unhealthy. Their pods are lost, so nothing may delay it."""
 
+import re
 from collections import defaultdict
 from datetime import timedelta
 from functools import partial
 
 from provisioner.disruption.writes import announce, attempt
+from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import annotate, delete_claim
 from rabbet.api import names
@@ -42,4 +44,7 @@ class HealthController:
         context, since = self._context, timestamp(fault.since or now())
         claim = annotate(context, claim, {names.TERMINATION_TIMESTAMP: timestamp(now())})
         if delete_claim(context, claim, "unhealthy"):
+            condition = re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", fault.type).lower()
+            capacity_type = claim.meta.labels.get(names.CAPACITY_TYPE, "")
+            counters.CLAIMS_REPAIRED.labels(condition, claim.pool_name, capacity_type, claim.image_id).inc()
             announce(context, claim, "DisruptionTerminating", f"Unhealthy: {fault.type}={fault.status} since {since}")

@@ -71,7 +71,10 @@ class InterruptionController:
                 return timedelta()
             for interruption in interruptions:
                 self._remember(interruption)
-            context.provider.acknowledge(self._handle_all(interruptions))
+                if interruption.sent_at:
+                    counters.MESSAGE_SECONDS.observe(max(0, (now() - interruption.sent_at).total_seconds()))
+            context.provider.acknowledge(handled := self._handle_all(interruptions))
+            counters.MESSAGES_DELETED.inc(len(handled))
         except CloudError as error:
             log.warning("could not read interruptions", error=str(error))
             self._start_polling()

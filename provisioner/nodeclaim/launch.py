@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 import msgspec
 import structlog
 
+from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.nodeclaim_writes import delete_claim, give_up, patch_metadata, set_status
 from provisioner.runtime.watches import watch
@@ -159,6 +160,8 @@ class LaunchController:
         for batch in new_batches(waiting, backing_off, context.provider.traits):
             attempt = Attempt(str(uuid.uuid4()), moment.replace(microsecond=0))
             self._unsent.add(attempt.token)
+            first = min(claim.meta.created_at or moment for claim in batch)
+            counters.count_batch("create_fleet", len(batch), moment - first)
             tokens += [(claim, attempt) for claim in batch]
         stored = context.each(lambda pair: self._store(*pair), tokens)
         self._unsent -= {each.token for _, each in tokens} - {claim.attempt.token for claim in stored if claim.attempt}

@@ -186,11 +186,12 @@ class ProvisioningController:
         if snapshot.pending:
             settings = self._context.settings
             trends = self._context.trends if settings.launch_for_trend else None
-            with counters.PLANNING_SECONDS.time():
+            with counters.timed_plan():
                 options = settings.planning.until(self._turns.is_overdue)
                 isolated = partial(plan_around_bugs, lambda each: plan(each, options, trends))
                 planned = real_pods_first(isolated, snapshot)
         self._turns.note_plan(planned)
+        self._context.pod_times.note_plan(planned)
         if planned.deferred:
             log.info("planning reached its deadline; the other pods are next", deferred=len(planned.deferred))
         elif not self._turns.is_partial:

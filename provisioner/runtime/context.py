@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from provisioner.metrics.pod_times import PodTimes
 from provisioner.runtime.buffers import Buffers
 from provisioner.runtime.expected_pods import ExpectedPods
 from provisioner.runtime.launch_backoff import LaunchBackoff
@@ -73,6 +74,7 @@ class Context:
         if self.uses_overlays:
             informers.overlays.listen(self._overlays_changed)
         self.gang_shortages = launches.Shortages()
+        self.pod_times = PodTimes(informers.pods, lambda: leadership.election.is_leading, now)
         self.gate_health = GateHealth()
         self.launching = threading.Lock()
         """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.
@@ -188,6 +190,7 @@ class Context:
             self._paused(),
             policy=self.policy,
             gate_problem=self._gate_problem(),
+            scheduler_config=settings.scheduler_config,
             ignores_overlays=not self.uses_overlays,
             ignores_buffers=not self.buffers.is_enabled,
         )

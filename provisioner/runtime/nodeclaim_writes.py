@@ -22,6 +22,7 @@ from rabbet.kube.client import ConflictError, with_resource_version
 from rabbet.kube.kinds import NODE_CLAIM, NODE_POOL
 from rabbet.planner.result import NewNode
 from rabbet.planner.upkeep import extended_reservation
+from rabbet.scheduling.evictability import is_movable
 
 log = structlog.get_logger()
 
@@ -166,6 +167,10 @@ def delete_claim(context: Context, claim: NodeClaim, reason: str, *, if_unchange
         context.informers.claims.record(deleting)
     capacity_type = claim.meta.labels.get(names.CAPACITY_TYPE, "")
     counters.CLAIMS_DISRUPTED.labels(claim.pool_name, capacity_type, reason).inc()
+    # A voluntary disruption has counted its pods at its start.
+    if names.MOVE not in claim.meta.annotations:
+        pods = context.informers.pods_by_node.get(claim.node_name)
+        counters.PODS_DISRUPTED.labels(claim.pool_name, capacity_type, reason).inc(sum(map(is_movable, pods)))
     log.info("deleted NodeClaim", claim=claim.name, node=claim.node_name, reason=reason)
     return True
 

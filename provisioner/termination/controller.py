@@ -18,7 +18,7 @@ from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.volumes import VolumeAttachment
-from rabbet.api.karpenter.nodeclaim import DRAINED, INSTANCE_TERMINATING, VOLUMES_DETACHED, NodeClaim
+from rabbet.api.karpenter.nodeclaim import DRAINED, INSTANCE_TERMINATING, REGISTERED, VOLUMES_DETACHED, NodeClaim
 from rabbet.api.karpenter.ownership import is_our_node
 from rabbet.api.meta import Condition, is_true, timestamp
 from rabbet.disruption.termination import RECHECK, recorded_deadline
@@ -123,12 +123,7 @@ class TerminationController:
             self._delete_ended_pods(claim)
             # Conflicts if a launch has just given it an instance, which the NodeClaim must stay to terminate.
             patch_metadata(context, claim, finalizers=_without_ours(claim.meta.finalizers))
-            labels = claim.meta.labels
-            capacity_type, zone = labels.get(names.CAPACITY_TYPE, ""), labels.get(names.ZONE, "")
-            counters.CLAIMS_TERMINATED.labels(claim.pool_name, capacity_type, zone).inc()
-            if claim.is_registered:
-                counters.NODES_TERMINATED.labels(claim.pool_name, zone).inc()
-                counters.TERMINATION_SECONDS.observe(now() - (claim.meta.deleted_at or now()), claim.pool_name)
+            _count_terminated(claim, now())
             log.info("terminated", claim=claim.name, node=claim.node_name, provider_id=claim.provider_id)
         return None
 
@@ -139,6 +134,7 @@ class TerminationController:
             if node is not None and (waiting := self._wait_for_budgets(node, deadline)):
                 return waiting
             set_status(self._context, claim, *map(Condition.met, (DRAINED, VOLUMES_DETACHED, INSTANCE_TERMINATING)))
+        counters.NODES_DRAINED.labels(claim.pool_name).inc(node is not None)
         return None
 
     def _wait_for_budgets(self, node: Node, deadline: datetime | None) -> Wait | None:
@@ -182,6 +178,21 @@ class TerminationController:
         if others:
             context.events.normal(NODE, node.meta, "AwaitingFinalizers", f"waiting for {', '.join(others)}")
         return not others
+
+
+def _count_terminated(claim: NodeClaim, moment: datetime) -> None:
+    pool, labels, took = claim.pool_name, claim.meta.labels, moment - (claim.meta.deleted_at or moment)
+    capacity_type, zone = labels.get(names.CAPACITY_TYPE, ""), labels.get(names.ZONE, "")
+    counters.CLAIMS_TERMINATED.labels(pool, capacity_type, zone).inc()
+    counters.CLAIM_TERMINATION_SECONDS.labels(pool).observe(took.total_seconds())
+    if drained_at := claim.true_since(INSTANCE_TERMINATING):
+        counters.INSTANCE_TERMINATION_SECONDS.labels(pool).observe((moment - drained_at).total_seconds())
+    if claim.is_registered:
+        counters.NODES_TERMINATED.labels(pool, zone).inc()
+        counters.TERMINATION_SECONDS.observe(took, pool)
+        counters.LIFETIME_SECONDS.labels(pool).observe(
+            (moment - (claim.true_since(REGISTERED) or moment)).total_seconds()
+        )
 
 
 def _without_ours(finalizers: Sequence[str]) -> list[str]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
-from provisioner.termination.eviction_queue import EvictionQueue, ending_pods
+from provisioner.termination.eviction_queue import EvictionQueue, drain_reason, ending_pods
 from rabbet.api import names
 from rabbet.api.annotations import read_time
 from rabbet.api.core.node import Node
@@ -119,6 +120,7 @@ class Drainer:
             if context.client.delete(POD, pod.meta, grace_seconds=grace_seconds):
                 message = f"deleted, because the terminationGracePeriod of node {pod.node_name} is running out"
                 context.events.normal(POD, pod.meta, "Disrupted", message)
+                counters.PODS_DRAINED.labels(drain_reason(context, pod)).inc()
         except ApiError as error:
             context.events.warning(NODE, node.meta, "FailedDraining", f"cannot delete {pod.meta.key}: {error}")
 

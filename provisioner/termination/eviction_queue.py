@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 
+from provisioner.runtime import counters
 from provisioner.runtime.context import Context, now
 from rabbet.api.core.pod import Pod
-from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING
-from rabbet.api.meta import is_true
+from rabbet.api.karpenter.nodeclaim import DISRUPTION_REASON, INSTANCE_TERMINATING
+from rabbet.api.meta import find_condition, is_true
 from rabbet.disruption.pod_budgets import objection_to_ending
 from rabbet.kube.client import ApiError, ConflictError, NotFoundError
 from rabbet.kube.kinds import NODE, POD
@@ -19,6 +20,14 @@ def evict(context: Context, pod: Pod, why: str) -> str | None:
     if refusal and (node := context.informers.nodes.get(pod.node_name)):
         context.events.warning(NODE, node.meta, "FailedDraining", f"cannot evict {pod.meta.key}: {refusal}")
     return refusal
+
+
+def drain_reason(context: Context, pod: Pod) -> str:
+    """The voluntary disruption that is draining the pod's node, if any is."""
+    node = context.informers.nodes.get(pod.node_name)
+    claim = context.claim_of(node) if node else None
+    condition = find_condition(claim.conditions, DISRUPTION_REASON) if claim else None
+    return condition.reason if condition and condition.is_true else "Forceful Termination"
 
 
 def ending_pods(context: Context) -> list[Pod]:
@@ -48,12 +57,15 @@ def _request_eviction(context: Context, pod: Pod, why: str) -> str | None:
     except ApiError as error:
         if not error.status:
             raise
+        counters.EVICTION_REQUESTS.labels(error.status).inc()
         # These mean that the pod has gone or been replaced, but an admission webhook may refuse with any code.
         if isinstance(error, NotFoundError | ConflictError):
             fresh = context.client.get(POD, pod.meta.key)
             if fresh is None or fresh.meta.uid != pod.meta.uid or not fresh.is_active:
                 return None
         return str(error) or f"the API server answered {error.status}"
+    counters.EVICTION_REQUESTS.labels(200).inc()
+    counters.PODS_DRAINED.labels(drain_reason(context, pod)).inc()
     context.events.normal(POD, pod.meta, "Evicted", f"Evicted pod: {why}")
     return None
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import structlog
 
+from provisioner.runtime import counters
 from provisioner.runtime.context import EVERYTHING, Context, now
 from provisioner.runtime.watches import watch
 from rabbet.api.karpenter.nodeclaim import INSTANCE_TERMINATING, NodeClaim
@@ -74,6 +75,8 @@ class InstanceTerminator:
         if not claims:
             return
         self._context.leadership.require()
+        first = min(claim.true_since(INSTANCE_TERMINATING) or now() for claim in claims.values())
+        counters.count_batch("terminate_instances", len(claims), now() - first)
         for provider_id, error in self._context.provider.terminate(list(claims)).items():
             if error is None:
                 self._terminated.add(provider_id)

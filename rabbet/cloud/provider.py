@@ -153,6 +153,7 @@ class Interruption(Struct, frozen=True):
     reason: str = ""
     """For the Event, like `message`. Both are empty for `OTHER`."""
     message: str = ""
+    sent_at: datetime | None = None
 
 
 class StatusCheck(Enum):
@@ -199,6 +200,9 @@ class Provider(Protocol):
 
     def image_for(self, node_class: NodeClass, instance_type: InstanceType) -> str:
         """From memory: the id of the image that a launch would use, or empty."""
+
+    def advertised_sizes(self) -> Mapping[str, Resources]:
+        """From memory: the CPU and memory of each of the region's instance types, as the cloud sells it."""
 
     def price_source(self) -> str:
         """`live`, `file` or `estimate`."""

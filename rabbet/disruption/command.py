@@ -54,6 +54,8 @@ class Command(Struct, frozen=True):
     """Whether every pod can be kept to its planned node."""
     delayed: tuple[Pod, ...] = ()
     """The pods whose successors can be scheduled only once the nodes have gone, and their topology domain with them."""
+    scores: Mapping[str, float] = {}
+    """By Balanced NodePool: the share of its cost that is saved, over the share of its disruption that is caused."""
 
     @property
     def pods(self) -> list[Pod]:

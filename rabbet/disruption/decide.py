@@ -1,6 +1,7 @@
 """One disruption pass: which commands to start now, and why each other node stays."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 from msgspec import Struct
 
@@ -28,7 +29,10 @@ class Decision(Struct, frozen=True):
 
 
 def decide(
-    inputs: DisruptionInputs, progress: SearchProgress | None = None, is_out_of_time: Callable[[], bool] = lambda: False
+    inputs: DisruptionInputs,
+    progress: SearchProgress | None = None,
+    is_out_of_time: Callable[[], bool] = lambda: False,
+    timed: Callable[[Method], AbstractContextManager[object]] = nullcontext,
 ) -> Decision:
     stays = {host.name: found for host in inputs.snapshot.hosts if (found := own_blockers(host, inputs))}
     free: dict[Method, list[Candidate]] = {method: [] for method in Method}
@@ -37,9 +41,12 @@ def decide(
             free[candidate.method].append(candidate)
     selection = Selection(inputs, progress or SearchProgress(), is_out_of_time)
     # The disruption methods. Each takes from what those before it have left of the NodePools' budgets.
-    remove_empty(selection, free[Method.EMPTY])
-    replace_nodes(selection, [*free[Method.EXPIRED], *free[Method.DRIFTED]])
-    consolidate(selection, free[Method.UNDERUTILIZED])
+    with timed(Method.EMPTY):
+        remove_empty(selection, free[Method.EMPTY])
+    with timed(Method.DRIFTED):
+        replace_nodes(selection, [*free[Method.EXPIRED], *free[Method.DRIFTED]])
+    with timed(Method.UNDERUTILIZED):
+        consolidate(selection, free[Method.UNDERUTILIZED])
     leaving = {host.name for command in selection.commands for host in command.sources}
     for candidates in free.values():
         for candidate in candidates:

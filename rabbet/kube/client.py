@@ -88,7 +88,8 @@ class Client:
 
     def __init__(self, credentials: Credentials, *, agent: str = "rabbet", qps: float = 200, burst: int = 300) -> None:
         self.credentials = credentials
-        self.on_answer: Callable[[str, int], object] = lambda method, status: None
+        self.on_answer: Callable[[str, str, int, float | None], object] = lambda *_: None
+        """Takes the method, the path, the status and, unless the body is streamed, the seconds."""
         """Told of every request. The status is 0 when no answer came."""
         self._agent = agent
         self._bucket = TokenBucket(qps, burst)
@@ -174,16 +175,16 @@ class Client:
         if authorization := self.credentials.authorization():
             headers["Authorization"] = authorization
         url = self.credentials.server + path + (f"?{urlencode(query)}" if query else "")
-        limits = urllib3.Timeout(connect=min(timeout, 5), read=timeout)
+        limits, started = urllib3.Timeout(connect=min(timeout, 5), read=timeout), time.monotonic()
         try:
             response = self._pools.urlopen(
                 method, url, body=data, headers=headers, timeout=limits, preload_content=preload, redirect=False
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            self.on_answer(method, 0)
+            self.on_answer(method, path, 0, time.monotonic() - started if preload else None)
             cause = error.__cause__ or error
             raise ApiError(0, "Unreachable", f"no answer from {self.credentials.server}: {cause}") from error
-        self.on_answer(method, response.status)
+        self.on_answer(method, path, response.status, time.monotonic() - started if preload else None)
         return response
 
     def get(self, kind: Kind[T], key: str) -> T | None:

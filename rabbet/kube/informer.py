@@ -102,6 +102,8 @@ class Informer(Generic[T]):
         """The status with which an optional kind was last refused: 404 without its CRD, 403 without the right."""
         self.unreachable_at = datetime.now(UTC)
         """When a list or watch last failed. Of the time before the cache was made, nothing is known."""
+        self.adjust: Callable[[T], T] = lambda item: item
+        """Applied to each object as it is cached. Like a listener, it runs under the cache's lock."""
         self.changes = 0
         """Grows with every change to what we keep, so that what is derived from the cache can be reused until then."""
 
@@ -151,6 +153,12 @@ class Informer(Generic[T]):
             blind_since is None or bool(self._unserved) or time.monotonic() - blind_since < _RECONNECT_GRACE_SECONDS
         )
 
+    @property
+    def stale_seconds(self) -> float:
+        """For how long it has not been fresh."""
+        blind_since = self._blind_since
+        return 0 if self.is_fresh or blind_since is None else time.monotonic() - blind_since
+
     def get(self, key: str) -> T | None:
         return self._items.get(key)
 
@@ -173,6 +181,13 @@ class Informer(Generic[T]):
                 self._put(item)
         return item
 
+    def adjust_again(self, is_affected: Callable[[T], bool]) -> None:
+        """For when `adjust` may give another result. Listeners hear of the objects for which it does."""
+        with self._lock:
+            for key, item in list(self._items.items()):
+                if is_affected(item) and self.adjust(item) is not item:
+                    self._change(key, item)
+
     def _put(self, item: T) -> None:
         old = self._items.get(item.meta.key)
         if old is None or _version(item) > _version(old):
@@ -187,7 +202,7 @@ class Informer(Generic[T]):
             del self._items[key]
             self._recorded.discard(key)
         else:
-            self._items[key] = new
+            self._items[key] = new = self.adjust(new)
         self.changes += not _reads_the_same(old, new)
         for index in self._indexes:
             index._change(key, old, new)

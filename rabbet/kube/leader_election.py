@@ -80,6 +80,7 @@ class LeaderElection:
         does: it then takes no Lease, and gives back the one it has. Both must be quick.
         """
         self.identity = f"{socket.gethostname()}{_RABBET}{uuid.uuid4()}"
+        self.on_failed_renewal: Callable[[], object] = lambda: None
         self._client = client.with_own_limit(20, 20)
         self._namespace, self._name = namespace, name
         self._seconds = duration.total_seconds()
@@ -130,6 +131,8 @@ class LeaderElection:
                 pass
             except ApiError as error:
                 log.warning("could not reach the Lease", lease=self._name, error=str(error))
+        if not renewed and self.is_leading:
+            self.on_failed_renewal()
         return self._seconds / (7.5 if renewed else 15)
 
     def _try_acquire_or_renew(self) -> bool:

@@ -22,6 +22,7 @@ from rabbet.api.core.pod_constraints import DEFAULT_SCHEDULER
 from rabbet.api.durations import format_duration, parse_duration
 from rabbet.api.karpenter.deployment import LEASE_NAME
 from rabbet.kube.standby import TAKEOVER_DELAY
+from rabbet.schema.scheduler_config import default_spreads
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
@@ -73,11 +74,13 @@ class LeaderSettings(Settings):
         TAKEOVER_DELAY, "How long Rabbet stands by after Karpenter's Deployment is deleted while it has replicas."
     )
     scheduler_names: tuple[str, ...] = setting((DEFAULT_SCHEDULER,), "The schedulers whose pods Rabbet may bind.")
+    scheduler_config: str = setting("", "YAML or JSON with the scheduler's `podTopologySpread.defaultConstraints`.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.lease_duration < timedelta(seconds=1):
             raise ValueError("LEASE_DURATION must be at least 1s")
+        default_spreads(self.scheduler_config)
 
     @property
     def lease_namespace(self) -> str:

@@ -9,11 +9,13 @@ from rabbet.kube.client import Client
 from rabbet.kube.credentials import CredentialsError
 from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.standby import Standby
+from rabbet.program.metrics import count_request, publish_build
 from rabbet.program.settings import LeaderSettings, Settings
 
 log = structlog.get_logger()
 
-_REQUESTS = Counter("rest_client_requests", "Requests to the API server. Code 0 means no answer.", ["method", "code"])
+_LEADING = Gauge("leader_election_master_status", "1 on the replica that holds the Lease.", ["name"])
+_FAILED_RENEWALS = Counter("leader_election_slowpath", "Renewals of the Lease that had to be tried again.", ["name"])
 _STANDING_BY = Gauge("rabbet_standing_by", "1 while Rabbet does not act because Karpenter runs.")
 
 
@@ -26,7 +28,8 @@ def connect(settings: Settings, program: str) -> Client:
     except CredentialsError as error:
         log.error(str(error))
         raise SystemExit(2) from error
-    client.on_answer = lambda method, status: _REQUESTS.labels(method, status).inc()
+    client.on_answer = count_request
+    publish_build()
     return client
 
 
@@ -34,7 +37,7 @@ def election_for(
     settings: LeaderSettings, client: Client, standby: Standby, on_elected: Callable[[], None]
 ) -> LeaderElection:
     _STANDING_BY.set_function(lambda: standby.karpenter is not None)
-    return LeaderElection(
+    election = LeaderElection(
         client,
         settings.lease_namespace,
         settings.leader_election_name,
@@ -43,3 +46,6 @@ def election_for(
         on_elected=on_elected,
         objection=standby.objection,
     )
+    _LEADING.labels(settings.leader_election_name).set_function(lambda: election.is_leading)
+    election.on_failed_renewal = _FAILED_RENEWALS.labels(settings.leader_election_name).inc
+    return election

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,8 +26,10 @@ from rabbet.reports.errors import ReportError
 from rabbet.reports.installation import KARPENTER, cluster_region, find_named
 from rabbet.reports.leadership import Leadership, find_leadership
 from rabbet.scheduling.snapshot import Snapshot, StateNode
+from rabbet.schema.scheduler_config import default_spreads
 from rabbet.state import config_map, observation
 from rabbet.state.buffers import list_buffers
+from rabbet.state.default_spread import with_default_spread
 from rabbet.state.disruption_inputs import DEPLOYMENT, build_inputs
 from rabbet.state.gangs import GROUP_KINDS, group_sizes, with_gangs
 from rabbet.state.listing import list_objects
@@ -152,6 +154,9 @@ def read_cluster_view(
     except ValueError as error:
         raise ReportError(str(error)) from error
     notes += offerings.notes
+    if spreads := default_spreads(saved_state.published_settings.scheduler_config):
+        read = partial(with_default_spread, client, objects, spreads)
+        objects = _if_allowed(read, "Services and ReplicaSets, which decide default spread", notes) or objects
     if objects.buffers and saved_state.published_settings.ignores_buffers:
         notes.append("CapacityBuffers have no effect until FEATURE_GATES has CapacityBuffer=true")
         objects = structs.replace(objects, buffers=())

@@ -50,6 +50,7 @@ SHARED = {
     "ISOLATED_VPC": _Shared("isolatedVPC", _switch, "false"),
     "EKS_CONTROL_PLANE": _Shared("eksControlPlane", _switch, "false"),
     "ENABLE_ZONAL_SHIFT": _Shared("enableZonalShift", _switch, "false"),
+    "SCHEDULER_CONFIG": _Shared("schedulerConfig"),
     "DISABLE_DRY_RUN": _Shared("disableDryRun", _switch, "false"),
     "DISABLE_CLUSTER_STATE_OBSERVABILITY": _Shared("disableClusterStateObservability", _switch, "false"),
 }

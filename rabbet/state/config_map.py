@@ -41,6 +41,7 @@ class PublishedSettings(Struct, frozen=True):
     """The gate CapacityBuffer is off."""
     ignores_overlays: bool = False
     """The gate NodeOverlay is off."""
+    scheduler_config: str = ""
     v: int = 1
 
     @property

@@ -1,15 +1,18 @@
 """The informers that keep a cluster's objects current."""
 
+from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 from msgspec.structs import replace
 
+from rabbet.api.core.pod_constraints import Spread
 from rabbet.api.core.volumes import Storage
 from rabbet.api.meta import Object
 from rabbet.kube import kinds
 from rabbet.kube.client import Client
 from rabbet.kube.informer import Informer
 from rabbet.kube.kinds import ClassKind, Kind
+from rabbet.state.default_spread import DefaultSpreadKeeper
 from rabbet.state.gangs import GROUP_KINDS, group_sizes, with_gangs
 from rabbet.state.objects import Objects
 
@@ -19,7 +22,7 @@ T = TypeVar("T", bound=Object)
 class Informers:
     """The informers that it takes to check whether a pod fits a node."""
 
-    def __init__(self, client: Client, class_kind: ClassKind) -> None:
+    def __init__(self, client: Client, class_kind: ClassKind, default_spreads: Sequence[Spread] = ()) -> None:
         self._client = client
         self._informers: list[Informer[Any]] = []
         self.pods = self.watch(kinds.POD)
@@ -31,6 +34,7 @@ class Informers:
         self.volumes = self.watch(kinds.VOLUME)
         self.storage_classes = self.watch(kinds.STORAGE_CLASS)
         self.csi_nodes = self.watch(kinds.CSI_NODE)
+        self._defaults = DefaultSpreadKeeper(default_spreads, self.pods, self.watch) if default_spreads else None
         self.pods_by_node = self.pods.index(lambda pod: pod.node_name)
         # Names are reused when addresses are, so a node and its NodeClaim are matched by provider id alone.
         self.nodes_by_provider_id = self.nodes.index(lambda node: node.provider_id)
@@ -45,6 +49,8 @@ class Informers:
     def start(self) -> Self:
         for informer in self._informers:
             informer.start()
+        if self._defaults:
+            self._defaults.start()
         return self
 
     def stop(self) -> None:
@@ -52,11 +58,18 @@ class Informers:
             informer.stop()
 
     def wait_until_synced(self, timeout: float | None = None) -> bool:
-        return all(informer.wait_until_synced(timeout) for informer in self._informers)
+        is_synced = all(informer.wait_until_synced(timeout) for informer in self._informers)
+        if is_synced and self._defaults:
+            self._defaults.catch_up()
+        return is_synced
 
     @property
     def is_fresh(self) -> bool:
         return all(informer.is_fresh for informer in self._informers)
+
+    @property
+    def stale_seconds(self) -> float:
+        return max(informer.stale_seconds for informer in self._informers)
 
     @property
     def changes(self) -> int:
@@ -83,8 +96,8 @@ class Informers:
 class InformersWithNodePools(Informers):
     """The informers that it also takes to launch and remove nodes."""
 
-    def __init__(self, client: Client, class_kind: ClassKind) -> None:
-        super().__init__(client, class_kind)
+    def __init__(self, client: Client, class_kind: ClassKind, default_spreads: Sequence[Spread] = ()) -> None:
+        super().__init__(client, class_kind, default_spreads)
         self.pools = self.watch(kinds.NODE_POOL.referring_to(class_kind))
         self.classes = self.watch(class_kind)
         self.overlays = self.watch(kinds.NODE_OVERLAY)

@@ -133,6 +133,9 @@ class FakeProvider:
     def late_labels(self, provider_id, labels):
         return {}
 
+    def advertised_sizes(self):
+        return {}
+
     def failed_checks(self):
         return []
 

@@ -29,6 +29,13 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes]
   verbs: [get, list, watch]
+# Their selectors decide default topology spread. They are watched only with SCHEDULER_CONFIG.
+- apiGroups: [""]
+  resources: [services, replicationcontrollers]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [replicasets, statefulsets]
+  verbs: [list, watch]
 {{- end }}
 
 {{/* Takes the Lease's name. RBAC cannot limit `create` to a name. */}}

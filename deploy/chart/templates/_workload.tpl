@@ -226,3 +226,8 @@ spec:
     {{- end }}
     - {name: metrics, port: 8080, targetPort: metrics}
 {{- end }}
+
+{{/* The value of SCHEDULER_CONFIG. */}}
+{{- define "rabbet.defaultSpread" -}}
+{{- with .Values.settings.schedulerConfig }}{{ ternary . (toJson .) (kindIs "string" .) }}{{ end }}
+{{- end }}

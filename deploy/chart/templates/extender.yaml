@@ -1,6 +1,6 @@
 {{- if not .Values.observe }}
 {{- $self := dict "root" $ "component" "extender" }}
-{{- $env := dict "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self) }}
+{{- $env := dict "SCHEDULER_NAMES" (include "rabbet.schedulerNames" $self) "SCHEDULER_CONFIG" (include "rabbet.defaultSpread" $self.root) }}
 {{- include "rabbet.program" (merge (dict "env" $env) $self) }}
 ---
 apiVersion: v1

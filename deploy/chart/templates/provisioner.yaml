@@ -34,6 +34,7 @@
   "DISABLE_CLUSTER_STATE_OBSERVABILITY" $settings.disableClusterStateObservability
   "FEATURE_GATES" (join "," $gates)
   "SCHEDULER_NAMES" (include "rabbet.schedulerNames" .)
+  "SCHEDULER_CONFIG" (include "rabbet.defaultSpread" .root)
   "STEERING" (or .root.Values.extender.registered .root.Values.scheduler.enabled | toString)
   "STEERING_GATES" (empty $settings.steeringGates | not | toString)
   "STEERED_SCHEDULERS" (ternary .root.Values.scheduler.name "" (and .root.Values.scheduler.enabled (not .root.Values.extender.registered)))

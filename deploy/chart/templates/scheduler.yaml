@@ -7,6 +7,11 @@ leaderElection:
   resourceNamespace: {{ .Release.Namespace | quote }}
 profiles:
   - schedulerName: {{ .Values.scheduler.name | quote }}
+    {{- with dig "podTopologySpread" "defaultConstraints" list (include "rabbet.defaultSpread" . | fromYaml) }}
+    pluginConfig:
+      - name: PodTopologySpread
+        args: {defaultingType: List, defaultConstraints: {{ toJson . }}}
+    {{- end }}
 percentageOfNodesToScore: 100
 extenders:
   - urlPrefix: https://rabbet-extender.{{ .Release.Namespace }}.svc

@@ -11,9 +11,10 @@ from msgspec import Struct, field
 from rabbet.api import names
 from rabbet.api.core.gang import VOLCANO_ANNOTATIONS, Gang, read_gang
 from rabbet.api.core.pod_constraints import PodConstraints
-from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints
+from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints, read_limits
 from rabbet.api.meta import FALSE, READY, TRUE, Meta, Owner
 from rabbet.api.quantity import Quantity
+from rabbet.api.resources import NOTHING, Resources
 
 _MIRROR = "kubernetes.io/config.mirror"
 # Other annotations can be hundreds of kilobytes, and nothing here reads them.
@@ -46,6 +47,7 @@ class Pod(Struct, frozen=True, gc=False):
     """It exists only in memory, so that capacity is planned for it. Nothing may be written to it or about it."""
     refused_by: frozenset[str] = frozenset()
     """The nodes on which the scheduler keeps refusing it, for a reason that only the scheduler knows."""
+    limits: Resources = NOTHING
 
     @property
     def is_finished(self) -> bool:
@@ -193,6 +195,7 @@ def read_pod(wire: WirePod) -> Pod:
         has_only_our_gate=[gate.name for gate in spec.scheduling_gates] == [names.STEERING_GATE],
         nominated_node="" if is_nomination_spent else status.nominated_node_name,
         started_at=status.start_time,
+        limits=read_limits(spec),
         grace_seconds=spec.termination_grace_period_seconds,
         has_node_name=bool(spec.node_name) and any(each.has_node_name for each in given.managed_fields or ()),
         gang=read_gang(meta, spec.scheduling_group, spec.workload_ref),

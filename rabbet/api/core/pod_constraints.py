@@ -56,6 +56,8 @@ class Spread(Struct, frozen=True, cache_hash=True):
     min_domains: int = 1
     honors_node_affinity: bool = True
     honors_taints: bool = False
+    is_default: bool = False
+    """It comes from the scheduler's configuration, and not from the pod."""
 
 
 class PodConstraints(Struct, frozen=True, cache_hash=True, weakref=True):

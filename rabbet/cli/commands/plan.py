@@ -42,6 +42,9 @@ def plan(
     peak: Annotated[
         bool, typer.Option("--peak", help="Plan for every autoscaler at its maximum and every CronJob running.")
     ] = False,
+    scheduler_config: Annotated[
+        str, typer.Option(metavar="YAML", envvar="SCHEDULER_CONFIG", help="Plan as with this SCHEDULER_CONFIG.")
+    ] = "",
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none.")
     ] = "default",
@@ -53,8 +56,13 @@ def plan(
     from rabbet.cli.commands.plan_inputs import read_files, read_plan_inputs
     from rabbet.planner.options import Options, PreferencePolicy
     from rabbet.reports.plan import make_report
+    from rabbet.schema.scheduler_config import default_spreads
 
-    cluster = read_files([*files, *(more or ())], namespace, at_peak=peak)
+    try:
+        spreads = default_spreads(scheduler_config)
+    except ValueError as error:
+        give_up(str(error))
+    cluster = read_files([*files, *(more or ())], namespace, at_peak=peak, default_spreads=spreads)
     plan_inputs = read_plan_inputs(cluster.objects, region, prices, live)
     print_notes([*cluster.notes, *plan_inputs.notes])
     for problem in cluster.problems:

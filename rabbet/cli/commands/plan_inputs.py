@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rabbet.api.core.pod_constraints import Spread
 from rabbet.api.karpenter.nodeoverlay import priced_by_name
 from rabbet.cli.output import give_up, silence_logs
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
@@ -23,12 +24,16 @@ from rabbet.state.objects import Objects, by_key
 from rabbet.state.zones import FALLBACK_REGION, REGION, assumed_zone_ids, has_zone_ids, named_region, named_zones
 
 
-def read_files(paths: Sequence[str], namespace: str, *, at_peak: bool = False) -> FileCluster:
+def read_files(
+    paths: Sequence[str], namespace: str, *, at_peak: bool = False, default_spreads: Sequence[Spread] = ()
+) -> FileCluster:
     try:
         reading = read_documents(paths, os.environ)
         if not reading.documents:
             give_up(f"there is no Kubernetes object in {', '.join('stdin' if each == '-' else each for each in paths)}")
-        cluster = read_cluster(AwsCloud(), reading.documents, namespace, at_peak=at_peak)
+        cluster = read_cluster(
+            AwsCloud(), reading.documents, namespace, at_peak=at_peak, default_spreads=default_spreads
+        )
     except InputError as error:
         give_up(str(error))
     return replace(cluster, notes=reading.notes + cluster.notes)

@@ -31,12 +31,12 @@ def _instance_ids(provider_ids: Iterable[str]) -> dict[str, str]:
     return {each: match[1] for each in provider_ids if (match := _PROVIDER_ID.fullmatch(each))}
 
 
-def _zone_of(provider_id: str) -> str:
+def zone_of(provider_id: str) -> str:
     return provider_id.rpartition("/")[0].rpartition("/")[2]
 
 
 def _shifted(provider_id: str) -> CloudError:
-    return CloudError(ZONAL_SHIFT, f"it is left alone until the zonal shift away from {_zone_of(provider_id)} ends")
+    return CloudError(ZONAL_SHIFT, f"it is left alone until the zonal shift away from {zone_of(provider_id)} ends")
 
 
 def _not_found(name: str) -> CloudError:
@@ -92,7 +92,7 @@ class Instances:
     def describe(self, provider_ids: Sequence[str]) -> dict[str, Instance]:
         # Calls about an impaired zone can fail or leave instances out, and one that is left out would pass for ended.
         assumed = {
-            each: self._listed.get(each) or Instance(each, "", _zone_of(each), "", datetime.now(UTC))
+            each: self._listed.get(each) or Instance(each, "", zone_of(each), "", datetime.now(UTC))
             for each in self._in_shifted_zones(provider_ids)
         }
         wanted = _instance_ids(each for each in provider_ids if each not in assumed)
@@ -122,7 +122,7 @@ class Instances:
 
     def _in_shifted_zones(self, provider_ids: Iterable[str]) -> list[str]:
         zones = self._shifted_zones()
-        return [each for each in provider_ids if _zone_of(each) in zones] if zones else []
+        return [each for each in provider_ids if zone_of(each) in zones] if zones else []
 
     def _refusals(self, instance_ids: set[str]) -> dict[str, CloudError]:
         """An error for each instance that is not known to be ours.

@@ -14,8 +14,8 @@ from rabbet.api.karpenter.kubelet import Kubelet
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.stored import Stored
 from rabbet.api.meta import Condition
-from rabbet.api.resources import Resources
-from rabbet.cloud.aws import tags
+from rabbet.api.resources import CPU, MEMORY, MIB, Resources
+from rabbet.cloud.aws import metrics, tags
 from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
 from rabbet.cloud.aws.api.hardware import hardware_labels
@@ -39,7 +39,7 @@ from rabbet.cloud.aws.instance_types.observed import Observations, observation_k
 from rabbet.cloud.aws.instance_types.refresh import Refresher
 from rabbet.cloud.aws.instance_types.saved_state import VERSION, SavedCloudState, read_cloud_state
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
-from rabbet.cloud.aws.instances import Instances
+from rabbet.cloud.aws.instances import Instances, zone_of
 from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.cloud.aws.launch.failed_nodes import FailedNodes
 from rabbet.cloud.aws.launch.fleet import FleetLauncher
@@ -107,6 +107,7 @@ class AwsProvider:
     def release(self, stored: Stored[NodeClass]) -> None:
         self._classes.release(stored)
         self._type_cache.forget(stored.meta.name)
+        metrics.USER_DATA_BYTES.remove(stored.meta.name)
 
     def instance_types(self, node_class: NodeClass, kubelet: Kubelet) -> tuple[InstanceType, ...]:
         resolution = self._classes.last(node_class.name)
@@ -123,6 +124,10 @@ class AwsProvider:
         found = self._classes.last(node_class.name)
         image = image_for(found.images, instance_type.labels) if found else None
         return image.id if image else ""
+
+    def advertised_sizes(self) -> Mapping[str, Resources]:
+        hardware = self._refresher.region_data.region_catalog().hardware.values()
+        return {each.name: Resources({CPU: each.vcpus * 1000, MEMORY: each.memory_mib * MIB}) for each in hardware}
 
     def price_source(self) -> str:
         return self._refresher.region_data.prices.source
@@ -145,7 +150,11 @@ class AwsProvider:
         return shown
 
     def terminate(self, provider_ids: Sequence[str]) -> Mapping[str, CloudError | None]:
-        return self._instances.terminate(provider_ids)
+        errors = self._instances.terminate(provider_ids)
+        for provider_id, error in errors.items():
+            if isinstance(error, AwsError):
+                metrics.count_termination_failure(zone_of(provider_id), self._classes.zones_by_id())
+        return errors
 
     def tag(self, provider_id: str, node_class: NodeClass | None, claim_name: str, node_name: str) -> None:
         more = {tags.CLAIM: claim_name, tags.CLUSTER_NAME: self._settings.cluster_name}
@@ -221,7 +230,10 @@ class AwsProvider:
         if self._queue is None:
             return None
         received = self._queue.receive(self._settings.queue_wait)
-        found = [read_interruption(each.body, each.receipt_handle) for each in received]
+        found = [
+            msgspec.structs.replace(read_interruption(each.body, each.receipt_handle), sent_at=each.sent_at)
+            for each in received
+        ]
         for each in found:
             if each.kind is InterruptionKind.RESERVATION_INTERRUPTED:
                 self._inventory.note_reclaimed(each.instance_ids)

@@ -170,8 +170,16 @@ class _Search:
             min_saving *= 2
         if candidate.pool.consolidation_policy is not ConsolidationPolicy.BALANCED:
             return min_saving
-        share = (1 + self._efforts[candidate.name]) / self._pool_efforts[candidate.pool.name]
-        return max(min_saving, _BALANCE * share * pool.cost)
+        return max(min_saving, _BALANCE * self._share(candidate) * pool.cost)
+
+    def _share(self, candidate: Candidate) -> float:
+        """Of the disruption that removing all of its NodePool's nodes would cause."""
+        return (1 + self._efforts[candidate.name]) / self._pool_efforts[candidate.pool.name]
+
+    def _scored(self, command: Command, members: Sequence[Candidate]) -> Command:
+        balanced = [each for each in members if each.pool.consolidation_policy is ConsolidationPolicy.BALANCED]
+        worth = sum(self._share(each) * self._values.pools[each.pool.name].cost for each in balanced)
+        return replace(command, scores={each.pool.name: command.saving / worth for each in balanced if worth})
 
     def _look_at(self, window: Sequence[Candidate]) -> None:
         """Takes the best command and those nearly as good. When there is none, each node is given its reason."""
@@ -203,7 +211,7 @@ class _Search:
                 hints = {} if is_stale else self._estimator.hints(window, estimate)
                 found = self._simulate(members, hints, may_launch=not is_stale)
                 if isinstance(found, Command):
-                    self._selection.take(found)
+                    self._selection.take(self._scored(found, members))
                     best = best or rate
                 elif best is None:
                     self._progress.rejected[key] = found

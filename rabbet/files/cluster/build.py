@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.core.node import Node, decode_node
 from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import Spread
 from rabbet.api.core.pod_kinds import NODE_NAME
 from rabbet.api.core.volumes import decode_csi_node
 from rabbet.api.core.workloads import DaemonSet, decode_daemon_set
@@ -18,6 +19,7 @@ from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import Manifest, Manifests
 from rabbet.files.cluster.application import Application
 from rabbet.files.cluster.buffers import read_buffers
+from rabbet.files.cluster.default_spread import with_default_spread
 from rabbet.files.cluster.nodepools import read_pools
 from rabbet.files.cluster.pod_defaults import PodDefaults
 from rabbet.files.cluster.pod_groups import is_pod_group, read_group_sizes
@@ -42,7 +44,12 @@ class FileCluster(Struct, frozen=True):
 
 
 def read_cluster(
-    cloud: Cloud, documents: Iterable[Document], namespace: str = "default", *, at_peak: bool = False
+    cloud: Cloud,
+    documents: Iterable[Document],
+    namespace: str = "default",
+    *,
+    at_peak: bool = False,
+    default_spreads: Sequence[Spread] = (),
 ) -> FileCluster:
     """Builds the cluster, with `namespace` for objects that name none. Raises InputError."""
     documents = list(documents)
@@ -53,6 +60,7 @@ def read_cluster(
     daemon_sets = [_daemon_set(each, admission) for each in manifests.checked("DaemonSet")]
     application = Application(manifests, at_peak=at_peak)
     pods = _on_known_nodes(Workloads(manifests, application, admission, storage).pods(), nodes, notes)
+    pods = with_default_spread(pods, manifests, namespace, default_spreads)
     _note_unplanned(pods, daemon_sets, notes)
     pools = read_pools(cloud, manifests)
     buffers, buffer_problems = read_buffers(manifests, counts=application.counts)

@@ -1,7 +1,7 @@
 """The SQS client, for the interruption queue."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
@@ -17,6 +17,12 @@ _HIDDEN_SECONDS = 20
 class Message(Struct, rename="pascal"):
     receipt_handle: str
     body: str = ""
+    attributes: dict[str, str] = {}
+
+    @property
+    def sent_at(self) -> datetime | None:
+        millis = self.attributes.get("SentTimestamp", "")
+        return datetime.fromtimestamp(int(millis) / 1000, UTC) if millis.isdecimal() else None
 
 
 class _Messages(Struct, rename="pascal"):
@@ -54,6 +60,7 @@ class Queue:
             "QueueUrl": self.url(),
             "MaxNumberOfMessages": _BATCH,
             "WaitTimeSeconds": min(_LONGEST_WAIT_SECONDS, round(wait.total_seconds())),
+            "MessageSystemAttributeNames": ["SentTimestamp"],
             "VisibilityTimeout": _HIDDEN_SECONDS,
         }
         return self._session.call("sqs", "ReceiveMessage", request, _Messages).messages

@@ -185,6 +185,11 @@ class FleetLauncher:
             )
             for e in fleet.errors
         ]
+        for e in fleet.errors:
+            zone = e.echo.overrides.availability_zone
+            metrics.count_launch_failure(
+                zone, call.resolution.zone_ids.get(zone, ""), call.capacity_type, e.code, e.message
+            )
         codes = sorted({failure.code for failure in failures})
         for code in codes:
             metrics.count_error("CreateFleet", code)

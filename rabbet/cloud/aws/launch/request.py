@@ -9,7 +9,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.capacity_reservation import CapacityReservation
 from rabbet.api.karpenter.instance_type import Placement
 from rabbet.api.resources import CPU
-from rabbet.cloud.aws import tags
+from rabbet.cloud.aws import metrics, tags
 from rabbet.cloud.aws.capacity_reservations.fleet import fleet_market
 from rabbet.cloud.aws.clients.ec2_answers import EchoedOverride, Fleet
 from rabbet.cloud.aws.instance_details import InstanceDetails
@@ -179,6 +179,7 @@ def make_call(
             user_data = render_user_data(
                 spec, resolution.cluster, request.kubelet, pods, labels, request.taints, image.name
             )
+            metrics.USER_DATA_BYTES.labels(resolution.node_class.name).set(len(user_data.encode()))
             templates[key] = make_template(
                 resolution,
                 image.id,
