@@ -1,7 +1,7 @@
 """The cluster as it will be after the disruptions that this pass has chosen so far."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -45,12 +45,12 @@ class SimulatedCluster:
 
     @cached_property
     def replicas(self) -> defaultdict[ReplicaKey, Counter[str]]:
-        """How many replicas of each workload each node has."""
+        """How many replicas of each workload each node has. Counted when first needed, and then kept up to date."""
         return replicas_by_node(self.hosts.values())
 
     def apply(self, command: Command) -> dict[str, str]:
         """Carries the disruption out, and returns each moved pod's new node by pod key."""
-        capacity, replicas = self.capacity, self.replicas
+        capacity = self.capacity
         for host in self.drained(command.sources)[1]:
             self._set(host)
             if host.name in capacity.row:
@@ -64,12 +64,8 @@ class SimulatedCluster:
         for node in command.nodes:
             self._set(host := self.state_node(node, 0))
             destinations.update((pod.meta.key, host.name) for pod in node.pods)
-        for host in command.sources:
-            for key in filter(None, map(replica_key, host.pods)):
-                del replicas[key][host.name]
-        for pod in command.pods:
-            if moved := replica_key(pod):
-                replicas[moved][destinations[pod.meta.key]] += 1
+        if "replicas" in vars(self):
+            self._move_replicas(command, destinations)
         return destinations
 
     @contextmanager
@@ -120,6 +116,14 @@ class SimulatedCluster:
         """A planned node, under a name that no other node has."""
         name = f"planned/{len(self.hosts) + index}"
         return StateNode.planned(name, node.pool, node.instance_type, labels=node.labels, pods=node.pods, is_open=False)
+
+    def _move_replicas(self, command: Command, destinations: Mapping[str, str]) -> None:
+        for host in command.sources:
+            for key in filter(None, map(replica_key, host.pods)):
+                del self.replicas[key][host.name]
+        for pod in command.pods:
+            if moved := replica_key(pod):
+                self.replicas[moved][destinations[pod.meta.key]] += 1
 
     def _set(self, host: StateNode) -> None:
         if host.name in self.hosts:

@@ -97,7 +97,7 @@ def _gathered(cluster: SimulatedCluster, command: Command) -> Iterator[_Gathered
     sources = {host.name for host in command.sources}
     moving: dict[ReplicaKey, list[tuple[Pod, _Place]]] = defaultdict(list)
     for pod, place in _placements(cluster, command):
-        if key := replica_key(pod):
+        if pod.node_name in sources and (key := replica_key(pod)):
             moving[key].append((pod, place))
     for key, moves in moving.items():
         before = {_place(cluster, name) for name in cluster.replicas[key]}

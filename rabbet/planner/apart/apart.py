@@ -23,7 +23,7 @@ from rabbet.scheduling.replicas import ReplicaKey, replica_key, replicas_by_node
 from rabbet.scheduling.snapshot import Snapshot
 
 _MOST_ATTEMPTS = 3
-_MOST_PARTNERS = 24
+_MOST_PARTNERS = (16, 64)
 _FEW_PARTNERS = 4
 _TRIES_TO_HALVE = 600
 
@@ -96,11 +96,11 @@ def _over_nodes(
 
 
 def _rearrange(table: OfferingTable, exchanges: Exchanges, left_alone: list[PlannedNode], options: Options) -> None:
-    # One exchange may make room for another that had failed.
-    for _ in range(2):
+    # One exchange may make room for another that had failed, so those get a second, wider search.
+    for partners in _MOST_PARTNERS:
         for key in exchanges.counts:
             if not options.is_overdue():
-                exchanges.relieve(key, all_but_one, _MOST_PARTNERS)
+                exchanges.relieve(key, all_but_one, partners)
     if not options.improve:
         return
     if stuck := [key for key in exchanges.counts if exchanges.crowded(key, all_but_one)]:

@@ -11,10 +11,8 @@ import numpy as np
 
 from rabbet.binpack.arrays import Floats, Ints
 from rabbet.planner.apart.bins import Bin, Kind, Lot, keeps_node_limits, replicas_in, size_of
-from rabbet.planner.assign.eligibility import distinct_values
 from rabbet.planner.assign.items import PlannedNode
-from rabbet.planner.new_nodes.flexibility import essential
-from rabbet.planner.new_nodes.pack import charge_of, launch_options_of
+from rabbet.planner.new_nodes.pack import charge_of, distinct_values_of
 from rabbet.planner.offerings.limits import RemainingLimits
 from rabbet.planner.offerings.table import OfferingTable
 from rabbet.scheduling.replicas import ReplicaKey
@@ -174,13 +172,7 @@ class Exchanges:
         table, limits, pod = self._table, RemainingLimits(self._table), changed.parts[0][1][0]
         parts = tuple((kind.item, [pod] * (copies * kind.item.pods)) for kind, copies in after.items())
         old, new = PlannedNode(offering, changed.parts), PlannedNode(offering, parts)
-        had, has = (_distinct_values(table, each) for each in (old, new))
+        had, has = (distinct_values_of(table, each) for each in (old, new))
         wanted = [each.min_values for each in table.pool_offerings(offering).min_values]
         is_within = (charge_of(table, limits, new) <= charge_of(table, limits, old)).all()
         return bool(is_within and (has >= np.minimum(had, wanted)).all())
-
-
-def _distinct_values(table: OfferingTable, node: PlannedNode) -> Ints:
-    options = launch_options_of(table, node)
-    types = options.types(essential(options, node.offering))
-    return np.array(distinct_values(options.pool_offerings, types, options.accepted), dtype=np.int64)

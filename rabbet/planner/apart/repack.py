@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import islice
 
 import numpy as np
 
@@ -72,11 +71,11 @@ class Repacking:
         separated = set()
         for key in keys:
             source = self._exchanges.crowded(key, all_but_one)
-            if source is None or not isinstance(source.place, PlannedNode):
+            if source is None or not self._may_repack(source):
                 continue
             kinds = [kind for kind in source.contents if key in kind.keys]
             suited = self._exchanges.partners(source, kinds[0], all_but_one)
-            if found := list(islice((e for e in suited if isinstance(e.place, PlannedNode)), _MOST_PARTNERS)):
+            if found := sorted(filter(self._may_repack, suited), key=lambda each: -len(each.contents))[:_MOST_PARTNERS]:
                 sources.append(source)
                 partners += found
                 separated.add(key)
@@ -86,6 +85,13 @@ class Repacking:
                 bins.append(each)
                 pods += sum(map(len, each.contents.values()))
         return bins, separated
+
+    def _may_repack(self, node: Bin) -> bool:
+        """Not if it would lose what pays for it: list prices say nothing of that."""
+        if not isinstance(node.place, PlannedNode):
+            return False
+        prepaid = self._table.prepaid
+        return not (prepaid.is_reserved[node.place.offering] or prepaid.scope_of(node.place.offering))
 
     def _items(
         self, bins: Sequence[Bin], separated: Collection[ReplicaKey]

@@ -57,11 +57,12 @@ def _as_cheap(table: OfferingTable, node: PlannedNode) -> dict[str, int]:
     if listed.capacity_type not in (names.ON_DEMAND, names.SPOT):
         return found
     start, zones = pool_offerings.span.start, launch_options_of(table, node).zones
+    is_paid_alike = table.prepaid.like(node.offering)
     for offering in (
         np.flatnonzero(pool_offerings.type_of == pool_offerings.type_of[node.offering - start]) + start
     ).tolist():
         other = table.describe(offering)[2]
         is_alike = other.capacity_type == listed.capacity_type and table.price[offering] == table.price[node.offering]
-        if is_alike and other.zone in zones and table.is_available[offering]:
+        if is_alike and other.zone in zones and table.is_available[offering] and is_paid_alike[offering]:
             found.setdefault(other.zone, offering)
     return found

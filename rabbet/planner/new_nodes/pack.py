@@ -29,6 +29,13 @@ def launch_options_of(table: OfferingTable, node: PlannedNode) -> LaunchOptions:
     return launch_options_for(table, node.offering, suits, table.masks[node.unpinned(table)], node.load[0])
 
 
+def distinct_values_of(table: OfferingTable, node: PlannedNode) -> Ints:
+    """For each `minValues` of its NodePool, how many values the node can list."""
+    options = launch_options_of(table, node)
+    types = options.types(essential(options, node.offering))
+    return np.array(distinct_values(options.pool_offerings, types, options.accepted), dtype=np.int64)
+
+
 def charge_of(table: OfferingTable, limits: RemainingLimits, node: PlannedNode) -> Floats:
     """The least that the node must be charged against its NodePool's limits."""
     if not table.pool_offerings(node.offering).min_values:
@@ -169,11 +176,14 @@ class NodePacker:
         if not pool_offerings.min_values or table.prepaid.is_reserved[node.offering]:
             yield node, True
             return
-        wanted, reached = np.array([each.min_values for each in pool_offerings.min_values]), self._distinct_values(node)
+        wanted, reached = (
+            np.array([each.min_values for each in pool_offerings.min_values]),
+            distinct_values_of(table, node),
+        )
         is_strict = self._options.min_values_policy is MinValuesPolicy.STRICT
         if not is_strict and (reached < wanted).any():
             alone = (
-                self._distinct_values(PlannedNode(node.offering, ((item, pods[: item.pods]),)))
+                distinct_values_of(table, PlannedNode(node.offering, ((item, pods[: item.pods]),)))
                 for item, pods in node.parts
             )
             wanted = np.min([wanted, *alone], axis=0)
@@ -186,11 +196,6 @@ class NodePacker:
             yield from self._split_for_min_values(
                 cheapest_like(table, PlannedNode(node.offering, _merged(half)), usable), usable
             )
-
-    def _distinct_values(self, node: PlannedNode) -> Ints:
-        options = launch_options_of(self._table, node)
-        types = options.types(essential(options, node.offering))
-        return np.array(distinct_values(options.pool_offerings, types, options.accepted), dtype=np.int64)
 
 
 def _merged(parts: list[Part]) -> tuple[Part, ...]:

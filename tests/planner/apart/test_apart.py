@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.workloads import pods_of, random_services, snapshot_of
+from benchmarks.workloads import constrained, pods_of, random_services, snapshot_of
 from rabbet.api import names
 from rabbet.planner.options import Options, PreferencePolicy
 from rabbet.planner.plan import plan
@@ -123,7 +123,7 @@ def test_a_dearer_zone_is_not_used():
     }
 
 
-@pytest.mark.parametrize(("pool", "constrain"), [("t", list), ("cmr", list)])
+@pytest.mark.parametrize(("pool", "constrain"), [("t", list), ("cmr", list), ("cmr32", constrained)])
 def test_a_realistic_batch_has_every_workload_apart_for_under_one_percent(pool, constrain):
     snapshot = snapshot_of(pods_of(constrain(random_services(40, 300, np.random.default_rng(3)))), pool)
     packed, result = plan(snapshot, PACKED), plan(snapshot)
