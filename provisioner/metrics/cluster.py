@@ -39,24 +39,8 @@ class StateMetrics(Collector):
             "karpenter_cluster_state_unsynced_time_seconds", "How long they have not been.", informers.stale_seconds
         )
         yield from pending_metrics(informers)
-        yield self._total_cost()
         yield from self._pools()
-        yield self._cost()
-
-    def _total_cost(self) -> Metric:
-        cost = GaugeMetricFamily(
-            "karpenter_nodepools_cost_total", "An hour of a NodePool's instances.", labels=["nodepool"]
-        )
-        unpriced = set()
-        for state in self._context.pools_snapshot().pool_states:
-            name, types = state.pool.name, state.types_by_name()
-            launched = (claim for claim in self._context.informers.claims_by_pool.get(name) if claim.is_launched)
-            offerings = {claim.name: offering_of(claim.meta.labels, types) for claim in launched}
-            cost.add_metric([name], sum(each.price for each in offerings.values() if each))
-            unpriced |= (own := {claim for claim, offering in offerings.items() if offering is None})
-            counters.UNPRICED_CLAIMS.labels(name).inc(len(own - self._unpriced))
-        self._unpriced = unpriced
-        return cost
+        yield from self._cost()
 
     def _pools(self) -> Iterator[Metric]:
         context = self._context
@@ -70,22 +54,31 @@ class StateMetrics(Collector):
             _add(limit, {"nodepool": name}, limits)
         yield from (usage, limit)
 
-    def _cost(self) -> Metric:
+    def _cost(self) -> Iterator[Metric]:
         context, informers = self._context, self._context.informers
         cost = GaugeMetricFamily(
             "rabbet_nodepool_cost_dollars_per_hour",
             "What a NodePool's instances cost.",
             labels=["nodepool", "capacity_type"],
         )
+        whole = GaugeMetricFamily(
+            "karpenter_nodepools_cost_total", "What a NodePool costs for an hour.", labels=["nodepool"]
+        )
+        unpriced = set()
         for state in context.pools_snapshot().pool_states:
             name, types = state.pool.name, state.types_by_name()
-            totals = dict.fromkeys((names.ON_DEMAND, names.SPOT), 0.0)
+            totals, errors = dict.fromkeys((names.ON_DEMAND, names.SPOT), 0.0), counters.UNPRICED_CLAIMS.labels(name)
             for claim in informers.claims_by_pool.get(name):
                 if offering := offering_of(claim.meta.labels, types):
                     totals[offering.capacity_type] = totals.get(offering.capacity_type, 0.0) + offering.price
+                elif claim.is_launched:
+                    unpriced.add(claim.name)
+                    errors.inc(claim.name not in self._unpriced)
             for capacity_type, total in totals.items():
                 cost.add_metric([name, capacity_type], total)
-        return cost
+            whole.add_metric([name], sum(totals.values()))
+        self._unpriced = unpriced
+        yield from (cost, whole)
 
 
 def samples_of(amounts: Resources) -> Iterator[tuple[str, float]]:

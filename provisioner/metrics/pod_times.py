@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from prometheus_client import Histogram
 
@@ -34,12 +35,15 @@ class _Waiting:
 
 
 class PodTimes:
-    """Follows each pod until it leaves the phase Pending. Only the leader counts."""
+    """Follows each pod until it leaves the phase Pending."""
 
-    def __init__(self, pods: Informer[Pod], is_leading: Callable[[], bool], now: Callable[[], datetime]) -> None:
-        self._is_leading, self._now = is_leading, now
+    def __init__(self, now: Callable[[], datetime]) -> None:
+        self._now = now
         self._waiting: dict[str, _Waiting] = {}
-        pods.listen(self._pod_changed)
+
+    def follow(self, pods: Informer[Pod], is_leading: Callable[[], bool]) -> None:
+        """Until this is called, it knows of no pod and counts nothing. Only the leader counts."""
+        pods.listen(partial(self._pod_changed, is_leading))
 
     def note_plan(self, plan: Plan) -> None:
         placed = (*plan.existing.values(), *(node.pods for node in plan.nodes))
@@ -74,9 +78,9 @@ class PodTimes:
                     (moment - start).total_seconds(),
                 )
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+    def _pod_changed(self, is_leading: Callable[[], bool], old: Pod | None, new: Pod | None) -> None:
         waiting = self._waiting.get(old.meta.uid) if old else None
-        if waiting and new and self._is_leading():
+        if waiting and new and is_leading():
             if new.node_name and not waiting.pod.node_name:
                 self._observe(_BOUND, new.meta.created_at)
                 self._observe(_PLANNED_TO_BOUND, waiting.planned_at)

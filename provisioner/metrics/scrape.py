@@ -9,6 +9,7 @@ from provisioner.runtime.context import Context
 class TextMetrics:
     def __init__(self, context: Context) -> None:
         self._context, self._conditions = context, ConditionMetrics(context)
+        context.pod_times.follow(context.informers.pods, lambda: context.leadership.election.is_leading)
 
     def __call__(self) -> bytes:
         if not self._context.leadership.election.is_leading:

@@ -28,6 +28,7 @@ from rabbet.program.memory import limit_heap_growth
 from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
 from rabbet.program.start import connect
+from rabbet.schema.scheduler_config import default_spreads
 from rabbet.state.informers import InformersWithNodePools
 from rabbet.state.observation import Observation
 
@@ -42,7 +43,7 @@ class Observer:
 
     def __init__(self, settings: ObserverSettings, client: Client) -> None:
         self._settings, self._client, self._clock = settings, client, RealClock()
-        self._real = InformersWithNodePools(client, EC2_NODE_CLASS)
+        self._real = InformersWithNodePools(client, EC2_NODE_CLASS, default_spreads(settings.scheduler_config))
         provider = connect_cloud(settings, client, is_read_only=True)
         self._forecast = Forecast(settings, self._clock, self._real, provider, client)
         self._has_started = False

@@ -169,4 +169,6 @@ def _planned_offering(claim: NodeClaim, planned: Planned, instance_type: Instanc
     """A type can have several in a zone, which differ in their capacity reservation or their placement."""
     alike = (o for o in instance_type.offerings if (o.zone, o.capacity_type) == (planned.zone, planned.capacity_type))
     allowed = (o for o in alike if all(claim.requirements.get(key).allows(value) for key, value in o.labels.items()))
-    return min(allowed, key=lambda offering: (bool(offering.unavailable), offering.price), default=None)
+    # A NodeClaim names each label of its placement.
+    placed = (o for o in allowed if all(key in claim.requirements for key, _ in o.placement))
+    return min(placed, key=lambda o: (-len(o.placement), bool(o.unavailable), o.price), default=None)

@@ -74,7 +74,7 @@ class Context:
         if self.uses_overlays:
             informers.overlays.listen(self._overlays_changed)
         self.gang_shortages = launches.Shortages()
-        self.pod_times = PodTimes(informers.pods, lambda: leadership.election.is_leading, now)
+        self.pod_times = PodTimes(now)
         self.gate_health = GateHealth()
         self.launching = threading.Lock()
         """Held from taking a snapshot until its NodeClaims and reservations are written, so no capacity is given twice.

@@ -46,9 +46,10 @@ class DefaultSpreadKeeper:
         with self._catching_up:
             namespaces = {self._outdated.pop() for _ in range(len(self._outdated))}
             for name in namespaces:
-                self._current.pop(name, None)
-                if selecting := [item for index in self._by_namespace for item in index.get(name)]:
-                    self._current[name] = DefaultSpread(self._spreads, selecting)
+                selecting = [item for index in self._by_namespace for item in index.get(name)]
+                self._current[name] = DefaultSpread(self._spreads, selecting)
+                if not selecting:
+                    del self._current[name]
             if namespaces:
                 self._pods.adjust_again(lambda pod: pod.meta.namespace in namespaces)
 

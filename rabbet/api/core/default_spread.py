@@ -67,6 +67,8 @@ class DefaultSpread:
         if pod.belongs_to_node or (constraints.spreads and not constraints.spreads[0].is_default):
             return pod
         key = (constraints, self._selector(pod.meta))
+        if not (key[1] or constraints.spreads):
+            return pod
         if key not in self._made:
             spreads = tuple(replace(each, selector=key[1]) for each in self._spreads) if key[1] else ()
             self._made[key] = replace(constraints, spreads=spreads)

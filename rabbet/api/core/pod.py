@@ -11,7 +11,8 @@ from msgspec import Struct, field
 from rabbet.api import names
 from rabbet.api.core.gang import VOLCANO_ANNOTATIONS, Gang, read_gang
 from rabbet.api.core.pod_constraints import PodConstraints
-from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints, read_limits
+from rabbet.api.core.pod_limits import read_limits
+from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints
 from rabbet.api.meta import FALSE, READY, TRUE, Meta, Owner
 from rabbet.api.quantity import Quantity
 from rabbet.api.resources import NOTHING, Resources

@@ -1,7 +1,6 @@
 """Reads the scheduling fields of a pod spec into `PodConstraints`, by the rules of kube-scheduler."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -270,30 +269,6 @@ def _requests(spec: WirePodSpec, running: Mapping[str, Mapping[str, Quantity]]) 
         total = Resources({**total, **{n: v for n, v in whole.items() if n in (CPU, MEMORY) or n.startswith("hugep")}})
     total += Resources.parse(spec.overhead or {}) + _ONE_POD
     return Resources({name: amount for name, amount in total.items() if amount > 0})
-
-
-def read_limits(spec: WirePodSpec) -> Resources:
-    """The pod's limits, which add up over containers by the same rules as requests."""
-    parts = (spec, *spec.containers, *spec.init_containers)
-    if not any(each.resources and each.resources.limits for each in parts):
-        return NOTHING
-    sizes = WirePodSpec(
-        tuple(_Container(resources=_only_limits(each.resources)) for each in spec.containers),
-        tuple(_Container("", _only_limits(each.resources), (), each.restart_policy) for each in spec.init_containers),
-        _only_limits(spec.resources),
-        spec.overhead,
-    )
-    return _limits(_encode(sizes))
-
-
-def _only_limits(given: WireResources | None) -> WireResources | None:
-    return given and WireResources(requests=given.limits)
-
-
-@lru_cache(maxsize=4096)
-def _limits(sizes: bytes) -> Resources:
-    total = _requests(msgspec.json.decode(sizes, type=WirePodSpec), {})
-    return Resources({name: amount for name, amount in total.items() if name != PODS})
 
 
 def _host_ports(spec: WirePodSpec) -> tuple[HostPort, ...]:

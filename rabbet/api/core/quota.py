@@ -4,7 +4,8 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from rabbet.api.core.pod_spec import WirePodSpec, WireResources, read_constraints
+from rabbet.api.core.pod_limits import read_limits
+from rabbet.api.core.pod_spec import WirePodSpec, read_constraints
 from rabbet.api.meta import Meta
 from rabbet.api.quantity import Quantity, scaled
 from rabbet.api.resources import CPU, MEMORY, PODS, Resources
@@ -110,18 +111,7 @@ def decode_quota_charge(raw: bytes | msgspec.Raw) -> QuotaCharge:
     """Of a Pod."""
     wire = msgspec.json.decode(raw, type=_ChargedPod)
     meta, spec = wire.metadata, wire.spec
-
-    def only_limits(given: WireResources | None) -> WireResources | None:
-        return given and WireResources(requests=given.limits)
-
-    # Limits add up over containers by the same rules as requests.
-    limited = replace(
-        spec,
-        containers=tuple(replace(each, resources=only_limits(each.resources)) for each in spec.containers),
-        init_containers=tuple(replace(each, resources=only_limits(each.resources)) for each in spec.init_containers),
-        resources=only_limits(spec.resources),
-    )
-    requests, limits = (read_constraints(each, meta.namespace, meta.labels).requests for each in (spec, limited))
+    requests, limits = read_constraints(spec, meta.namespace, meta.labels).requests, read_limits(spec)
     amounts = {
         **requests,
         **{f"requests.{name}": amount for name, amount in requests.items()},

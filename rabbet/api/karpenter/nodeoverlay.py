@@ -35,10 +35,12 @@ class NodeOverlay(Struct, frozen=True, cache_hash=True):
 
     def offerings_of(self, instance_type: InstanceType) -> Sequence[Offering]:
         """Those that it selects. Its requirements on a NodePool's labels must have been taken out."""
+        offerings = instance_type.offerings
+        if any(key in self.requirements for each in offerings for key, _ in each.placement):
+            return [each for each in offerings if self.requirements.matches({**instance_type.labels, **each.labels})]
         of_type, of_offering = _split(self.requirements)
         if not of_type.matches(instance_type.labels):
             return ()
-        offerings = instance_type.offerings
         return [each for each in offerings if of_offering.matches(each.labels)] if of_offering else offerings
 
 

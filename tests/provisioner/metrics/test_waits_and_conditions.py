@@ -23,7 +23,8 @@ def counted(name, **labels):
 
 def test_a_pod_has_each_wait_only_while_it_lasts():
     pods, clock = Informer(None, kinds.POD), [START]
-    times = PodTimes(pods, lambda: True, lambda: clock[0])
+    times = PodTimes(lambda: clock[0])
+    times.follow(pods, lambda: True)
     pod = Pod(Meta("web", "default", "uid", created_at=START), PodConstraints(NOTHING), is_unschedulable=True)
 
     def at(seconds, **changes):
