@@ -41,8 +41,8 @@ from rabbet.nodeclaim.launch import (
     new_batches,
     pair_instances,
     result_without_call,
-    tokens_of_small_plans,
 )
+from rabbet.nodeclaim.launch_order import admitted, tokens_of_small_plans, varied_plans
 from rabbet.state.nodepool_readiness import kubelet_of
 
 log = structlog.get_logger()
@@ -51,6 +51,7 @@ WAITING_FOR_NODE = Condition(REGISTERED, UNKNOWN, "NodeNotFound", "the instance 
 _TRIES = 5
 # CreateFleet takes seconds to answer, and a large plan has dozens of calls. EC2's bucket for it holds 50.
 _CALLS_AT_ONCE = 32
+_NEXT_ADMISSION = timedelta(seconds=0.5)
 
 
 def record_instances(context: Context, instances: Sequence[Instance], claim_names: Sequence[str]) -> list[NodeClaim]:
@@ -132,6 +133,7 @@ class LaunchController:
         self._context = context
         self._not_before: dict[str, datetime] = {}
         self._unsent: set[str] = set()
+        self._varied_plans: set[str] = set()
         self._spent_at: dict[str, datetime] = {}
         self._lock = threading.Lock()
         claims = context.informers.claims
@@ -157,7 +159,10 @@ class LaunchController:
             self._not_before = {key: due for key, due in self._not_before.items() if due > moment}
             backing_off = dict(self._not_before)
         tokens: list[tuple[NodeClaim, Attempt]] = []
-        for batch in new_batches(waiting, backing_off, context.provider.traits):
+        self._varied_plans = varied_plans(waiting, self._varied_plans)
+        due = new_batches(waiting, backing_off, context.provider.traits)
+        batches = admitted(due, waiting, self._varied_plans, moment)
+        for batch in batches:
             attempt = Attempt(str(uuid.uuid4()), moment.replace(microsecond=0))
             self._unsent.add(attempt.token)
             first = min(claim.meta.created_at or moment for claim in batch)
@@ -170,6 +175,8 @@ class LaunchController:
             self._launching.add_first(token)
         for token in {claim.attempt.token for claim in (*waiting, *stored) if claim.attempt} - backing_off.keys():
             self._launching.add(token)
+        if len(batches) < len(due):
+            return _NEXT_ADMISSION
         return min(backing_off.values()) - moment if backing_off else None
 
     def _store(self, claim: NodeClaim, attempt: Attempt) -> NodeClaim:

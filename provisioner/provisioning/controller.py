@@ -31,7 +31,7 @@ from rabbet.planner.ahead.plans import AHEAD, real_pods_first
 from rabbet.planner.plan import plan
 from rabbet.planner.result import Plan
 from rabbet.planner.scheduler_refusals import SchedulerRefusals
-from rabbet.planner.teams import small_teams_first
+from rabbet.planner.teams import launch_chunks
 from rabbet.planner.upkeep import (
     SCALE_UP,
     renewed_reservation,
@@ -47,8 +47,7 @@ log = structlog.get_logger()
 
 _SHORT_WAIT = timedelta(seconds=0.1)
 _LAUNCH_PATIENCE = timedelta(seconds=3)
-_CLAIMS_AT_ONCE = 128
-_MANY_LAUNCHES = 32
+_MANY_LAUNCHES = 16
 
 
 class ProvisioningController:
@@ -211,11 +210,9 @@ class ProvisioningController:
         nodes = within_launch_backoff(planned.nodes, context.launch_backoff.is_tripped)
         for node, claim in launch_gangs(context, nodes, plan_id):
             self._nominate(node.pods, f"nodeclaim/{claim.name}")
-        nodes = small_teams_first([node for node in nodes if not node.gang])
-        for start in range(0, len(nodes), _CLAIMS_AT_ONCE):
-            if start and self._turns.is_other_team_waiting():
+        for done, some in enumerate(launch_chunks([node for node in nodes if not node.gang])):
+            if done and self._turns.is_other_team_waiting():
                 return False
-            some = nodes[start : start + _CLAIMS_AT_ONCE]
             for node, claim in zip(some, create_claims(context, some, plan_id, SCALE_UP), strict=True):
                 self._nominate(node.pods, f"nodeclaim/{claim.name}")
         return True

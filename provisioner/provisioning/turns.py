@@ -45,7 +45,7 @@ class Turns:
         """The pods to plan for. Partial passes never follow each other."""
         first = planned_first(snapshot, self._slow_workloads)
         has_new = any(pod.meta.key not in self._had_their_turn for pod in first)
-        self.is_partial = has_new and not self.is_partial
+        self.is_partial = bool(first) and not self.is_partial
         self._had_their_turn.intersection_update(pod.meta.key for pod in first)
         if self.is_partial:
             self._had_their_turn.update(pod.meta.key for pod in first)

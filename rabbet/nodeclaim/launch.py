@@ -23,7 +23,6 @@ from rabbet.cloud.provider import Instance, LaunchRequest, LaunchResult, Shortfa
 
 SHORTEST_RETRY = timedelta(seconds=0.2)
 LOOK_AGAIN = timedelta(seconds=5)
-_FEW_CALLS = 8
 _MOST_IN_ONE_CALL = 500
 
 
@@ -56,15 +55,6 @@ def new_batches(
         for group in groups.values()
         for start in range(0, len(group), _MOST_IN_ONE_CALL)
     ]
-
-
-def tokens_of_small_plans(claims: Iterable[NodeClaim]) -> set[str]:
-    """These go first, so that one team's few nodes do not queue behind another's hundreds of calls."""
-    by_plan: dict[str, set[str]] = {}
-    for claim in claims:
-        if claim.attempt:
-            by_plan.setdefault(claim.reservation.plan if claim.reservation else "", set()).add(claim.attempt.token)
-    return {token for tokens in by_plan.values() if len(tokens) <= _FEW_CALLS for token in tokens}
 
 
 def class_to_launch_with(stored: Stored[NodeClass] | None, *, is_unsent: bool) -> NodeClass | None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.pod_constraints import PodConstraints
+from rabbet.api.requirements import Requirements
 from rabbet.planner.assign.pod_groups import topology_terms
 from rabbet.planner.batches.pod_index import PodIndex
 from rabbet.planner.result import NewNode
@@ -19,6 +20,8 @@ from rabbet.scheduling.snapshot import Snapshot
 _HARD = 400
 """Kinds of pod. Fewer take about a second to plan, and are cheaper to run if they are planned together."""
 _EASY = 50
+_CHUNK_NODES = 128
+_CHUNK_KINDS = 40
 _PODS_A_KIND = 50
 """So many replicas are as much work as one more kind of pod."""
 
@@ -54,12 +57,23 @@ def planned_first(snapshot: Snapshot, slow_workloads: Collection[str] = ()) -> t
     return tuple(pod for pod in first if not (pod.gang and pod.gang.key in split))
 
 
-def small_teams_first(nodes: Sequence[NewNode]) -> list[NewNode]:
-    """The order to launch in."""
+def launch_chunks(nodes: Sequence[NewNode]) -> list[list[NewNode]]:
+    """The nodes, those of small teams first, in chunks between which another team can be served.
+
+    Only nodes of one chunk can share a call to the cloud, so a chunk of nodes that are alike is larger.
+    """
     teams = [set(map(team_of, node.pods)) for node in nodes]
     sizes = Counter(team for each in teams for team in each)
     ranks = [min(map(sizes.__getitem__, each), default=0) for each in teams]
-    return [nodes[at] for at in sorted(range(len(nodes)), key=ranks.__getitem__)]
+    chunks: list[list[NewNode]] = []
+    kinds: set[Requirements] = set()
+    for at in sorted(range(len(nodes)), key=ranks.__getitem__):
+        kinds.add(nodes[at].requirements)
+        if not chunks or len(chunks[-1]) >= _CHUNK_NODES or len(kinds) > _CHUNK_KINDS:
+            chunks.append([])
+            kinds = {nodes[at].requirements}
+        chunks[-1].append(nodes[at])
+    return chunks
 
 
 @lru_cache(maxsize=4096)

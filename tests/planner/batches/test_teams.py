@@ -1,4 +1,4 @@
-from rabbet.planner.teams import planned_first, small_teams_first
+from rabbet.planner.teams import launch_chunks, planned_first
 from rabbet.scheduling.snapshot import Snapshot
 from tests.builders import pod
 from tests.planner.builders import apart, near, planned, pool_state, term
@@ -42,4 +42,4 @@ def test_the_nodes_of_small_teams_are_launched_first():
     many = [pod(cpu="1", labels={"app": "web"}, affinity=apart(term())) for _ in range(4)]
     small = pod(cpu="1", namespace="small")
     nodes = sorted(planned([*many, small]).nodes, key=lambda node: small in node.pods)
-    assert small in small_teams_first(nodes)[0].pods
+    assert small in launch_chunks(nodes)[0][0].pods
