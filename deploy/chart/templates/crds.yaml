@@ -4,9 +4,9 @@
 {{- /* Deleting a CRD deletes every NodeClaim, and with them the nodes. */}}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
-{{- /* Cluster Autoscaler installs this group too, and Helm refuses to take over what it did not install. */}}
+{{- /* Cluster Autoscaler or Karpenter may have installed these, and Helm refuses to take over what it did not install. */}}
 {{- $shared := dict }}
-{{- if eq $crd.spec.group "autoscaling.x-k8s.io" }}
+{{- if or (eq $crd.spec.group "autoscaling.x-k8s.io") (eq $crd.spec.names.kind "NodeOverlay") }}
 {{- $shared = lookup $crd.apiVersion $crd.kind "" $crd.metadata.name }}
 {{- end }}
 {{- if or (not $shared) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $shared) $.Release.Name) }}

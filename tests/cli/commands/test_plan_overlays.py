@@ -44,6 +44,13 @@ def test_a_price_reaches_only_the_selected_zone_and_nodepool(plan):
     assert plan(deal)["costPerHour"] == pytest.approx(0.2)
 
 
+def test_a_price_can_be_for_dedicated_instances_alone(plan):
+    tenancy = "karpenter.k8s.aws/instance-tenancy"
+    deal = node_overlay("deal", {tenancy: ["dedicated"]}, price="0.07")
+    assert plan(deal)["costPerHour"] == pytest.approx(0.2)
+    assert plan(deal, nodeSelector={tenancy: "dedicated"})["costPerHour"] == 0.07
+
+
 def test_the_highest_weight_sets_a_price_and_adjustments_do_not_add_up(plan):
     made = plan(node_overlay("all", priceAdjustment="-10%"), node_overlay("big", XLARGE, price="0.05", weight=2))
     assert (made["costPerHour"], made["overlayConflicts"]) == (0.05, {})

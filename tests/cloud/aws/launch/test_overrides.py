@@ -2,8 +2,9 @@ import pytest
 
 from rabbet.api import names
 from rabbet.api.karpenter.instance_type import Offering
+from rabbet.api.karpenter.nodeoverlay import NodeOverlay
 from rabbet.cloud.aws.launch.overrides import TypeOfferings, spot_in_zone
-from tests.builders import M5, resources
+from tests.builders import M5, requirements, resources
 from tests.cloud.aws.fixtures import A, B, C, request
 
 
@@ -12,6 +13,15 @@ from tests.cloud.aws.fixtures import A, B, C, request
 def test_fleet_launches_the_type_that_is_cheapest_with_its_credits(provider, kind, cpu, launched):
     asked = request(["t3.medium", "c5.large"], kinds=[kind], requests=resources(cpu=cpu))
     assert [each.instance_type for each in provider.launch(asked).instances] == [launched]
+
+
+@pytest.mark.parametrize("kind", ["on-demand", "spot"])
+def test_fleet_follows_the_prices_of_a_nodeoverlay(provider, kind):
+    deal = NodeOverlay(
+        "deal", requirements((names.INSTANCE_TYPE, "In", "m5.2xlarge"), (names.ZONE, "In", B)), 0, "-95%"
+    )
+    [launched] = provider.launch(request(["m5.large", "m5.2xlarge"], kinds=[kind], overlays=(deal,))).instances
+    assert (launched.instance_type, launched.zone, launched.capacity_type) == ("m5.2xlarge", B, kind)
 
 
 def test_a_spot_fleet_of_burstable_types_alone_keeps_them_all(provider, aws):
