@@ -1,3 +1,4 @@
+import json
 import tomllib
 from functools import cache
 
@@ -174,3 +175,13 @@ def test_the_second_scheduler_follows_the_clusters_version():
 def test_a_missing_misspelt_or_wrong_value_is_refused_by_name(value, named):
     with pytest.raises(SandboxError, match=named):
         chart.render(REQUIRED, f"--set={value}")
+
+
+def test_default_spread_reaches_both_programs_and_the_second_scheduler():
+    spread = {"topologyKey": "rack", "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}
+    config = {"podTopologySpread": {"defaultConstraints": [spread]}}
+    manifests = rendered("--set=scheduler.enabled=true", f"--set-json=settings.schedulerConfig={json.dumps(config)}")
+
+    assert [json.loads(env_of(manifests, each)["SCHEDULER_CONFIG"]) for each in PROGRAMS[:2]] == [config] * 2
+    (second,) = parse_manifests(manifests["ConfigMap", "rabbet-scheduler"]["data"]["config.yaml"])
+    assert second["profiles"][0]["pluginConfig"][0]["args"]["defaultConstraints"] == [spread]

@@ -9,10 +9,11 @@ from msgspec import inspect
 
 from rabbet.cloud.aws.api.hardware import DescribedType
 from rabbet.cloud.aws.clients import ec2_answers, eks, iam, pricing, sqs, ssm
-from rabbet.cloud.aws.clients.session import _loader
 
 ANSWERS = {
     "ec2:CreateFleet": ec2_answers.Fleet,
+    "ec2:DescribeInstanceStatus": ec2_answers.InstanceStatuses,
+    "ec2:DescribePlacementGroups": ec2_answers.PlacementGroups,
     "ec2:DescribeImages": ec2_answers.Images,
     "ec2:DescribeInstances": ec2_answers.Reservations,
     "ec2:DescribeInstanceTypeOfferings": ec2_answers.TypeOfferings,
@@ -32,6 +33,7 @@ ANSWERS = {
     "ssm:GetParameter": ssm._Answer,
 }
 SCALARS = {
+    inspect.DictType: ("map",),
     inspect.StrType: ("string",),
     inspect.IntType: ("integer", "long"),
     inspect.FloatType: ("double", "float"),
@@ -59,7 +61,6 @@ def mismatches(ours, shape, path=""):
 @pytest.fixture(scope="module")
 def model():
     session = botocore.session.get_session()
-    session.register_component("data_loader", _loader())
     return session.get_service_model
 
 
