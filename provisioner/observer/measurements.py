@@ -7,9 +7,9 @@ from statistics import fmean, median
 from rabbet.api import names
 from rabbet.api.core.pod import Pod
 from rabbet.api.karpenter.instance_type import InstanceType
-from rabbet.api.karpenter.nodeclaim import INITIALIZED, NodeClaim
+from rabbet.api.karpenter.nodeclaim import INITIALIZED, LAUNCHED, NodeClaim
 
-_SAMPLES, _WORKLOADS = 50, 10_000
+_SAMPLES, _BOOT_SAMPLES, _WORKLOADS = 50, 9, 10_000
 _USUAL_BOOT, _LONGEST_BOOT, _USUAL_START, _LONGEST_START = 40, 900, 5, 600
 
 
@@ -17,14 +17,15 @@ class Measurements:
     """The latest few of each."""
 
     def __init__(self) -> None:
-        self._boots: deque[float] = deque(maxlen=_SAMPLES)
+        self._boots: deque[float] = deque(maxlen=_BOOT_SAMPLES)
         self._stops: deque[float] = deque(maxlen=_SAMPLES)
         self._stops_by_workload: dict[str, float] = {}
         self._spot_premiums: deque[float] = deque(maxlen=_SAMPLES)
 
     def note_boot(self, claim: NodeClaim) -> None:
-        if (ready := claim.true_since(INITIALIZED)) and claim.meta.created_at:
-            self._boots.append(min(_LONGEST_BOOT, max(0, (ready - claim.meta.created_at).total_seconds())))
+        """From the launch, since the time until then is Karpenter's own."""
+        if (ready := claim.true_since(INITIALIZED)) and (launched := claim.true_since(LAUNCHED)):
+            self._boots.append(min(_LONGEST_BOOT, max(0, (ready - launched).total_seconds())))
 
     def note_stop(self, pod: Pod, seconds: float) -> None:
         self._stops.append(seconds)

@@ -29,7 +29,7 @@ from rabbet.state.nodepool_readiness import kubelet_of
 
 SIMULATED = "simulated:///"
 """How the provider id of a node that never existed begins."""
-_LAUNCH_SECONDS, _DRAIN_TICK = 0.5, 0.5
+_LAUNCH_SECONDS, _DRAIN_TICK = 1, 0.5
 
 
 class Nodes:
@@ -106,7 +106,7 @@ class Nodes:
         claim = self._api.patch(NODE_CLAIM, name, {"metadata": {"labels": node_labels(pool, instance_type, offering)}})
         fields = {"providerID": SIMULATED + name, "imageID": context.provider.image_for(node_class, instance_type)}
         set_status(context, claim, Condition.met(LAUNCHED), fields=fields | sizes_of(instance_type))
-        yield max(_LAUNCH_SECONDS, self._measurements.boot_seconds)
+        yield _LAUNCH_SECONDS + self._measurements.boot_seconds
         if (claim := self._informers.claims.get(name)) and not claim.meta.is_deleting:
             # A real node may have shown the type's true size meanwhile.
             self._register(claim, self._type_named(instance_type.name, claim) or instance_type)
