@@ -174,6 +174,7 @@ class Workloads:
             volume_claims=real.volume_claims,
             grace_seconds=real.grace_seconds,
             has_node_name=real.has_node_name,
+            gang=real.gang,
         )
 
     def _add(self, copy: Pod, real: Pod) -> Pod:

@@ -8,6 +8,7 @@ from provisioner.disruption.controller import DisruptionController
 from provisioner.nodeclaim.expiration import ExpirationController
 from provisioner.provisioning.buffers import BufferController
 from provisioner.provisioning.controller import ProvisioningController
+from provisioner.provisioning.gang_launches import GangLaunchController
 from provisioner.provisioning.static_pools import StaticPoolController
 from provisioner.runtime.context import Context
 from provisioner.runtime.leadership import Leadership
@@ -29,6 +30,7 @@ OnEvent = Callable[[Kind[Object], Meta, str, str], object]
 CONTROLLERS = (
     StaticPoolController,
     ProvisioningController,
+    GangLaunchController,
     BufferController,
     ExpirationController,
     DisruptionController,

@@ -29,6 +29,15 @@ def test_it_may_write_only_its_own_config_map():
     assert not any("secrets" in rule["resources"] for rule in rules_of(observing()))
 
 
+def test_it_may_watch_all_that_the_provisioner_decides_by():
+    def watched(manifests, component):
+        rules = [rule for rule in manifests["ClusterRole", f"rabbet-{component}"]["rules"] if "watch" in rule["verbs"]]
+        return {(group, name) for rule in rules for group in rule["apiGroups"] for name in rule["resources"]}
+
+    lacking = watched(rendered(EVERYTHING_ON), "provisioner") - watched(observing(), "observer")
+    assert lacking == {("coordination.k8s.io", "leases")}
+
+
 def test_it_forecasts_with_the_settings_that_the_provisioner_would_get():
     assert env_of(observing(), "observer") == env_of(rendered(EVERYTHING_ON), "provisioner")
 
