@@ -4,7 +4,17 @@ import subprocess
 import sys
 
 # `race`, `simulation`, `scale` and `limits` take much longer than these together, and are run by name.
-NAMES = ("packing", "command_line", "disruption_pass", "admission", "filter", "placement", "burst", "launching")
+NAMES = (
+    "packing",
+    "commitments",
+    "command_line",
+    "disruption_pass",
+    "admission",
+    "filter",
+    "placement",
+    "burst",
+    "launching",
+)
 
 failed = []
 for name in NAMES:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.commitment import ANY_FAMILY, Commitment
 from rabbet.api.core.node import decode_node
 from rabbet.api.core.pod import decode_pod
 from rabbet.api.core.workloads import decode_daemon_set
@@ -16,6 +17,7 @@ from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.meta import Meta
 from rabbet.api.requirements import Expression, Requirements
 from rabbet.api.resources import Resources
+from rabbet.scheduling.prepaid import Prepaid
 from rabbet.schema import aws_labels
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
@@ -109,6 +111,13 @@ def with_reservation(types, reservation_id, name, free, zone="a"):
     return tuple(reserved(each) if each.name == name else each for each in types)
 
 
+def committed(**list_prices):
+    """Commitments for so many dollars an hour of nodes, by family."""
+    scopes = {name: {} if name == ANY_FAMILY else {FAMILY: name} for name in list_prices}
+    return Prepaid.of(Commitment(name, scopes[name], price / 2, 0.5) for name, price in list_prices.items())
+
+
+FAMILY = aws_labels.INSTANCE_PREFIX + "family"
 M5 = (
     instance_type("m5.large", "1930m", "6903Mi", 0.096, pods=29),
     instance_type("m5.xlarge", "3920m", "14162Mi", 0.192, pods=58),

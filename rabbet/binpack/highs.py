@@ -44,6 +44,14 @@ class Program:
         self._highs.deleteCols(len(columns), columns.astype(np.int32))
         self.columns -= len(columns)
 
+    def rule_out(self, columns: Ints) -> None:
+        zeros = np.zeros(len(columns))
+        self._highs.changeColsBounds(len(columns), columns.astype(np.int32), zeros, zeros)
+
+    def reduced_costs(self) -> Floats:
+        """By column, after `solve`: the least that one unit of it adds to the cost."""
+        return np.array(self._highs.getSolution().col_dual)
+
     def set_demands(self, demands: Floats) -> None:
         for row, demand in enumerate(demands.tolist()):
             self._highs.changeRowBounds(row, demand, np.inf)
@@ -63,10 +71,13 @@ class Program:
         duals = np.maximum(np.array(solution.row_dual), 0)
         return Solution(self._highs.getObjectiveValue(), np.array(solution.col_value), duals)
 
-    def whole_number_bound(self, nodes: int) -> float:
-        """What branch and bound can prove, within that many nodes, of the least cost in whole numbers."""
-        every = np.arange(self.columns, dtype=np.int32)
-        self._highs.changeColsIntegrality(self.columns, every, np.ones(self.columns, dtype=np.uint8))
+    def whole_number_bound(self, nodes: int, whole_columns: int | None = None) -> float:
+        """What branch and bound can prove, within that many nodes, of the least cost in whole numbers.
+
+        With `whole_columns`, only the first so many need be whole.
+        """
+        count = whole_columns or self.columns
+        self._highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), np.ones(count, dtype=np.uint8))
         self._highs.setOptionValue("mip_max_nodes", nodes)
         # These look for good answers, and only the bound is wanted.
         for heuristic in ("feasibility_jump", "rins", "rens", "root_reduced_cost"):
@@ -74,3 +85,8 @@ class Program:
         self._highs.run()
         bound: float = self._highs.getInfo().mip_dual_bound
         return bound * (1 - 1e-6) if np.isfinite(bound) else 0.0
+
+    def best_found(self) -> Floats | None:
+        """The best amounts that `whole_number_bound` came across, if any."""
+        solution = self._highs.getSolution()
+        return np.array(solution.col_value) if solution.value_valid else None

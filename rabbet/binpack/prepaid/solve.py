@@ -4,11 +4,15 @@ The solver knows only fixed prices. So it packs with the covered offerings marke
 kept for as long as the allowances last, and the other items are packed again.
 """
 
+from functools import partial
+
 import numpy as np
 
-from rabbet.binpack.arrays import Floats
+from rabbet.binpack.arrays import Floats, Ints
 from rabbet.binpack.deadline import IsOverdue, never
-from rabbet.binpack.prepaid.allowances import Allowances, worth_of
+from rabbet.binpack.greedy import Limits, greedy
+from rabbet.binpack.prepaid.allowances import Allowances
+from rabbet.binpack.prepaid.node_mix import whole_nodes, worth_of
 from rabbet.binpack.problem import EPSILON, Packing, Problem, renumbered
 from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values
 from rabbet.binpack.solve import solve
@@ -19,20 +23,42 @@ _MARKDOWN = 0.9
 _LEAST_RATE = 0.05
 """Even a free node has a price, or nothing would keep it from wasting what the next pods will need."""
 _NEGLIGIBLE = 0.001
-_LARGE_SHARE = 0.3
+_LARGE_SHARE = 0.2
+_FEW_NODES = 30
 
 
 def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overdue: IsOverdue = never) -> Packing:
+    # One that covers every offering favours none.
+    selective = allowances.only(~allowances.covers.all(axis=1))
+    if not len(selective.left):
+        return solve(problem, improve, is_overdue).packing
+    bill = partial(allowances.bill, problem)
     plain = solve(problem, False, is_overdue).packing
-    whole_cost = problem.cost(plain)
+    best = min(_in_rounds(problem, selective, problem.cost(plain), improve, is_overdue), plain, key=bill)
+    # With few nodes, one of them is a large part of an allowance, and which sizes add up to it decides the bill.
+    has_few_nodes = sum(nodes for _, nodes in best) <= _FEW_NODES
+    if improve and has_few_nodes and bill(best) > EPSILON and not is_overdue():
+        _, mix = whole_nodes(problem, allowances, bill(best))
+        best = best if mix is None else min(best, _filled(problem, selective, mix), key=bill)
+    return best
+
+
+def marked_down(problem: Problem, allowances: Allowances) -> Problem:
+    """At fixed prices that lead to about the right use of the allowances, for a solver that gets only one try."""
+    return _marked(problem, allowances.draws(), _rates(problem, allowances))
+
+
+def _in_rounds(
+    problem: Problem, unspent: Allowances, whole_cost: float, improve: bool, is_overdue: IsOverdue
+) -> Packing:
     kept: Packing = []
-    rest, items, unspent = problem, np.arange(len(problem.counts)), allowances
+    rest, items = problem, np.arange(len(problem.counts))
     for number in range(_MOST_ROUNDS):
         usable = unspent.left[(unspent.covers & rest.opens.any(axis=1)).any(axis=1)].sum()
         if usable <= _NEGLIGIBLE * whole_cost or is_overdue():
             break
         # What two rounds leave is too little for the LP's fractions of nodes to say what it is worth.
-        rates = worth_of(rest, unspent) * _MARKDOWN if number < 2 else np.zeros(len(unspent.left))
+        rates = _rates(rest, unspent) if number < 2 else np.zeros(len(unspent.left))
         draws = unspent.draws()
         marked = _marked(rest, draws, rates)
         # The best few of many nodes are good even when the packing is not.
@@ -44,15 +70,15 @@ def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overd
         unspent = unspent._replace(left=left)
         rest, items = problem.part(problem.counts - problem.packed(kept))
         if not len(items):
-            break
-    if len(items):
-        kept += renumbered(solve(rest, improve, is_overdue).packing, items)
-    return min(kept, plain, key=lambda packing: allowances.bill(problem, packing))
+            return kept
+    return kept + renumbered(solve(rest, improve, is_overdue).packing, items)
 
 
-def marked_down(problem: Problem, allowances: Allowances) -> Problem:
-    """At fixed prices that lead to about the right use of the allowances, for a solver that gets only one try."""
-    return _marked(problem, allowances.draws(), worth_of(problem, allowances) * _MARKDOWN)
+def _rates(problem: Problem, allowances: Allowances) -> Floats:
+    """Each allowance's worth, marked down once for itself and once for each that covers all that it does."""
+    within = (allowances.covers[:, None] <= allowances.covers).all(axis=2).sum(axis=1)
+    rates: Floats = worth_of(problem, allowances) * _MARKDOWN**within
+    return rates
 
 
 def _marked(problem: Problem, draws: Floats, rates: Floats) -> Problem:
@@ -71,3 +97,15 @@ def _best_covered(marked: Problem, packing: Packing, draws: Floats, left: Floats
             chosen.append((pattern, paid))
             left = left - draw * paid
     return chosen, np.where(left > EPSILON, left, 0)
+
+
+def _filled(problem: Problem, allowances: Allowances, mix: Ints) -> Packing:
+    """Fills so many nodes of each offering, and packs what is left over."""
+    usage = np.column_stack([np.eye(len(mix))[:, mix > 0], mix == 0])
+    limits = Limits(usage, np.append(mix[mix > 0], 0.0), np.zeros(len(problem.counts), dtype=np.int64))
+    marked = marked_down(problem, allowances)
+    packing = greedy(marked, ShadowPriceModel(marked), limits=limits)
+    rest, items = problem.part(problem.counts - problem.packed(packing))
+    if not len(items):
+        return packing
+    return packing + renumbered(_in_rounds(rest, allowances.after_all(packing), 0, False, never), items)

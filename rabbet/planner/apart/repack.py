@@ -57,7 +57,8 @@ class Repacking:
         nodes = [
             node._replace(parts=tuple((originals[item], pods) for item, pods in node.parts)) for node in packer.planned
         ]
-        extra = self._price(nodes) - self._price(self._planned(bins))
+        old = self._planned(bins)
+        extra = self._price(nodes) - self._price(old) - self._prepaid(nodes, others) + self._prepaid(old, others)
         if extra > self._budget:
             return False
         self._budget -= extra
@@ -122,3 +123,10 @@ class Repacking:
     def _price(self, nodes: Sequence[PlannedNode]) -> float:
         offerings = np.array([node.offering for node in nodes], dtype=np.int64)
         return float(self._table.price_with(offerings, np.array([float(node.load[0]) for node in nodes])).sum())
+
+    def _prepaid(self, nodes: Sequence[PlannedNode], others: Sequence[PlannedNode]) -> float:
+        """The part of the nodes' price that is paid already, out of what the others leave."""
+        if not self._table.prepaid.exists:
+            return 0.0
+        left = limits_after(self._table, tuple(others)).prepaid
+        return sum(left.take(node.offering) for node in nodes)

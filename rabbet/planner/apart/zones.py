@@ -63,6 +63,7 @@ def _as_cheap(table: OfferingTable, node: PlannedNode) -> dict[str, int]:
     ).tolist():
         other = table.describe(offering)[2]
         is_alike = other.capacity_type == listed.capacity_type and table.price[offering] == table.price[node.offering]
+        is_alike &= table.prepaid.scope_of(offering) == table.prepaid.scope_of(node.offering)
         if is_alike and other.zone in zones and table.is_available[offering] and is_paid_alike[offering]:
             found.setdefault(other.zone, offering)
     return found

@@ -9,7 +9,7 @@ from rabbet.api.requirements import Requirements
 from rabbet.api.resources import Resources
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.lower_bounds import lower_bound
-from rabbet.binpack.prepaid.allowances import bound_with
+from rabbet.binpack.prepaid.lower_bound import bound_with
 from rabbet.planner.assign.items import Item, PlannedNode
 from rabbet.planner.new_nodes.flexibility import claim_requirements, essential, launch_options_for, present, shortlist
 from rabbet.planner.new_nodes.problem import build_problem

@@ -1,4 +1,4 @@
-"""The provider's capacity reservations, against the simulated EC2."""
+"""The provider's capacity reservations and commitments, against the simulated EC2."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -136,3 +136,10 @@ def test_with_the_gate_off_nothing_is_reserved(new_provider, ec2):
     assert counts(provider) == {}
     (instance,) = provider.launch(request(of=CLASS, zones=[A])).instances
     assert provider.describe([instance.provider_id])[instance.provider_id].capacity_type == "on-demand"
+
+
+def test_fleet_takes_the_committed_family_over_a_cheaper_one_until_it_is_short(provider, fault):
+    wanted = {"types": ("m5.large", "r5.large"), "committed": {names.INSTANCE_TYPE: "r5.large"}}
+    assert provider.launch(request(**wanted)).instances[0].instance_type == "r5.large"
+    fault("no-capacity", instance_type="r5.large")
+    assert provider.launch(request(**wanted)).instances[0].instance_type == "m5.large"
