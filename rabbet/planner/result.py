@@ -92,7 +92,8 @@ class Plan(Struct, frozen=True):
 
     @property
     def gap(self) -> float:
-        """How far the plan is above its lower bound, as a share of it."""
-        cost = self.cost + self.extras - self.prepaid if self.full_lower_bound else self.cost
-        bound = self.full_lower_bound or self.lower_bound
+        """How far the plan is above its lower bound, as a share of it. What is prepaid counts on both sides."""
+        is_full = self.full_lower_bound or self.prepaid
+        cost = self.cost + self.extras if is_full else self.cost
+        bound = self.full_lower_bound + self.prepaid if is_full else self.lower_bound
         return max(0.0, cost / bound - 1) if bound else 0.0

@@ -4,6 +4,7 @@ The solver knows only fixed prices. So it packs with the covered offerings marke
 kept for as long as the allowances last, and the other items are packed again.
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -39,7 +40,7 @@ def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overd
     has_few_nodes = sum(nodes for _, nodes in best) <= _FEW_NODES
     if improve and has_few_nodes and bill(best) > EPSILON and not is_overdue():
         _, mix = whole_nodes(problem, allowances, bill(best))
-        best = best if mix is None else min(best, _filled(problem, selective, mix), key=bill)
+        best = best if mix is None else min(best, *_filled(problem, selective, mix, is_overdue), key=bill)
     return best
 
 
@@ -99,13 +100,16 @@ def _best_covered(marked: Problem, packing: Packing, draws: Floats, left: Floats
     return chosen, np.where(left > EPSILON, left, 0)
 
 
-def _filled(problem: Problem, allowances: Allowances, mix: Ints) -> Packing:
-    """Fills so many nodes of each offering, and packs what is left over."""
+def _filled(problem: Problem, allowances: Allowances, mix: Ints, is_overdue: IsOverdue) -> Iterator[Packing]:
+    """Fills so many nodes of each offering. Keeps them all, or else the covered ones, and packs the other items."""
     usage = np.column_stack([np.eye(len(mix))[:, mix > 0], mix == 0])
     limits = Limits(usage, np.append(mix[mix > 0], 0.0), np.zeros(len(problem.counts), dtype=np.int64))
     marked = marked_down(problem, allowances)
-    packing = greedy(marked, ShadowPriceModel(marked), limits=limits)
-    rest, items = problem.part(problem.counts - problem.packed(packing))
-    if not len(items):
-        return packing
-    return packing + renumbered(_in_rounds(rest, allowances.after_all(packing), 0, False, never), items)
+    filled = greedy(marked, ShadowPriceModel(marked), limits=limits)
+    for kept in (filled, [each for each in filled if allowances.covers[:, each[0].offering].any()]):
+        rest, items = problem.part(problem.counts - problem.packed(kept))
+        if not len(items):
+            yield kept
+            return
+        unspent = allowances.after_all(kept)
+        yield kept + renumbered(_in_rounds(rest, unspent, problem.cost(filled), True, is_overdue), items)

@@ -57,7 +57,7 @@ def test_zonal_instances_are_launched_in_their_zone():
 
 def test_limits_hold_and_the_commitment_is_still_used():
     result = plan_for(6, committed(m5=1), limits={"cpu": 4})
-    assert result.prepaid == result.cost > 0
+    assert (result.prepaid, result.cost) == pytest.approx((0.192, 0.192))
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
