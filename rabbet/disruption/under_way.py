@@ -1,18 +1,20 @@
 """What the disruptions under way mean for the next: which wait for a PodDisruptionBudget, and which nodes they need."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 
 from rabbet.api.core.pod import Pod
 from rabbet.api.core.workloads import DisruptionBudget
+from rabbet.api.karpenter.gang_launch import GANG_LAUNCH
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.disruption.command import CommandRecord
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.pod_budgets import is_budgeted
 from rabbet.scheduling.evictability import eviction_order, is_evictable
 from rabbet.scheduling.filters import Filters
+from rabbet.scheduling.snapshot import StateNode
 
 
 class UnderWay:
@@ -45,11 +47,12 @@ class UnderWay:
 
     @cached_property
     def needed_nodes(self) -> set[str]:
-        """The replacements, and nodes for the pods whose reserved capacity the scheduler has given to others."""
+        """The replacements, a starting gang's nodes, and nodes for pods whose reserved capacity went to others."""
         inputs, snapshot = self._inputs, self._inputs.snapshot
         # Between an eviction and the successor's arrival, the node that was launched for the pod looks empty.
         replacements = {name for command in inputs.commands.values() for name in command.replacements}
         needed = {host.name for host in snapshot.hosts if host.claim and host.claim.name in replacements}
+        needed |= _of_starting_gangs(snapshot.hosts)
         displaced = [pod for pod in snapshot.pending if pod.node_name in self._claims]
         if not displaced:
             return needed
@@ -81,3 +84,10 @@ class UnderWay:
         pdbs = self._inputs.pdbs
         evicted = (pod for pod in pods if is_evictable(pod) and is_budgeted(pod) and not pdbs.surges(pod, pool))
         return list({budget.meta.key: budget for pod in evicted for budget in pdbs.covering(pod)}.values())
+
+
+def _of_starting_gangs(hosts: Sequence[StateNode]) -> set[str]:
+    """A gang's scheduler binds no pod until the last node is ready. The first nodes' reservations may end before."""
+    waiting = {pod.gang.key for host in hosts for pod in host.pods if pod.gang and not pod.node_name}
+    launches = ((host.name, GANG_LAUNCH.read(host.claim.meta)) for host in hosts if waiting and host.claim)
+    return {name for name, launch in launches if launch and launch.gang in waiting}

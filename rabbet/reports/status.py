@@ -165,7 +165,7 @@ def _limits(pool_state: NodePoolState) -> dict[str, Limit]:
 
 def _saving(view: ClusterView) -> Saving:
     inputs = view.inputs
-    settled = replace(view.snapshot, pending=())
+    settled = replace(inputs.snapshot, pending=())
     priced = {each.name: each.host for each in repackable(view)}
     blocked = {
         name: codes

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from rabbet.api.core.gang import Gang
 from rabbet.api.core.pod import Pod
-from rabbet.planner.gangs.one_zone import age, plan_gang
+from rabbet.planner.gangs.one_zone import GangPlanner, age
 from rabbet.planner.options import Options
 from rabbet.planner.result import Plan
 from rabbet.scheduling.snapshot import Snapshot, StateNode
@@ -15,9 +15,12 @@ from rabbet.scheduling.usage import ONE_NODE, largest_capacity
 
 _Planner = Callable[[Snapshot, Options, Mapping[str, Trend] | None], Plan]
 
+_LEAST_SEARCHES = 8
+"""So many gangs that get no nodes are tried even after the deadline, for the sake of those behind them."""
+
 
 def plan_with_gangs(plan: _Planner, snapshot: Snapshot, options: Options, trends: Mapping[str, Trend] | None) -> Plan:
-    """Gangs go by priority and then age. Other pods come after them, unless they outrank every gang.
+    """Gangs go by priority and then age. Other pods come after the gangs that they do not outrank.
 
     A gang's new nodes take no other pods in this plan, as they may have to be ended.
     """
@@ -25,22 +28,28 @@ def plan_with_gangs(plan: _Planner, snapshot: Snapshot, options: Options, trends
     for pod in sorted(snapshot.pending, key=lambda pod: (-pod.constraints.priority, age(pod))):
         if pod.gang:
             gangs.setdefault(pod.gang.key, (pod.gang, []))[1].append(pod)
-    highest = max(pods[0].constraints.priority for _, pods in gangs.values())
     others = [pod for pod in snapshot.pending if not pod.gang]
     # Part of a gang is no use, so the deadline falls between gangs.
     unhurried = Options(**{name: value for name, value in asdict(options).items() if name in Options.__struct_fields__})
-
-    urgent = tuple(pod for pod in others if pod.constraints.priority > highest)
-    steps = [plan(replace(snapshot, pending=urgent), options, trends)]
-    snapshot = _applied(snapshot, steps[-1])
+    steps: list[Plan] = []
+    planner, has_launch = GangPlanner(lambda each: plan(each, unhurried, None)), False
     for gang, pods in gangs.values():
-        if any(step.nodes for step in steps[1:]) and options.is_overdue():
+        priority = pods[0].constraints.priority
+        if urgent := tuple(pod for pod in others if pod.constraints.priority > priority):
+            others = [pod for pod in others if pod.constraints.priority <= priority]
+            steps.append(plan(replace(snapshot, pending=urgent), options, trends))
+            snapshot, trends = _applied(snapshot, steps[-1]), _without_headroom_again(trends, steps[-1])
+        if (has_launch or planner.searches >= _LEAST_SEARCHES) and options.is_overdue():
             steps.append(Plan(deferred=tuple(pods)))
             continue
-        steps.append(plan_gang(lambda each: plan(each, unhurried, None), snapshot, gang, pods))
-        snapshot = _applied(snapshot, steps[-1])
-    rest = tuple(pod for pod in others if pod.constraints.priority <= highest)
-    return _joined([*steps, plan(replace(snapshot, pending=rest), options, trends)])
+        steps.append(planner.plan(snapshot, gang, pods))
+        snapshot, has_launch = _applied(snapshot, steps[-1]), has_launch or bool(steps[-1].nodes)
+    return _joined([*steps, plan(replace(snapshot, pending=tuple(others)), options, trends)])
+
+
+def _without_headroom_again(trends: Mapping[str, Trend] | None, step: Plan) -> Mapping[str, Trend] | None:
+    grown = {node.pool.name for node in step.nodes}
+    return trends and {name: trend for name, trend in trends.items() if name not in grown}
 
 
 def _applied(snapshot: Snapshot, step: Plan) -> Snapshot:

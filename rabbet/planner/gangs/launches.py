@@ -61,22 +61,26 @@ class Shortages(Struct, frozen=True):
         return decode_versioned(saved, cls) or cls()
 
     def after(self, gang: str, zones: Iterable[str], first_wait: timedelta, now: datetime) -> "Shortages":
-        known = dict(self.gangs.get(gang, {}))
+        recent = self._recent(now)
+        known = dict(recent.pop(gang, {}))
         for zone in zones:
             # The NodeClaims of one launch may be ended over several tries.
             if zone not in known or known[zone].until <= now:
                 count = known[zone].count + 1 if zone in known else 1
                 known[zone] = _Shortage(count, (now + doubled(first_wait, count, _LONGEST_WAIT)).replace(microsecond=0))
-        recent = [
-            (key, each)
-            for key, each in self.gangs.items()
-            if key != gang and any(now < shortage.until + _LONGEST_WAIT for shortage in each.values())
-        ]
-        return Shortages(dict([*recent[-_MOST_REMEMBERED:], (gang, known)]))
+        return Shortages(dict([*list(recent.items())[-_MOST_REMEMBERED:], (gang, known)]))
 
     def avoided(self, now: datetime) -> dict[str, dict[str, datetime]]:
         """As `Snapshot.gang_shortages`."""
         return {
             gang: {zone: each.until for zone, each in zones.items() if each.until > now}
+            for gang, zones in self._recent(now).items()
+        }
+
+    def _recent(self, now: datetime) -> dict[str, Mapping[str, _Shortage]]:
+        """The next run of a job has the same gang, and must not start from the last run's back-off."""
+        return {
+            gang: zones
             for gang, zones in self.gangs.items()
+            if any(now < each.until + _LONGEST_WAIT for each in zones.values())
         }

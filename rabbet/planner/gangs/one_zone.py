@@ -1,7 +1,7 @@
-"""Plans one gang: in the cheapest zone that holds enough of it, or not at all."""
+"""Plans a gang: in the cheapest zone that holds enough of it, or not at all."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from rabbet.api import names
 from rabbet.api.core.gang import Gang
 from rabbet.api.core.pod import Pod
+from rabbet.api.core.pod_constraints import PodTerm
+from rabbet.api.core.pod_kinds import may_launch_for
 from rabbet.api.karpenter.gang_launch import unfinished_launch
 from rabbet.api.meta import timestamp
 from rabbet.api.requirements import Requirement, Requirements
@@ -16,6 +18,7 @@ from rabbet.api.selectors import NodeTerm
 from rabbet.planner.result import NewNode, Plan, Unplaced
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
+from rabbet.scheduling.topology_counts import selects
 
 Planner = Callable[[Snapshot], Plan]
 
@@ -27,34 +30,68 @@ def age(pod: Pod) -> tuple[datetime, str]:
     return pod.meta.created_at or _LONG_AGO, pod.meta.key
 
 
-def plan_gang(plan: Planner, snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Plan:
-    """Plans the gang's pending pods. The nodes that stand or fall together have its key in `gang`."""
-    if refusal := _not_yet(snapshot, gang):
-        return _refused(pods, [refusal])
-    settled = Counter(
-        host.labels.get(names.ZONE, _ANY_ZONE)
-        for host in snapshot.hosts
-        for pod in host.pods
-        if pod.gang and pod.gang.key == gang.key and pod.is_active and not host.is_leaving
-    )
-    needed = min(len(pods), max(0, gang.size - settled.total())) if gang.size else len(pods)
-    later = Plan()
-    if 0 < needed < len(pods) and gang.key in snapshot.gang_shortages:
-        # There was no capacity for all of them, and there may be for the fewest that can run.
-        pods, rest = sorted(pods, key=age)[:needed], sorted(pods, key=age)[needed:]
-        message = f"gang {gang.title} first gets nodes for the {gang.size} pods that it needs"
-        later = _refused(rest, [Refusal("gang-launching", message, is_temporary=True)])
-    taken = sorted(settled.keys() - {_ANY_ZONE})
-    zones = [_ANY_ZONE] if any(map(_needs_several_zones, pods)) else taken or _zones(snapshot) or [_ANY_ZONE]
-    avoided = snapshot.gang_shortages.get(gang.key, {})
-    tried = {zone: _in_zone(plan, snapshot, pods, zone) for zone in zones if not _is_avoided(zone, avoided)}
-    enough = [each for each in tried.values() if len(pods) - _left_out(each) >= needed]
-    if not enough:
-        refusals = _no_zone(gang, len(pods), tried, {} if len(tried) == len(zones) else avoided, taken)
-        return replace(later, unplaced=(*_refused(pods, refusals).unplaced, *later.unplaced))
-    best = min(enough, key=lambda each: (_left_out(each), round(each.cost + each.extras - each.prepaid, 9)))
-    nodes = tuple(replace(_no_larger(node, snapshot), gang=gang.key if needed else "") for node in best.nodes)
-    return replace(best, nodes=nodes, unplaced=(*best.unplaced, *later.unplaced))
+class GangPlanner:
+    """Plans the gangs of one pass. A queue of gangs that are alike and find no capacity costs one search."""
+
+    def __init__(self, plan: Planner) -> None:
+        self._plan, self._snapshot = plan, Snapshot()
+        self._avoiding: set[PodTerm] = set()
+        """The required anti-affinity of the pods on the snapshot's nodes."""
+        self._failed: dict[Hashable, dict[str, Plan]] = {}
+        self.searches = 0
+
+    def plan(self, snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Plan:
+        """Plans the gang's pending pods. The nodes that stand or fall together have its key in `gang`."""
+        if refusal := _not_yet(snapshot, gang):
+            return _refused(pods, [refusal])
+        settled = Counter(
+            host.labels.get(names.ZONE, _ANY_ZONE)
+            for host in snapshot.hosts
+            for pod in host.pods
+            if pod.gang and pod.gang.key == gang.key and pod.is_active and not host.is_leaving
+        )
+        needed = min(len(pods), max(0, gang.size - settled.total())) if gang.size else len(pods)
+        later = Plan()
+        if 0 < needed < len(pods) and gang.key in snapshot.gang_shortages:
+            # There was no capacity for all of them, and there may be for the fewest that can run.
+            pods, rest = sorted(pods, key=age)[:needed], sorted(pods, key=age)[needed:]
+            message = f"gang {gang.title} first gets nodes for the {gang.size} pods that it needs"
+            later = _refused(rest, [Refusal("gang-launching", message, is_temporary=True)])
+        taken = sorted(settled.keys() - {_ANY_ZONE})
+        zones = [_ANY_ZONE] if any(map(_needs_several_zones, pods)) else taken or _zones(snapshot) or [_ANY_ZONE]
+        avoided = snapshot.gang_shortages.get(gang.key, {})
+        open_zones = tuple(zone for zone in zones if not _is_avoided(zone, avoided))
+        tried = self._in_zones(snapshot, pods, open_zones, needed)
+        enough = [each for each in tried.values() if len(pods) - _left_out(each) >= needed]
+        if not enough:
+            refusals = _no_zone(gang, len(pods), tried, {} if len(tried) == len(zones) else avoided, taken)
+            return replace(later, unplaced=(*_refused(pods, refusals).unplaced, *later.unplaced))
+        best = min(enough, key=lambda each: (_left_out(each), round(each.cost + each.extras - each.prepaid, 9)))
+        nodes = tuple(replace(_no_larger(node, snapshot), gang=gang.key if needed else "") for node in best.nodes)
+        return replace(best, nodes=nodes, unplaced=(*best.unplaced, *later.unplaced))
+
+    def _in_zones(self, snapshot: Snapshot, pods: Sequence[Pod], zones: Sequence[str], needed: int) -> dict[str, Plan]:
+        """Where no zone holds enough, the plans may be those of another gang."""
+        if snapshot is not self._snapshot:
+            self._snapshot, self._failed = snapshot, {}
+            placed = {pod.constraints for host in snapshot.hosts for pod in host.pods}
+            self._avoiding = {term for each in placed for term in each.anti_affinity}
+        key = (frozenset(Counter(map(self._kind_of, pods)).items()), zones, needed)
+        if key in self._failed:
+            return self._failed[key]
+        self.searches += bool(zones)
+        tried = {zone: _in_zone(self._plan, snapshot, pods, zone) for zone in zones}
+        if all(len(pods) - _left_out(each) < needed for each in tried.values()):
+            self._failed[key] = tried
+        return tried
+
+    def _kind_of(self, pod: Pod) -> Hashable:
+        """Equal for pods that the planner cannot tell apart."""
+        meta, namespaces = pod.meta, self._snapshot.namespaces
+        terms = (*self._avoiding, *pod.constraints.affinity, *pod.constraints.anti_affinity)
+        selected = tuple(selects(term, meta.namespace, meta.labels, namespaces) for term in terms)
+        is_ordinary = may_launch_for(pod) and not pod.constraints.spreads
+        return (pod.constraints, meta.namespace, pod.volume_claims, selected) if is_ordinary else meta.key
 
 
 def _not_yet(snapshot: Snapshot, gang: Gang) -> Refusal | None:

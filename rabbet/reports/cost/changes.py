@@ -14,6 +14,7 @@ from rabbet.api.karpenter.nodepool import ConsolidationPolicy
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.pod_budgets import is_budgeted
+from rabbet.planner.buffers import real
 from rabbet.scheduling.evictability import is_movable, protection
 from rabbet.scheduling.snapshot import NodePoolState, Snapshot
 
@@ -50,7 +51,7 @@ def loosenings(snapshot: Snapshot, candidates: Sequence[Candidate]) -> Iterator[
     examples: dict[str, Pod] = {}
     for each in candidates:
         by_pool[each.pool.name].append(each)
-        for pod in filter(is_movable, each.host.pods):
+        for pod in filter(is_movable, real(each.host.pods)):
             by_workload[pod.workload][each.name] = each
             examples.setdefault(pod.workload, pod)
     for state in snapshot.pool_states:
@@ -106,7 +107,7 @@ def _of_workload(pod: Pod) -> Iterator[tuple[Constraint, Callable[[PodConstraint
 
 def keeping(candidate: Candidate, inputs: DisruptionInputs) -> frozenset[Constraint]:
     """The constraints that keep a node from being consolidated for as long as they stand."""
-    of_pods = (each for pod in candidate.host.pods for each in _keeping_pod(pod, candidate, inputs))
+    of_pods = (each for pod in real(candidate.host.pods) for each in _keeping_pod(pod, candidate, inputs))
     return frozenset((*_keeping_node(candidate), *of_pods))
 
 

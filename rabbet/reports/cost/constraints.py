@@ -50,7 +50,8 @@ def constraint_costs(view: ClusterView) -> list[ConstraintCost]:
 
 class _Pricer:
     def __init__(self, view: ClusterView) -> None:
-        self.snapshot = replace(view.snapshot, pending=())
+        self.snapshot = replace(view.inputs.snapshot, pending=())
+        """With the pods of CapacityBuffers, whose capacity no change would save."""
         self.options = replace(view.options, finds_bound=False)
         self._view = view
 

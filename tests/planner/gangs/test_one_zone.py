@@ -2,6 +2,7 @@
 
 import json
 import random
+from datetime import timedelta
 
 import pytest
 import yaml
@@ -9,8 +10,12 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from rabbet.api import names
+from rabbet.api.karpenter.gang_launch import GANG_LAUNCH, GangLaunch
 from rabbet.cli.main import app
 from rabbet.disruption.decide import decide
+from rabbet.planner.gangs.in_turn import plan_with_gangs
+from rabbet.planner.gangs.launches import Shortages
+from rabbet.planner.options import Options
 from rabbet.planner.plan import plan
 from rabbet.planner.teams import planned_first
 from rabbet.state.gangs import with_gangs
@@ -18,6 +23,7 @@ from testkit.driver import deployment
 from testkit.manifests import node_class, node_pool
 from tests.builders import NOW, instance_type, pod, pool, replicas, resources
 from tests.disruption.builders import LARGE, codes, host, inputs, removed
+from tests.planner.builders import apart, term
 
 
 def gang(count, size=None, name="train", **more):
@@ -120,6 +126,58 @@ def test_gangs_under_one_limit_are_whole_or_absent(seed):
         nodes = [node for node in made.nodes if node.gang == pods[0].gang.key]
         assert len(nodes) == len(pods) or (not nodes and len(pods) > most - len(made.nodes))
         assert len({node.offering.zone for node in nodes}) <= 1
+
+
+def test_a_pod_comes_before_the_gangs_that_it_outranks():
+    web = replicas(2, cpu="1500m", priority=5)
+
+    made = planned([*gang(2, name="first", priority=9), *gang(2, name="last"), *web], most=4)
+
+    assert [each.pods[0].workload for each in made.unplaced] == ["default/last"]
+
+
+def test_a_queue_of_gangs_that_find_no_capacity_costs_one_search_for_each_size_and_ends_at_the_deadline():
+    def searches(sizes, options):
+        calls = []
+
+        def counting(snapshot, options, trends):
+            calls.append(snapshot)
+            return plan(replace(snapshot, pending=tuple(replace(p, gang=None) for p in snapshot.pending)), options)
+
+        pods = tuple(each for n, size in enumerate(sizes) for each in gang(size, name=f"g{n}"))
+        snapshot = inputs(pools=[pool(limits=resources(cpu="2"))], types=(LARGE,), snapshot={"pending": pods}).snapshot
+        return plan_with_gangs(counting, snapshot, options, None), len(calls) // len("abc")
+
+    made, count = searches([2, 3] * 10, Options())
+    assert (count, len(made.unplaced), "gang default/g19 needs" in made.unplaced[-1].reason) == (2, 20, True)
+    made, count = searches(range(2, 12), Options().until(lambda: True))
+    assert (count, len(made.deferred)) == (8, 10 + 11)
+
+
+def test_a_gang_that_a_running_pod_avoids_does_not_hold_back_one_of_the_same_size():
+    loners = [host(z, pods=[pod(cpu="3", affinity=apart(term(names.ZONE, "shunned")))], zone=z) for z in "abc"]
+
+    made = planned([*gang(2, name="shunned"), *gang(2)], *loners)
+
+    assert ([each.pods[0].workload for each in made.unplaced], len(made.nodes)) == (["default/shunned"], 2)
+
+
+def test_its_first_nodes_stay_while_its_scheduler_waits_for_the_last():
+    first, second = gang(2)
+    early, mark = host("early"), GANG_LAUNCH.patch(GangLaunch("id", first.gang.key, 2, is_complete=True))
+    early = replace(early, claim=replace(early.claim, meta=replace(early.claim.meta, annotations=mark)))
+    late = replace(host("late"), pods=(second,), node=None, is_starting=True)
+
+    assert removed(decide(inputs(early, late, snapshot={"pending": (first,)}))) == []
+    assert removed(decide(inputs(early, snapshot={"pending": (first, second)}))) == ["early"]
+
+
+def test_the_next_days_run_does_not_inherit_the_back_off():
+    wait, tomorrow = timedelta(seconds=30), NOW + timedelta(days=1)
+    known = Shortages().after("g", "a", wait, NOW).after("g", "a", wait, NOW + wait)
+
+    assert (known.avoided(NOW), known.avoided(tomorrow)) == ({"g": {"a": NOW + 3 * wait}}, {})
+    assert known.after("g", "a", wait, tomorrow).avoided(tomorrow) == {"g": {"a": tomorrow + wait}}
 
 
 def group(api_version, spec, kind="PodGroup"):

@@ -3,8 +3,10 @@ import pytest
 from rabbet.api import names
 from rabbet.reports.cost import constraints
 from rabbet.reports.cost.constraints import constraint_costs
+from rabbet.reports.status import make_status
 from testkit.manifest_builders import requirement
 from tests.builders import pod, replicas
+from tests.disruption.simulation.test_buffers import buffer
 from tests.reports.cost.clusters import PROTECTED, apart, budget, pool
 from tests.reports.views import machine, view
 
@@ -82,3 +84,10 @@ def test_a_pool_that_consolidates_only_empty_nodes_is_named():
     assert savings(view(replicas(1, cpu="1", nodeName="a"), [machine("a")], [when_empty])) == {
         ("allow-consolidation", "NodePool", "default", "spec.disruption.consolidationPolicy"): pytest.approx(0.3 * 730)
     }
+
+
+def test_capacity_that_a_buffer_asks_for_is_no_saving():
+    when_empty = pool(disruption={"consolidationPolicy": "WhenEmpty", "consolidateAfter": "1m"})
+    cluster = view(replicas(1, cpu="1", nodeName="a"), [machine("a")], [when_empty], buffers=[buffer("6", replicas=1)])
+
+    assert (savings(cluster), make_status(cluster).saving.per_hour) == ({}, 0)
