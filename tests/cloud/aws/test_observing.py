@@ -1,16 +1,24 @@
 from rabbet.api.karpenter.kubelet import Kubelet
+from rabbet.cloud.aws.api.ec2nodeclass import CapacityReservationTerm, SelectorTerm
 from rabbet.sandbox.bundled import DEPLOY
+from testkit.capacity_reservations import reserve
 from tests.cloud.aws.fixtures import node_class, request
 
 
-def test_a_read_only_provider_resolves_a_class_with_the_observers_policy_alone(aws, new_provider, clock):
-    provider, given = new_provider(is_read_only=True), node_class()
+def test_a_read_only_provider_resolves_a_class_with_the_observers_policy_alone(aws, ec2, new_provider, clock):
+    ec2.create_placement_group(GroupName="close", Strategy="cluster")
+    provider = new_provider(is_read_only=True, enable_zonal_shift=True)
+    given = node_class(
+        placement_group=SelectorTerm(name="close"), capacity_reservation_terms=(CapacityReservationTerm(reserve(ec2)),)
+    )
+    before = len(aws.control.calls())
     assert all(condition.is_true for condition in provider.resolve(given).conditions)
     clock.advance(7200)
     provider.maintain()
 
     assert provider.image_for(given, provider.instance_types(given, Kubelet())[0]).startswith("ami-")
-    policy, called = (DEPLOY / "aws/observer-policy.json").read_text(), {call.action for call in aws.control.calls()}
+    policy = (DEPLOY / "aws/observer-policy.json").read_text()
+    called = {call.action for call in aws.control.calls()[before:]}
     assert called
     assert [action for action in called if f':{action}"' not in policy] == []
 

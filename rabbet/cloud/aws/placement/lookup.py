@@ -41,7 +41,7 @@ def resolve_group(
         found = lookups.get(("placement group", selector), partial(find_group, ec2, selector), interval, since)
     except AwsError as error:
         reason = "AccessDenied" if error.is_forbidden else "PlacementGroupResolutionFailed"
-        fix = "; allow ec2:DescribePlacementGroups" if error.is_forbidden else ""
+        fix = "; allow ec2:DescribePlacementGroups and ec2:DescribeInstances" if error.is_forbidden else ""
         return None, Condition(READY, UNKNOWN if error.is_transient else FALSE, reason, f"{error}{fix}")
     if not found:
         return None, Condition(READY, FALSE, "PlacementGroupNotFound", not_found(selector))
