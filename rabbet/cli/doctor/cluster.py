@@ -11,7 +11,7 @@ from rabbet.api.meta import FALSE, Condition, Meta, find_condition
 from rabbet.cli.doctor.check import MUTATING_HOOKS, VALIDATING_HOOKS, CheckContext, CheckResult, Result
 from rabbet.cli.output import silence_logs
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
-from rabbet.cloud.aws.optional_actions import OPTIONAL_ACTIONS
+from rabbet.cloud.aws.optional_actions import OPTIONAL_LOOKUPS
 from rabbet.cloud.provider import CloudError
 from rabbet.kube import kinds
 from rabbet.reports.installation import cluster_region
@@ -148,7 +148,7 @@ def aws_dry_runs(context: CheckContext) -> Iterator[CheckResult]:
         return
     for each in tried:
         if each.verdict == "denied":
-            lost = OPTIONAL_ACTIONS.get(each.action)
+            lost = OPTIONAL_LOOKUPS.get(each.action)
             message = f"{each.action} is denied to your credentials" + (f", so {lost}" if lost else "")
             yield CheckResult(Result.WARN if lost else Result.FAIL, message, "add it, as in docs/concepts/aws.md")
         elif each.verdict == "unknown":

@@ -5,15 +5,22 @@ The session notes each answer here. Whoever makes such a call catches the denial
 
 import structlog
 
+from rabbet.cloud.provider import LaunchResult
 from rabbet.kube.rate_limit import Clock
 
 log = structlog.get_logger()
 
-OPTIONAL_ACTIONS = {
-    "arc-zonal-shift:GetManagedResource": "nodes are still launched in a zone that traffic is shifted away from",
+OPTIONAL_LOOKUPS = {
     "ec2:DescribeCapacityReservations": "no capacity reservation is used",
     "ec2:DescribeInstanceStatus": "nodes that fail EC2's status checks are not replaced",
     "ec2:DescribePlacementGroups": "an EC2NodeClass with a placementGroupSelector launches nothing",
+}
+"""Those that a dry run can try."""
+_RESERVED_LAUNCH = "ec2:CreateFleet and RunInstances on capacity-reservation/*"
+OPTIONAL_ACTIONS = OPTIONAL_LOOKUPS | {
+    "arc-zonal-shift:GetManagedResource": "nodes are still launched in a zone that traffic is shifted away from",
+    "eks:DescribeCluster": "ENABLE_ZONAL_SHIFT and EKS_CONTROL_PLANE do nothing, and CLUSTER_ENDPOINT is needed",
+    _RESERVED_LAUNCH: "nodes are bought beside capacity reservations that stay unused",
 }
 """Each with what is lost without it."""
 
@@ -35,6 +42,13 @@ class Denials:
             if action not in self.actions():
                 log.warning("the role lacks an IAM action", action=action, consequence=OPTIONAL_ACTIONS[action])
             self._denied_at[action] = self._clock()
+
+    def note_launch(self, result: LaunchResult) -> None:
+        """No dry run targets a capacity reservation, so only a real launch shows whether the policy covers them."""
+        if any(each.capacity_reservation for each in result.instances):
+            self.note(_RESERVED_LAUNCH, is_denied=False)
+        elif result.code == "UnauthorizedOperation" and ":capacity-reservation/" in result.message:
+            self.note(_RESERVED_LAUNCH, is_denied=True)
 
     def actions(self) -> tuple[str, ...]:
         oldest = self._clock() - _REMEMBERED_SECONDS

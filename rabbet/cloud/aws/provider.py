@@ -136,6 +136,7 @@ class AwsProvider:
         self._refresher.wants_dedicated |= needs_dedicated(request.requirements)
         result = self._launcher.launch(request)
         self._instances.note_launched(result.instances)
+        self._session.denials.note_launch(result)
         return result
 
     def find(self, token: str) -> Sequence[Instance]:

@@ -31,7 +31,7 @@ from rabbet.cloud.aws.nodeclass.instance_profiles import profile_path
 from rabbet.cloud.aws.nodeclass.lookup_cache import LookupCache
 from rabbet.cloud.aws.nodeclass.resolved import ResolvedClass
 from rabbet.cloud.aws.nodeclass.selectors import Selectors, describe_terms
-from rabbet.cloud.aws.optional_actions import OPTIONAL_ACTIONS
+from rabbet.cloud.aws.optional_actions import OPTIONAL_LOOKUPS
 from rabbet.cloud.aws.placement.lookup import find_group, not_found
 from rabbet.cloud.aws.pricing.prices import Prices
 from rabbet.cloud.aws.settings import AwsSettings
@@ -131,9 +131,8 @@ class Account:
         ec2, name = self._ec2, self._settings.cluster_name
         for listed in ("Instances", "InstanceTypes", "Images", "Subnets", "SecurityGroups", "LaunchTemplates"):
             yield f"ec2:Describe{listed}", partial(ec2.dry_run, f"Describe{listed}", {})
-        for action in OPTIONAL_ACTIONS:
-            if action.startswith("ec2:"):
-                yield action, partial(ec2.dry_run, action.removeprefix("ec2:"), {})
+        for action in OPTIONAL_LOOKUPS:
+            yield action, partial(ec2.dry_run, action.removeprefix("ec2:"), {})
         yield "ec2:DescribeInstanceTypeOfferings", partial(self._region_data, OFFERINGS)
         yield "ec2:DescribeSpotPriceHistory", partial(self._region_data, SPOT)
         yield "pricing:GetProducts", partial(self._region_data, ON_DEMAND)

@@ -354,10 +354,14 @@ class Resolver:
         return images, condition
 
     def _kubernetes_version(self) -> str:
-        if not self._settings.eks_control_plane:
-            return self._settings.kubernetes_version()
-        interval = _VERSION_INTERVALS * self._settings.lookup_interval
-        return self._lookups.get("version", partial(cluster_version, self._session), interval)
+        if self._settings.eks_control_plane:
+            interval = _VERSION_INTERVALS * self._settings.lookup_interval
+            try:
+                return self._lookups.get("version", partial(cluster_version, self._session), interval)
+            except AwsError as error:
+                if not error.is_forbidden:
+                    raise
+        return self._settings.kubernetes_version()
 
     def _keep_images(
         self, latest: tuple[ChosenImage, ...], uid: str, selection: Selectors, known: _Known

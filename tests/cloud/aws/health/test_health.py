@@ -97,6 +97,16 @@ def test_with_eks_control_plane_images_are_for_the_version_that_eks_reports(new_
     assert ready(provider).is_true
 
 
+@pytest.mark.parametrize("setting", ["eks_control_plane", "enable_zonal_shift"])
+def test_a_role_that_may_not_describe_the_cluster_loses_only_the_setting_that_needs_it(new_provider, fault, setting):
+    given = {"cluster_endpoint": "https://127.0.0.1", "cluster_ca_bundle": "Y2E=", "cluster_cidr": "127.200.0.0/16"}
+    fault("denied", action="DescribeCluster")
+    provider = new_provider(**given, **{setting: True})
+    assert ready(provider).is_true
+    provider.maintain()
+    assert read_cloud_state(provider.dump_state()).denied_actions == ("eks:DescribeCluster",)
+
+
 def test_the_cas_hash_goes_by_its_certificates_and_not_by_how_they_are_written():
     def ca_hash(*bodies):
         pem = "".join(f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in bodies)
