@@ -22,7 +22,7 @@ from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
 from rabbet.cloud.aws.instance_details import details_of
-from rabbet.cloud.aws.instance_types.cache import InstanceTypeCache
+from rabbet.cloud.aws.instance_types.cache import CacheEntry, InstanceTypeCache
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
 from rabbet.cloud.aws.launch.fleet_errors import (
     SCARCITY,
@@ -121,16 +121,15 @@ class FleetLauncher:
             return _short(Shortfall.RETRY, "NodeClassNotReady", unmet.message, wait)
         spec = resolution.node_class.spec
         cache_entry = self._type_cache.cache_entry(resolution, spec, request.kubelet)
-        types = (overlaid(each, request.overlays) for each in cache_entry.types)
-        allowed = allowed_choices(types, request.requirements, request.requests)
+        allowed = _allowed(request, cache_entry)
         is_narrowed = self._clock() < self._one_type_until.get(request.node_class.name, 0)
         choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
         if not choices:
             return _nothing_available(allowed)
-        choices = spot_in_zone(choices, request.preferred_zone)
+        choices = spot_in_zone(in_one_zone(resolution, choices), request.preferred_zone)
         subnets = self._subnets.most_free(resolution.subnets, self._unavailable.now().for_class(spec).subnets)
         try:
-            return make_call(request, resolution, cache_entry.region_catalog, in_one_zone(resolution, choices), subnets)
+            return make_call(request, resolution, cache_entry.region_catalog, choices, subnets)
         except UserDataError as error:
             wait = self._settings.launch_retry_interval.total_seconds()
             return _short(Shortfall.RETRY, "InvalidUserData", f"spec.userData: {error}", wait)
@@ -261,8 +260,7 @@ class FleetLauncher:
 
     def _choices_left(self, request: LaunchRequest, call: FleetCall, most_types: int) -> list[TypeOfferings]:
         cache_entry = self._type_cache.cache_entry(call.resolution, call.resolution.node_class.spec, request.kubelet)
-        allowed = allowed_choices(cache_entry.types, request.requirements, request.requests)
-        return best_choices(allowed, request.requirements, most_types)
+        return best_choices(_allowed(request, cache_entry), request.requirements, most_types)
 
     def _try_the_rest(self, request: LaunchRequest, call: FleetCall, failure: Failure, wait: float = 0) -> LaunchResult:
         if self._choices_left(request, call, 1):
@@ -342,6 +340,11 @@ class FleetLauncher:
     def _type_limit(self) -> int:
         limit, until = self._most_types
         return limit if self._clock() < until else AWS_TRAITS.max_instance_types
+
+
+def _allowed(request: LaunchRequest, cache_entry: CacheEntry) -> list[TypeOfferings]:
+    types = (overlaid(each, request.overlays) for each in cache_entry.types)
+    return allowed_choices(types, request.requirements, request.requests)
 
 
 def _nothing_available(allowed: Sequence[TypeOfferings]) -> LaunchResult:

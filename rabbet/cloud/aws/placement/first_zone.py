@@ -25,14 +25,18 @@ class FirstZone:
 
 
 def in_one_zone(resolution: ResolvedClass, choices: list[TypeOfferings]) -> list[TypeOfferings]:
-    """For such a group, the choices in the zone that has most of them, since every later node must be found there."""
+    """For such a group, the choices in one zone, in which every later node must be found too.
+
+    It is the zone with most free places in the NodeClass's capacity reservations, and then with most choices.
+    """
     if not (choices and resolution.placement_group and resolution.placement_group.awaits_zone):
         return choices
     prices: dict[str, list[float]] = {}
     for choice in choices:
         for each in choice.offerings:
             prices.setdefault(each.zone, []).append(choice.full_price(each))
-    zone = min(prices, key=lambda zone: (-len(prices[zone]), min(prices[zone]), zone))
+    free = {zone: sum(each.free for each in resolution.capacity_reservations if each.zone == zone) for zone in prices}
+    zone = min(prices, key=lambda zone: (-free[zone], -len(prices[zone]), min(prices[zone]), zone))
     narrowed = (replace(c, offerings=tuple(each for each in c.offerings if each.zone == zone)) for c in choices)
     return [choice for choice in narrowed if choice.offerings]
 

@@ -9,6 +9,7 @@ from rabbet.cloud.aws.instance_types.allocatable import EFA
 from rabbet.cloud.aws.instance_types.saved_state import read_cloud_state, saved_types
 from rabbet.cloud.provider import CloudError, Shortfall
 from rabbet.schema.aws_labels import PARTITION, PLACEMENT_GROUP, TENANCY
+from testkit.capacity_reservations import reserve
 from tests.cloud.aws.fixtures import A, B, C, node_class, ready, request, types_of, unavailable
 
 DEDICATED = [(TENANCY, "In", "dedicated")]
@@ -55,6 +56,14 @@ def test_launches_into_a_cluster_group_share_a_zone_that_a_new_leader_and_the_cl
     status, state = successor.resolve(of).fields, read_cloud_state(successor.dump_state())
     seen = saved_types(state, of.spec, Kubelet(), status, datetime.now(UTC), "")
     assert {o.zone for each in seen for o in each.offerings if not o.unavailable} == {zone}
+
+
+def test_an_empty_cluster_group_starts_in_the_zone_of_its_nodeclasss_reservation(provider, grouped, ec2):
+    grouped("cluster")
+    terms = (CapacityReservationTerm(reserve(ec2, zone=C)),)
+    of = node_class(placement_group=SelectorTerm(name="cluster"), capacity_reservation_terms=terms)
+    launched = [provider.launch(request(of=of, kinds=[kind])).instances for kind in ("on-demand", "reserved")]
+    assert [[each.zone for each in instances] for instances in launched] == [[C], [C]]
 
 
 def test_a_full_spread_group_closes_its_zone_for_that_group_alone(provider, new_provider, grouped):
