@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from rabbet.api.karpenter.nodeclaim import NodeClaim
 from rabbet.cloud.provider import FailedCheck
-from rabbet.disruption.methods.repair import why_paused
+from rabbet.disruption.methods.repair import most_unhealthy, why_paused
 
 # A reboot fails the checks for a while too.
 _PATIENCE = timedelta(seconds=120)
+# A drain that is blocked must not keep the other nodes until their maintenance begins.
+_LONGEST_TURN = timedelta(minutes=10)
 
 
 class Removal(Struct, frozen=True):
@@ -28,15 +30,21 @@ class Removal(Struct, frozen=True):
 
 
 def removals(claims: Sequence[NodeClaim], failed: Mapping[str, Sequence[FailedCheck]], now: datetime) -> list[Removal]:
-    """Among one NodePool's NodeClaims. `failed` is by their names."""
+    """Among one NodePool's NodeClaims. `failed` is by their names.
+
+    Maintenance is announced days ahead, and may be for every node of a family, so those nodes take turns.
+    """
     impaired = sum(any(each.since for each in failed.get(claim.name, ())) for claim in claims)
     paused, found = why_paused(impaired, len(claims)), []
-    for claim in claims:
+    deletions = (claim.meta.deleted_at for claim in claims if failed.get(claim.name))
+    turns = most_unhealthy(len(claims)) - sum(now < at + _LONGEST_TURN for at in deletions if at)
+    for claim in sorted(claims, key=lambda each: each.name):
         own = failed.get(claim.name, ())
         lasting = next((each for each in own if each.since and each.since + _PATIENCE <= now), None)
         scheduled = next((each for each in own if each.since is None), None)
         if lasting and not (paused and scheduled):
             found.append(Removal(claim, lasting, paused))
-        elif scheduled:
-            found.append(Removal(claim, scheduled))
+        elif scheduled and not claim.meta.is_deleting:
+            found.append(Removal(claim, scheduled, "" if turns > 0 else "other nodes of its NodePool drain first"))
+            turns -= 1
     return found

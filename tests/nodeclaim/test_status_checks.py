@@ -13,8 +13,8 @@ def failing(seconds):
     return FailedCheck("i-1", StatusCheck.SYSTEM, "unreachable", NOW - timedelta(seconds=seconds))
 
 
-def outcomes(nodes, **failed):
-    claims = [NodeClaim(Meta(name), "default") for name in "abcdefghij"[:nodes]]
+def outcomes(nodes, deleted=None, **failed):
+    claims = [NodeClaim(Meta(name, deleted_at=(deleted or {}).get(name)), "default") for name in "abcdefghij"[:nodes]]
     return {
         each.claim.name: "paused" if each.paused else "forced" if each.is_forceful else "drained"
         for each in removals(claims, failed, NOW)
@@ -29,3 +29,10 @@ def test_no_node_is_forced_out_while_over_a_fifth_of_the_nodepool_is_impaired():
     assert outcomes(1, a=[failing(200)]) == {"a": "forced"}
     found = outcomes(10, a=[failing(200)], b=[failing(1)], c=[failing(200), SCHEDULED])
     assert found == {"a": "paused", "c": "drained"}
+
+
+def test_maintenance_drains_a_fifth_of_the_nodepool_at_a_time_and_a_blocked_drain_loses_its_turn():
+    due = {name: [SCHEDULED] for name in "abcd"}
+    assert outcomes(10, **due) == {"a": "drained", "b": "drained", "c": "paused", "d": "paused"}
+    assert outcomes(10, {"a": NOW, "b": NOW}, **due) == {"c": "paused", "d": "paused"}
+    assert outcomes(10, {"a": NOW - timedelta(minutes=10), "b": NOW}, **due) == {"c": "drained", "d": "paused"}

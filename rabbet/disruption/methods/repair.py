@@ -37,9 +37,13 @@ def repairs(
     return Repairs(tuple(due), why_paused(sum(bool(faults) for _, _, faults in started), len(started)))
 
 
+def most_unhealthy(nodes: int) -> int:
+    return -(-nodes * _MOST_UNHEALTHY_PERCENT // 100)
+
+
 def why_paused(unhealthy: int, nodes: int) -> str:
     """Why none of a NodePool's unhealthy nodes is to be replaced. Empty when they may be."""
-    if unhealthy <= -(-nodes * _MOST_UNHEALTHY_PERCENT // 100):
+    if unhealthy <= most_unhealthy(nodes):
         return ""
     return f"{unhealthy} of the NodePool's {nodes} nodes are unhealthy, over {_MOST_UNHEALTHY_PERCENT}%"
 
