@@ -88,7 +88,9 @@ def _planned_labels(claim: NodeClaim, instance_type: InstanceType | None) -> dic
     offering = offering or Offering(planned.zone, planned.capacity_type, planned.price_per_hour)
     if offering.capacity_type == names.RESERVED:
         # A type and zone may have several capacity reservations, and the NodeClaim names its own.
-        own = {each.key: min(each.values) for each in claim.requirements if each.values and not each.is_open}
-        offering = replace(offering, capacity_reservation=CapacityReservation.of_labels(own))
+        named = CapacityReservation.of_labels(pinned)
+        known = (each.capacity_reservation for each in instance_type.offerings) if instance_type else ()
+        own = next((each for each in known if each and named and each.id == named.id), named)
+        offering = replace(offering, capacity_reservation=own)
     type_labels = instance_type.labels if instance_type else {names.INSTANCE_TYPE: planned.instance_type}
     return {**type_labels, **offering.labels}

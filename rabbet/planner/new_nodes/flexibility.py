@@ -173,8 +173,9 @@ def claim_requirements(options: LaunchOptions, offerings: Ints) -> tuple[Require
     }
     first = pool_offerings.catalog.offerings[pool_offerings.entries[offerings[0] - pool_offerings.span.start]]
     if first.capacity_reservation:
+        # By its id alone: the CRDs of earlier Karpenter releases refuse requirements on its other labels.
+        listed[names.CAPACITY_RESERVATION_ID] = [first.capacity_reservation.id]
         # minValues guards against a shortage, and a capacity reservation has none.
-        listed |= {key: [value] for key, value in first.capacity_reservation.labels.items()}
         return Requirements(Requirement.one_of(key, values) for key, values in listed.items()), False
     requirements = [Requirement.one_of(key, values) for key, values in listed.items()]
     is_relaxed = False

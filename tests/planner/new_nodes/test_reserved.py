@@ -4,9 +4,14 @@ from collections import Counter
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from rabbet.api import names
+from rabbet.api.karpenter.capacity_reservation import CAPACITY_BLOCK, RESERVATION_KEYS, CapacityReservation
+from rabbet.api.karpenter.nodeclaim import NodeClaim, Planned
+from rabbet.api.meta import Meta
 from rabbet.scheduling.prepaid import Prepaid
+from rabbet.state.state_nodes import expected_state_node
 from tests.builders import M5, instance_type, pod, replicas, with_reservation
 from tests.planner.builders import allowed, only_refusal, planned, pool_state, spread
 
@@ -27,6 +32,17 @@ def test_free_places_are_filled_before_even_spot_is_bought():
     for node in result.nodes:
         is_reserved = node.offering.capacity_type == "reserved"
         assert (allowed(node, ID) == ["cr-1"]) == is_reserved == ("reserved" in allowed(node, names.CAPACITY_TYPE))
+
+
+def test_a_nodeclaim_names_only_the_id_which_every_crd_with_reservations_allows_and_the_other_labels_follow():
+    kind = with_reservation(M5, "cr-full", "m5.large", 0)[0]
+    block = CapacityReservation("cr-block", CAPACITY_BLOCK)
+    kind = replace(kind, offerings=(*kind.offerings, replace(kind.offerings[-1], capacity_reservation=block, free=1)))
+    (node,) = planned([pod(cpu="1")], pool_state(types=(kind,))).nodes
+    assert [key for key in RESERVATION_KEYS if key in node.requirements] == [ID]
+    choice = Planned(kind.name, node.offering.zone, names.RESERVED, node.price)
+    claim = NodeClaim(Meta("new"), requirements=node.requirements, planned=choice)
+    assert CapacityReservation.of_labels(expected_state_node(claim, None, (), kind).labels) == block
 
 
 def test_the_smallest_place_that_holds_the_pods_is_taken():
