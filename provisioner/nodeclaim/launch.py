@@ -6,7 +6,7 @@ crash at any line leads to the same call again and never to a second instance.
 
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 import msgspec
@@ -75,7 +75,7 @@ def record_instances(context: Context, instances: Sequence[Instance], claim_name
     return [claim for claim in unlaunched() if not claim.meta.is_deleting]
 
 
-def _types(context: Context, claim: NodeClaim) -> dict[str, InstanceType]:
+def _types(context: Context, claim: NodeClaim) -> Mapping[str, InstanceType]:
     if overlaid := context.overlaid_pools().get(claim.pool_name):
         return overlaid.types_by_name()
     node_class = context.node_class(claim.class_name)
