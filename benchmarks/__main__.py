@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-# `race`, `simulation`, `scale` and `limits` take much longer than these together, and are run by name.
+# `race`, `simulation`, `scale`, `limits`, `bounded` and `isolation` take much longer, and are run by name.
 NAMES = (
     "packing",
     "commitments",

@@ -1,13 +1,16 @@
-"""The CPU time of one disruption pass over a large cluster, with no time limit. Needs no cluster."""
+"""The CPU time of one disruption pass over a large cluster, and its effect on scale-up. Needs no cluster."""
 
+import threading
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.targets import exit_status, verdict
 from benchmarks.workloads import pods_of, random_services, snapshot_of
+from provisioner.disruption.controller import is_out_of_time
 from rabbet.api import names
 from rabbet.api.core.node import Node
 from rabbet.api.karpenter.nodeclaim import INITIALIZED, NodeClaim
@@ -17,6 +20,7 @@ from rabbet.disruption.decide import decide
 from rabbet.disruption.inputs import DisruptionInputs
 from rabbet.disruption.policy import Policy
 from rabbet.planner.offerings.node_labels import node_labels
+from rabbet.planner.plan import plan
 from rabbet.scheduling.prices import with_prices
 from rabbet.scheduling.snapshot import StateNode
 
@@ -47,6 +51,33 @@ def large_cluster():
     return replace(empty, hosts=with_prices(hosts, empty.pool_states))
 
 
+def scale_up_beside(inputs):
+    """Median seconds to plan 300 pods while passes run back to back, over the same with none running."""
+    pending = snapshot_of(pods_of(random_services(10, 300, np.random.default_rng(1))), "cmr32")
+    launching, done = threading.Lock(), threading.Event()
+
+    def median_seconds():
+        seconds = []
+        for _ in range(7):
+            time.sleep(0.5)
+            with launching:
+                began = time.monotonic()
+                plan(pending)
+                seconds.append(time.monotonic() - began)
+        return float(np.median(seconds))
+
+    def passes():
+        while not done.is_set():
+            decide(inputs, None, partial(is_out_of_time, launching, time.monotonic() + 5))
+
+    alone, thread = median_seconds(), threading.Thread(target=passes)
+    thread.start()
+    beside = median_seconds()
+    done.set()
+    thread.join()
+    return beside / alone
+
+
 def main():
     snapshot = large_cluster()
     print(f"One pass over {NODES} nodes and {PODS} pods")
@@ -57,6 +88,8 @@ def main():
         seconds = time.process_time() - started
         figure = f"{seconds:.1f}, for {len(decision.commands)} disruptions"
         verdict(f"at most {MOST_SECONDS} CPU seconds, {title}", figure, seconds <= MOST_SECONDS)
+    ratio = scale_up_beside(inputs)
+    verdict("a scale-up plan takes at most 1.5 times as long beside a pass", f"x{ratio:.2f}", ratio <= 1.5)
     return exit_status()
 
 

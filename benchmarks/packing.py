@@ -28,6 +28,7 @@ COST_TARGETS = {
 CONSTRAINED_TARGET = 0.90
 SECONDS = {"services300": (1, 3), "services100k": (None, 7)}
 MIX_SECONDS = 1.2
+MIX_GAP = 1.05
 
 
 class Targets:
@@ -109,8 +110,32 @@ def latency(targets, seed):
     print(f"one pod, {offerings:,} offerings: CPU s", targets.judge(seconds, 0.1, f"{seconds:.3f}"))
 
 
+def mix(targets, seed):
+    for count in (500, 2000, 10_000):
+        result, seconds = timed(workloads.karpenter_mix(count, 42 if seed is None else seed), FINAL)
+        over = result.cost / result.lower_bound
+        gap = targets.judge(over, MIX_GAP, f"{over:.4f}")
+        print(
+            f"{count:,} pods of Karpenter's mix: ${result.cost:.1f}/h | of bound {gap} | CPU s {seconds:.1f}",
+            flush=True,
+        )
+
+
+def deadline(targets, seed):
+    """What is launched if planning must stop after a quarter of the time that it would take."""
+    snapshot = snapshot_of(pods_of(constrained(workload("services300", seed))), "cmr32")
+    whole, seconds = timed(snapshot, FINAL)
+    end = time.process_time() + seconds / 4
+    cut, cut_seconds = timed(snapshot, FINAL.until(lambda: time.process_time() > end))
+    share, cost = cut_seconds / seconds, cut.cost / whole.cost
+    print(
+        "a deadline at a quarter of the time: time " + targets.judge(share, 0.6, f"x{share:.2f}"),
+        f"| cost x{cost:.3f} | {len(cut.deferred)} pods deferred",
+    )
+
+
 def main():
-    parts = [*COST_TARGETS, "constrained", "scaling", "latency"]
+    parts = [*COST_TARGETS, "constrained", "scaling", "latency", "mix", "deadline"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, help="generate the workloads, even if the reference files are there")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -123,7 +148,7 @@ def main():
     for name in ("micro30", "services300") if "constrained" in options.only else ():
         services = constrained(workload(name, options.seed))
         compare(targets, f"{name}+", services, {"cmr32": CONSTRAINED_TARGET}, None, options.seed)
-    for part in (scaling, latency):
+    for part in (scaling, latency, mix, deadline):
         if part.__name__ in options.only:
             part(targets, options.seed)
     print(f"{targets.missed} targets missed" if targets.missed else "All targets met")

@@ -3,6 +3,7 @@
 One worker does both, so a disruption that is found half started was cut short and is not merely being started.
 """
 
+import threading
 import time
 from datetime import datetime, timedelta
 from functools import partial
@@ -53,6 +54,13 @@ PASS, STEP = "pass", "step"
 _STEP_INTERVAL = timedelta(seconds=0.5)
 _ROLLOUT_LULL = timedelta(minutes=2)
 """For this long after a replacement, other nodes are likely to be waiting for its pods to be Ready."""
+
+
+def is_out_of_time(launching: threading.Lock, deadline: float) -> bool:
+    """First waits while pending pods are planned: threads share one core, and theirs is the urgent work."""
+    if launching.acquire(timeout=max(deadline - time.monotonic(), 0)):
+        launching.release()
+    return time.monotonic() > deadline
 
 
 class DisruptionController:
@@ -121,7 +129,7 @@ class DisruptionController:
         snapshot = context.snapshot(context.expected_pods.objects())
         self._history.record_load(snapshot)
         inputs = self._history.inputs(snapshot, self._pod_events.of(snapshot), context.buffers.current())
-        decision = decide(inputs, self._search, partial(self._is_out_of_time, deadline), disruption.timed)
+        decision = decide(inputs, self._search, partial(is_out_of_time, context.launching, deadline), disruption.timed)
         if decision.is_complete:
             self._search = SearchProgress()
         methods = [*(each.method for each in decision.commands), *(each.method for each in inputs.commands.values())]
@@ -136,12 +144,6 @@ class DisruptionController:
         disruption.publish(inputs, decision)
         if decision.is_complete and not methods and now() >= self._rollout_until:
             self._idle = IdleBackoff.after(decision, changes, timedelta(seconds=time.thread_time() - started), now())
-
-    def _is_out_of_time(self, deadline: float) -> bool:
-        """First waits while pending pods are planned: threads share one core, and theirs is the urgent work."""
-        if self._context.launching.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            self._context.launching.release()
-        return time.monotonic() > deadline
 
     def _reset_backoff_of_edited_pools(self) -> None:
         specs: dict[str, str] = {}

@@ -17,6 +17,7 @@ from rabbet.binpack.local_search import local_search
 from rabbet.binpack.lp_relaxation import solve_relaxation
 from rabbet.binpack.problem import Packing, Problem, renumbered
 from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values, nodes_needed
+from rabbet.binpack.swaps import swap_search
 
 _GOOD_ENOUGH = 1.004
 """The search ends once a packing is within this ratio of a bound."""
@@ -26,6 +27,8 @@ _RESTARTS = 5
 _SLICE_ITEMS = 1200
 _MAX_IMPROVED = 8
 _MAX_REPACK_STEPS = 2400
+_WORTH_SWAPS = 1.03
+_NODES_FOR_SWAPS = 16
 
 
 class Solved(NamedTuple):
@@ -80,7 +83,10 @@ def _solve(problem: Problem, improve: bool, is_overdue: IsOverdue) -> Solved:
         if problem.cost(best) > bound * 1.008 and not is_overdue():
             best = min(best, greedy(problem, model, random=random), key=problem.cost)
     steps = min(_MAX_REPACK_STEPS, 30 * int(problem.counts.sum()))
-    return Solved(local_search(problem, best, model, guide, bound * _GOOD_ENOUGH, steps, is_overdue), duals)
+    best = local_search(problem, best, model, guide, bound * _GOOD_ENOUGH, steps, is_overdue)
+    if problem.cost(best) > bound * _WORTH_SWAPS and sum(count for _, count in best) >= _NODES_FOR_SWAPS:
+        best = swap_search(problem, best, values, bound * _WORTH_SWAPS, is_overdue)
+    return Solved(best, duals)
 
 
 def _first_packing(
