@@ -15,6 +15,7 @@ from rabbet.api.karpenter.gang_launch import unfinished_launch
 from rabbet.api.meta import timestamp
 from rabbet.api.requirements import Requirement, Requirements
 from rabbet.api.selectors import NodeTerm
+from rabbet.planner.gangs.zones import ANY_ZONE, zones_for
 from rabbet.planner.result import NewNode, Plan, Unplaced
 from rabbet.scheduling.refusal import Refusal
 from rabbet.scheduling.snapshot import Snapshot
@@ -22,7 +23,6 @@ from rabbet.scheduling.topology_counts import selects
 
 Planner = Callable[[Snapshot], Plan]
 
-_ANY_ZONE = ""
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -45,7 +45,7 @@ class GangPlanner:
         if refusal := _not_yet(snapshot, gang):
             return _refused(pods, [refusal])
         settled = Counter(
-            host.labels.get(names.ZONE, _ANY_ZONE)
+            host.labels.get(names.ZONE, ANY_ZONE)
             for host in snapshot.hosts
             for pod in host.pods
             if pod.gang and pod.gang.key == gang.key and pod.is_active and not host.is_leaving
@@ -57,8 +57,9 @@ class GangPlanner:
             pods, rest = sorted(pods, key=age)[:needed], sorted(pods, key=age)[needed:]
             message = f"gang {gang.title} first gets nodes for the {gang.size} pods that it needs"
             later = _refused(rest, [Refusal("gang-launching", message, is_temporary=True)])
-        taken = sorted(settled.keys() - {_ANY_ZONE})
-        zones = [_ANY_ZONE] if any(map(_needs_several_zones, pods)) else taken or _zones(snapshot) or [_ANY_ZONE]
+        taken = sorted(settled.keys() - {ANY_ZONE})
+        zones = zones_for(snapshot, pods, taken)
+        taken = [zone for zone in taken if zone in zones]
         avoided = snapshot.gang_shortages.get(gang.key, {})
         open_zones = tuple(zone for zone in zones if not _is_avoided(zone, avoided))
         tried = self._in_zones(snapshot, pods, open_zones, needed)
@@ -107,24 +108,7 @@ def _not_yet(snapshot: Snapshot, gang: Gang) -> Refusal | None:
 
 
 def _is_avoided(zone: str, avoided: Iterable[str]) -> bool:
-    return any(zone in (each, _ANY_ZONE) for each in avoided)
-
-
-def _needs_several_zones(pod: Pod) -> bool:
-    constraints = pod.constraints
-    keys = [each.topology_key for each in constraints.spreads if each.is_required]
-    keys += (each.topology_key for each in constraints.anti_affinity)
-    return any(names.LEGACY_LABELS.get(key, key) in (names.ZONE, names.ZONE_ID) for key in keys)
-
-
-def _zones(snapshot: Snapshot) -> list[str]:
-    offered = {
-        offering.zone
-        for state in snapshot.pool_states
-        for offering in {offering.zone: offering for each in state.types for offering in each.offerings}.values()
-        if state.pool.requirements.get(names.ZONE).allows(offering.zone)
-    }
-    return sorted({*offered, *(host.labels.get(names.ZONE, "") for host in snapshot.hosts if host.is_open)} - {""})
+    return any(zone in (each, ANY_ZONE) for each in avoided)
 
 
 def _in_zone(plan: Planner, snapshot: Snapshot, pods: Sequence[Pod], zone: str) -> Plan:

@@ -23,7 +23,7 @@ from testkit.driver import deployment
 from testkit.manifests import node_class, node_pool
 from tests.builders import NOW, instance_type, pod, pool, replicas, resources
 from tests.disruption.builders import LARGE, codes, host, inputs, removed
-from tests.planner.builders import apart, term
+from tests.planner.builders import apart, mounting, storage, term
 
 
 def gang(count, size=None, name="train", **more):
@@ -126,6 +126,18 @@ def test_gangs_under_one_limit_are_whole_or_absent(seed):
         nodes = [node for node in made.nodes if node.gang == pods[0].gang.key]
         assert len(nodes) == len(pods) or (not nodes and len(pods) > most - len(made.nodes))
         assert len({node.offering.zone for node in nodes}) <= 1
+
+
+def test_a_gang_whose_own_volumes_or_selectors_rule_out_one_zone_still_runs():
+    marked = {"cpu": "1500m", "annotations": {names.GANG: "train:2"}}
+    mounted = with_gangs([pod(volumes=mounting(claim), **marked) for claim in "xy"], {})
+    launcher, worker = with_gangs([pod(**marked), pod(nodeSelector={names.ZONE: "b"}, **marked)], {})
+
+    made = planned(mounted, storage=storage({"x": "a", "y": "c"}))
+
+    assert (sorted(zones(made)), all(node.gang for node in made.nodes)) == (["a", "c"], True)
+    assert planned(mounted, storage=storage({"x": "a", "y": "c"}), most=1).nodes == ()
+    assert zones(planned([worker], host("one", pods=[launcher], zone="a"))) == ["b"]
 
 
 def test_a_pod_comes_before_the_gangs_that_it_outranks():
