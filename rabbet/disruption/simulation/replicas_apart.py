@@ -141,9 +141,9 @@ def _repaired(
         key, request = each.pod.meta.key, capacity.vector(each.pod.constraints.requests)
         if command.method.is_replacement and asked.get(key) == NEW_NODE:
             continue
-        row = _other_row(cluster, each, (left >= request).all(axis=1))
+        row = _other_row(cluster, each, np.logical_and.reduce(left >= request, axis=1))
         if row is None and each.is_on_one_node:
-            row = _other_row(cluster, each, (free >= request).all(axis=1))
+            row = _other_row(cluster, each, np.logical_and.reduce(free >= request, axis=1))
             # The pods that were to go there choose again, after it.
             for displaced in () if row is None else command.existing.get(capacity.hosts[row].name, ()):
                 if hints.get(displaced.meta.key) == before[displaced.meta.key]:

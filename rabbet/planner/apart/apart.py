@@ -120,7 +120,8 @@ def _existing(
     frozen: Collection[int],
 ) -> tuple[dict[int, Kind], list[Bin]]:
     """By id, the pods that may move to and from existing nodes; and the bins of those nodes."""
-    competitors, kinds = Competitors(snapshot, table, pod_groups, options), {}
+    competitors = Competitors(snapshot, table, pod_groups, options)
+    kinds: dict[int, Kind] = {}
     avoided = {host.name for host in snapshot.hosts if any(t.effect == PREFER_NO_SCHEDULE for t in host.taints)}
     for group in filter(_minds_no_other_pod, competitors.groups):
         tolerations = group.pod_group.constraints.tolerations

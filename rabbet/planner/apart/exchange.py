@@ -96,7 +96,7 @@ class Exchanges:
         if not self._suits(kind, source, to):
             return 0
         most = source.copies(kind)
-        for key in kind.keys:
+        for key in filter(None, kind.keys):
             if key in self.counts:
                 most = min(most, (cap(self.totals[key]) - self.counts[key][to.name]) // kind.keys.count(key))
         return max(most, 0)
