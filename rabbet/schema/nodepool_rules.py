@@ -34,7 +34,6 @@ CONVERTED_KUBELET = "compatibility.karpenter.sh/v1beta1-kubelet-conversion"
 NODE_SPEC: Path = ("spec", "template", "spec")
 CLASS_REFERENCE: Path = (*NODE_SPEC, "nodeClassRef")
 DISRUPTION: Path = ("spec", "disruption")
-_MOST_REPLICAS = 100_000
 STATIC_FOR_LIFE = Finding(("spec", "replicas"), "cannot be added or removed", "make a NodePool of another name")
 _NODE_METADATA: Path = ("spec", "template", "metadata")
 _POLICY: Path = (*DISRUPTION, "consolidationPolicy")
@@ -144,8 +143,6 @@ def _check_limits(spec: PoolSpec, findings: Findings) -> None:
 def _check_static(spec: PoolSpec, findings: Findings) -> None:
     if spec.replicas is None:
         return
-    if spec.replicas > _MOST_REPLICAS:
-        findings.refuse(("spec", "replicas"), "is more than a cluster can have", f"use at most {_MOST_REPLICAS:,}")
     if spec.has("weight"):
         findings.refuse(("spec", "weight"), "cannot go with replicas", "remove it: no node is launched for pods")
     for resource, amount in spec.limits.items():
