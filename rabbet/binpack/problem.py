@@ -121,10 +121,13 @@ class Problem:
                 return [(self, np.arange(len(left)), np.arange(len(self.price)))]
             part, kept = self.part(self.counts * reached)
             rows = np.flatnonzero(part.admits.any(axis=1))
-            arrays = part.capacity[rows], part.price[rows], part.admits[rows], part.opens[rows]
-            found.append((Problem(part.sizes, part.counts, part.caps, *arrays, part.groups), kept, rows))
+            found.append((part.on(rows), kept, rows))
             left &= ~reached
         return found
+
+    def on(self, offerings: Ints) -> "Problem":
+        arrays = self.capacity[offerings], self.price[offerings], self.admits[offerings], self.opens[offerings]
+        return Problem(self.sizes, self.counts, self.caps, *arrays, self.groups)
 
     def priced(self, price: Floats) -> "Problem":
         return Problem(self.sizes, self.counts, self.caps, self.capacity, price, self.admits, self.opens, self.groups)

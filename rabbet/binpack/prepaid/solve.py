@@ -1,31 +1,24 @@
-"""Packs for the lowest bill: a node is free while an allowance lasts, and costs its whole price after that.
-
-The solver knows only fixed prices. So it packs with the covered offerings marked down, the best of those nodes are
-kept for as long as the allowances last, and the other items are packed again.
-"""
+"""Packs for the lowest bill: a node is free while an allowance lasts, and costs its whole price after that."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from rabbet.binpack.arrays import Floats, Ints
+from rabbet.binpack.arrays import Ints
 from rabbet.binpack.deadline import IsOverdue, never
 from rabbet.binpack.greedy import Limits, greedy
 from rabbet.binpack.prepaid.allowances import Allowances
-from rabbet.binpack.prepaid.node_mix import whole_nodes, worth_of
+from rabbet.binpack.prepaid.node_mix import Mix, NodeMix
+from rabbet.binpack.prepaid.rounds import in_rounds, marked_down
 from rabbet.binpack.problem import EPSILON, Packing, Problem, renumbered
-from rabbet.binpack.shadow_prices import ShadowPriceModel, item_values
+from rabbet.binpack.shadow_prices import ShadowPriceModel
 from rabbet.binpack.solve import solve
 
-_MOST_ROUNDS = 5
-_MARKDOWN = 0.9
-"""At exactly its worth an allowance ties with the best other offerings, and might go unused."""
-_LEAST_RATE = 0.05
-"""Even a free node has a price, or nothing would keep it from wasting what the next pods will need."""
-_NEGLIGIBLE = 0.001
-_LARGE_SHARE = 0.2
+_GOOD_ENOUGH = 0.012
+"""The search ends once the bill is above the LP's by this share of the nodes' price."""
 _FEW_NODES = 30
+_REPACKINGS = 40
 
 
 def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overdue: IsOverdue = never) -> Packing:
@@ -33,71 +26,50 @@ def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overd
     selective = allowances.only(~allowances.covers.all(axis=1))
     if not len(selective.left):
         return solve(problem, improve, is_overdue).packing
-    bill = partial(allowances.bill, problem)
-    plain = solve(problem, False, is_overdue).packing
-    best = min(_in_rounds(problem, selective, problem.cost(plain), improve, is_overdue), plain, key=bill)
+    bill, mixes = partial(allowances.bill, problem), NodeMix(problem, allowances)
+    best, relaxed = solve(problem, False, is_overdue).packing, mixes.relaxed
+    cost = problem.cost(best)
+    enough = (relaxed.bound if relaxed else 0) + _GOOD_ENOUGH * cost
+
+    def is_open() -> bool:
+        return bill(best) > enough and not is_overdue()
+
+    if relaxed and len(problem.counts) + relaxed.nodes.sum() > 2 * _FEW_NODES:
+        best = min(_by_scope(problem, mixes.scope_of, relaxed, improve, is_overdue), best, key=bill)
+        if not is_open():
+            return best
+    best = min(in_rounds(problem, selective, cost, improve, is_overdue), best, key=bill)
     # With few nodes, one of them is a large part of an allowance, and which sizes add up to it decides the bill.
-    has_few_nodes = sum(nodes for _, nodes in best) <= _FEW_NODES
-    if improve and has_few_nodes and bill(best) > EPSILON and not is_overdue():
-        _, mix = whole_nodes(problem, allowances, bill(best))
-        best = best if mix is None else min(best, *_filled(problem, selective, mix, is_overdue), key=bill)
+    if not improve or sum(nodes for _, nodes in best) > _FEW_NODES:
+        return best
+    if is_open() and (mix := mixes.whole(bill(best))):
+        enough = mix.bound + _GOOD_ENOUGH * cost
+        best = min(best, *_filled(problem, selective, np.rint(mix.nodes).astype(np.int64), is_overdue), key=bill)
+    random = np.random.default_rng(0)
+    for _ in range(_REPACKINGS):
+        if is_open():
+            best = min(_partly_repacked(problem, selective, best, random), best, key=bill)
     return best
 
 
-def marked_down(problem: Problem, allowances: Allowances) -> Problem:
-    """At fixed prices that lead to about the right use of the allowances, for a solver that gets only one try."""
-    return _marked(problem, allowances.draws(), _rates(problem, allowances))
-
-
-def _in_rounds(
-    problem: Problem, unspent: Allowances, whole_cost: float, improve: bool, is_overdue: IsOverdue
+def _partly_repacked(
+    problem: Problem, allowances: Allowances, packing: Packing, random: np.random.Generator
 ) -> Packing:
-    kept: Packing = []
-    rest, items = problem, np.arange(len(problem.counts))
-    for number in range(_MOST_ROUNDS):
-        usable = unspent.left[(unspent.covers & rest.opens.any(axis=1)).any(axis=1)].sum()
-        if usable <= _NEGLIGIBLE * whole_cost or is_overdue():
-            break
-        # What two rounds leave is too little for the LP's fractions of nodes to say what it is worth.
-        rates = _rates(rest, unspent) if number < 2 else np.zeros(len(unspent.left))
-        draws = unspent.draws()
-        marked = _marked(rest, draws, rates)
-        # The best few of many nodes are good even when the packing is not.
-        packing = solve(marked, improve and usable > _LARGE_SHARE * whole_cost, is_overdue).packing
-        chosen, left = _best_covered(marked, packing, draws, unspent.left)
-        if not chosen and rates.max() <= _LEAST_RATE:
-            break
-        kept += renumbered(chosen, items)
-        unspent = unspent._replace(left=left)
-        rest, items = problem.part(problem.counts - problem.packed(kept))
-        if not len(items):
-            return kept
-    return kept + renumbered(solve(rest, improve, is_overdue).packing, items)
+    """The packing with the items of a few nodes, taken at random, packed again."""
+    nodes = [(pattern, 1) for pattern, count in packing for _ in range(count)]
+    kept = [nodes[index] for index in random.permutation(len(nodes))[random.integers(2, 6) :]]
+    return _completed(problem, allowances, kept, False, never)
 
 
-def _rates(problem: Problem, allowances: Allowances) -> Floats:
-    """Each allowance's worth, marked down once for itself and once for each that covers all that it does."""
-    within = (allowances.covers[:, None] <= allowances.covers).all(axis=2).sum(axis=1)
-    rates: Floats = worth_of(problem, allowances) * _MARKDOWN**within
-    return rates
-
-
-def _marked(problem: Problem, draws: Floats, rates: Floats) -> Problem:
-    return problem.priced(problem.price - np.einsum("k,kt->t", 1 - np.maximum(rates, _LEAST_RATE), draws))
-
-
-def _best_covered(marked: Problem, packing: Packing, draws: Floats, left: Floats) -> tuple[Packing, Floats]:
-    """The covered nodes that hold most for their price, as many as can draw what their price assumed."""
-    values = item_values(marked, marked.counts, ShadowPriceModel(marked).prices(marked, marked.counts))
-    covered = [(pattern, nodes) for pattern, nodes in packing if draws[:, pattern.offering].any()]
-    covered.sort(key=lambda each: -sum(values[i] * n for i, n in each[0].load) / marked.price[each[0].offering])
-    chosen = []
-    for pattern, nodes in covered:
-        draw = draws[:, pattern.offering]
-        if paid := min(nodes, int(((left + EPSILON)[draw > 0] / draw[draw > 0]).min())):
-            chosen.append((pattern, paid))
-            left = left - draw * paid
-    return chosen, np.where(left > EPSILON, left, 0)
+def _completed(
+    problem: Problem, allowances: Allowances, kept: Packing, improve: bool, is_overdue: IsOverdue
+) -> Packing:
+    rest, items = problem.part(problem.counts - problem.packed(kept))
+    if not len(items):
+        return kept
+    return kept + renumbered(
+        in_rounds(rest, allowances.after_all(kept), problem.cost(kept), improve, is_overdue), items
+    )
 
 
 def _filled(problem: Problem, allowances: Allowances, mix: Ints, is_overdue: IsOverdue) -> Iterator[Packing]:
@@ -107,9 +79,19 @@ def _filled(problem: Problem, allowances: Allowances, mix: Ints, is_overdue: IsO
     marked = marked_down(problem, allowances)
     filled = greedy(marked, ShadowPriceModel(marked), limits=limits)
     for kept in (filled, [each for each in filled if allowances.covers[:, each[0].offering].any()]):
-        rest, items = problem.part(problem.counts - problem.packed(kept))
-        if not len(items):
-            yield kept
-            return
-        unspent = allowances.after_all(kept)
-        yield kept + renumbered(_in_rounds(rest, unspent, problem.cost(filled), True, is_overdue), items)
+        yield _completed(problem, allowances, kept, True, is_overdue)
+
+
+def _by_scope(problem: Problem, scope_of: Ints, mix: Mix, improve: bool, is_overdue: IsOverdue) -> Packing:
+    """Packs each scope's share of the items onto its own offerings."""
+    shares = mix.shares * (problem.counts / np.maximum(mix.shares.sum(axis=0), EPSILON))
+    counts = np.diff(np.rint(shares.cumsum(axis=0)).astype(np.int64), axis=0, prepend=0)
+    packing: Packing = []
+    for scope, own in enumerate(counts):
+        offerings = (scope_of == scope).nonzero()[0]
+        part, items = problem.part(own * problem.opens[offerings].any(axis=0))
+        if len(items):
+            solved = renumbered(solve(part.on(offerings), improve, is_overdue).packing, items)
+            packing += [(each._replace(offering=int(offerings[each.offering])), nodes) for each, nodes in solved]
+    rest, items = problem.part(problem.counts - problem.packed(packing))
+    return packing + (renumbered(solve(rest, improve, is_overdue).packing, items) if len(items) else [])

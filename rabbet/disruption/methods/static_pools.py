@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from rabbet.api import names
+from rabbet.api.karpenter.capacity_reservation import is_reserved
 from rabbet.api.karpenter.nodeclaim import DRIFTED, NodeClaim
 from rabbet.api.karpenter.nodepool import NodePool
 from rabbet.api.resources import NODES
@@ -15,7 +16,7 @@ from rabbet.disruption.command import command_of
 from rabbet.disruption.execution.recovery import was_launched_by
 from rabbet.planner.options import Options
 from rabbet.planner.result import Plan
-from rabbet.planner.static_nodes import template_nodes
+from rabbet.planner.static_nodes import as_hosts, template_nodes
 from rabbet.scheduling.evictability import eviction_cost, is_movable, is_protected
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 
@@ -50,11 +51,11 @@ def claims_of(pool: NodePool, hosts: Sequence[StateNode]) -> list[NodeClaim]:
 
 def missing_nodes(snapshot: Snapshot, options: Options) -> Plan:
     """The nodes that all static NodePools have yet to launch."""
-    plans = [
-        template_nodes(snapshot, pool.name, count, options)
-        for state in snapshot.pool_states
-        if (pool := state.pool).is_static and (count := size_of(pool, claims_of(pool, snapshot.hosts)).to_launch)
-    ]
+    plans = []
+    for state in snapshot.pool_states:
+        if (pool := state.pool).is_static and (count := size_of(pool, claims_of(pool, snapshot.hosts)).to_launch):
+            plans.append(template_nodes(snapshot, pool.name, count, options))
+            snapshot = snapshot.with_hosts(as_hosts(plans[-1].nodes))
     return Plan(sum((each.nodes for each in plans), ()), unplaced=sum((each.unplaced for each in plans), ()))
 
 
@@ -66,7 +67,7 @@ def surplus(pool: NodePool, hosts: Sequence[StateNode], now: datetime) -> list[S
     return [host for _, host in sorted(ranked, key=lambda each: each[0])[: max(0, -size.missing)]]
 
 
-def _rank(host: StateNode, claim: NodeClaim, now: datetime) -> tuple[bool, bool, bool, bool, float, bool, str]:
+def _rank(host: StateNode, claim: NodeClaim, now: datetime) -> tuple[bool, bool, bool, bool, bool, float, bool, str]:
     pods = [pod for pod in host.pods if is_movable(pod)]
     metas = (claim.meta, *([host.node.meta] if host.node else ()))
     is_guarded = any(is_protected(pod, now) for pod in host.pods) or any(
@@ -78,7 +79,16 @@ def _rank(host: StateNode, claim: NodeClaim, now: datetime) -> tuple[bool, bool,
     cost = sum(map(eviction_cost, pods)) * life_left
     # Deleting a node that has a successor would leave the count as it is.
     is_being_replaced, is_current = command_of(claim) is not None, not claim.true_since(DRIFTED)
-    return claim.is_launched, is_guarded, is_being_replaced, bool(pods), cost, is_current, claim.name
+    return (
+        claim.is_launched,
+        is_guarded,
+        is_being_replaced,
+        is_reserved(host.labels),
+        bool(pods),
+        cost,
+        is_current,
+        claim.name,
+    )
 
 
 def successor_blocker(pool: NodePool, hosts: Sequence[StateNode], wanted: int) -> Blocker | None:

@@ -164,7 +164,7 @@ def bound_for(
     price = table.price_with(np.array(launched), np.array([node.load[0] for node in planned], dtype=np.float64))
     if table.prepaid.exists:
         paid = sum(map(RemainingPrepaid(table.prepaid).take, launched))
-        return bound, bound_with(problem, allowances.of(offerings), float(price.sum()) - paid, improve)
+        return bound, bound_with(problem, allowances.of(offerings), float(price.sum()) - paid, paid, improve)
     return bound, lower_bound(problem, float(price.sum()), worth, improve)
 
 

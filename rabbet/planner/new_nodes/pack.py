@@ -8,7 +8,8 @@ import numpy as np
 from rabbet.api.core.pod import Pod
 from rabbet.binpack.arrays import Floats, Ints, Mask
 from rabbet.binpack.greedy import Limits
-from rabbet.binpack.prepaid.solve import marked_down, solve_with
+from rabbet.binpack.prepaid.rounds import marked_down
+from rabbet.binpack.prepaid.solve import solve_with
 from rabbet.binpack.problem import Packing
 from rabbet.binpack.solve import solve
 from rabbet.binpack.with_limits import pack_within
