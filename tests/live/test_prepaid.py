@@ -85,17 +85,19 @@ def test_a_commitment_is_used_in_full_and_left_when_it_ends(cluster):
         return cluster.get("Commitment", "plan").get("status", {})
 
     assert types() == {"m5.large": 1}
-    # It pays for two r5.large, and for too little of a third to make that the cheaper.
-    cluster.apply(commitment(family="r5", amount="0.156"))
+    cluster.apply(commitment(family="r5"))
     until(lambda: types() == {"r5.large": 1}, "consolidation into the commitment")
+    # At a rate of 0.5, the price of one pays for two.
+    amount = str(max(answer(cluster, "why", "node", each.node_name)["pricePerHour"] for each in cluster.instances()))
+    cluster.apply(commitment(family="r5", amount=amount))
+    until(lambda: status().get("utilization") == "50%", "the Commitment's status")
     cluster.scale("web", 3)
     cluster.wait_running("web", 3)
     assert types() == {"r5.large": 2, "m5.large": 1}
     assert len(cluster.ec2.instances()) == 4
     (use,) = answer(cluster, "status")["commitments"]
-    assert 0.9 < use["share"] <= 1
-    until(lambda: status().get("utilization") == f"{use['share']:.0%}", "the Commitment's status")
+    assert use["share"] == 1
 
-    cluster.apply(commitment(family="r5", amount="0.156", endDate="2020-01-01"))
+    cluster.apply(commitment(family="r5", amount=amount, endDate="2020-01-01"))
     until(lambda: types() == {"m5.large": 3}, "consolidation at list price")
     until(lambda: "Ended" in [each["reason"] for each in status()["conditions"]], "the Commitment to end")
