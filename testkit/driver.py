@@ -282,13 +282,15 @@ class Cluster(Objects):
         port = self.sandbox.processes.command(name).env[variable]
         return f"{'https' if purpose == 'https' else 'http'}://{HOST}:{port}"
 
-    def metric_families(self, name):
+    def metric_families(self, name, prefix=""):
+        """Those with a prefix come untyped. Parsing every offering's samples takes about a second."""
         text = urllib3.request("GET", f"{self.url(name, 'metrics')}/metrics", timeout=30).data.decode()
-        return [*text_string_to_metric_families(text)]
+        wanted = (line for line in text.splitlines(keepends=True) if line.startswith(prefix))
+        return [*text_string_to_metric_families("".join(wanted))]
 
     def metric(self, name, metric, **labels):
         """The sum of a program's samples that have this name and these labels."""
-        samples = (sample for family in self.metric_families(name) for sample in family.samples)
+        samples = (sample for family in self.metric_families(name, metric) for sample in family.samples)
         return sum(s.value for s in samples if s.name == metric and labels.items() <= s.labels.items())
 
     # Between tests
