@@ -154,7 +154,7 @@ GOOD = [
         pool({REQUIREMENTS: [requirement(INSTANCE + "family", "In", "m5"), requirement(ARCH, "In", "arm64")]}),
         "no known instance type",
     ),
-    good("only reserved", pool(requiring(CAPACITY_TYPE, "In", "reserved")), "no known instance type"),
+    good("only reserved", pool(requiring(CAPACITY_TYPE, "In", "reserved"))),
     good("one unknown family", pool(requiring(INSTANCE + "family", "In", "m5", "m5x")), '["m5x"]'),
     good(
         "too few families",

@@ -44,7 +44,8 @@ class StatusCheckController:
                 failed[claim.name] = by_instance.get(provider.instance_id(claim.provider_id), [])
         self._count({(name, each.check) for name, own in failed.items() for each in own})
         for claims in pools.values():
-            for removal in removals(claims, failed, now()):
+            ready = {claim.name for claim in claims if (node := context.node_of(claim)) and node.is_ready}
+            for removal in removals(claims, failed, ready, now()):
                 attempt(context, removal.claim, partial(self._remove, removal))
         return context.settings.status_check_interval
 

@@ -1,6 +1,6 @@
 """Which NodeClaims go because their instances fail the cloud's status checks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -22,16 +22,16 @@ class Removal(Struct, frozen=True):
     failed: FailedCheck
     paused: str = ""
     """Why it stays nevertheless."""
-
-    @property
-    def is_forceful(self) -> bool:
-        """An unreachable instance cannot stop its pods, so waiting for them would only prolong their outage."""
-        return self.failed.since is not None
+    is_forceful: bool = False
+    """An unreachable instance cannot stop its pods, so waiting for them would only prolong their outage."""
 
 
-def removals(claims: Sequence[NodeClaim], failed: Mapping[str, Sequence[FailedCheck]], now: datetime) -> list[Removal]:
-    """Among one NodePool's NodeClaims. `failed` is by their names.
+def removals(
+    claims: Sequence[NodeClaim], failed: Mapping[str, Sequence[FailedCheck]], ready: Collection[str], now: datetime
+) -> list[Removal]:
+    """Among one NodePool's NodeClaims. `failed` is by their names, and `ready` names those whose Node is Ready.
 
+    A Ready node's pods may still serve, whatever the cloud sees, so their PodDisruptionBudgets hold.
     Maintenance is announced days ahead, and may be for every node of a family, so those nodes take turns.
     """
     impaired = sum(any(each.since for each in failed.get(claim.name, ())) for claim in claims)
@@ -43,7 +43,7 @@ def removals(claims: Sequence[NodeClaim], failed: Mapping[str, Sequence[FailedCh
         lasting = next((each for each in own if each.since and each.since + _PATIENCE <= now), None)
         scheduled = next((each for each in own if each.since is None), None)
         if lasting and not (paused and scheduled):
-            found.append(Removal(claim, lasting, paused))
+            found.append(Removal(claim, lasting, paused, is_forceful=claim.name not in ready))
         elif scheduled and not claim.meta.is_deleting:
             found.append(Removal(claim, scheduled, "" if turns > 0 else "other nodes of its NodePool drain first"))
             turns -= 1

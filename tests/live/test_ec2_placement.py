@@ -88,6 +88,8 @@ def test_an_unreachable_instance_is_replaced_but_not_in_a_shifted_zone(cluster):
 
     cluster.ec2.clear()
     cluster.fault("status-check", instance=sick.id)
+    until(lambda: cluster.events("FailedDraining"), "its budget to hold while the node is Ready")
+    cluster.fault("not-ready", instance=sick.id)
     until(lambda: sick.id not in {each.id for each in cluster.instances()}, "the instance to end despite its budget")
     cluster.wait_running("web", 1)
     assert cluster.metric("provisioner", "karpenter_interruption_instance_status_unhealthy_total") == 1

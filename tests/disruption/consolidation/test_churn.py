@@ -33,7 +33,7 @@ def shrinkable(**fields):
         ({}, History()),
         ({"age": MINUTE}, JUST_EVICTED),
         ({"owner": "Job/render", "age": 2 * MINUTE}, History()),
-        ({}, History(trends={OPEN.name: Trend(fall=0.04)})),
+        ({}, History(trends={OPEN.name: Trend(fall=0.12)})),
     ],
     ids=["ordinary", "just evicted", "a new Job", "falling load"],
 )
@@ -47,8 +47,8 @@ def test_a_half_empty_node_goes_without_any_wait(pods, history):
         ({"owner": "Job/render"}, History()),
         ({"start": 5 * MINUTE}, History()),
         ({}, History(trends={OPEN.name: Trend(rise=0.04)})),
-        ({}, History(trends={OPEN.name: Trend(fall=0.04, is_changing=True)})),
-        ({"age": timedelta(seconds=10)}, replace(JUST_EVICTED, trends={OPEN.name: Trend(fall=0.04)})),
+        ({}, History(trends={OPEN.name: Trend(fall=0.12, is_changing=True)})),
+        ({"age": timedelta(seconds=10)}, replace(JUST_EVICTED, trends={OPEN.name: Trend(fall=0.12)})),
     ],
     ids=[
         "a Job that has run long",

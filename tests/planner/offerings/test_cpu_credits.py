@@ -20,7 +20,7 @@ BOTH = pool_state(types=[BURSTABLE, STEADY])
 
 @pytest.mark.parametrize("kinds", [[names.ON_DEMAND], [names.ON_DEMAND, names.SPOT]])
 def test_busy_pods_in_an_open_pool_get_no_burstable_type(kinds):
-    types = offline_types(ClassSpec(), Kubelet(), "us-east-1", ["us-east-1a"])
+    types = offline_types(ClassSpec(), Kubelet(), "us-east-1", {"us-east-1a": ""})
     pool = pool_state(types=types, requires=[(names.CAPACITY_TYPE, "In", *kinds)])
     result = planned(replicas(30, cpu="850m", memory="256Mi"), pool)
     assert not result.unplaced
