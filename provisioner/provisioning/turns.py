@@ -68,7 +68,9 @@ class Turns:
         if not self.is_partial:
             was_slow = self.is_overdue() or time.thread_time() - self._began_cpu > _LEAST_SECONDS
             left = [pod for each in planned.unplaced for pod in each.pods]
-            # Other teams' pods were deferred only because of this one's.
-            for largest, _ in Counter(map(team_of, planned.deferred)).most_common(1):
-                left += (pod for pod in planned.deferred if team_of(pod) == largest)
+            # The largest team is the slow one.
+            # Its planned pods count too, since their launch may be cut short.
+            pods = [*planned.deferred, *(pod for node in planned.nodes for pod in node.pods)]
+            for largest, _ in Counter(map(team_of, planned.deferred or pods)).most_common(1):
+                left += (pod for pod in pods if team_of(pod) == largest)
             self._slow_workloads = {pod.workload for pod in left} if was_slow else set()

@@ -41,4 +41,5 @@ def admitted(
 
 
 def _plan_of(claim: NodeClaim) -> str:
-    return claim.reservation.plan if claim.reservation else ""
+    """Nodes with other label keys are for another team, and count as a plan of their own."""
+    return " ".join([claim.reservation.plan if claim.reservation else "", *sorted(claim.meta.labels)])

@@ -26,7 +26,7 @@ def test_the_calls_of_a_small_plan_go_first():
 def test_a_varied_plan_launches_a_few_at_a_time_to_its_end_and_holds_up_no_other():
     sent, due, web = claims("hard", 4, has_token=True), claims("hard", 40), claims("web", 10)
     varied = varied_plans([*sent, *due, *web], ())
-    assert varied == varied_plans(due[:3], varied) == {"hard"}
+    assert varied == varied_plans(due[:3], varied) == {"hard team"}
     batches = [[each] for each in (*due, *web)]
     assert admitted(batches, sent, varied, NOW) == batches[40:] + batches[:2]
     assert admitted(batches, sent, varied, NOW + timedelta(minutes=2)) == batches[40:] + batches[:6]
