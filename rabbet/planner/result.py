@@ -93,7 +93,7 @@ class Plan(Struct, frozen=True):
     @property
     def gap(self) -> float:
         """How far the plan is above its lower bound, as a share of it. What is prepaid counts on both sides."""
-        is_full = self.full_lower_bound or self.prepaid
+        is_full = self.full_lower_bound or (self.prepaid and self.lower_bound)
         cost = self.cost + self.extras if is_full else self.cost
         bound = self.full_lower_bound + self.prepaid if is_full else self.lower_bound
         return max(0.0, cost / bound - 1) if bound else 0.0

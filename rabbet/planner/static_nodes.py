@@ -64,7 +64,9 @@ def plan_around(first: Plan, snapshot: Snapshot, options: Options) -> Plan:
         pods = existing.pop(host.name, ())
         requests = Resources.total([node.requests, *(pod.constraints.requests for pod in pods)])
         filled.append(replace(node, pods=(*node.pods, *pods), requests=requests))
-    return Plan((*filled, *found.nodes), existing, (*first.unplaced, *found.unplaced), first.cost + found.lower_bound)
+    full_bound = first.cost + first.extras - first.prepaid + (found.full_lower_bound or found.lower_bound)
+    bounds = first.cost + found.lower_bound, full_bound if found.full_lower_bound or first.prepaid else 0.0
+    return Plan((*filled, *found.nodes), existing, (*first.unplaced, *found.unplaced), *bounds)
 
 
 def plan_with_successors(snapshot: Snapshot, successors: Mapping[str, int], options: Options) -> Plan:

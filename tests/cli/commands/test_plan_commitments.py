@@ -35,7 +35,9 @@ def test_a_plan_says_how_much_of_each_is_used_and_why_one_is_not():
         ("old", 0, "Ended"),
         ("stray", 0, "NoNodePool"),
     ]
-    assert "Commitment stray is not used: no NodePool can launch c7g on demand." in run("plan", *manifests).stdout
+    shown = run("plan", *manifests).stdout
+    assert "Commitment stray is not used: no NodePool can launch c7g on demand." in shown
+    assert "Gap to the lower bound: 0.0%. No plan can add less than $0.0044 an hour with extras." in shown
 
 
 @pytest.mark.parametrize(
