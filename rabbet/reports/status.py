@@ -13,6 +13,7 @@ from rabbet.disruption.blocker_codes import BlockerCode
 from rabbet.disruption.blockers import blockers_of
 from rabbet.planner.plan import plan
 from rabbet.reports.cluster_view import ClusterView, Freshness
+from rabbet.reports.cost.groups import billed
 from rabbet.reports.cost.saved import Saved, saved_so_far
 from rabbet.reports.plan import Unschedulable, unschedulable
 from rabbet.reports.repack import repack, repackable, requested_share
@@ -112,6 +113,7 @@ def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
     pools = [_pool(name, by_pool[name], bound_for[name], view) for name in pool_names]
     waiting = [pod for pod in view.objects.pods if pod.is_unbound]
     oldest = min((pod.meta.created_at for pod in waiting if pod.meta.created_at), default=view.now)
+    staying = (host for host in billed(snapshot.hosts) if not host.is_leaving)
     return Status(
         pools,
         len(others),
@@ -123,7 +125,7 @@ def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
         saved_so_far(view),
         view.freshness,
         view.observed,
-        prepaid_per_hour=round(snapshot.prepaid.paid_for(host for host in snapshot.hosts if not host.is_leaving), 6),
+        prepaid_per_hour=round(snapshot.prepaid.paid_for(staying), 6),
         commitments=commitment_uses(view.objects.commitments, snapshot.prepaid, snapshot.pool_states),
     )
 
@@ -131,7 +133,8 @@ def make_status(view: ClusterView, saving: Saving | None = None) -> Status:
 def _pool(name: str, hosts: Sequence[StateNode], pending: int, view: ClusterView) -> PoolStatus:
     snapshot = view.snapshot
     pool_state = next((each for each in snapshot.pool_states if each.pool.name == name), None)
-    prices = [view.price_of(host) for host in hosts]
+    running = billed(hosts)
+    prices = [view.price_of(host) for host in running]
     return PoolStatus(
         name,
         len(hosts),
@@ -145,8 +148,8 @@ def _pool(name: str, hosts: Sequence[StateNode], pending: int, view: ClusterView
         sum(gpus_in(host.allocatable) for host in hosts),
         sum(gpus_in(pod.constraints.requests) for host in hosts for pod in host.pods),
         round(sum(filter(None, prices)), 6),
-        round(sum(host.extras for host in hosts), 6),
-        round(sum((price or 0) * idle_share(host) for host, price in zip(hosts, prices, strict=True)), 6),
+        round(sum(host.extras for host in running), 6),
+        round(sum((price or 0) * idle_share(host) for host, price in zip(running, prices, strict=True)), 6),
         prices.count(None),
         _limits(pool_state) if pool_state else {},
         pending,

@@ -78,8 +78,8 @@ def grouping(by: str) -> Grouping:
 
 
 def billed(hosts: Iterable[StateNode]) -> list[StateNode]:
-    """The nodes of NodePools."""
-    return [host for host in hosts if host.claim and host.claim.pool_name]
+    """The nodes of NodePools. A NodeClaim costs nothing until it has an instance."""
+    return [host for host in hosts if host.claim and host.claim.pool_name and host.claim.is_launched]
 
 
 def break_down(snapshot: Snapshot, by: str, price_of: Callable[[StateNode], float | None]) -> Breakdown:
@@ -111,5 +111,5 @@ def break_down(snapshot: Snapshot, by: str, price_of: Callable[[StateNode], floa
         idle_gpus=max(0, gpus - sum(each.gpus for each in groups.values())),
         nodes=len(hosts),
         unpriced_nodes=prices.count(None),
-        other_nodes=len(snapshot.hosts) - len(hosts),
+        other_nodes=sum(not (host.claim and host.claim.pool_name) for host in snapshot.hosts),
     )

@@ -42,6 +42,15 @@ def test_pods_pay_by_their_largest_request_and_an_empty_node_is_idle():
     assert costs(bill_of(cluster, "nodepool")) == {"default": 0.2, "(idle)": 0.3}
 
 
+def test_a_nodeclaim_costs_nothing_until_it_has_an_instance():
+    booting, waiting = machine("booting", "m5.large", ["Launched"])[1], machine("waiting", conditions=())[1]
+    del waiting["status"]["providerID"]
+    cluster = view([], [machine("a"), (None, booting), (None, waiting)])
+    bill, status = bill_of(cluster), make_status(cluster, saving=...)
+    assert (bill.cost_per_hour, bill.nodes, bill.left_out) == (0.5, 2, "")
+    assert (status.cost_per_hour, status.idle_per_hour, status.pools[0].starting) == (0.5, 0.5, 2)
+
+
 @pytest.mark.parametrize("by", ["namespace", "workload", "nodepool", "label=app"])
 def test_groups_and_idle_add_up_to_what_status_says(by):
     cluster = company(12)
