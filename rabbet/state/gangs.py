@@ -51,9 +51,15 @@ def with_gangs(pods: Sequence[Pod], sizes: Mapping[str, int]) -> Sequence[Pod]:
             largest[gang.key] = max(gang.size if pod.is_active else 0, largest.get(gang.key, 0))
     result = list(pods)
     for index, gang in sized.items():
-        counted = gang and replace(gang, size=largest[gang.key], present=present[gang.key])
+        counted = gang and _counted(pods[index], gang, largest[gang.key], present[gang.key])
         result[index] = replace(pods[index], gang=counted)
     return result
+
+
+def _counted(pod: Pod, gang: Gang, size: int, present: int) -> Gang:
+    """A pod that runs already may move although its gang has shrunk, unless a gang scheduler would not run it again."""
+    may_move = pod.node_name and gang.source is GangSource.ANNOTATION
+    return replace(gang, size=min(size, present) if may_move else size, present=present)
 
 
 def _sized(pod: Pod, gang: Gang, sizes: Mapping[str, int]) -> Gang | None:

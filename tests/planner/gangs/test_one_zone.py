@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from rabbet.api import names
+from rabbet.api.core.gang import COSCHEDULING_LABEL
 from rabbet.api.karpenter.gang_launch import GANG_LAUNCH, GangLaunch
 from rabbet.cli.main import app
 from rabbet.disruption.decide import decide
@@ -104,6 +105,19 @@ def test_a_running_gang_is_not_consolidated_and_stays_in_its_zone():
     decision = decide(inputs(host("one", pods=[first], zone="c", drifted=True), *hosts[1:]))
     assert "one" in removed(decision)
     assert zones(decision.commands[0]) == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("marks", "replaced_in"),
+    [({"annotations": {names.GANG: "train:3"}}, [["c"]]), ({"labels": {COSCHEDULING_LABEL: "train"}}, [])],
+)
+def test_a_gang_below_its_size_has_a_drifted_node_replaced_if_its_pod_can_be_scheduled_again(marks, replaced_in):
+    running = [pod(owner="Job/train", cpu="1500m", nodeName=name, **marks) for name in ("one", "two")]
+    first, second = with_gangs(running, {"scheduling.x-k8s.io:default/train": 3})
+
+    decision = decide(inputs(host("one", pods=[first], zone="c", drifted=True), host("two", pods=[second], zone="c")))
+
+    assert [zones(each) for each in decision.commands] == replaced_in
 
 
 def test_a_gang_that_must_spread_over_zones_still_can():
