@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -42,11 +43,11 @@ class BufferController:
         if not (buffers := context.buffers.current()):
             return None
         # Nearly always nothing is missing, and pending pods need not wait for the lock while that is found out.
-        nodes, planned = self._plan(self._snapshot(), buffers) if pods_of(buffers) else ([], Plan())
+        to_launch_for, planned = self._plan(buffers) if pods_of(buffers) else ([], Plan())
         try:
-            if nodes:
+            if to_launch_for:
                 with context.launching:
-                    self._launch(self._plan(self._snapshot(), buffers)[0], buffers)
+                    self._launch(self._plan_in_time(to_launch_for), to_launch_for)
         finally:
             context.each(lambda each: self._report(each, planned), buffers)
         return max(context.settings.replan_interval, timedelta(seconds=10 * (time.thread_time() - started)))
@@ -54,11 +55,13 @@ class BufferController:
     def _snapshot(self) -> Snapshot:
         return without_voluntary_disruptions(self._context.snapshot())
 
-    def _plan(self, snapshot: Snapshot, buffers: Sequence[ResolvedBuffer]) -> tuple[list[NewNode], Plan]:
+    def _plan(self, buffers: Sequence[ResolvedBuffer]) -> tuple[Sequence[ResolvedBuffer], Plan]:
+        """The buffers that may get nodes, or none if they need no more, and the plan for all of them."""
+        snapshot = self._snapshot()
         nodes, planned = launches_for(snapshot, buffers, self._context.settings.planning)
         needed = {digest for node in nodes for digest in shapes_on(node, buffers).split(",")}
         if not (misjudged := misjudged_shapes(snapshot.hosts, planned) & needed):
-            return nodes, planned
+            return buffers if nodes else [], planned
         others = []
         for each in buffers:
             if each.source and each.source.digest in misjudged:
@@ -66,7 +69,16 @@ class BufferController:
                 self._context.events.warning(self._informer.kind, each.buffer.meta, "FailedScheduling", message)
             else:
                 others.append(each)
-        return launches_for(snapshot, others, self._context.settings.planning)[0], planned
+        return others if launches_for(snapshot, others, self._context.settings.planning)[0] else [], planned
+
+    def _plan_in_time(self, buffers: Sequence[ResolvedBuffer]) -> list[NewNode]:
+        """Within PLAN_TIME, since pending pods wait for the lock. No nodes, if that left some of those unplanned."""
+        snapshot, settings = self._snapshot(), self._context.settings
+        deadline = time.monotonic() + settings.plan_time.total_seconds()
+        nodes, planned = launches_for(snapshot, buffers, settings.planning.until(lambda: time.monotonic() > deadline))
+        groups = chain(planned.existing.values(), (e.pods for e in planned.nodes), (e.pods for e in planned.unplaced))
+        seen = {pod.meta.key for pods in groups for pod in pods}
+        return nodes if all(pod.meta.key in seen for pod in snapshot.pending) else []
 
     def _launch(self, nodes: Sequence[NewNode], buffers: Sequence[ResolvedBuffer]) -> None:
         context, by_shapes = self._context, defaultdict(list)
