@@ -13,17 +13,16 @@ from datetime import UTC, datetime, timedelta
 import structlog
 from msgspec import structs
 
-from rabbet.api.durations import doubled
 from rabbet.api.karpenter.nodeoverlay import overlaid
 from rabbet.cloud.aws import metrics
 from rabbet.cloud.aws.api.ec2nodeclass import as_ec2
-from rabbet.cloud.aws.api.traits import AWS_TRAITS
 from rabbet.cloud.aws.clients.ec2 import Ec2
 from rabbet.cloud.aws.clients.ec2_answers import Fleet
 from rabbet.cloud.aws.errors import AwsError, Cause, cause_of
 from rabbet.cloud.aws.instance_details import details_of
 from rabbet.cloud.aws.instance_types.cache import CacheEntry, InstanceTypeCache
 from rabbet.cloud.aws.instance_types.unavailable import OfferingScope, Unavailable, UnavailableOfferings
+from rabbet.cloud.aws.launch.back_off import LaunchBackOff
 from rabbet.cloud.aws.launch.fleet_errors import (
     SCARCITY,
     Failure,
@@ -46,16 +45,8 @@ from rabbet.kube.rate_limit import Clock
 log = structlog.get_logger()
 _MOST_ANSWERS_KEPT = 2000
 _MOST_CALLS_KEPT = 500
-_SMALLER_REQUESTS_SECONDS = 3600
 _TRIES_AT_ONCE = 2
 _UNKNOWN_ERRORS_BEFORE_BLOCKING = 3
-_CLASS_FAULTS = {
-    Cause.DENIED: "CreateFleetAuthCheckFailed",
-    Cause.CONFIGURATION: "LaunchRefused",
-    Cause.PROFILE_UNKNOWN: "LaunchRefused",
-    Cause.BAD_REQUEST: "LaunchRefused",
-    Cause.TOO_LARGE: "LaunchRefused",
-}
 
 
 def _short(shortfall: Shortfall, code: str, message: str, seconds: float = 0) -> LaunchResult:
@@ -78,18 +69,10 @@ class FleetLauncher:
         self._ec2, self._settings, self._clock = ec2, settings, clock
         self._classes, self._type_cache, self._unavailable, self._templates = classes, type_cache, blocks, templates
         self._subnets, self._first_zone = SubnetUse(), FirstZone()
+        self._back_off = LaunchBackOff(settings, classes, templates, clock)
         self._lock = threading.Lock()
         self._unanswered: dict[str, FleetCall] = {}
         self._answered: dict[str, LaunchResult] = {}
-        self._failures: Counter[str] = Counter()
-        """In a row, by NodeClass."""
-        self._throttles = 0
-        self._pause = (0.0, "")
-        """Until when no launch is sent, and the code that caused it."""
-        self._most_types = (AWS_TRAITS.max_instance_types, 0.0)
-        """A lower limit, and until when it holds."""
-        self._profile_doubts: dict[str, float] = {}
-        """When EC2 first failed to know each profile."""
         self._one_type_until: dict[str, float] = {}
         """By NodeClass. A call that is refused whole does not say for which type, so the next ones offer only one."""
 
@@ -102,7 +85,7 @@ class FleetLauncher:
             return answered
         call = self._unanswered.get(request.token)
         may_exist = request.is_resend or call is not None
-        until, code = self._pause
+        until, code = self._back_off.pause
         if (wait := until - self._clock()) > 0:
             shortfall = Shortfall.UNKNOWN if may_exist else Shortfall.RETRY
             return _short(shortfall, code, "launches are backing off after this error", wait * random.uniform(1, 1.2))
@@ -123,7 +106,7 @@ class FleetLauncher:
         cache_entry = self._type_cache.cache_entry(resolution, spec, request.kubelet)
         allowed = _allowed(request, cache_entry)
         is_narrowed = self._clock() < self._one_type_until.get(request.node_class.name, 0)
-        choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._type_limit())
+        choices = best_choices(allowed, request.requirements, 1 if is_narrowed else self._back_off.type_limit())
         if not choices:
             return _nothing_available(allowed)
         choices = spot_in_zone(in_one_zone(resolution, choices), request.preferred_zone)
@@ -255,8 +238,8 @@ class FleetLauncher:
             else:
                 self._block_refused(call, [structs.replace(failure, is_specific=True)])
         # A call that is refused whole rules out one type at most, so a run of those is slowed down.
-        tries = 0 if failure.is_specific else self._count_failure(node_class.name) - _TRIES_AT_ONCE
-        return self._try_the_rest(request, call, failure, self._longest_wait(tries) if tries > 0 else 0)
+        tries = 0 if failure.is_specific else self._back_off.count_failure(node_class.name) - _TRIES_AT_ONCE
+        return self._try_the_rest(request, call, failure, self._back_off.longest_wait(tries) if tries > 0 else 0)
 
     def _choices_left(self, request: LaunchRequest, call: FleetCall, most_types: int) -> list[TypeOfferings]:
         cache_entry = self._type_cache.cache_entry(call.resolution, call.resolution.node_class.spec, request.kubelet)
@@ -267,16 +250,8 @@ class FleetLauncher:
             return _short(Shortfall.RETRY, failure.code, failure.advice, wait)
         return _short(Shortfall.NO_CAPACITY, failure.code, failure.advice)
 
-    def _count_failure(self, class_name: str) -> int:
-        with self._lock:
-            self._failures[class_name] += 1
-            return self._failures[class_name]
-
     def _note_success(self, call: FleetCall, instances: Sequence[Instance]) -> None:
-        with self._lock:
-            self._throttles = 0
-            self._failures.pop(call.resolution.node_class.name, None)
-            self._profile_doubts.pop(call.resolution.profile, None)
+        self._back_off.note_success(call)
         self._classes.inventory.note_launched(instances)
         self._block(other_zones(call.resolution, [each.zone for each in instances]))
         addresses = {override.instance_type: override.addresses for override in call.overrides}
@@ -291,55 +266,14 @@ class FleetLauncher:
         failure = deciding_failure(failures)
         if (failure.cause in SCARCITY and failure.overrides) or failure.may_be_partial:
             return self._try_the_rest(request, call, failure)
-        is_lasting = self._failures[call.resolution.node_class.name] >= _UNKNOWN_ERRORS_BEFORE_BLOCKING
+        is_lasting = self._back_off.failures[call.resolution.node_class.name] >= _UNKNOWN_ERRORS_BEFORE_BLOCKING
         if failure.cause is Cause.OTHER and failure.is_specific and is_lasting:
             self._block(refused_scopes([each for each in failures if each.cause is Cause.OTHER], call))
             return self._try_the_rest(request, call, failure)
         message = failure.advice
         if failure.cause is Cause.OTHER and request_id:
             message += f" (request {request_id})"
-        return _short(Shortfall.RETRY, failure.code, message, self._wait_after(call, failure))
-
-    def _wait_after(self, call: FleetCall, failure: Failure) -> float:
-        """Does what the failure calls for, and returns the seconds until another try can do better."""
-        cause, settings, class_name = failure.cause, self._settings, call.resolution.node_class.name
-        if cause in (Cause.THROTTLED, Cause.SERVER):
-            return self._pause_launches(failure.code)
-        if cause is Cause.PROFILE_UNKNOWN:
-            since = self._profile_doubts.setdefault(call.resolution.profile, self._clock())
-            if self._clock() < since + settings.profile_propagation_timeout.total_seconds():
-                return random.uniform(2, 4) * settings.first_back_off.total_seconds()
-        if cause is Cause.TOO_LARGE and (types := len({override.instance_type for override in call.overrides})) > 1:
-            # minValues can keep a request above the limit, and then the next one would be no smaller.
-            if types // 2 < self._type_limit():
-                self._most_types = (types // 2, self._clock() + _SMALLER_REQUESTS_SECONDS)
-                return 0
-        elif cause in _CLASS_FAULTS:
-            self._classes.report_failure(class_name, _CLASS_FAULTS[cause], f"{failure.code}: {failure.message}")
-            return settings.launch_retry_interval.total_seconds()
-        failures = self._count_failure(class_name)
-        if cause is Cause.TEMPLATE_MISSING:
-            self._templates.doubt(call.templates)
-            failures -= 1
-        return self._longest_wait(failures) * random.uniform(0.75, 1) if failures else 0
-
-    def _pause_launches(self, code: str) -> float:
-        with self._lock:
-            now = self._clock()
-            # Launches that were under way together count as one failure.
-            if self._pause[0] <= now:
-                self._throttles += 1
-                first = self._settings.first_back_off.total_seconds()
-                self._pause = (now + random.uniform(first, max(first, self._longest_wait(self._throttles))), code)
-            return self._pause[0] - now
-
-    def _longest_wait(self, failures: int) -> float:
-        first, longest = self._settings.first_back_off, self._settings.longest_back_off
-        return doubled(first, failures, longest).total_seconds()
-
-    def _type_limit(self) -> int:
-        limit, until = self._most_types
-        return limit if self._clock() < until else AWS_TRAITS.max_instance_types
+        return _short(Shortfall.RETRY, failure.code, message, self._back_off.wait_after(call, failure))
 
 
 def _allowed(request: LaunchRequest, cache_entry: CacheEntry) -> list[TypeOfferings]:
