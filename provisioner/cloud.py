@@ -60,6 +60,19 @@ class _KubernetesVersion:
         return msgspec.json.decode(self._client.request("GET", "/version", timeout=5), type=_Version).git_version
 
 
+class _OwnCaBundle:
+    """The CA of our own connection, in base64. The kubelet rewrites its file when the CA is rotated."""
+
+    def __init__(self, path: str | None) -> None:
+        self._path, self._bundle = path, ""
+
+    def __call__(self) -> str:
+        if self._path:
+            with contextlib.suppress(OSError):
+                self._bundle = base64.b64encode(Path(self._path).read_bytes()).decode() or self._bundle
+        return self._bundle
+
+
 def connect_cloud(settings: ProvisionerSettings, client: Client, *, is_read_only: bool = False) -> Provider:
     """The cloud provider. Waits for the API server, and exits with status 2 when a setting is unusable."""
     region = settings.aws_region or os.environ.get("AWS_DEFAULT_REGION", "")
@@ -79,7 +92,9 @@ def connect_cloud(settings: ProvisionerSettings, client: Client, *, is_read_only
         region=region,
         kubernetes_version=version,
         cluster_endpoint=settings.cluster_endpoint,
-        cluster_ca_bundle=_ca_bundle(settings, client),
+        cluster_ca_bundle=settings.cluster_ca_bundle,
+        # A cluster that is given its endpoint may not be EKS at all.
+        own_ca_bundle=_OwnCaBundle(client.credentials.ca_file if settings.cluster_endpoint else None),
         cluster_cidr=settings.cluster_cidr,
         cluster_dns=dns,
         interruption_queue=settings.interruption_queue,
@@ -105,14 +120,6 @@ def connect_cloud(settings: ProvisionerSettings, client: Client, *, is_read_only
     except PriceFileError as error:
         log.error(f"PRICES_FILE: {error}")
         raise SystemExit(2) from error
-
-
-def _ca_bundle(settings: ProvisionerSettings, client: Client) -> str:
-    """The CA for new nodes, or empty to ask EKS. A cluster that is given its endpoint may not be EKS at all."""
-    own = client.credentials.ca_file
-    if settings.cluster_ca_bundle or not settings.cluster_endpoint or not own:
-        return settings.cluster_ca_bundle
-    return base64.b64encode(Path(own).read_bytes()).decode()
 
 
 def _cluster_dns(client: Client) -> str:

@@ -32,9 +32,11 @@ def mark_drift(context: Context) -> None:
         ready = nodepool_readiness(stored, classes)
         if not isinstance(ready, ReadyNodePool) or not context.is_resolved(ready.node_class.meta):
             continue
-        drift_check = DriftCheck(ready.pool, ready.node_class, context.provider.cluster_ca_hash(ready.node_class))
         members = informers.claims_by_pool.get(ready.pool.name)
         claims = [claim for claim in members if claim.is_launched and not claim.meta.is_deleting]
+        recorded = {each for claim in claims if (each := claim.meta.annotations.get(names.CLUSTER_CA_HASH))}
+        ca_hash = context.provider.cluster_ca_hash(ready.node_class, recorded)
+        drift_check = DriftCheck(ready.pool, ready.node_class, ca_hash)
         drifts = {claim.name: drift_check.drift(claim) or _cloud_drift(context, claim, ready) for claim in claims}
         # An edit can take a type out of what the NodeClass offers, which says nothing about the cloud's catalog.
         current = [claim for claim in claims if drifts[claim.name] is None]

@@ -1,6 +1,6 @@
 """What Rabbet needs of a cloud. Every method may be called from several threads at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Protocol
@@ -277,8 +277,11 @@ class Provider(Protocol):
         Their instances are not terminated or tagged, and are described as they were last seen.
         """
 
-    def cluster_ca_hash(self, node_class: NodeClass) -> str:
-        """From memory: a digest of the CA that the NodeClass's new nodes trust. Empty when it is not known."""
+    def cluster_ca_hash(self, node_class: NodeClass, recorded: Collection[str] = ()) -> str:
+        """From memory: a digest of the CA that the NodeClass's new nodes trust. Empty when it is not known.
+
+        `recorded` are the digests on existing nodes. If one differs, a CA that was read long ago counts as not known.
+        """
 
     def maintain(self) -> None:
         """Called every few seconds. Does what is due: refreshing prices and types, deleting unused templates."""

@@ -142,7 +142,7 @@ class FakeProvider:
     def shifted_zones(self):
         return frozenset()
 
-    def cluster_ca_hash(self, node_class):
+    def cluster_ca_hash(self, node_class, recorded=()):
         return ""
 
     def poll_interruptions(self):

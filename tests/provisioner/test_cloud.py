@@ -23,9 +23,18 @@ def connect(monkeypatch, tmp_path):
 
 def test_a_cluster_that_is_given_only_its_endpoint_uses_the_ca_of_its_own_connection(connect):
     endpoint = "https://127.0.0.9"
-    assert base64.b64decode(connect(cluster_endpoint=endpoint).cluster_ca_bundle) == b"our own CA"
+    assert base64.b64decode(connect(cluster_endpoint=endpoint).own_ca_bundle()) == b"our own CA"
     assert connect(cluster_endpoint=endpoint, cluster_ca_bundle="Q0E=").cluster_ca_bundle == "Q0E="
-    assert connect().cluster_ca_bundle == ""
+    assert connect().cluster_ca_bundle == connect().own_ca_bundle() == ""
+
+
+def test_its_own_ca_follows_a_rotation_and_outlasts_a_missing_file(connect, tmp_path):
+    read = connect(cluster_endpoint="https://127.0.0.9").own_ca_bundle
+    before = read()
+    (tmp_path / "ca.crt").write_text("the next CA")
+    after = read()
+    (tmp_path / "ca.crt").unlink()
+    assert [base64.b64decode(each) for each in (before, after, read())] == [b"our own CA", *[b"the next CA"] * 2]
 
 
 def test_open_reservations_are_used_only_with_the_gate_off(connect):

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
@@ -44,7 +44,8 @@ from rabbet.cloud.aws.interruptions import read_interruption
 from rabbet.cloud.aws.launch.failed_nodes import FailedNodes
 from rabbet.cloud.aws.launch.fleet import FleetLauncher
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
-from rabbet.cloud.aws.nodeclass.resolver import IMAGES_INCOMPLETE, Resolver
+from rabbet.cloud.aws.nodeclass.images import IMAGES_INCOMPLETE
+from rabbet.cloud.aws.nodeclass.resolver import Resolver
 from rabbet.cloud.aws.nodeclass.selectors import image_for
 from rabbet.cloud.aws.placement.offerings import needs_dedicated
 from rabbet.cloud.aws.settings import AwsSettings
@@ -253,9 +254,9 @@ class AwsProvider:
     def shifted_zones(self) -> frozenset[str]:
         return self._zonal_shifts.zones()
 
-    def cluster_ca_hash(self, node_class: NodeClass) -> str:
+    def cluster_ca_hash(self, node_class: NodeClass, recorded: Collection[str] = ()) -> str:
         found = self._classes.last(node_class.name)
-        return found.cluster.ca_hash if found else ""
+        return self._classes.cluster.ca_hash(found.cluster, recorded) if found else ""
 
     def maintain(self) -> None:
         chores: tuple[Callable[[], object], ...] = (
@@ -274,7 +275,7 @@ class AwsProvider:
                     log.warning("could not clean up in AWS; it will be tried again", error=str(error))
 
     def dump_state(self) -> bytes:
-        blocks, kept = self._unavailable.now().blocks, dict(self._classes.images_kept_until)
+        blocks, kept = self._unavailable.now().blocks, dict(self._classes.images.kept_until)
         denied = self._session.denials.actions()
         sizes, public = self._observations.sizes, self._classes.public_subnets()
         saved = SavedCloudState(
@@ -300,6 +301,6 @@ class AwsProvider:
             self._refresher.restore(stored.region_data)
             self._unavailable.add(stored.blocks)
             self._observations.merge(stored.sizes)
-            self._classes.images_kept_until |= stored.images_kept_until
+            self._classes.images.kept_until |= stored.images_kept_until
         elif saved:
             log.warning("the stored state of the cloud is of another version or region, and is not used")

@@ -16,6 +16,8 @@ class AwsSettings:
     cluster_endpoint: str = ""
     cluster_ca_bundle: str = ""
     """PEM, in base64."""
+    own_ca_bundle: Callable[[], str] = str
+    """Stands in for an empty `cluster_ca_bundle`. Called whenever a NodeClass is resolved."""
     cluster_cidr: str = ""
     """Of Services; only AL2023 needs it. EKS is asked for whichever of these three is needed and empty."""
     cluster_dns: str = ""

@@ -1,102 +1,51 @@
 """Resolves EC2NodeClasses, and caches the result for launches."""
 
 import math
-import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from msgspec import structs
 
 from rabbet.api.karpenter.nodeclass import NodeClass
 from rabbet.api.karpenter.stored import Stored
-from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition, find_condition
-from rabbet.cloud.aws.api.ami_aliases import alias_refusal, alias_warning, minor_of
-from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass, Family, as_ec2
+from rabbet.api.meta import FALSE, TRUE, UNKNOWN, Condition
+from rabbet.cloud.aws.api.ec2nodeclass import EC2NodeClass, as_ec2
 from rabbet.cloud.aws.capacity_reservations.condition import resolve_capacity_reservations
 from rabbet.cloud.aws.capacity_reservations.inventory import Inventory
 from rabbet.cloud.aws.clients.ec2 import Ec2
-from rabbet.cloud.aws.clients.eks import cluster_version, describe_cluster
 from rabbet.cloud.aws.clients.iam import Iam
 from rabbet.cloud.aws.clients.session import Session
 from rabbet.cloud.aws.errors import AwsError, Cause
 from rabbet.cloud.aws.instance_types.refresh import OFFERINGS, Refresher
 from rabbet.cloud.aws.launch import dry_run
 from rabbet.cloud.aws.launch.launch_templates import LaunchTemplates
+from rabbet.cloud.aws.nodeclass.class_state import ClassState, stored_profile
+from rabbet.cloud.aws.nodeclass.cluster_lookup import ClusterLookup
+from rabbet.cloud.aws.nodeclass.conditions import failed, stored_condition
+from rabbet.cloud.aws.nodeclass.images import ImageResolver
 from rabbet.cloud.aws.nodeclass.instance_profiles import InstanceProfiles
-from rabbet.cloud.aws.nodeclass.kept_images import KEPT_SECONDS, stored_image_ids, with_kept
+from rabbet.cloud.aws.nodeclass.kept_images import stored_image_ids
 from rabbet.cloud.aws.nodeclass.lookup_cache import LookupCache
+from rabbet.cloud.aws.nodeclass.network import resolve_network
 from rabbet.cloud.aws.nodeclass.resolved import (
-    GROUPS_READY,
     IMAGES_READY,
     PROFILE_READY,
-    SUBNETS_READY,
     VALIDATED,
     ResolvedClass,
 )
-from rabbet.cloud.aws.nodeclass.selectors import ChosenImage, Selectors, describe_terms
+from rabbet.cloud.aws.nodeclass.selectors import Selectors
 from rabbet.cloud.aws.nodeclass.validation import Validation
 from rabbet.cloud.aws.placement.groups import PlacementGroup
 from rabbet.cloud.aws.placement.lookup import resolve_group
 from rabbet.cloud.aws.settings import AwsSettings
 from rabbet.cloud.aws.tags import tag_problem
-from rabbet.cloud.aws.user_data.bootstrap import Cluster
 from rabbet.cloud.aws.user_data.checks import user_data_warnings
 from rabbet.cloud.aws.user_data.render import check_user_data
 from rabbet.cloud.provider import ClassContext
 from rabbet.kube.rate_limit import Clock, Pace
 
-IMAGES_INCOMPLETE = "AMIsIncomplete"
-T = TypeVar("T")
 # In lookup intervals.
-_VERSION_INTERVALS, _PROFILE_INTERVALS, _CLUSTER_INTERVALS = 5, 15, 720
+_PROFILE_INTERVALS = 15
 _MOST_WARNINGS = 20
-
-
-@dataclass
-class _Known:
-    """The resolver's state for one NodeClass."""
-
-    validation: Validation
-    resolving: threading.Lock = field(default_factory=threading.Lock)
-    resolution: ResolvedClass | None = None
-    context: ClassContext = field(default_factory=ClassContext)
-    context_at: float = -math.inf
-    stale_before: float = -math.inf
-    """Lookups older than this are made again."""
-    rechecked_at: float = -math.inf
-    """When a refused launch last had the dry runs repeated."""
-    kept_images: frozenset[str] = frozenset()
-    collect_profiles_at: float = math.inf
-    has_had_role: bool = False
-    profiles: set[str] = field(default_factory=set)
-    """The name of each instance profile that it has had."""
-
-
-def _stored_condition(context: ClassContext, node_class: EC2NodeClass, type: str) -> Condition | None:
-    """The stored condition of that type, unless it is about an earlier spec."""
-    found = find_condition(context.conditions, type)
-    is_current = found and found.observed_generation in (0, node_class.meta.generation)
-    return Condition(type, found.status, found.reason, found.message) if found and is_current else None
-
-
-def _stored_profile(status: Mapping[str, object]) -> set[str]:
-    name = status.get("instanceProfile")
-    return {name} if name and isinstance(name, str) else set()
-
-
-def _failed(type: str, error: AwsError) -> Condition:
-    reason = "AccessDenied" if error.cause is Cause.DENIED else "LookupFailed"
-    return Condition(type, UNKNOWN if error.is_transient else FALSE, reason, str(error))
-
-
-def _found(type: str, find: Callable[[], tuple[T, ...]], reason: str, message: str) -> tuple[tuple[T, ...], Condition]:
-    try:
-        found = find()
-    except AwsError as error:
-        return (), _failed(type, error)
-    return found, Condition.met(type) if found else Condition(type, FALSE, reason, message)
 
 
 class Resolver:
@@ -113,9 +62,9 @@ class Resolver:
         self._retry_seconds = settings.launch_retry_interval.total_seconds()
         self._profiles = InstanceProfiles(Iam(session), self._ec2, settings)
         self.inventory = Inventory(self._ec2, min(settings.lookup_interval, settings.subnet_interval), clock)
-        self._known: dict[str, _Known] = {}
-        self.images_kept_until: dict[str, int] = {}
-        """By the uid of the NodeClass."""
+        self._known: dict[str, ClassState] = {}
+        self.cluster = ClusterLookup(session, settings, self._lookups, clock)
+        self.images = ImageResolver(self.cluster.kubernetes_version, clock)
 
     def last(self, name: str) -> ResolvedClass | None:
         known = self._known.get(name)
@@ -148,7 +97,7 @@ class Resolver:
     def resolve(self, node_class: EC2NodeClass, context: ClassContext | None = None) -> ResolvedClass:
         """Resolves and validates the NodeClass. Without a context, the last one holds."""
         self._refresher.begin()
-        known = self._known.setdefault(node_class.name, _Known(Validation(self._retry_seconds)))
+        known = self._known.setdefault(node_class.name, ClassState(Validation(self._retry_seconds)))
         with known.resolving:
             last = known.resolution
             if last is None or (last.node_class.spec, last.node_class.meta.uid) != (
@@ -198,7 +147,7 @@ class Resolver:
     def release(self, stored: Stored[NodeClass]) -> None:
         name, uid = stored.meta.name, stored.meta.uid
         known = self._known.get(name)
-        profiles = _stored_profile(stored.status) | (known.profiles if known else set())
+        profiles = stored_profile(stored.status) | (known.profiles if known else set())
         has_had_role = bool(known and known.has_had_role)
         if stored.value and as_ec2(stored.value).spec.role:
             has_had_role = True
@@ -213,7 +162,7 @@ class Resolver:
             if has_had_role or error.cause is not Cause.DENIED:
                 raise
         self._known.pop(name, None)
-        self.images_kept_until.pop(uid, None)
+        self.images.kept_until.pop(uid, None)
 
     def refresh(self) -> None:
         self._lookups.refresh()
@@ -234,7 +183,7 @@ class Resolver:
                 if is_done and known.collect_profiles_at == retry_at:
                     known.collect_profiles_at = math.inf
 
-    def _note_change(self, known: _Known, node_class: EC2NodeClass) -> None:
+    def _note_change(self, known: ClassState, node_class: EC2NodeClass) -> None:
         known.validation, known.rechecked_at = Validation(self._retry_seconds), -math.inf
         if last := known.resolution:
             known.stale_before = self._clock()
@@ -250,56 +199,25 @@ class Resolver:
             # By then EC2 lists every instance that was launched with the earlier profile.
             known.collect_profiles_at = self._clock() + self._settings.launch_template_ttl.total_seconds()
 
-    def _note_context(self, known: _Known, node_class: EC2NodeClass, context: ClassContext) -> None:
+    def _note_context(self, known: ClassState, node_class: EC2NodeClass, context: ClassContext) -> None:
         now = self._clock()
         # A leader resolves each NodeClass every few seconds, so after a gap the status is someone else's.
         if known.context_at + self._settings.lookup_interval.total_seconds() < now:
-            known.profiles |= _stored_profile(context.status)
+            known.profiles |= stored_profile(context.status)
             if known.validation.verdict.status == UNKNOWN:
-                known.validation = Validation(self._retry_seconds, _stored_condition(context, node_class, VALIDATED))
-            is_edited = context.conditions and not _stored_condition(context, node_class, IMAGES_READY)
+                known.validation = Validation(self._retry_seconds, stored_condition(context, node_class, VALIDATED))
+            is_edited = context.conditions and not stored_condition(context, node_class, IMAGES_READY)
             known.kept_images = frozenset() if is_edited else stored_image_ids(context.status)
         if context.pools != known.context.pools and not known.validation.verdict.is_true:
             known.validation.due_at = -math.inf
         known.context, known.context_at = context, now
 
-    def _look_up(self, node_class: EC2NodeClass, known: _Known) -> ResolvedClass:
+    def _look_up(self, node_class: EC2NodeClass, known: ClassState) -> ResolvedClass:
         spec, settings, since = node_class.spec, self._settings, known.stale_before
         selection = Selectors(self._session, self._lookups, self._clock(), since)
-        subnets, has_subnets = _found(
-            SUBNETS_READY,
-            partial(selection.subnets, spec.subnet_terms),
-            "SubnetsNotFound",
-            f"no subnet in {settings.region} has {describe_terms(spec.subnet_terms)}; "
-            "tag the subnets, or correct spec.subnetSelectorTerms",
-        )
-        groups, has_groups = _found(
-            GROUPS_READY,
-            partial(selection.security_groups, spec.security_group_terms),
-            "SecurityGroupsNotFound",
-            f"no security group in {settings.region} has {describe_terms(spec.security_group_terms)}; "
-            "tag the groups, or correct spec.securityGroupSelectorTerms",
-        )
-        vpcs = {subnet.vpc_id for subnet in subnets}
-        if stray := next((group for group in groups if vpcs and group.vpc_id and group.vpc_id not in vpcs), None):
-            message = (
-                f"{stray.id} is in {stray.vpc_id} and the subnets are in {', '.join(sorted(vpcs))}, so no instance "
-                "can have both; narrow spec.securityGroupSelectorTerms"
-            )
-            has_groups = Condition(GROUPS_READY, FALSE, "SecurityGroupInOtherVPC", message)
-        images, has_images = self._images(node_class, selection, known)
-        if images and selection.unanswered:
-            errors = "; ".join(dict.fromkeys(str(error) for _, error in selection.unanswered))
-            message = f"some images could not be looked up, so the types that need them are not launched: {errors}"
-            has_images = Condition(IMAGES_READY, TRUE, IMAGES_INCOMPLETE, message)
+        subnets, has_subnets, groups, has_groups = resolve_network(node_class, selection, settings.region)
+        images, has_images = self.images.resolve(node_class, selection, known)
         profile, has_profile = self._profile(node_class, since)
-        cluster = Cluster(
-            settings.cluster_name,
-            settings.cluster_endpoint,
-            settings.cluster_ca_bundle,
-            settings.cluster_cidr,
-            settings.cluster_dns,
-        )
         interval = min(settings.lookup_interval, settings.subnet_interval)
         placed, has_placement = resolve_group(self._ec2, self._lookups, spec.placement_group, interval, since)
         reserved, has_reserved = resolve_capacity_reservations(
@@ -313,7 +231,7 @@ class Resolver:
         doubted = tuple(serves for serves, _ in selection.unanswered)
         return ResolvedClass(
             node_class,
-            cluster,
+            self.cluster.given(),
             subnets,
             groups,
             images,
@@ -325,58 +243,6 @@ class Resolver:
             placed,
         )
 
-    def _images(
-        self, node_class: EC2NodeClass, selection: Selectors, known: _Known
-    ) -> tuple[tuple[ChosenImage, ...], Condition]:
-        alias, terms = node_class.spec.alias, node_class.spec.image_terms
-        if alias is None:
-            message = f"no available amd64 or arm64 image has {describe_terms(terms)}; correct spec.amiSelectorTerms"
-            return _found(IMAGES_READY, partial(selection.term_images, terms), "AMINotFound", message)
-        try:
-            minor = minor_of(self._kubernetes_version())
-        except AwsError as error:
-            return (), _failed(IMAGES_READY, error)
-        except ValueError as error:
-            return (), Condition(IMAGES_READY, UNKNOWN, "LookupFailed", str(error))
-        if refusal := alias_refusal(alias, minor):
-            return (), Condition(IMAGES_READY, FALSE, "UnsupportedAlias", refusal)
-        message = f"no {alias} image is published for Kubernetes 1.{minor}; use a release that is, or another family"
-
-        def find() -> tuple[ChosenImage, ...]:
-            found = selection.alias_images(alias, minor)
-            return (
-                self._keep_images(found, node_class.meta.uid, selection, known) if alias.version == "latest" else found
-            )
-
-        images, condition = _found(IMAGES_READY, find, "AMINotFound", message)
-        if images and (warning := alias_warning(alias, minor)):
-            return images, Condition(IMAGES_READY, TRUE, "AL2EndOfLife", warning)
-        return images, condition
-
-    def _kubernetes_version(self) -> str:
-        if self._settings.eks_control_plane:
-            interval = _VERSION_INTERVALS * self._settings.lookup_interval
-            try:
-                return self._lookups.get("version", partial(cluster_version, self._session), interval)
-            except AwsError as error:
-                if not error.is_forbidden:
-                    raise
-        return self._settings.kubernetes_version()
-
-    def _keep_images(
-        self, latest: tuple[ChosenImage, ...], uid: str, selection: Selectors, known: _Known
-    ) -> tuple[ChosenImage, ...]:
-        now = self._clock()
-        until = self.images_kept_until.get(uid, int(now) + KEPT_SECONDS)
-        earlier = known.kept_images - {image.id for image in latest} if now < until else frozenset()
-        images = with_kept(latest, selection.images_by_id(earlier))
-        if images != latest:
-            self.images_kept_until[uid] = until
-        elif not selection.unanswered:
-            known.kept_images = frozenset()
-            self.images_kept_until.pop(uid, None)
-        return images
-
     def _profile(self, node_class: EC2NodeClass, since: float) -> tuple[str, Condition]:
         role = node_class.spec.role
         if not role or self._settings.is_read_only:
@@ -387,20 +253,20 @@ class Resolver:
             name = self._lookups.get(("profile", node_class.meta.uid, role), ensure, interval, since)
         except AwsError as error:
             if error.code != "NoSuchEntity":
-                return "", _failed(PROFILE_READY, error)
+                return "", failed(PROFILE_READY, error)
             message = f"IAM has no role {role}; create it, or correct spec.role ({error})"
             return "", Condition(PROFILE_READY, FALSE, "RoleNotFound", message)
         return name, Condition.met(PROFILE_READY)
 
-    def _validate(self, found: ResolvedClass, known: _Known) -> tuple[ResolvedClass, Condition]:
+    def _validate(self, found: ResolvedClass, known: ClassState) -> tuple[ResolvedClass, Condition]:
         try:
-            found = structs.replace(found, cluster=self._completed(found.cluster, found.node_class.spec.family))
+            found = structs.replace(found, cluster=self.cluster.completed(found.cluster, found.node_class.spec.family))
         except AwsError as error:
-            failure = _failed(VALIDATED, error)
+            failure = failed(VALIDATED, error)
             fix = "outside EKS, set CLUSTER_ENDPOINT and, for AL2023, CLUSTER_CIDR"
             return found, structs.replace(failure, message=f"{failure.message}; {fix}")
         if (unlisted := self._refresher.errors.get(OFFERINGS)) and self._refresher.region_data.zones_by_type is None:
-            return found, _failed(VALIDATED, unlisted)
+            return found, failed(VALIDATED, unlisted)
         if known.validation.due_at <= self._clock():
             self._run_checks(found, known)
         if not known.validation.verdict.is_true:
@@ -409,21 +275,7 @@ class Resolver:
         warned = Condition(VALIDATED, TRUE, "UserDataWarning", " | ".join(warnings))
         return found, warned if warnings else Condition.met(VALIDATED)
 
-    def _completed(self, given: Cluster, family: Family) -> Cluster:
-        has_enough = given.endpoint and given.ca_bundle and (given.service_cidr or family is not Family.AL2023)
-        if has_enough or family is Family.CUSTOM:
-            return given
-        interval = _CLUSTER_INTERVALS * self._settings.lookup_interval
-        eks = self._lookups.get("cluster", partial(describe_cluster, self._session, given.name), interval)
-        return Cluster(
-            given.name,
-            given.endpoint or eks.endpoint,
-            given.ca_bundle or eks.ca_bundle,
-            given.service_cidr or eks.service_cidr,
-            given.dns_ip,
-        )
-
-    def _run_checks(self, found: ResolvedClass, known: _Known) -> None:
+    def _run_checks(self, found: ResolvedClass, known: ClassState) -> None:
         spec, context, now = found.node_class.spec, known.context, self._clock()
         if problem := tag_problem(found.node_class):
             known.validation.conclude(Condition(VALIDATED, FALSE, "TagValidationFailed", f"spec.tags: {problem}"), now)

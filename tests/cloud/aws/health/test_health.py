@@ -1,7 +1,9 @@
 import base64
+from unittest.mock import Mock
 
 import pytest
 
+from rabbet.cloud.aws.errors import AwsError
 from rabbet.cloud.aws.instance_types.saved_state import read_cloud_state
 from rabbet.cloud.aws.user_data.bootstrap import Cluster
 from rabbet.cloud.provider import CloudError, StatusCheck
@@ -107,10 +109,37 @@ def test_a_role_that_may_not_describe_the_cluster_loses_only_the_setting_that_ne
     assert read_cloud_state(provider.dump_state()).denied_actions == ("eks:DescribeCluster",)
 
 
-def test_the_cas_hash_goes_by_its_certificates_and_not_by_how_they_are_written():
-    def ca_hash(*bodies):
-        pem = "".join(f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in bodies)
-        return Cluster("demo", "", base64.b64encode(pem.encode()).decode()).ca_hash
+def trusting(*bodies):
+    pem = "".join(f"-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n" for body in bodies)
+    return Cluster("demo", "https://127.0.0.1", base64.b64encode(pem.encode()).decode(), "127.200.0.0/16")
 
+
+def ca_hash(*bodies):
+    return trusting(*bodies).ca_hash
+
+
+@pytest.mark.parametrize("current", ["b2xk", "bmV3"])
+def test_a_ca_that_was_read_long_ago_is_read_again_before_it_drifts_a_node(new_provider, clock, monkeypatch, current):
+    eks = Mock(return_value=trusting("b2xk"))
+    monkeypatch.setattr("rabbet.cloud.aws.nodeclass.cluster_lookup.describe_cluster", eks)
+    provider, on_nodes = new_provider(), {ca_hash("b2xk"), ca_hash("bmV3")}
+    ready(provider)
+    clock.advance(3600)
+    assert provider.cluster_ca_hash(node_class(), {ca_hash("b2xk")}) == ca_hash("b2xk")
+
+    eks.side_effect = AwsError("DescribeCluster", "ServerException", "down")
+    for _ in range(2):
+        assert provider.cluster_ca_hash(node_class(), on_nodes) == ""
+        ready(provider)
+    eks.side_effect, eks.return_value = None, trusting(current)
+    clock.advance(120)
+    for _ in range(5):
+        found = provider.cluster_ca_hash(node_class(), on_nodes)
+        ready(provider)
+
+    assert (found, eks.call_count) == (ca_hash(current), 3)
+
+
+def test_the_cas_hash_goes_by_its_certificates_and_not_by_how_they_are_written():
     assert ca_hash("b2xk", "bmV3") == ca_hash("bm\r\nV3", "b2xk") != ca_hash("b2xk")
     assert ca_hash() == ""
