@@ -2,8 +2,6 @@
 
 import gc
 import os
-import signal
-import threading
 from datetime import timedelta
 
 import structlog
@@ -35,6 +33,7 @@ from provisioner.provisioning.gang_launches import GangLaunchController
 from provisioner.provisioning.static_pools import StaticPoolController
 from provisioner.runtime.context import Context
 from provisioner.runtime.leadership import Leadership
+from provisioner.runtime.process import serve_probes_or_exit, stop_event
 from provisioner.runtime.stand_down import StandDown
 from provisioner.settings import ProvisionerSettings
 from provisioner.termination.controller import TerminationController
@@ -43,7 +42,6 @@ from rabbet.kube.events import EventRecorder
 from rabbet.kube.gates import GateSweeper
 from rabbet.program.logs import configure_logs
 from rabbet.program.memory import limit_heap_growth
-from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
 from rabbet.program.start import connect
 from rabbet.schema.scheduler_config import default_spreads
@@ -90,15 +88,9 @@ def main() -> None:
     stand_down = StandDown(client, informers, leadership.standby, context.events)
     REGISTRY.register(StateMetrics(context))
     REGISTRY.register(CostMetrics(context, SavingsController(context)))
-    try:
-        serve_probes(settings, lambda: informers.is_fresh, TextMetrics(context))
-    except OSError as error:
-        log.error("cannot listen on METRICS_PORT or HEALTH_PROBE_PORT", error=str(error))
-        raise SystemExit(2) from error
+    serve_probes_or_exit(settings, lambda: informers.is_fresh, TextMetrics(context))
 
-    stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+    stopping = stop_event()
     gc.freeze()  # What has been imported is here for good, and need not be scanned at each collection.
     informers.start()
     if settings.launch_ahead:

@@ -1,6 +1,5 @@
 """A headless Chromium, driven over its DevTools pipe. It can reach no host."""
 
-import base64
 import itertools
 import json
 import os
@@ -56,10 +55,6 @@ class Tab:
 
     def evaluate(self, expression):
         return self.call("Runtime.evaluate", expression=expression, returnByValue=True)["result"]["value"]
-
-    def screenshot(self, width, height, scale=1):
-        clip = {"x": 0, "y": 0, "width": width, "height": height, "scale": scale}
-        return base64.b64decode(self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)["data"])
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import gc
 import os
 import queue
-import signal
 import threading
 from collections.abc import Sequence
 
@@ -17,6 +16,7 @@ from provisioner.observer.forecast import Forecast
 from provisioner.observer.metrics import ObservationMetrics
 from provisioner.observer.saved_nodes import SavedNode, saved_nodes
 from provisioner.observer.settings import ObserverSettings
+from provisioner.runtime.process import serve_probes_or_exit, stop_event
 from provisioner.simulation.clock import RealClock
 from rabbet.api.meta import READY, is_true
 from rabbet.cloud.aws.api.kind import EC2_NODE_CLASS
@@ -25,7 +25,6 @@ from rabbet.kube.client import ApiError, Client
 from rabbet.kube.loops import run_forever
 from rabbet.program.logs import configure_logs
 from rabbet.program.memory import limit_heap_growth
-from rabbet.program.probes import serve_probes
 from rabbet.program.settings import load_settings
 from rabbet.program.start import connect
 from rabbet.schema.scheduler_config import default_spreads
@@ -115,15 +114,9 @@ def main() -> None:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(ObservationMetrics(observer.observation))
-    try:
-        serve_probes(settings, lambda: observer.observation() is not None, registry=registry)
-    except OSError as error:
-        log.error("cannot listen on METRICS_PORT or HEALTH_PROBE_PORT", error=str(error))
-        raise SystemExit(2) from error
+    serve_probes_or_exit(settings, lambda: observer.observation() is not None, registry=registry)
 
-    stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+    stopping = stop_event()
     gc.freeze()
     try:
         observer.start(stopping)

@@ -113,11 +113,15 @@ class Context:
 
         `name` is the `controller` label of its metrics. The retries are in seconds.
         """
-        queue = self.queues[name] = WorkQueue(name, first_retry=first_retry, longest_retry=longest_retry)
+        queue = self.queues[name] = self._queue(name, reconcile, workers, first_retry, longest_retry)
         for key in initial_keys:
             queue.add(key)
         for connect in watches:
             connect(queue)
+        return queue
+
+    def _queue(self, name: str, reconcile: Reconciler, workers: int, first: float, longest: float) -> WorkQueue:
+        queue = WorkQueue(name, first_retry=first, longest_retry=longest)
         self.on_start(lambda: queue.run(reconcile, workers, self.leadership.wait))
         return queue
 

@@ -13,7 +13,6 @@ from provisioner.provisioning.static_pools import StaticPoolController
 from provisioner.runtime.context import Context
 from provisioner.runtime.leadership import Leadership
 from provisioner.runtime.state_store import StateStore
-from provisioner.runtime.watches import Watch
 from provisioner.settings import ProvisionerSettings
 from provisioner.simulation.api_server import ApiServer
 from provisioner.simulation.clock import Clock
@@ -21,7 +20,7 @@ from rabbet.api.meta import Meta, Object
 from rabbet.cloud.provider import Provider
 from rabbet.kube.events import EventRecorder
 from rabbet.kube.kinds import Kind
-from rabbet.kube.workqueue import FIRST_RETRY, LONGEST_RETRY, Reconciler, WorkQueue
+from rabbet.kube.workqueue import Reconciler, WorkQueue
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -86,22 +85,8 @@ class SimulatedContext(Context):
         for controller in CONTROLLERS:
             controller(self)
 
-    def controller(
-        self,
-        name: str,
-        reconcile: Reconciler,
-        *watches: Watch,
-        initial_keys: Iterable[str] = (),
-        workers: int = 1,
-        first_retry: float = FIRST_RETRY,
-        longest_retry: float = LONGEST_RETRY,
-    ) -> WorkQueue:
-        queue = self.queues[name] = _SerialQueue(name, self.clock, reconcile)
-        for key in initial_keys:
-            queue.add(key)
-        for connect in watches:
-            connect(queue)
-        return queue
+    def _queue(self, name: str, reconcile: Reconciler, workers: int, first: float, longest: float) -> WorkQueue:
+        return _SerialQueue(name, self.clock, reconcile)
 
     def each(self, act: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [act(item) for item in items]
