@@ -15,8 +15,6 @@ from rabbet.api.capacity_buffer import BUFFER_GROUP, BUFFER_KIND, PROVISIONING
 from rabbet.api.commitment import COMMITMENT_GROUP, COMMITMENT_KIND
 from rabbet.api.karpenter.nodeoverlay import OVERLAY_KIND
 from rabbet.cloud.aws.api.schema import ClassSpecManifest
-from rabbet.schema.capacity_buffer import BufferSpecManifest, BufferStatusManifest
-from rabbet.schema.commitment import CommitmentSpec, CommitmentStatus
 from rabbet.schema.fields import (
     Between,
     Cel,
@@ -31,8 +29,10 @@ from rabbet.schema.fields import (
     Version,
     members,
 )
-from rabbet.schema.nodeoverlay import OverlaySpec, OverlayStatus
 from rabbet.schema.nodepool import PoolSpec
+from rabbet.schema.optional_kinds.capacity_buffer import BufferSpecManifest, BufferStatusManifest
+from rabbet.schema.optional_kinds.commitment import CommitmentSpec, CommitmentStatus
+from rabbet.schema.optional_kinds.nodeoverlay import OverlaySpec, OverlayStatus
 from rabbet.schema.status import ClaimSpec, ClaimStatus, ClassStatus, PoolStatus
 
 Schema = dict[str, Any]

@@ -17,7 +17,7 @@ from rabbet.cloud.aws.instance_types.build import RegionCatalog, build_types
 from rabbet.cloud.aws.pricing.price_file import read_prices
 from rabbet.cloud.aws.pricing.prices import ESTIMATE
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
-from rabbet.sandbox.ec2.instance_types import offerings
+from rabbet.sandbox.ec2.catalog.instance_types import offerings
 from rabbet.schema.validate import decode_pool
 
 _REAL_OVERHEADS = Overheads(vm_memory_percent=0.065)

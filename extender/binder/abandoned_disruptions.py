@@ -13,7 +13,7 @@ from rabbet.kube.kinds import NODE
 from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.loops import run_forever
 from rabbet.state.informers import Informers
-from rabbet.state.untaint import reopening_patch
+from rabbet.state.node_patches.untaint import reopening_patch
 
 log = structlog.get_logger()
 

@@ -29,8 +29,8 @@ from rabbet.kube.leader_election import LeaderElection
 from rabbet.kube.loops import run_forever
 from rabbet.scheduling.bind_order import Placement
 from rabbet.scheduling.reservations import owner_key_of
-from rabbet.state.holds import HeldNodes
 from rabbet.state.informers import Informers
+from rabbet.state.node_patches.holds import HeldNodes
 from rabbet.state.state_nodes import is_leaving
 
 log = structlog.get_logger()

@@ -33,7 +33,7 @@ from rabbet.nodeclaim.registration import (
     wait_for_node,
 )
 from rabbet.planner.upkeep import shortened_reservation
-from rabbet.state.holds import HeldNodes
+from rabbet.state.node_patches.holds import HeldNodes
 from rabbet.state.nodepool_readiness import kubelet_of
 
 log = structlog.get_logger()

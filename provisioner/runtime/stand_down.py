@@ -23,9 +23,9 @@ from rabbet.kube.events import EventRecorder
 from rabbet.kube.informer import Informer
 from rabbet.kube.loops import run_forever
 from rabbet.kube.standby import Standby
-from rabbet.state.holds import HeldNodes
 from rabbet.state.informers import InformersWithNodePools
-from rabbet.state.untaint import reopening_patch
+from rabbet.state.node_patches.holds import HeldNodes
+from rabbet.state.node_patches.untaint import reopening_patch
 
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()

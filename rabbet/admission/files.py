@@ -15,10 +15,10 @@ from rabbet.api.requirements import Requirements
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import is_another_providers
 from rabbet.files.documents import Document
-from rabbet.schema.capacity_buffer import read_buffer
-from rabbet.schema.commitment import read_commitment
 from rabbet.schema.findings import Finding, closest, either, finding
-from rabbet.schema.nodeoverlay import read_overlay
+from rabbet.schema.optional_kinds.capacity_buffer import read_buffer
+from rabbet.schema.optional_kinds.commitment import read_commitment
+from rabbet.schema.optional_kinds.nodeoverlay import read_overlay
 from rabbet.schema.validate import CLAIM_KIND, KARPENTER_GROUP, POOL_KIND, Reading, claim_problems
 
 _SUCCESSORS = {"Provisioner": POOL_KIND, "Machine": CLAIM_KIND}

@@ -92,13 +92,13 @@ def _decode_pool(raw: Raw) -> Stored[NodePool]:
 
 
 def _decode_overlay(raw: Raw) -> Stored[NodeOverlay]:
-    from rabbet.schema.nodeoverlay import decode_overlay
+    from rabbet.schema.optional_kinds.nodeoverlay import decode_overlay
 
     return decode_overlay(raw)
 
 
 def _decode_commitment(raw: Raw) -> Stored[Commitment]:
-    from rabbet.schema.commitment import decode_commitment
+    from rabbet.schema.optional_kinds.commitment import decode_commitment
 
     return decode_commitment(raw)
 

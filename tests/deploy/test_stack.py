@@ -9,7 +9,7 @@ from cfnlint import api as cfn_lint
 from cfnlint.decode import cfn_yaml
 
 from rabbet.sandbox.bundled import DEPLOY
-from rabbet.sandbox.ec2.policy import POLICY_FILE, Access, Policy
+from rabbet.sandbox.ec2.iam.policy import POLICY_FILE, Access, Policy
 
 STACK = DEPLOY / "aws" / "cloudformation.yaml"
 TEMPLATE = cfn_yaml.load(STACK)

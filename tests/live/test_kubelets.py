@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from rabbet.sandbox.ec2.images import image_id
+from rabbet.sandbox.ec2.catalog.images import image_id
 from testkit.driver import condition, deployment, holds, pod, until
 from tests.sandbox.user_data_samples import user_data
 

@@ -12,7 +12,7 @@ import yaml
 
 from rabbet.api import names
 from rabbet.sandbox.bundled import DEPLOY
-from rabbet.sandbox.ec2.images import image_id
+from rabbet.sandbox.ec2.catalog.images import image_id
 from testkit.driver import condition, deployment, example, holds, node, until
 from testkit.manifests import node_class, node_pool
 from tests.sandbox.user_data_samples import user_data

@@ -11,7 +11,7 @@ from rabbet.reports.proposal import read_proposal
 from rabbet.reports.status import make_status
 from rabbet.reports.why_node import explain_node
 from rabbet.scheduling.overlays import apply_overlays
-from rabbet.schema.nodeoverlay import decode_overlay
+from rabbet.schema.optional_kinds.nodeoverlay import decode_overlay
 from testkit.manifests import node_overlay
 from tests.builders import replicas
 from tests.reports.views import machine, view

@@ -13,11 +13,11 @@ import msgspec
 import typer
 
 from rabbet.api.resources import CPU, GIB, MEMORY, readable_amount
-from rabbet.cli.commands.freshness import show_freshness
 from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespaceOption, connected
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import PricesOption
 from rabbet.cli.output import give_up, note, print_json, print_notes
+from rabbet.cli.sections.freshness import show_freshness
 from rabbet.reports.wording import HOURS_A_MONTH, counted, extras_sentence, hourly, monthly, some_of
 
 if TYPE_CHECKING:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rabbet.cli.commands.freshness import show_freshness
 from rabbet.cli.commands.plan import show_unschedulable
 from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespaceOption, connected
 from rabbet.cli.display import Screen
 from rabbet.cli.markdown import MarkdownScreen
 from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, give_up, print_json, print_notes
+from rabbet.cli.sections.freshness import show_freshness
 from rabbet.reports.wording import HOURS_A_MONTH, counted, hourly, some_of, span
 
 if TYPE_CHECKING:

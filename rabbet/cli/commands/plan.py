@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rabbet.api.resources import CPU, MEMORY, gpus_in
-from rabbet.cli.commands.commitments import show_commitments
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import FilesOption, MorePathsArgument, PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, give_up, note, print_json, print_notes
+from rabbet.cli.sections.commitments import show_commitments
 from rabbet.reports.wording import HOURS_A_MONTH, counted, extras_sentence, hourly, some_of
 
 if TYPE_CHECKING:

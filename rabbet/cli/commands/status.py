@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rabbet.cli.commands.commitments import show_commitments
-from rabbet.cli.commands.freshness import show_freshness
-from rabbet.cli.commands.observation import show_observation
 from rabbet.cli.connection import ContextOption, KubeconfigOption, SystemNamespaceOption, connected
 from rabbet.cli.display import Cell, Screen
 from rabbet.cli.options import PricesOption
 from rabbet.cli.output import Format, OutputOption, print_json, print_notes
+from rabbet.cli.sections.commitments import show_commitments
+from rabbet.cli.sections.freshness import show_freshness
+from rabbet.cli.sections.observation import show_observation
 from rabbet.reports.wording import HOURS_A_MONTH, counted, extras_sentence, hourly, some_of, span
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from rabbet.cli.commands.freshness import show_freshness
 from rabbet.cli.completion import complete_node, complete_pod
 from rabbet.cli.connection import ContextOption, KubeconfigOption, NamespaceOption, SystemNamespaceOption, connected
 from rabbet.cli.display import Screen
 from rabbet.cli.options import PricesOption
 from rabbet.cli.output import ANSWER_IS_NO, Format, OutputOption, print_json, print_notes
+from rabbet.cli.sections.freshness import show_freshness
 from rabbet.reports.wording import counted, extras_sentence, hourly, moment, span
 
 if TYPE_CHECKING:

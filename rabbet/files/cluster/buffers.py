@@ -17,7 +17,7 @@ from rabbet.api.capacity_buffer import (
 from rabbet.files.by_kind import Manifests
 from rabbet.files.cluster.application import Count, Key, key_of
 from rabbet.files.cluster.pod_defaults import PodDefaults
-from rabbet.schema.capacity_buffer import read_buffer
+from rabbet.schema.optional_kinds.capacity_buffer import read_buffer
 
 
 def read_buffers(

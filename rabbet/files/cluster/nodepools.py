@@ -13,8 +13,8 @@ from rabbet.api.karpenter.stored import Stored
 from rabbet.cloud.cloud import Cloud
 from rabbet.files.by_kind import POOL, Manifests
 from rabbet.files.documents import Document
-from rabbet.schema.commitment import read_commitment
-from rabbet.schema.nodeoverlay import read_overlay
+from rabbet.schema.optional_kinds.commitment import read_commitment
+from rabbet.schema.optional_kinds.nodeoverlay import read_overlay
 from rabbet.schema.validate import Reading, read_pool
 from rabbet.schema.variables import VARIABLE
 

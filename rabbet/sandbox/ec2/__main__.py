@@ -27,7 +27,7 @@ def main() -> None:
     os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
     # Start-up builds large tables that are never freed, and collecting among them is a fifth of its time.
     gc.disable()
-    from rabbet.sandbox.ec2.prices import on_demand_prices
+    from rabbet.sandbox.ec2.catalog.prices import on_demand_prices
     from rabbet.sandbox.ec2.server import SimulatedAws
 
     version = ".".join(arguments.kubernetes_version.removeprefix("v").split(".")[:2])

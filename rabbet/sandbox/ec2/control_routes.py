@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import msgspec
 
-from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.account import ZONE_IDS
+from rabbet.sandbox.ec2.catalog import instance_types
 from rabbet.sandbox.ec2.faults import ActiveFault, Fault
+from rabbet.sandbox.ec2.protocol.wire import service_model
 from rabbet.sandbox.ec2.records import Call, Instance, MachineChanges
 from rabbet.sandbox.ec2.region import Region
-from rabbet.sandbox.ec2.wire import service_model
 
 _LONGEST_WAIT_SECONDS = 30
 

@@ -1,13 +1,13 @@
 """The EC2 calls that describe, tag, stop and terminate instances."""
 
-from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import ZONE_IDS
 from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.instances import Host, Instances
+from rabbet.sandbox.ec2.launch.spot_requests import spot_request_id
 from rabbet.sandbox.ec2.placement.groups import PlacementGroups
 from rabbet.sandbox.ec2.placement.status_checks import status_of
-from rabbet.sandbox.ec2.spot_requests import spot_request_id
-from rabbet.sandbox.ec2.wire import AwsError, Document, tag_list
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, tag_list
 
 MAX_IDS = 1000
 _MOST_STATUS_IDS = 100

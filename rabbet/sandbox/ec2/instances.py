@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.account import REGION
+from rabbet.sandbox.ec2.catalog import instance_types
+from rabbet.sandbox.ec2.catalog.images import Image
 from rabbet.sandbox.ec2.faults import Fault, FaultList
-from rabbet.sandbox.ec2.images import Image
-from rabbet.sandbox.ec2.launch_templates import LaunchSettings
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchSettings
 from rabbet.sandbox.ec2.network import Network, Subnet
+from rabbet.sandbox.ec2.protocol.wire import AwsError, new_id
 from rabbet.sandbox.ec2.queues import Queues
 from rabbet.sandbox.ec2.records import Instance, Machine
-from rabbet.sandbox.ec2.wire import AwsError, new_id
 
 PENDING_SECONDS = 0.5
 SHUTTING_DOWN_SECONDS = 0.5

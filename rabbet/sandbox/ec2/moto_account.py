@@ -19,7 +19,7 @@ from rabbet.sandbox.ec2.account import (
     REGION,
     ZONE_IDS,
 )
-from rabbet.sandbox.ec2.wire import AwsError, Document, Request, Response
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, Request, Response
 
 # moto's state is global, so each simulation in a process gets an account of its own.
 _ACCOUNT_IDS = itertools.count(123456789012)

@@ -4,11 +4,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
-from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import ZONE_IDS
 from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.moto_account import MotoAccount
-from rabbet.sandbox.ec2.wire import Document, tag_list
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import Document, tag_list
 
 _RESERVED_AT_START = 4
 _RESERVED = 5

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from rabbet.sandbox.ec2.account import QUEUE_NAME, REGION
-from rabbet.sandbox.ec2.wire import AwsError, Document, Request, timestamp
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, Request, timestamp
 
 RETENTION_SECONDS = 300
 _DEFAULT_VISIBILITY_SECONDS = 30

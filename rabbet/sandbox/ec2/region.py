@@ -5,29 +5,30 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from rabbet.sandbox.ec2 import instance_types, wire
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, CONTROLLER_KEY_ID, REGION, SERVICE_CIDR
 from rabbet.sandbox.ec2.capacity_reservations.calls import CapacityReservationCalls
 from rabbet.sandbox.ec2.capacity_reservations.store import CapacityReservations
+from rabbet.sandbox.ec2.catalog import instance_types
+from rabbet.sandbox.ec2.catalog.images import Images
+from rabbet.sandbox.ec2.catalog.prices import Prices
 from rabbet.sandbox.ec2.faults import FaultList
-from rabbet.sandbox.ec2.fleets import Fleets
-from rabbet.sandbox.ec2.images import Images
+from rabbet.sandbox.ec2.iam.permissions import Permissions, denial
 from rabbet.sandbox.ec2.instance_calls import InstanceCalls
 from rabbet.sandbox.ec2.instances import Host, Instances, Order
-from rabbet.sandbox.ec2.launch_checks import LaunchChecks
-from rabbet.sandbox.ec2.launch_templates import LaunchSettings, LaunchTemplates
+from rabbet.sandbox.ec2.launch.fleets import Fleets
+from rabbet.sandbox.ec2.launch.launch_checks import LaunchChecks
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchSettings, LaunchTemplates
+from rabbet.sandbox.ec2.launch.spot_requests import describe_spot_requests
 from rabbet.sandbox.ec2.moto_account import MotoAccount
 from rabbet.sandbox.ec2.network import Network
-from rabbet.sandbox.ec2.permissions import Permissions, denial
 from rabbet.sandbox.ec2.placement.groups import PlacementGroups
 from rabbet.sandbox.ec2.placement.zonal_shifts import ZonalShifts
-from rabbet.sandbox.ec2.prices import Prices
+from rabbet.sandbox.ec2.protocol import wire
+from rabbet.sandbox.ec2.protocol.rate_limits import TERMINATED_INSTANCES, UNFILTERED_LISTING, RateLimits
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, Request, Response
 from rabbet.sandbox.ec2.queues import Queues
-from rabbet.sandbox.ec2.rate_limits import TERMINATED_INSTANCES, UNFILTERED_LISTING, RateLimits
 from rabbet.sandbox.ec2.records import Call, Cluster
-from rabbet.sandbox.ec2.spot_requests import describe_spot_requests
 from rabbet.sandbox.ec2.tags import check_tags
-from rabbet.sandbox.ec2.wire import AwsError, Document, Request, Response
 
 _CALLS_KEPT = 100_000
 _SERVER_STATUSES = {"InternalError": 500, "InternalFailure": 500, "ServiceUnavailable": 503, "Unavailable": 503}

@@ -14,15 +14,16 @@ import msgspec
 import structlog
 from botocore.config import Config
 
-from rabbet.sandbox.ec2 import account, wire
+from rabbet.sandbox.ec2 import account
+from rabbet.sandbox.ec2.catalog.prices import on_demand_prices
 from rabbet.sandbox.ec2.control import PREFIX, Ec2Control
 from rabbet.sandbox.ec2.control_routes import ControlRoutes
 from rabbet.sandbox.ec2.faults import ActiveFault
-from rabbet.sandbox.ec2.prices import on_demand_prices
+from rabbet.sandbox.ec2.protocol import wire
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Request, Response
 from rabbet.sandbox.ec2.queues import queue_name
 from rabbet.sandbox.ec2.records import Cluster
 from rabbet.sandbox.ec2.region import Region
-from rabbet.sandbox.ec2.wire import AwsError, Request, Response
 
 log = structlog.get_logger()
 _TICK_SECONDS = 0.1

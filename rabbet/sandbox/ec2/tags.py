@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rabbet.sandbox.ec2.wire import AwsError, Document, tags_by_resource
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, tags_by_resource
 
 MAX_TAGS = 50
 

@@ -7,7 +7,7 @@ import yaml
 from typer.testing import CliRunner
 
 from rabbet.cli.main import app
-from rabbet.schema.commitment import read_commitment
+from rabbet.schema.optional_kinds.commitment import read_commitment
 from testkit.driver import deployment
 from testkit.manifests import commitment, node_pool
 

@@ -3,8 +3,8 @@ import base64
 import pytest
 
 from rabbet.sandbox.ec2.account import CONTROLLER_KEY_ID, REGION
+from rabbet.sandbox.ec2.catalog.images import image_id
 from rabbet.sandbox.ec2.faults import Fault
-from rabbet.sandbox.ec2.images import image_id
 from rabbet.sandbox.ec2.server import SimulatedAws
 
 OWNED = {"kubernetes.io/cluster/demo": "owned", "eks:eks-cluster-name": "demo", "karpenter.sh/nodepool": "default"}

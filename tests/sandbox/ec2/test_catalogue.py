@@ -4,7 +4,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from rabbet.sandbox.ec2.account import CONTROLLER_KEY_ID
-from rabbet.sandbox.ec2.images import Images
+from rabbet.sandbox.ec2.catalog.images import Images
 
 EKS = "/aws/service/eks/optimized-ami"
 

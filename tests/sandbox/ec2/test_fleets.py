@@ -3,7 +3,7 @@ import threading
 import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
 
-from rabbet.sandbox.ec2.images import image_id
+from rabbet.sandbox.ec2.catalog.images import image_id
 
 SIZES = ("m5.xlarge/a", "m5.large/a", "m5.2xlarge/a")
 

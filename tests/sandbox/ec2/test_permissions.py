@@ -6,7 +6,7 @@ from botocore.exceptions import ClientError
 
 from rabbet.cloud.aws import clients
 from rabbet.sandbox.ec2.account import CONTROLLER_KEY_ID
-from rabbet.sandbox.ec2.policy import POLICY_FILE, Access, Policy
+from rabbet.sandbox.ec2.iam.policy import POLICY_FILE, Access, Policy
 
 PROFILE_TAGS = {
     "kubernetes.io/cluster/demo": "owned",

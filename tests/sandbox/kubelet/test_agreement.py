@@ -11,8 +11,8 @@ from rabbet.cloud.aws.api.ec2nodeclass import ClassSpec, Family
 from rabbet.cloud.aws.instance_types.offline import offline_types
 from rabbet.cloud.aws.user_data import bootstrap
 from rabbet.cloud.aws.user_data.render import render_user_data
-from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.account import REGION, SERVICE_CIDR
+from rabbet.sandbox.ec2.catalog import instance_types
 from rabbet.sandbox.ec2.records import Cluster, Machine
 from rabbet.sandbox.kubelet.node_size import capacity_and_allocatable
 from rabbet.sandbox.kubelet.user_data import read_user_data

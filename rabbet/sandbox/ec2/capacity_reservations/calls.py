@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from rabbet.sandbox.ec2 import instance_types, listing
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
 from rabbet.sandbox.ec2.capacity_reservations.store import (
     CAPACITY_BLOCK,
@@ -11,10 +10,12 @@ from rabbet.sandbox.ec2.capacity_reservations.store import (
     CapacityReservation,
     CapacityReservations,
 )
+from rabbet.sandbox.ec2.catalog import instance_types
 from rabbet.sandbox.ec2.faults import FaultList
 from rabbet.sandbox.ec2.instances import Instances
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, new_id, service_model, tag_list, tags_by_resource
 from rabbet.sandbox.ec2.tags import check_tag_specifications
-from rabbet.sandbox.ec2.wire import AwsError, Document, new_id, service_model, tag_list, tags_by_resource
 
 MAX_COUNT = 1000
 _FILTERS = {

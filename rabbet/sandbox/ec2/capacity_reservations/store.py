@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rabbet.sandbox.ec2.instances import Host, Instances
-from rabbet.sandbox.ec2.launch_templates import LaunchSettings
-from rabbet.sandbox.ec2.wire import AwsError, new_id
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchSettings
+from rabbet.sandbox.ec2.protocol.wire import AwsError, new_id
 
 CAPACITY_BLOCK = "capacity-block"
 INTERRUPTIBLE = "interruptible-capacity-reservation"

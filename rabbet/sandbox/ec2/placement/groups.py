@@ -5,12 +5,12 @@ from collections import Counter
 
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import REGION
 from rabbet.sandbox.ec2.instances import Host, Instances
-from rabbet.sandbox.ec2.launch_templates import LaunchSettings
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchSettings
 from rabbet.sandbox.ec2.moto_account import MotoAccount
-from rabbet.sandbox.ec2.wire import AwsError, Document, new_id, tag_list, tags_by_resource
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, new_id, tag_list, tags_by_resource
 
 _MOST_GROUPS, _LONGEST_NAME = 500, 255
 _MOST_PARTITIONS, _USUAL_PARTITIONS = 7, 2

@@ -2,8 +2,8 @@
 
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from rabbet.sandbox.ec2.launch_templates import LaunchSettings
-from rabbet.sandbox.ec2.wire import AwsError
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchSettings
+from rabbet.sandbox.ec2.protocol.wire import AwsError
 
 _ABOUT_ADDRESSES = (
     *("AssociatePublicIpAddress", "ConnectionTrackingSpecification"),

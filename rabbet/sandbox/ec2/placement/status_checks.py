@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rabbet.sandbox.ec2.faults import ActiveFault, FaultList
 from rabbet.sandbox.ec2.instances import Host
-from rabbet.sandbox.ec2.wire import Document
+from rabbet.sandbox.ec2.protocol.wire import Document
 
 _SUMMARIES = {"instance": "InstanceStatus", "system": "SystemStatus", "ebs": "AttachedEbsStatus"}
 _FAILING_SECONDS, _NOTICE_SECONDS = 120, 14 * 86_400

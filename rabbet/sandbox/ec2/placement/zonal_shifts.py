@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, ZONE_IDS
 from rabbet.sandbox.ec2.faults import FaultList
-from rabbet.sandbox.ec2.wire import AwsError, Document, Request
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, Request
 
 _LONGEST_SECONDS, _USUAL_SECONDS = 72 * 3600, 3600
 

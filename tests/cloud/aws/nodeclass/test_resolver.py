@@ -11,7 +11,7 @@ from rabbet.api.meta import Condition, find_condition
 from rabbet.cloud.aws.api.ec2nodeclass import Alias, ConnectionTracking, Disk, Family, MetadataOptions, SelectorTerm
 from rabbet.cloud.aws.instance_details import InstanceDetails
 from rabbet.cloud.provider import CloudError
-from rabbet.sandbox.ec2.images import image_id
+from rabbet.sandbox.ec2.catalog.images import image_id
 from tests.builders import resources
 from tests.cloud.aws.fixtures import A, node_class, ready, request, types_of
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.faults import FaultList
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, new_id, tag_list, tags_by_resource
 from rabbet.sandbox.ec2.tags import check_tag_specifications
-from rabbet.sandbox.ec2.wire import AwsError, Document, new_id, tag_list, tags_by_resource
 
 MAX_USER_DATA_BYTES = 16_384
 MAX_TEMPLATES = 5_000

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.account import REGION
 from rabbet.sandbox.ec2.capacity_reservations.store import CapacityReservation
+from rabbet.sandbox.ec2.catalog import instance_types
+from rabbet.sandbox.ec2.catalog.images import Image, Images
 from rabbet.sandbox.ec2.faults import ActiveFault, FaultList
-from rabbet.sandbox.ec2.fleet_request import FleetRequest, Override
-from rabbet.sandbox.ec2.images import Image, Images
+from rabbet.sandbox.ec2.iam.permissions import denial
 from rabbet.sandbox.ec2.instances import Instances
-from rabbet.sandbox.ec2.launch_templates import LaunchSettings
+from rabbet.sandbox.ec2.launch.fleet_request import FleetRequest, Override
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchSettings
 from rabbet.sandbox.ec2.moto_account import MotoAccount
 from rabbet.sandbox.ec2.network import Network, Subnet
-from rabbet.sandbox.ec2.permissions import denial
 from rabbet.sandbox.ec2.placement.groups import SPREAD_IS_FULL, PlacementGroups
 from rabbet.sandbox.ec2.placement.interfaces import check_interfaces
-from rabbet.sandbox.ec2.wire import AwsError, Document
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document
 
 
 @dataclass(frozen=True)

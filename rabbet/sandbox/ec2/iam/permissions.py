@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rabbet.sandbox.ec2.account import CLUSTER_NAME, REGION
-from rabbet.sandbox.ec2.launch_templates import LaunchSettings, LaunchTemplate
+from rabbet.sandbox.ec2.iam.policy import Access, Policy
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchSettings, LaunchTemplate
 from rabbet.sandbox.ec2.moto_account import MotoAccount
-from rabbet.sandbox.ec2.policy import Access, Policy
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Request, tag_map, tags_by_resource
 from rabbet.sandbox.ec2.queues import queue_name
-from rabbet.sandbox.ec2.wire import AwsError, Request, tag_map, tags_by_resource
 
 Tags = Mapping[str, str]
 _DENIAL_CODES = {"ec2": "UnauthorizedOperation", "iam": "AccessDenied", "sqs": "AccessDenied"}

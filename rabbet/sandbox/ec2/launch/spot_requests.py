@@ -1,8 +1,8 @@
 """DescribeSpotInstanceRequests. Each spot instance of a fleet has a one-time request, tagged by its launch template."""
 
-from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.instances import Host, Instances
-from rabbet.sandbox.ec2.wire import AwsError, Document, tag_list, tags_by_resource
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, tag_list, tags_by_resource
 
 _LISTED_AFTER_TERMINATION_SECONDS = 4 * 3600
 _FILTERS = {

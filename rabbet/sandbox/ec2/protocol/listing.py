@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from rabbet.sandbox.ec2.wire import AwsError, Document
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document
 
 MAX_FILTER_VALUES = 200
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.capacity_reservations.store import CAPACITY_BLOCK, INTERRUPTIBLE, target_of
-from rabbet.sandbox.ec2.launch_templates import LaunchTemplate, LaunchTemplates
+from rabbet.sandbox.ec2.catalog import instance_types
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchTemplate, LaunchTemplates
 from rabbet.sandbox.ec2.network import Subnet
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, tags_by_resource
 from rabbet.sandbox.ec2.tags import check_tag_specifications
-from rabbet.sandbox.ec2.wire import AwsError, Document, tags_by_resource
 
 MAX_CONFIGS = 50
 MAX_TARGET_CAPACITY = 10_000

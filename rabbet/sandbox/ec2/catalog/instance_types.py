@@ -7,10 +7,10 @@ from typing import Any
 
 from moto.ec2.models.instance_types import INSTANCE_TYPE_OFFERINGS, INSTANCE_TYPES
 
-from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, service_model
 from rabbet.sandbox.ec2.records import Hardware
-from rabbet.sandbox.ec2.wire import AwsError, Document, service_model
 
 # Left out because botocore takes seconds to parse the full answer, in every program that starts.
 _TRIMMED = frozenset(

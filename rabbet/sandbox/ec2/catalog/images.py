@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from rabbet.sandbox.ec2 import listing
 from rabbet.sandbox.ec2.account import DISCOVERY_TAGS, REGION
 from rabbet.sandbox.ec2.faults import FaultList
-from rabbet.sandbox.ec2.wire import AwsError, Document, new_id, tag_list, tag_map, timestamp
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, new_id, tag_list, tag_map, timestamp
 
 LAST_AL2_MINOR = 32
 FIRST_WINDOWS_2025_MINOR = 35

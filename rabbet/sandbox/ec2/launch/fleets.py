@@ -7,18 +7,18 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rabbet.sandbox.ec2 import instance_types
 from rabbet.sandbox.ec2.capacity_reservations.store import CapacityReservations
+from rabbet.sandbox.ec2.catalog import instance_types
+from rabbet.sandbox.ec2.catalog.prices import Prices
 from rabbet.sandbox.ec2.faults import Fault, FaultList
-from rabbet.sandbox.ec2.fleet_request import FleetRequest, Override, read_fleet_request
+from rabbet.sandbox.ec2.iam.permissions import Permissions, denial
 from rabbet.sandbox.ec2.instances import Instances, Order
-from rabbet.sandbox.ec2.launch_checks import LaunchChecks, Supply
-from rabbet.sandbox.ec2.launch_templates import LaunchTemplates
+from rabbet.sandbox.ec2.launch.fleet_request import FleetRequest, Override, read_fleet_request
+from rabbet.sandbox.ec2.launch.launch_checks import LaunchChecks, Supply
+from rabbet.sandbox.ec2.launch.launch_templates import LaunchTemplates
 from rabbet.sandbox.ec2.network import Network
-from rabbet.sandbox.ec2.permissions import Permissions, denial
-from rabbet.sandbox.ec2.prices import Prices
-from rabbet.sandbox.ec2.rate_limits import LAUNCHED_INSTANCES, RateLimits
-from rabbet.sandbox.ec2.wire import AwsError, Document, new_id
+from rabbet.sandbox.ec2.protocol.rate_limits import LAUNCHED_INSTANCES, RateLimits
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document, new_id
 
 MAX_TOKEN_LENGTH = 64
 _UNPRICED = 10_000.0

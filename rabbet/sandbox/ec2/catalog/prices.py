@@ -8,10 +8,11 @@ from pathlib import Path
 from rabbet.cloud.aws.api.catalog import bundled_hardware
 from rabbet.cloud.aws.pricing.estimate import estimated_price
 from rabbet.cloud.aws.pricing.price_file import read_prices
-from rabbet.sandbox.ec2 import instance_types, listing
 from rabbet.sandbox.ec2.account import REGION, ZONE_IDS
+from rabbet.sandbox.ec2.catalog import instance_types
 from rabbet.sandbox.ec2.placement.groups import can_be_dedicated
-from rabbet.sandbox.ec2.wire import AwsError, Document
+from rabbet.sandbox.ec2.protocol import listing
+from rabbet.sandbox.ec2.protocol.wire import AwsError, Document
 
 PRICING_REGIONS = ("us-east-1", "eu-central-1", "ap-south-1")
 _DEDICATED_MARKUP = 1.06

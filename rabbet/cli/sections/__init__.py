@@ -1,0 +1,1 @@
+"""The parts of their output that several commands print."""

@@ -1,0 +1,1 @@
+"""What the simulated region offers: images, instance types and prices."""

@@ -1,0 +1,1 @@
+"""Whether the simulated role may make a call."""

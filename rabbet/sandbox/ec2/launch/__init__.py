@@ -1,0 +1,1 @@
+"""Simulated launches: fleets, launch templates and spot requests."""

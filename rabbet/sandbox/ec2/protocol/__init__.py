@@ -1,0 +1,1 @@
+"""What AWS's calls share: wire formats, filters, pages and rate limits."""

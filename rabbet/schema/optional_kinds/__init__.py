@@ -1,0 +1,1 @@
+"""The kinds that a cluster can do without, as people write them."""

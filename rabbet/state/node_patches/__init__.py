@@ -1,0 +1,1 @@
+"""The changes to a node that more than one program makes."""
