@@ -34,7 +34,12 @@ def decide(
     is_out_of_time: Callable[[], bool] = lambda: False,
     timed: Callable[[Method], AbstractContextManager[object]] = nullcontext,
 ) -> Decision:
-    stays = {host.name: found for host in inputs.snapshot.hosts if (found := own_blockers(host, inputs))}
+    """`is_out_of_time` may block while more urgent work runs, so it is also called where the pass cannot stop."""
+    stays = {}
+    for host in inputs.snapshot.hosts:
+        is_out_of_time()
+        if found := own_blockers(host, inputs):
+            stays[host.name] = found
     free: dict[Method, list[Candidate]] = {method: [] for method in Method}
     for name, candidate in inputs.candidates.items():
         if name not in stays:
