@@ -315,8 +315,8 @@ BAD = [
     floor("limit in GB", pool({"spec.limits": {"memory": "100GB"}}), "spec.limits.memory", "400Gi"),
     floor("fractional limit", pool({"spec.limits": {"cpu": 1.5}}), "spec.limits.cpu", '"1.5"'),
     bad("negative limit", pool({"spec.limits": {"cpu": -1}}), "spec.limits.cpu", "negative"),
-    bad("replicas and weight", pool({"spec.replicas": 3, "spec.weight": 1}), "spec.weight", "replicas"),
-    bad("replicas and cpu", pool({"spec.replicas": 3, "spec.limits": {"cpu": "8"}}), "spec.limits.cpu", "nodes"),
+    floor("replicas and weight", pool({"spec.replicas": 3, "spec.weight": 1}), "spec.weight", "replicas"),
+    floor("replicas and cpu", pool({"spec.replicas": 3, "spec.limits": {"cpu": "8"}}), "spec.limits.cpu", "nodes"),
     floor("unquoted budget", pool(budget(nodes=5)), f"{BUDGETS}[0].nodes", "in quotes"),
     floor("budget over all", pool(budget(nodes="101%")), f"{BUDGETS}[0].nodes", "100%"),
     floor("unknown reason", pool(budget(reasons=["Expired"])), f"{BUDGETS}[0].reasons[0]", "Drifted"),
@@ -520,7 +520,7 @@ BAD = [
         "spec.capacityReservationSelectorTerms[0]",
         "selects nothing in particular",
     ),
-    bad(
+    floor(
         "reservation id with tags",
         node_class({"spec.capacityReservationSelectorTerms": [{"id": "cr-1", "tags": {"a": "b"}}]}),
         "spec.capacityReservationSelectorTerms[0].id",

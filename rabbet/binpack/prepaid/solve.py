@@ -23,7 +23,7 @@ _REPACKINGS = 40
 
 def solve_with(problem: Problem, allowances: Allowances, improve: bool, is_overdue: IsOverdue = never) -> Packing:
     # One that covers every offering favours none.
-    selective = allowances.only(~allowances.covers.all(axis=1))
+    selective = allowances.only(~np.asarray(allowances.covers.all(axis=1)))
     if not len(selective.left):
         return solve(problem, improve, is_overdue).packing
     bill, mixes = partial(allowances.bill, problem), NodeMix(problem, allowances)
