@@ -514,7 +514,7 @@ BAD = [
     ),
     bad("mime without parts", old_class({"spec.userData": f"{_MIME}echo"}), "spec.userData", "boundary"),
     bad("large user data", node_class({"spec.userData": "#" * 16000}), "spec.userData", "16,384"),
-    bad(
+    floor(
         "reservation of an owner alone",
         node_class({"spec.capacityReservationSelectorTerms": [{"ownerID": "111122223333"}]}),
         "spec.capacityReservationSelectorTerms[0]",
