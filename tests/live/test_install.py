@@ -83,7 +83,8 @@ def test_helm_installs_upgrades_and_uninstalls_keeping_its_certificates_and_at_l
 
     assert installed(cluster) == set()
     cluster.apply(example())
-    assert [crd["metadata"].get("deletionTimestamp") for crd in cluster.list("CustomResourceDefinition")] == [None] * 3
+    deletions = [crd["metadata"].get("deletionTimestamp") for crd in cluster.list("CustomResourceDefinition")]
+    assert deletions == [None] * len(installation.crds())
 
 
 def test_the_plain_yaml_applies_without_a_warning_stays_in_sync_and_can_be_taken_away(control_plane):
