@@ -8,9 +8,9 @@ from rabbet.scheduling.trend import Trend
 
 # These four were tuned with `python -m benchmarks.simulation`.
 _EVICTED_AGAIN = 2
-_WHILE_CHANGING = 2
+_WHILE_CHANGING = 2.3
 _PER_RISE = 60
-_PER_FALL = 10
+_PER_FALL = 12
 
 _JOB_TIME_PER_EVICTION = timedelta(minutes=2)
 _QUICK_START = timedelta(seconds=15)

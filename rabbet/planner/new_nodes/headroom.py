@@ -18,7 +18,7 @@ from rabbet.scheduling.evictability import is_movable
 from rabbet.scheduling.snapshot import Snapshot, StateNode
 from rabbet.scheduling.trend import Trend
 
-_MINUTES_AHEAD = 0.6
+_MINUTES_AHEAD = 0.7
 """Sizes double, so a node is mostly given more than it asks for: about a minute of growth."""
 _SHARE_OF_LIMITS = 0.5
 """Of what the plan leaves of a NodePool's limits. The next pods may need another zone or type."""
