@@ -37,18 +37,18 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: billing
+  name: invoices
 spec:
   replicas: 6
   selector:
-    matchLabels: {app: billing}
+    matchLabels: {app: invoices}
   template:
     metadata:
-      labels: {app: billing}
+      labels: {app: invoices}
     spec:
       nodeSelector: {karpenter.sh/nodepool: covered}
       containers:
-        - name: billing
+        - name: invoices
           image: registry.k8s.io/pause:3.10
           resources:
             requests: {cpu: 1, memory: 2Gi}

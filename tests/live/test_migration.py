@@ -28,7 +28,8 @@ def replace_crds(cluster, crds):
         path = cluster.path("CustomResourceDefinition", crd["metadata"]["name"])
         stored = cluster.request("GET", path)
         cluster.request("PUT", path, {**stored, "spec": crd["spec"]})
-    served = {version["name"] for crd in crds for version in crd["spec"]["versions"]}
+    # NodeOverlay's version is served throughout.
+    served = {"v1alpha1"} | {version["name"] for crd in crds for version in crd["spec"]["versions"]}
     until(
         lambda: {v["version"] for v in cluster.request("GET", "/apis/karpenter.sh")["versions"]} == served, "the CRDs"
     )
