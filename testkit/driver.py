@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -202,9 +203,10 @@ class Cluster(Objects):
         return self.run(self.layout.bin_dir / "kubectl", *arguments, stdin=stdin, check=check)
 
     def run(self, *argv, stdin=None, check=True):
-        """Runs a command as after `source D/env`."""
+        """Runs a command as after `source D/env`, with this environment's scripts on the PATH."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         env = {"KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(self.layout.root / "kubectl-cache")}
+        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         env = inherited | env | self.layout.aws_env()
         done = subprocess.run(argv, input=stdin, env=env, capture_output=True, text=True, timeout=300)
         assert not check or done.returncode == 0, f"{shlex.join(map(str, argv))} failed:\n{done.stdout}{done.stderr}"

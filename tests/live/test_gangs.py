@@ -1,8 +1,6 @@
 """Gangs on a real control plane."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -42,7 +40,7 @@ def pod_group(group, size):
 
 def waiting_for(cluster, app):
     name = cluster.pods(app)[0]["metadata"]["name"]
-    why = cluster.run(Path(sys.executable).with_name("rabbet"), "why", "pod", name, "-o", "json", check=False)
+    why = cluster.run("rabbet", "why", "pod", name, "-o", "json", check=False)
     return json.loads(why.stdout)["waitingFor"]
 
 

@@ -1,8 +1,6 @@
 """Static NodePools and CapacityBuffers on a real control plane."""
 
 import json
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -48,7 +46,7 @@ def test_a_buffer_keeps_free_capacity_that_pods_take_and_that_goes_with_it(clust
     (spare,) = node_names(cluster, 1)
     until(lambda: cluster.get("Node", spare)["metadata"]["labels"].get(names.INITIALIZED), "the node to start")
     until(lambda: reason("Provisioning") == "FitsExistingCapacity", "its status")
-    why = cluster.run(Path(sys.executable).with_name("rabbet"), "why", "node", spare, "-o", "json")
+    why = cluster.run("rabbet", "why", "node", spare, "-o", "json")
     assert json.loads(why.stdout)["bufferPods"] == {"default/spare": 1}
 
     cluster.scale("web", 1)
