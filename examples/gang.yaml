@@ -34,8 +34,10 @@ spec:
   template:
     metadata:
       labels: {app: training}
-      # The gang's name and size. A PodGroup of Kubernetes, scheduler-plugins or Volcano does the same.
-      annotations: {rabbet.sh/gang: "training:4"}
+      annotations:
+        # The gang's name and size. A PodGroup of Kubernetes, scheduler-plugins or Volcano does the same.
+        rabbet.sh/gang: "training:4"
+        sandbox.rabbet.sh/run-seconds: "3600"
     spec:
       restartPolicy: Never
       nodeSelector: {karpenter.sh/nodepool: gang}

@@ -38,21 +38,27 @@ def answer(cluster, *arguments):
 def test_reservations_are_used_first_and_each_kind_is_followed_to_its_end(cluster):
     ec2 = cluster.aws("ec2")
     ordinary, dropped, source = reserve(ec2), reserve(ec2, tags={}), reserve(ec2, count=2, tags={})
-    lent, block = lend(ec2, source), buy_block(ec2, datetime.now(UTC) + timedelta(minutes=40, seconds=15))
+    lent = lend(ec2, source)
     terms = [{"tags": TAGS}, {"id": dropped}]
     pool = node_pool(
         types=["m5.large"],
         capacity_types=["reserved", "on-demand"],
         disruption={"consolidateAfter": "Never", "budgets": [{"nodes": "100%"}]},
     )
-    cluster.apply(node_class(capacityReservationSelectorTerms=terms), pool, deployment("web", 5, cpu="1500m"))
-    cluster.wait_running("web", 5)
-    assert running_in(cluster) == {ordinary: 1, dropped: 1, lent: 1, block: 1, "on-demand": 1}
-    assert [call.fleet_errors for call in cluster.ec2.calls("CreateFleet") if call.client_token] == [[]] * 5
+    cluster.apply(node_class(capacityReservationSelectorTerms=terms), pool, deployment("web", 4, cpu="1500m"))
+    cluster.wait_running("web", 4)
+    assert running_in(cluster) == {ordinary: 1, dropped: 1, lent: 1, "on-demand": 1}
+    assert [call.fleet_errors for call in cluster.ec2.calls("CreateFleet") if call.client_token] == [[]] * 4
     (kept,) = (
         each["metadata"]["name"] for each in cluster.list("Node") if each["metadata"]["labels"].get(ID) == ordinary
     )
     assert answer(cluster, "why", "node", kept)["capacityType"] == "reserved"
+
+    # A block is drained 40 minutes before its end, so only a lookup and a launch come between.
+    block = buy_block(ec2, datetime.now(UTC) + timedelta(minutes=40, seconds=25))
+    until(lambda: block in json.dumps(cluster.get("EC2NodeClass", "default")["status"]), "the block to be found")
+    cluster.scale("web", 5)
+    until(lambda: block in running_in(cluster), "a node in the block")
 
     ec2.cancel_capacity_reservation(CapacityReservationId=ordinary)
     ec2.update_interruptible_capacity_reservation_allocation(CapacityReservationId=source, TargetInstanceCount=0)
