@@ -103,10 +103,15 @@ def tolerates(pod, taint):
 
 
 def only_takes_back(body):
-    """Whether a patch only removes annotations, a cordon or a disruption's taint, as the stand-down does."""
+    """Whether a patch only removes annotations, a cordon or a disruption's taint, as the stand-down does.
+
+    Having the scheduler try again a pod that the extender refused takes that refusal back.
+    """
     patch = json.loads(body)
     metadata, spec = dict(patch.pop("metadata", {})), dict(patch.pop("spec", {}))
     metadata.pop("resourceVersion", None)
-    annotations, taints = metadata.pop("annotations", {}), spec.pop("taints", None) or ()
+    metadata.pop("uid", None)
+    annotations, taints = dict(metadata.pop("annotations", {})), spec.pop("taints", None) or ()
+    annotations.pop("rabbet.sh/nudged", None)
     adds = any(annotations.values()) or spec.pop("unschedulable", None) or any("disrupt" in t["key"] for t in taints)
     return not (adds or patch or metadata or spec)

@@ -148,6 +148,7 @@ def test_a_forbidden_write_is_seen(method, path, body, complaint):
         (2, {"metadata": {"finalizers": None}}, True),
         (2, {"status": {"conditions": []}}, True),
         (2, {"metadata": {"annotations": {"rabbet.sh/hold": None}}, "spec": {"unschedulable": None}}, False),
+        (2, {"metadata": {"uid": "a", "annotations": {"rabbet.sh/nudged": "now"}}}, False),
         (0, {"spec": {"unschedulable": True}}, False),
     ],
 )
