@@ -231,9 +231,9 @@ class Watcher:
             taint for taint in node["spec"].get("taints", ()) if not taint["key"].startswith("node.kubernetes.io/")
         ]
         annotations = [key for key in metadata.get("annotations", ()) if "karpenter" in key or "rabbet" in key]
-        # The kubelet and the controller manager add Kubernetes' own labels, some seconds after the Node is made.
-        labels = {key: value for key, value in metadata["labels"].items() if "kubernetes.io/" not in key}
-        labels.pop("topology.k8s.aws/zone-id", None)
+        # The controller manager and the EBS driver add these, some seconds after the Node is made.
+        added = ("beta.", "topology.ebs.csi.aws.com/")
+        labels = {key: value for key, value in metadata["labels"].items() if not key.startswith(added)}
         return (
             taints,
             annotations,
