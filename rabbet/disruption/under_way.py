@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from functools import cached_property
 from itertools import chain
 
@@ -9,12 +10,15 @@ from rabbet.api.core.pod import Pod
 from rabbet.api.core.workloads import DisruptionBudget
 from rabbet.api.karpenter.gang_launch import GANG_LAUNCH
 from rabbet.api.karpenter.nodepool import NodePool
-from rabbet.disruption.command import CommandRecord
+from rabbet.disruption.command import CommandRecord, Method
 from rabbet.disruption.inputs import Candidate, DisruptionInputs
 from rabbet.disruption.pod_budgets import is_budgeted
 from rabbet.scheduling.evictability import eviction_order, is_evictable
 from rabbet.scheduling.filters import Filters
 from rabbet.scheduling.snapshot import StateNode
+
+_TIME_TO_SCHEDULE = timedelta(minutes=1)
+"""A pod that is pending for longer beside a node that it fits is one that the scheduler will not put there."""
 
 
 class UnderWay:
@@ -47,12 +51,12 @@ class UnderWay:
 
     @cached_property
     def needed_nodes(self) -> set[str]:
-        """The replacements, a starting gang's nodes, and nodes for pods whose reserved capacity went to others."""
+        """The replacements, a starting gang's nodes, and nodes for pods that have no capacity reserved."""
         inputs, snapshot = self._inputs, self._inputs.snapshot
         # Between an eviction and the successor's arrival, the node that was launched for the pod looks empty.
         replacements = {name for command in inputs.commands.values() for name in command.replacements}
         needed = {host.name for host in snapshot.hosts if host.claim and host.claim.name in replacements}
-        needed |= _of_starting_gangs(snapshot.hosts)
+        needed |= _of_starting_gangs(snapshot.hosts) | _empty_nodes_for_new_pods(inputs)
         displaced = [pod for pod in snapshot.pending if pod.node_name in self._claims]
         if not displaced:
             return needed
@@ -84,6 +88,24 @@ class UnderWay:
         pdbs = self._inputs.pdbs
         evicted = (pod for pod in pods if is_evictable(pod) and is_budgeted(pod) and not pdbs.surges(pod, pool))
         return list({budget.meta.key: budget for pod in evicted for budget in pdbs.covering(pod)}.values())
+
+
+def _empty_nodes_for_new_pods(inputs: DisruptionInputs) -> set[str]:
+    """A pending pod that fits an open node gets no reservation, and the scheduler may take seconds to try it again."""
+    empty = [name for name, candidate in inputs.candidates.items() if candidate.method is Method.EMPTY]
+    since = inputs.now - _TIME_TO_SCHEDULE
+    unbound = (pod for pod in inputs.snapshot.pending if not pod.node_name)
+    new = [pod for pod in unbound if pod.meta.created_at and pod.meta.created_at > since]
+    if not (empty and new):
+        return set()
+    filters, needed, unfitting = Filters(inputs.snapshot), set(), set()
+    for pod in (each for each in new if each.workload not in unfitting):
+        if name := next((each for each in empty if filters.refusal(pod, each) is None), None):
+            filters.place(pod, name)
+            needed.add(name)
+        else:
+            unfitting.add(pod.workload)
+    return needed
 
 
 def _of_starting_gangs(hosts: Sequence[StateNode]) -> set[str]:

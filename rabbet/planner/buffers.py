@@ -55,16 +55,20 @@ def _opened(host: StateNode) -> StateNode:
 
 
 def with_buffers_placed(snapshot: Snapshot, pods: Sequence[Pod], options: Options) -> Snapshot:
-    """The snapshot with the buffers' pods on the nodes that have capacity for them, as if they were bound there."""
+    """The snapshot with the buffers' pods on the nodes that have capacity for them, as if they were bound there.
+
+    Pending pods choose first, as in `launches_for`, or a node that was just launched for a buffer would look empty.
+    """
     if not pods:
         return snapshot
-    placed = plan_buffers(snapshot, Plan(), pods, replace(options, improve=False, finds_bound=False)).existing
-    if not placed:
-        return snapshot
-    hosts = (
-        replace(host, pods=(*host.pods, *(replace(pod, node_name=host.name) for pod in placed.get(host.name, ()))))
-        for host in snapshot.hosts
-    )
+    quick = replace(options, improve=False, finds_bound=False)
+    unbound = tuple(pod for pod in snapshot.pending if not pod.node_name)
+    first = Plan(existing=plan(replace(snapshot, pending=unbound), quick).existing) if unbound else Plan()
+    placed = {
+        name: [replace(pod, node_name=name) for pod in each if is_buffer_pod(pod)]
+        for name, each in plan_buffers(snapshot, first, pods, quick).existing.items()
+    }
+    hosts = (replace(host, pods=(*host.pods, *placed.get(host.name, ()))) for host in snapshot.hosts)
     return replace(snapshot, hosts=tuple(hosts))
 
 

@@ -82,10 +82,11 @@ class Informers:
         return {namespace.meta.name: dict(namespace.meta.labels) for namespace in self.namespaces.all()}
 
     def objects(self) -> Objects:
+        # NodeClaims before nodes: a registered or initialized one must not be paired with its node's earlier state.
         return Objects(
             pods=self.pods.all(),
-            nodes=self.nodes.all(),
             claims=self.claims.all(),
+            nodes=self.nodes.all(),
             daemon_sets=self.daemon_sets.all(),
             storage=self.storage(),
             csi_nodes=self.csi_nodes.by_key(),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from rabbet.planner.options import Options
 from testkit.driver import deployment
 from testkit.manifests import capacity_buffer
 from tests.builders import pod, pool, resources
-from tests.disruption.builders import LARGE, XXLARGE, host, inputs, launched, removed
+from tests.disruption.builders import LARGE, NOW, XXLARGE, host, inputs, launched, removed
 
 
 def buffer(cpu="1500m", **spec):
@@ -53,6 +54,16 @@ def test_pending_pods_come_first_under_a_limit():
 
 def test_only_the_empty_nodes_that_it_does_not_need_are_removed():
     assert len(removed(decided(buffer(replicas=2), *(host(name, LARGE) for name in "abc")))) == 1
+
+
+@pytest.mark.parametrize(("pending_seconds", "count"), [(5, 1), (120, 2)])
+def test_a_new_pending_pod_keeps_an_empty_node_besides_those_of_the_buffer(pending_seconds, count):
+    pending = pod(cpu="1500m")
+    pending = replace(pending, meta=replace(pending.meta, created_at=NOW - timedelta(seconds=pending_seconds)))
+
+    decision = decided(buffer(replicas=1), *(host(name, LARGE) for name in "abc"), snapshot={"pending": (pending,)})
+
+    assert len(removed(decision)) == count
 
 
 def test_consolidation_moves_its_capacity_to_a_cheaper_node_and_reserves_nothing():
