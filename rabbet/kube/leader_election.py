@@ -92,6 +92,8 @@ class LeaderElection:
         self._seen: Lease | None = None
         self._seen_body = b""
         self._seen_at = 0.0
+        self._has_last_written = False
+        """The holder renews without reading, as in client-go. If the Lease has changed, that is a conflict."""
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._step_lock = threading.Lock()
@@ -123,12 +125,13 @@ class LeaderElection:
                 log.warning("could not release the Lease", lease=self._name, error=str(error))
 
     def _step(self) -> float:
-        renewed = False
+        renewed, skips_read = False, self._has_last_written
         with self._step_lock:
             try:
                 renewed = not self._stopped.is_set() and self._try_acquire_or_renew()
             except ConflictError:
-                pass
+                if skips_read:
+                    return 0
             except ApiError as error:
                 log.warning("could not reach the Lease", lease=self._name, error=str(error))
         if not renewed and self.is_leading:
@@ -145,7 +148,9 @@ class LeaderElection:
             self._leads_until = 0
         elif self._is_disabled:
             self._lead_until(math.inf)
-        self._read()
+        must_read, self._has_last_written = objection or not self._has_last_written, False
+        if must_read:
+            self._read()
         # Asked again, because the read may have been slow and may show a Lease that Karpenter has just released.
         if objection or self._objection(started < self._leads_until):
             self._release_lease()
@@ -163,6 +168,7 @@ class LeaderElection:
         if not is_ours:
             claim |= {"acquireTime": now, "leaseTransitions": spec.lease_transitions + (lease is not None)}
         self._write(claim)
+        self._has_last_written = True
         self._lead_until(math.inf if self._is_disabled else started + self._seconds * 2 / 3)
         return True
 
