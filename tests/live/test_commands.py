@@ -189,7 +189,18 @@ def test_every_example_runs_and_the_commands_describe_the_result(cluster):
             cluster.wait_running(each["metadata"]["name"], count, timeout=300)
     kubeconfig = cluster.kubeconfig
     assert findings(kubeconfig, "fail") == {}
-    assert "a scheduler called it" in findings(kubeconfig, "ok")["extender"]
+    # The binder may have placed every pod so far, and the extender reports calls only once in ten minutes.
+    cluster.kill("extender")
+    cluster.start("extender")
+    cluster.apply(deployment("small", 0, cpu="1m", memory="1Mi", tolerations=[{"operator": "Exists"}]))
+
+    def is_call_reported():
+        count = len(cluster.pods("small")) + 1
+        cluster.scale("small", count)
+        cluster.wait_running("small", count)
+        return "a scheduler called it" in findings(kubeconfig, "ok").get("extender", "")
+
+    until(is_call_reported, "a call of the extender to be reported")
 
     def status_matches():
         status = answer(kubeconfig, "status")

@@ -9,7 +9,7 @@ from rabbet.api import names
 from rabbet.api.karpenter.pod_reservation import Entry, PodReservation
 from testkit.driver import deployment, until
 from testkit.manifests import ZONES, node_class, node_pool
-from tests.live.witness import UNLIMITED, Witness, name_of, quick, set_disruption
+from tests.live.witness import Witness, name_of, quick, set_disruption
 
 pytestmark = [quick, pytest.mark.sandbox(register_extender=False)]
 
@@ -46,7 +46,8 @@ def test_the_successors_of_a_consolidation_land_on_their_nominated_nodes(cluster
     until(lambda: gates_are_active(cluster), "the webhook to answer the probe")
 
     with Witness(cluster, "web") as witness:
-        set_disruption(cluster, consolidateAfter="0s", budgets=UNLIMITED)
+        # One node at a time: evictions in the other zone would change where the spread allows a nominated pod.
+        set_disruption(cluster, consolidateAfter="0s", budgets=[{"nodes": "1"}])
         cluster.wait_matched(2)
         pods = [each for app in ("web", "spread") for each in cluster.wait_running(app, 8)]
 
