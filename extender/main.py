@@ -37,11 +37,11 @@ def main() -> None:
 def start(settings: ExtenderSettings, client: Client) -> Service:
     informers = Informers(client, EC2_NODE_CLASS, default_spreads(settings.scheduler_config))
     cache = SchedulerCache(informers)
-    filter_verb = FilterVerb(cache, settings.steering_window)
-    scores = PrioritizeVerb(informers)
     standby = Standby(client, settings.takeover_delay)
+    filter_verb = FilterVerb(cache, settings.steering_window, lambda: bool(standby.karpenter))
+    scores = PrioritizeVerb(informers)
     requeuer = Requeuer(client, cache, filter_verb)
-    events = EventRecorder(client, PROGRAM, quiet_seconds=600)
+    events = EventRecorder(client.fenced(lambda: not standby.karpenter), PROGRAM, quiet_seconds=600)
 
     def take_over() -> None:
         # A watch can lag unseen, and missing the last leader's binds would fill its nodes twice.

@@ -1,6 +1,7 @@
 """The `filter` and `preempt` verbs, and the state that they keep between calls."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -39,8 +40,8 @@ class _Refused:
 class FilterVerb:
     """Answers `filter` and tracks the pods that it refused. The scheduler cache's lock guards its state."""
 
-    def __init__(self, cache: SchedulerCache, window: timedelta) -> None:
-        self._cache, self._window = cache, window
+    def __init__(self, cache: SchedulerCache, window: timedelta, is_standing_by: Callable[[], bool]) -> None:
+        self._cache, self._window, self._is_standing_by = cache, window, is_standing_by
         self._refused: dict[str, _Refused] = {}
         self._in_flight_pods: dict[str, tuple[InFlightPod, float]] = {}
 
@@ -95,7 +96,7 @@ class FilterVerb:
         self, placements: Placements, pod: Pod, offered: list[str], *, waits_for_open_node: bool = True
     ) -> FilterDecision:
         now = datetime.now(UTC)
-        if not any(placements.open_reservations.current(now)):
+        if self._is_standing_by() or not any(placements.open_reservations.current(now)):
             return NO_OPINION
         in_flight_pods = self._unbound_in_flight_pods(placements)
         return filter_nodes(

@@ -11,7 +11,7 @@ from functools import partial
 import structlog
 
 from rabbet.api.meta import Meta, Object, timestamp
-from rabbet.kube.client import ApiError, Client
+from rabbet.kube.client import ApiError, Client, FencedError
 from rabbet.kube.kinds import EVENT, Kind
 from rabbet.kube.loops import run_forever
 
@@ -23,7 +23,7 @@ _MAX_DEDUPED = 50_000
 
 
 class EventRecorder:
-    """Queues Events, and drops those that repeat within `quiet_seconds`."""
+    """Queues Events, and drops those that repeat within `quiet_seconds` or that a fenced client holds back."""
 
     def __init__(self, client: Client, component: str, *, quiet_seconds: float = 120, qps: float = 50) -> None:
         self._client = client.with_own_limit(qps, int(qps))
@@ -78,5 +78,5 @@ class EventRecorder:
         namespace, event = outbox.get()
         try:
             self._client.request("POST", EVENT.path(f"{namespace}/"), event)
-        except ApiError as error:
+        except (ApiError, FencedError) as error:
             log.debug("event dropped", error=str(error))

@@ -74,7 +74,8 @@ class Rig:
         for cache in informers._informers:
             cache._synced.set()
         self.cache = SchedulerCache(informers)
-        self.filter_verb = FilterVerb(self.cache, window)
+        self.is_standing_by = False
+        self.filter_verb = FilterVerb(self.cache, window, lambda: self.is_standing_by)
         self.scores = PrioritizeVerb(informers)
         self.election = SimpleNamespace(is_leading=True)
         self.events = Mock()

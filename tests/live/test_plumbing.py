@@ -80,6 +80,31 @@ def test_a_lease_of_another_program_is_taken_only_after_its_own_duration(client)
     election.release()
 
 
+def test_the_leader_renews_a_lease_that_was_edited_or_deleted_and_yields_one_that_was_taken(client):
+    election = LeaderElection(client, "default", "edited", timedelta(seconds=3)).start()
+    assert election.wait_until_leading(60)
+
+    edited = client.patch(LEASE, "default/edited", {"metadata": {"labels": {"a": "b"}}})
+    until(lambda: client.get(LEASE, "default/edited").spec.renew_time > edited.spec.renew_time, "a renewal")
+    assert client.get(LEASE, "default/edited").meta.labels == {"a": "b"}
+    client.delete(LEASE, edited.meta)
+    assert until(lambda: client.get(LEASE, "default/edited"), "a new Lease").spec.holder_identity == election.identity
+
+    client.patch(LEASE, "default/edited", {"spec": {"holderIdentity": "other", "leaseDurationSeconds": 600}})
+    until(lambda: not election.is_leading, "the leader to yield")
+    assert client.get(LEASE, "default/edited").spec.holder_identity == "other"
+    election.release()
+
+
+def test_a_fenced_recorder_drops_its_events(cluster, client):
+    subject, may_write = make(client, "fenced", "fenced"), iter([False, True])
+    events = EventRecorder(client.fenced(lambda: next(may_write)), "test")
+    for message in ("dropped", "sent"):
+        events.normal(CONFIG_MAP, subject.meta, "Fenced", message)
+
+    assert [each["message"] for each in until(lambda: cluster.events("Fenced"), "an event")] == ["sent"]
+
+
 def test_an_event_is_not_repeated(cluster, client):
     subject, events = make(client, "told", "told"), EventRecorder(client, "test")
     for message in ("same", "same", "x" * 5000, "last"):

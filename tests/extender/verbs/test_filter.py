@@ -18,6 +18,12 @@ def test_a_planned_pod_waits_for_its_node_during_the_window(rig):
     assert rig.allowed(web, "old") == []
 
 
+def test_no_pod_waits_while_rabbet_stands_by(rig):
+    [web] = planned(rig)
+    rig.is_standing_by = True
+    assert rig.allowed(web, "old") == ["old"]
+
+
 def test_after_the_window_it_starts_wherever_it_can(rig):
     [web] = planned(rig, age=61)
     assert rig.allowed(web, "old") == ["old"]
