@@ -38,6 +38,7 @@ log = structlog.get_logger()
 _WORKERS = 16
 _ROUND_SECONDS = 2.0
 _TICK_SECONDS = 0.2
+_IDLE_SECONDS = 5.0
 _SKIP_SECONDS = 10.0
 _RETRY_SECONDS = 5.0
 _ANSWER_SECONDS = 20.0
@@ -67,6 +68,7 @@ class Binder:
         self._ready_at: dict[str, float] = {}
         self._skip_until: dict[str, float] = {}
         self._unanswered: dict[str, tuple[Placement, float]] = {}
+        self._is_idle = False
         informers.nodes.listen(self._node_changed)
         cache.on_bound = self._count_placement
 
@@ -79,7 +81,8 @@ class Binder:
         self._expire_unanswered()
         self._skip_until = {uid: until for uid, until in self._skip_until.items() if until > time.monotonic()}
         with self._cache.current() as placements:
-            if not (placements.held or self._unanswered) or not self._may_act():
+            self._is_idle = not (placements.held or self._unanswered)
+            if self._is_idle or not self._may_act():
                 return 0.0
 
             def may_bind(pod: Pod) -> bool:
@@ -101,7 +104,7 @@ class Binder:
 
     def _step(self) -> float:
         self._election.wait_until_leading(1)
-        self._cache.changed.wait(_TICK_SECONDS)
+        self._cache.changed.wait(_IDLE_SECONDS if self._is_idle else _TICK_SECONDS)
         self._cache.changed.clear()
         # Under a stream of changes, this pause leaves the watches and the scheduler's calls half of the time.
         return self.run_round()
