@@ -69,10 +69,11 @@ def timed(side, arguments, say):
 def burst(side, arguments, say):
     """3,000 pods are pending under a CPU limit of 0, which is then raised. No node joins."""
     services = scenarios.burst(arguments.seed)
-    # The pods exist before anything is timed, so they may as well be created quickly.
+    # The pods exist before anything is timed, so they may as well be created and refused quickly.
     quick = {"kube-controller-manager": ["--kube-api-qps=1000", "--kube-api-burst=2000"]}
+    scheduler = {"clientConnection": {"qps": 1000, "burst": 2000}}
     pool = general_pool({"spec.limits": {"cpu": "0"}})
-    with sides.running(side, arguments, pool, kubelets=False, flags=quick) as cluster:
+    with sides.running(side, arguments, pool, kubelets=False, flags=quick, scheduler_config=scheduler) as cluster:
         cluster.apply(daemon_sets(), [workload(each) for each in services])
 
         def are_all_unschedulable():
