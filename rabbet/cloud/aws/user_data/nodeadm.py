@@ -1,6 +1,7 @@
 """AL2023: the user's parts, then a NodeConfig. nodeadm merges them in order, so ours wins."""
 
 import email
+from functools import lru_cache
 
 import msgspec
 import yaml
@@ -36,7 +37,7 @@ def render(bootstrap: Bootstrap, own: str) -> str:
     }
     if bootstrap.raid0:
         spec["instance"] = {"localStorage": {"strategy": "RAID0"}}
-    document = yaml.dump({"apiVersion": API_VERSION, "kind": KIND, "spec": spec}, Dumper=_Dumper, width=2**20)
+    document = _as_yaml(msgspec.json.encode({"apiVersion": API_VERSION, "kind": KIND, "spec": spec}))
     parts = mime.user_parts(own, mime.NODE_CONFIG if is_node_config(own) else mime.SHELL)
     return mime.multipart([*parts, mime.part(mime.NODE_CONFIG, document)])
 
@@ -50,6 +51,12 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+
+
+@lru_cache(maxsize=64)
+def _as_yaml(json: bytes) -> str:
+    """Cached, since the Fleet calls of one plan need the same few documents and PyYAML is slow."""
+    return yaml.dump(msgspec.json.decode(json), Dumper=_Dumper, width=2**20)
 
 
 def own_configs(text: str) -> list[str]:
