@@ -48,12 +48,12 @@ def load(folder, scenario, seeds):
 
 def print_table(scenario, results):
     """Means over the seeds that a side has run. A ratio is the mean of each seed's own."""
-    theirs = results.get(KARPENTER, {})
     for side, runs in results.items():
+        theirs = {} if side == KARPENTER else results.get(KARPENTER, {})
         print(f"\n{scenario}, {side}, seeds {', '.join(map(str, runs))}")
         for name in next(iter(runs.values()))["figures"]:
             values = {seed: run["figures"][name] for seed, run in runs.items()}
-            shared = [seed for seed in runs if side != KARPENTER and seed in theirs and theirs[seed]["figures"][name]]
+            shared = [seed for seed in runs if seed in theirs and theirs[seed]["figures"].get(name)]
             ratios = [values[seed] / theirs[seed]["figures"][name] for seed in shared]
             each = f"{np.mean(ratios):.2f} ({', '.join(f'{ratio:.2f}' for ratio in ratios)})" if ratios else ""
             print(f"  {name:<30}{np.mean(list(values.values())):10.2f}  {each}")

@@ -25,6 +25,15 @@ def test_only_the_counted_span_is_billed():
     }
 
 
+def test_the_table_has_no_ratio_for_a_figure_that_karpenters_side_lacks(capsys):
+    observed = result()
+    observed["figures"] |= {"observed mean bill": 2.5, "observed evictions": 7}
+    report.print_table("shrink", {"karpenter": {1: result()}, "observer": {1: observed}})
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["observed", "mean", "bill", "2.50"] in rows
+    assert ["mean", "bill", "2.50", "1.00", "(1.00)"] in rows
+
+
 def test_the_picture_has_a_line_for_each_side_and_figure():
     svg = report.picture({"shrink": {"karpenter": {1: result()}, "rabbet": {1: result(), 2: result()}}})
     assert len(ElementTree.fromstring(svg).findall(".//{*}polyline")) == 4
