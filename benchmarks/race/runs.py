@@ -14,6 +14,7 @@ from testkit.manifests import node_pool, pod_budget
 from testkit.stage import in_parallel
 
 SAMPLE_SECONDS = 3
+QUIET_CORES = 0.5
 _EVICTIONS = re.compile(r'^apiserver_request_total\{code="201",.*subresource="eviction".*\} (\S+)$', re.MULTILINE)
 
 
@@ -82,6 +83,13 @@ def burst(side, arguments, say):
             return refused == sum(each.replicas for each in services)
 
         until(are_all_unschedulable, "the scheduler to refuse every pod", 900)
+
+        def is_quiet():
+            load = sides.control_plane_load(cluster, 3)
+            say(f"the control plane uses {load:.2f} cores")
+            return load < QUIET_CORES
+
+        until(is_quiet, "the control plane to finish with the pods' creation", 900)
         say("raising the limit")
         zero, before = time.time(), sides.usage(cluster)
         cluster.apply(general_pool())

@@ -98,8 +98,20 @@ def _processes(cluster):
 def usage(cluster):
     """The CPU seconds so far and the peak memory of all of the autoscaler's processes."""
     cluster.sandbox.check_running(*_processes(cluster))
-    ticks = kib = 0
-    for pid in (pid for name in _processes(cluster) for pid in cluster.sandbox.processes.pids(name)):
-        ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
-        kib += int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-    return ticks / os.sysconf("SC_CLK_TCK"), kib / 1024
+    pids = [pid for name in _processes(cluster) for pid in cluster.sandbox.processes.pids(name)]
+    kib = sum(int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) for pid in pids)
+    return _cpu_seconds(pids), kib / 1024
+
+
+def control_plane_load(cluster, seconds):
+    """The cores that everything but the autoscaler uses over the next few seconds."""
+    processes = cluster.sandbox.processes
+    pids = [pid for name in processes.names() if name not in _processes(cluster) for pid in processes.pids(name)]
+    before = _cpu_seconds(pids)
+    time.sleep(seconds)
+    return (_cpu_seconds(pids) - before) / seconds
+
+
+def _cpu_seconds(pids):
+    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(ticks) for each in fields for ticks in each[11:13]) / os.sysconf("SC_CLK_TCK")
