@@ -1,10 +1,8 @@
 """From nothing to a full cluster and back, on the real API server: time, CPU, memory and API calls of each program."""
 
 import argparse
-import os
 import random
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,6 +17,7 @@ from rabbet.kube.kinds import NODE_CLAIM, POD
 from rabbet.sandbox.options import Options
 from testkit.driver import Cluster, condition, deployment, until
 from testkit.manifests import node_class, node_pool
+from testkit.process_usage import cpu_seconds, memory_mib
 
 PROGRAMS = ("provisioner", "extender", "webhook")
 PODS_PER_NODE = 20
@@ -36,12 +35,8 @@ class Use(NamedTuple):
 
 
 def use_of(cluster, program):
-    ticks = resident = peak = 0
-    for pid in cluster.sandbox.processes.pids(program):
-        ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
-        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-        resident, peak = resident + int(status["VmRSS"].split()[0]), peak + int(status["VmHWM"].split()[0])
-    return Use(ticks / os.sysconf("SC_CLK_TCK"), resident / 1024, peak / 1024, 0)
+    pids = cluster.sandbox.processes.pids(program)
+    return Use(cpu_seconds(pids), memory_mib(pids, "VmRSS"), memory_mib(pids, "VmHWM"), 0)
 
 
 def set_up(cluster):

@@ -1,13 +1,11 @@
 """Starts one autoscaler, at its default settings, on a sandbox of its own."""
 
 import fcntl
-import os
 import re
 import socket
 import struct
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import urllib3
 
@@ -19,6 +17,7 @@ from rabbet.sandbox.processes import Command
 from testkit import observer
 from testkit.driver import Cluster, condition, until
 from testkit.manifest_builders import node_class
+from testkit.process_usage import cpu_seconds, memory_mib
 
 KARPENTER, RABBET, WITH_EXTENDER, OBSERVER = SIDES = ("karpenter", "rabbet", "rabbet-extender", "observer")
 WITH_KARPENTER = (KARPENTER, OBSERVER)
@@ -99,19 +98,13 @@ def usage(cluster):
     """The CPU seconds so far and the peak memory of all of the autoscaler's processes."""
     cluster.sandbox.check_running(*_processes(cluster))
     pids = [pid for name in _processes(cluster) for pid in cluster.sandbox.processes.pids(name)]
-    kib = sum(int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) for pid in pids)
-    return _cpu_seconds(pids), kib / 1024
+    return cpu_seconds(pids), memory_mib(pids, "VmHWM")
 
 
 def control_plane_load(cluster, seconds):
     """The cores that everything but the autoscaler uses over the next few seconds."""
     processes = cluster.sandbox.processes
     pids = [pid for name in processes.names() if name not in _processes(cluster) for pid in processes.pids(name)]
-    before = _cpu_seconds(pids)
+    before = cpu_seconds(pids)
     time.sleep(seconds)
-    return (_cpu_seconds(pids) - before) / seconds
-
-
-def _cpu_seconds(pids):
-    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
-    return sum(int(ticks) for each in fields for ticks in each[11:13]) / os.sysconf("SC_CLK_TCK")
+    return (cpu_seconds(pids) - before) / seconds
