@@ -20,8 +20,8 @@ from rabbet.api.karpenter.pod_reservation import Entry, PodReservation
 from rabbet.kube.gates import STEERING_LEASE
 from rabbet.sandbox.options import BARE
 from testkit.driver import Cluster, example, pod, until
+from testkit.good_manifests import GOOD
 from testkit.manifest_builders import edited, node_class, pool
-from testkit.manifest_table import GOOD
 
 CLIENTS = 8
 WARM_UP = 6

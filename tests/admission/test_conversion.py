@@ -8,8 +8,8 @@ from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.files.documents import read_text
 from rabbet.schema.parse import EXPAND_FIRST
 from rabbet.schema.validate import read_pool
+from testkit.good_manifests import GOOD
 from testkit.manifest_builders import NODE, images, node_class, old_class, old_pool, pool
-from testkit.manifest_table import GOOD
 
 
 def converted(*manifests):

@@ -5,8 +5,9 @@ import pytest
 from rabbet.admission.files import review_documents
 from rabbet.cloud.aws.cloud import AwsCloud
 from rabbet.files.documents import read_text
+from testkit.bad_manifests import BAD
+from testkit.good_manifests import GOOD
 from testkit.manifest_builders import BUDGETS, GONE, INSTANCE, REQUIREMENTS, node_class, old_pool, pool, requirement
-from testkit.manifest_table import BAD, CASES, GOOD
 
 
 def verdict_on(manifest):
@@ -15,7 +16,7 @@ def verdict_on(manifest):
 
 
 def test_the_table_is_large_and_has_no_repeats():
-    assert len({case.id for case in CASES}) == len(CASES) >= 100
+    assert len({case.id for case in GOOD + BAD}) == len(GOOD + BAD) >= 100
 
 
 @pytest.mark.parametrize("case", GOOD, ids=lambda case: case.id)

@@ -13,7 +13,9 @@ from rabbet.disruption.methods.drift import hash_annotations
 from rabbet.kube.client import ApiError
 from rabbet.schema.reviewed import CHANGED_BY, REVIEWED_SPEC
 from rabbet.schema.validate import decode_pool, read_pool
+from testkit.bad_manifests import BAD
 from testkit.driver import condition, until
+from testkit.good_manifests import GOOD, OLD_SAMPLES
 from testkit.manifest_builders import (
     ARCH,
     CAPACITY_TYPE,
@@ -28,7 +30,6 @@ from testkit.manifest_builders import (
     pool,
     requiring,
 )
-from testkit.manifest_table import CASES, GOOD, OLD_SAMPLES
 from tests.schema.strict_crds import strict_crds
 
 pytestmark = pytest.mark.sandbox(programs=("webhook",))
@@ -117,7 +118,7 @@ def old_samples():
 
 def test_the_cluster_and_rabbet_validate_agree_on_every_manifest(api):
     api.apply(node_class())
-    for case in CASES:
+    for case in GOOD + BAD:
         manifest = named(case.manifest, "tried")
         offline = rabbet("validate", manifests=[manifest, node_class()])
         status, answer, warnings = try_out(api, manifest)
@@ -139,8 +140,8 @@ def test_the_cluster_and_rabbet_validate_agree_on_every_manifest(api):
 
 def test_without_the_webhook_good_manifests_apply_and_the_schema_is_a_floor(api):
     api.kill("webhook")
-    refused = {case.id for case in CASES if try_out(api, case.manifest)[0] != 201}
-    assert refused == {case.id for case in CASES if case.schema_refuses}
+    refused = {case.id for case in GOOD + BAD if try_out(api, case.manifest)[0] != 201}
+    assert refused == {case.id for case in GOOD + BAD if case.schema_refuses}
 
 
 @pytest.mark.parametrize("how", [(), ("--server-side",)], ids=["client-side", "server-side"])

@@ -4,7 +4,8 @@ import copy
 
 from hypothesis import strategies as st
 
-from testkit.manifest_table import CASES, GOOD
+from testkit.bad_manifests import BAD
+from testkit.good_manifests import GOOD
 
 _AWKWARD = ["", "Never", "0", "-1", "100%", "${X}", "a/b", "[key]", "userData", "In", "Gt", "9" * 70, "é\n", "@daily"]
 TEXT = st.sampled_from(_AWKWARD) | st.text(max_size=8)
@@ -37,4 +38,4 @@ def damaged(draw, originals):
 
 GOOD_MANIFESTS = st.sampled_from([case.manifest for case in GOOD])
 _FULL = st.sampled_from([case.manifest for case in GOOD if case.id.startswith("full")])
-MANIFESTS = _FULL | st.sampled_from([case.manifest for case in CASES])
+MANIFESTS = _FULL | st.sampled_from([case.manifest for case in GOOD + BAD])

@@ -13,8 +13,8 @@ from rabbet.cloud.aws.api.ec2nodeclass import Alias, ConnectionTracking, Disk, F
 from rabbet.cloud.aws.api.validate import decode_class, read_class
 from rabbet.schema.nodepool_rules import CONVERTED_KUBELET
 from rabbet.schema.validate import decode_pool, read_pool
+from testkit.good_manifests import GOOD
 from testkit.manifest_builders import BUDGETS, NODE, images, node_class, old_class, old_pool, pool, requiring
-from testkit.manifest_table import GOOD
 from tests.builders import requirements, resources
 from tests.schema.strategies import MANIFESTS, damaged
 
